@@ -1,0 +1,1 @@
+//! Schedules tosac programs for CPUs and prints them as C.

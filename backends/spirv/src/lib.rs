@@ -1,0 +1,1 @@
+//! Schedules tosac programs for GPUs and builds them as SPIR-V.

@@ -1,0 +1,1 @@
+//! Runs models that tosac compiled for Vulkan.

@@ -1,0 +1,303 @@
+//! Builds a kernel, sharing equal values and widening scalars that meet vectors.
+
+use std::collections::HashMap;
+
+use super::ir::*;
+use crate::expr::Guard;
+use crate::scalar::{BinaryOp, CompareOp, ReduceOp, UnaryOp};
+use crate::{DType, Expr, Index, Scalar};
+
+pub struct Builder {
+    kernel: Kernel,
+    /// The blocks being built, outermost first.
+    blocks: Vec<OpenBlock>,
+    indices: u32,
+}
+
+#[derive(Default)]
+struct OpenBlock {
+    stmts: Vec<Stmt>,
+    pure_values: HashMap<(Inst, Type), Value>,
+    /// What the enclosing conditions establish.
+    known: Guard,
+}
+
+impl Builder {
+    pub fn new(groups: Expr, threads: usize) -> Self {
+        let kernel = Kernel {
+            arrays: Vec::new(),
+            group: Index::new(0, groups),
+            thread: Index::new(1, threads),
+            values: Vec::new(),
+            variables: Vec::new(),
+            body: Vec::new(),
+        };
+        Self { kernel, blocks: vec![OpenBlock::default()], indices: 2 }
+    }
+
+    pub fn finish(mut self) -> Kernel {
+        self.kernel.body = std::mem::take(&mut self.block().stmts);
+        self.kernel
+    }
+
+    pub fn group(&self) -> Expr {
+        self.kernel.group.into()
+    }
+
+    pub fn thread(&self) -> Expr {
+        self.kernel.thread.into()
+    }
+
+    pub fn ty(&self, value: Value) -> Type {
+        self.kernel.ty(value)
+    }
+
+    pub fn array(&mut self, dtype: DType, storage: Storage) -> ArrayId {
+        self.kernel.arrays.push(Array { dtype, storage });
+        ArrayId::new(self.kernel.arrays.len() - 1)
+    }
+
+    fn block(&mut self) -> &mut OpenBlock {
+        self.blocks.last_mut().expect("the kernel's own block stays open")
+    }
+
+    pub fn push(&mut self, stmt: Stmt) {
+        self.block().stmts.push(stmt);
+    }
+
+    /// Adds an instruction, or finds an equal one whose value cannot have changed.
+    pub fn inst(&mut self, inst: Inst, ty: Type) -> Value {
+        let is_pure = match &inst {
+            Inst::Load(address) => self.kernel.array(address.array).storage == Storage::Parameter(Access::Read),
+            Inst::Get(_) => false,
+            _ => true,
+        };
+        let key = (inst, ty);
+        if let Some(value) = self.blocks.iter().find_map(|block| block.pure_values.get(&key)) {
+            return *value;
+        }
+        let value = Value::new(self.kernel.values.len());
+        self.kernel.values.push(ty);
+        self.push(Stmt::Let(value, key.0.clone()));
+        if is_pure {
+            self.block().pure_values.insert(key, value);
+        }
+        value
+    }
+
+    pub fn constant(&mut self, value: impl Into<Scalar>) -> Value {
+        let value = value.into();
+        self.inst(Inst::Const(value), Type { dtype: value.dtype(), lanes: 1 })
+    }
+
+    /// A vector if the expression mentions the lane, else a scalar. So too for `test` and `load`.
+    pub fn index_value(&mut self, expression: Expr, dtype: DType) -> Value {
+        match expression.as_constant() {
+            Some(value) => self.constant(Scalar::from_i64(dtype, value)),
+            None => self.inst(Inst::FromIndex(expression), Type { dtype, lanes: lanes_of(&[expression]) }),
+        }
+    }
+
+    /// The part of `guard` that the enclosing conditions leave open.
+    pub fn undecided(&mut self, guard: &Guard) -> Guard {
+        guard.given(&self.block().known)
+    }
+
+    pub fn test(&mut self, guard: &Guard) -> Value {
+        let guard = self.undecided(guard);
+        if guard.is_always() || guard.is_never() {
+            return self.constant(guard.is_always());
+        }
+        let lanes = lanes_of(guard.conditions());
+        self.inst(Inst::Test(guard), Type { dtype: DType::Bool, lanes })
+    }
+
+    pub fn load(&mut self, array: ArrayId, offset: Expr, guard: &Guard) -> Value {
+        let (dtype, guard) = (self.kernel.array(array).dtype, self.undecided(guard));
+        if guard.is_never() {
+            return self.constant(Scalar::zero(dtype));
+        }
+        let lanes = lanes_of(&[offset]).max(lanes_of(guard.conditions()));
+        self.inst(Inst::Load(Address { array, offset, guard }), Type { dtype, lanes })
+    }
+
+    pub fn store(&mut self, array: ArrayId, offset: Expr, guard: &Guard, value: Value) {
+        let guard = self.undecided(guard);
+        if !guard.is_never() {
+            let value = self.widen(value, lanes_of(&[offset]).max(lanes_of(guard.conditions())));
+            self.push(Stmt::Store(Address { array, offset, guard }, value));
+        }
+    }
+
+    /// Splats a scalar to `lanes`; leaves a vector as it is.
+    pub fn widen(&mut self, value: Value, lanes: usize) -> Value {
+        let ty = self.ty(value);
+        if ty.lanes >= lanes { value } else { self.inst(Inst::Splat(value), Type { lanes, ..ty }) }
+    }
+
+    fn widen_all<const N: usize>(&mut self, values: [Value; N]) -> [Value; N] {
+        let lanes = values.iter().map(|&value| self.ty(value).lanes).max().unwrap_or(1);
+        values.map(|value| self.widen(value, lanes))
+    }
+
+    pub fn unary(&mut self, op: UnaryOp, a: Value) -> Value {
+        self.inst(Inst::Unary(op, a), self.ty(a))
+    }
+
+    pub fn binary(&mut self, op: BinaryOp, a: Value, b: Value) -> Value {
+        let [a, b] = self.widen_all([a, b]);
+        self.inst(Inst::Binary(op, a, b), self.ty(a))
+    }
+
+    pub fn compare(&mut self, op: CompareOp, a: Value, b: Value) -> Value {
+        let [a, b] = self.widen_all([a, b]);
+        self.inst(Inst::Compare(op, a, b), Type { dtype: DType::Bool, ..self.ty(a) })
+    }
+
+    pub fn select(&mut self, condition: Value, if_true: Value, if_false: Value) -> Value {
+        let [condition, if_true, if_false] = self.widen_all([condition, if_true, if_false]);
+        self.inst(Inst::Select(condition, if_true, if_false), self.ty(if_true))
+    }
+
+    /// `a * b + c`, for floats or integers.
+    pub fn fma(&mut self, a: Value, b: Value, c: Value) -> Value {
+        if !self.ty(a).dtype.is_float() {
+            let product = self.binary(BinaryOp::Mul, a, b);
+            return self.binary(BinaryOp::Add, product, c);
+        }
+        let [a, b, c] = self.widen_all([a, b, c]);
+        self.inst(Inst::Fma(a, b, c), self.ty(a))
+    }
+
+    pub fn convert(&mut self, a: Value, dtype: DType) -> Value {
+        if self.ty(a).dtype == dtype { a } else { self.inst(Inst::Convert(a), Type { dtype, ..self.ty(a) }) }
+    }
+
+    pub fn bitcast(&mut self, a: Value, dtype: DType) -> Value {
+        self.inst(Inst::Bitcast(a), Type { dtype, ..self.ty(a) })
+    }
+
+    pub fn horizontal(&mut self, op: ReduceOp, a: Value) -> Value {
+        let ty = self.ty(a);
+        if ty.lanes == 1 { a } else { self.inst(Inst::Horizontal(op, a), Type { lanes: 1, ..ty }) }
+    }
+
+    /// One step of a reduction.
+    pub fn combine(&mut self, op: ReduceOp, total: Value, element: Value) -> Value {
+        let dtype = self.ty(total).dtype;
+        let binary = match (op, dtype) {
+            (ReduceOp::Sum | ReduceOp::Max, DType::Bool) => BinaryOp::Or,
+            (ReduceOp::Product | ReduceOp::Min, DType::Bool) => BinaryOp::And,
+            (ReduceOp::Sum, _) => BinaryOp::Add,
+            (ReduceOp::Product, _) => BinaryOp::Mul,
+            (ReduceOp::Min, _) => BinaryOp::Min,
+            (ReduceOp::Max, _) => BinaryOp::Max,
+        };
+        if !(dtype.is_float() && matches!(op, ReduceOp::Min | ReduceOp::Max)) {
+            return self.binary(binary, total, element);
+        }
+        let keeping_nan_total = self.binary(binary, element, total);
+        let is_nan = self.compare(CompareOp::NotEqual, element, element);
+        self.select(is_nan, element, keeping_nan_total)
+    }
+
+    pub fn variable(&mut self, initial: Value) -> Variable {
+        let variable = Variable::new(self.kernel.variables.len());
+        self.kernel.variables.push(self.ty(initial));
+        self.set(variable, initial);
+        variable
+    }
+
+    pub fn get(&mut self, variable: Variable) -> Value {
+        self.inst(Inst::Get(variable), self.kernel.variables[variable.position()])
+    }
+
+    pub fn set(&mut self, variable: Variable, value: Value) {
+        let value = self.widen(value, self.kernel.variables[variable.position()].lanes);
+        self.push(Stmt::Set(variable, value));
+    }
+
+    fn fresh_index(&mut self, extent: Expr) -> Index {
+        self.indices += 1;
+        Index::new(self.indices - 1, extent)
+    }
+
+    /// Computes `value`, which lies in `0..extent`, once. What is simple already stays as it is.
+    pub fn let_index(&mut self, value: Expr, extent: Expr) -> Expr {
+        if value.as_constant().is_some()
+            || value.as_atom().is_some_and(|atom| matches!(atom, crate::expr::Atom::Index(_)))
+        {
+            return value;
+        }
+        let index = self.fresh_index(extent);
+        self.push(Stmt::LetIndex(index, value));
+        index.into()
+    }
+
+    /// Makes an index of a scalar integer that lies in `0..extent`.
+    pub fn read_index(&mut self, value: Value, extent: Expr) -> Expr {
+        let index = self.fresh_index(extent);
+        self.push(Stmt::ReadIndex(index, value));
+        index.into()
+    }
+
+    /// Splits a row-major position into one index for each extent.
+    pub fn unflatten(&mut self, mut position: Expr, extents: &[Expr]) -> Vec<Expr> {
+        let mut indices = vec![Expr::ZERO; extents.len()];
+        for (axis, &extent) in extents.iter().enumerate().rev() {
+            let outer: Expr = extents[..axis].iter().copied().product();
+            let rest = if outer == Expr::ONE { Expr::ZERO } else { self.let_index(position / extent, outer) };
+            if extent != Expr::ONE {
+                indices[axis] = self.let_index(position - rest * extent, extent);
+            }
+            position = rest;
+        }
+        indices
+    }
+
+    fn nested(&mut self, assumed: &Guard, build: impl FnOnce(&mut Self)) -> Vec<Stmt> {
+        let known = self.block().known.and(assumed);
+        self.blocks.push(OpenBlock { known, ..OpenBlock::default() });
+        build(self);
+        self.blocks.pop().map(|block| block.stmts).unwrap_or_default()
+    }
+
+    /// Loops over `0..extent`.
+    pub fn repeat(&mut self, extent: Expr, build: impl FnOnce(&mut Self, Expr)) {
+        self.for_range(Expr::ZERO, extent, extent, build);
+    }
+
+    /// Loops over `start..end`, which lies within `0..extent`. A single pass needs no loop.
+    pub fn for_range(&mut self, start: Expr, end: Expr, extent: Expr, build: impl FnOnce(&mut Self, Expr)) {
+        if end - start == Expr::ONE {
+            build(self, start);
+        } else if !end.is_at_most(start) {
+            let index = self.fresh_index(extent);
+            let body = self.nested(&Guard::ALWAYS, |b| build(b, index.into()));
+            self.push(Stmt::For { index, start, end, body });
+        }
+    }
+
+    pub fn if_else(&mut self, condition: Value, then: impl FnOnce(&mut Self), otherwise: impl FnOnce(&mut Self)) {
+        let (then_body, else_body) = (self.nested(&Guard::ALWAYS, then), self.nested(&Guard::ALWAYS, otherwise));
+        self.push(Stmt::If { condition, then_body, else_body });
+    }
+
+    /// Runs a block where a guard that mentions no lane holds. Accesses inside do not test it again.
+    pub fn when(&mut self, guard: &Guard, build: impl FnOnce(&mut Self)) {
+        let guard = self.undecided(guard);
+        if guard.is_always() {
+            build(self);
+        } else if !guard.is_never() {
+            let condition = self.test(&guard);
+            let then_body = self.nested(&guard, build);
+            self.push(Stmt::If { condition, then_body, else_body: Vec::new() });
+        }
+    }
+}
+
+/// How many lanes the expressions span.
+pub fn lanes_of(expressions: &[Expr]) -> usize {
+    let lane = expressions.iter().flat_map(|e| e.indices()).find(|index| index.is_lane());
+    lane.and_then(|lane| lane.extent.as_usize()).unwrap_or(1)
+}

@@ -1,0 +1,219 @@
+//! The types of the kernel IR.
+//!
+//! Addresses and loop bounds are [`Expr`]s over symbols and indices. In an instruction on vectors, they may
+//! mention [`Index::lane`]: that is how contiguous, broadcast, strided and masked access are all written.
+
+use crate::expr::Guard;
+use crate::scalar::{BinaryOp, CompareOp, ReduceOp, UnaryOp};
+use crate::{DType, Expr, Index, Scalar, Symbol, id_type, named_enum};
+
+id_type! {
+    /// The result of one [`Stmt::Let`], visible in the rest of its block and in blocks nested there.
+    Value
+}
+id_type! {
+    /// A mutable register, such as an accumulator.
+    Variable
+}
+id_type! {
+    /// One of [`Kernel::arrays`].
+    ArrayId
+}
+
+/// A scalar, if `lanes` is 1, or a vector.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Type {
+    pub dtype: DType,
+    pub lanes: usize,
+}
+
+/// The body runs once for each `group` and `thread`. Groups are independent of each other.
+///
+/// A kernel has no name and knows nothing of the buffers behind it, so equal kernels can be shared.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Kernel {
+    pub arrays: Vec<Array>,
+    /// A task on a CPU, a workgroup on a GPU. Its extent is the size of the grid, which may be 0.
+    pub group: Index,
+    /// The position within a group. Its extent is a constant, and 1 on a CPU.
+    pub thread: Index,
+    /// By [`Value`].
+    pub values: Vec<Type>,
+    /// By [`Variable`].
+    pub variables: Vec<Type>,
+    pub body: Vec<Stmt>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Array {
+    pub dtype: DType,
+    pub storage: Storage,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Storage {
+    /// The next of a dispatch's arguments. Two may share a buffer, but never an element that one writes.
+    Parameter(Access),
+    /// This many elements for each thread.
+    Private(usize),
+    /// This many elements for each group.
+    Shared(usize),
+}
+
+named_enum! {
+    Access {
+        Read = "read",
+        Write = "write",
+        ReadWrite = "read_write",
+    }
+}
+
+/// An element of an array for each lane. Lanes where the guard fails touch no memory.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Address {
+    pub array: ArrayId,
+    pub offset: Expr,
+    pub guard: Guard,
+}
+
+/// Computes a value. Operands have the result's number of lanes, except where noted.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Inst {
+    /// The same in every lane.
+    Const(Scalar),
+    /// An expression's value, as an integer of the result's type.
+    FromIndex(Expr),
+    /// Whether a guard holds.
+    Test(Guard),
+    /// Gives zero where the guard fails.
+    Load(Address),
+    Get(Variable),
+    Unary(UnaryOp, Value),
+    Binary(BinaryOp, Value, Value),
+    Compare(CompareOp, Value, Value),
+    /// `(condition, if_true, if_false)`.
+    Select(Value, Value, Value),
+    /// `a * b + c`, rounded once or twice as the target can.
+    Fma(Value, Value, Value),
+    /// To the result's type, as C converts: a float truncates and must fit, an integer wraps, and
+    /// anything but zero is true.
+    Convert(Value),
+    /// The same bits, as the result's type.
+    Bitcast(Value),
+    /// A scalar, in every lane.
+    Splat(Value),
+    /// The lanes of a vector, reduced to a scalar.
+    Horizontal(ReduceOp, Value),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Stmt {
+    Let(Value, Inst),
+    /// Names an expression, so that it is computed once. It must lie in the index's range.
+    LetIndex(Index, Expr),
+    /// Makes an index of a scalar integer, which must lie in the index's range wherever it is used unguarded.
+    ReadIndex(Index, Value),
+    Set(Variable, Value),
+    Store(Address, Value),
+    /// Runs with `start <= index < end`, which lies within the index's range.
+    For {
+        index: Index,
+        start: Expr,
+        end: Expr,
+        body: Vec<Stmt>,
+    },
+    /// The condition is a scalar.
+    If {
+        condition: Value,
+        then_body: Vec<Stmt>,
+        else_body: Vec<Stmt>,
+    },
+    /// Waits for all threads of the group, and makes their writes to shared arrays visible.
+    Barrier,
+    /// A hint that this element, which may be outside the array, will be read soon.
+    Prefetch(ArrayId, Expr),
+}
+
+impl Kernel {
+    pub fn ty(&self, value: Value) -> Type {
+        self.values[value.position()]
+    }
+
+    pub fn array(&self, array: ArrayId) -> Array {
+        self.arrays[array.position()]
+    }
+
+    /// The arrays that a dispatch supplies, in the order of its arguments.
+    pub fn parameters(&self) -> impl Iterator<Item = (ArrayId, Access)> + '_ {
+        self.arrays.iter().enumerate().filter_map(|(position, array)| match array.storage {
+            Storage::Parameter(access) => Some((ArrayId::new(position), access)),
+            _ => None,
+        })
+    }
+
+    /// Calls `visit` on every statement, outer ones first.
+    pub fn visit(&self, visit: &mut impl FnMut(&Stmt)) {
+        visit_block(&self.body, visit);
+    }
+
+    /// The symbols that the grid and the body mention, sorted.
+    pub fn symbols(&self) -> Vec<Symbol> {
+        let mut symbols = self.group.extent.symbols();
+        self.visit(&mut |stmt| symbols.extend(stmt.expressions().into_iter().flat_map(Expr::symbols)));
+        symbols.sort();
+        symbols.dedup();
+        symbols
+    }
+}
+
+fn visit_block(block: &[Stmt], visit: &mut impl FnMut(&Stmt)) {
+    for stmt in block {
+        visit(stmt);
+        match stmt {
+            Stmt::For { body, .. } => visit_block(body, visit),
+            Stmt::If { then_body, else_body, .. } => {
+                visit_block(then_body, visit);
+                visit_block(else_body, visit);
+            }
+            _ => {}
+        }
+    }
+}
+
+impl Inst {
+    pub fn operands(&self) -> Vec<Value> {
+        match *self {
+            Self::Const(_) | Self::FromIndex(_) | Self::Test(_) | Self::Load(_) | Self::Get(_) => Vec::new(),
+            Self::Unary(_, a) | Self::Convert(a) | Self::Bitcast(a) | Self::Splat(a) | Self::Horizontal(_, a) => {
+                vec![a]
+            }
+            Self::Binary(_, a, b) | Self::Compare(_, a, b) => vec![a, b],
+            Self::Select(a, b, c) | Self::Fma(a, b, c) => vec![a, b, c],
+        }
+    }
+}
+
+impl Stmt {
+    /// The values that the statement reads, those of nested blocks aside.
+    pub fn operands(&self) -> Vec<Value> {
+        match self {
+            Self::Let(_, inst) => inst.operands(),
+            Self::ReadIndex(_, value) | Self::Set(_, value) | Self::Store(_, value) => vec![*value],
+            Self::If { condition, .. } => vec![*condition],
+            Self::LetIndex(..) | Self::For { .. } | Self::Barrier | Self::Prefetch(..) => Vec::new(),
+        }
+    }
+
+    /// The expressions that the statement evaluates, those of nested blocks aside.
+    pub fn expressions(&self) -> Vec<Expr> {
+        match self {
+            Self::Let(_, Inst::Load(address)) | Self::Store(address, _) => {
+                [&[address.offset], address.guard.conditions()].concat()
+            }
+            Self::Let(_, Inst::Test(guard)) => guard.conditions().to_vec(),
+            Self::Let(_, Inst::FromIndex(e)) | Self::LetIndex(_, e) | Self::Prefetch(_, e) => vec![*e],
+            Self::For { start, end, .. } => vec![*start, *end],
+            _ => Vec::new(),
+        }
+    }
+}

@@ -1,0 +1,7 @@
+//! The kernel IR, which both targets print: structured loops over scalars and vectors.
+
+mod builder;
+mod ir;
+
+pub use builder::{Builder, lanes_of};
+pub use ir::*;

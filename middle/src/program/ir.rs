@@ -1,0 +1,148 @@
+//! The types of a program.
+
+use std::sync::Arc;
+
+use super::Weights;
+use crate::kernel::Kernel;
+use crate::tosa::Check;
+use crate::{DType, Expr, Symbol, Tensor, TensorType, id_type};
+
+id_type! {
+    BufferId
+}
+id_type! {
+    KernelId
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Program {
+    /// Each extent is a constant or a bare symbol: that is where a call's symbols get their values.
+    pub inputs: Vec<Port>,
+    /// Extents may mention symbols that [`Step::ReadSize`] defines.
+    pub outputs: Vec<Port>,
+    pub states: Vec<StateSlot>,
+    pub carried_sizes: Vec<CarriedSize>,
+    /// By [`BufferId`].
+    pub buffers: Vec<Buffer>,
+    /// By [`KernelId`]; no two are equal.
+    pub kernels: Vec<Kernel>,
+    pub steps: Vec<Step>,
+    /// One `i32`, if a kernel can fail. The driver clears it before a call and reads it after each call and
+    /// before each condition or size; a kernel stores `k + 1` there to report `faults[k]`.
+    pub status: Option<BufferId>,
+    pub faults: Vec<String>,
+}
+
+/// An input or an output: dense and row-major, in a buffer that nothing else shares.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Port {
+    pub name: String,
+    pub ty: TensorType,
+    pub buffer: BufferId,
+}
+
+/// A tensor that an instance keeps between calls.
+#[derive(Clone, Debug, PartialEq)]
+pub struct StateSlot {
+    pub name: String,
+    pub buffer: BufferId,
+    /// What a reset copies to the start of the buffer.
+    pub initial: Tensor,
+}
+
+/// A symbol that an instance keeps between calls, such as the length of a cache. An input that has it as an
+/// extent must agree with it.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct CarriedSize {
+    pub symbol: Symbol,
+    /// The value after a reset.
+    pub initial: i64,
+    /// The value after a call that succeeds. The program's checks keep it in the symbol's range.
+    pub next: Expr,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Buffer {
+    pub dtype: DType,
+    /// The capacity. It mentions only the symbols of inputs and carried sizes, so it is known when a call
+    /// starts. A state's is a constant.
+    pub elements: Expr,
+    pub role: Role,
+}
+
+impl Buffer {
+    pub fn bytes(&self) -> Expr {
+        self.elements * self.dtype.bytes()
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Role {
+    /// Never written.
+    Input,
+    /// Written, and perhaps read afterwards.
+    Output,
+    State,
+    Temporary,
+    Constant(Weights),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Step {
+    Dispatch(Dispatch),
+    /// Ends the call with an error unless the check holds.
+    Check(Check),
+    /// Gives `symbol` the value of the `i32` at the start of `buffer`. A check of its range follows.
+    ReadSize {
+        symbol: Symbol,
+        buffer: BufferId,
+    },
+    /// The condition is the `i32` at the start of its buffer, and true unless it is 0.
+    If {
+        condition: BufferId,
+        then_steps: Vec<Step>,
+        else_steps: Vec<Step>,
+    },
+    /// Runs `test` and then, until the condition is 0, `body` and `test` again.
+    While {
+        test: Vec<Step>,
+        condition: BufferId,
+        body: Vec<Step>,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Dispatch {
+    pub kernel: KernelId,
+    /// One for each of [`Kernel::parameters`], which also says whether it is read or written.
+    pub arguments: Vec<BufferId>,
+    /// The nodes of the model that it computes.
+    pub origins: Vec<Arc<str>>,
+}
+
+impl Program {
+    pub fn buffer(&self, buffer: BufferId) -> &Buffer {
+        &self.buffers[buffer.position()]
+    }
+
+    pub fn kernel(&self, kernel: KernelId) -> &Kernel {
+        &self.kernels[kernel.position()]
+    }
+
+    /// Calls `visit` on every step in program order, outer ones first.
+    pub fn visit(&self, visit: &mut impl FnMut(&Step)) {
+        visit_steps(&self.steps, visit);
+    }
+}
+
+fn visit_steps(steps: &[Step], visit: &mut impl FnMut(&Step)) {
+    for step in steps {
+        visit(step);
+        if let Step::If { then_steps: first, else_steps: second, .. } | Step::While { test: first, body: second, .. } =
+            step
+        {
+            visit_steps(first, visit);
+            visit_steps(second, visit);
+        }
+    }
+}

@@ -1,0 +1,99 @@
+//! Constants in the order that a kernel reads them. They are rearranged only as they are written out.
+
+use std::io::{self, Write};
+
+use crate::Tensor;
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Weights {
+    Dense(Tensor),
+    /// A strided walk over `source` that starts at `offset`, with the last axis fastest.
+    Packed {
+        source: Tensor,
+        offset: i64,
+        axes: Vec<PackedAxis>,
+        columns: usize,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct PackedAxis {
+    pub extent: usize,
+    /// In elements of the source.
+    pub stride: i64,
+    /// How many columns one step passes. Where the column reaches `columns`, the walk gives zeros: that
+    /// fills the last panel of a matrix.
+    pub column_step: usize,
+}
+
+impl Weights {
+    pub fn elements(&self) -> usize {
+        match self {
+            Self::Dense(tensor) => tensor.len(),
+            Self::Packed { axes, .. } => axes.iter().map(|axis| axis.extent).product(),
+        }
+    }
+
+    /// Writes the elements in small pieces, so `out` should be buffered.
+    pub fn write_to(&self, out: &mut dyn Write) -> io::Result<()> {
+        match self {
+            Self::Dense(tensor) => out.write_all(tensor.bytes()),
+            Self::Packed { source, offset, axes, columns } => {
+                let mut walk = Walk { source, columns: *columns, row: Vec::new(), out };
+                walk.write(axes, *offset, 0)
+            }
+        }
+    }
+}
+
+struct Walk<'a> {
+    source: &'a Tensor,
+    columns: usize,
+    row: Vec<u8>,
+    out: &'a mut dyn Write,
+}
+
+impl Walk<'_> {
+    fn write(&mut self, axes: &[PackedAxis], offset: i64, column: usize) -> io::Result<()> {
+        match *axes {
+            [] => self.write(&[PackedAxis { extent: 1, stride: 0, column_step: 0 }], offset, column),
+            [axis] => {
+                match self.source.dtype().bytes() {
+                    1 => self.gather::<1>(axis, offset, column),
+                    2 => self.gather::<2>(axis, offset, column),
+                    4 => self.gather::<4>(axis, offset, column),
+                    _ => self.gather::<8>(axis, offset, column),
+                }
+                self.out.write_all(&self.row)
+            }
+            [axis, ..] => (0..axis.extent).try_for_each(|step| {
+                self.write(&axes[1..], offset + step as i64 * axis.stride, column + step * axis.column_step)
+            }),
+        }
+    }
+
+    fn gather<const SIZE: usize>(&mut self, axis: PackedAxis, offset: i64, column: usize) {
+        let (source, _) = self.source.bytes().as_chunks::<SIZE>();
+        self.row.resize(axis.extent * SIZE, 0);
+        for (step, element) in self.row.as_chunks_mut::<SIZE>().0.iter_mut().enumerate() {
+            let inside = column + step * axis.column_step < self.columns;
+            *element = if inside { source[(offset + step as i64 * axis.stride) as usize] } else { [0; SIZE] };
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_last_panel_is_filled_with_zeros() {
+        let source = Tensor::from_vec(vec![3, 2], vec![1u8, 2, 3, 4, 5, 6]).unwrap();
+        let axis = |extent, stride, column_step| PackedAxis { extent, stride, column_step };
+        let packed =
+            Weights::Packed { source, offset: 0, axes: vec![axis(2, 4, 2), axis(2, 1, 0), axis(2, 2, 1)], columns: 3 };
+        let mut bytes = Vec::new();
+        packed.write_to(&mut bytes).unwrap();
+        assert_eq!(bytes, [1, 3, 2, 4, 5, 0, 6, 0]);
+    }
+}

@@ -1,0 +1,238 @@
+//! TOSA 1.0's operators, with its names and meanings, and the extensions that real models need.
+//!
+//! Shape operands and scalar operands of the specification are attributes here. Every operator takes any
+//! element type of its kind, 64-bit and unsigned ones too. Float operators propagate NaN.
+
+use super::Graph;
+use crate::scalar::ReduceOp;
+use crate::{DType, Expr, Scalar, Symbol, Tensor, named_enum};
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Op {
+    Const(Tensor),
+    Unary(Unary),
+    /// The operands have one rank and one element type; an extent of 1 broadcasts.
+    Binary(Binary),
+    /// `(condition, if_true, if_false)`, which broadcast as for `Binary`.
+    Select,
+    Clamp {
+        min: Scalar,
+        max: Scalar,
+    },
+    /// Float to integer rounds to even and saturates, with NaN to 0. Integer to integer wraps.
+    Cast(DType),
+
+    /// `([N, H, C], [N, C, W]) -> [N, H, W]`.
+    MatMul,
+    /// `(input [N, H, W, C], weights [OC, KH, KW, C / groups], bias [OC])`. Groups are an extension.
+    Conv2d {
+        window: Window,
+        groups: usize,
+    },
+    /// `(input [N, D, H, W, C], weights [OC, KD, KH, KW, C / groups], bias [OC])`.
+    Conv3d {
+        window: Window,
+        groups: usize,
+    },
+    /// `(input [N, H, W, C], weights [KH, KW, C, M], bias [C * M])`.
+    DepthwiseConv2d {
+        window: Window,
+    },
+    /// `(input [N, H, W, C], weights [OC, KH, KW, C / groups], bias [OC])`. An output extent is
+    /// `(input - 1) * stride + kernel` plus both of its `out_pad`, which crop where they are negative.
+    TransposeConv2d {
+        out_pad: [[Expr; 2]; 2],
+        stride: [usize; 2],
+        groups: usize,
+    },
+    /// Over `[N, H, W, C]`. Divides by the number of taps inside the input.
+    AvgPool2d {
+        kernel: [usize; 2],
+        window: Window,
+    },
+    MaxPool2d {
+        kernel: [usize; 2],
+        window: Window,
+    },
+    /// Over `[N, H, W, C]`.
+    Resize {
+        mode: ResizeMode,
+        axes: [ResizeAxis; 2],
+    },
+
+    /// `reduce_sum` and its kin; on booleans, `Min` is `reduce_all` and `Max` is `reduce_any`.
+    /// The axis stays, with extent 1.
+    Reduce {
+        op: ReduceOp,
+        axis: usize,
+    },
+    /// The first greatest element's position, as `i32`; a NaN is greatest. The axis is removed.
+    ArgMax {
+        axis: usize,
+    },
+
+    Reshape {
+        shape: Vec<Expr>,
+    },
+    /// Axis `k` of the result is axis `perms[k]` of the input.
+    Transpose {
+        perms: Vec<usize>,
+    },
+    /// Steps other than 1 are an extension: position `i` reads `start + i * step`.
+    Slice {
+        start: Vec<Expr>,
+        size: Vec<Expr>,
+        step: Vec<i64>,
+    },
+    /// `padding` has a `[before, after]`, neither negative, for each axis.
+    Pad {
+        padding: Vec<[Expr; 2]>,
+        value: Scalar,
+    },
+    Concat {
+        axis: usize,
+    },
+    Reverse {
+        axis: usize,
+    },
+    /// Also how a tensor is broadcast.
+    Tile {
+        multiples: Vec<Expr>,
+    },
+    /// `(values [N, K, C], indices [N, W]) -> [N, W, C]`. An index outside `0..K` is a run-time error.
+    Gather,
+    /// `(values [N, K, C], indices [N, W], updates [N, W, C]) -> [N, K, C]`, with indices as for `Gather`.
+    /// As an extension indices may repeat: updates apply in order, and replace or `combine`.
+    Scatter {
+        combine: Option<ReduceOp>,
+    },
+
+    /// `(condition, operands...)`. The condition has one element; both regions take the operands and give
+    /// results of the same types.
+    CondIf {
+        then_graph: Box<Graph>,
+        else_graph: Box<Graph>,
+    },
+    /// Both regions take the operands. `condition` gives one boolean, and `body` their next values.
+    WhileLoop {
+        condition: Box<Graph>,
+        body: Box<Graph>,
+    },
+
+    Extension(Extension),
+    Composite(Composite),
+}
+
+/// Operators that TOSA lacks. The others are the extended attributes above, and those marked in
+/// [`Unary`] and [`Binary`].
+#[derive(Clone, Debug, PartialEq)]
+pub enum Extension {
+    /// Shape arithmetic as data: an `i64` tensor of static `shape` that holds these expressions.
+    Sizes { shape: Vec<usize>, elements: Vec<Expr> },
+    /// `0, 1, ..., extent - 1`, as `i32`.
+    Iota { extent: Expr },
+    /// An inclusive running reduction.
+    Scan { op: ReduceOp, axis: usize },
+    /// The `i32` positions that sort an axis. The sort is stable, and a NaN is greatest.
+    ArgSort { axis: usize, descending: bool },
+    /// `(data, count)`: the first `count` entries along `axis`. This defines `size`, a fresh symbol whose
+    /// maximum is the extent of `data`. A count outside its range is a run-time error.
+    Truncate { axis: usize, size: Symbol },
+}
+
+/// An operator that is kept whole so that a backend can recognise it. Its decomposition defines it.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Composite {
+    Softmax {
+        axis: usize,
+    },
+    /// `(query [B, H, S, D], key [B, G, T, D], value [B, G, T, E], mask?) -> [B, H, S, E]`, in `f32`:
+    /// `softmax(scale * query . key + mask) . value`. Query head `h` uses key and value head `h / (H / G)`.
+    /// The mask broadcasts to `[B, H, S, T]`. A row whose scores are all minus infinity gives NaN, or zeros
+    /// if `zero_masked_rows`.
+    Attention {
+        scale: Scalar,
+        zero_masked_rows: bool,
+    },
+}
+
+named_enum! {
+    Unary {
+        Abs = "abs",
+        BitwiseNot = "bitwise_not",
+        Ceil = "ceil",
+        Clz = "clz",
+        Cos = "cos",
+        Erf = "erf",
+        Exp = "exp",
+        Floor = "floor",
+        Log = "log",
+        LogicalNot = "logical_not",
+        Negate = "negate",
+        Reciprocal = "reciprocal",
+        Rsqrt = "rsqrt",
+        Sigmoid = "sigmoid",
+        Sin = "sin",
+        Tanh = "tanh",
+        /// An extension.
+        Sqrt = "sqrt",
+        /// An extension: to the nearest whole number, with ties to even.
+        Round = "round",
+    }
+}
+
+named_enum! {
+    Binary {
+        Add = "add",
+        ArithmeticRightShift = "arithmetic_right_shift",
+        BitwiseAnd = "bitwise_and",
+        BitwiseOr = "bitwise_or",
+        BitwiseXor = "bitwise_xor",
+        Equal = "equal",
+        Greater = "greater",
+        GreaterEqual = "greater_equal",
+        /// Truncates and wraps. Dividing by 0 gives 0.
+        IntDiv = "intdiv",
+        LogicalAnd = "logical_and",
+        /// For all three shifts, an amount outside the type's width shifts every bit out.
+        LogicalLeftShift = "logical_left_shift",
+        LogicalOr = "logical_or",
+        LogicalRightShift = "logical_right_shift",
+        LogicalXor = "logical_xor",
+        Maximum = "maximum",
+        Minimum = "minimum",
+        Mul = "mul",
+        /// Floats only. As an extension, the base may be negative.
+        Pow = "pow",
+        Sub = "sub",
+        /// An extension: float division.
+        Divide = "divide",
+    }
+}
+
+/// How a window moves along each spatial axis. Output extents round down, and pools may be dilated.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Window {
+    /// `[before, after]`, neither negative.
+    pub pad: Vec<[Expr; 2]>,
+    pub stride: Vec<usize>,
+    pub dilation: Vec<usize>,
+}
+
+named_enum! {
+    ResizeMode {
+        /// Ties go to the higher position.
+        NearestNeighbor = "nearest_neighbor",
+        Bilinear = "bilinear",
+    }
+}
+
+/// Output position `o` samples the input at `(o * scale_d + offset) / scale_n`, clamped to its edges.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct ResizeAxis {
+    pub scale_n: Expr,
+    pub scale_d: Expr,
+    pub offset: Expr,
+    /// The output's extent, which the specification derives from a border.
+    pub size: Expr,
+}
