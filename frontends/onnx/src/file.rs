@@ -1,0 +1,72 @@
+//! Mapped files: a model or a tensor, and the external data beside it.
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::fs::File;
+use std::path::{Component, Path, PathBuf};
+
+use bytes::Bytes;
+use tosac_middle::{Result, ensure, error};
+
+use crate::proto::StringStringEntryProto;
+
+pub fn map(path: &Path) -> Result<Bytes> {
+    let unreadable = |cause| error!("cannot read {}: {cause}", path.display());
+    ensure!(path.metadata().map_err(unreadable)?.is_file(), "{} is not a file", path.display());
+    let file = File::open(path).map_err(unreadable)?;
+    // SAFETY: the map is only read, as plain bytes. As with any input of a compiler, the file must not be
+    // rewritten while it is being compiled.
+    let map = unsafe { memmap2::Mmap::map(&file) }.map_err(unreadable)?;
+    Ok(Bytes::from_owner(map))
+}
+
+/// The data files of one model, each mapped once.
+pub struct ExternalData {
+    model: PathBuf,
+    maps: RefCell<HashMap<String, Bytes>>,
+}
+
+impl ExternalData {
+    pub fn beside(model: &Path) -> Self {
+        Self { model: model.to_owned(), maps: RefCell::default() }
+    }
+
+    /// The bytes that a tensor's entries point to. `needed` is their number where the entries give none.
+    pub fn read(&self, entries: &[StringStringEntryProto], needed: usize) -> Result<Bytes> {
+        let entry = |key: &str| entries.iter().find(|entry| entry.key == key).map(|entry| entry.value.as_str());
+        let number = |key: &str, default: usize| match entry(key) {
+            Some(text) => text.parse().map_err(|_| error!("its external data has the {key} {text:?}")),
+            None => Ok(default),
+        };
+        let location = entry("location").ok_or_else(|| error!("its external data has no location"))?;
+        let (offset, length) = (number("offset", 0)?, number("length", needed)?);
+        let mut maps = self.maps.borrow_mut();
+        if !maps.contains_key(location) {
+            maps.insert(location.to_owned(), map(&self.locate(location)?)?);
+        }
+        let file = &maps[location];
+        ensure!(
+            offset <= file.len() && length <= file.len() - offset,
+            "{location} is truncated: it has {} bytes, but {length} are needed from byte {offset}",
+            file.len()
+        );
+        Ok(file.slice(offset..offset + length))
+    }
+
+    /// A data file lies under the model's folder. Where the model is a link, as in a Hugging Face cache, its data
+    /// may be a link to a file beside the model's own target.
+    fn locate(&self, location: &str) -> Result<PathBuf> {
+        let outside = || error!("its external data, {location}, is outside the model's folder");
+        if !Path::new(location).components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir)) {
+            return Err(outside());
+        }
+        let real = |path: &Path| path.canonicalize().map_err(|cause| error!("cannot read {}: {cause}", path.display()));
+        let folder = self.model.parent().filter(|folder| folder != &Path::new("")).unwrap_or(Path::new("."));
+        let real_model = real(&self.model)?;
+        let real_folder = real_model.parent().unwrap_or(folder);
+        let named_in = [folder, real_folder].into_iter().find(|folder| folder.join(location).exists());
+        let file = real(&named_in.unwrap_or(folder).join(location))?;
+        let inside = file.starts_with(real(folder)?) || file.starts_with(real_folder);
+        if inside { Ok(file) } else { Err(outside()) }
+    }
+}

@@ -1,0 +1,64 @@
+//! Runs a model on tract, an engine that shares nothing with the compiler.
+
+use std::path::Path;
+
+use tosac_middle::{DType, Result, Tensor, error};
+use tract_onnx::prelude::{self as tract, DatumType, TractResult};
+use tract_onnx::prelude::{Framework, InferenceFact, InferenceModelExt, IntoRunnable, IntoTValue};
+use tract_onnx::tract_hir::internal::{TractErrorContext, ensure};
+
+const TYPES: &[(DType, DatumType)] = &[
+    (DType::Bool, DatumType::Bool),
+    (DType::I8, DatumType::I8),
+    (DType::I16, DatumType::I16),
+    (DType::I32, DatumType::I32),
+    (DType::I64, DatumType::I64),
+    (DType::U8, DatumType::U8),
+    (DType::U16, DatumType::U16),
+    (DType::U32, DatumType::U32),
+    (DType::U64, DatumType::U64),
+    (DType::F16, DatumType::F16),
+    (DType::F32, DatumType::F32),
+    (DType::F64, DatumType::F64),
+];
+
+/// The outputs that tract gives for all of a model's inputs, in the model's order.
+pub fn reference(path: &Path, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
+    // On a thread of its own, a panic in tract is only a failure of the reference.
+    let outcome = std::thread::scope(|scope| {
+        let thread = std::thread::Builder::new().name("tract".into()).stack_size(64 << 20);
+        thread.spawn_scoped(scope, || run(path, inputs)).ok()?.join().ok()
+    });
+    let outputs = outcome.ok_or_else(|| error!("tract stopped on this model"))?;
+    outputs.map_err(|cause| error!("tract cannot run this model: {cause:#}"))
+}
+
+fn run(path: &Path, inputs: &[Tensor]) -> TractResult<Vec<Tensor>> {
+    let onnx = tract::onnx().with_ignore_output_shapes(true).with_ignore_value_info(true);
+    let mut model = onnx.model_for_path(path)?;
+    ensure!(model.inputs.len() == inputs.len(), "it takes {} inputs, not {}", model.inputs.len(), inputs.len());
+    let inputs = inputs.iter().map(to_tract).collect::<TractResult<tract::TVec<_>>>()?;
+    for (position, input) in inputs.iter().enumerate() {
+        model.set_input_fact(position, InferenceFact::dt_shape(input.datum_type(), input.shape()))?;
+    }
+    let outputs = model.into_optimized()?.into_runnable()?.run(inputs)?;
+    outputs.iter().map(|output| from_tract(output)).collect()
+}
+
+fn to_tract(tensor: &Tensor) -> TractResult<tract::TValue> {
+    let (_, datum) = TYPES.iter().find(|(dtype, _)| *dtype == tensor.dtype()).context("it has no bfloat16")?;
+    // Rebuilding the elements makes each boolean 0 or 1.
+    let valid = Tensor::from_scalars(tensor.dtype(), tensor.shape().to_vec(), tensor.scalars())?;
+    // SAFETY: the type is plain data, the bytes are valid values of it, and a `Tensor` has as many as its shape needs.
+    Ok(unsafe { tract::Tensor::from_raw_dt(*datum, valid.shape(), valid.bytes()) }?.into_tvalue())
+}
+
+fn from_tract(tensor: &tract::Tensor) -> TractResult<Tensor> {
+    let datum = match tensor.datum_type() {
+        DatumType::TDim => DatumType::I64,
+        datum => datum.unquantized(),
+    };
+    let (dtype, _) = TYPES.iter().find(|(_, known)| *known == datum).context("an output is not numeric")?;
+    let tensor = if tensor.datum_type() == DatumType::TDim { &*tensor.cast_to::<i64>()? } else { tensor };
+    Ok(Tensor::from_bytes(*dtype, tensor.shape().to_vec(), tensor.as_bytes().to_vec())?)
+}

@@ -1,0 +1,77 @@
+//! ONNX's element types and tensors, and files that hold one tensor.
+
+use std::path::Path;
+
+use prost::Message;
+use tosac_middle::{DType, Result, Scalar, Tensor, error};
+use tract_onnx::pb::tensor_proto::DataType;
+
+use crate::file::{self, ExternalData};
+use crate::proto::TensorProto;
+
+fn data_type(dtype: DType) -> DataType {
+    match dtype {
+        DType::Bool => DataType::Bool,
+        DType::I8 => DataType::Int8,
+        DType::I16 => DataType::Int16,
+        DType::I32 => DataType::Int32,
+        DType::I64 => DataType::Int64,
+        DType::U8 => DataType::Uint8,
+        DType::U16 => DataType::Uint16,
+        DType::U32 => DataType::Uint32,
+        DType::U64 => DataType::Uint64,
+        DType::F16 => DataType::Float16,
+        DType::BF16 => DataType::Bfloat16,
+        DType::F32 => DataType::Float,
+        DType::F64 => DataType::Double,
+    }
+}
+
+/// The element type that ONNX numbers so.
+pub fn dtype(code: impl Into<i64>) -> Result<DType> {
+    let code = code.into();
+    DType::ALL.iter().copied().find(|&dtype| data_type(dtype) as i64 == code).ok_or_else(|| {
+        match i32::try_from(code).ok().and_then(|code| DataType::try_from(code).ok()) {
+            Some(known) => error!("the element type {} is not supported", known.as_str_name().to_lowercase()),
+            None => error!("the element type numbered {code} is not supported"),
+        }
+    })
+}
+
+pub fn decode(proto: &TensorProto, external: &ExternalData) -> Result<Tensor> {
+    let dtype = dtype(proto.data_type)?;
+    let shape: Result<Vec<usize>, _> = proto.dims.iter().map(|&extent| usize::try_from(extent)).collect();
+    let shape = shape.map_err(|_| error!("its shape, {:?}, has a negative extent", proto.dims))?;
+    if proto.is_external {
+        let needed = shape.iter().fold(dtype.bytes(), |size, &extent| size.saturating_mul(extent));
+        return Tensor::from_bytes(dtype, shape, external.read(&proto.external_data, needed)?);
+    }
+    let from_bits = |bits: u64| Scalar::from_bits(dtype, bits);
+    match dtype {
+        _ if !proto.raw_data.is_empty() => Tensor::from_bytes(dtype, shape, proto.raw_data.clone()),
+        DType::F32 => Tensor::from_vec(shape, proto.float_data.clone()),
+        DType::F64 => Tensor::from_vec(shape, proto.double_data.clone()),
+        DType::I64 => Tensor::from_vec(shape, proto.int64_data.clone()),
+        DType::U32 | DType::U64 => Tensor::from_scalars(dtype, shape, proto.uint64_data.iter().copied().map(from_bits)),
+        _ => Tensor::from_scalars(dtype, shape, proto.int32_data.iter().map(|&bits| from_bits(bits as u64))),
+    }
+}
+
+/// Reads a `.pb` file that holds one `TensorProto`.
+pub fn read_tensor(path: &Path) -> Result<Tensor> {
+    let proto = TensorProto::decode(file::map(path)?).ok().filter(|proto| proto.data_type != 0);
+    let proto = proto.ok_or_else(|| error!("{} is truncated, or is not an ONNX tensor", path.display()))?;
+    decode(&proto, &ExternalData::beside(path)).map_err(|cause| cause.within(path.display()))
+}
+
+/// Writes a `.pb` file that holds one `TensorProto`.
+pub fn write_tensor(path: &Path, name: &str, tensor: &Tensor) -> Result<()> {
+    let proto = TensorProto {
+        dims: tensor.shape().iter().map(|&extent| extent as i64).collect(),
+        data_type: data_type(tensor.dtype()).into(),
+        name: name.to_owned(),
+        raw_data: tensor.bytes().clone(),
+        ..TensorProto::default()
+    };
+    std::fs::write(path, proto.encode_to_vec()).map_err(|cause| error!("cannot write {}: {cause}", path.display()))
+}
