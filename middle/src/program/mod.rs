@@ -1,7 +1,10 @@
 //! The program: buffers, and the steps that compute them. Drivers and barriers derive from it.
 
+mod describe;
 mod ir;
+mod memory;
 mod weights;
 
 pub use ir::*;
+pub use memory::{MemoryPlan, Place, plan_memory};
 pub use weights::{PackedAxis, Weights};

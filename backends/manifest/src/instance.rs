@@ -1,0 +1,26 @@
+//! The interface of a loaded model, whatever its target.
+
+use crate::{ElementType, Manifest, Result};
+
+/// A dense, row-major, little-endian tensor in host memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct TensorView<'a> {
+    pub dtype: ElementType,
+    pub shape: &'a [usize],
+    /// These need not be aligned.
+    pub bytes: &'a [u8],
+}
+
+/// A loaded model and its state.
+pub trait Instance {
+    fn manifest(&self) -> &Manifest;
+
+    /// Makes one call, with inputs in the manifest's order, and returns once the outputs are in host memory.
+    fn run(&mut self, inputs: &[TensorView]) -> Result<()>;
+
+    /// The outputs of the last call, which must have succeeded.
+    fn outputs(&self) -> Vec<TensorView<'_>>;
+
+    /// Gives the state and the carried dimensions their initial values. A new instance has them already.
+    fn reset(&mut self) -> Result<()>;
+}

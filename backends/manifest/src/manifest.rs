@@ -1,0 +1,182 @@
+//! `manifest.json`. Later releases may add fields; any other change needs a new [`FORMAT_VERSION`].
+
+use std::path::Path;
+use std::{fmt, fs, io};
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Error, Result, Size, Sizes};
+
+pub const FORMAT_VERSION: u64 = 1;
+pub const MANIFEST_FILE: &str = "manifest.json";
+pub const WEIGHTS_FILE: &str = "weights.bin";
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Manifest {
+    pub format_version: u64,
+    pub name: String,
+    pub target: Target,
+    pub inputs: Vec<Port>,
+    pub outputs: Vec<Port>,
+    /// Those that depend on data come last.
+    pub dimensions: Vec<Dimension>,
+    /// Enough for every size in range, or `None` while a size is unbounded.
+    pub arena_bytes: Option<u64>,
+    pub weights_bytes: u64,
+    /// How to build a folder for [`Target::C`].
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub build: Option<Build>,
+    /// The other files that the compiler wrote, relative to the folder. [`Manifest::write`] fills this in.
+    pub files: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Target {
+    C,
+    Vulkan,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Build {
+    pub cpu: String,
+    /// The compiler's options that turn on the processor's instructions, such as `-mavx2`.
+    pub flags: Vec<String>,
+    pub sources: Vec<String>,
+}
+
+/// An input or an output. An input's extents are constants and bare dimensions.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Port {
+    pub name: String,
+    pub dtype: ElementType,
+    pub shape: Vec<Size>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Dimension {
+    pub name: String,
+    pub min: i64,
+    /// Inclusive.
+    pub max: Option<Size>,
+    pub source: Source,
+}
+
+/// Where a dimension gets its value.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Source {
+    Input,
+    /// The instance keeps it: `initial` after a reset, and `next` after each call that succeeds.
+    Carried {
+        initial: i64,
+        next: Size,
+    },
+    /// The model works it out during a call.
+    Data,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum ElementType {
+    Bool,
+    I8,
+    I16,
+    I32,
+    I64,
+    U8,
+    U16,
+    U32,
+    U64,
+    F16,
+    BF16,
+    F32,
+    F64,
+}
+
+impl ElementType {
+    pub fn bytes(self) -> usize {
+        match self {
+            Self::Bool | Self::I8 | Self::U8 => 1,
+            Self::I16 | Self::U16 | Self::F16 | Self::BF16 => 2,
+            Self::I32 | Self::U32 | Self::F32 => 4,
+            Self::I64 | Self::U64 | Self::F64 => 8,
+        }
+    }
+}
+
+impl fmt::Display for ElementType {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+impl fmt::Display for Target {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+impl Port {
+    pub fn shape_for(&self, sizes: &Sizes) -> Result<Vec<usize>> {
+        self.shape.iter().map(|extent| Ok(extent.count(sizes)? as usize)).collect()
+    }
+}
+
+impl Manifest {
+    /// Reads a folder's manifest, and refuses one that is damaged or in a newer format.
+    pub fn read(folder: &Path) -> Result<Self> {
+        #[derive(Deserialize)]
+        struct Version {
+            format_version: u64,
+        }
+        let path = folder.join(MANIFEST_FILE);
+        let text = fs::read(&path).map_err(|cause| {
+            Error(format!("{} is not a compiled folder: cannot read {MANIFEST_FILE}: {cause}", folder.display()))
+        })?;
+        let damaged = |cause| Error(format!("{} is damaged, or is not from tosac: {cause}", path.display()));
+        match serde_json::from_slice::<Version>(&text).map_err(damaged)?.format_version {
+            FORMAT_VERSION => serde_json::from_slice(&text).map_err(damaged),
+            version => Err(Error(format!(
+                "{} has format version {version}, but this release reads version {FORMAT_VERSION}: \
+                 use a newer tosac, or compile the model again",
+                path.display()
+            ))),
+        }
+    }
+
+    /// Lists the files that `folder` holds and writes the manifest beside them, so it is called last.
+    pub fn write(&mut self, folder: &Path) -> io::Result<()> {
+        self.files = files_under(folder)?;
+        self.files.retain(|file| file != MANIFEST_FILE);
+        fs::write(folder.join(MANIFEST_FILE), serde_json::to_string_pretty(self)? + "\n")
+    }
+
+    /// Opens the folder's weights, and refuses a file of the wrong length.
+    pub fn open_weights(&self, folder: &Path) -> Result<fs::File> {
+        let path = folder.join(WEIGHTS_FILE);
+        let unreadable = |cause| Error(format!("cannot read {}: {cause}", path.display()));
+        let file = fs::File::open(&path).map_err(unreadable)?;
+        let (found, needed) = (file.metadata().map_err(unreadable)?.len(), self.weights_bytes);
+        if found != needed {
+            return Err(Error(format!("{} has {found} bytes, but the model needs {needed}", path.display())));
+        }
+        Ok(file)
+    }
+}
+
+/// The relative path of everything under a folder that is not a folder itself, sorted.
+pub fn files_under(folder: &Path) -> io::Result<Vec<String>> {
+    let mut files = Vec::new();
+    for entry in fs::read_dir(folder)? {
+        let entry = entry?;
+        let name = entry.file_name().to_string_lossy().into_owned();
+        if entry.file_type()?.is_dir() {
+            files.extend(files_under(&entry.path())?.iter().map(|inner| format!("{name}/{inner}")));
+        } else {
+            files.push(name);
+        }
+    }
+    files.sort();
+    Ok(files)
+}

@@ -1,0 +1,131 @@
+//! Checks a call's inputs against the manifest, and finds its dimensions.
+
+use crate::{Dimension, Error, Manifest, Port, Result, Size, Sizes, Source, TensorView};
+
+impl Manifest {
+    /// The carried dimensions after a reset.
+    pub fn initial_sizes(&self) -> Sizes {
+        self.carried().map(|(name, initial, _)| (name.clone(), initial)).collect()
+    }
+
+    /// The carried dimensions after a call that ended with `sizes`.
+    pub fn next_sizes(&self, sizes: &Sizes) -> Result<Sizes> {
+        self.carried().map(|(name, _, next)| Ok((name.clone(), next.evaluate(sizes)?))).collect()
+    }
+
+    fn carried(&self) -> impl Iterator<Item = (&String, i64, &Size)> {
+        self.dimensions.iter().filter_map(|dimension| match &dimension.source {
+            Source::Carried { initial, next } => Some((&dimension.name, *initial, next)),
+            _ => None,
+        })
+    }
+
+    /// Checks the number, types, shapes and lengths of the inputs. Returns `carried` and the inputs' dimensions.
+    pub fn solve(&self, inputs: &[TensorView], carried: &Sizes) -> Result<Sizes> {
+        if inputs.len() != self.inputs.len() {
+            let names: Vec<&str> = self.inputs.iter().map(|port| port.name.as_str()).collect();
+            return Err(Error(format!("the model takes the inputs {names:?}, but got {} in all", inputs.len())));
+        }
+        let mut sizes = carried.clone();
+        for (port, input) in self.inputs.iter().zip(inputs) {
+            port.check(input)?;
+            for (axis, (extent, &given)) in port.shape.iter().zip(input.shape).enumerate() {
+                let Size::Dimension(name) = extent else { continue };
+                let given = i64::try_from(given).unwrap_or(i64::MAX);
+                let known = *sizes.entry(name.clone()).or_insert(given);
+                if known != given {
+                    let origin = if carried.contains_key(name) { "the state".into() } else { self.first_use_of(name) };
+                    return Err(Error(format!(
+                        "dimension {name:?} is {known} in {origin}, but {given} in axis {axis} of input {:?}",
+                        port.name
+                    )));
+                }
+            }
+        }
+        for dimension in self.dimensions.iter().filter(|dimension| dimension.source == Source::Input) {
+            self.check_range(dimension, &sizes)?;
+        }
+        Ok(sizes)
+    }
+
+    fn check_range(&self, Dimension { name, min, max, .. }: &Dimension, sizes: &Sizes) -> Result<()> {
+        let value = sizes.get(name).copied().ok_or_else(|| Error(format!("no input gives dimension {name:?}")))?;
+        let max = max.as_ref().map(|max| max.evaluate(sizes)).transpose()?;
+        if value >= *min && max.is_none_or(|max| value <= max) {
+            return Ok(());
+        }
+        let range = max.map_or(format!("{min} or more"), |max| format!("{min} to {max}"));
+        let origin = self.first_use_of(name);
+        Err(Error(format!("dimension {name:?} is {value} in {origin}, but the model was compiled for {range}")))
+    }
+
+    fn first_use_of(&self, dimension: &str) -> String {
+        let is_it = |extent: &Size| matches!(extent, Size::Dimension(name) if name == dimension);
+        let describe =
+            |port: &Port| Some(format!("axis {} of input {:?}", port.shape.iter().position(is_it)?, port.name));
+        self.inputs.iter().find_map(describe).unwrap_or_else(|| "the state".into())
+    }
+}
+
+impl Port {
+    fn check(&self, input: &TensorView) -> Result<()> {
+        let fits = |(extent, &given): (&Size, &usize)| !matches!(extent, Size::Constant(n) if *n as usize != given);
+        let (name, TensorView { dtype, shape, bytes }) = (&self.name, input);
+        if *dtype != self.dtype || shape.len() != self.shape.len() || !self.shape.iter().zip(*shape).all(fits) {
+            let extents = self.shape.iter().map(|extent| match extent {
+                Size::Constant(value) => value.to_string(),
+                Size::Dimension(name) => name.clone(),
+                Size::Operation(_) => "?".into(),
+            });
+            let expected = format!("{}[{}]", self.dtype, extents.collect::<Vec<_>>().join(", "));
+            return Err(Error(format!("input {name:?} must be {expected}, but is {dtype}{shape:?}")));
+        }
+        if shape.iter().try_fold(dtype.bytes(), |all, &extent| all.checked_mul(extent)) != Some(bytes.len()) {
+            return Err(Error(format!("input {name:?} is {dtype}{shape:?}, but has {} bytes", bytes.len())));
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::ElementType;
+
+    fn solve(first: &[usize], second: &[usize]) -> Result<Sizes, String> {
+        let manifest: Manifest = serde_json::from_str(
+            r#"{"format_version": 1, "name": "m", "target": "c", "outputs": [], "files": [],
+                "arena_bytes": null, "weights_bytes": 0,
+                "inputs": [{"name": "a", "dtype": "u8", "shape": ["n", 2]},
+                           {"name": "b", "dtype": "u8", "shape": ["past", "n"]}],
+                "dimensions": [{"name": "n", "min": 1, "max": 4, "source": "input"},
+                               {"name": "past", "min": 0, "max": 9,
+                                "source": {"carried": {"initial": 1, "next": {"sum": ["past", "n"]}}}}]}"#,
+        )
+        .unwrap();
+        let view =
+            |shape| TensorView { dtype: ElementType::U8, shape, bytes: &[0; 64][..shape.iter().product::<usize>()] };
+        let sizes = manifest.solve(&[view(first), view(second)], &manifest.initial_sizes());
+        sizes.and_then(|sizes| manifest.next_sizes(&sizes)).map_err(|error| error.0)
+    }
+
+    #[test]
+    fn carried_dimensions_advance() {
+        assert_eq!(solve(&[3, 2], &[1, 3]), Ok(Sizes::from([("past".into(), 4)])));
+    }
+
+    #[test]
+    fn each_mismatch_names_its_cause() {
+        let refusal = |first, second| solve(first, second).unwrap_err();
+        assert_eq!(refusal(&[3, 3], &[1, 3]), r#"input "a" must be u8[n, 2], but is u8[3, 3]"#);
+        assert_eq!(
+            refusal(&[3, 2], &[1, 2]),
+            r#"dimension "n" is 3 in axis 0 of input "a", but 2 in axis 1 of input "b""#
+        );
+        assert_eq!(refusal(&[3, 2], &[2, 3]), r#"dimension "past" is 1 in the state, but 2 in axis 0 of input "b""#);
+        assert_eq!(
+            refusal(&[5, 2], &[1, 5]),
+            r#"dimension "n" is 5 in axis 0 of input "a", but the model was compiled for 1 to 4"#
+        );
+    }
+}

@@ -1,0 +1,112 @@
+//! A program in the terms of a compiled folder's manifest.
+
+use std::collections::HashSet;
+
+use tosac_manifest::{self as manifest, ArenaLayout, ElementType, Manifest, Operation, Size, Source, Target};
+
+use super::{MemoryPlan, Port, Program, Step};
+use crate::expr::{Atom, Term};
+use crate::{DType, Error, Expr, Symbol};
+
+impl Program {
+    /// The manifest, with `build` and `files` left empty.
+    pub fn manifest(&self, plan: &MemoryPlan, name: &str, target: Target) -> Manifest {
+        Manifest {
+            format_version: manifest::FORMAT_VERSION,
+            name: name.into(),
+            target,
+            inputs: self.inputs.iter().map(Into::into).collect(),
+            outputs: self.outputs.iter().map(Into::into).collect(),
+            dimensions: self.dimensions().into_iter().map(|(symbol, source)| dimension(symbol, source)).collect(),
+            arena_bytes: plan.arena_bytes(),
+            weights_bytes: plan.weights_bytes,
+            build: None,
+            files: Vec::new(),
+        }
+    }
+
+    /// Every symbol, in the manifest's order: those that only inputs give, carried ones, and those read from data.
+    pub fn dimensions(&self) -> Vec<(Symbol, Source)> {
+        let mut seen: HashSet<Symbol> = self.carried_sizes.iter().map(|carried| carried.symbol).collect();
+        let of_inputs = self.inputs.iter().flat_map(|port| &port.ty.shape).flat_map(|extent| extent.symbols());
+        let mut all: Vec<_> = of_inputs.filter(|&symbol| seen.insert(symbol)).map(|own| (own, Source::Input)).collect();
+        all.extend(
+            (self.carried_sizes.iter())
+                .map(|size| (size.symbol, Source::Carried { initial: size.initial, next: size.next.into() })),
+        );
+        self.visit(&mut |step| {
+            if let Step::ReadSize { symbol, .. } = *step
+                && seen.insert(symbol)
+            {
+                all.push((symbol, Source::Data));
+            }
+        });
+        all
+    }
+}
+
+fn dimension(symbol: Symbol, source: Source) -> manifest::Dimension {
+    manifest::Dimension { name: symbol.name().into(), min: symbol.min, max: symbol.max.map(Into::into), source }
+}
+
+impl MemoryPlan {
+    pub fn arena_layout(&self) -> ArenaLayout {
+        let slots = self.slots.iter().map(|sizes| sizes.iter().map(|&bytes| bytes.into()).collect()).collect();
+        ArenaLayout { alignment: self.alignment, state_bytes: self.state_bytes, fixed_bytes: self.fixed_bytes, slots }
+    }
+}
+
+impl From<&Port> for manifest::Port {
+    fn from(port: &Port) -> Self {
+        let shape = port.ty.shape.iter().map(|&extent| extent.into()).collect();
+        Self { name: port.name.clone(), dtype: port.ty.dtype.into(), shape }
+    }
+}
+
+/// An index becomes a dimension that nothing defines, so evaluating it is an error.
+impl From<Expr> for Size {
+    fn from(expr: Expr) -> Self {
+        let constant = expr.constant_term();
+        let constant = (constant != 0 || expr.terms().is_empty()).then_some(Size::Constant(constant));
+        combine(expr.terms().iter().map(term_size).chain(constant).collect(), Operation::Sum)
+    }
+}
+
+fn term_size(term: &Term) -> Size {
+    let factors = term.factors.iter().map(|&atom| match atom {
+        Atom::Symbol(symbol) => Size::Dimension(symbol.name().into()),
+        Atom::Index(index) => Size::Dimension(index.to_string()),
+        Atom::Div(a, b) => Operation::Div(a.into(), b.into()).into(),
+        Atom::Min(a, b) => Operation::Min(a.into(), b.into()).into(),
+        Atom::Max(a, b) => Operation::Max(a.into(), b.into()).into(),
+    });
+    let coefficient = (term.coefficient != 1).then_some(Size::Constant(term.coefficient));
+    combine(coefficient.into_iter().chain(factors).collect(), Operation::Product)
+}
+
+fn combine(mut operands: Vec<Size>, operation: fn(Vec<Size>) -> Operation) -> Size {
+    if operands.len() == 1 { operands.remove(0) } else { operation(operands).into() }
+}
+
+macro_rules! same_variants {
+    ($($variant:ident)*) => {
+        impl From<DType> for ElementType {
+            fn from(dtype: DType) -> Self {
+                match dtype { $(DType::$variant => Self::$variant,)* }
+            }
+        }
+
+        impl From<ElementType> for DType {
+            fn from(dtype: ElementType) -> Self {
+                match dtype { $(ElementType::$variant => Self::$variant,)* }
+            }
+        }
+    };
+}
+same_variants!(Bool I8 I16 I32 I64 U8 U16 U32 U64 F16 BF16 F32 F64);
+
+impl From<manifest::Error> for Error {
+    fn from(error: manifest::Error) -> Self {
+        Self(error.0)
+    }
+}

@@ -1,0 +1,107 @@
+//! Gives every buffer a place in one reused arena, or in the weights file.
+
+mod fixed;
+mod liveness;
+mod slots;
+#[cfg(test)]
+mod tests;
+
+use std::io::{self, Read, Write};
+
+pub use tosac_manifest::Place;
+
+use super::{BufferId, Program, Role};
+use crate::{Expr, Result, ensure};
+use liveness::Lifetime;
+
+/// No buffer of constant size is larger, so that sums of sizes stay far from overflow.
+const LARGEST_BUFFER_BYTES: u64 = 1 << 40;
+
+/// The arena holds the state, then the other buffers of constant size, then the slots.
+///
+/// An input's place is reused after its last read, and an output's is in use before its first write. So
+/// inputs are filled before every call, and outputs are read before the next inputs are filled.
+#[derive(Clone, Debug, PartialEq)]
+pub struct MemoryPlan {
+    /// Every place is a multiple of this.
+    pub alignment: u64,
+    /// By [`BufferId`].
+    pub places: Vec<Place>,
+    pub state_bytes: u64,
+    /// Where the first slot starts.
+    pub fixed_bytes: u64,
+    /// Each takes the greatest of its sizes in bytes, rounded up to the alignment.
+    pub slots: Vec<Vec<Expr>>,
+    /// Where the weights file holds the initial value of each of [`Program::states`].
+    pub initial_states: Vec<u64>,
+    pub weights_bytes: u64,
+}
+
+pub fn plan_memory(program: &Program, alignment: u64) -> Result<MemoryPlan> {
+    let mut places = vec![Place::Fixed(0); program.buffers.len()];
+    let (mut state_bytes, mut weights_bytes) = (0, 0);
+    let take = |end: &mut u64, bytes: u64| std::mem::replace(end, (*end + bytes).next_multiple_of(alignment));
+    let (mut fixed, mut open) = (Vec::new(), Vec::new());
+    for (position, (buffer, lifetime)) in program.buffers.iter().zip(liveness::lifetimes(program)).enumerate() {
+        let Some(elements) = buffer.elements.as_constant() else {
+            ensure!(buffer.role != Role::State, "a state of {} elements has no fixed capacity", buffer.elements);
+            open.extend(lifetime.map(|lifetime| Request { position, lifetime, bytes: buffer.bytes() }));
+            continue;
+        };
+        let bytes = (elements.max(0) as u64).saturating_mul(buffer.dtype.bytes() as u64);
+        ensure!(bytes <= LARGEST_BUFFER_BYTES, "a tensor of {elements} elements is over the limit of 1 TiB");
+        match &buffer.role {
+            Role::Constant(_) => places[position] = Place::Weights(take(&mut weights_bytes, bytes)),
+            Role::State => places[position] = Place::Fixed(take(&mut state_bytes, bytes)),
+            _ => {
+                let bytes = bytes.next_multiple_of(alignment);
+                fixed.extend(lifetime.map(|lifetime| Request { position, lifetime, bytes }));
+            }
+        }
+    }
+    let initial_states =
+        program.states.iter().map(|state| take(&mut weights_bytes, state.initial.bytes().len() as u64)).collect();
+    let fixed_bytes = fixed::pack(fixed, state_bytes, &mut places);
+    let slots = slots::share(open, &mut places);
+    Ok(MemoryPlan { alignment, places, state_bytes, fixed_bytes, slots, initial_states, weights_bytes })
+}
+
+/// A buffer that needs a place in the arena.
+struct Request<Bytes> {
+    position: usize,
+    lifetime: Lifetime,
+    bytes: Bytes,
+}
+
+impl MemoryPlan {
+    pub fn place(&self, buffer: BufferId) -> Place {
+        self.places[buffer.position()]
+    }
+
+    /// Enough for every size in range, unless one is unbounded.
+    pub fn arena_bytes(&self) -> Option<u64> {
+        self.slots.iter().try_fold(self.fixed_bytes, |end, slot| {
+            let largest = slot.iter().try_fold(0, |largest, bytes| Some(bytes.upper_bound()?.max(largest)))?;
+            end.checked_add(largest as u64)?.checked_next_multiple_of(self.alignment)
+        })
+    }
+
+    /// Streams the weights file, in small pieces, so `out` should be buffered.
+    pub fn write_weights(&self, program: &Program, out: &mut dyn Write) -> io::Result<()> {
+        let pad = |bytes: usize, out: &mut dyn Write| {
+            let padding = (bytes as u64).next_multiple_of(self.alignment) - bytes as u64;
+            io::copy(&mut io::repeat(0).take(padding), out)
+        };
+        for buffer in &program.buffers {
+            if let Role::Constant(weights) = &buffer.role {
+                weights.write_to(out)?;
+                pad(weights.elements() * buffer.dtype.bytes(), out)?;
+            }
+        }
+        for state in &program.states {
+            out.write_all(state.initial.bytes())?;
+            pad(state.initial.bytes().len(), out)?;
+        }
+        out.flush()
+    }
+}
