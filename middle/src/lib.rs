@@ -64,3 +64,15 @@ macro_rules! named_enum {
     };
 }
 pub(crate) use named_enum;
+
+/// Prints each typed index as a prefix and its number.
+macro_rules! display_ids {
+    ($($name:ident = $prefix:literal),*) => {
+        $(impl std::fmt::Display for $name {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                write!(f, "{}{}", $prefix, self.0)
+            }
+        })*
+    };
+}
+pub(crate) use display_ids;

@@ -2,6 +2,8 @@
 
 mod builder;
 mod ir;
+mod print;
+mod verify;
 
 pub use builder::{Builder, lanes_of};
 pub use ir::*;

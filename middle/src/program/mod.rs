@@ -3,6 +3,8 @@
 mod describe;
 mod ir;
 mod memory;
+mod print;
+mod verify;
 mod weights;
 
 pub use ir::*;

@@ -1,0 +1,110 @@
+//! Prints a program's text form: its buffers, its interface, its kernels and then its steps.
+
+use std::fmt::{self, Display, Formatter};
+
+use super::Weights;
+use super::ir::*;
+use crate::Tensor;
+
+/// A constant with more elements than this prints as its type alone.
+const LARGEST_PRINTED: usize = 64;
+
+impl Display for Program {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        for (position, Buffer { dtype, elements, role }) in self.buffers.iter().enumerate() {
+            writeln!(f, "buffer {}: {dtype}[{elements}] {role}", BufferId::new(position))?;
+        }
+        for (keyword, ports) in [("input", &self.inputs), ("output", &self.outputs)] {
+            for Port { name, ty, buffer } in ports {
+                writeln!(f, "{keyword} {name:?}: {ty} in {buffer}")?;
+            }
+        }
+        for StateSlot { name, buffer, initial } in &self.states {
+            writeln!(f, "state {name:?}: {} in {buffer}", Constant(initial))?;
+        }
+        for CarriedSize { symbol, initial, next } in &self.carried_sizes {
+            writeln!(f, "carry {symbol} from {initial} to {next}")?;
+        }
+        if let Some(status) = self.status {
+            writeln!(f, "status {status}")?;
+        }
+        for fault in &self.faults {
+            writeln!(f, "fault {fault:?}")?;
+        }
+        for (position, kernel) in self.kernels.iter().enumerate() {
+            write!(f, "\n{} = {kernel}", KernelId::new(position))?;
+        }
+        write!(f, "\nsteps ")?;
+        print_steps(f, &self.steps, 0)?;
+        writeln!(f)
+    }
+}
+
+fn print_steps(f: &mut Formatter<'_>, steps: &[Step], depth: usize) -> fmt::Result {
+    let indent = "  ".repeat(depth);
+    writeln!(f, "{{")?;
+    for step in steps {
+        write!(f, "{indent}  ")?;
+        match step {
+            Step::Dispatch(dispatch) => dispatch.fmt(f)?,
+            Step::Check(check) => write!(f, "check {} >= 0, {:?}", check.nonnegative, check.message)?,
+            Step::ReadSize { symbol, buffer } => write!(f, "read {symbol} = {buffer}")?,
+            Step::If { condition, then_steps, else_steps } => {
+                write!(f, "if {condition} ")?;
+                print_steps(f, then_steps, depth + 1)?;
+                write!(f, " else ")?;
+                print_steps(f, else_steps, depth + 1)?;
+            }
+            Step::While { test, condition, body } => {
+                write!(f, "loop ")?;
+                print_steps(f, test, depth + 1)?;
+                write!(f, " while {condition} ")?;
+                print_steps(f, body, depth + 1)?;
+            }
+        }
+        writeln!(f)?;
+    }
+    write!(f, "{indent}}}")
+}
+
+impl Display for Dispatch {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let arguments: Vec<String> = self.arguments.iter().map(BufferId::to_string).collect();
+        write!(f, "dispatch {}({})", self.kernel, arguments.join(", "))?;
+        if self.origins.is_empty() { Ok(()) } else { write!(f, " for {:?}", self.origins) }
+    }
+}
+
+impl Display for Role {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Input => f.write_str("input"),
+            Self::Output => f.write_str("output"),
+            Self::State => f.write_str("state"),
+            Self::Temporary => f.write_str("temporary"),
+            Self::Constant(Weights::Dense(tensor)) => write!(f, "constant {}", Constant(tensor)),
+            Self::Constant(Weights::Packed { source, offset, axes, columns }) => {
+                let axes: Vec<String> = axes
+                    .iter()
+                    .map(|axis| format!("({}, {}, {})", axis.extent, axis.stride, axis.column_step))
+                    .collect();
+                write!(f, "packed {} offset {offset} columns {columns} axes [{}]", Constant(source), axes.join(", "))
+            }
+        }
+    }
+}
+
+struct Constant<'a>(&'a Tensor);
+
+impl Display for Constant<'_> {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        self.0.ty().fmt(f)?;
+        if self.0.len() > LARGEST_PRINTED {
+            return Ok(());
+        }
+        let elements: Vec<String> = self.0.scalars().map(|element| element.to_string()).collect();
+        write!(f, " {{{}}}", elements.join(", "))
+    }
+}
+
+crate::display_ids!(BufferId = "b", KernelId = "k");
