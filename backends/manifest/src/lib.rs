@@ -7,6 +7,7 @@ mod instance;
 mod manifest;
 mod size;
 mod solve;
+pub mod vulkan;
 
 pub use arena::{ArenaLayout, ArenaOffsets, Place};
 pub use instance::{Instance, TensorView};

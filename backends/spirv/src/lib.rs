@@ -1,1 +1,8 @@
-//! Schedules tosac programs for GPUs and builds them as SPIR-V.
+//! Schedules a model for a GPU, and writes it as a folder of SPIR-V shaders for `tosac-vulkan` to run.
+
+mod folder;
+mod shader;
+
+pub use folder::write_folder;
+pub use shader::Shader;
+pub use tosac_manifest::vulkan::{Feature, Gpu};

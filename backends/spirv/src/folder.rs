@@ -1,0 +1,158 @@
+//! Writes a program as a compiled folder: shaders, a plan, weights and a manifest.
+
+use std::fs::{self, File};
+use std::io::{self, BufWriter};
+use std::path::Path;
+
+use tosac_manifest::vulkan::{self as plan, ALIGNMENT, Gpu, Plan, SHADER_FOLDER, shader_path};
+use tosac_manifest::{Place, Size, Target, WEIGHTS_FILE};
+use tosac_middle::kernel::{Access, Kernel};
+use tosac_middle::program::{Dispatch, MemoryPlan, Port, Program, Step, plan_memory};
+use tosac_middle::{Expr, Result, ensure, error};
+
+use crate::Shader;
+
+/// Fills an empty folder. Fails, naming a node, if the program needs more than `gpu` has.
+pub fn write_folder(program: &Program, gpu: &Gpu, name: &str, folder: &Path) -> Result<()> {
+    let memory = plan_memory(program, ALIGNMENT)?;
+    let mut planner = Planner {
+        program,
+        gpu,
+        needs: Gpu::default(),
+        shaders: vec![None; program.kernels.len()],
+        segments: Vec::new(),
+    };
+    let steps = planner.steps(&program.steps)?;
+    let Planner { needs, shaders, segments, .. } = planner;
+    let shaders = shaders.into_iter().zip(&program.kernels).map(|(built, kernel)| match built {
+        Some(shader) => Ok(shader),
+        None => Shader::new(kernel, gpu),
+    });
+    let shaders: Vec<Shader> = shaders.collect::<Result<_>>()?;
+    let (buffers, states) = buffers_and_states(program, &memory);
+    let positions = |ports: &[Port]| ports.iter().map(|port| port.buffer.position()).collect();
+    let plan = Plan {
+        needs,
+        arena: memory.arena_layout(),
+        buffers,
+        inputs: positions(&program.inputs),
+        outputs: positions(&program.outputs),
+        states,
+        status: program.status.map(|status| status.position()),
+        faults: program.faults.clone(),
+        kernels: program.kernels.iter().zip(&shaders).map(|(kernel, shader)| describe(kernel, shader)).collect(),
+        segments,
+        steps,
+    };
+    let write = || -> io::Result<()> {
+        write_shaders(&shaders, folder)?;
+        plan.write(folder)?;
+        memory.write_weights(program, &mut BufWriter::new(File::create(folder.join(WEIGHTS_FILE))?))?;
+        program.manifest(&memory, name, Target::Vulkan).write(folder)
+    };
+    write().map_err(|cause| error!("cannot write to {}: {cause}", folder.display()))
+}
+
+fn write_shaders(shaders: &[Shader], folder: &Path) -> io::Result<()> {
+    fs::create_dir(folder.join(SHADER_FOLDER))?;
+    shaders.iter().enumerate().try_for_each(|(kernel, shader)| {
+        let bytes: Vec<u8> = shader.words.iter().flat_map(|word| word.to_le_bytes()).collect();
+        fs::write(shader_path(folder, kernel), bytes)
+    })
+}
+
+/// The program's buffers, and then one for each state's initial value.
+fn buffers_and_states(program: &Program, memory: &MemoryPlan) -> (Vec<plan::Buffer>, Vec<plan::State>) {
+    let placed = program.buffers.iter().zip(&memory.places);
+    let mut buffers: Vec<_> =
+        placed.map(|(buffer, &place)| plan::Buffer { place, bytes: buffer.bytes().into() }).collect();
+    let mut states = Vec::new();
+    for (state, &offset) in program.states.iter().zip(&memory.initial_states) {
+        states.push(plan::State { buffer: state.buffer.position(), initial: buffers.len() });
+        buffers.push(plan::Buffer {
+            place: Place::Weights(offset),
+            bytes: Expr::from(state.initial.bytes().len()).into(),
+        });
+    }
+    (buffers, states)
+}
+
+fn describe(kernel: &Kernel, shader: &Shader) -> plan::Kernel {
+    let sizes = |expressions: &[Expr]| expressions.iter().copied().map(Size::from).collect();
+    plan::Kernel {
+        shader_bytes: size_of_val(shader.words.as_slice()),
+        writes: kernel.parameters().map(|(_, access)| access != Access::Read).collect(),
+        dimensions: sizes(&shader.dimensions),
+        groups: kernel.group.extent.into(),
+        magnitudes: sizes(&shader.magnitudes),
+        iterations: shader.iterations.into(),
+    }
+}
+
+struct Planner<'a> {
+    program: &'a Program,
+    gpu: &'a Gpu,
+    needs: Gpu,
+    /// Each is built at its kernel's first dispatch, which a refusal then names.
+    shaders: Vec<Option<Shader>>,
+    segments: Vec<Vec<plan::Dispatch>>,
+}
+
+impl Planner<'_> {
+    fn steps(&mut self, steps: &[Step]) -> Result<Vec<plan::Step>> {
+        let mut planned = Vec::new();
+        for step in steps {
+            let step = match step {
+                Step::Dispatch(dispatch) => {
+                    let dispatch = self.dispatch(dispatch)?;
+                    if let Some(&plan::Step::Segment(open)) = planned.last() {
+                        self.segments[open].push(dispatch);
+                        continue;
+                    }
+                    self.segments.push(vec![dispatch]);
+                    plan::Step::Segment(self.segments.len() - 1)
+                }
+                Step::Check(check) => {
+                    plan::Step::Check { nonnegative: check.nonnegative.into(), message: check.message.clone() }
+                }
+                Step::ReadSize { symbol, buffer } => {
+                    plan::Step::ReadSize { dimension: symbol.name().into(), buffer: buffer.position() }
+                }
+                Step::If { condition, then_steps, else_steps } => plan::Step::If {
+                    condition: condition.position(),
+                    then_steps: self.steps(then_steps)?,
+                    else_steps: self.steps(else_steps)?,
+                },
+                Step::While { test, condition, body } => plan::Step::While {
+                    test: self.steps(test)?,
+                    condition: condition.position(),
+                    body: self.steps(body)?,
+                },
+            };
+            planned.push(step);
+        }
+        Ok(planned)
+    }
+
+    fn dispatch(&mut self, dispatch: &Dispatch) -> Result<plan::Dispatch> {
+        let origin = dispatch.origins.first().map_or("a copy", |origin| origin).to_owned();
+        self.admit(dispatch).map_err(|error| error.within(&origin))?;
+        let arguments = dispatch.arguments.iter().map(|buffer| buffer.position()).collect();
+        Ok(plan::Dispatch { kernel: dispatch.kernel.position(), arguments, origin })
+    }
+
+    /// Builds the dispatch's shader, and adds to what the device must have.
+    fn admit(&mut self, dispatch: &Dispatch) -> Result<()> {
+        let limit = self.gpu.binding_bytes;
+        for &argument in &dispatch.arguments {
+            let bytes = self.program.buffer(argument).bytes().lower_bound().unwrap_or(0).max(0);
+            ensure!(bytes <= limit.into(), "a tensor takes {bytes} bytes, but the chosen GPU binds at most {limit}");
+            self.needs.binding_bytes = self.needs.binding_bytes.max(bytes as u32);
+        }
+        let slot = &mut self.shaders[dispatch.kernel.position()];
+        if slot.is_none() {
+            self.needs.include(&slot.insert(Shader::new(self.program.kernel(dispatch.kernel), self.gpu)?).needs);
+        }
+        Ok(())
+    }
+}

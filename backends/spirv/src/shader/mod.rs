@@ -1,0 +1,103 @@
+//! Builds a compute shader from a kernel.
+
+mod body;
+mod index;
+mod memory;
+mod module;
+mod scalar;
+
+use std::collections::BTreeSet;
+
+use body::Body;
+use rspirv::spirv::{BuiltIn, Op};
+use tosac_manifest::vulkan::{GRID_WIDTH, Gpu};
+use tosac_middle::kernel::{Kernel, Stmt};
+use tosac_middle::{DType, Expr, Result, bail, ensure};
+
+/// A SPIR-V module for Vulkan 1.1, and what a host must know to run it.
+///
+/// The kernel's parameters are storage buffers at bindings 0, 1 and so on. Any dimensions follow in a
+/// uniform buffer.
+#[derive(Clone, Debug)]
+pub struct Shader {
+    pub words: Vec<u32>,
+    pub needs: Gpu,
+    /// The 32-bit integers of the uniform buffer.
+    pub dimensions: Vec<Expr>,
+    /// The shader's index arithmetic is right while none of these passes `i32::MAX`.
+    pub magnitudes: Vec<Expr>,
+    /// A bound on how often one thread tests a loop's condition.
+    pub iterations: Expr,
+}
+
+impl Shader {
+    /// Fails if the kernel needs more than `gpu` has.
+    pub fn new(kernel: &Kernel, gpu: &Gpu) -> Result<Self> {
+        let folds = !kernel.group.extent.is_at_most(i64::from(GRID_WIDTH));
+        let mut dimensions = BTreeSet::new();
+        if folds {
+            index::collect_dimensions(kernel.group.extent, &mut dimensions);
+        }
+        kernel.visit(&mut |stmt| {
+            stmt.expressions()
+                .into_iter()
+                .for_each(|expression| index::collect_dimensions(expression, &mut dimensions));
+        });
+
+        let bindings = kernel.parameters().count() as u32;
+        let mut body = Body::new(kernel);
+        for (&atom, value) in dimensions.iter().zip(body.module.read_dimensions(dimensions.len(), bindings)) {
+            body.indices.define(atom, value);
+        }
+        build_entry(&mut body, kernel, folds)?;
+
+        let threads =
+            kernel.thread.extent.as_constant().and_then(|threads| threads.try_into().ok()).unwrap_or(u32::MAX);
+        let shared_bytes: usize = kernel.arrays.iter().copied().map(memory::shared_bytes).sum();
+        let (words, features) = body.module.finish(threads, gpu);
+        let shared_bytes = shared_bytes.try_into().unwrap_or(u32::MAX);
+        let needs = Gpu { threads, shared_bytes, bindings, binding_bytes: 0, features };
+        if let Some(shortfall) = gpu.shortfall(&needs) {
+            bail!("the chosen GPU lacks what its shader needs: {shortfall}");
+        }
+        let magnitudes: Vec<Expr> = body.indices.magnitudes.into_iter().collect();
+        let overflows = |magnitude: &Expr| Expr::from(i32::MAX).is_at_most(*magnitude - 1);
+        ensure!(!magnitudes.iter().any(overflows), "its sizes are too large for the 32-bit indices of a shader");
+        let dimensions = dimensions.into_iter().map(Expr::from).collect();
+        Ok(Self { words, needs, dimensions, magnitudes, iterations: iterations(&kernel.body) })
+    }
+}
+
+/// A grid that `folds` may be dispatched in rows, whose last has groups to spare.
+fn build_entry(body: &mut Body, kernel: &Kernel, folds: bool) -> Result<()> {
+    let [thread, _] = body.module.read_built_in(BuiltIn::LocalInvocationId);
+    let [column, row] = body.module.read_built_in(BuiltIn::WorkgroupId);
+    body.indices.define_index(kernel.thread, thread);
+    if !folds {
+        body.indices.define_index(kernel.group, column);
+        return body.block(&kernel.body);
+    }
+    let [width, _] = body.module.read_built_in(BuiltIn::NumWorkgroups);
+    let row_start = body.module.op(Op::IMul, DType::U32, [row, width]);
+    let group = body.module.op(Op::IAdd, DType::U32, [row_start, column]);
+    body.indices.define_index(kernel.group, group);
+    let groups = body.indices.exact(&mut body.module, kernel.group.extent)?;
+    let is_used = body.module.op(Op::ULessThan, DType::Bool, [group, groups]);
+    let selection = body.module.begin_if(is_used);
+    body.block(&kernel.body)?;
+    body.module.end_if(selection);
+    Ok(())
+}
+
+/// Both branches of a selection count, since threads that run in step wait for each other.
+fn iterations(block: &[Stmt]) -> Expr {
+    let of_statement = |stmt: &Stmt| match stmt {
+        Stmt::For { index, start, end, body } => {
+            let trips = index::magnitude(*end - *start).minimum(index::magnitude(index.extent));
+            (trips + 1) * (iterations(body) + 1)
+        }
+        Stmt::If { then_body, else_body, .. } => iterations(then_body) + iterations(else_body),
+        _ => Expr::ZERO,
+    };
+    block.iter().map(of_statement).sum()
+}
