@@ -1,1 +1,17 @@
-//! Runs models that tosac compiled for Vulkan.
+//! Runs a folder that tosac compiled for Vulkan, without the compiler.
+//!
+//! The Vulkan loader is opened at run time, so a program that links this crate starts without one.
+
+mod barriers;
+mod buffer;
+mod context;
+mod device;
+mod executor;
+mod loader;
+mod memory;
+mod model;
+mod pipeline;
+mod recording;
+
+pub use device::{DeviceInfo, DeviceKind, devices, native_gpu};
+pub use model::Model;
