@@ -1,0 +1,5 @@
+//! What is particular to the Vulkan target. The validation layer is on, and a finding fails the call.
+
+mod harness;
+mod runtime;
+mod shaders;
