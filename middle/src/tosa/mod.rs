@@ -1,9 +1,16 @@
 //! The TOSA graph that every frontend produces.
 
+mod build;
 mod graph;
+mod infer;
+mod interpret;
 mod op;
 mod options;
+mod visit;
 
+pub use build::*;
 pub use graph::{Check, Graph, Module, Node, State, Value};
+pub use infer::{MAX_ELEMENTS, MAX_RANK};
+pub use interpret::Interpreter;
 pub use op::*;
 pub use options::{Binding, DimName, DimRange, ImportOptions};

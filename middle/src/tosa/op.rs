@@ -146,6 +146,25 @@ pub enum Composite {
     Softmax {
         axis: usize,
     },
+    /// `(x - mean) / sqrt(variance + epsilon)` over `axes`, without a scale or a bias.
+    LayerNorm {
+        axes: Vec<usize>,
+        epsilon: Scalar,
+    },
+    /// `x / sqrt(mean(x * x) + epsilon)` over `axes`.
+    RmsNorm {
+        axes: Vec<usize>,
+        epsilon: Scalar,
+    },
+    /// Through the error function, or its approximation by `tanh`.
+    Gelu {
+        tanh: bool,
+    },
+    /// `(x [.., D], cos, sin)`: turns each pair of the last axis by an angle. A pair is `(i, i + D / 2)`, or
+    /// `(2 * i, 2 * i + 1)` if `interleaved`. The tables have the rank of `x`, and broadcast to `[.., D / 2]`.
+    Rotary {
+        interleaved: bool,
+    },
     /// `(query [B, H, S, D], key [B, G, T, D], value [B, G, T, E], mask?) -> [B, H, S, E]`, in `f32`:
     /// `softmax(scale * query . key + mask) . value`. Query head `h` uses key and value head `h / (H / G)`.
     /// The mask broadcasts to `[B, H, S, T]`. A row whose scores are all minus infinity gives NaN, or zeros

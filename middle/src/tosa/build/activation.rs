@@ -1,0 +1,79 @@
+//! Activation functions that are not composites.
+
+use super::Builder;
+use crate::Result;
+use crate::scalar::ReduceOp;
+use crate::tosa::{Binary, Unary, Value};
+
+impl Builder {
+    pub fn relu(&mut self, x: Value) -> Result<Value> {
+        self.clamp(x, 0.0, f64::INFINITY)
+    }
+
+    pub fn leaky_relu(&mut self, x: Value, slope: f64) -> Result<Value> {
+        let slope = self.scalar_like(x, slope);
+        self.prelu(x, slope)
+    }
+
+    pub fn prelu(&mut self, x: Value, slope: Value) -> Result<Value> {
+        let (is_negative, scaled) = (self.is_negative(x)?, self.mul(x, slope)?);
+        self.select(is_negative, scaled, x)
+    }
+
+    pub fn elu(&mut self, x: Value, alpha: f64) -> Result<Value> {
+        let (is_negative, curve) = (self.is_negative(x)?, self.exp_minus_one(x)?);
+        let curve = self.binary_scalar(Binary::Mul, curve, alpha)?;
+        self.select(is_negative, curve, x)
+    }
+
+    /// `exp(x) - 1` for negative `x`, as `tanh(x / 2) * (exp(x) + 1)`, which keeps its digits near 0.
+    fn exp_minus_one(&mut self, x: Value) -> Result<Value> {
+        let (half, exp) = (self.binary_scalar(Binary::Mul, x, 0.5)?, self.unary(Unary::Exp, x)?);
+        let (tanh, sum) = (self.unary(Unary::Tanh, half)?, self.binary_scalar(Binary::Add, exp, 1.0)?);
+        self.mul(tanh, sum)
+    }
+
+    /// `alpha * x + beta`, clamped to between 0 and 1.
+    pub fn hard_sigmoid(&mut self, x: Value, alpha: f64, beta: f64) -> Result<Value> {
+        let scaled = self.binary_scalar(Binary::Mul, x, alpha)?;
+        let shifted = self.binary_scalar(Binary::Add, scaled, beta)?;
+        self.clamp(shifted, 0.0, 1.0)
+    }
+
+    pub fn hard_swish(&mut self, x: Value) -> Result<Value> {
+        let gate = self.hard_sigmoid(x, 1.0 / 6.0, 0.5)?;
+        self.mul(x, gate)
+    }
+
+    /// `log(1 + exp(x))`, as `max(x, 0) + log(1 + exp(-|x|))`, which cannot overflow.
+    pub fn softplus(&mut self, x: Value) -> Result<Value> {
+        let magnitude = self.unary(Unary::Abs, x)?;
+        let below = self.unary(Unary::Negate, magnitude)?;
+        let small = self.unary(Unary::Exp, below)?;
+        let (positive, curve) = (self.relu(x)?, self.log_one_plus(small)?);
+        self.add(positive, curve)
+    }
+
+    /// `log(1 + x)` for finite `x > -1`. What rounding takes from the sum is added back.
+    pub fn log_one_plus(&mut self, x: Value) -> Result<Value> {
+        let sum = self.binary_scalar(Binary::Add, x, 1.0)?;
+        let (log, kept) = (self.unary(Unary::Log, sum)?, self.binary_scalar(Binary::Sub, sum, 1.0)?);
+        let lost = self.sub(x, kept)?;
+        let correction = self.div(lost, sum)?;
+        self.add(log, correction)
+    }
+
+    pub fn log_softmax(&mut self, x: Value, axis: usize) -> Result<Value> {
+        let (shifted, exp) = self.exp_below_maximum(x, axis)?;
+        let sum = self.reduce(ReduceOp::Sum, exp, &[axis], true)?;
+        let log = self.unary(Unary::Log, sum)?;
+        self.sub(shifted, log)
+    }
+
+    /// `x - max(x)` along an axis, and its exponential.
+    pub(super) fn exp_below_maximum(&mut self, x: Value, axis: usize) -> Result<(Value, Value)> {
+        let maximum = self.reduce(ReduceOp::Max, x, &[axis], true)?;
+        let shifted = self.sub(x, maximum)?;
+        Ok((shifted, self.unary(Unary::Exp, shifted)?))
+    }
+}

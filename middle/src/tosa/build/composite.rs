@@ -1,0 +1,144 @@
+//! Composites, and the decompositions that define them.
+
+use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_PI};
+
+use super::Builder;
+use crate::scalar::ReduceOp;
+use crate::tosa::{Binary, Composite, Op, Unary, Value};
+use crate::{DType, Expr, Result, Scalar};
+
+/// The weight of the cube in GELU's approximation by `tanh`.
+pub(in crate::tosa) const GELU_CUBIC: f64 = 0.044715;
+
+impl Builder {
+    pub fn softmax(&mut self, x: Value, axis: usize) -> Result<Value> {
+        self.op(Op::Composite(Composite::Softmax { axis }), &[x])
+    }
+
+    pub fn layer_norm(&mut self, x: Value, axes: &[usize], epsilon: f64) -> Result<Value> {
+        let epsilon = Scalar::from_f64(self.dtype(x), epsilon);
+        self.op(Op::Composite(Composite::LayerNorm { axes: axes.to_vec(), epsilon }), &[x])
+    }
+
+    pub fn rms_norm(&mut self, x: Value, axes: &[usize], epsilon: f64) -> Result<Value> {
+        let epsilon = Scalar::from_f64(self.dtype(x), epsilon);
+        self.op(Op::Composite(Composite::RmsNorm { axes: axes.to_vec(), epsilon }), &[x])
+    }
+
+    pub fn gelu(&mut self, x: Value, tanh: bool) -> Result<Value> {
+        self.op(Op::Composite(Composite::Gelu { tanh }), &[x])
+    }
+
+    pub fn rotary(&mut self, x: Value, cos: Value, sin: Value, interleaved: bool) -> Result<Value> {
+        let operands = [x, self.with_rank(cos, self.rank(x))?, self.with_rank(sin, self.rank(x))?];
+        self.op(Op::Composite(Composite::Rotary { interleaved }), &operands)
+    }
+
+    /// See [`Composite::Attention`]. In a type other than `f32`, it is decomposed at once.
+    pub fn attention(
+        &mut self,
+        query: Value,
+        key: Value,
+        value: Value,
+        mask: Option<Value>,
+        scale: f32,
+        zero_masked_rows: bool,
+    ) -> Result<Value> {
+        let mut operands = vec![query, key, value];
+        operands.extend(mask.map(|mask| self.with_rank(mask, 4)).transpose()?);
+        let composite = Composite::Attention { scale: scale.into(), zero_masked_rows };
+        if self.dtype(query) != DType::F32 && operands.iter().all(|&operand| self.rank(operand) == 4) {
+            return self.decomposition(&composite, &operands);
+        }
+        self.op(Op::Composite(composite), &operands)
+    }
+
+    /// Builds what a composite means from other operators. The operands must suit it.
+    pub(in crate::tosa) fn decomposition(&mut self, composite: &Composite, operands: &[Value]) -> Result<Value> {
+        let x = operands[0];
+        match composite {
+            Composite::Softmax { axis } => {
+                let (_, exp) = self.exp_below_maximum(x, *axis)?;
+                let sum = self.reduce(ReduceOp::Sum, exp, &[*axis], true)?;
+                let inverse = self.unary(Unary::Reciprocal, sum)?;
+                self.mul(exp, inverse)
+            }
+            Composite::LayerNorm { axes, epsilon } => {
+                let mean = self.mean(x, axes, true)?;
+                let centred = self.sub(x, mean)?;
+                self.divide_by_root_mean_square(centred, axes, *epsilon)
+            }
+            Composite::RmsNorm { axes, epsilon } => self.divide_by_root_mean_square(x, axes, *epsilon),
+            Composite::Gelu { tanh } => {
+                let gate = if *tanh { self.approximate_normal_cdf(x) } else { self.normal_cdf(x) }?;
+                self.mul(x, gate)
+            }
+            Composite::Rotary { interleaved } => self.rotate_pairs(x, operands[1], operands[2], *interleaved),
+            Composite::Attention { scale, zero_masked_rows } => self.attend(operands, *scale, *zero_masked_rows),
+        }
+    }
+
+    fn divide_by_root_mean_square(&mut self, x: Value, axes: &[usize], epsilon: Scalar) -> Result<Value> {
+        let square = self.mul(x, x)?;
+        let mean = self.mean(square, axes, true)?;
+        let mean = self.binary_scalar(Binary::Add, mean, epsilon.to_f64())?;
+        let inverse = self.unary(Unary::Rsqrt, mean)?;
+        self.mul(x, inverse)
+    }
+
+    fn normal_cdf(&mut self, x: Value) -> Result<Value> {
+        let scaled = self.binary_scalar(Binary::Mul, x, FRAC_1_SQRT_2)?;
+        let erf = self.unary(Unary::Erf, scaled)?;
+        let half = self.binary_scalar(Binary::Mul, erf, 0.5)?;
+        self.binary_scalar(Binary::Add, half, 0.5)
+    }
+
+    /// `(1 + tanh(u)) / 2` is `sigmoid(2 * u)`, which is cheaper and keeps its digits near 0.
+    fn approximate_normal_cdf(&mut self, x: Value) -> Result<Value> {
+        let (slope, square) = (2.0 * FRAC_2_PI.sqrt(), self.mul(x, x)?);
+        let factor = self.binary_scalar(Binary::Mul, square, slope * GELU_CUBIC)?;
+        let factor = self.binary_scalar(Binary::Add, factor, slope)?;
+        let argument = self.mul(x, factor)?;
+        self.unary(Unary::Sigmoid, argument)
+    }
+
+    /// With the two members of a pair along an axis of their own, `x * cos + reverse(x) * [-sin, sin]`.
+    fn rotate_pairs(&mut self, x: Value, cos: Value, sin: Value, interleaved: bool) -> Result<Value> {
+        let (shape, last) = (self.shape(x), self.rank(x) - 1);
+        let (member, mut split) = (last + usize::from(interleaved), shape.clone());
+        split[last] = shape[last] / 2;
+        split.insert(member, 2.into());
+        let (pairs, cos, sin) = (self.reshape(x, &split)?, self.unsqueeze(cos, member)?, self.unsqueeze(sin, member)?);
+        let mut sign_shape = vec![1; split.len()];
+        sign_shape[member] = 2;
+        let signs = self.sizes(self.dtype(x), sign_shape, vec![(-1).into(), Expr::ONE])?;
+        let (partners, signed_sin) = (self.reverse(pairs, member)?, self.mul(sin, signs)?);
+        let (along, across) = (self.mul(pairs, cos)?, self.mul(partners, signed_sin)?);
+        let turned = self.add(along, across)?;
+        self.reshape(turned, &shape)
+    }
+
+    fn attend(&mut self, operands: &[Value], scale: Scalar, zero_masked_rows: bool) -> Result<Value> {
+        let (query, key, value) = (self.shape(operands[0]), self.shape(operands[1]), self.shape(operands[2]));
+        // The query heads that share a key head are more rows of one product.
+        let rows = query[1] / key[1] * query[2];
+        let queries = self.reshape(operands[0], &[query[0], key[1], rows, query[3]])?;
+        let keys = self.transpose(operands[1], &[0, 1, 3, 2])?;
+        let scores = self.matmul(queries, keys)?;
+        let scores = self.reshape(scores, &[query[0], query[1], query[2], key[2]])?;
+        let mut scores = self.binary_scalar(Binary::Mul, scores, scale.to_f64())?;
+        if let Some(&mask) = operands.get(3) {
+            scores = self.add(scores, mask)?;
+        }
+        let mut weights = self.decomposition(&Composite::Softmax { axis: 3 }, &[scores])?;
+        if zero_masked_rows {
+            let maximum = self.reduce(ReduceOp::Max, scores, &[3], true)?;
+            let is_masked = self.binary_scalar(Binary::Equal, maximum, f64::NEG_INFINITY)?;
+            let zero = self.scalar_like(weights, 0.0);
+            weights = self.select(is_masked, zero, weights)?;
+        }
+        let weights = self.reshape(weights, &[query[0], key[1], rows, key[2]])?;
+        let result = self.matmul(weights, operands[2])?;
+        self.reshape(result, &[query[0], query[1], query[2], value[3]])
+    }
+}

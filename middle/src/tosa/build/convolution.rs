@@ -1,0 +1,278 @@
+//! Matrix products and convolutions. Channels come last.
+
+use super::Builder;
+use super::shape::product;
+use crate::tosa::{MAX_ELEMENTS, Op, Value, Window};
+use crate::{Expr, Result, Scalar, bail, ensure};
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Padding {
+    /// `[before, after]` for each spatial axis.
+    Explicit(Vec<[Expr; 2]>),
+    /// Enough for `ceil(input / stride)` outputs, with an odd unit at the end.
+    SameUpper,
+    /// The same, with an odd unit at the start.
+    SameLower,
+    Valid,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Convolution {
+    pub padding: Padding,
+    pub stride: Vec<usize>,
+    pub dilation: Vec<usize>,
+    pub groups: usize,
+}
+
+impl Padding {
+    /// The `[before, after]` of each spatial axis, for an input with these spatial extents.
+    pub fn resolve(
+        &self,
+        input: &[Expr],
+        kernel: &[usize],
+        stride: &[usize],
+        dilation: &[usize],
+    ) -> Result<Vec<[Expr; 2]>> {
+        let spans = spans(input.len(), kernel, stride, dilation)?;
+        self.split(input.len(), |axis| {
+            let outputs = input[axis].ceil_div(stride[axis]);
+            ((outputs - 1) * stride[axis] + spans[axis] - input[axis]).maximum(0)
+        })
+    }
+
+    fn split(&self, axes: usize, same_total: impl Fn(usize) -> Expr) -> Result<Vec<[Expr; 2]>> {
+        let totals = (0..axes).map(same_total);
+        Ok(match self {
+            Self::Explicit(padding) if padding.len() == axes => padding.clone(),
+            Self::Explicit(padding) => bail!("the padding describes {} axes, not {axes}", padding.len()),
+            Self::SameUpper => totals.map(|total| [total / 2, total - total / 2]).collect(),
+            Self::SameLower => totals.map(|total| [total - total / 2, total / 2]).collect(),
+            Self::Valid => vec![[Expr::ZERO; 2]; axes],
+        })
+    }
+}
+
+/// How far each axis of a dilated kernel reaches.
+fn spans(axes: usize, kernel: &[usize], stride: &[usize], dilation: &[usize]) -> Result<Vec<Expr>> {
+    for (name, list) in [("kernel", kernel), ("stride", stride), ("dilation", dilation)] {
+        ensure!(list.len() == axes, "the {name} describes {} axes, not {axes}", list.len());
+        let fits = list.iter().all(|entry| (1..=MAX_ELEMENTS as usize).contains(entry));
+        ensure!(fits, "the {name} {list:?} must lie between 1 and {MAX_ELEMENTS}");
+    }
+    Ok(kernel.iter().zip(dilation).map(|(&taps, &apart)| Expr::from(taps - 1) * apart + 1).collect())
+}
+
+fn prepend<T: Clone>(first: T, rest: &[T]) -> Vec<T> {
+    [&[first], rest].concat()
+}
+
+impl Builder {
+    /// NumPy's `matmul`. A right operand without batches stays one matrix.
+    pub fn matmul(&mut self, a: Value, b: Value) -> Result<Value> {
+        let (a_rank, b_rank) = (self.rank(a), self.rank(b));
+        ensure!(a_rank > 0 && b_rank > 0, "a matrix product cannot take a scalar");
+        let (a, b) = (self.with_rank(a, a_rank.max(2))?, if b_rank == 1 { self.unsqueeze(b, 1)? } else { b });
+        let (a_shape, b_shape) = (self.shape(a), self.shape(b));
+        let ((a_batch, a_matrix), (b_batch, b_matrix)) =
+            (a_shape.split_at(a_shape.len() - 2), b_shape.split_at(b_shape.len() - 2));
+        let mut shape = self.broadcast_shapes(a_batch, b_batch)?;
+        let operands = if product(b_batch) == Expr::ONE {
+            let rows = [Expr::ONE, product(a_batch) * a_matrix[0], a_matrix[1]];
+            [self.reshape(a, &rows)?, self.reshape(b, &prepend(Expr::ONE, b_matrix))?]
+        } else {
+            let mut batched = |x: Value, matrix: &[Expr]| {
+                let x = self.broadcast_to(x, &[&shape, matrix].concat())?;
+                self.reshape(x, &prepend(product(&shape), matrix))
+            };
+            [batched(a, a_matrix)?, batched(b, b_matrix)?]
+        };
+        let result = self.op(Op::MatMul, &operands)?;
+        shape.extend((a_rank > 1).then_some(a_matrix[0]));
+        shape.extend((b_rank > 1).then_some(b_matrix[1]));
+        self.reshape(result, &shape)
+    }
+
+    /// `x [N, spatial.., C]` and `weights [OC, kernel.., C / groups]`, with one to three spatial axes.
+    pub fn convolution(&mut self, x: Value, weights: Value, bias: Option<Value>, how: &Convolution) -> Result<Value> {
+        let kernel = self.kernel_extents(x, weights)?;
+        let (spatial, outputs) = (kernel.len(), self.dim(weights, 0));
+        let (window, bias) = (self.window(x, &kernel, how)?, self.bias_or_zeros(x, bias, outputs)?);
+        if spatial == 1 {
+            let (x, weights, how) = self.as_one_row(x, weights, window.pad, how)?;
+            let result = self.convolution(x, weights, Some(bias), &how)?;
+            return self.squeeze(result, 1);
+        }
+        let groups = how.groups;
+        let multiplier =
+            outputs.exact_div(groups).filter(|_| groups > 1 && self.dim(weights, spatial + 1) == Expr::ONE);
+        match (spatial, multiplier) {
+            (2, Some(multiplier)) => {
+                let weights = self.move_axis(weights, 0, 3)?;
+                let weights =
+                    self.reshape(weights, &[kernel[0].into(), kernel[1].into(), groups.into(), multiplier])?;
+                self.op(Op::DepthwiseConv2d { window }, &[x, weights, bias])
+            }
+            (2, None) => self.op(Op::Conv2d { window, groups }, &[x, weights, bias]),
+            _ => self.op(Op::Conv3d { window, groups }, &[x, weights, bias]),
+        }
+    }
+
+    /// `x [N, H, W, C]` and `weights [KH, KW, C, M]`. The number of groups is not read.
+    pub fn depthwise_convolution(
+        &mut self,
+        x: Value,
+        weights: Value,
+        bias: Option<Value>,
+        how: &Convolution,
+    ) -> Result<Value> {
+        ensure!(self.rank(x) == 4 && self.rank(weights) == 4, "a depthwise convolution needs operands of rank 4");
+        let window = self.window(x, &self.static_dims(weights, 0..2, "a kernel's size")?, how)?;
+        let bias = self.bias_or_zeros(x, bias, self.dim(weights, 2) * self.dim(weights, 3))?;
+        self.op(Op::DepthwiseConv2d { window }, &[x, weights, bias])
+    }
+
+    /// Operands as for [`Self::convolution`]. The padding crops the whole result, or extends it where it is
+    /// negative; the same padding leaves `input * stride`.
+    pub fn transposed_convolution(
+        &mut self,
+        x: Value,
+        weights: Value,
+        bias: Option<Value>,
+        how: &Convolution,
+    ) -> Result<Value> {
+        let kernel = self.kernel_extents(x, weights)?;
+        let spans = spans(kernel.len(), &kernel, &how.stride, &how.dilation)?;
+        let crop = how.padding.split(kernel.len(), |axis| spans[axis] - how.stride[axis])?;
+        let bias = self.bias_or_zeros(x, bias, self.dim(weights, 0))?;
+        if kernel.len() == 1 {
+            let (x, weights, how) = self.as_one_row(x, weights, crop, how)?;
+            let result = self.transposed_convolution(x, weights, Some(bias), &how)?;
+            return self.squeeze(result, 1);
+        }
+        let mut weights = weights;
+        for (axis, (&apart, &span)) in how.dilation.iter().zip(&spans).enumerate().filter(|(_, (apart, _))| **apart > 1)
+        {
+            weights = self.spread(weights, axis + 1, apart, span)?;
+        }
+        let out_pad: Vec<[Expr; 2]> = crop.iter().map(|amounts| amounts.map(|amount| -amount)).collect();
+        match (&out_pad[..], &how.stride[..]) {
+            (&[rows, columns], &[down, across]) => {
+                let op = Op::TransposeConv2d { out_pad: [rows, columns], stride: [down, across], groups: how.groups };
+                self.op(op, &[x, weights, bias])
+            }
+            _ => self.convolve_phases([x, weights, bias], &out_pad, &how.stride, how.groups),
+        }
+    }
+
+    /// A transposed convolution as a plain one that gives each phase of the stride as channels of its own.
+    pub(in crate::tosa) fn convolve_phases(
+        &mut self,
+        [x, weights, bias]: [Value; 3],
+        out_pad: &[[Expr; 2]],
+        stride: &[usize],
+        groups: usize,
+    ) -> Result<Value> {
+        let (kernel, outputs) = (self.kernel_extents(x, weights)?, self.dim(weights, 0));
+        let Some(per_group) = outputs.exact_div(groups).filter(|_| groups > 0) else {
+            bail!("{outputs} output channels do not split into {groups} groups");
+        };
+        let (spatial, phases) = (kernel.len(), stride.iter().map(|&step| Expr::from(step)).collect::<Vec<_>>());
+        let (mut padding, mut kept) = (Vec::new(), Vec::new());
+        for (axis, &[before, after]) in out_pad.iter().enumerate() {
+            // Step `q` of the plain convolution gives positions `q * stride..` of the whole result.
+            let (extent, step, taps) = (self.dim(x, axis + 1), stride[axis], kernel[axis].div_ceil(stride[axis]));
+            let end = (extent - 1) * step + kernel[axis] + after;
+            let first = (-before / step).minimum(taps - 1);
+            padding.push([Expr::from(taps - 1) - first, (end.ceil_div(step) - extent).maximum(0)]);
+            kept.push((-before - first * step, end + before));
+        }
+        let weights = self.phase_weights(weights, &kernel, stride, [groups.into(), per_group])?;
+        let bias = self.reshape(bias, &[groups.into(), Expr::ONE, per_group])?;
+        let bias = self.tile(bias, &[Expr::ONE, product(&phases), Expr::ONE])?;
+        let bias = self.reshape(bias, &[outputs * product(&phases)])?;
+        let ones = vec![1; spatial];
+        let how = Convolution { padding: Padding::Explicit(padding), stride: ones.clone(), dilation: ones, groups };
+        let result = self.convolution(x, weights, Some(bias), &how)?;
+
+        let steps = self.shape(result)[..=spatial].to_vec();
+        let result = self.reshape(result, &[&steps[..], &[groups.into()], &phases, &[per_group]].concat())?;
+        let interleaved = (1..=spatial).flat_map(|axis| [axis, spatial + 1 + axis]);
+        let perms: Vec<usize> = [0].into_iter().chain(interleaved).chain([spatial + 1, 2 * spatial + 2]).collect();
+        let result = self.transpose(result, &perms)?;
+        let whole: Vec<Expr> = steps[1..].iter().zip(&phases).map(|(&steps, &step)| steps * step).collect();
+        let result = self.reshape(result, &[&steps[..1], &whole, &[outputs]].concat())?;
+        kept.into_iter()
+            .zip(1..)
+            .try_fold(result, |result, ((start, size), axis)| self.slice_axis(result, axis, start, size))
+    }
+
+    /// From `[G * O, taps * stride.., C]` to `[G * stride.. * O, taps.., C]`, with the taps reversed.
+    fn phase_weights(
+        &mut self,
+        weights: Value,
+        kernel: &[usize],
+        stride: &[usize],
+        outputs: [Expr; 2],
+    ) -> Result<Value> {
+        let (spatial, channels) = (kernel.len(), self.dim(weights, kernel.len() + 1));
+        let taps: Vec<Expr> = kernel.iter().zip(stride).map(|(length, &step)| length.div_ceil(step).into()).collect();
+        let (mut padding, mut split) = (vec![[Expr::ZERO; 2]; spatial + 2], outputs.to_vec());
+        for axis in 0..spatial {
+            padding[axis + 1][1] = taps[axis] * stride[axis] - kernel[axis];
+            split.extend([taps[axis], stride[axis].into()]);
+        }
+        split.push(channels);
+        let weights = self.pad(weights, &padding, Scalar::zero(self.dtype(weights)))?;
+        let weights = self.reshape(weights, &split)?;
+        let tap_axes = (1..=spatial).map(|axis| 2 * axis);
+        let weights = tap_axes.clone().try_fold(weights, |weights, axis| self.reverse(weights, axis))?;
+        let phase_axes = tap_axes.clone().map(|axis| axis + 1);
+        let perms: Vec<usize> =
+            [0].into_iter().chain(phase_axes).chain([1]).chain(tap_axes).chain([2 * spatial + 2]).collect();
+        let weights = self.transpose(weights, &perms)?;
+        let rows = product(&self.shape(weights)[..spatial + 2]);
+        self.reshape(weights, &[&[rows], &taps[..], &[channels]].concat())
+    }
+
+    /// Puts `apart - 1` zeros between the entries of an axis, which makes it `span` long.
+    fn spread(&mut self, x: Value, axis: usize, apart: usize, span: Expr) -> Result<Value> {
+        let (mut shape, mut padding) = (self.shape(x), vec![[Expr::ZERO; 2]; self.rank(x) + 1]);
+        (shape[axis], padding[axis + 1][1]) = (shape[axis] * apart, (apart - 1).into());
+        let x = self.unsqueeze(x, axis + 1)?;
+        let x = self.pad(x, &padding, Scalar::zero(self.dtype(x)))?;
+        let x = self.reshape(x, &shape)?;
+        self.slice_axis(x, axis, Expr::ZERO, span)
+    }
+
+    fn as_one_row(
+        &mut self,
+        x: Value,
+        weights: Value,
+        pad: Vec<[Expr; 2]>,
+        how: &Convolution,
+    ) -> Result<(Value, Value, Convolution)> {
+        let padding = Padding::Explicit(prepend([Expr::ZERO; 2], &pad));
+        let (stride, dilation) = (prepend(1, &how.stride), prepend(1, &how.dilation));
+        Ok((self.unsqueeze(x, 1)?, self.unsqueeze(weights, 1)?, Convolution { padding, stride, dilation, ..*how }))
+    }
+
+    fn kernel_extents(&self, x: Value, weights: Value) -> Result<Vec<usize>> {
+        let rank = self.rank(x);
+        ensure!(
+            (3..=5).contains(&rank),
+            "a convolution has one to three spatial axes, but its input is {}",
+            self.ty(x)
+        );
+        ensure!(self.rank(weights) == rank, "the weights {} must have rank {rank}", self.ty(weights));
+        self.static_dims(weights, 1..rank - 1, "a kernel's size")
+    }
+
+    fn window(&self, x: Value, kernel: &[usize], how: &Convolution) -> Result<Window> {
+        let pad = how.padding.resolve(&self.shape(x)[1..=kernel.len()], kernel, &how.stride, &how.dilation)?;
+        Ok(Window { pad, stride: how.stride.clone(), dilation: how.dilation.clone() })
+    }
+
+    fn bias_or_zeros(&mut self, x: Value, bias: Option<Value>, channels: Expr) -> Result<Value> {
+        bias.map_or_else(|| self.full(&[channels], Scalar::zero(self.dtype(x))), Ok)
+    }
+}

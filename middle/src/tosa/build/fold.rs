@@ -1,0 +1,115 @@
+//! Constant folding, and the questions that frontends ask about values.
+
+use super::{Builder, Known};
+use crate::tosa::interpret::{Sizes, evaluate, run_graph};
+use crate::tosa::{Extension, Op, Value};
+use crate::{Expr, Result, Scalar, Tensor, TensorType, error};
+
+/// A constant may grow to this size by folding, and equal ones up to this size are shared.
+pub(super) const SMALL_ELEMENTS: usize = 4096;
+/// A view of a constant with more elements is not folded: backends pack weights through it.
+const LARGE_ELEMENTS: usize = 1 << 16;
+
+impl Builder {
+    pub fn as_constant(&self, value: Value) -> Option<&Tensor> {
+        if let Known::Constant(tensor) = self.known(value) { Some(tensor) } else { None }
+    }
+
+    /// The value of every element, if it is one known number.
+    pub fn as_scalar(&self, mut value: Value) -> Option<Scalar> {
+        loop {
+            let node = self.producer(value)?;
+            match &node.op {
+                Op::Const(tensor) => return tensor.splat_value(),
+                Op::Tile { .. } | Op::Reshape { .. } | Op::Transpose { .. } | Op::Slice { .. } => {
+                    value = node.inputs[0]
+                }
+                _ => return None,
+            }
+        }
+    }
+
+    /// The truth of a condition with one element, if it is known.
+    pub fn as_condition(&self, value: Value) -> Option<bool> {
+        let [element] = self.as_sizes(value)?[..] else { return None };
+        element.as_constant().map(|element| element != 0)
+    }
+
+    /// Whether the elements are fixed, though they may not have been worked out.
+    pub fn is_constant(&self, value: Value) -> bool {
+        matches!(self.known(value), Known::Constant(_) | Known::View)
+    }
+
+    /// Works out a value that decides a shape or an axis, from the example inputs if it depends on them.
+    pub fn require_constant(&mut self, value: Value) -> Result<Tensor> {
+        if let Some(tensor) = self.as_constant(value) {
+            return Ok(tensor.clone());
+        }
+        let (nodes, inputs) = self.needed(None, &[value], &[]);
+        let examples = inputs.iter().map(|&input| self.interface.example(input)).collect::<Result<Vec<_>>>()?;
+        let graph = self.assemble(&nodes, &inputs, &[value], Vec::new());
+        let mut results = run_graph(&graph, examples, Sizes::default())
+            .map_err(|error| error.within("a value must be known at compile time"))?;
+        Ok(results.remove(0))
+    }
+
+    /// As [`Self::require_constant`], for integers that may depend on symbols.
+    pub fn require_sizes(&mut self, value: Value) -> Result<Vec<Expr>> {
+        match self.as_sizes(value) {
+            Some(sizes) => Ok(sizes),
+            None => Ok(self.require_constant(value)?.scalars().map(|element| element.to_i64().into()).collect()),
+        }
+    }
+
+    pub fn require_ints(&mut self, value: Value) -> Result<Vec<i64>> {
+        let fixed = |size: Expr| size.as_constant().ok_or_else(|| error!("{size} must be fixed: use --shape or --dim"));
+        self.require_sizes(value)?.into_iter().map(fixed).collect()
+    }
+
+    pub(super) fn is_view(&self, op: &Op, operands: &[Value]) -> bool {
+        let mut is_static = true;
+        op.visit_expressions(&mut |expression| is_static &= expression.as_constant().is_some());
+        let moves = matches!(op, Op::Transpose { .. } | Op::Slice { .. } | Op::Reshape { .. });
+        moves && is_static && self.is_constant(operands[0])
+    }
+
+    pub(super) fn fold(&mut self, op: &Op, operands: &[Value], result: &TensorType) -> Result<Option<Value>> {
+        match op {
+            Op::Const(tensor) => return Ok(Some(self.constant(tensor.clone()))),
+            Op::Extension(Extension::Sizes { shape, elements }) => {
+                return self.sizes(result.dtype, shape.clone(), elements.clone()).map(Some);
+            }
+            Op::Composite(_) | Op::Extension(Extension::Truncate { .. }) => return Ok(None),
+            _ => {}
+        }
+        let Some(shape) = result.static_shape() else { return Ok(None) };
+        if shape.contains(&0) {
+            return Ok(Some(self.constant(Tensor::from_bytes(result.dtype, shape, Vec::new())?)));
+        }
+        if operands.iter().all(|&operand| self.is_constant(operand)) && self.is_worth_folding(op, operands, &shape) {
+            let tensors = operands.iter().map(|&operand| self.require_constant(operand)).collect::<Result<Vec<_>>>()?;
+            // What fails here, such as a bad index, must fail only if it runs.
+            if let Ok(tensor) = evaluate(op, &tensors, result, &Sizes::default()) {
+                return Ok(Some(self.constant(tensor)));
+            }
+        }
+        match self.fold_sizes(op, operands, result.dtype, &shape) {
+            Some(elements) => self.sizes(result.dtype, shape, elements).map(Some),
+            None => Ok(None),
+        }
+    }
+
+    fn is_worth_folding(&self, op: &Op, operands: &[Value], shape: &[usize]) -> bool {
+        let written: usize = shape.iter().product();
+        let read: usize = operands.iter().filter_map(|&operand| self.ty(operand).elements().as_usize()).sum();
+        match op {
+            Op::Reshape { .. } => self.as_constant(operands[0]).is_some(),
+            Op::Transpose { .. } | Op::Slice { .. } => written <= LARGE_ELEMENTS,
+            Op::MatMul | Op::Conv2d { .. } | Op::Conv3d { .. } | Op::TransposeConv2d { .. } => {
+                read.max(written) <= LARGE_ELEMENTS
+            }
+            Op::Pad { .. } => written <= SMALL_ELEMENTS.max(4 * read),
+            _ => written <= SMALL_ELEMENTS.max(read),
+        }
+    }
+}

@@ -1,0 +1,97 @@
+//! The names, regions and expressions of operators.
+
+use super::{Composite, Extension, Graph, Op, Window};
+use crate::Expr;
+
+impl Op {
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Const(_) => "const",
+            Self::Unary(op) => op.name(),
+            Self::Binary(op) => op.name(),
+            Self::Select => "select",
+            Self::Clamp { .. } => "clamp",
+            Self::Cast(_) => "cast",
+            Self::MatMul => "matmul",
+            Self::Conv2d { .. } => "conv2d",
+            Self::Conv3d { .. } => "conv3d",
+            Self::DepthwiseConv2d { .. } => "depthwise_conv2d",
+            Self::TransposeConv2d { .. } => "transpose_conv2d",
+            Self::AvgPool2d { .. } => "avg_pool2d",
+            Self::MaxPool2d { .. } => "max_pool2d",
+            Self::Resize { .. } => "resize",
+            Self::Reduce { .. } => "reduce",
+            Self::ArgMax { .. } => "argmax",
+            Self::Reshape { .. } => "reshape",
+            Self::Transpose { .. } => "transpose",
+            Self::Slice { .. } => "slice",
+            Self::Pad { .. } => "pad",
+            Self::Concat { .. } => "concat",
+            Self::Reverse { .. } => "reverse",
+            Self::Tile { .. } => "tile",
+            Self::Gather => "gather",
+            Self::Scatter { .. } => "scatter",
+            Self::CondIf { .. } => "cond_if",
+            Self::WhileLoop { .. } => "while_loop",
+            Self::Extension(Extension::Sizes { .. }) => "sizes",
+            Self::Extension(Extension::Iota { .. }) => "iota",
+            Self::Extension(Extension::Scan { .. }) => "scan",
+            Self::Extension(Extension::ArgSort { .. }) => "argsort",
+            Self::Extension(Extension::Truncate { .. }) => "truncate",
+            Self::Composite(Composite::Softmax { .. }) => "softmax",
+            Self::Composite(Composite::LayerNorm { .. }) => "layer_norm",
+            Self::Composite(Composite::RmsNorm { .. }) => "rms_norm",
+            Self::Composite(Composite::Gelu { .. }) => "gelu",
+            Self::Composite(Composite::Rotary { .. }) => "rotary",
+            Self::Composite(Composite::Attention { .. }) => "attention",
+        }
+    }
+
+    pub fn regions(&self) -> Vec<&Graph> {
+        match self {
+            Self::CondIf { then_graph: first, else_graph: second }
+            | Self::WhileLoop { condition: first, body: second } => vec![first, second],
+            _ => Vec::new(),
+        }
+    }
+
+    /// The expressions among the attributes, those inside regions aside.
+    pub(super) fn expressions_mut(&mut self) -> Vec<&mut Expr> {
+        match self {
+            Self::Conv2d { window: Window { pad, .. }, .. }
+            | Self::Conv3d { window: Window { pad, .. }, .. }
+            | Self::DepthwiseConv2d { window: Window { pad, .. } }
+            | Self::AvgPool2d { window: Window { pad, .. }, .. }
+            | Self::MaxPool2d { window: Window { pad, .. }, .. }
+            | Self::Pad { padding: pad, .. } => pad.iter_mut().flatten().collect(),
+            Self::TransposeConv2d { out_pad, .. } => out_pad.iter_mut().flatten().collect(),
+            Self::Resize { axes, .. } => {
+                axes.iter_mut().flat_map(|a| [&mut a.scale_n, &mut a.scale_d, &mut a.offset, &mut a.size]).collect()
+            }
+            Self::Reshape { shape: list }
+            | Self::Tile { multiples: list }
+            | Self::Extension(Extension::Sizes { elements: list, .. }) => list.iter_mut().collect(),
+            Self::Slice { start, size, .. } => start.iter_mut().chain(size).collect(),
+            Self::Extension(Extension::Iota { extent }) => vec![extent],
+            _ => Vec::new(),
+        }
+    }
+
+    /// Calls `visit` on the expressions among the attributes, and on all those inside regions.
+    pub fn visit_expressions(&self, visit: &mut dyn FnMut(Expr)) {
+        let regions = self.regions();
+        if regions.is_empty() {
+            self.clone().expressions_mut().into_iter().for_each(|expression| visit(*expression));
+        }
+        regions.into_iter().for_each(|region| region.visit_expressions(visit));
+    }
+}
+
+impl Graph {
+    /// Calls `visit` on every extent, check and attribute, in regions too.
+    pub fn visit_expressions(&self, visit: &mut dyn FnMut(Expr)) {
+        self.types.iter().flat_map(|ty| &ty.shape).for_each(|&extent| visit(extent));
+        self.checks.iter().for_each(|check| visit(check.nonnegative));
+        self.nodes.iter().for_each(|node| node.op.visit_expressions(visit));
+    }
+}
