@@ -4,6 +4,7 @@
 //! nodes. The other files build the operators of model formats from it.
 
 mod activation;
+mod blocks;
 mod checks;
 mod composite;
 mod convolution;
@@ -11,8 +12,13 @@ mod elementwise;
 mod fold;
 mod gather;
 mod interface;
+mod pad;
+mod pool;
 mod reduce;
 mod regions;
+mod resample;
+mod resize;
+mod sequence;
 mod shape;
 mod simplify;
 mod sizes;
@@ -22,7 +28,10 @@ use std::sync::Arc;
 
 pub use convolution::{Convolution, Padding};
 pub use interface::{DEFAULT_STATE_CAPACITY, DeclaredDim, DeclaredInput};
+pub use pad::PadMode;
+pub use pool::Pool;
 pub use regions::Region;
+pub use resize::{Coordinates, Interpolation, ResizedAxis, Resizing, Rounding};
 
 use super::infer::infer;
 use super::{Check, Extension, Node, Op, Value};

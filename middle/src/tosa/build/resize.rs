@@ -1,0 +1,197 @@
+//! Resizing. Nearest and linear sampling at rational positions is TOSA's `resize`; the rest is a weighted gather.
+
+use super::Builder;
+use super::shape::product;
+use crate::tosa::{Op, ResizeAxis, ResizeMode, Value};
+use crate::{DType, Expr, Result, ensure};
+
+#[derive(Clone, Debug)]
+pub struct Resizing {
+    pub axes: Vec<ResizedAxis>,
+    pub coordinates: Coordinates,
+    pub interpolation: Interpolation,
+    /// Widens the filter along an axis that shrinks.
+    pub antialias: bool,
+    /// Gives taps outside the input no weight, instead of reading its edge.
+    pub exclude_outside: bool,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct ResizedAxis {
+    pub axis: usize,
+    pub size: Expr,
+    /// By default, `size` over the input's extent.
+    pub scale: Option<f32>,
+    /// For [`Coordinates::Crop`]: where the first and the last output lie, as fractions of the input.
+    pub region: [f32; 2],
+}
+
+/// Where output position `o` samples the input.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Coordinates {
+    /// `o / scale`.
+    Asymmetric,
+    /// The first and last positions of input and output coincide.
+    AlignCorners,
+    /// `(o + 0.5) / scale - 0.5`.
+    HalfPixel,
+    /// As `HalfPixel`, moved so that the centres coincide even if `scale` gives no whole size.
+    HalfPixelSymmetric,
+    /// As `HalfPixel`, but a lone output samples position 0.
+    PytorchHalfPixel,
+    /// `(o + 0.5) / scale`.
+    TfHalfPixel,
+    /// As `AlignCorners` within each axis's region. A sample outside the input gives `outside`.
+    Crop { outside: f32 },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Interpolation {
+    Nearest(Rounding),
+    Linear,
+    /// Keys' filter, with its parameter.
+    Cubic {
+        a: f32,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Rounding {
+    HalfDown,
+    HalfUp,
+    Floor,
+    Ceil,
+}
+
+impl ResizedAxis {
+    pub fn to(axis: usize, size: impl Into<Expr>) -> Self {
+        Self { axis, size: size.into(), scale: None, region: [0.0, 1.0] }
+    }
+
+    /// The scale as a fraction, if that is small enough for index arithmetic.
+    fn ratio(&self, input: Expr) -> Option<(Expr, Expr)> {
+        let Some(scale) = self.scale else { return Some((self.size.maximum(1), input)) };
+        let is_whole = |denominator: &i64| (scale * *denominator as f32).fract() == 0.0;
+        let denominator = (0..=6).map(|power| 1 << power).find(is_whole).filter(|_| scale < 65536.0)?;
+        Some((((scale * denominator as f32) as i64).into(), denominator.into()))
+    }
+
+    pub(super) fn fixed_scale(&self, input: Expr) -> Option<f64> {
+        self.scale.map(f64::from).or_else(|| Some(self.size.as_constant()? as f64 / input.as_constant()? as f64))
+    }
+}
+
+impl Resizing {
+    /// The positions that an axis samples, if they are simple fractions.
+    fn fractions(&self, resized: &ResizedAxis, input: Expr) -> Option<ResizeAxis> {
+        let size = resized.size;
+        let (scale_n, scale_d, offset) = match (self.coordinates, resized.ratio(input)) {
+            (Coordinates::AlignCorners, _) => ((size - 1).maximum(1), (input - 1).maximum(0), Expr::ZERO),
+            (Coordinates::Crop { .. }, _) | (_, None) => return None,
+            (Coordinates::Asymmetric, Some((n, d))) => (n, d, Expr::ZERO),
+            (Coordinates::HalfPixel, Some((n, d))) => (n * 2, d * 2, d - n),
+            (Coordinates::HalfPixelSymmetric, Some((n, d))) => (n * 2, d * 2, d - n + input * n - size * d),
+            (Coordinates::PytorchHalfPixel, Some((n, d))) => (n * 2, d * 2, (d - n) * (size - 1).minimum(1)),
+            (Coordinates::TfHalfPixel, Some((n, d))) => (n * 2, d * 2, d),
+        };
+        Some(ResizeAxis { scale_n, scale_d, offset, size })
+    }
+
+    /// The axis as TOSA's operator takes it, if it can.
+    fn native(&self, resized: &ResizedAxis, input: Expr) -> Option<ResizeAxis> {
+        let axis = self.fractions(resized, input)?;
+        // TOSA rounds half up, so other roundings move the position by a number of half steps.
+        let shift = match self.interpolation {
+            Interpolation::Cubic { .. } => return None,
+            Interpolation::Linear if self.antialias && resized.fixed_scale(input).is_none_or(|s| s < 1.0) => {
+                return None;
+            }
+            Interpolation::Linear | Interpolation::Nearest(Rounding::HalfUp) => return Some(reduced(axis)),
+            Interpolation::Nearest(Rounding::HalfDown) => Expr::from(-1),
+            Interpolation::Nearest(Rounding::Floor) => -axis.scale_n,
+            Interpolation::Nearest(Rounding::Ceil) => axis.scale_n - 2,
+        };
+        let (scale_n, scale_d) = (axis.scale_n * 2, axis.scale_d * 2);
+        Some(reduced(ResizeAxis { scale_n, scale_d, offset: axis.offset * 2 + shift, ..axis }))
+    }
+}
+
+/// Cancels what the three terms share, so that twice an open extent is resized by constants.
+fn reduced(axis: ResizeAxis) -> ResizeAxis {
+    let mut terms = [axis.scale_n, axis.scale_d, axis.offset];
+    let divide =
+        |terms: [Expr; 3], by: Expr| Some([terms[0].exact_div(by)?, terms[1].exact_div(by)?, terms[2].exact_div(by)?]);
+    for atom in axis.scale_n.atoms().map(Expr::from).filter(|&atom| Expr::ONE.is_at_most(atom)) {
+        terms = divide(terms, atom).unwrap_or(terms);
+    }
+    if let [Some(n), Some(d), Some(offset)] = terms.map(Expr::as_constant) {
+        let common = [d, offset].into_iter().fold(n, gcd).max(1);
+        terms = [n, d, offset].map(|term| (term / common).into());
+    }
+    ResizeAxis { scale_n: terms[0], scale_d: terms[1], offset: terms[2], size: axis.size }
+}
+
+fn gcd(a: i64, b: i64) -> i64 {
+    if b == 0 { a.saturating_abs() } else { gcd(b, a.wrapping_rem(b)) }
+}
+
+const UNCHANGED: ResizeAxis =
+    ResizeAxis { scale_n: Expr::ONE, scale_d: Expr::ONE, offset: Expr::ZERO, size: Expr::ONE };
+
+impl Builder {
+    /// Two neighbouring axes make one operator, so an `[N, H, W, C]` image is the fastest. Integers are
+    /// interpolated as floats, and rounded.
+    pub fn resize(&mut self, x: Value, resizing: &Resizing) -> Result<Value> {
+        let (dtype, is_nearest) = (self.dtype(x), matches!(resizing.interpolation, Interpolation::Nearest(_)));
+        let mut x = if dtype.is_float() || is_nearest { x } else { self.cast(x, DType::F32)? };
+        let mut axes = self.changing_axes(x, resizing)?.into_iter().peekable();
+        while let Some(first) = axes.next() {
+            let shape = self.shape(x);
+            let native = |resized: &ResizedAxis| resizing.native(resized, shape[resized.axis]);
+            let Some(along_first) = native(&first) else {
+                x = self.resample(x, &first, resizing)?;
+                continue;
+            };
+            let second = axes.next_if(|next| next.axis == first.axis + 1 && native(next).is_some());
+            let mode = if is_nearest { ResizeMode::NearestNeighbor } else { ResizeMode::Bilinear };
+            x = self.resize_pair(x, first.axis, mode, along_first, second.as_ref().and_then(native))?;
+        }
+        self.cast(x, dtype)
+    }
+
+    fn changing_axes(&mut self, x: Value, resizing: &Resizing) -> Result<Vec<ResizedAxis>> {
+        let mut axes = resizing.axes.clone();
+        axes.sort_by_key(|resized| resized.axis);
+        ensure!(axes.is_sorted_by(|a, b| a.axis < b.axis), "an axis is resized twice");
+        for &ResizedAxis { axis, size, scale, .. } in &axes {
+            ensure!(axis < self.rank(x), "axis {axis} is out of range for {}", self.ty(x));
+            ensure!(scale.is_none_or(|scale| scale > 0.0 && scale.is_finite()), "a scale must be positive and finite");
+            self.check(size, "a new size must not be negative")?;
+            self.check(self.dim(x, axis) - size.minimum(1), "an empty axis cannot be resized")?;
+        }
+        axes.retain(|resized| {
+            resized.size != self.dim(x, resized.axis)
+                || resized.scale.unwrap_or(1.0) != 1.0
+                || resized.region != [0.0, 1.0]
+        });
+        Ok(axes)
+    }
+
+    fn resize_pair(
+        &mut self,
+        x: Value,
+        axis: usize,
+        mode: ResizeMode,
+        first: ResizeAxis,
+        second: Option<ResizeAxis>,
+    ) -> Result<Value> {
+        let mut shape = self.shape(x);
+        let end = axis + 1 + usize::from(second.is_some());
+        let parts = [&shape[..axis], &shape[axis..=axis], &shape[axis + 1..end], &shape[end..]];
+        let image = self.reshape(x, &parts.map(product))?;
+        let axes = [first, second.unwrap_or(UNCHANGED)];
+        let resized = self.op(Op::Resize { mode, axes }, &[image])?;
+        shape[axis..end].copy_from_slice(&axes.map(|axis| axis.size)[..end - axis]);
+        self.reshape(resized, &shape)
+    }
+}
