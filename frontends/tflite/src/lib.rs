@@ -1,1 +1,17 @@
 //! Imports TFLite models into TOSA.
+
+mod file;
+mod importer;
+mod node;
+mod ops;
+mod survey;
+
+use std::path::Path;
+
+use tosac_middle::Result;
+use tosac_middle::tosa::{ImportOptions, Module};
+
+/// Reads a model. Its weights stay in the mapped file, which must not change while they are in use.
+pub fn import(path: &Path, options: &ImportOptions) -> Result<Module> {
+    importer::import(&file::read(path)?, options)
+}

@@ -1,0 +1,76 @@
+//! Reads a TFLite file.
+
+mod flatbuffer;
+pub mod flexbuffer;
+mod opcodes;
+pub mod options;
+pub mod schema;
+mod sparse;
+mod tensors;
+
+use std::fs::File;
+use std::path::Path;
+
+use bytes::Bytes;
+use schema::{Model, Subgraph, TensorInfo};
+use tosac_middle::{Result, ensure, error};
+
+const DAMAGED: &str = "the TFLite file is truncated or damaged";
+
+pub fn read(path: &Path) -> Result<Model> {
+    let map = File::open(path).and_then(|file| {
+        // SAFETY: the map is only read. As with any compiler's input, the file must not change meanwhile.
+        unsafe { memmap2::Mmap::map(&file) }
+    });
+    decode(Bytes::from_owner(map.map_err(|cause| error!("cannot read the model: {cause}"))?))
+}
+
+/// Every index of a tensor, a buffer or an operator code in the result is in range.
+pub fn decode(file: Bytes) -> Result<Model> {
+    ensure!(file.get(4..8) == Some(b"TFL3"), "not a TFLite model: the file lacks the identifier TFL3");
+    let mut model: Model = flatbuffer::decode(&file, 0).map_err(|_| error!("{DAMAGED}"))?;
+    ensure!(model.version == 3, "the file has schema version {}, and only version 3 is supported", model.version);
+    ensure!(!model.subgraphs.is_empty(), "the model has no subgraph");
+    for buffer in &mut model.buffers {
+        attach(&mut buffer.data, &file, buffer.offset, buffer.size)?;
+    }
+    for operator in model.subgraphs.iter_mut().flat_map(|subgraph| &mut subgraph.operators) {
+        attach(&mut operator.custom_options, &file, operator.custom_offset, operator.custom_size)?;
+    }
+    let in_range = model.subgraphs.iter().all(|subgraph| indices_are_in_range(&model, subgraph));
+    ensure!(in_range, "{DAMAGED}: it refers to a tensor, a buffer or an operator code that it lacks");
+    Ok(model)
+}
+
+/// Finds data that lies after the flatbuffer, which itself cannot pass 2 GB.
+fn attach(data: &mut Bytes, file: &Bytes, offset: u64, size: u64) -> Result<()> {
+    if offset > 1 {
+        let end = offset.saturating_add(size);
+        ensure!(end <= file.len() as u64, "{DAMAGED}");
+        *data = file.slice(offset as usize..end as usize);
+    }
+    Ok(())
+}
+
+fn indices_are_in_range(model: &Model, subgraph: &Subgraph) -> bool {
+    let is_tensor = |&index: &i32| usize::try_from(index).is_ok_and(|index| index < subgraph.tensors.len());
+    subgraph.inputs.iter().chain(&subgraph.outputs).all(is_tensor)
+        && subgraph.tensors.iter().all(|tensor| tensor.buffer == 0 || (tensor.buffer as usize) < model.buffers.len())
+        && subgraph.operators.iter().all(|operator| {
+            (operator.code as usize) < model.operator_codes.len()
+                && operator.inputs.iter().all(|index| *index == -1 || is_tensor(index))
+                && operator.outputs.iter().all(is_tensor)
+        })
+}
+
+impl Subgraph {
+    pub fn tensor(&self, index: i32) -> &TensorInfo {
+        &self.tensors[index as usize]
+    }
+
+    /// Operators have no names, so one goes by its first result's, or else by its position.
+    pub fn operator_name(&self, position: usize) -> String {
+        let result = self.operators[position].outputs.first().map(|&index| &self.tensor(index).name);
+        result.filter(|name| !name.is_empty()).map_or_else(|| format!("#{position}"), |name| format!("{name:?}"))
+    }
+}

@@ -1,0 +1,179 @@
+//! Walks the subgraphs of a model, and keeps track of its tensors and variables.
+
+use std::collections::{BTreeMap, HashMap};
+
+use tosac_middle::tosa::{Builder, DeclaredDim, DeclaredInput, ImportOptions, Module, Value};
+use tosac_middle::{DType, Result, ensure, error};
+
+use crate::file::schema::{Model, Subgraph, TensorInfo};
+use crate::node::{Node, Operand, VariableKey};
+use crate::{ops, survey};
+
+const DEEPEST_NESTING: usize = 32;
+/// A subgraph counts once for each operator that calls it.
+const MOST_OPERATORS: usize = 1_000_000;
+
+pub struct Importer<'a> {
+    pub b: Builder,
+    /// The value that each variable has at this point of the model.
+    pub variables: BTreeMap<VariableKey, Value>,
+    /// The variables that are kept between calls, with their values at the start of one.
+    pub states: BTreeMap<VariableKey, Value>,
+    pub depth: usize,
+    model: &'a Model,
+    operators: usize,
+}
+
+/// The tensors of one call of a subgraph.
+struct Scope<'a> {
+    number: usize,
+    subgraph: &'a Subgraph,
+    tensors: HashMap<i32, Operand>,
+}
+
+pub fn import(model: &Model, options: &ImportOptions) -> Result<Module> {
+    let reached = survey::supported_subgraphs(model)?;
+    let (variables, states) = Default::default();
+    let mut importer = Importer { b: Builder::new(), variables, states, depth: 0, model, operators: 0 };
+    let entry = &model.subgraphs[0];
+    let inputs = importer.declare_inputs(entry, options)?;
+    reached.into_iter().try_for_each(|subgraph| importer.declare_variable_tensors(subgraph))?;
+    let results = importer.call(0, inputs)?;
+    let Importer { mut b, variables, states, .. } = importer;
+    for (key, state) in states {
+        b.set_state(state, variables[&key])?;
+    }
+    let mut outputs = Vec::new();
+    for (position, (&index, result)) in entry.outputs.iter().zip(results).enumerate() {
+        let tensor = entry.tensor(index);
+        let dtype = tensor.dtype()?;
+        outputs.push((port_name(tensor, "output", position), b.cast(result.tensor()?, dtype)?));
+    }
+    b.finish(outputs)
+}
+
+fn port_name(tensor: &TensorInfo, kind: &str, position: usize) -> String {
+    if tensor.name.is_empty() { format!("{kind}_{position}") } else { tensor.name.clone() }
+}
+
+/// Half-precision tensors are computed in `f32`.
+pub fn working_type(dtype: DType) -> DType {
+    if matches!(dtype, DType::F16 | DType::BF16) { DType::F32 } else { dtype }
+}
+
+pub fn widen(b: &mut Builder, value: Value) -> Result<Value> {
+    b.cast(value, working_type(b.dtype(value)))
+}
+
+impl<'a> Importer<'a> {
+    fn declare_inputs(&mut self, entry: &Subgraph, options: &ImportOptions) -> Result<Vec<Operand>> {
+        let declare = |(position, &index): (usize, &i32)| {
+            let tensor = entry.tensor(index);
+            let dims = tensor.extents()?.into_iter().enumerate().map(|(axis, extent)| {
+                if tensor.signature.get(axis) == Some(&-1) {
+                    DeclaredDim::Stored(extent)
+                } else {
+                    DeclaredDim::Fixed(extent)
+                }
+            });
+            let name = port_name(tensor, "input", position);
+            Ok(DeclaredInput { name, dtype: tensor.dtype()?, shape: Some(dims.collect()) })
+        };
+        let declared: Vec<_> = entry.inputs.iter().enumerate().map(declare).collect::<Result<_>>()?;
+        let inputs = self.b.declare_inputs(&declared, options)?;
+        inputs.into_iter().map(|input| widen(&mut self.b, input).map(Operand::Tensor)).collect()
+    }
+
+    /// A variable tensor that the subgraph computes or is given starts afresh in each call, and is no state.
+    fn declare_variable_tensors(&mut self, number: usize) -> Result<()> {
+        let subgraph = &self.model.subgraphs[number];
+        let mut is_state: Vec<bool> = subgraph.tensors.iter().map(|tensor| tensor.is_variable).collect();
+        for &index in subgraph.operators.iter().flat_map(|operator| &operator.outputs).chain(&subgraph.inputs) {
+            is_state[index as usize] = false;
+        }
+        for (index, tensor) in (0..).zip(&subgraph.tensors).filter(|&(index, _)| is_state[index as usize]) {
+            let zeros = self.b.constant(tensor.zeros()?);
+            let zeros = widen(&mut self.b, zeros)?;
+            self.declare_state(VariableKey::Tensor { subgraph: number, tensor: index }, &tensor.name, zeros)?;
+        }
+        Ok(())
+    }
+
+    pub fn declare_state(&mut self, key: VariableKey, name: &str, initial: Value) -> Result<()> {
+        let initial = self.b.require_constant(initial)?;
+        let state = self.b.state(name, initial);
+        self.states.insert(key.clone(), state);
+        self.variables.insert(key, state);
+        Ok(())
+    }
+
+    pub fn subgraph(&self, number: i32) -> Result<&'a Subgraph> {
+        self.model.subgraphs.get(number as usize).ok_or_else(|| error!("there is no subgraph {number}"))
+    }
+
+    /// Lowers a subgraph in place.
+    pub fn call(&mut self, number: i32, arguments: Vec<Operand>) -> Result<Vec<Operand>> {
+        let subgraph = self.subgraph(number)?;
+        let (wanted, given) = (subgraph.inputs.len(), arguments.len());
+        ensure!(wanted == given, "subgraph {number} takes {wanted} inputs, but is given {given}");
+        ensure!(self.depth < DEEPEST_NESTING, "subgraphs call themselves, or nest over {DEEPEST_NESTING} deep");
+        self.operators += subgraph.operators.len();
+        ensure!(self.operators <= MOST_OPERATORS, "the model is over the limit of {MOST_OPERATORS} operators");
+        let tensors = subgraph.inputs.iter().copied().zip(arguments).collect();
+        let mut scope = Scope { number: number as usize, subgraph, tensors };
+        self.depth += 1;
+        for (position, operator) in subgraph.operators.iter().enumerate() {
+            let kind = self.model.operator_codes[operator.code as usize].name();
+            let origin = format!("{kind} {}", subgraph.operator_name(position));
+            self.b.set_origin(&origin);
+            self.lower(&mut scope, position, &kind).map_err(|error| error.within(origin))?;
+        }
+        self.depth -= 1;
+        subgraph.outputs.iter().map(|&index| self.read(&mut scope, index)).collect()
+    }
+
+    fn lower(&mut self, scope: &mut Scope, position: usize, kind: &str) -> Result<()> {
+        let operator = &scope.subgraph.operators[position];
+        let operands = operator.inputs.iter().map(|&index| (index >= 0).then(|| self.read(scope, index)).transpose());
+        let operands = operands.collect::<Result<_>>()?;
+        let mut node = Node::new(operator, scope.subgraph, operands);
+        let results = ops::find(kind).ok_or_else(|| error!("it is not supported"))?.apply(self, &mut node)?;
+        ensure!(!node.has_unread_options(), "it has options that are not supported");
+        let (listed, given) = (operator.outputs.len(), results.len());
+        ensure!(listed == given, "it lists {listed} outputs, but gives {given}");
+        for (&index, result) in operator.outputs.iter().zip(results) {
+            if let Operand::Tensor(value) = result {
+                let (stated, computed) = (scope.subgraph.tensor(index).dtype()?, self.b.dtype(value));
+                ensure!(
+                    working_type(stated) == computed,
+                    "its result has type {stated}, but its inputs give {computed}"
+                );
+            }
+            scope.tensors.insert(index, result);
+        }
+        node.updates.iter().try_for_each(|&(input, value)| self.update(scope, operator.inputs[input], value))
+    }
+
+    fn read(&mut self, scope: &mut Scope, index: i32) -> Result<Operand> {
+        if let Some(operand) = scope.tensors.get(&index) {
+            return Ok(operand.clone());
+        }
+        if let Some(&value) = self.variables.get(&VariableKey::Tensor { subgraph: scope.number, tensor: index }) {
+            return Ok(Operand::Tensor(value));
+        }
+        let constant = self.b.constant(self.model.constant(scope.subgraph.tensor(index))?);
+        let operand = Operand::Tensor(widen(&mut self.b, constant)?);
+        scope.tensors.insert(index, operand.clone());
+        Ok(operand)
+    }
+
+    fn update(&mut self, scope: &mut Scope, index: i32, value: Value) -> Result<()> {
+        let tensor = scope.subgraph.tensor(index);
+        ensure!(tensor.is_variable, "its state {:?} is not a variable tensor", tensor.name);
+        match self.variables.get_mut(&VariableKey::Tensor { subgraph: scope.number, tensor: index }) {
+            Some(variable) => *variable = value,
+            None => drop(scope.tensors.insert(index, Operand::Tensor(value))),
+        }
+        Ok(())
+    }
+}

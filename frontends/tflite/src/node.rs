@@ -1,0 +1,150 @@
+//! One operator of the file, with its operands as values of the TOSA graph.
+
+use std::cell::Cell;
+
+use tosac_middle::tosa::{Builder, Value};
+use tosac_middle::{DType, Expr, Result, bail, ensure, error};
+
+use crate::file::options::Options;
+use crate::file::schema::{Operator, Subgraph, TensorInfo};
+
+/// What a tensor of the file stands for.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Operand {
+    Tensor(Value),
+    /// The real and the imaginary part.
+    Complex(Value, Value),
+    /// A handle, which is always known at compile time.
+    Resource(VariableKey),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum VariableKey {
+    Tensor { subgraph: usize, tensor: i32 },
+    Resource { container: String, name: String },
+}
+
+impl Operand {
+    pub fn tensor(&self) -> Result<Value> {
+        match self {
+            Self::Tensor(value) => Ok(*value),
+            Self::Complex(..) => bail!("a complex tensor is not supported here"),
+            Self::Resource(_) => bail!("a resource is not supported here"),
+        }
+    }
+}
+
+pub struct Node<'a> {
+    pub operator: &'a Operator,
+    pub subgraph: &'a Subgraph,
+    /// `None` where an optional input is absent.
+    pub operands: Vec<Option<Operand>>,
+    /// The inputs that the operator changes in place, by position, with their new values.
+    pub updates: Vec<(usize, Value)>,
+    options_were_read: Cell<bool>,
+}
+
+impl<'a> Node<'a> {
+    pub fn new(operator: &'a Operator, subgraph: &'a Subgraph, operands: Vec<Option<Operand>>) -> Self {
+        Self { operator, subgraph, operands, updates: Vec::new(), options_were_read: Cell::new(false) }
+    }
+
+    pub fn options<T: Options>(&self) -> Result<T> {
+        self.options_were_read.set(true);
+        self.operator.options()
+    }
+
+    pub fn has_unread_options(&self) -> bool {
+        self.operator.has_options() && !self.options_were_read.get()
+    }
+
+    pub fn operand(&self, position: usize) -> Result<&Operand> {
+        self.operands.get(position).and_then(Option::as_ref).ok_or_else(|| error!("input {position} is missing"))
+    }
+
+    pub fn operands_from(&self, first: usize) -> Result<Vec<Operand>> {
+        (first..self.operands.len()).map(|position| self.operand(position).cloned()).collect()
+    }
+
+    pub fn input(&self, position: usize) -> Result<Value> {
+        self.operand(position)?.tensor()
+    }
+
+    pub fn optional(&self, position: usize) -> Result<Option<Value>> {
+        self.operands.get(position).and_then(Option::as_ref).map(Operand::tensor).transpose()
+    }
+
+    /// All the inputs, of which there must be some.
+    pub fn inputs(&self) -> Result<Vec<Value>> {
+        (0..self.operands.len().max(1)).map(|position| self.input(position)).collect()
+    }
+
+    /// An input of known rank, and its shape.
+    pub fn ranked<const RANK: usize>(&self, b: &Builder, position: usize) -> Result<(Value, [Expr; RANK])> {
+        let value = self.input(position)?;
+        let shape = b.shape(value).try_into();
+        Ok((value, shape.map_err(|_| error!("input {position} has rank {}, not {RANK}", b.rank(value)))?))
+    }
+
+    /// An input that must be a float tensor.
+    pub fn float(&self, b: &Builder, position: usize) -> Result<Value> {
+        let value = self.input(position)?;
+        ensure!(b.dtype(value).is_float(), "input {position} has type {}, not a float type", b.dtype(value));
+        Ok(value)
+    }
+
+    /// The integers of an input that decides a shape.
+    pub fn sizes(&self, b: &mut Builder, position: usize) -> Result<Vec<Expr>> {
+        b.require_sizes(self.input(position)?)
+    }
+
+    /// The one integer of an input that decides a shape.
+    pub fn size(&self, b: &mut Builder, position: usize) -> Result<Expr> {
+        match self.sizes(b, position)?[..] {
+            [size] => Ok(size),
+            ref sizes => bail!("input {position} has {} elements, not 1", sizes.len()),
+        }
+    }
+
+    /// The axes of `of` that an input lists.
+    pub fn axes(&self, b: &mut Builder, position: usize, of: Value) -> Result<Vec<usize>> {
+        b.require_ints(self.input(position)?)?.into_iter().map(|axis| b.axis(of, axis)).collect()
+    }
+
+    pub fn axis(&self, b: &mut Builder, position: usize, of: Value) -> Result<usize> {
+        match self.axes(b, position, of)?[..] {
+            [axis] => Ok(axis),
+            ref axes => bail!("input {position} lists {} axes, not 1", axes.len()),
+        }
+    }
+
+    pub fn output(&self, position: usize) -> Result<&'a TensorInfo> {
+        let index = self.operator.outputs.get(position).ok_or_else(|| error!("output {position} is missing"))?;
+        Ok(self.subgraph.tensor(*index))
+    }
+
+    pub fn output_dtype(&self, position: usize) -> Result<DType> {
+        self.output(position)?.dtype()
+    }
+}
+
+/// An axis of a result that has one more than `of`.
+pub fn new_axis(b: &Builder, of: Value, axis: i64) -> Result<usize> {
+    let rank = b.rank(of) as i64 + 1;
+    ensure!((-rank..rank).contains(&axis), "axis {axis} is out of range for rank {rank}");
+    Ok(axis.rem_euclid(rank) as usize)
+}
+
+/// An option such as a stride.
+pub fn positive(what: &str, value: i32) -> Result<usize> {
+    ensure!(value > 0, "its {what} is {value}, but must be positive");
+    Ok(value as usize)
+}
+
+pub fn all_positive(what: &str, values: &[i32]) -> Result<Vec<usize>> {
+    values.iter().map(|&value| positive(what, value)).collect()
+}
+
+pub fn fixed(what: &str, extent: Expr) -> Result<usize> {
+    extent.as_usize().ok_or_else(|| error!("{what} must be a fixed size, but is {extent}"))
+}

@@ -1,0 +1,139 @@
+//! Branches, loops, calls and resource variables. Every variable passes through every region.
+
+use tosac_middle::tosa::{Region, Value};
+use tosac_middle::{Result, bail, ensure, error};
+
+use super::Lowering::General;
+use super::Table;
+use crate::file::options::{CallOnce, Composite, If, VarHandle, While};
+use crate::importer::Importer;
+use crate::node::{Node, Operand, VariableKey};
+
+pub const OPERATORS: Table = &[
+    ("ASSIGN_VARIABLE", General(assign_variable)),
+    ("CALL_ONCE", General(call_once)),
+    ("IF", General(branch)),
+    ("READ_VARIABLE", General(read_variable)),
+    ("STABLEHLO_COMPOSITE", General(|i, n| i.call(n.options::<Composite>()?.decomposition, n.operands_from(0)?))),
+    ("VAR_HANDLE", General(var_handle)),
+    ("WHILE", General(repeat)),
+];
+
+fn var_handle(_: &mut Importer, n: &Node) -> Result<Vec<Operand>> {
+    let VarHandle { container, name } = n.options()?;
+    Ok(vec![Operand::Resource(VariableKey::Resource { container, name })])
+}
+
+fn handle(n: &Node) -> Result<VariableKey> {
+    let Operand::Resource(key) = n.operand(0)? else { bail!("input 0 does not come from VAR_HANDLE") };
+    Ok(key.clone())
+}
+
+fn read_variable(importer: &mut Importer, n: &Node) -> Result<Vec<Operand>> {
+    let value = importer.variables.get(&handle(n)?).ok_or_else(|| error!("the variable may have no value yet"))?;
+    Ok(vec![Operand::Tensor(*value)])
+}
+
+fn assign_variable(importer: &mut Importer, n: &Node) -> Result<Vec<Operand>> {
+    importer.variables.insert(handle(n)?, n.input(1)?);
+    Ok(Vec::new())
+}
+
+/// Runs at compile time: what the subgraph assigns is the state after a reset.
+fn call_once(importer: &mut Importer, n: &Node) -> Result<Vec<Operand>> {
+    ensure!(importer.depth == 1, "it is supported only in the main subgraph");
+    let earlier = std::mem::take(&mut importer.variables);
+    importer.call(n.options::<CallOnce>()?.subgraph, Vec::new())?;
+    for (key, initial) in std::mem::replace(&mut importer.variables, earlier) {
+        let VariableKey::Resource { name, .. } = key.clone() else { bail!("it changes a variable tensor") };
+        ensure!(!importer.variables.contains_key(&key), "it sets variable {name:?}, which already has a value");
+        importer.declare_state(key, &name, initial)?;
+    }
+    Ok(Vec::new())
+}
+
+fn tensors(operands: &[Operand]) -> Result<Vec<Value>> {
+    operands.iter().map(Operand::tensor).collect()
+}
+
+/// Closes the open region with what `lower` gives, and then with the variables. Those it made stay inside.
+fn close_with_variables(
+    importer: &mut Importer,
+    lower: impl FnOnce(&mut Importer) -> Result<Vec<Value>>,
+) -> Result<Region> {
+    let outer = importer.variables.clone();
+    let mut results = lower(importer)?;
+    results.extend(outer.keys().map(|key| importer.variables[key]));
+    importer.variables = outer;
+    importer.b.close_region(&results)
+}
+
+/// Gives the variables the last of `values`, and returns the others.
+fn take_variables(importer: &mut Importer, mut values: Vec<Value>) -> Vec<Value> {
+    let of_variables = values.split_off(values.len() - importer.variables.len());
+    importer.variables.values_mut().zip(of_variables).for_each(|(variable, value)| *variable = value);
+    values
+}
+
+fn branch(importer: &mut Importer, n: &Node) -> Result<Vec<Operand>> {
+    let (o, condition, arguments): (If, _, _) = (n.options()?, n.input(0)?, n.operands_from(1)?);
+    if let Some(holds) = importer.b.as_condition(condition) {
+        return importer.call(if holds { o.then_subgraph } else { o.else_subgraph }, arguments);
+    }
+    let mut region = |subgraph| {
+        importer.b.open_region();
+        close_with_variables(importer, |importer| tensors(&importer.call(subgraph, arguments.clone())?))
+    };
+    let (then_region, else_region) = (region(o.then_subgraph)?, region(o.else_subgraph)?);
+    let results = importer.b.cond_if(condition, then_region, else_region)?;
+    Ok(take_variables(importer, results).into_iter().map(Operand::Tensor).collect())
+}
+
+/// The operands of a loop. Only those that its body changes are carried, so constants stay constants.
+struct LoopOperands {
+    all: Vec<Operand>,
+    carried: Vec<usize>,
+}
+
+impl LoopOperands {
+    fn carried_of(&self, operands: &[Operand]) -> Result<Vec<Value>> {
+        self.carried.iter().map(|&position| operands[position].tensor()).collect()
+    }
+
+    /// The operands after `values` replace the carried ones, and then the variables.
+    fn with(&self, importer: &mut Importer, values: Vec<Value>) -> Vec<Operand> {
+        let mut operands = self.all.clone();
+        for (&position, value) in self.carried.iter().zip(take_variables(importer, values)) {
+            operands[position] = Operand::Tensor(value);
+        }
+        operands
+    }
+
+    fn open_region(&self, importer: &mut Importer, initial: &[Value]) -> Vec<Operand> {
+        importer.b.open_region();
+        let parameters = initial.iter().map(|&value| importer.b.input(importer.b.ty(value).clone())).collect();
+        self.with(importer, parameters)
+    }
+}
+
+fn repeat(importer: &mut Importer, n: &Node) -> Result<Vec<Operand>> {
+    let (o, all): (While, _) = (n.options()?, n.operands_from(0)?);
+    let body = importer.subgraph(o.body)?;
+    let counts = [body.inputs.len(), body.outputs.len()];
+    ensure!(counts == [all.len(); 2], "it has {} operands, but its body takes and gives {counts:?}", all.len());
+    let carried = (0..all.len()).filter(|&position| body.inputs[position] != body.outputs[position]).collect();
+    let operands = LoopOperands { all, carried };
+    let mut initial = operands.carried_of(&operands.all)?;
+    initial.extend(importer.variables.values());
+
+    let arguments = operands.open_region(importer, &initial);
+    let variables = importer.variables.clone();
+    let proceeds = tensors(&importer.call(o.condition, arguments)?)?;
+    ensure!(importer.variables == variables, "its condition changes a variable, which is not supported");
+    let condition = importer.b.close_region(&proceeds)?;
+
+    let arguments = operands.open_region(importer, &initial);
+    let body = close_with_variables(importer, |importer| operands.carried_of(&importer.call(o.body, arguments)?))?;
+    let results = importer.b.while_loop(&initial, condition, body)?;
+    Ok(operands.with(importer, results))
+}

@@ -1,0 +1,68 @@
+//! Lowers each operator to TOSA. Every family has a table of its operators.
+
+mod control;
+mod convolution;
+mod elementwise;
+mod image;
+mod indexing;
+mod reduction;
+mod shape;
+mod slicing;
+mod spectrum;
+
+use std::collections::HashMap;
+use std::sync::LazyLock;
+
+use tosac_middle::Result;
+use tosac_middle::tosa::{Builder, Value};
+
+use crate::importer::Importer;
+use crate::node::{Node, Operand};
+
+#[derive(Clone, Copy)]
+pub enum Lowering {
+    One(fn(&mut Builder, &Node) -> Result<Value>),
+    /// Only rearranges its first input, which may therefore be complex.
+    Move(fn(&mut Builder, &Node) -> Result<Value>),
+    /// Has several results, or updates its inputs.
+    Many(fn(&mut Builder, &mut Node) -> Result<Vec<Value>>),
+    /// Needs subgraphs or variables, or has a result that is not a real tensor.
+    General(fn(&mut Importer, &Node) -> Result<Vec<Operand>>),
+}
+
+type Table = &'static [(&'static str, Lowering)];
+
+const FAMILIES: &[Table] = &[
+    control::OPERATORS,
+    convolution::OPERATORS,
+    elementwise::OPERATORS,
+    image::OPERATORS,
+    indexing::OPERATORS,
+    reduction::OPERATORS,
+    shape::OPERATORS,
+    slicing::OPERATORS,
+    spectrum::OPERATORS,
+];
+
+pub fn find(name: &str) -> Option<Lowering> {
+    static BY_NAME: LazyLock<HashMap<&str, Lowering>> = LazyLock::new(|| FAMILIES.concat().into_iter().collect());
+    BY_NAME.get(name).copied()
+}
+
+impl Lowering {
+    pub fn apply(self, importer: &mut Importer, node: &mut Node) -> Result<Vec<Operand>> {
+        let b = &mut importer.b;
+        match (self, node.operands.first()) {
+            (Self::Move(lower), Some(&Some(Operand::Complex(real, imaginary)))) => {
+                let mut lower_part = |part| {
+                    node.operands[0] = Some(Operand::Tensor(part));
+                    lower(b, node)
+                };
+                Ok(vec![Operand::Complex(lower_part(real)?, lower_part(imaginary)?)])
+            }
+            (Self::One(lower) | Self::Move(lower), _) => Ok(vec![Operand::Tensor(lower(b, node)?)]),
+            (Self::Many(lower), _) => Ok(lower(b, node)?.into_iter().map(Operand::Tensor).collect()),
+            (Self::General(lower), _) => lower(importer, node),
+        }
+    }
+}

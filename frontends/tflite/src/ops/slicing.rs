@@ -1,0 +1,251 @@
+//! Slices, splits and padding.
+
+use tosac_middle::tosa::{Binary, Builder, PadMode, Value};
+use tosac_middle::{DType, Expr, Result, Scalar, bail, ensure};
+
+use super::Lowering::{Many, Move, One};
+use super::Table;
+use super::indexing::checked_indices;
+use crate::file::options::{MirrorPad, Split, Stack, StridedSlice};
+use crate::node::{Node, positive};
+
+pub const OPERATORS: Table = &[
+    ("MIRROR_PAD", One(mirror_pad)),
+    ("PAD", One(pad)),
+    ("PADV2", One(pad)),
+    ("SLICE", Move(slice)),
+    ("SPLIT", Many(split)),
+    ("SPLIT_V", Many(split_v)),
+    ("STRIDED_SLICE", Move(strided_slice)),
+    ("UNPACK", Many(unpack)),
+];
+
+/// The `[before, after]` of each of `count` axes.
+pub fn pairs(b: &mut Builder, n: &Node, position: usize, count: usize) -> Result<Vec<[Expr; 2]>> {
+    let amounts = n.sizes(b, position)?;
+    ensure!(amounts.len() == 2 * count, "input {position} has {} elements for {count} axes", amounts.len());
+    amounts.iter().try_for_each(|&amount| b.check(amount, "a margin must not be negative"))?;
+    Ok(amounts.as_chunks().0.to_vec())
+}
+
+fn pad(b: &mut Builder, n: &Node) -> Result<Value> {
+    let x = n.input(0)?;
+    let padding = pairs(b, n, 1, b.rank(x))?;
+    match n.optional(2)? {
+        Some(value) => b.pad_with(x, &padding, value),
+        None => b.pad(x, &padding, Scalar::zero(b.dtype(x))),
+    }
+}
+
+fn mirror_pad(b: &mut Builder, n: &Node) -> Result<Value> {
+    let mode = match n.options::<MirrorPad>()?.mode {
+        0 => PadMode::Reflect,
+        1 => PadMode::Symmetric,
+        mode => bail!("its mode {mode} is unknown"),
+    };
+    let x = n.input(0)?;
+    let padding = pairs(b, n, 1, b.rank(x))?;
+    b.pad_from_edges(x, &padding, mode)
+}
+
+fn piece_count(n: &Node, count: i32) -> Result<usize> {
+    let outputs = n.operator.outputs.len();
+    ensure!(count as usize == outputs, "it counts {count} outputs, but has {outputs}");
+    positive("number of outputs", count)
+}
+
+fn split(b: &mut Builder, n: &mut Node) -> Result<Vec<Value>> {
+    let (x, count) = (n.input(1)?, piece_count(n, n.options::<Split>()?.count)?);
+    let axis = n.axis(b, 0, x)?;
+    b.split(x, axis, &vec![b.dim(x, axis) / count; count])
+}
+
+fn split_v(b: &mut Builder, n: &mut Node) -> Result<Vec<Value>> {
+    piece_count(n, n.options::<Split>()?.count)?;
+    let x = n.input(0)?;
+    let (mut sizes, axis) = (n.sizes(b, 1)?, n.axis(b, 2, x)?);
+    if let Some(rest) = sizes.iter().position(|size| size.as_constant() == Some(-1)) {
+        sizes[rest] = b.dim(x, axis) - 1 - sizes.iter().copied().sum::<Expr>();
+    }
+    b.split(x, axis, &sizes)
+}
+
+fn unpack(b: &mut Builder, n: &mut Node) -> Result<Vec<Value>> {
+    let (x, o): (_, Stack) = (n.input(0)?, n.options()?);
+    let axis = b.axis(x, o.axis.into())?;
+    let pieces = b.split(x, axis, &vec![Expr::ONE; piece_count(n, o.count)?])?;
+    pieces.into_iter().map(|piece| b.squeeze(piece, axis)).collect()
+}
+
+/// An integer that places a slice. In a loop it is often the counter.
+#[derive(Clone, Copy)]
+enum Bound {
+    Known(Expr),
+    /// An `i32` scalar.
+    Computed(Value),
+}
+
+impl Bound {
+    fn value(self, b: &mut Builder) -> Result<Value> {
+        match self {
+            Self::Known(size) => b.size(DType::I32, size),
+            Self::Computed(value) => Ok(value),
+        }
+    }
+}
+
+fn bounds(b: &mut Builder, n: &Node, position: usize, count: usize) -> Result<Vec<Bound>> {
+    let (vector, [length]) = n.ranked(b, position)?;
+    ensure!(length == count.into(), "input {position} has {length} elements, not {count}");
+    if let Some(sizes) = b.as_sizes(vector) {
+        return Ok(sizes.into_iter().map(Bound::Known).collect());
+    }
+    let vector = b.cast(vector, DType::I32)?;
+    let elements = b.split(vector, 0, &vec![Expr::ONE; count])?;
+    elements.into_iter().map(|element| b.reshape(element, &[]).map(Bound::Computed)).collect()
+}
+
+/// The extent that the converter proved an axis of the result to have.
+fn stated_extent(n: &Node, axis: usize) -> Option<Expr> {
+    n.output(0).ok()?.signature.get(axis).filter(|&&extent| extent >= 0).map(|&extent| extent.into())
+}
+
+/// `size` entries from `start`.
+fn window(b: &mut Builder, x: Value, axis: usize, start: Bound, size: Bound) -> Result<Value> {
+    let extent = b.dim(x, axis);
+    match (start, size) {
+        (Bound::Known(start), Bound::Known(size)) => b.slice_axis(x, axis, start, size),
+        (_, Bound::Known(size)) if size == extent => Ok(x),
+        (Bound::Computed(start), Bound::Known(size)) => {
+            let steps = b.iota(size)?;
+            let positions = b.add(steps, start)?;
+            let positions = checked_indices(b, positions)?;
+            b.gather(x, positions, axis, 0)
+        }
+        (Bound::Known(start), Bound::Computed(size)) => {
+            let rest = b.slice_axis(x, axis, start, extent - start)?;
+            b.truncate(rest, axis, size)
+        }
+        (Bound::Computed(start), Bound::Computed(size)) => {
+            let steps = b.iota(extent)?;
+            let steps = b.truncate(steps, 0, size)?;
+            let positions = b.add(steps, start)?;
+            let positions = checked_indices(b, positions)?;
+            b.gather(x, positions, axis, 0)
+        }
+    }
+}
+
+/// A size of -1 takes the rest of the axis.
+fn slice(b: &mut Builder, n: &Node) -> Result<Value> {
+    let mut x = n.input(0)?;
+    let (starts, sizes) = (bounds(b, n, 1, b.rank(x))?, bounds(b, n, 2, b.rank(x))?);
+    for (axis, (start, size)) in starts.into_iter().zip(sizes).enumerate() {
+        let size = match (start, size, stated_extent(n, axis)) {
+            (_, Bound::Known(size), _) if size.as_constant() != Some(-1) => Bound::Known(size),
+            (Bound::Known(start), Bound::Known(_), _) => Bound::Known(b.dim(x, axis) - start),
+            (_, _, Some(extent)) => Bound::Known(extent),
+            _ => {
+                let (start, size, extent) = (start.value(b)?, size.value(b)?, Bound::Known(b.dim(x, axis)).value(b)?);
+                let (rest, takes_rest) = (b.sub(extent, start)?, b.binary_scalar(Binary::Equal, size, -1.0)?);
+                Bound::Computed(b.select(takes_rest, rest, size)?)
+            }
+        };
+        x = window(b, x, axis, start, size)?;
+    }
+    Ok(x)
+}
+
+fn strided_slice(b: &mut Builder, n: &Node) -> Result<Value> {
+    let (mut x, o): (_, StridedSlice) = (n.input(0)?, n.options()?);
+    let steps = b.require_ints(n.input(3)?)?;
+    ensure!(steps.len() < 32 && o.ellipses.count_ones() <= 1, "its slice has too many entries or ellipses");
+    let (begins, ends) = (bounds(b, n, 1, steps.len())?, bounds(b, n, 2, steps.len())?);
+    let has = |mask: i32, entry: usize| mask >> entry & 1 == 1;
+    let mut axis = 0;
+    for (entry, &step) in steps.iter().enumerate() {
+        if has(o.ellipses, entry) {
+            let later = (entry + 1..steps.len()).filter(|&later| !has(o.new_axes, later)).count();
+            axis = axis.max(b.rank(x).saturating_sub(later));
+            continue;
+        }
+        if has(o.new_axes, entry) {
+            x = b.unsqueeze(x, axis)?;
+            axis += 1;
+            continue;
+        }
+        ensure!(axis < b.rank(x), "its slice has more axes than its input");
+        let begin = (!has(o.open_begins, entry)).then_some(begins[entry]);
+        if has(o.dropped_axes, entry) {
+            x = pick(b, x, axis, begin.unwrap_or(Bound::Known(Expr::ZERO)))?;
+            continue;
+        }
+        let end = (!has(o.open_ends, entry)).then_some(ends[entry]);
+        x = match (begin, end) {
+            (Some(Bound::Computed(_)), _) | (_, Some(Bound::Computed(_))) => {
+                ensure!(step == 1, "a slice that is placed at run time must have stride 1, not {step}");
+                computed_range(b, x, axis, [begin, end], o.ends_are_lengths, stated_extent(n, axis))?
+            }
+            _ => known_range(b, x, axis, [begin, end], step, o.ends_are_lengths)?,
+        };
+        axis += 1;
+    }
+    Ok(x)
+}
+
+/// One entry, counted from the end if negative, without its axis.
+fn pick(b: &mut Builder, x: Value, axis: usize, position: Bound) -> Result<Value> {
+    match position {
+        Bound::Known(at) if at.is_negative() || at.is_nonnegative() => {
+            let start = if at.is_negative() { at + b.dim(x, axis) } else { at };
+            let entry = b.slice_axis(x, axis, start, Expr::ONE)?;
+            b.squeeze(entry, axis)
+        }
+        _ => position.value(b).and_then(|position| b.gather(x, position, axis, 0)),
+    }
+}
+
+fn known_range(
+    b: &mut Builder,
+    x: Value,
+    axis: usize,
+    range: [Option<Bound>; 2],
+    step: i64,
+    is_length: bool,
+) -> Result<Value> {
+    let [begin, end] = range.map(|bound| if let Some(Bound::Known(at)) = bound { Some(at) } else { None });
+    let (true, Some(length)) = (is_length, end) else { return b.strided_slice(x, axis, begin, end, step) };
+    let rest = b.strided_slice(x, axis, begin, None, step.signum())?;
+    b.strided_slice(rest, axis, None, Some((length * step.signum()).maximum(0)), step.saturating_abs())
+}
+
+fn computed_range(
+    b: &mut Builder,
+    x: Value,
+    axis: usize,
+    [begin, end]: [Option<Bound>; 2],
+    end_is_length: bool,
+    stated: Option<Expr>,
+) -> Result<Value> {
+    let extent = Bound::Known(b.dim(x, axis)).value(b)?;
+    let within_axis = |b: &mut Builder, position: Value| {
+        let (is_from_start, from_end) =
+            (b.binary_scalar(Binary::GreaterEqual, position, 0.0)?, b.add(position, extent)?);
+        let from_end = b.relu(from_end)?;
+        let position = b.select(is_from_start, position, from_end)?;
+        b.minimum(position, extent)
+    };
+    let start = begin.unwrap_or(Bound::Known(Expr::ZERO)).value(b)?;
+    let start = within_axis(b, start)?;
+    if let Some(size) = stated {
+        return window(b, x, axis, Bound::Computed(start), Bound::Known(size));
+    }
+    let end = match end.map(|end| end.value(b)).transpose()? {
+        Some(length) if end_is_length => b.add(start, length)?,
+        end => end.unwrap_or(extent),
+    };
+    let end = within_axis(b, end)?;
+    let size = b.sub(end, start)?;
+    let size = b.relu(size)?;
+    window(b, x, axis, Bound::Computed(start), Bound::Computed(size))
+}

@@ -1,0 +1,64 @@
+//! Looks over a whole model before any of it is lowered, so that one refusal names all that it lacks.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use tosac_middle::{Result, ensure};
+
+use crate::file::options::{CallOnce, Composite, If, While};
+use crate::file::schema::{Model, Operator};
+use crate::ops;
+
+/// The subgraphs that can run, if all that they hold is supported.
+pub fn supported_subgraphs(model: &Model) -> Result<BTreeSet<usize>> {
+    let names: Vec<String> = model.operator_codes.iter().map(|code| code.name()).collect();
+    let (mut reached, mut pending) = (BTreeSet::from([0]), vec![0]);
+    while let Some(subgraph) = pending.pop() {
+        for operator in &model.subgraphs[subgraph].operators {
+            // Lowering reports bad options and missing subgraphs, with the operator's name.
+            let callees = callees(&names[operator.code as usize], operator).unwrap_or_default();
+            let callees = callees.into_iter().map(|callee| callee as usize);
+            pending.extend(callees.filter(|&callee| callee < model.subgraphs.len() && reached.insert(callee)));
+        }
+    }
+    let problems: Vec<String> = [quantized_tensors(model, &reached), unsupported_operators(model, &reached, &names)]
+        .into_iter()
+        .flatten()
+        .collect();
+    ensure!(problems.is_empty(), "{}", problems.join("\n"));
+    Ok(reached)
+}
+
+fn callees(name: &str, operator: &Operator) -> Result<Vec<i32>> {
+    match name {
+        "IF" => operator.options().map(|options: If| vec![options.then_subgraph, options.else_subgraph]),
+        "WHILE" => operator.options().map(|options: While| vec![options.condition, options.body]),
+        "CALL_ONCE" => operator.options().map(|options: CallOnce| vec![options.subgraph]),
+        "STABLEHLO_COMPOSITE" => operator.options().map(|options: Composite| vec![options.decomposition]),
+        _ => Ok(Vec::new()),
+    }
+}
+
+fn quantized_tensors(model: &Model, subgraphs: &BTreeSet<usize>) -> Option<String> {
+    let tensors = subgraphs.iter().flat_map(|&subgraph| &model.subgraphs[subgraph].tensors);
+    let quantized: Vec<_> = tensors.filter(|tensor| tensor.is_quantized()).collect();
+    let (count, example) = (quantized.len(), &quantized.first()?.name);
+    Some(format!(
+        "quantized and hybrid models are not supported: this one has {count} quantized tensor(s), such as {example:?}; \
+         convert it with float32 or float16 weights"
+    ))
+}
+
+fn unsupported_operators(model: &Model, subgraphs: &BTreeSet<usize>, names: &[String]) -> Option<String> {
+    let mut uses: BTreeMap<&str, (usize, String)> = BTreeMap::new();
+    for subgraph in subgraphs.iter().map(|&subgraph| &model.subgraphs[subgraph]) {
+        for (position, operator) in subgraph.operators.iter().enumerate() {
+            let name = &names[operator.code as usize];
+            if ops::find(name).is_none() {
+                uses.entry(name).or_insert_with(|| (0, subgraph.operator_name(position))).0 += 1;
+            }
+        }
+    }
+    let lines: String =
+        uses.iter().map(|(name, (count, example))| format!("\n  {name}: {count} node(s), such as {example}")).collect();
+    (!uses.is_empty()).then(|| format!("unsupported operators:{lines}"))
+}
