@@ -12,26 +12,34 @@ mod elementwise;
 mod fold;
 mod gather;
 mod interface;
+mod loops;
 mod pad;
 mod pool;
+mod recurrent;
 mod reduce;
 mod regions;
 mod resample;
 mod resize;
+mod selection;
 mod sequence;
 mod shape;
 mod simplify;
 mod sizes;
+mod suppression;
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 pub use convolution::{Convolution, Padding};
 pub use interface::{DEFAULT_STATE_CAPACITY, DeclaredDim, DeclaredInput};
+pub use loops::{Loop, LoopResult, Step, counted_loop};
 pub use pad::PadMode;
 pub use pool::Pool;
+pub use recurrent::{Activation, Cell, CellKind, Coupling, GateNorm, Gru, Lstm, Projection, Sequence};
 pub use regions::Region;
 pub use resize::{Coordinates, Interpolation, ResizedAxis, Resizing, Rounding};
+pub use selection::Unique;
+pub use suppression::Suppression;
 
 use super::infer::infer;
 use super::{Check, Extension, Node, Op, Value};
