@@ -1,9 +1,15 @@
 //! Imports ONNX models into TOSA.
 
 mod file;
+mod graph;
+mod model;
+mod node;
+mod ops;
 mod proto;
 mod reference;
+mod survey;
 mod tensor;
 
+pub use model::import;
 pub use reference::reference;
 pub use tensor::{read_tensor, write_tensor};

@@ -1,0 +1,172 @@
+//! Walks graphs and function bodies, and keeps track of what each name stands for.
+
+use std::collections::HashMap;
+
+use tosac_middle::tosa::{Builder, Value};
+use tosac_middle::{DType, Result, Tensor, ensure, error};
+
+use crate::model::{self, Model};
+use crate::node::{self, Node};
+use crate::ops::{self, Convert};
+use crate::proto::{AttributeProto, FunctionProto, GraphProto, NodeProto};
+use crate::tensor;
+
+/// A tensor of the model. One of float16 or bfloat16 is held in a float32 value.
+#[derive(Clone, Copy)]
+pub struct Operand {
+    pub value: Value,
+    /// The type that it has in the model.
+    pub dtype: DType,
+}
+
+impl Operand {
+    pub fn widen(b: &mut Builder, value: Value) -> Result<Self> {
+        let dtype = b.dtype(value);
+        let is_narrow = matches!(dtype, DType::F16 | DType::BF16);
+        Ok(Self { value: if is_narrow { b.cast(value, DType::F32)? } else { value }, dtype })
+    }
+
+    pub fn constant(b: &mut Builder, tensor: Tensor) -> Result<Self> {
+        let value = b.constant(tensor);
+        Self::widen(b, value)
+    }
+
+    /// Another value of the same type.
+    pub fn with(self, value: Value) -> Self {
+        Self { value, ..self }
+    }
+}
+
+/// What the main graph or one call of a function can see.
+pub struct Scope<'a> {
+    opset: i64,
+    /// The names of each enclosing graph. A weight that cannot be read is an error only where it is used.
+    frames: Vec<HashMap<&'a str, Result<Operand>>>,
+    /// The attributes of the call.
+    attributes: HashMap<&'a str, &'a AttributeProto>,
+    /// The inputs that the call left out.
+    omitted: Vec<&'a str>,
+}
+
+impl Scope<'_> {
+    pub fn new(opset: i64) -> Self {
+        Self { opset, frames: Vec::new(), attributes: HashMap::new(), omitted: Vec::new() }
+    }
+
+    fn optional(&self, name: &str) -> Result<Option<Operand>> {
+        (!name.is_empty() && !self.omitted.contains(&name)).then(|| self.lookup(name)).transpose()
+    }
+
+    fn lookup(&self, name: &str) -> Result<Operand> {
+        let found = self.frames.iter().rev().find_map(|frame| frame.get(name)).cloned();
+        found.ok_or_else(|| error!("{name:?} is not an input, a weight or the output of an earlier node"))?
+    }
+}
+
+pub struct Importer<'a> {
+    pub builder: Builder,
+    pub model: &'a Model<'a>,
+    pub scope: Scope<'a>,
+}
+
+impl AsMut<Builder> for Importer<'_> {
+    fn as_mut(&mut self) -> &mut Builder {
+        &mut self.builder
+    }
+}
+
+impl<'a> Importer<'a> {
+    /// Converts the main graph or a subgraph, which also sees the names of the graphs around it.
+    pub fn graph(&mut self, graph: &'a GraphProto, arguments: &[Operand]) -> Result<Vec<Operand>> {
+        ensure!(graph.sparse_initializer.is_empty(), "sparse initializers are not supported");
+        let inputs = model::inputs(graph);
+        ensure!(inputs.len() == arguments.len(), "its graph has {} inputs, not {}", inputs.len(), arguments.len());
+        let mut frame: HashMap<_, _> = inputs.iter().zip(arguments).map(|(input, a)| (&*input.name, Ok(*a))).collect();
+        for weight in &graph.initializer {
+            let place = format!("weight {:?}", weight.name);
+            self.builder.set_origin(&place);
+            let tensor = tensor::decode(weight, &self.model.external).map_err(|cause| cause.within(place));
+            frame.insert(&weight.name, tensor.and_then(|tensor| Operand::constant(&mut self.builder, tensor)));
+        }
+        self.body(frame, &graph.node, graph.output.iter().map(|output| output.name.as_str()))
+    }
+
+    fn body(
+        &mut self,
+        frame: HashMap<&'a str, Result<Operand>>,
+        nodes: &'a [NodeProto],
+        outputs: impl Iterator<Item = &'a str>,
+    ) -> Result<Vec<Operand>> {
+        self.scope.frames.push(frame);
+        let converted = nodes.iter().try_for_each(|node| self.node(node).map_err(|e| e.within(node::describe(node))));
+        let results = converted.and_then(|()| outputs.map(|name| self.scope.lookup(name)).collect());
+        self.scope.frames.pop();
+        results
+    }
+
+    fn node(&mut self, proto: &'a NodeProto) -> Result<()> {
+        let inputs = proto.input.iter().map(|name| self.scope.optional(name));
+        let node = Node::new(proto, self.scope.opset, inputs.collect::<Result<_>>()?, self.attributes(proto)?);
+        self.builder.set_origin(&node::describe(proto));
+        let results = match self.model.function(proto) {
+            Some(function) => self.call(function, &node)?,
+            None => self.convert(&node)?,
+        };
+        node.check_consumed()?;
+        let frame = self.scope.frames.last_mut().expect("a node is inside a body");
+        for (position, name) in proto.output.iter().enumerate().filter(|(_, name)| !name.is_empty()) {
+            let result =
+                results.get(position).ok_or_else(|| error!("its output {position}, {name:?}, is not supported"));
+            frame.insert(name, Ok(*result?));
+        }
+        Ok(())
+    }
+
+    /// A node's attributes, with references replaced by those of the enclosing call.
+    fn attributes(&self, proto: &'a NodeProto) -> Result<Vec<(&'a str, &'a AttributeProto)>> {
+        let mut attributes = Vec::new();
+        for attribute in &proto.attribute {
+            if attribute.reference.is_empty() {
+                attributes.push((attribute.name.as_str(), attribute));
+            } else if let Some(&passed) = self.scope.attributes.get(attribute.reference.as_str()) {
+                ensure!(passed.graph.is_none(), "a graph cannot be passed as the attribute of a function");
+                attributes.push((attribute.name.as_str(), passed));
+            }
+        }
+        Ok(attributes)
+    }
+
+    fn convert(&mut self, node: &Node<'a>) -> Result<Vec<Operand>> {
+        let b = &mut self.builder;
+        let values = match ops::find(node.proto).ok_or_else(|| error!("the operator is not supported"))? {
+            Convert::Typed(convert) => return convert(self, node),
+            Convert::Unary(op) => vec![b.unary(op, node.input(0)?)?],
+            Convert::Binary(op) => vec![b.binary(op, node.input(0)?, node.input(1)?)?],
+            Convert::One(convert) => vec![convert(b, node)?],
+            Convert::Many(convert) => convert(b, node)?,
+        };
+        let float = node.first_float_type().filter(|&dtype| dtype != DType::F64).unwrap_or(DType::F32);
+        let typed = |value| Operand { value, dtype: if b.dtype(value) == DType::F32 { float } else { b.dtype(value) } };
+        Ok(values.into_iter().map(typed).collect())
+    }
+
+    /// Inlines a local function.
+    fn call(&mut self, function: &'a FunctionProto, node: &Node<'a>) -> Result<Vec<Operand>> {
+        let mut scope = Scope::new(model::standard_opset(&function.opset_import)?.unwrap_or(self.model.opset));
+        let defaults = function.attribute_defaults.iter().map(|default| (&default.name, Some(default)));
+        for (name, default) in function.attribute.iter().map(|name| (name, None)).chain(defaults) {
+            scope.attributes.extend(node.attribute(name).or(default).map(|value| (name.as_str(), value)));
+        }
+        let mut frame = HashMap::new();
+        for (position, name) in function.input.iter().enumerate() {
+            match node.optional_operand(position) {
+                Some(operand) => drop(frame.insert(name.as_str(), Ok(operand))),
+                None => scope.omitted.push(name),
+            }
+        }
+        let caller = std::mem::replace(&mut self.scope, scope);
+        let results = self.body(frame, &function.node, function.output.iter().map(String::as_str));
+        self.scope = caller;
+        results
+    }
+}

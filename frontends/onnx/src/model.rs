@@ -1,0 +1,123 @@
+//! A model file: its operator sets, its functions and its interface.
+
+use std::collections::{HashMap, HashSet};
+use std::ops::RangeInclusive;
+use std::path::Path;
+
+use prost::Message;
+use tosac_middle::tosa::{Builder, DeclaredDim, DeclaredInput, ImportOptions, Module, Value};
+use tosac_middle::{DType, Result, bail, ensure, error};
+use tract_onnx::pb::tensor_shape_proto::{Dimension, dimension};
+use tract_onnx::pb::type_proto;
+
+use crate::file::{self, ExternalData};
+use crate::graph::{Importer, Operand, Scope};
+use crate::proto::{FunctionProto, GraphProto, ModelProto, NodeProto, OperatorSetIdProto, ValueInfoProto};
+use crate::{survey, tensor};
+
+const OPSETS: RangeInclusive<i64> = 7..=29;
+
+/// Reads an ONNX file as a TOSA module, whose weights stay in the mapped file.
+pub fn import(path: &Path, options: &ImportOptions) -> Result<Module> {
+    let foreign = || error!("{} is truncated, or is not an ONNX model", path.display());
+    let proto = ModelProto::decode(file::map(path)?).map_err(|_| foreign())?;
+    let graph = proto.graph.as_ref().filter(|_| !proto.opset_import.is_empty()).ok_or_else(foreign)?;
+    let model = Model {
+        opset: standard_opset(&proto.opset_import)?.unwrap_or(*OPSETS.end()),
+        functions: proto.functions.iter().map(|f| ((&*f.domain, &*f.name, &*f.overload), f)).collect(),
+        external: ExternalData::beside(path),
+    };
+    survey::check(&model, graph)?;
+    ensure!(!graph.output.is_empty(), "the model has no outputs");
+
+    let mut importer = Importer { builder: Builder::new(), model: &model, scope: Scope::new(model.opset) };
+    let declared = inputs(graph).into_iter().map(declared_input).collect::<Result<Vec<_>>>()?;
+    let values = importer.builder.declare_inputs(&declared, options)?;
+    let operands: Result<Vec<_>> =
+        values.into_iter().map(|value| Operand::widen(&mut importer.builder, value)).collect();
+    let results = importer.graph(graph, &operands?)?;
+
+    let mut builder = importer.builder;
+    let mut outputs = Vec::new();
+    for (info, result) in graph.output.iter().zip(results) {
+        let value = narrow_output(&mut builder, info, result);
+        outputs.push((info.name.clone(), value.map_err(|cause| cause.within(format!("output {:?}", info.name)))?));
+    }
+    builder.finish(outputs)
+}
+
+/// What all the graphs of a model share.
+pub struct Model<'a> {
+    pub opset: i64,
+    /// By domain, name and overload.
+    functions: HashMap<(&'a str, &'a str, &'a str), &'a FunctionProto>,
+    pub external: ExternalData,
+}
+
+impl<'a> Model<'a> {
+    /// The local function that a node calls, if it calls one.
+    pub fn function(&self, node: &'a NodeProto) -> Option<&'a FunctionProto> {
+        self.functions.get(&(&node.domain, &node.op_type, &node.overload)).copied()
+    }
+}
+
+pub fn is_standard(domain: &str) -> bool {
+    matches!(domain, "" | "ai.onnx")
+}
+
+/// The version of the standard operators, if they are imported.
+pub fn standard_opset(imports: &[OperatorSetIdProto]) -> Result<Option<i64>> {
+    let version = imports.iter().rfind(|import| is_standard(&import.domain)).map(|import| import.version);
+    if let Some(version) = version.filter(|version| !OPSETS.contains(version)) {
+        let (oldest, newest) = OPSETS.into_inner();
+        bail!(
+            "the model uses opset {version}, but only {oldest} to {newest} are supported; onnx.version_converter converts it"
+        );
+    }
+    Ok(version)
+}
+
+/// The inputs that a caller gives. One that has an initializer is a weight.
+pub fn inputs(graph: &GraphProto) -> Vec<&ValueInfoProto> {
+    let weights: HashSet<&str> = graph.initializer.iter().map(|tensor| tensor.name.as_str()).collect();
+    graph.input.iter().filter(|input| !weights.contains(input.name.as_str())).collect()
+}
+
+fn tensor_type(info: &ValueInfoProto) -> Option<&type_proto::Tensor> {
+    let type_proto::Value::TensorType(tensor) = info.r#type.as_ref()?.value.as_ref()?;
+    Some(tensor)
+}
+
+fn declared_input(info: &ValueInfoProto) -> Result<DeclaredInput> {
+    let place = format!("input {:?}", info.name);
+    let declared =
+        tensor_type(info).ok_or_else(|| error!("{place} is not a tensor, and only tensors are supported"))?;
+    Ok(DeclaredInput {
+        name: info.name.clone(),
+        dtype: tensor::dtype(declared.elem_type).map_err(|cause| cause.within(place))?,
+        shape: declared.shape.as_ref().map(|shape| shape.dim.iter().map(declared_dim).collect()),
+    })
+}
+
+fn declared_dim(dim: &Dimension) -> DeclaredDim {
+    match &dim.value {
+        Some(dimension::Value::DimValue(extent)) => {
+            usize::try_from(*extent).map_or(DeclaredDim::Open, DeclaredDim::Fixed)
+        }
+        // Exporters write these for any unknown size, so two of them need not be equal.
+        Some(dimension::Value::DimParam(name)) if !matches!(name.as_str(), "" | "?" | "*" | "-1" | "None") => {
+            DeclaredDim::Named(name.clone())
+        }
+        _ => DeclaredDim::Open,
+    }
+}
+
+/// Rounds a result that was computed in float32 to the type that the model declares for it.
+fn narrow_output(builder: &mut Builder, info: &ValueInfoProto, result: Operand) -> Result<Value> {
+    let declared = tensor_type(info).map(|declared| declared.elem_type).filter(|&code| code != 0);
+    let declared = declared.map_or(Ok(result.dtype), tensor::dtype)?;
+    let computed = builder.dtype(result.value);
+    let narrows = computed == DType::F32 && matches!(declared, DType::F16 | DType::BF16);
+    ensure!(narrows || computed == declared, "it is declared as {declared}, but the graph computes {}", result.dtype);
+    builder.cast(result.value, declared)
+}

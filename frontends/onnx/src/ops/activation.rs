@@ -1,0 +1,115 @@
+//! Activation functions.
+
+use tosac_middle::tosa::{Binary, Builder, Unary, Value};
+use tosac_middle::{DType, Expr, Result};
+
+use super::Convert::{self, One};
+use super::Table;
+use super::support::{plus_optional, positions, scaled, where_or};
+use crate::node::Node;
+
+pub const OPERATORS: Table = &[
+    ("Celu", One(celu)),
+    ("Elu", One(|b, n| b.elu(n.input(0)?, n.or("alpha", 1.0)?))),
+    ("Gelu", One(|b, n| b.gelu(n.input(0)?, n.choice("approximate", &[("none", false), ("tanh", true)])?))),
+    ("HardSigmoid", One(|b, n| b.hard_sigmoid(n.input(0)?, n.or("alpha", 0.2)?, n.or("beta", 0.5)?))),
+    ("HardSwish", One(|b, n| b.hard_swish(n.input(0)?))),
+    ("Hardmax", One(|b, n| along_axis(b, n, hardmax))),
+    ("LeakyRelu", One(|b, n| b.leaky_relu(n.input(0)?, n.or("alpha", 0.01)?))),
+    ("LogSoftmax", One(|b, n| along_axis(b, n, Builder::log_softmax))),
+    ("Mish", One(mish)),
+    ("PRelu", One(|b, n| b.prelu(n.input(0)?, n.input(1)?))),
+    ("Relu", One(|b, n| b.relu(n.input(0)?))),
+    ("Selu", One(selu)),
+    ("Shrink", One(shrink)),
+    ("Sigmoid", Convert::Unary(Unary::Sigmoid)),
+    ("Softmax", One(|b, n| along_axis(b, n, Builder::softmax))),
+    ("Softplus", One(|b, n| b.softplus(n.input(0)?))),
+    ("Softsign", One(|b, n| softsign(b, n.input(0)?))),
+    ("Swish", One(|b, n| swish(b, n.input(0)?, n.or("alpha", 1.0)?))),
+    ("Tanh", Convert::Unary(Unary::Tanh)),
+    ("ThresholdedRelu", One(|b, n| thresholded_relu(b, n.input(0)?, n.or("alpha", 1.0)?))),
+];
+
+pub const MICROSOFT: Table = &[
+    ("BiasGelu", One(|b, n| biased_gelu(b, n, false))),
+    ("FastGelu", One(|b, n| biased_gelu(b, n, true))),
+    ("Gelu", One(|b, n| b.gelu(n.input(0)?, false))),
+    ("QuickGelu", One(|b, n| swish(b, n.input(0)?, n.or("alpha", 1.702)?))),
+];
+
+fn biased_gelu(b: &mut Builder, n: &Node, tanh: bool) -> Result<Value> {
+    let x = plus_optional(b, n.input(0)?, n.optional(1))?;
+    b.gelu(x, tanh)
+}
+
+fn celu(b: &mut Builder, n: &Node) -> Result<Value> {
+    let (x, alpha) = (n.input(0)?, n.or("alpha", 1.0)?);
+    let below = b.binary_scalar(Binary::Minimum, x, 0.0)?;
+    let below = scaled(b, below, 1.0 / alpha)?;
+    let below = super::transcendental::expm1(b, below)?;
+    let (below, above) = (scaled(b, below, alpha)?, b.relu(x)?);
+    b.add(below, above)
+}
+
+fn selu(b: &mut Builder, n: &Node) -> Result<Value> {
+    let y = b.elu(n.input(0)?, n.or("alpha", 1.673_263_192_176_818_8)?)?;
+    scaled(b, y, n.or("gamma", 1.050_701_022_148_132_3)?)
+}
+
+fn mish(b: &mut Builder, n: &Node) -> Result<Value> {
+    let x = n.input(0)?;
+    let soft = b.softplus(x)?;
+    let gate = b.unary(Unary::Tanh, soft)?;
+    b.mul(x, gate)
+}
+
+fn shrink(b: &mut Builder, n: &Node) -> Result<Value> {
+    let (input, bias, limit) = (n.input(0)?, n.or("bias", 0.0)?, n.or("lambd", 0.5)?);
+    let dtype = b.dtype(input);
+    let x = b.cast(input, if dtype.is_float() { dtype } else { DType::F64 })?;
+    let (above, lowered) = (b.binary_scalar(Binary::Greater, x, limit)?, b.binary_scalar(Binary::Sub, x, bias)?);
+    let (low, raised) = (b.scalar_like(x, -limit), b.binary_scalar(Binary::Add, x, bias)?);
+    let (below, rest) = (b.greater(low, x)?, where_or(b, above, lowered, 0.0)?);
+    let y = b.select(below, raised, rest)?;
+    b.cast_truncating(y, dtype)
+}
+
+pub fn softsign(b: &mut Builder, x: Value) -> Result<Value> {
+    let magnitude = b.unary(Unary::Abs, x)?;
+    let divisor = b.binary_scalar(Binary::Add, magnitude, 1.0)?;
+    b.div(x, divisor)
+}
+
+fn swish(b: &mut Builder, x: Value, alpha: f64) -> Result<Value> {
+    let argument = scaled(b, x, alpha)?;
+    let gate = b.unary(Unary::Sigmoid, argument)?;
+    b.mul(x, gate)
+}
+
+pub fn thresholded_relu(b: &mut Builder, x: Value, threshold: f64) -> Result<Value> {
+    let above = b.binary_scalar(Binary::Greater, x, threshold)?;
+    where_or(b, above, x, 0.0)
+}
+
+/// Before opset 13, Softmax and its kin work on all the axes from `axis` on as if they were one.
+fn along_axis(b: &mut Builder, n: &Node, apply: fn(&mut Builder, Value, usize) -> Result<Value>) -> Result<Value> {
+    let x = n.input(0)?;
+    let axis = n.axis(b, x, if n.opset < 13 { 1 } else { -1 })?;
+    if n.opset >= 13 {
+        return apply(b, x, axis);
+    }
+    let shape = b.shape(x);
+    let merged: Expr = shape[axis..].iter().copied().product();
+    let flat = b.reshape(x, &[&shape[..axis], &[merged]].concat())?;
+    let y = apply(b, flat, axis)?;
+    b.reshape(y, &shape)
+}
+
+fn hardmax(b: &mut Builder, x: Value, axis: usize) -> Result<Value> {
+    let greatest = b.arg_max(x, axis, false)?;
+    let greatest = b.unsqueeze(greatest, axis)?;
+    let all = positions(b, b.dim(x, axis), axis, b.rank(x))?;
+    let chosen = b.equal(all, greatest)?;
+    b.cast(chosen, b.dtype(x))
+}

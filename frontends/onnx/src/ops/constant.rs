@@ -1,0 +1,120 @@
+//! Operators that make tensors, or only change their type.
+
+use tosac_middle::tosa::{Binary, Builder, Value};
+use tosac_middle::{DType, Expr, Result, Scalar, Tensor, bail, ensure};
+
+use super::Convert::{Many, One, Typed};
+use super::Table;
+use super::support::{dims, entry, positions, require_size, wrap_axis};
+use crate::graph::{Importer, Operand};
+use crate::node::Node;
+use crate::tensor;
+
+pub const OPERATORS: Table = &[
+    ("Cast", Typed(|i, n| cast(&mut i.builder, n, tensor::dtype(n.required::<i64>("to")?)?))),
+    ("CastLike", Typed(|i, n| cast(&mut i.builder, n, n.operand(1)?.dtype))),
+    ("Constant", Typed(constant)),
+    ("ConstantOfShape", Typed(constant_of_shape)),
+    ("Dropout", Many(dropout)),
+    ("EyeLike", Typed(eye_like)),
+    ("Identity", One(|_, n| n.input(0))),
+    ("OneHot", Typed(one_hot)),
+    ("Range", One(range)),
+    ("Shape", One(shape)),
+    ("Size", One(|b, n| b.size(DType::I64, b.ty(n.input(0)?).elements()))),
+];
+
+fn cast(b: &mut Builder, n: &Node, dtype: DType) -> Result<Vec<Operand>> {
+    // These apply only to 8-bit floats.
+    n.ignore(&["saturate", "round_mode"]);
+    let x = n.operand(0)?;
+    if x.dtype == dtype {
+        return Ok(vec![x]);
+    }
+    let y = b.cast_truncating(x.value, dtype)?;
+    Ok(vec![Operand::widen(b, y)?])
+}
+
+fn constant(importer: &mut Importer, n: &Node) -> Result<Vec<Operand>> {
+    let tensor = if let Some(proto) = n.get("value")? {
+        tensor::decode(proto, &importer.model.external)?
+    } else if let Some(value) = n.get::<f64>("value_float")? {
+        Tensor::scalar(value as f32)
+    } else if let Some(value) = n.get::<i64>("value_int")? {
+        Tensor::scalar(value)
+    } else if let Some(values) = n.get::<Vec<f32>>("value_floats")? {
+        Tensor::from_vec(vec![values.len()], values)?
+    } else if let Some(values) = n.get::<Vec<i64>>("value_ints")? {
+        Tensor::from_vec(vec![values.len()], values)?
+    } else {
+        bail!("only a dense numeric value is supported");
+    };
+    Ok(vec![Operand::constant(&mut importer.builder, tensor)?])
+}
+
+fn constant_of_shape(importer: &mut Importer, n: &Node) -> Result<Vec<Operand>> {
+    let value = match n.get("value")? {
+        Some(proto) => tensor::decode(proto, &importer.model.external)?.reshaped(Vec::new())?,
+        None => Tensor::scalar(0f32),
+    };
+    let b = &mut importer.builder;
+    let (value, shape) = (Operand::constant(b, value)?, b.require_sizes(n.input(0)?)?);
+    Ok(vec![value.with(b.broadcast_to(value.value, &shape)?)])
+}
+
+fn dropout(b: &mut Builder, n: &Node) -> Result<Vec<Value>> {
+    n.ignore(&["ratio", "seed"]);
+    let (x, ratio) = (n.input(0)?, n.optional(1));
+    if let Some(training) = n.optional(2) {
+        let mut is_zero = |value| Ok(b.require_constant(value)?.scalars().all(|element| element.to_f64() == 0.0));
+        let keeps_all: Result<bool> = is_zero(training).and_then(|off| Ok(off || ratio.map_or(Ok(false), is_zero)?));
+        ensure!(keeps_all?, "training mode is not supported");
+    }
+    let kept = if n.opset < 10 { Scalar::from_i64(b.dtype(x), 1) } else { true.into() };
+    Ok(if n.wants(1) { vec![x, b.full(&b.shape(x), kept)?] } else { vec![x] })
+}
+
+fn eye_like(importer: &mut Importer, n: &Node) -> Result<Vec<Operand>> {
+    let (b, x) = (&mut importer.builder, n.operand(0)?);
+    let dtype = n.get::<i64>("dtype")?.map_or(Ok(x.dtype), tensor::dtype)?;
+    let [rows, columns] = dims(b, x.value)?;
+    let diagonal = diagonals(b, rows, columns)?;
+    let ones = b.binary_scalar(Binary::Equal, diagonal, n.or::<i64>("k", 0)? as f64)?;
+    let eye = b.cast(ones, dtype)?;
+    Ok(vec![Operand::widen(b, eye)?])
+}
+
+/// `column - row` for each element of a matrix, as `i32`.
+pub fn diagonals(b: &mut Builder, rows: Expr, columns: Expr) -> Result<Value> {
+    let (row, column) = (positions(b, rows, 0, 2)?, positions(b, columns, 1, 2)?);
+    b.sub(column, row)
+}
+
+fn one_hot(importer: &mut Importer, n: &Node) -> Result<Vec<Operand>> {
+    let (b, values) = (&mut importer.builder, n.operand(2)?);
+    let (indices, depth) = (b.cast_truncating(n.input(0)?, DType::I64)?, b.cast_truncating(n.input(1)?, DType::I64)?);
+    let (depth, rank) = (require_size(b, depth, "the depth")?, b.rank(indices) + 1);
+    let axis = wrap_axis(n.or("axis", -1)?, rank)?;
+    let (indices, classes) = (b.unsqueeze(indices, axis)?, positions(b, depth, axis, rank)?);
+    let (classes, depth) = (b.cast(classes, DType::I64)?, b.size(DType::I64, depth)?);
+    let from_the_back = b.sub(classes, depth)?;
+    let (forward, backward) = (b.equal(indices, classes)?, b.equal(indices, from_the_back)?);
+    let is_hot = b.or(forward, backward)?;
+    let [_] = dims(b, values.value)?;
+    let (off, on) = (entry(b, values.value, 0, 0)?, entry(b, values.value, 0, 1)?);
+    Ok(vec![values.with(b.select(is_hot, on, off)?)])
+}
+
+fn range(b: &mut Builder, n: &Node) -> Result<Value> {
+    n.ignore(&["stash_type"]);
+    b.range(n.input(0)?, n.input(1)?, n.input(2)?)
+}
+
+fn shape(b: &mut Builder, n: &Node) -> Result<Value> {
+    let shape = b.shape(n.input(0)?);
+    let rank = shape.len() as i64;
+    let bound = |name, default: i64| n.or(name, default).map(|at| (if at < 0 { at + rank } else { at }).clamp(0, rank));
+    let (start, end) = (bound("start", 0)? as usize, bound("end", rank)? as usize);
+    let extents = &shape[start..end.max(start)];
+    b.sizes(DType::I64, vec![extents.len()], extents.to_vec())
+}

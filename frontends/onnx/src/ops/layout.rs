@@ -1,0 +1,179 @@
+//! Operators that move elements without reading them.
+
+use tosac_middle::tosa::{Builder, PadMode, Value};
+use tosac_middle::{Expr, Result, ensure, error};
+
+use super::Convert::{Many, One};
+use super::Table;
+use super::support::{axes_or_all, channels_last, dims, wrap_axes, wrap_axis};
+use crate::node::Node;
+
+pub const OPERATORS: Table = &[
+    ("Concat", One(concat)),
+    ("DepthToSpace", One(depth_to_space)),
+    ("Expand", One(|b, n| with_sizes(b, n, Builder::expand))),
+    ("Flatten", One(flatten)),
+    ("Pad", One(pad)),
+    ("Reshape", One(reshape)),
+    ("Slice", One(slice)),
+    ("SpaceToDepth", One(space_to_depth)),
+    ("Split", Many(split)),
+    ("Squeeze", One(squeeze)),
+    ("Tile", One(|b, n| with_sizes(b, n, Builder::tile))),
+    ("Transpose", One(transpose)),
+    ("Unsqueeze", One(unsqueeze)),
+];
+
+fn with_sizes(b: &mut Builder, n: &Node, apply: fn(&mut Builder, Value, &[Expr]) -> Result<Value>) -> Result<Value> {
+    let sizes = b.require_sizes(n.input(1)?)?;
+    apply(b, n.input(0)?, &sizes)
+}
+
+fn concat(b: &mut Builder, n: &Node) -> Result<Value> {
+    let inputs = n.inputs()?;
+    b.concat(&inputs, b.axis(inputs[0], n.required("axis")?)?)
+}
+
+fn flatten(b: &mut Builder, n: &Node) -> Result<Value> {
+    let (x, axis) = (n.input(0)?, n.or("axis", 1)?);
+    let shape = b.shape(x);
+    let axis = if axis == shape.len() as i64 { shape.len() } else { wrap_axis(axis, shape.len())? };
+    b.reshape(x, &[&shape[..axis], &shape[axis..]].map(|extents| extents.iter().copied().product()))
+}
+
+fn reshape(b: &mut Builder, n: &Node) -> Result<Value> {
+    let (x, mut shape) = (n.input(0)?, b.require_sizes(n.input(1)?)?);
+    if !n.flag("allowzero")? {
+        let old = b.shape(x);
+        for (axis, extent) in shape.iter_mut().enumerate().filter(|(_, extent)| **extent == Expr::ZERO) {
+            *extent = *old.get(axis).ok_or_else(|| error!("it copies axis {axis} of {}", b.ty(x)))?;
+        }
+    }
+    b.reshape_inferring(x, &shape)
+}
+
+fn slice(b: &mut Builder, n: &Node) -> Result<Value> {
+    let mut x = n.input(0)?;
+    let mut bounds = |name, position| match n.opset {
+        ..10 => Ok(n.required::<Vec<i64>>(name)?.into_iter().map(Expr::from).collect()),
+        _ => b.require_sizes(n.input(position)?),
+    };
+    let (starts, ends) = (bounds("starts", 1)?, bounds("ends", 2)?);
+    let axes = n.ints(b, "axes", 3)?.unwrap_or_else(|| (0..starts.len() as i64).collect());
+    let steps = n.optional(4).map_or_else(|| Ok(vec![1; starts.len()]), |steps| b.require_ints(steps))?;
+    ensure!(
+        [ends.len(), axes.len(), steps.len()] == [starts.len(); 3],
+        "its starts, ends, axes and steps differ in length"
+    );
+    for (k, axis) in wrap_axes(&axes, b.rank(x))?.into_iter().enumerate() {
+        x = b.strided_slice(x, axis, Some(starts[k]), Some(ends[k]), steps[k])?;
+    }
+    Ok(x)
+}
+
+fn split(b: &mut Builder, n: &Node) -> Result<Vec<Value>> {
+    let (x, parts) = (n.input(0)?, n.proto.output.len());
+    let axis = n.axis(b, x, 0)?;
+    ensure!(
+        parts > 0 && n.or("num_outputs", parts)? == parts,
+        "it has {parts} outputs, which is not its number of parts"
+    );
+    let sizes: Vec<Expr> = if let Some(sizes) = n.get::<Vec<i64>>("split")? {
+        sizes.into_iter().map(Expr::from).collect()
+    } else if let Some(sizes) = n.optional(1) {
+        b.require_sizes(sizes)?
+    } else {
+        let extent = b.dim(x, axis);
+        let each = if n.opset < 18 { extent / parts } else { extent.ceil_div(parts) };
+        let last = if n.opset < 18 { each } else { extent - each * (parts - 1) };
+        (1..=parts).map(|part| if part == parts { last } else { each }).collect()
+    };
+    ensure!(sizes.len() == parts, "it has {parts} outputs, but {} sizes", sizes.len());
+    b.split(x, axis, &sizes)
+}
+
+fn squeeze(b: &mut Builder, n: &Node) -> Result<Value> {
+    let mut x = n.input(0)?;
+    let mut axes = match n.ints(b, "axes", 1)?.filter(|axes| !axes.is_empty()) {
+        Some(axes) => wrap_axes(&axes, b.rank(x))?,
+        None => unit_axes(b, x)?,
+    };
+    axes.sort();
+    for &axis in axes.iter().rev() {
+        x = b.squeeze(x, axis)?;
+    }
+    Ok(x)
+}
+
+/// The rank must be static, so an open extent is checked not to be 1.
+fn unit_axes(b: &mut Builder, x: Value) -> Result<Vec<usize>> {
+    let shape = b.shape(x);
+    for &extent in shape.iter().filter(|extent| extent.as_constant().is_none()) {
+        let message = format!("a Squeeze without axes was compiled for {extent} other than 1; compile with --shape");
+        b.check((extent - 2).maximum(-extent), &message)?;
+    }
+    Ok((0..shape.len()).filter(|&axis| shape[axis] == Expr::ONE).collect())
+}
+
+fn unsqueeze(b: &mut Builder, n: &Node) -> Result<Value> {
+    let (x, axes) = (n.input(0)?, n.ints(b, "axes", 1)?.ok_or_else(|| error!("it has no axes"))?);
+    let mut shape = b.shape(x);
+    let mut axes = wrap_axes(&axes, shape.len() + axes.len())?;
+    axes.sort();
+    for axis in axes {
+        shape.insert(axis, Expr::ONE);
+    }
+    b.reshape(x, &shape)
+}
+
+fn transpose(b: &mut Builder, n: &Node) -> Result<Value> {
+    let x = n.input(0)?;
+    let reversed: Vec<i64> = (0..b.rank(x) as i64).rev().collect();
+    b.transpose(x, &wrap_axes(&n.or("perm", reversed)?, b.rank(x))?)
+}
+
+fn pad(b: &mut Builder, n: &Node) -> Result<Value> {
+    let x = n.input(0)?;
+    let (amounts, value) = if n.opset < 11 {
+        let amounts = n.required::<Vec<i64>>("pads")?.into_iter().map(Expr::from).collect();
+        (amounts, b.scalar_like(x, n.or("value", 0.0)?))
+    } else {
+        let value = n.optional(2).filter(|&value| b.ty(value).elements() != Expr::ZERO);
+        (b.require_sizes(n.input(1)?)?, value.unwrap_or_else(|| b.scalar_like(x, 0.0)))
+    };
+    let axes = axes_or_all(n.optional(3).map(|axes| b.require_ints(axes)).transpose()?, b.rank(x))?;
+    ensure!(amounts.len() == 2 * axes.len(), "it has {} pads for {} axes", amounts.len(), axes.len());
+    let mut padding = vec![[Expr::ZERO; 2]; b.rank(x)];
+    for (k, &axis) in axes.iter().enumerate() {
+        padding[axis] = [amounts[k], amounts[axes.len() + k]];
+    }
+    use PadMode::{Edge, Reflect, Wrap};
+    match n
+        .choice("mode", &[("constant", None), ("reflect", Some(Reflect)), ("edge", Some(Edge)), ("wrap", Some(Wrap))])?
+    {
+        Some(mode) => b.pad_from_edges(x, &padding, mode),
+        None => b.pad_with(x, &padding, value),
+    }
+}
+
+/// The block's size, and whether a block's elements are adjacent among the channels.
+fn blocks(n: &Node) -> Result<(usize, bool)> {
+    Ok((n.required("blocksize")?, n.choice("mode", &[("DCR", false), ("CRD", true)])?))
+}
+
+fn depth_to_space(b: &mut Builder, n: &Node) -> Result<Value> {
+    let (block, channels_outermost) = blocks(n)?;
+    channels_last(b, n.input(0)?, |b, x| b.depth_to_space(x, block, channels_outermost))
+}
+
+fn space_to_depth(b: &mut Builder, n: &Node) -> Result<Value> {
+    let (x, (block, channels_outermost)) = (n.input(0)?, blocks(n)?);
+    let y = channels_last(b, x, |b, x| b.space_to_depth(x, block))?;
+    if !channels_outermost {
+        return Ok(y);
+    }
+    let shape @ [batch, _, height, width] = dims(b, y)?;
+    let y = b.reshape(y, &[batch, Expr::from(block) * block, b.dim(x, 1), height, width])?;
+    let y = b.move_axis(y, 2, 1)?;
+    b.reshape(y, &shape)
+}

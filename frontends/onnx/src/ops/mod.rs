@@ -1,0 +1,81 @@
+//! The operators, as one table for each family.
+
+mod activation;
+mod arithmetic;
+mod attention;
+mod constant;
+mod control;
+mod convolution;
+mod fused_attention;
+mod heads;
+mod indexing;
+mod layout;
+mod matrix;
+mod normalization;
+mod pooling;
+mod recurrent;
+mod reduction;
+mod resize;
+mod selection;
+mod support;
+mod transcendental;
+
+use std::collections::HashMap;
+use std::sync::LazyLock;
+
+use tosac_middle::Result;
+use tosac_middle::tosa::{Binary, Builder, Unary, Value};
+
+use crate::graph::{Importer, Operand};
+use crate::model::is_standard;
+use crate::node::Node;
+use crate::proto::NodeProto;
+
+/// How an operator becomes TOSA. Float results have the type of the first float input, except with `Typed`.
+#[derive(Clone, Copy)]
+pub enum Convert {
+    Unary(Unary),
+    Binary(Binary),
+    One(fn(&mut Builder, &Node) -> Result<Value>),
+    Many(fn(&mut Builder, &Node) -> Result<Vec<Value>>),
+    /// For operators that choose the types of their results, or hold tensors or graphs.
+    Typed(for<'a> fn(&mut Importer<'a>, &Node<'a>) -> Result<Vec<Operand>>),
+}
+
+type Table = &'static [(&'static str, Convert)];
+
+/// By domain.
+const TABLES: &[(&str, Table)] = &[
+    ("", activation::OPERATORS),
+    ("", arithmetic::OPERATORS),
+    ("", attention::OPERATORS),
+    ("", constant::OPERATORS),
+    ("", control::OPERATORS),
+    ("", convolution::OPERATORS),
+    ("", indexing::OPERATORS),
+    ("", layout::OPERATORS),
+    ("", matrix::OPERATORS),
+    ("", normalization::OPERATORS),
+    ("", pooling::OPERATORS),
+    ("", recurrent::OPERATORS),
+    ("", reduction::OPERATORS),
+    ("", resize::OPERATORS),
+    ("", selection::OPERATORS),
+    ("", transcendental::OPERATORS),
+    (MICROSOFT, activation::MICROSOFT),
+    (MICROSOFT, fused_attention::MICROSOFT),
+    (MICROSOFT, matrix::MICROSOFT),
+    (MICROSOFT, normalization::MICROSOFT),
+];
+
+const MICROSOFT: &str = "com.microsoft";
+
+static OPERATORS: LazyLock<HashMap<(&str, &str), Convert>> = LazyLock::new(|| {
+    let entries = |&(domain, table): &(_, Table)| table.iter().map(move |&(name, convert)| ((domain, name), convert));
+    TABLES.iter().flat_map(entries).collect()
+});
+
+pub fn find(node: &NodeProto) -> Option<Convert> {
+    let domain = if is_standard(&node.domain) { "" } else { &node.domain };
+    OPERATORS.get(&(domain, &node.op_type)).copied()
+}

@@ -1,0 +1,206 @@
+//! Normalizations, and ONNX Runtime's fused forms of them.
+
+use tosac_middle::scalar::ReduceOp;
+use tosac_middle::tosa::{Binary, Builder, Unary, Value};
+use tosac_middle::{DType, Expr, Result, ensure};
+
+use super::Convert::{Many, One};
+use super::Table;
+use super::reduction::norm;
+use super::support::{along, axes_or_all, channels_last, dims, plus_optional, positions, rank_from, where_or, zeros};
+use crate::node::Node;
+
+pub const OPERATORS: Table = &[
+    ("BatchNormalization", One(batch)),
+    ("GroupNormalization", One(group)),
+    ("InstanceNormalization", One(instance)),
+    ("LRN", One(local_response)),
+    ("LayerNormalization", Many(layer)),
+    ("LpNormalization", One(lp)),
+    ("MeanVarianceNormalization", One(mean_variance)),
+    ("RMSNormalization", Many(rms)),
+    // ONNX Runtime writes this one into the standard domain.
+    ("SimplifiedLayerNormalization", Many(rms)),
+];
+
+pub const MICROSOFT: Table = &[
+    ("EmbedLayerNormalization", Many(embed_layer)),
+    ("SimplifiedLayerNormalization", Many(rms)),
+    ("SkipLayerNormalization", Many(skip_layer)),
+    ("SkipSimplifiedLayerNormalization", Many(skip_rms)),
+];
+
+const EPSILON: f64 = 1e-5;
+const FUSED_EPSILON: f64 = 1e-12;
+
+fn affine(b: &mut Builder, x: Value, scale: Value, bias: Option<Value>) -> Result<Value> {
+    let scale = b.cast(scale, b.dtype(x))?;
+    let y = b.mul(x, scale)?;
+    plus_optional(b, y, bias)
+}
+
+/// Applies inputs 1 and 2, a scale and a bias for each entry of axis 1.
+fn channel_affine(b: &mut Builder, n: &Node, x: Value) -> Result<Value> {
+    let (scale, bias) = (along(b, n.input(1)?, 1, b.rank(x))?, along(b, n.input(2)?, 1, b.rank(x))?);
+    affine(b, x, scale, Some(bias))
+}
+
+fn batch(b: &mut Builder, n: &Node) -> Result<Value> {
+    // The shapes of the statistics show whether they are spatial.
+    n.ignore(&["momentum", "spatial"]);
+    n.only_default("training_mode", 0)?;
+    let x = n.input(0)?;
+    let mut parameter = |position| {
+        let parameter = b.cast(n.input(position)?, b.dtype(x))?;
+        let mut shape = b.shape(parameter);
+        shape.resize(shape.len().max(b.rank(x).saturating_sub(1)), Expr::ONE);
+        b.reshape(parameter, &shape)
+    };
+    let (scale, bias, mean, variance) = (parameter(1)?, parameter(2)?, parameter(3)?, parameter(4)?);
+    let variance = b.binary_scalar(Binary::Add, variance, n.or("epsilon", EPSILON)?)?;
+    let deviation = b.unary(Unary::Sqrt, variance)?;
+    let scale = b.div(scale, deviation)?;
+    let shift = b.mul(mean, scale)?;
+    let bias = b.sub(bias, shift)?;
+    affine(b, x, scale, Some(bias))
+}
+
+fn instance(b: &mut Builder, n: &Node) -> Result<Value> {
+    let x = n.input(0)?;
+    let axes: Vec<usize> = (2..rank_from(b, x, 3)?).collect();
+    let y = b.layer_norm(x, &axes, n.or("epsilon", EPSILON)?)?;
+    channel_affine(b, n, y)
+}
+
+fn group(b: &mut Builder, n: &Node) -> Result<Value> {
+    n.ignore(&["stash_type"]);
+    let (x, groups) = (n.input(0)?, n.required::<usize>("num_groups")?);
+    let (rank, shape) = (rank_from(b, x, 2)?, b.shape(x));
+    let grouped = b.reshape(x, &[&[shape[0], groups.into(), shape[1] / groups], &shape[2..]].concat())?;
+    let y = b.layer_norm(grouped, &(2..=rank).collect::<Vec<_>>(), n.or("epsilon", EPSILON)?)?;
+    // Opset 18 has a scale and a bias for each group, and opset 21 for each channel.
+    if n.opset < 21 && b.shape(n.input(1)?) == [groups.into()] {
+        let y = channel_affine(b, n, y)?;
+        return b.reshape(y, &shape);
+    }
+    let y = b.reshape(y, &shape)?;
+    channel_affine(b, n, y)
+}
+
+fn local_response(b: &mut Builder, n: &Node) -> Result<Value> {
+    let (x, size) = (n.input(0)?, n.required::<usize>("size")?);
+    let (bias, alpha, beta) = (n.or("bias", 1.0)?, n.or("alpha", 1e-4)?, n.or("beta", 0.75)?);
+    channels_last(b, x, |b, x| b.local_response_norm(x, size, bias, alpha / size as f64, beta))
+}
+
+fn lp(b: &mut Builder, n: &Node) -> Result<Value> {
+    let (x, p) = (n.input(0)?, n.or("p", 2)?);
+    ensure!(matches!(p, 1 | 2), "its p is {p}, but must be 1 or 2");
+    let length = norm(b, x, p, &[n.axis(b, x, -1)?], true)?;
+    let (is_zero, quotient, zero) =
+        (b.binary_scalar(Binary::Equal, length, 0.0)?, b.div(x, length)?, b.scalar_like(x, 0.0));
+    b.select(is_zero, zero, quotient)
+}
+
+fn mean_square(b: &mut Builder, x: Value, axes: &[usize]) -> Result<Value> {
+    let squares = b.mul(x, x)?;
+    b.mean(squares, axes, true)
+}
+
+fn inverse_rms(b: &mut Builder, x: Value, axes: &[usize], epsilon: f64) -> Result<Value> {
+    let mean = mean_square(b, x, axes)?;
+    let mean = b.binary_scalar(Binary::Add, mean, epsilon)?;
+    b.unary(Unary::Rsqrt, mean)
+}
+
+fn mean_variance(b: &mut Builder, n: &Node) -> Result<Value> {
+    let (x, axes) = (n.input(0)?, n.or("axes", vec![0, 2, 3])?);
+    let axes = axes_or_all((!axes.is_empty()).then_some(axes), b.rank(x))?;
+    let mean = b.mean(x, &axes, true)?;
+    let centred = b.sub(x, mean)?;
+    let variance = mean_square(b, centred, &axes)?;
+    let deviation = b.unary(Unary::Sqrt, variance)?;
+    let deviation = b.binary_scalar(Binary::Add, deviation, n.or("epsilon", 1e-9)?)?;
+    b.div(centred, deviation)
+}
+
+fn trailing_axes(b: &Builder, n: &Node, x: Value) -> Result<Vec<usize>> {
+    // Everything is computed in float32 or wider.
+    n.ignore(&["stash_type"]);
+    Ok((n.axis(b, x, -1)?..b.rank(x)).collect())
+}
+
+/// The mean and the inverse of the standard deviation, in float32.
+fn statistics(b: &mut Builder, x: Value, axes: &[usize], epsilon: f64) -> Result<[Value; 2]> {
+    let mean = b.mean(x, axes, true)?;
+    let centred = b.sub(x, mean)?;
+    let inverse = inverse_rms(b, centred, axes, epsilon)?;
+    Ok([b.cast(mean, DType::F32)?, b.cast(inverse, DType::F32)?])
+}
+
+fn layer(b: &mut Builder, n: &Node) -> Result<Vec<Value>> {
+    let x = n.input(0)?;
+    let (axes, epsilon) = (trailing_axes(b, n, x)?, n.or("epsilon", EPSILON)?);
+    let y = b.layer_norm(x, &axes, epsilon)?;
+    let mut outputs = vec![affine(b, y, n.input(1)?, n.optional(2))?];
+    if n.wants(1) || n.wants(2) {
+        outputs.extend(statistics(b, x, &axes, epsilon)?);
+    }
+    Ok(outputs)
+}
+
+fn rms(b: &mut Builder, n: &Node) -> Result<Vec<Value>> {
+    let (x, scale) = (n.input(0)?, n.input(1)?);
+    let (axes, epsilon) = (trailing_axes(b, n, x)?, n.or("epsilon", EPSILON)?);
+    let y = b.rms_norm(x, &axes, epsilon)?;
+    let y = b.cast(y, b.dtype(scale))?;
+    let mut outputs = vec![b.mul(y, scale)?];
+    if n.wants(1) {
+        outputs.push(inverse_rms(b, x, &axes, epsilon)?);
+    }
+    Ok(outputs)
+}
+
+/// The sum of an input, a skip connection and a bias, and its last axis.
+fn skip_sum(b: &mut Builder, n: &Node, bias: usize) -> Result<(Value, [usize; 1])> {
+    let sum = b.add(n.input(0)?, n.input(1)?)?;
+    Ok((plus_optional(b, sum, n.optional(bias))?, [rank_from(b, sum, 1)? - 1]))
+}
+
+fn skip_layer(b: &mut Builder, n: &Node) -> Result<Vec<Value>> {
+    let ((sum, axes), epsilon) = (skip_sum(b, n, 4)?, n.or("epsilon", FUSED_EPSILON)?);
+    let y = b.layer_norm(sum, &axes, epsilon)?;
+    let [mean, inverse] = statistics(b, sum, &axes, epsilon)?;
+    Ok(vec![affine(b, y, n.input(2)?, n.optional(3))?, mean, inverse, sum])
+}
+
+fn skip_rms(b: &mut Builder, n: &Node) -> Result<Vec<Value>> {
+    let ((sum, axes), epsilon) = (skip_sum(b, n, 3)?, n.or("epsilon", FUSED_EPSILON)?);
+    let (y, inverse) = (b.rms_norm(sum, &axes, epsilon)?, inverse_rms(b, sum, &axes, epsilon)?);
+    Ok(vec![affine(b, y, n.input(2)?, None)?, zeros(b, DType::F32, &b.shape(inverse))?, inverse, sum])
+}
+
+fn embed_layer(b: &mut Builder, n: &Node) -> Result<Vec<Value>> {
+    // It says only whether the model has a use for the mask's lengths.
+    n.ignore(&["mask_index_type"]);
+    let tokens = n.input(0)?;
+    let [batch, length] = dims(b, tokens)?;
+    let places = n.optional(8).map_or_else(|| positions(b, length, 1, 2), Ok)?;
+    let (words, places) = (b.gather(n.input(2)?, tokens, 0, 0)?, b.gather(n.input(3)?, places, 0, 0)?);
+    let mut sum = b.add(words, places)?;
+    if let Some(segments) = n.optional(1) {
+        let segments = b.gather(n.input(4)?, segments, 0, 0)?;
+        sum = b.add(sum, segments)?;
+    }
+    let y = b.layer_norm(sum, &[2], n.or("epsilon", FUSED_EPSILON)?)?;
+    let lengths = match n.optional(7) {
+        Some(mask) => {
+            let [_, _] = dims(b, mask)?;
+            let is_token = b.binary_scalar(Binary::Equal, mask, 1.0)?;
+            let ones = where_or(b, is_token, mask, 0.0)?;
+            b.reduce(ReduceOp::Sum, ones, &[1], false)?
+        }
+        None => zeros(b, DType::I32, &[batch])?,
+    };
+    Ok(vec![affine(b, y, n.input(5)?, Some(n.input(6)?))?, lengths, sum])
+}

@@ -1,0 +1,170 @@
+//! RNN, GRU and LSTM.
+
+use tosac_middle::tosa::{Binary, Builder, Cell, CellKind, Coupling, Gru, Lstm, Sequence, Unary, Value};
+use tosac_middle::{Expr, Result, bail, ensure};
+
+use super::Convert::Many;
+use super::Table;
+use super::activation::{softsign, thresholded_relu};
+use super::support::{dims, entry, scaled, stack, zeros};
+use crate::node::Node;
+
+pub const OPERATORS: Table = &[
+    ("GRU", Many(|b, n| recurrent(b, n, &["Sigmoid", "Tanh"], 1, gru))),
+    ("LSTM", Many(|b, n| recurrent(b, n, &["Sigmoid", "Tanh", "Tanh"], 2, lstm))),
+    ("RNN", Many(|b, n| recurrent(b, n, &["Tanh"], 1, plain))),
+];
+
+type Function = Box<dyn Fn(&mut Builder, Value) -> Result<Value>>;
+
+/// What one direction has of its own.
+struct Direction<'a> {
+    position: usize,
+    weights: Value,
+    recurrent: Value,
+    /// For the input's product and for the state's.
+    biases: Option<[Value; 2]>,
+    functions: &'a [Function],
+    /// The same, of an argument that is clipped.
+    clipped: &'a [Function],
+}
+
+type MakeCell = for<'a> fn(&mut Builder, &Node, &Direction<'a>) -> Result<Cell<'a>>;
+
+fn recurrent(b: &mut Builder, n: &Node, defaults: &[&str], states: usize, cell: MakeCell) -> Result<Vec<Value>> {
+    let choices: [(_, &[bool]); 3] = [("forward", &[false]), ("reverse", &[true]), ("bidirectional", &[false, true])];
+    let (reverses, batch_first) = (n.choice("direction", &choices)?, n.flag("layout")?);
+    let names = n.or("activations", defaults.repeat(reverses.len()))?;
+    ensure!(names.len() >= defaults.len() * reverses.len(), "it has too few activations");
+    let (functions, clipped) = (functions(n, &names, None)?, functions(n, &names, n.get("clip")?)?);
+
+    let time_first = |b: &mut Builder, x| dims::<3>(b, x).and_then(|_| b.move_axis(x, usize::from(batch_first), 0));
+    let input = time_first(b, n.input(0)?)?;
+    let ([directions, _, _], [_, _, units]) = (dims(b, n.input(1)?)?, dims(b, n.input(2)?)?);
+    ensure!(directions == reverses.len().into(), "it has weights for {directions} directions");
+    ensure!(n.get::<usize>("hidden_size")?.is_none_or(|size| units == size.into()), "its hidden_size is not {units}");
+    let at_rest = zeros(b, b.dtype(input), &[directions, b.dim(input, 1), units])?;
+    let initial = (0..states).map(|k| n.optional(5 + k).map_or(Ok(at_rest), |state| time_first(b, state)));
+    let initial = initial.collect::<Result<Vec<_>>>()?;
+
+    let mut outputs = vec![Vec::new(); 1 + states];
+    for (position, &reverse) in reverses.iter().enumerate() {
+        let direction = Direction {
+            position,
+            weights: entry(b, n.input(1)?, 0, position)?,
+            recurrent: entry(b, n.input(2)?, 0, position)?,
+            biases: n.optional(3).map(|biases| parts(b, biases, position)).transpose()?,
+            functions: &functions[position * defaults.len()..],
+            clipped: &clipped[position * defaults.len()..],
+        };
+        let state = initial.iter().map(|&state| entry(b, state, 0, position)).collect::<Result<Vec<_>>>()?;
+        let cell = cell(b, n, &direction)?;
+        let (all, last) = b.recurrence(&cell, &Sequence { input, lengths: n.optional(4), reverse }, &state)?;
+        outputs.iter_mut().zip([all].into_iter().chain(last)).for_each(|(output, value)| output.push(value));
+    }
+    let join = |(position, directions): (usize, &Vec<Value>)| {
+        let axis = usize::from(position == 0);
+        let joined = stack(b, directions, axis)?;
+        if batch_first { b.move_axis(joined, axis + 1, 0) } else { Ok(joined) }
+    };
+    outputs.iter().enumerate().map(join).collect()
+}
+
+/// One direction's row of a matrix, in `N` equal parts.
+fn parts<const N: usize>(b: &mut Builder, matrix: Value, direction: usize) -> Result<[Value; N]> {
+    let [_, length] = dims(b, matrix)?;
+    let row = entry(b, matrix, 0, direction)?;
+    let parts = b.split(row, 0, &[length / N; N])?;
+    Ok(std::array::from_fn(|k| parts[k]))
+}
+
+/// The listed activations. Only those that have an alpha or a beta take the next one.
+fn functions(n: &Node, names: &[&str], clip: Option<f64>) -> Result<Vec<Function>> {
+    let parameters = |name| n.or(name, Vec::<f32>::new()).map(|values| values.into_iter().map(f64::from));
+    let (mut alphas, mut betas) = (parameters("activation_alpha")?, parameters("activation_beta")?);
+    let function = |name: &&str| {
+        let (default_alpha, default_beta, apply) = named_function(name)?;
+        let alpha = default_alpha.map_or(0.0, |default| alphas.next().unwrap_or(default));
+        let beta = default_beta.map_or(0.0, |default| betas.next().unwrap_or(default));
+        Ok(Box::new(move |b: &mut Builder, x| {
+            let x = clip.map_or(Ok(x), |clip| b.clamp(x, -clip, clip))?;
+            apply(b, x, alpha, beta)
+        }) as Function)
+    };
+    names.iter().map(function).collect()
+}
+
+type Parametric = fn(&mut Builder, Value, f64, f64) -> Result<Value>;
+
+/// An activation, after the defaults of the alpha and the beta that it has.
+fn named_function(name: &str) -> Result<(Option<f64>, Option<f64>, Parametric)> {
+    Ok(match name.to_lowercase().as_str() {
+        "affine" => (Some(1.0), Some(0.0), |b, x, alpha, beta| {
+            let y = scaled(b, x, alpha)?;
+            b.binary_scalar(Binary::Add, y, beta)
+        }),
+        "elu" => (Some(1.0), None, |b, x, alpha, _| b.elu(x, alpha)),
+        "hardsigmoid" => (Some(0.2), Some(0.5), Builder::hard_sigmoid),
+        "leakyrelu" => (Some(0.01), None, |b, x, alpha, _| b.leaky_relu(x, alpha)),
+        "relu" => (None, None, |b, x, _, _| b.relu(x)),
+        "scaledtanh" => (Some(1.0), Some(1.0), |b, x, alpha, beta| {
+            let y = scaled(b, x, beta)?;
+            let y = b.unary(Unary::Tanh, y)?;
+            scaled(b, y, alpha)
+        }),
+        "sigmoid" => (None, None, |b, x, _, _| b.unary(Unary::Sigmoid, x)),
+        "softplus" => (None, None, |b, x, _, _| b.softplus(x)),
+        "softsign" => (None, None, |b, x, _, _| softsign(b, x)),
+        "tanh" => (None, None, |b, x, _, _| b.unary(Unary::Tanh, x)),
+        "thresholdedrelu" => (Some(1.0), None, |b, x, alpha, _| thresholded_relu(b, x, alpha)),
+        _ => bail!("its activation {name:?} is not supported"),
+    })
+}
+
+fn summed_bias(b: &mut Builder, direction: &Direction) -> Result<Option<Value>> {
+    direction.biases.map(|[of_input, of_state]| b.add(of_input, of_state)).transpose()
+}
+
+fn plain<'a>(b: &mut Builder, _: &Node, direction: &Direction<'a>) -> Result<Cell<'a>> {
+    let Direction { weights, recurrent, clipped, .. } = *direction;
+    Ok(Cell { weights, recurrent, bias: summed_bias(b, direction)?, kind: CellKind::Plain(&clipped[0]) })
+}
+
+fn gru<'a>(_: &mut Builder, n: &Node, direction: &Direction<'a>) -> Result<Cell<'a>> {
+    let Direction { weights, recurrent, biases, clipped, .. } = *direction;
+    let gru = Gru {
+        gate: &clipped[0],
+        candidate: &clipped[1],
+        recurrent_bias: biases.map(|[_, of_state]| of_state),
+        linear_before_reset: n.flag("linear_before_reset")?,
+    };
+    Ok(Cell { weights, recurrent, bias: biases.map(|[of_input, _]| of_input), kind: CellKind::Gru(gru) })
+}
+
+fn lstm<'a>(b: &mut Builder, n: &Node, direction: &Direction<'a>) -> Result<Cell<'a>> {
+    // ONNX stores the gates as input, output, forget, candidate.
+    let (coupling, order): (_, &[usize]) =
+        if n.flag("input_forget")? { (Coupling::ForgetFromInput, &[0, 3, 1]) } else { (Coupling::None, &[0, 2, 3, 1]) };
+    let reordered = |b: &mut Builder, x| {
+        let quarter: Expr = b.dim(x, 0) / 4;
+        let gates = b.split(x, 0, &[quarter; 4])?;
+        b.concat(&order.iter().map(|&gate| gates[gate]).collect::<Vec<_>>(), 0)
+    };
+    let peepholes = n.optional(7).map(|peepholes| parts::<3>(b, peepholes, direction.position)).transpose()?;
+    let lstm = Lstm {
+        gate: &direction.clipped[0],
+        candidate: &direction.clipped[1],
+        output: &direction.functions[2],
+        coupling,
+        peepholes: [0, 2, 1].map(|gate| peepholes.map(|peepholes| peepholes[gate])),
+        norm: None,
+        cell_clip: None,
+        projection: None,
+    };
+    Ok(Cell {
+        weights: reordered(b, direction.weights)?,
+        recurrent: reordered(b, direction.recurrent)?,
+        bias: summed_bias(b, direction)?.map(|bias| reordered(b, bias)).transpose()?,
+        kind: CellKind::Lstm(lstm),
+    })
+}

@@ -1,0 +1,101 @@
+//! Reductions, running ones included.
+
+use tosac_middle::scalar::ReduceOp;
+use tosac_middle::tosa::{Binary, Builder, Unary, Value};
+use tosac_middle::{DType, Result};
+
+use super::Convert::One;
+use super::Table;
+use super::support::{axes_or_all, single, where_or};
+use crate::node::Node;
+
+pub const OPERATORS: Table = &[
+    ("ArgMax", One(|b, n| arg_extreme(b, n, Builder::arg_max))),
+    ("ArgMin", One(|b, n| arg_extreme(b, n, Builder::arg_min))),
+    ("CumProd", One(|b, n| cumulative(b, n, ReduceOp::Product))),
+    ("CumSum", One(|b, n| cumulative(b, n, ReduceOp::Sum))),
+    ("ReduceL1", One(|b, n| reduce(b, n, |b, x, axes, keep| norm(b, x, 1, axes, keep)))),
+    ("ReduceL2", One(|b, n| reduce(b, n, |b, x, axes, keep| norm(b, x, 2, axes, keep)))),
+    ("ReduceLogSum", One(|b, n| reduce(b, n, log_sum))),
+    ("ReduceLogSumExp", One(|b, n| reduce(b, n, log_sum_exp))),
+    ("ReduceMax", One(|b, n| reduce(b, n, |b, x, axes, keep| b.reduce(ReduceOp::Max, x, axes, keep)))),
+    ("ReduceMean", One(|b, n| reduce(b, n, Builder::mean))),
+    ("ReduceMin", One(|b, n| reduce(b, n, |b, x, axes, keep| b.reduce(ReduceOp::Min, x, axes, keep)))),
+    ("ReduceProd", One(|b, n| reduce(b, n, |b, x, axes, keep| b.reduce(ReduceOp::Product, x, axes, keep)))),
+    ("ReduceSum", One(|b, n| reduce(b, n, |b, x, axes, keep| b.reduce(ReduceOp::Sum, x, axes, keep)))),
+    ("ReduceSumSquare", One(|b, n| reduce(b, n, |b, x, axes, keep| sum_of_powers(b, x, 2, axes, keep)))),
+];
+
+type Reduction = fn(&mut Builder, Value, &[usize], bool) -> Result<Value>;
+
+fn reduce(b: &mut Builder, n: &Node, apply: Reduction) -> Result<Value> {
+    let x = n.input(0)?;
+    let (axes, empty_is_none) = (n.ints(b, "axes", 1)?.unwrap_or_default(), n.flag("noop_with_empty_axes")?);
+    let mut axes = axes_or_all((empty_is_none || !axes.is_empty()).then_some(axes), b.rank(x))?;
+    axes.sort();
+    apply(b, x, &axes, n.or("keepdims", true)?)
+}
+
+/// `|x| ^ p`.
+pub fn power_of_magnitude(b: &mut Builder, x: Value, p: usize) -> Result<Value> {
+    if p == 2 {
+        return b.mul(x, x);
+    }
+    let magnitude = b.unary(Unary::Abs, x)?;
+    if p == 1 { Ok(magnitude) } else { b.binary_scalar(Binary::Pow, magnitude, p as f64) }
+}
+
+/// `x ^ (1 / p)`, truncated for integers.
+pub fn root(b: &mut Builder, x: Value, p: usize) -> Result<Value> {
+    if p == 1 {
+        return Ok(x);
+    }
+    let dtype = b.dtype(x);
+    let x = b.cast(x, if dtype.is_float() { dtype } else { DType::F64 })?;
+    let root = if p == 2 { b.unary(Unary::Sqrt, x)? } else { b.binary_scalar(Binary::Pow, x, 1.0 / p as f64)? };
+    b.cast_truncating(root, dtype)
+}
+
+fn sum_of_powers(b: &mut Builder, x: Value, p: usize, axes: &[usize], keep: bool) -> Result<Value> {
+    let powers = power_of_magnitude(b, x, p)?;
+    b.reduce(ReduceOp::Sum, powers, axes, keep)
+}
+
+pub fn norm(b: &mut Builder, x: Value, p: usize, axes: &[usize], keep: bool) -> Result<Value> {
+    let sum = sum_of_powers(b, x, p, axes, keep)?;
+    root(b, sum, p)
+}
+
+fn log_sum(b: &mut Builder, x: Value, axes: &[usize], keep: bool) -> Result<Value> {
+    let sum = b.reduce(ReduceOp::Sum, x, axes, keep)?;
+    b.unary(Unary::Log, sum)
+}
+
+fn log_sum_exp(b: &mut Builder, x: Value, axes: &[usize], keep: bool) -> Result<Value> {
+    let greatest = b.reduce(ReduceOp::Max, x, axes, true)?;
+    let (magnitude, infinity) = (b.unary(Unary::Abs, greatest)?, b.scalar_like(x, f64::INFINITY));
+    let is_finite = b.less(magnitude, infinity)?;
+    let shift = where_or(b, is_finite, greatest, 0.0)?;
+    let shifted = b.sub(x, shift)?;
+    let exponentials = b.unary(Unary::Exp, shifted)?;
+    let logarithm = log_sum(b, exponentials, axes, keep)?;
+    let shift = b.reshape(shift, &b.shape(logarithm))?;
+    b.add(logarithm, shift)
+}
+
+fn arg_extreme(
+    b: &mut Builder,
+    n: &Node,
+    find: fn(&mut Builder, Value, usize, bool) -> Result<Value>,
+) -> Result<Value> {
+    let x = n.input(0)?;
+    let axis = n.axis(b, x, 0)?;
+    let position = find(b, x, axis, n.flag("select_last_index")?)?;
+    let position = b.cast(position, DType::I64)?;
+    if n.or("keepdims", true)? { b.unsqueeze(position, axis) } else { Ok(position) }
+}
+
+fn cumulative(b: &mut Builder, n: &Node, op: ReduceOp) -> Result<Value> {
+    let (x, axis) = (n.input(0)?, single(&b.require_ints(n.input(1)?)?, "the axis")?);
+    b.cumulative(op, x, b.axis(x, axis)?, n.flag("exclusive")?, n.flag("reverse")?)
+}

@@ -1,0 +1,107 @@
+//! Small steps that many operators share.
+
+use tosac_middle::tosa::{Binary, Builder, Value};
+use tosac_middle::{DType, Expr, Result, Scalar, ensure, error};
+
+/// The shape of a tensor that must have rank `N`.
+pub fn dims<const N: usize>(b: &Builder, x: Value) -> Result<[Expr; N]> {
+    b.shape(x).try_into().map_err(|_| error!("expected a tensor of rank {N}, but found {}", b.ty(x)))
+}
+
+/// The rank of a tensor, which must be `least` or more.
+pub fn rank_from(b: &Builder, x: Value, least: usize) -> Result<usize> {
+    ensure!(b.rank(x) >= least, "expected a tensor of rank {least} or more, but found {}", b.ty(x));
+    Ok(b.rank(x))
+}
+
+/// An extent that must be known at compile time.
+pub fn fixed(extent: Expr, what: &str) -> Result<usize> {
+    extent
+        .as_usize()
+        .ok_or_else(|| error!("{what} is {extent}, but must be known at compile time; fix it with --shape"))
+}
+
+/// One of `rank` axes, counted from the back where it is negative.
+pub fn wrap_axis(axis: i64, rank: usize) -> Result<usize> {
+    let rank = rank as i64;
+    ensure!((-rank..rank).contains(&axis), "axis {axis} is outside a tensor of rank {rank}");
+    Ok(axis.rem_euclid(rank) as usize)
+}
+
+/// Distinct axes, in the order given.
+pub fn wrap_axes(axes: &[i64], rank: usize) -> Result<Vec<usize>> {
+    let wrapped = axes.iter().map(|&axis| wrap_axis(axis, rank)).collect::<Result<Vec<_>>>()?;
+    ensure!((0..wrapped.len()).all(|k| !wrapped[..k].contains(&wrapped[k])), "its axes, {axes:?}, repeat");
+    Ok(wrapped)
+}
+
+/// The listed axes, or all of them.
+pub fn axes_or_all(axes: Option<Vec<i64>>, rank: usize) -> Result<Vec<usize>> {
+    axes.map_or_else(|| Ok((0..rank).collect()), |axes| wrap_axes(&axes, rank))
+}
+
+/// The only element of a list.
+pub fn single<T: Copy>(items: &[T], what: &str) -> Result<T> {
+    ensure!(items.len() == 1, "{what} must have one element, not {}", items.len());
+    Ok(items[0])
+}
+
+/// A tensor of one element, as a size.
+pub fn require_size(b: &mut Builder, x: Value, what: &str) -> Result<Expr> {
+    single(&b.require_sizes(x)?, what)
+}
+
+pub fn zeros(b: &mut Builder, dtype: DType, shape: &[Expr]) -> Result<Value> {
+    b.full(shape, Scalar::zero(dtype))
+}
+
+/// Multiplies by a constant, which is often 1.
+pub fn scaled(b: &mut Builder, x: Value, factor: f64) -> Result<Value> {
+    if factor == 1.0 { Ok(x) } else { b.binary_scalar(Binary::Mul, x, factor) }
+}
+
+pub fn plus_optional(b: &mut Builder, x: Value, addend: Option<Value>) -> Result<Value> {
+    addend.map_or(Ok(x), |addend| b.add(x, addend))
+}
+
+/// `x` where `condition` holds, and a constant elsewhere.
+pub fn where_or(b: &mut Builder, condition: Value, x: Value, otherwise: f64) -> Result<Value> {
+    let otherwise = b.scalar_like(x, otherwise);
+    b.select(condition, x, otherwise)
+}
+
+/// Lays a vector along `axis` of a tensor of `rank` axes, for broadcasting.
+pub fn along(b: &mut Builder, vector: Value, axis: usize, rank: usize) -> Result<Value> {
+    let [extent] = dims(b, vector)?;
+    b.reshape(vector, &(0..rank).map(|k| if k == axis { extent } else { Expr::ONE }).collect::<Vec<_>>())
+}
+
+/// `0, 1, ...` as `i32` along `axis` of a tensor of `rank` axes.
+pub fn positions(b: &mut Builder, extent: Expr, axis: usize, rank: usize) -> Result<Value> {
+    let iota = b.iota(extent)?;
+    along(b, iota, axis, rank)
+}
+
+/// The entry at one position of an axis, which is removed.
+pub fn entry(b: &mut Builder, x: Value, axis: usize, position: usize) -> Result<Value> {
+    let slice = b.slice_axis(x, axis, position.into(), Expr::ONE)?;
+    b.squeeze(slice, axis)
+}
+
+/// Joins tensors along a new axis.
+pub fn stack(b: &mut Builder, parts: &[Value], axis: usize) -> Result<Value> {
+    let parts = parts.iter().map(|&part| b.unsqueeze(part, axis)).collect::<Result<Vec<_>>>()?;
+    b.concat(&parts, axis)
+}
+
+/// Applies an operator for `[N, spatial.., C]` to a tensor of `[N, C, spatial..]`.
+pub fn channels_last(
+    b: &mut Builder,
+    x: Value,
+    apply: impl FnOnce(&mut Builder, Value) -> Result<Value>,
+) -> Result<Value> {
+    let last = rank_from(b, x, 3)? - 1;
+    let x = b.move_axis(x, 1, last)?;
+    let y = apply(b, x)?;
+    b.move_axis(y, last, 1)
+}
