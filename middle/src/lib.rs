@@ -1,13 +1,15 @@
 //! The intermediate representations and passes of tosac.
 //!
-//! A model passes through [`tosa`], then linalg, then a [`program`] of [`kernel`]s.
+//! A model passes through [`tosa`], then [`linalg`], then a [`program`] of [`kernel`]s.
 
 pub mod dtype;
 pub mod error;
 pub mod expr;
 pub mod kernel;
+pub mod linalg;
 pub mod program;
 pub mod scalar;
+pub mod schedule;
 pub mod tensor;
 pub mod tosa;
 

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use super::ir::*;
 use crate::expr::Guard;
+use crate::program::BufferId;
 use crate::scalar::{BinaryOp, CompareOp, ReduceOp, UnaryOp};
 use crate::{DType, Expr, Index, Scalar};
 
@@ -12,6 +13,7 @@ pub struct Builder {
     /// The blocks being built, outermost first.
     blocks: Vec<OpenBlock>,
     indices: u32,
+    parameters: Vec<(BufferId, Access, ArrayId)>,
 }
 
 #[derive(Default)]
@@ -32,7 +34,7 @@ impl Builder {
             variables: Vec::new(),
             body: Vec::new(),
         };
-        Self { kernel, blocks: vec![OpenBlock::default()], indices: 2 }
+        Self { kernel, blocks: vec![OpenBlock::default()], indices: 2, parameters: Vec::new() }
     }
 
     pub fn finish(mut self) -> Kernel {
@@ -55,6 +57,21 @@ impl Builder {
     pub fn array(&mut self, dtype: DType, storage: Storage) -> ArrayId {
         self.kernel.arrays.push(Array { dtype, storage });
         ArrayId::new(self.kernel.arrays.len() - 1)
+    }
+
+    /// The array through which the kernel reaches a buffer in this way. It is added on first use.
+    pub fn parameter(&mut self, buffer: BufferId, dtype: DType, access: Access) -> ArrayId {
+        if let Some(&(.., array)) = self.parameters.iter().find(|known| (known.0, known.1) == (buffer, access)) {
+            return array;
+        }
+        let array = self.array(dtype, Storage::Parameter(access));
+        self.parameters.push((buffer, access, array));
+        array
+    }
+
+    /// The buffers of [`Self::parameter`], in the order of a dispatch's arguments.
+    pub fn arguments(&self) -> Vec<BufferId> {
+        self.parameters.iter().map(|&(buffer, ..)| buffer).collect()
     }
 
     fn block(&mut self) -> &mut OpenBlock {

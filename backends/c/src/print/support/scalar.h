@@ -1,0 +1,51 @@
+#include <math.h>
+#include <stdint.h>
+#include <string.h>
+
+#if defined(__GNUC__)
+#define TOSAC_INLINE static inline __attribute__((always_inline, unused))
+#define TOSAC_ALIGNED __attribute__((aligned(64)))
+/* The address is formed as an integer, because it may lie outside the array. */
+#define TOSAC_PREFETCH(array, offset) \
+    __builtin_prefetch((const void *)((uintptr_t)(array) + (uintptr_t)(offset) * sizeof *(array)), 0, 2)
+#else
+#define TOSAC_INLINE static inline
+#define TOSAC_ALIGNED
+#define TOSAC_PREFETCH(array, offset) ((void)(array), (void)(offset))
+#endif
+
+#define TOSAC_EACH_LANE for (ptrdiff_t lane = 0; lane < TOSAC_LANES; lane++)
+
+TOSAC_INLINE float f32_from_bits(uint32_t bits) { float x; memcpy(&x, &bits, sizeof x); return x; }
+TOSAC_INLINE uint32_t f32_bits(float x) { uint32_t bits; memcpy(&bits, &x, sizeof x); return bits; }
+TOSAC_INLINE double f64_from_bits(uint64_t bits) { double x; memcpy(&x, &bits, sizeof x); return x; }
+TOSAC_INLINE uint64_t f64_bits(double x) { uint64_t bits; memcpy(&bits, &x, sizeof x); return bits; }
+
+#if defined(__FMA__) || defined(FP_FAST_FMAF)
+TOSAC_INLINE float f32_fma(float a, float b, float c) { return fmaf(a, b, c); }
+#else
+TOSAC_INLINE float f32_fma(float a, float b, float c) { return a * b + c; }
+#endif
+TOSAC_INLINE double f64_fma(double a, double b, double c) { return a * b + c; }
+
+/* The 16-bit floats are stored as their bits. Narrowing rounds to even. */
+TOSAC_INLINE float f32_from_bf16(uint16_t half) { return f32_from_bits((uint32_t)half << 16); }
+
+TOSAC_INLINE uint16_t bf16_from_f32(float x) {
+    const uint32_t bits = f32_bits(x);
+    return (uint16_t)(x != x ? bits >> 16 | 0x40u : (bits + 0x7fffu + (bits >> 16 & 1u)) >> 16);
+}
+
+TOSAC_INLINE float f32_from_f16(uint16_t half) {
+    const uint32_t sign = (uint32_t)(half & 0x8000u) << 16, magnitude = half & 0x7fffu;
+    if (magnitude < 0x400u) return f32_from_bits(sign | f32_bits((float)magnitude * 0x1p-24f));
+    return f32_from_bits(sign | ((magnitude << 13) + (magnitude < 0x7c00u ? 0x38000000u : 0x70000000u)));
+}
+
+TOSAC_INLINE uint16_t f16_from_f32(float x) {
+    const uint32_t sign = f32_bits(x) >> 16 & 0x8000u, magnitude = f32_bits(x) & 0x7fffffffu;
+    if (magnitude >= 0x47800000u) return (uint16_t)(sign | (magnitude > 0x7f800000u ? 0x7e00u : 0x7c00u));
+    /* Adding one half leaves a subnormal result, rounded, in the low bits. */
+    if (magnitude < 0x38800000u) return (uint16_t)(sign | (f32_bits(f32_from_bits(magnitude) + 0.5f) & 0x7ffu));
+    return (uint16_t)(sign | (magnitude - 0x38000000u + 0xfffu + (magnitude >> 13 & 1u)) >> 13);
+}

@@ -1,0 +1,220 @@
+//! Matmuls and convolutions: register tiles over packed panels, with fused work applied to each tile.
+//!
+//! All row indices run as one loop, so a convolution needs no im2col buffer and its tiles cross image rows.
+
+use tosac_middle::expr::Guard;
+use tosac_middle::kernel::{Builder, Storage};
+use tosac_middle::linalg::{Load, NodeId};
+use tosac_middle::program::BufferId;
+use tosac_middle::schedule::{Contraction, Emitter, Point, ProgramBuilder, ReductionStyle, Stage, Tile, Tiling};
+use tosac_middle::schedule::{are_one_index, typical_stride};
+use tosac_middle::{DType, Expr, Index, Scalar};
+
+use super::grid;
+use super::microkernel::{Accumulators, Problem};
+use super::right_operand::RightOperand;
+use crate::Cpu;
+
+/// With fewer columns, vectors are better spent along another index.
+const FEWEST_COLUMNS: i64 = 3;
+/// Fused work that takes more operations runs in a loop over the stored tile, which keeps the code small.
+const INLINE_OPERATIONS: f64 = 14.0;
+
+/// A contraction with its indices in the order of the loops.
+pub struct Product {
+    pub sum: NodeId,
+    pub left: NodeId,
+    pub right: Load<BufferId>,
+    /// Indices that tiles do not span.
+    pub outer: Vec<Index>,
+    pub rows: Vec<Index>,
+    /// One index to the right operand.
+    pub columns: Vec<Index>,
+    pub depth: Vec<Index>,
+    pub problem: Problem,
+}
+
+fn extent(indices: &[Index]) -> Expr {
+    indices.iter().map(|index| index.extent).product()
+}
+
+pub fn recognise(stage: &Stage, cpu: &Cpu, program: &mut ProgramBuilder) -> Option<Product> {
+    let found = Contraction::of(stage).filter(|found| stage.body.dtype(found.sum) == DType::F32)?;
+    let options = [found.clone(), found.transposed()].into_iter().filter_map(|option| oriented(stage, option, program));
+    let penalty = |product: &Product| {
+        let is_contiguous = |offset: Expr| product.columns.last().is_some_and(|&last| offset.stride(last) == Some(Expr::ONE));
+        let size = |extent: Expr| extent.estimate() as f64;
+        let Problem { rows, columns, depth, .. } = product.problem;
+        let is_ready = program.as_constant(product.right.source).is_some() || is_contiguous(product.right.index[0]);
+        let transposing = if is_ready { 0.0 } else { 1.5 * size(columns) * size(depth) };
+        let scattering = if is_contiguous(stage.output_offset) { 0.0 } else { 1.5 * size(rows) * size(columns) };
+        (product.problem.best_tile(cpu).1 + transposing + scattering) * size(extent(&product.outer))
+    };
+    options.min_by(|a, b| penalty(a).total_cmp(&penalty(b)))
+}
+
+/// The product with vectors along the columns, if that is worth it.
+fn oriented(stage: &Stage, found: Contraction, program: &ProgramBuilder) -> Option<Product> {
+    let Contraction { sum, left, batch, mut rows, mut columns, mut depth, .. } = found;
+    let plain = |node: NodeId| stage.body.load(node).filter(|load| load.guard.is_always() && load.lookups.is_empty());
+    let (left_offset, right) = (plain(left)?.index[0], plain(found.right)?.clone());
+    let right_offset = right.index[0];
+
+    columns.sort_by(|&a, &b| typical_stride(right_offset, b).total_cmp(&typical_stride(right_offset, a)));
+    let runs = columns.chunk_by(|&outer, &inner| are_one_index(right_offset, outer, inner));
+    let widest = runs.max_by_key(|run| extent(run).estimate())?.to_vec();
+    let step = right_offset.stride(*widest.last()?)?;
+    let is_ready = program.as_constant(right.source).is_some() || step == Expr::ONE;
+    let slides = depth.iter().any(|&binder| typical_stride(right_offset, binder) == typical_stride(right_offset, widest[widest.len() - 1]));
+    let reuse = extent(&rows).estimate();
+    let is_depthwise = rows.is_empty() && !batch.is_empty() && program.as_constant(right.source).is_none();
+    if extent(&widest).estimate() < FEWEST_COLUMNS
+        || (!is_ready && (reuse < 4 || slides))
+        || is_depthwise
+        || !widest.iter().all(|&index| stage.can_vectorise(index))
+    {
+        return None;
+    }
+
+    let mut outer = batch;
+    outer.extend(columns.into_iter().filter(|index| !widest.contains(index)));
+    let is_run = |&a: &Index, &b: &Index| [left_offset, stage.output_offset].iter().all(|&offset| are_one_index(offset, a, b));
+    let run = rows.chunk_by(is_run).next_back().unwrap_or_default().to_vec();
+    if extent(&run).as_constant().is_none() {
+        // Crossing runs would take a division by an open size for each row of each tile.
+        outer.extend(rows.drain(..rows.len() - run.len()));
+    }
+    depth.sort_by(|&a, &b| typical_stride(left_offset, b).total_cmp(&typical_stride(left_offset, a)));
+    let problem = Problem { rows: extent(&rows), columns: extent(&widest), depth: extent(&depth), run: extent(&run) };
+    Some(Product { sum, left, right, outer, rows, columns: widest, depth, problem })
+}
+
+pub fn schedule(stage: &Stage, product: &Product, cpu: &Cpu, program: &mut ProgramBuilder) {
+    let (shape, cycles) = product.problem.best_tile(cpu);
+    let (rows, columns) = (Tiling::new(product.problem.rows, shape.rows, 1), Tiling::new(product.problem.columns, shape.vectors, cpu.lanes));
+    let right = RightOperand::prepare(stage, product, columns.size(), cpu, program);
+    let emitter = Emitter::new(stage, ReductionStyle::PLAIN, program);
+    let blocking = Blocking::new(product, rows, columns, cpu);
+    let tiles = Tiles { stage, product, emitter, right, lanes: cpu.lanes, tiles_per_panel: blocking.tiles_per_panel };
+
+    let (blocks, panels) = (rows.count().ceil_div(blocking.tiles_per_block), columns.count());
+    let mut extents: Vec<Expr> = product.outer.iter().map(|index| index.extent).collect();
+    extents.extend(if blocking.panels_first { [panels, blocks] } else { [blocks, panels] });
+    let work = stage.elements().as_constant().map(|_| 2.0 * cycles * extent(&product.outer).estimate() as f64);
+    grid::dispatch(program, &extents, work, |b, index| {
+        let (outer, &[first, second]) = index.split_last_chunk().unwrap_or((&[], &[Expr::ZERO; 2]));
+        let (block, panel) = if blocking.panels_first { (second, first) } else { (first, second) };
+        let point = Point::default().with_all(&product.outer, outer);
+        let first_row = if blocking.panels_first { Expr::ZERO } else { block * rows.count() / blocks * shape.rows };
+        columns.share(b, panel, panels, &mut |b, columns| {
+            rows.share(b, block, blocks, &mut |b, rows| tiles.tile(b, &point, rows, columns, (rows.start - first_row) / shape.rows));
+        });
+    });
+}
+
+/// A group is one panel of columns by one block of rows.
+struct Blocking {
+    tiles_per_block: usize,
+    /// Whether groups go through all blocks for each panel, rather than all panels for each block.
+    panels_first: bool,
+    /// How many tiles use a panel before the next is needed.
+    tiles_per_panel: usize,
+}
+
+impl Blocking {
+    fn new(product: &Product, rows: Tiling, columns: Tiling, cpu: &Cpu) -> Self {
+        let size = |extent: Expr| extent.estimate().max(1) as usize;
+        let Problem { depth, columns: width, .. } = product.problem;
+        // The taps of a window read what neighbouring rows read, so only its channels count.
+        let row_bytes = 4 * product.depth.iter().map(|index| size(index.extent)).max().unwrap_or(1);
+        let (left_bytes, right_bytes) = (row_bytes * size(rows.extent), 4 * size(depth) * size(width));
+        let tiles = size(rows.count());
+        // Each thread should read its own part of the larger operand.
+        let panels_first = right_bytes > left_bytes && left_bytes <= cpu.l2_bytes / 2;
+        let in_cache = match right_bytes <= cpu.l2_bytes / 4 {
+            true => cpu.l1_bytes / 2 / (row_bytes * rows.steps),
+            false => cpu.l2_bytes / 3 / (row_bytes * rows.steps),
+        };
+        let groups = size(columns.count()) * size(extent(&product.outer));
+        let blocks_for_threads = (grid::ENOUGH_GROUPS as usize).div_ceil(groups);
+        let fitting = if panels_first { tiles } else { in_cache.max(2) };
+        let tiles_per_block = fitting.min(tiles.div_ceil(if panels_first || right_bytes <= cpu.l2_bytes / 4 { blocks_for_threads } else { 1 }));
+        Self { tiles_per_block, panels_first, tiles_per_panel: if panels_first { tiles } else { tiles_per_block } }
+            .without_prefetch_if(!panels_first && right_bytes <= cpu.l2_bytes / 4)
+    }
+
+    fn without_prefetch_if(self, stays_in_cache: bool) -> Self {
+        Self { tiles_per_panel: if stays_in_cache { 1 } else { self.tiles_per_panel }, ..self }
+    }
+}
+
+struct Tiles<'a> {
+    stage: &'a Stage,
+    product: &'a Product,
+    emitter: Emitter<'a>,
+    right: RightOperand,
+    lanes: usize,
+    tiles_per_panel: usize,
+}
+
+/// A point with a flat position spread over several indices. Where accesses take them as one, the divisions cancel.
+fn spread(point: &Point, indices: &[Index], mut position: Expr) -> Point {
+    let mut values = vec![position; indices.len()];
+    for (axis, index) in indices.iter().enumerate().rev() {
+        values[axis] = if axis == 0 { position } else { position % index.extent };
+        position = position / index.extent;
+    }
+    point.with_all(indices, &values)
+}
+
+fn repeat_all(b: &mut Builder, indices: &[Index], at: &[Expr], build: &mut dyn FnMut(&mut Builder, &[Expr])) {
+    match indices.get(at.len()) {
+        Some(index) => b.repeat(index.extent, |b, position| repeat_all(b, indices, &[at, &[position]].concat(), build)),
+        None => build(b, at),
+    }
+}
+
+impl Tiles<'_> {
+    fn tile(&self, b: &mut Builder, outer: &Point, rows: Tile, columns: Tile, number: Expr) {
+        let Product { left, depth, .. } = self.product;
+        let row = |step: Expr| spread(outer, &self.product.rows, rows.start + step);
+        let sums = Accumulators::zeros(b, rows.steps, columns.steps, Scalar::from(0f32), self.lanes);
+        repeat_all(b, depth, &[], &mut |b, at| {
+            let point = outer.with_all(depth, at);
+            if self.tiles_per_panel > 1 {
+                self.right.prefetch(b, &point, columns, depth, number, self.tiles_per_panel);
+            }
+            let right = self.right.load(b, &point, columns);
+            sums.add(b, &right, |b, step| self.emitter.value(b, *left, &mut row(step.into()).with_all(depth, at)));
+        });
+
+        let positions = columns.positions();
+        let finish = |b: &mut Builder, step: Expr, vector: usize, total| {
+            let (column, exists) = &positions[vector];
+            let mut point = spread(&row(step), &self.product.columns, *column).guarded(exists);
+            point.set(self.product.sum, total);
+            self.emitter.store(b, &mut [point]);
+        };
+        if rows.steps == 1 || self.has_light_epilogue() {
+            return sums.finish(b, |b, step, vector, total| finish(b, step.into(), vector, total));
+        }
+        let stored = b.array(DType::F32, Storage::Private(rows.steps * columns.steps * self.lanes));
+        let offset = |step: Expr, vector: usize| (step * columns.steps + vector) * self.lanes + Index::lane(self.lanes);
+        sums.finish(b, |b, step, vector, total| b.store(stored, offset(step.into(), vector), &Guard::ALWAYS, total));
+        b.repeat(rows.steps.into(), |b, step| {
+            for vector in 0..columns.steps {
+                let total = b.load(stored, offset(step, vector), &Guard::ALWAYS);
+                finish(b, step, vector, total);
+            }
+        });
+    }
+
+    fn has_light_epilogue(&self) -> bool {
+        let body = &self.stage.body;
+        let is_fused = |id: NodeId| id != self.product.sum && !self.product.depth.iter().any(|&binder| self.emitter.depends_on(id, binder));
+        let scatters = |offset: Expr| !matches!(self.product.columns.last().and_then(|&last| offset.stride(last)), Some(Expr::ZERO | Expr::ONE));
+        let fused: Vec<_> = body.nodes().filter(|&(id, _)| is_fused(id)).collect();
+        let mut offsets = fused.iter().filter_map(|&(id, _)| Some(body.load(id)?.index[0])).chain([self.stage.output_offset]);
+        fused.iter().map(|(_, node)| node.operations()).sum::<f64>() <= INLINE_OPERATIONS && !offsets.any(scatters)
+    }
+}

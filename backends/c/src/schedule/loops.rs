@@ -1,0 +1,136 @@
+//! The schedule for all but contractions: elementwise work, reductions, pooling, depthwise convolution.
+//!
+//! Vectors run along whichever index a cost model finds cheapest. Reductions take several neighbouring
+//! results at once, which share their loads. A reduction over a row runs before the loops over that row.
+
+use tosac_middle::kernel::Builder;
+use tosac_middle::linalg::{Node, NodeId};
+use tosac_middle::schedule::{Emitter, Point, ProgramBuilder, ReductionStyle, Stage, Tile, Tiling};
+use tosac_middle::{Expr, Index};
+
+use super::{balanced_tile, grid};
+use crate::Cpu;
+
+/// Windows up to this wide are unrolled.
+const WIDEST_UNROLLED: usize = 7;
+
+#[derive(Clone, Copy)]
+struct Loop {
+    index: Index,
+    tiling: Tiling,
+}
+
+pub fn schedule(stage: &Stage, cpu: &Cpu, program: &mut ProgramBuilder) {
+    let emitter = Emitter::new(stage, ReductionStyle { lanes: cpu.lanes, unroll: WIDEST_UNROLLED }, program);
+    let is_row = |index: &Index| stage.body.reductions().any(|reduction| emitter.depends_on(reduction, *index));
+    let (rows, others): (Vec<Index>, Vec<Index>) = stage.iterators.iter().copied().partition(is_row);
+
+    let candidates = stage.iterators.iter().rev().copied().filter(|&index| stage.can_vectorise(index)).map(Some).chain([None]);
+    let costs = candidates.map(|vector| (vector, cost(stage, &emitter, vector, cpu)));
+    let (vector, work) = costs.min_by(|a, b| a.1.total_cmp(&b.1)).unwrap_or((None, 0.0));
+
+    let lanes = |index: Index| if Some(index) == vector { cpu.lanes } else { 1 };
+    let in_order = |mut indices: Vec<Index>| {
+        indices.sort_by_key(|&index| Some(index) == vector);
+        indices.into_iter().map(|index| Loop { index, tiling: Tiling::new(index.extent, 1, lanes(index)) })
+    };
+    let (row_count, only_rows) = (rows.len(), others.is_empty());
+    let mut loops: Vec<Loop> = in_order(rows).chain(in_order(others)).collect();
+    if only_rows && row_count > 0 {
+        unroll_for_reduction(&mut loops, stage, vector, cpu);
+    }
+
+    // Threads must not repeat a row's reductions, so they share only the loops over rows.
+    let shareable = if stage.body.reductions().next().is_some() { row_count } else { loops.len() };
+    let work = stage.elements().as_constant().map(|_| work);
+    let parts = if grid::is_worth_sharing(work) { share(&loops[..shareable]) } else { Vec::new() };
+    grid::dispatch(program, &parts, work, |b, part| {
+        let shares: Vec<(Expr, Expr)> = part.into_iter().zip(parts.iter().copied()).collect();
+        nest(b, &emitter, &loops, &shares, vec![Point::default()]);
+    });
+}
+
+/// Gives a reduction independent sums: from neighbouring positions if there are any, else from several vectors.
+fn unroll_for_reduction(loops: &mut [Loop], stage: &Stage, vector: Option<Index>, cpu: &Cpu) {
+    let is_light = stage.body.reductions().count() == 1 && stage.body.nodes().len() <= 32;
+    let largest = match (is_light, vector) {
+        (false, _) => return,
+        (true, Some(_)) => cpu.vector_registers / 4 + 1,
+        (true, None) => 4,
+    };
+    let position = loops.iter().rposition(|own| Some(own.index) != vector && own.index.extent.estimate() >= 3).unwrap_or(loops.len() - 1);
+    let tiling = &mut loops[position].tiling;
+    tiling.steps = balanced_tile(tiling.extent.ceil_div(tiling.lanes), if tiling.lanes > 1 { 4 } else { largest.min(8) });
+}
+
+/// Into how many parts each of the outer loops is cut.
+fn share(loops: &[Loop]) -> Vec<Expr> {
+    let mut wanted = grid::ENOUGH_GROUPS;
+    let mut parts = Vec::new();
+    for Loop { tiling, .. } in loops {
+        let count = tiling.count();
+        if count.as_constant().is_none() {
+            // An open extent may turn out to be 1, so the next loop is cut as well.
+            parts.push(count.minimum(wanted));
+            wanted = (wanted / 4).max(2);
+            if parts.len() < 2 && loops.len() > 2 {
+                continue;
+            }
+        } else if count.estimate() < wanted {
+            parts.push(count);
+            wanted = (wanted + count.estimate() - 1) / count.estimate();
+            if count.estimate() % 2 == 1 || wanted > 4 {
+                continue;
+            }
+        } else {
+            parts.push(wanted.into());
+        }
+        break;
+    }
+    parts
+}
+
+fn nest(b: &mut Builder, emitter: &Emitter, loops: &[Loop], shares: &[(Expr, Expr)], mut points: Vec<Point>) {
+    let [Loop { index, tiling }, inner @ ..] = loops else { return emitter.store(b, &mut points) };
+    emitter.hoist(b, &mut points);
+    let mut tile = |b: &mut Builder, tile: Tile| {
+        let positions = tile.positions();
+        let spread = |point: &Point| positions.iter().map(|(at, exists)| point.with(*index, *at).guarded(exists)).collect::<Vec<_>>();
+        nest(b, emitter, inner, shares.get(1..).unwrap_or_default(), points.iter().flat_map(spread).collect());
+    };
+    match shares.first() {
+        Some(&(part, parts)) => tiling.share(b, part, parts, &mut tile),
+        None => tiling.each(b, &mut tile),
+    }
+}
+
+/// The stage's work in vector operations, with vectors along `vector` and along what reductions choose.
+fn cost(stage: &Stage, emitter: &Emitter, vector: Option<Index>, cpu: &Cpu) -> f64 {
+    let body = &stage.body;
+    let elements = stage.elements().estimate() as f64;
+    let evaluations = body.evaluations(elements);
+    let per_element = |along: Option<Index>, offset: Option<Expr>, operations: f64| {
+        let Some(along) = along else { return operations };
+        let extent = along.extent.estimate().max(1) as f64;
+        let is_scattered = offset.is_some_and(|offset| !matches!(offset.stride(along), Some(Expr::ZERO | Expr::ONE)));
+        let lanes = cpu.lanes as f64;
+        (extent / lanes).ceil() / extent * if is_scattered { 1.5 * lanes } else { operations }
+    };
+    let along = |node: NodeId| {
+        let mut reductions = body.reductions();
+        match reductions.find(|&own| body.node(own).bound_indices().iter().any(|&binder| emitter.depends_on(node, binder))) {
+            Some(own) if !vector.is_some_and(|vector| emitter.depends_on(own, vector)) => emitter.vector_binder(own),
+            _ => vector,
+        }
+    };
+    let nodes = body.nodes().map(|(id, node)| {
+        let offset = body.load(id).map(|load| load.index[0]);
+        let (count, operations) = match node {
+            // Summing the lanes of a vector is slow.
+            Node::Reduce { .. } if vector.is_none() => (elements, 8.0),
+            _ => (evaluations[id.position()], node.operations()),
+        };
+        count * per_element(along(id), offset, operations)
+    });
+    nodes.sum::<f64>() + elements * per_element(vector, Some(stage.output_offset), 1.0)
+}

@@ -1,0 +1,47 @@
+//! Schedules for CPUs: which loops a stage gets, how they are tiled, and how threads share them.
+
+mod attention;
+mod contraction;
+mod grid;
+mod loops;
+mod microkernel;
+mod right_operand;
+
+use tosac_middle::Result;
+use tosac_middle::linalg::{self, Attention, Function, FusionPolicy};
+use tosac_middle::program::Program;
+use tosac_middle::schedule::{ProgramBuilder, Scheduler, Stage, View, build_program};
+
+use crate::Cpu;
+
+pub fn fusion_policy(cpu: &Cpu) -> FusionPolicy {
+ FusionPolicy { guarded_contractions: false, row_reductions: true, max_operands: cpu.vector_registers }
+}
+
+pub fn schedule(mut function: Function, cpu: &Cpu) -> Result<Program> {
+    linalg::fuse(&mut function, fusion_policy(cpu));
+    build_program(&function, cpu)
+}
+
+impl Scheduler for Cpu {
+    fn threads_per_group(&self) -> usize {
+        1
+    }
+
+    fn generic(&self, stage: Stage, program: &mut ProgramBuilder) -> Result<()> {
+        match contraction::recognise(&stage, self, program) {
+            Some(product) => contraction::schedule(&stage, &product, self, program),
+            None => loops::schedule(&stage, self, program),
+        }
+        Ok(())
+    }
+
+    fn attention(&self, attention: &Attention<View>, output: &View, program: &mut ProgramBuilder) -> Result<()> {
+        attention::schedule(attention, output, self, program)
+    }
+}
+
+/// The tile of at most `largest` that covers `extent` in the fewest and most equal pieces.
+fn balanced_tile(extent: tosac_middle::Expr, largest: usize) -> usize {
+    extent.as_usize().map_or(largest, |extent| extent.div_ceil(extent.div_ceil(largest).max(1)).max(1))
+}

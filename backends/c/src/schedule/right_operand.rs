@@ -1,0 +1,92 @@
+//! The operand of a contraction that is read in vectors. Constants are packed at compile time into panels
+//! that a tile reads from end to end.
+
+use tosac_middle::expr::Guard;
+use tosac_middle::kernel::{Access, Builder, Stmt, Value};
+use tosac_middle::linalg::{BodyBuilder, Load};
+use tosac_middle::program::{BufferId, PackedAxis};
+use tosac_middle::schedule::{Point, ProgramBuilder, Stage, Tile};
+use tosac_middle::{DType, Expr, Index, TensorType};
+
+use super::contraction::Product;
+use super::loops;
+use crate::Cpu;
+
+pub struct RightOperand {
+    buffer: BufferId,
+    dtype: DType,
+    /// The offset of column 0, in the stage's indices.
+    base: Expr,
+    /// The width of a panel and its size in elements, if columns are packed in panels.
+    panel: Option<(usize, usize)>,
+}
+
+impl RightOperand {
+    pub fn prepare(stage: &Stage, product: &Product, width: usize, cpu: &Cpu, program: &mut ProgramBuilder) -> Self {
+        let (load, dtype) = (&product.right, stage.body.dtype(product.sum));
+        let at_first_column: Vec<(Index, Expr)> = product.columns.iter().map(|&index| (index, Expr::ZERO)).collect();
+        let base = load.index[0].with_indices(&at_first_column);
+        let step = product.columns.last().and_then(|&last| load.index[0].stride(last));
+        if let Some(packed) = step.and_then(|step| Self::pack(load.source, base, step, product, width, program)) {
+            return Self { dtype, ..packed };
+        }
+        if step == Some(Expr::ONE) {
+            return Self { buffer: load.source, dtype, base, panel: None };
+        }
+        Self::transpose(load, dtype, product, cpu, program)
+    }
+
+    fn pack(source: BufferId, base: Expr, step: Expr, product: &Product, width: usize, program: &mut ProgramBuilder) -> Option<Self> {
+        let (step, columns) = (step.as_constant()?, product.problem.columns.as_usize()?);
+        let outer: Vec<Index> = product.outer.iter().copied().filter(|&index| base.mentions(index)).collect();
+        let axis = |index: &Index| Some(PackedAxis { extent: index.extent.as_usize()?, stride: base.stride(*index)?.as_constant()?, column_step: 0 });
+        let panels = PackedAxis { extent: columns.div_ceil(width), stride: step * width as i64, column_step: width };
+        let within = PackedAxis { extent: width, stride: step, column_step: 1 };
+        let axes = outer.iter().map(axis).chain([Some(panels)]).chain(product.depth.iter().map(axis)).chain([Some(within)]);
+        let origin: Vec<(Index, Expr)> = base.indices().into_iter().map(|index| (index, Expr::ZERO)).collect();
+        let buffer = program.pack(source, base.with_indices(&origin).as_constant()?, axes.collect::<Option<_>>()?, columns)?;
+
+        let panel_size = product.problem.depth.as_usize()? * width;
+        let base = flatten(&outer) * (panels.extent * panel_size) + flatten(&product.depth) * width;
+        Some(Self { buffer, dtype: DType::F32, base, panel: Some((width, panel_size)) })
+    }
+
+    /// Copies an operand that is known only at run time so that its columns are contiguous.
+    fn transpose(load: &Load<BufferId>, dtype: DType, product: &Product, cpu: &Cpu, program: &mut ProgramBuilder) -> Self {
+        let lines: Vec<Index> = product.outer.iter().chain(&product.depth).copied().filter(|&index| load.index[0].mentions(index)).collect();
+        let iterators = [lines.as_slice(), &product.columns].concat();
+        let buffer = program.temporary(&TensorType::new(dtype, iterators.iter().map(|index| index.extent))).buffer;
+        let mut body = BodyBuilder::default();
+        let element = body.load(load.clone(), dtype);
+        let output_offset = flatten(&iterators);
+        loops::schedule(&Stage { iterators, body: body.finish(element), output: buffer, output_offset }, cpu, program);
+        Self { buffer, dtype, base: flatten(&lines) * product.problem.columns, panel: None }
+    }
+
+    /// A tile's vectors, at a point that has the outer and depth indices.
+    pub fn load(&self, b: &mut Builder, point: &Point, columns: Tile) -> Vec<Value> {
+        let array = b.parameter(self.buffer, self.dtype, Access::Read);
+        let base = point.at(self.base);
+        let vector = |(column, exists): (Expr, Guard)| match self.panel {
+            Some((width, size)) => b.load(array, base + columns.start / width * size + column - columns.start, &Guard::ALWAYS),
+            None => b.load(array, base + column, &exists),
+        };
+        columns.positions().into_iter().map(vector).collect()
+    }
+
+    /// Fetches a part of the next panel. The tiles `0..tiles` that run over this panel fetch it all between them.
+    pub fn prefetch(&self, b: &mut Builder, point: &Point, columns: Tile, depth: &[Index], tile: Expr, tiles: usize) {
+        let Some((width, size)) = self.panel else { return };
+        let step = width.div_ceil(tiles);
+        if step > 16 {
+            return;
+        }
+        let (array, position) = (b.parameter(self.buffer, self.dtype, Access::Read), point.at(flatten(depth)));
+        let next_panel = point.at(self.base) - position * width + (columns.start / width + 1) * size;
+        b.push(Stmt::Prefetch(array, next_panel + (tile * (size / width) + position) * step));
+    }
+}
+
+pub fn flatten(indices: &[Index]) -> Expr {
+    indices.iter().fold(Expr::ZERO, |position, &index| position * index.extent + index)
+}

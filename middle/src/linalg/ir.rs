@@ -1,0 +1,193 @@
+//! Functions, blocks and operations.
+
+use std::sync::Arc;
+
+use super::Body;
+use crate::scalar::ReduceOp;
+use crate::tosa::Check;
+use crate::{Expr, Index, Scalar, Symbol, Tensor, TensorType};
+
+crate::id_type! {
+    /// A tensor, visible after its definition in its block and in blocks nested there.
+    TensorId
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Function {
+    /// By [`TensorId`].
+    pub types: Vec<TensorType>,
+    pub inputs: Vec<(String, TensorId)>,
+    pub output_names: Vec<String>,
+    pub states: Vec<State>,
+    /// Its results are the outputs, and then each state's next value.
+    pub body: Block,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct State {
+    pub name: String,
+    pub initial: Tensor,
+    pub current: TensorId,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Block {
+    pub ops: Vec<Op>,
+    pub results: Vec<TensorId>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Op {
+    pub kind: OpKind,
+    pub results: Vec<TensorId>,
+    /// The nodes of the model that it computes.
+    pub origins: Vec<Arc<str>>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum OpKind {
+    Constant(Tensor),
+    /// Each element is the body's value at the result's [`iterators`], which are parallel.
+    Generic(Body),
+    /// Concatenation and padding: disjoint pieces that cover the result, or one piece and a `fill` around it.
+    Assemble {
+        pieces: Vec<Piece>,
+        fill: Option<Scalar>,
+    },
+    Attention(Attention<TensorId>),
+    /// As [`crate::tosa::Op::Scatter`].
+    Scatter {
+        initial: TensorId,
+        indices: TensorId,
+        updates: TensorId,
+        combine: Option<ReduceOp>,
+    },
+    /// As [`crate::tosa::Extension::Scan`].
+    Scan {
+        source: TensorId,
+        op: ReduceOp,
+        axis: usize,
+    },
+    /// As [`crate::tosa::Extension::ArgSort`].
+    ArgSort {
+        source: TensorId,
+        axis: usize,
+        descending: bool,
+    },
+    Check(Check),
+    /// Defines `symbol` as the value of an `i32` scalar.
+    ReadSize {
+        symbol: Symbol,
+        count: TensorId,
+    },
+    /// A condition is an `i32` scalar.
+    If {
+        condition: TensorId,
+        then_block: Block,
+        else_block: Block,
+    },
+    /// `carried` start as `initial`, and are visible in both blocks. `test` gives the condition, and `body`
+    /// their next values. The results are their last values.
+    While {
+        initial: Vec<TensorId>,
+        carried: Vec<TensorId>,
+        test: Block,
+        body: Block,
+    },
+}
+
+/// A tensor's place within a larger one.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Piece {
+    pub source: TensorId,
+    /// For each axis of the result, the axis of the source that runs along it. Other axes have extent 1.
+    pub axes: Vec<Option<usize>>,
+    pub offset: Vec<Expr>,
+}
+
+/// As [`crate::tosa::Composite::Attention`].
+#[derive(Clone, Debug, PartialEq)]
+pub struct Attention<Operand> {
+    pub query: Operand,
+    pub key: Operand,
+    pub value: Operand,
+    pub mask: Option<Operand>,
+    pub scale: Scalar,
+    pub zero_masked_rows: bool,
+}
+
+/// Indices with an id below this are iterators. A reduction's binders and a load's lookups have higher ones.
+pub const FIRST_BINDER: u32 = 64;
+
+/// The iterators of a generic op whose result has this shape: `i0` runs along axis 0, and so on.
+pub fn iterators(shape: &[Expr]) -> Vec<Index> {
+    (0..).zip(shape).map(|(axis, &extent)| Index::new(axis, extent)).collect()
+}
+
+/// The indexing map that reads the element which is being computed.
+pub fn identity_map(shape: &[Expr]) -> Vec<Expr> {
+    iterators(shape).into_iter().map(Expr::from).collect()
+}
+
+impl Function {
+    pub fn ty(&self, tensor: TensorId) -> &TensorType {
+        &self.types[tensor.position()]
+    }
+}
+
+impl Piece {
+    /// The piece's extent along each axis of the result.
+    pub fn extents(&self, source: &TensorType) -> Vec<Expr> {
+        self.axes.iter().map(|axis| axis.map_or(Expr::ONE, |axis| source.shape[axis])).collect()
+    }
+}
+
+impl Block {
+    /// Calls `visit` on every op, those of nested blocks right after their owner.
+    pub fn visit<'a>(&'a self, visit: &mut impl FnMut(&'a Op)) {
+        for op in &self.ops {
+            visit(op);
+            op.kind.blocks().into_iter().for_each(|block| block.visit(visit));
+        }
+    }
+}
+
+impl OpKind {
+    /// The tensors that the op reads, nested blocks aside. One may be listed more than once.
+    pub fn operands(&self) -> Vec<TensorId> {
+        match self {
+            Self::Constant(_) | Self::Check(_) => Vec::new(),
+            Self::Generic(body) => body.loads().map(|(_, load)| load.source).collect(),
+            Self::Assemble { pieces, .. } => pieces.iter().map(|piece| piece.source).collect(),
+            Self::Attention(a) => [a.query, a.key, a.value].into_iter().chain(a.mask).collect(),
+            Self::Scatter { initial, indices, updates, .. } => vec![*initial, *indices, *updates],
+            Self::Scan { source, .. } | Self::ArgSort { source, .. } => vec![*source],
+            Self::ReadSize { count: only, .. } | Self::If { condition: only, .. } => vec![*only],
+            Self::While { initial, .. } => initial.clone(),
+        }
+    }
+
+    /// The tensors that the op and its nested blocks read or give as results.
+    pub fn all_operands(&self) -> Vec<TensorId> {
+        let mut operands = self.operands();
+        for block in self.blocks() {
+            operands.extend(block.ops.iter().flat_map(|op| op.kind.all_operands()));
+            operands.extend(&block.results);
+        }
+        operands
+    }
+
+    pub fn blocks(&self) -> Vec<&Block> {
+        match self {
+            Self::If { then_block: a, else_block: b, .. } | Self::While { test: a, body: b, .. } => vec![a, b],
+            _ => Vec::new(),
+        }
+    }
+
+    pub fn blocks_mut(&mut self) -> Vec<&mut Block> {
+        match self {
+            Self::If { then_block: a, else_block: b, .. } | Self::While { test: a, body: b, .. } => vec![a, b],
+            _ => Vec::new(),
+        }
+    }
+}

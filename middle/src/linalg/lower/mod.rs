@@ -1,0 +1,278 @@
+//! TOSA to linalg. Nothing of TOSA is left afterwards, and a node that cannot be lowered says why.
+
+mod elementwise;
+mod movement;
+mod windows;
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use super::*;
+use crate::scalar::{BinaryOp, CompareOp, ReduceOp};
+use crate::tosa::{self, Check, Composite, Extension, Graph, Module};
+use crate::{DType, Expr, Index, Result, Scalar, Symbol, TensorType, bail, ensure};
+
+pub fn lower(module: &Module) -> Result<Function> {
+    let module = module.clone();
+    let mut lowering = Lowering { next_binder: FIRST_BINDER, ..Lowering::default() };
+    let inputs: Vec<TensorId> =
+        module.graph.inputs.iter().map(|&v| lowering.tensor(module.graph.ty(v).clone())).collect();
+    let body = lowering.block(|lowering| lowering.graph(&module.graph, &inputs))?;
+    let states = module.states.into_iter().zip(&inputs[module.input_names.len()..]);
+    Ok(Function {
+        types: lowering.types,
+        states: states.map(|(state, &current)| State { name: state.name, initial: state.initial, current }).collect(),
+        inputs: module.input_names.into_iter().zip(inputs).collect(),
+        output_names: module.output_names,
+        body,
+    })
+}
+
+#[derive(Default)]
+struct Lowering {
+    types: Vec<TensorType>,
+    /// The block being built.
+    ops: Vec<Op>,
+    /// That block's padded tensors, so that windows over one input share one.
+    padded: HashMap<(TensorId, Vec<[Expr; 2]>, Scalar), TensorId>,
+    origin: Arc<str>,
+    next_binder: u32,
+}
+
+impl Lowering {
+    fn ty(&self, tensor: TensorId) -> &TensorType {
+        &self.types[tensor.position()]
+    }
+
+    fn shape(&self, tensor: TensorId) -> Vec<Expr> {
+        self.ty(tensor).shape.clone()
+    }
+
+    fn tensor(&mut self, ty: TensorType) -> TensorId {
+        self.types.push(ty);
+        TensorId::new(self.types.len() - 1)
+    }
+
+    fn binder(&mut self, extent: impl Into<Expr>) -> Index {
+        self.next_binder += 1;
+        Index::new(self.next_binder - 1, extent)
+    }
+
+    fn push(&mut self, kind: OpKind, types: &[TensorType]) -> Vec<TensorId> {
+        let results: Vec<TensorId> = types.iter().map(|ty| self.tensor(ty.clone())).collect();
+        self.ops.push(Op { kind, results: results.clone(), origins: vec![self.origin.clone()] });
+        results
+    }
+
+    fn push_one(&mut self, kind: OpKind, ty: &TensorType) -> TensorId {
+        self.push(kind, std::slice::from_ref(ty))[0]
+    }
+
+    fn read(&self, body: &mut BodyBuilder, tensor: TensorId, index: Vec<Expr>) -> NodeId {
+        body.read(tensor, index, self.ty(tensor).dtype)
+    }
+
+    /// Adds a generic op, whose body `build` makes for the element at the given index.
+    fn generic(
+        &mut self,
+        ty: &TensorType,
+        build: impl FnOnce(&mut Self, &mut BodyBuilder, Vec<Expr>) -> NodeId,
+    ) -> TensorId {
+        let mut body = BodyBuilder::default();
+        let is_empty = ty.shape.contains(&Expr::ZERO);
+        let root = if is_empty {
+            body.constant(Scalar::zero(ty.dtype))
+        } else {
+            build(self, &mut body, identity_map(&ty.shape))
+        };
+        self.push_one(OpKind::Generic(body.finish(root)), ty)
+    }
+
+    fn block(&mut self, build: impl FnOnce(&mut Self) -> Result<Vec<TensorId>>) -> Result<Block> {
+        let outer = (std::mem::take(&mut self.ops), std::mem::take(&mut self.padded), self.origin.clone());
+        let results = build(self)?;
+        let ops = std::mem::take(&mut self.ops);
+        (self.ops, self.padded, self.origin) = outer;
+        Ok(Block { ops, results })
+    }
+
+    fn graph(&mut self, graph: &Graph, inputs: &[TensorId]) -> Result<Vec<TensorId>> {
+        let mut tensors: HashMap<tosa::Value, TensorId> =
+            graph.inputs.iter().copied().zip(inputs.iter().copied()).collect();
+        let size_defined_by = |node: &tosa::Node| match node.op {
+            tosa::Op::Extension(Extension::Truncate { size, .. }) => Some(size),
+            _ => None,
+        };
+        let mut unknown: HashSet<Symbol> = graph.nodes.iter().filter_map(size_defined_by).collect();
+        let mut waiting = graph.checks.clone();
+        self.push_ready_checks(&mut waiting, &unknown);
+        for node in &graph.nodes {
+            self.origin = node.origin.clone();
+            let operands: Vec<TensorId> = node.inputs.iter().map(|value| tensors[value]).collect();
+            let types: Vec<TensorType> = node.outputs.iter().map(|&value| graph.ty(value).clone()).collect();
+            let results = self.node(&node.op, &operands, &types).map_err(|error| error.within(&node.origin))?;
+            tensors.extend(node.outputs.iter().copied().zip(results));
+            if let Some(size) = size_defined_by(node) {
+                unknown.remove(&size);
+                self.push_ready_checks(&mut waiting, &unknown);
+            }
+        }
+        Ok(graph.outputs.iter().map(|value| tensors[value]).collect())
+    }
+
+    fn push_ready_checks(&mut self, waiting: &mut Vec<Check>, unknown: &HashSet<Symbol>) {
+        let is_ready = |check: &mut Check| check.nonnegative.symbols().iter().all(|symbol| !unknown.contains(symbol));
+        for check in waiting.extract_if(.., is_ready) {
+            self.push(OpKind::Check(check), &[]);
+        }
+    }
+
+    fn node(&mut self, op: &tosa::Op, operands: &[TensorId], types: &[TensorType]) -> Result<Vec<TensorId>> {
+        match op {
+            tosa::Op::CondIf { then_graph, else_graph } => {
+                let condition = self.scalar_i32(operands[0]);
+                let then_block = self.block(|lowering| lowering.graph(then_graph, &operands[1..]))?;
+                let else_block = self.block(|lowering| lowering.graph(else_graph, &operands[1..]))?;
+                Ok(self.push(OpKind::If { condition, then_block, else_block }, types))
+            }
+            tosa::Op::WhileLoop { condition, body } => self.while_loop(condition, body, operands),
+            _ => Ok(vec![self.single_result(op, operands, &types[0])?]),
+        }
+    }
+
+    /// Operands that the body passes on unchanged are not carried, so weights stay constants inside.
+    fn while_loop(&mut self, condition: &Graph, body: &Graph, operands: &[TensorId]) -> Result<Vec<TensorId>> {
+        let changing: Vec<usize> = (0..operands.len()).filter(|&k| body.inputs[k] != body.outputs[k]).collect();
+        let pick = |tensors: &[TensorId]| changing.iter().map(|&k| tensors[k]).collect::<Vec<_>>();
+        let replaced = |changed: &[TensorId]| {
+            let mut all = operands.to_vec();
+            changing.iter().zip(changed).for_each(|(&k, &tensor)| all[k] = tensor);
+            all
+        };
+        let initial = pick(operands);
+        let types: Vec<TensorType> = initial.iter().map(|&tensor| self.ty(tensor).clone()).collect();
+        let carried: Vec<TensorId> = types.iter().map(|ty| self.tensor(ty.clone())).collect();
+        let inputs = replaced(&carried);
+        let test = self.block(|lowering| {
+            let holds = lowering.graph(condition, &inputs)?[0];
+            Ok(vec![lowering.scalar_i32(holds)])
+        })?;
+        let body = self.block(|lowering| Ok(pick(&lowering.graph(body, &inputs)?)))?;
+        Ok(replaced(&self.push(OpKind::While { initial, carried, test, body }, &types)))
+    }
+
+    /// A tensor's only element as an `i32`, which saturates.
+    fn scalar_i32(&mut self, tensor: TensorId) -> TensorId {
+        self.generic(&TensorType { dtype: DType::I32, shape: Vec::new() }, |lowering, body, _| {
+            let mut value = lowering.read(body, tensor, vec![Expr::ZERO; lowering.ty(tensor).rank()]);
+            if body.dtype(value) == DType::I64 {
+                value = elementwise::clamp(body, value, Scalar::from(-1i64), Scalar::from(i64::from(i32::MAX)));
+            }
+            body.convert(value, DType::I32)
+        })
+    }
+
+    fn single_result(&mut self, op: &tosa::Op, operands: &[TensorId], ty: &TensorType) -> Result<TensorId> {
+        use tosa::Op as Tosa;
+        for dtype in operands.iter().map(|&tensor| self.ty(tensor).dtype).chain([ty.dtype]) {
+            let computes = !matches!(op, Tosa::Const(_) | Tosa::Cast(_));
+            ensure!(
+                !(computes && matches!(dtype, DType::F16 | DType::BF16)),
+                "{dtype} is a storage type: cast it to f32 first"
+            );
+        }
+        Ok(match (op, operands) {
+            (Tosa::Const(value), []) => self.push_one(OpKind::Constant(value.clone()), ty),
+            (Tosa::Unary(_) | Tosa::Binary(_) | Tosa::Select | Tosa::Clamp { .. } | Tosa::Cast(_), _) => {
+                self.elementwise(op, operands, ty)?
+            }
+            (Tosa::MatMul, &[a, b]) => self.matmul(a, b, ty),
+            (Tosa::Conv2d { window, groups } | Tosa::Conv3d { window, groups }, &[input, weights, bias]) => {
+                self.convolution([input, weights, bias], window, *groups, ty)
+            }
+            (Tosa::DepthwiseConv2d { window }, &[input, weights, bias]) => {
+                self.depthwise([input, weights, bias], window, ty)
+            }
+            (Tosa::AvgPool2d { kernel, window }, &[input]) => self.average_pool(input, kernel, window, ty)?,
+            (Tosa::MaxPool2d { kernel, window }, &[input]) => self.pool(input, ReduceOp::Max, kernel, window, ty),
+            (Tosa::Resize { mode, axes }, &[input]) => self.resize(input, *mode, axes, ty)?,
+            (&Tosa::Reduce { op, axis }, &[input]) => self.generic(ty, |lowering, body, mut at| {
+                let binder = lowering.binder(lowering.ty(input).shape[axis]);
+                at[axis] = binder.into();
+                let element = lowering.read(body, input, at);
+                body.reduce(op, vec![binder], element)
+            }),
+            (&Tosa::ArgMax { axis }, &[input]) => self.arg_max(input, axis, ty),
+            (&Tosa::Scatter { combine }, &[initial, indices, updates]) => {
+                self.push_one(OpKind::Scatter { initial, indices, updates, combine }, ty)
+            }
+            (&Tosa::Extension(Extension::Scan { op, axis }), &[source]) => {
+                self.push_one(OpKind::Scan { source, op, axis }, ty)
+            }
+            (&Tosa::Extension(Extension::ArgSort { axis, descending }), &[source]) => {
+                self.push_one(OpKind::ArgSort { source, axis, descending }, ty)
+            }
+            (&Tosa::Extension(Extension::Truncate { axis, size }), &[data, count]) => {
+                self.truncate(data, count, axis, size, ty)
+            }
+            (&Tosa::Composite(Composite::Attention { scale, zero_masked_rows }), &[query, key, value, ..]) => {
+                let mask = operands.get(3).copied();
+                self.push_one(OpKind::Attention(Attention { query, key, value, mask, scale, zero_masked_rows }), ty)
+            }
+            _ => match self.movement(op, operands, ty) {
+                Some(result) => result,
+                None => bail!("{op:?} has no lowering for {} operands", operands.len()),
+            },
+        })
+    }
+
+    fn matmul(&mut self, a: TensorId, b: TensorId, ty: &TensorType) -> TensorId {
+        self.generic(ty, |lowering, body, at| {
+            let depth = lowering.binder(lowering.ty(a).shape[2]);
+            let left = lowering.read(body, a, vec![at[0], at[1], depth.into()]);
+            let right = lowering.read(body, b, vec![at[0], depth.into(), at[2]]);
+            sum_of_products(body, vec![depth], [left, right], ty.dtype)
+        })
+    }
+
+    /// The least position that holds the greatest value, or a NaN.
+    fn arg_max(&mut self, input: TensorId, axis: usize, ty: &TensorType) -> TensorId {
+        let extent = self.ty(input).shape[axis];
+        self.generic(ty, |lowering, body, at| {
+            let mut along_axis = |body: &mut BodyBuilder| {
+                let binder = lowering.binder(extent);
+                (binder, lowering.read(body, input, [&at[..axis], &[binder.into()], &at[axis..]].concat()))
+            };
+            let ((first, element), (second, candidate)) = (along_axis(body), along_axis(body));
+            let greatest = body.reduce(ReduceOp::Max, vec![first], element);
+            let mut wins = body.compare(CompareOp::Equal, candidate, greatest);
+            if body.dtype(candidate).is_float() {
+                let is_nan = body.compare(CompareOp::NotEqual, candidate, candidate);
+                wins = body.binary(BinaryOp::Or, wins, is_nan);
+            }
+            let (position, never) = (body.index_value(second.into(), DType::I32), body.constant(i32::MAX));
+            let ranked = body.select(wins, position, never);
+            body.reduce(ReduceOp::Min, vec![second], ranked)
+        })
+    }
+
+    fn truncate(&mut self, data: TensorId, count: TensorId, axis: usize, size: Symbol, ty: &TensorType) -> TensorId {
+        let count = self.scalar_i32(count);
+        // The symbol's own range would prove these checks, so they are made on an unbounded twin.
+        let unchecked = Symbol::new(&format!("{} (unchecked)", size.name()), i32::MIN.into(), None);
+        self.push(OpKind::ReadSize { symbol: unchecked, count }, &[]);
+        for nonnegative in [Expr::from(unchecked) - size.min, self.ty(data).shape[axis] - unchecked] {
+            let message = format!("{}: a size that depends on the data is out of range", self.origin);
+            self.push(OpKind::Check(Check { nonnegative, message }), &[]);
+        }
+        self.push(OpKind::ReadSize { symbol: size, count }, &[]);
+        self.generic(ty, |lowering, body, at| lowering.read(body, data, at))
+    }
+}
+
+/// Narrow integer factors widen to the sum's type first.
+fn sum_of_products(body: &mut BodyBuilder, binders: Vec<Index>, factors: [NodeId; 2], dtype: DType) -> NodeId {
+    let [left, right] = factors.map(|factor| body.convert(factor, dtype));
+    let product = body.binary(BinaryOp::Mul, left, right);
+    body.reduce(ReduceOp::Sum, binders, product)
+}

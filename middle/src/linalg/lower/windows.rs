@@ -1,0 +1,158 @@
+//! Convolution, pooling and resizing. Padding is an op of its own, which fusion may turn into guards.
+
+use super::{Lowering, sum_of_products};
+use crate::linalg::{BodyBuilder, NodeId, TensorId};
+use crate::scalar::{BinaryOp, ReduceOp};
+use crate::tosa::{ResizeAxis, ResizeMode, Window};
+use crate::{DType, Expr, Index, Result, Scalar, TensorType, ensure};
+
+impl Lowering {
+    fn pad_for(&mut self, input: TensorId, window: &Window, fill: Scalar) -> TensorId {
+        let none = [[Expr::ZERO; 2]];
+        self.pad(input, [&none, window.pad.as_slice(), &none].concat(), fill)
+    }
+
+    fn taps(&mut self, kernel: impl IntoIterator<Item = impl Into<Expr>>) -> Vec<Index> {
+        kernel.into_iter().map(|extent| self.binder(extent)).collect()
+    }
+
+    fn add_bias(&self, body: &mut BodyBuilder, sum: NodeId, bias: TensorId, channel: Expr) -> NodeId {
+        let is_shared = self.ty(bias).shape[0] == Expr::ONE;
+        let bias = self.read(body, bias, vec![if is_shared { Expr::ZERO } else { channel }]);
+        body.binary(BinaryOp::Add, sum, bias)
+    }
+
+    pub(super) fn convolution(
+        &mut self,
+        operands: [TensorId; 3],
+        window: &Window,
+        groups: usize,
+        ty: &TensorType,
+    ) -> TensorId {
+        let [input, weights, bias] = operands;
+        let padded = self.pad_for(input, window, Scalar::zero(self.ty(input).dtype));
+        let filter = self.shape(weights);
+        self.generic(ty, |lowering, body, at| {
+            let binders = lowering.taps(filter[1..].iter().copied());
+            let (taps, depth) = (&binders[..binders.len() - 1], binders[binders.len() - 1]);
+            let channel = at[at.len() - 1];
+            let source_channel = channel / (filter[0] / groups) * depth.extent + depth;
+            let element = lowering.read(body, padded, tap_index(&at, taps, window, source_channel));
+            let weight_index = [channel].into_iter().chain(binders.iter().map(|&binder| binder.into())).collect();
+            let weight = lowering.read(body, weights, weight_index);
+            let sum = sum_of_products(body, binders, [element, weight], ty.dtype);
+            lowering.add_bias(body, sum, bias, channel)
+        })
+    }
+
+    pub(super) fn depthwise(&mut self, operands: [TensorId; 3], window: &Window, ty: &TensorType) -> TensorId {
+        let [input, weights, bias] = operands;
+        let padded = self.pad_for(input, window, Scalar::zero(self.ty(input).dtype));
+        let filter = self.shape(weights);
+        self.generic(ty, |lowering, body, at| {
+            let taps = lowering.taps([filter[0], filter[1]]);
+            let (channel, copy) = (at[3] / filter[3], at[3] % filter[3]);
+            let element = lowering.read(body, padded, tap_index(&at, &taps, window, channel));
+            let weight = lowering.read(body, weights, vec![taps[0].into(), taps[1].into(), channel, copy]);
+            let sum = sum_of_products(body, taps, [element, weight], ty.dtype);
+            lowering.add_bias(body, sum, bias, at[3])
+        })
+    }
+
+    pub(super) fn pool(
+        &mut self,
+        input: TensorId,
+        op: ReduceOp,
+        kernel: &[usize],
+        window: &Window,
+        ty: &TensorType,
+    ) -> TensorId {
+        let padded = self.pad_for(input, window, op.identity(ty.dtype));
+        self.generic(ty, |lowering, body, at| {
+            let taps = lowering.taps(kernel.iter().copied());
+            let element = lowering.read(body, padded, tap_index(&at, &taps, window, at[3]));
+            body.reduce(op, taps, element)
+        })
+    }
+
+    pub(super) fn average_pool(
+        &mut self,
+        input: TensorId,
+        kernel: &[usize],
+        window: &Window,
+        ty: &TensorType,
+    ) -> Result<TensorId> {
+        ensure!(ty.dtype.is_float(), "avg_pool2d is computed only on floats, not on {}", ty.dtype);
+        let sums = self.pool(input, ReduceOp::Sum, kernel, window, ty);
+        let shape = self.shape(input);
+        Ok(self.generic(ty, |lowering, body, at| {
+            let taps_inside = (0..kernel.len()).map(|axis| {
+                let start = at[axis + 1] * window.stride[axis] - window.pad[axis][0];
+                let first = (-start).ceil_div(window.dilation[axis]).maximum(0);
+                let end = (shape[axis + 1] - start).ceil_div(window.dilation[axis]).minimum(kernel[axis]);
+                (end - first).maximum(0)
+            });
+            let count = as_float(body, taps_inside.product(), ty.dtype);
+            let sum = lowering.read(body, sums, at);
+            body.binary(BinaryOp::Div, sum, count)
+        }))
+    }
+
+    pub(super) fn resize(
+        &mut self,
+        input: TensorId,
+        mode: ResizeMode,
+        axes: &[ResizeAxis; 2],
+        ty: &TensorType,
+    ) -> Result<TensorId> {
+        let is_nearest = mode == ResizeMode::NearestNeighbor;
+        ensure!(is_nearest || ty.dtype.is_float(), "a bilinear resize is computed only on floats, not on {}", ty.dtype);
+        let shape = self.shape(input);
+        Ok(self.generic(ty, |lowering, body, at| {
+            // In units of 1 / scale_n.
+            let positions = [0, 1].map(|k| at[k + 1] * axes[k].scale_d + axes[k].offset);
+            let sample = |body: &mut BodyBuilder, position: [Expr; 2]| {
+                let [y, x] = [0, 1].map(|k| position[k].minimum(shape[k + 1] - 1).maximum(0));
+                lowering.read(body, input, vec![at[0], y, x, at[3]])
+            };
+            if is_nearest {
+                return sample(body, [0, 1].map(|k| (positions[k] * 2 + axes[k].scale_n) / (axes[k].scale_n * 2)));
+            }
+            let [y, x] = [0, 1].map(|k| positions[k] / axes[k].scale_n);
+            let [down, right] = [0, 1].map(|k| {
+                let part = as_float(body, positions[k] % axes[k].scale_n, ty.dtype);
+                let whole = as_float(body, axes[k].scale_n, ty.dtype);
+                body.binary(BinaryOp::Div, part, whole)
+            });
+            let rows = [y, y + 1].map(|y| {
+                let ends = [x, x + 1].map(|x| sample(body, [y, x]));
+                interpolate(body, ends, right)
+            });
+            interpolate(body, rows, down)
+        }))
+    }
+}
+
+/// The element of the padded input that a tap reads for the output at `at`.
+fn tap_index(at: &[Expr], taps: &[Index], window: &Window, channel: Expr) -> Vec<Expr> {
+    let spatial =
+        taps.iter().enumerate().map(|(k, &tap)| at[k + 1] * window.stride[k] + Expr::from(tap) * window.dilation[k]);
+    [at[0]].into_iter().chain(spatial).chain([channel]).collect()
+}
+
+fn as_float(body: &mut BodyBuilder, value: Expr, dtype: DType) -> NodeId {
+    if let Some(value) = value.as_constant() {
+        return body.constant(Scalar::from_i64(dtype, value));
+    }
+    let integer = body.index_value(value, DType::I32);
+    body.convert(integer, dtype)
+}
+
+fn interpolate(body: &mut BodyBuilder, [from, to]: [NodeId; 2], share: NodeId) -> NodeId {
+    if from == to {
+        return from;
+    }
+    let span = body.binary(BinaryOp::Sub, to, from);
+    let step = body.binary(BinaryOp::Mul, span, share);
+    body.binary(BinaryOp::Add, from, step)
+}

@@ -1,0 +1,17 @@
+//! The linalg IR: each tensor as a function of its indices.
+//!
+//! Fusion is substitution of one such function into another, so one mechanism serves every operator.
+
+mod body;
+mod fuse;
+mod ir;
+mod lower;
+mod print;
+mod split;
+mod verify;
+
+pub use body::{Body, BodyBuilder, Load, Node, NodeId, Product};
+pub use fuse::{FusionPolicy, fuse};
+pub use ir::*;
+pub use lower::lower;
+pub(crate) use split::find_split;

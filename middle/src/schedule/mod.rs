@@ -1,0 +1,39 @@
+//! From fused linalg to a program: the part of scheduling that all targets share.
+//!
+//! This module gives each tensor a layout and a place, and hands each generic op to the target's
+//! [`Scheduler`] as a [`Stage`]. The target builds the loops, and an [`Emitter`] fills them in.
+
+mod contraction;
+mod emit;
+mod layout;
+mod placement;
+mod program_builder;
+mod sequential;
+mod sort;
+mod stage;
+mod tiling;
+mod view;
+
+pub use contraction::Contraction;
+pub use emit::{Emitter, Point, ReductionStyle};
+pub use layout::typical_stride;
+pub use placement::build_program;
+pub use program_builder::{Fault, ProgramBuilder};
+pub use stage::{Stage, are_one_index};
+pub use tiling::{Tile, Tiling};
+pub use view::View;
+
+use crate::Result;
+use crate::linalg::Attention;
+
+/// A target's schedules.
+pub trait Scheduler {
+    /// The size of a group, for the kernels that all targets share: 1 on a CPU.
+    fn threads_per_group(&self) -> usize;
+
+    /// Adds the dispatches that compute a stage, which is never statically empty.
+    fn generic(&self, stage: Stage, program: &mut ProgramBuilder) -> Result<()>;
+
+    /// Adds the dispatches that compute attention. The mask has been broadcast to the scores' shape.
+    fn attention(&self, attention: &Attention<View>, output: &View, program: &mut ProgramBuilder) -> Result<()>;
+}

@@ -1,0 +1,226 @@
+//! Walks a function, gives each tensor its place, and schedules each op.
+//!
+//! A view is an alias. A piece of a concatenation, a padded tensor and an output are computed where they
+//! are wanted. A copy is made only where none of that can be.
+
+mod assemble;
+mod interface;
+mod regions;
+
+use std::collections::{HashMap, HashSet};
+
+use super::{ProgramBuilder, Scheduler, Stage, View, layout, stage};
+use crate::linalg::{Attention, Block, Body, Function, Op, OpKind, Piece, TensorId};
+use crate::program::{BufferId, Program, Role, Step};
+use crate::{Expr, Result};
+
+pub fn build_program(function: &Function, scheduler: &dyn Scheduler) -> Result<Program> {
+    let mut placer = Placer::new(function, scheduler);
+    let targets = placer.place_interface()?;
+    placer.block_into(&function.body, &targets)?;
+    placer.update_states()?;
+    Ok(placer.program.finish())
+}
+
+/// Where a tensor is wanted.
+enum Destination {
+    Exact(View),
+    PieceOf(TensorId, Piece),
+}
+
+struct Placer<'a> {
+    function: &'a Function,
+    scheduler: &'a dyn Scheduler,
+    program: ProgramBuilder,
+    views: HashMap<TensorId, View>,
+    destinations: HashMap<TensorId, Destination>,
+    /// Layouts that a reader needs, which override those that producers prefer.
+    demanded_orders: HashMap<TensorId, Vec<usize>>,
+    /// How often each tensor is read, or given as a result.
+    uses: Vec<usize>,
+    /// Tensors of the block being scheduled whose elements nothing else refers to. Their only reader may
+    /// overwrite them.
+    disposable: HashSet<TensorId>,
+}
+
+impl<'a> Placer<'a> {
+    fn new(function: &'a Function, scheduler: &'a dyn Scheduler) -> Self {
+        let mut program = ProgramBuilder::default();
+        program.threads_per_group = scheduler.threads_per_group();
+        let mut uses = vec![0; function.types.len()];
+        let mut demanded_orders = HashMap::new();
+        let mut count = |tensors: &[TensorId]| tensors.iter().for_each(|tensor| uses[tensor.position()] += 1);
+        count(&function.body.results);
+        function.body.visit(&mut |op| {
+            count(&op.kind.operands());
+            op.kind.blocks().into_iter().for_each(|block| count(&block.results));
+            match op.kind {
+                OpKind::ReadSize { symbol, .. } => program.data_dependent.push(symbol),
+                // Attention's vectors run across queries.
+                OpKind::Attention(Attention { mask: Some(mask), .. }) => {
+                    drop(demanded_orders.insert(mask, vec![0, 1, 3, 2]))
+                }
+                _ => {}
+            }
+        });
+        let (views, destinations, disposable) = Default::default();
+        Self { function, scheduler, program, views, destinations, demanded_orders, uses, disposable }
+    }
+
+    /// Schedules a block so that its first results end in `targets`.
+    fn block_into(&mut self, block: &Block, targets: &[View]) -> Result<()> {
+        let movable = movable_results(block);
+        for (result, target) in block.results.iter().zip(targets).filter(|(result, _)| movable.contains(result)) {
+            self.destinations.entry(*result).or_insert_with(|| Destination::Exact(target.clone()));
+        }
+        self.block(block, &[])?;
+        block
+            .results
+            .iter()
+            .zip(targets)
+            .try_for_each(|(result, target)| self.copy(&self.views[result].clone(), target))
+    }
+
+    fn block(&mut self, block: &Block, disposable: &[TensorId]) -> Result<()> {
+        self.place_pieces(block);
+        let outer = std::mem::replace(&mut self.disposable, disposable.iter().copied().collect());
+        for op in &block.ops {
+            self.program.origins.clone_from(&op.origins);
+            self.op(op).map_err(|error| error.within(op.origins.join(", ")))?;
+        }
+        self.disposable = outer;
+        Ok(())
+    }
+
+    fn op(&mut self, op: &Op) -> Result<()> {
+        match &op.kind {
+            OpKind::Constant(value) => drop(self.views.insert(op.results[0], self.program.constant(value.clone()))),
+            OpKind::Generic(body) => self.generic(body, op.results[0])?,
+            OpKind::Assemble { pieces, fill } => self.assemble(pieces, *fill, op.results[0])?,
+            OpKind::Attention(attention) => self.attention(attention, op.results[0])?,
+            &OpKind::Scatter { initial, indices, updates, combine } => {
+                let (result, from) = (op.results[0], self.views[&initial].clone());
+                if self.may_overwrite(initial) && !self.destinations.contains_key(&result) {
+                    self.views.insert(result, from.clone());
+                    self.disposable.insert(result);
+                }
+                let output = self.place(result, Some(from.order()));
+                self.copy(&from, &output)?;
+                self.program.scatter(&output, &self.views[&indices], &self.views[&updates], combine);
+            }
+            &OpKind::Scan { source, op: reduction, axis } => {
+                let output = self.place(op.results[0], None);
+                self.program.scan(&self.views[&source], &output, reduction, axis);
+            }
+            &OpKind::ArgSort { source, axis, descending } => {
+                let output = self.place(op.results[0], None);
+                self.program.arg_sort(&self.views[&source], &output, axis, descending);
+            }
+            OpKind::Check(check) => self.program.program.steps.push(Step::Check(check.clone())),
+            &OpKind::ReadSize { symbol, count } => {
+                let buffer = self.word(count)?;
+                self.program.program.steps.push(Step::ReadSize { symbol, buffer });
+            }
+            OpKind::If { condition, then_block, else_block } => {
+                self.branch(*condition, [then_block, else_block], &op.results)?
+            }
+            OpKind::While { initial, carried, test, body } => {
+                self.repeat(initial, carried, [test, body], &op.results)?
+            }
+        }
+        Ok(())
+    }
+
+    fn may_overwrite(&self, tensor: TensorId) -> bool {
+        self.disposable.contains(&tensor) && self.uses[tensor.position()] == 1
+    }
+
+    /// The tensor's place, which is chosen now if it has none yet.
+    fn place(&mut self, tensor: TensorId, preferred: Option<Vec<usize>>) -> View {
+        if let Some(view) = self.views.get(&tensor) {
+            return view.clone();
+        }
+        let ty = self.function.ty(tensor);
+        let order = self.demanded_orders.get(&tensor).cloned().or(preferred);
+        let wanted = match self.destinations.remove(&tensor) {
+            Some(Destination::Exact(view)) => Some(view),
+            Some(Destination::PieceOf(whole, piece)) => self.place_piece(whole, &piece, order.as_deref()),
+            None => None,
+        };
+        let view = wanted.unwrap_or_else(|| {
+            self.disposable.insert(tensor);
+            let buffer = self.program.buffer_for(ty, Role::Temporary);
+            order.map_or_else(|| View::row_major(buffer, ty), |order| View::dense(buffer, ty, &order))
+        });
+        self.views.insert(tensor, view.clone());
+        view
+    }
+
+    fn generic(&mut self, body: &Body, result: TensorId) -> Result<()> {
+        let (ty, resolved) = (self.function.ty(result), stage::resolve(body, &self.views));
+        if let (Some(load), Some(flat)) = (body.as_view(), resolved.as_view())
+            && !self.destinations.contains_key(&result)
+            && let Some(alias) = View::from_offset(flat.source, ty, flat.index[0])
+        {
+            let repeats = alias
+                .shape
+                .iter()
+                .zip(&alias.strides)
+                .any(|(&extent, stride)| extent != Expr::ONE && *stride == Expr::ZERO);
+            if self.may_overwrite(load.source) && !repeats && ty.elements() == self.function.ty(load.source).elements()
+            {
+                self.disposable.insert(result);
+            }
+            self.views.insert(result, alias);
+            return Ok(());
+        }
+        let order = layout::preferred_order(&resolved, &ty.shape, |buffer| self.program.as_constant(buffer).is_some());
+        let output = self.place(result, order);
+        self.stage(&output, |output| Stage::new(resolved, output))
+    }
+
+    fn stage(&mut self, output: &View, make: impl FnOnce(&View) -> Stage) -> Result<()> {
+        if output.shape.contains(&Expr::ZERO) {
+            Ok(())
+        } else {
+            self.scheduler.generic(make(output), &mut self.program)
+        }
+    }
+
+    fn copy(&mut self, from: &View, to: &View) -> Result<()> {
+        if from == to { Ok(()) } else { self.stage(to, |to| Stage::copy(from, to)) }
+    }
+
+    /// A buffer that starts with an `i32` scalar, where a driver can read it.
+    fn word(&mut self, tensor: TensorId) -> Result<BufferId> {
+        let view = self.views[&tensor].clone();
+        if view.offset == Expr::ZERO && self.program.program.buffer(view.buffer).role == Role::Temporary {
+            return Ok(view.buffer);
+        }
+        let word = self.program.temporary(&view.ty());
+        self.copy(&view, &word)?;
+        Ok(word.buffer)
+    }
+
+    fn attention(&mut self, attention: &Attention<TensorId>, result: TensorId) -> Result<()> {
+        // Heads side by side, as the next matmul takes them.
+        let output = self.place(result, Some(vec![0, 2, 1, 3]));
+        let [query, key, value] =
+            [attention.query, attention.key, attention.value].map(|tensor| self.views[&tensor].clone());
+        let scores = vec![query.shape[0], query.shape[1], query.shape[2], key.shape[2]];
+        let mask = attention.mask.map(|mask| View { shape: scores, ..self.views[&mask].clone() });
+        let placed =
+            Attention { query, key, value, mask, scale: attention.scale, zero_masked_rows: attention.zero_masked_rows };
+        if output.shape.contains(&Expr::ZERO) {
+            Ok(())
+        } else {
+            self.scheduler.attention(&placed, &output, &mut self.program)
+        }
+    }
+}
+
+/// The tensors of a block that can be computed in any place.
+fn movable_results(block: &Block) -> HashSet<TensorId> {
+    let is_movable = |op: &&Op| !matches!(op.kind, OpKind::Constant(_) | OpKind::While { .. });
+    block.ops.iter().filter(is_movable).flat_map(|op| op.results.iter().copied()).collect()
+}

@@ -1,0 +1,173 @@
+//! Collects buffers, kernels and steps.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use super::View;
+use crate::expr::Guard;
+use crate::kernel::{Access, Builder, Kernel, Value};
+use crate::program::*;
+use crate::{DType, Expr, Scalar, Symbol, Tensor, TensorType};
+
+#[derive(Default)]
+pub struct ProgramBuilder {
+    /// Its steps are those of the block being built.
+    pub(super) program: Program,
+    pub(super) origins: Vec<Arc<str>>,
+    /// Sizes that are not known when a call starts.
+    pub(super) data_dependent: Vec<Symbol>,
+    pub(super) threads_per_group: usize,
+    kernel_ids: HashMap<Kernel, KernelId>,
+    packed: HashMap<(BufferId, i64, Vec<PackedAxis>, usize), BufferId>,
+}
+
+/// How a kernel reports a run-time error.
+#[derive(Clone, Copy, Debug)]
+pub struct Fault {
+    status: BufferId,
+    code: i32,
+}
+
+impl Fault {
+    /// Makes an index of a scalar integer. One outside `0..extent` is reported where `guard` holds, and the
+    /// guard that is returned fails for it.
+    pub fn checked_index(self, b: &mut Builder, value: Value, extent: Expr, guard: &Guard) -> (Expr, Guard) {
+        use crate::scalar::{BinaryOp, CompareOp};
+        let value = if b.ty(value).dtype.bytes() < 4 { b.convert(value, DType::I32) } else { value };
+        let dtype = b.ty(value).dtype;
+        let (zero, limit) = (b.constant(Scalar::zero(dtype)), b.index_value(extent, dtype));
+        let (above, below) = (b.compare(CompareOp::LessEqual, zero, value), b.compare(CompareOp::Less, value, limit));
+        let inside = b.binary(BinaryOp::And, above, below);
+        let report = |b: &mut Builder| {
+            let (status, code) = (b.parameter(self.status, DType::I32, Access::Write), b.constant(self.code));
+            b.store(status, Expr::ZERO, guard, code);
+        };
+        b.if_else(inside, |_| {}, report);
+        let position = b.select(inside, value, limit);
+        let position = b.convert(position, DType::I32);
+        let position = b.read_index(position, extent + 1);
+        (position, Guard::below(position, extent))
+    }
+}
+
+impl ProgramBuilder {
+    pub(super) fn buffer(&mut self, dtype: DType, elements: Expr, role: Role) -> BufferId {
+        self.program.buffers.push(Buffer { dtype, elements, role });
+        BufferId::new(self.program.buffers.len() - 1)
+    }
+
+    /// A buffer that holds a tensor of this type whatever its data-dependent sizes turn out to be.
+    pub(super) fn buffer_for(&mut self, ty: &TensorType, role: Role) -> BufferId {
+        let capacity = |extent: &Expr| extent.greatest_over(&self.data_dependent).maximum(0);
+        self.buffer(ty.dtype, ty.shape.iter().map(capacity).product(), role)
+    }
+
+    /// A row-major tensor for a schedule's own use.
+    pub fn temporary(&mut self, ty: &TensorType) -> View {
+        View::row_major(self.buffer_for(ty, Role::Temporary), ty)
+    }
+
+    pub fn constant(&mut self, value: Tensor) -> View {
+        let ty = value.ty();
+        View::row_major(self.buffer(ty.dtype, ty.elements(), Role::Constant(Weights::Dense(value))), &ty)
+    }
+
+    pub fn as_constant(&self, buffer: BufferId) -> Option<&Tensor> {
+        if let Role::Constant(Weights::Dense(value)) = &self.program.buffer(buffer).role { Some(value) } else { None }
+    }
+
+    /// A constant buffer's elements in another order, as [`Weights::Packed`] describes it.
+    pub fn pack(&mut self, buffer: BufferId, offset: i64, axes: Vec<PackedAxis>, columns: usize) -> Option<BufferId> {
+        let key = (buffer, offset, axes.clone(), columns);
+        if let Some(&packed) = self.packed.get(&key) {
+            return Some(packed);
+        }
+        let source = self.as_constant(buffer)?.clone();
+        let (dtype, weights) = (source.dtype(), Weights::Packed { source, offset, axes, columns });
+        let packed = self.buffer(dtype, weights.elements().into(), Role::Constant(weights));
+        self.packed.insert(key, packed);
+        Some(packed)
+    }
+
+    /// An error that names the nodes being scheduled.
+    pub fn fault(&mut self, cause: &str) -> Fault {
+        let status = self.program.status.unwrap_or_else(|| self.buffer(DType::I32, Expr::ONE, Role::Temporary));
+        self.program.status = Some(status);
+        self.program.faults.push(format!("{}: {cause}", self.origins.join(", ")));
+        Fault { status, code: self.program.faults.len() as i32 }
+    }
+
+    pub fn dispatch(&mut self, builder: Builder) {
+        let arguments = builder.arguments();
+        let kernel = *self.kernel_ids.entry(builder.finish()).or_insert_with_key(|kernel| {
+            let kernel = kernel.clone();
+            self.program.kernels.push(kernel);
+            KernelId::new(self.program.kernels.len() - 1)
+        });
+        self.program.steps.push(Step::Dispatch(Dispatch { kernel, arguments, origins: self.origins.clone() }));
+    }
+
+    /// Dispatches a kernel that runs `build` once at each index of `extents`, with a thread for each on a GPU.
+    pub fn for_each(&mut self, extents: &[Expr], build: impl FnOnce(&mut Builder, Vec<Expr>)) {
+        const PER_CPU_GROUP: usize = 1024;
+        let (count, threads) = (extents.iter().copied().product::<Expr>(), self.threads_per_group);
+        let per_group = if threads == 1 { PER_CPU_GROUP } else { threads };
+        if count == Expr::ZERO {
+            return;
+        }
+        let mut b = Builder::new(count.ceil_div(per_group), threads);
+        let first = b.group() * per_group + b.thread();
+        let end = if threads == 1 { (first + per_group).minimum(count) } else { first + 1 };
+        b.when(&Guard::below(first, count), |b| {
+            b.for_range(first, end, count, |b, position| {
+                let position = b.let_index(position, count);
+                let index = b.unflatten(position, extents);
+                build(b, index);
+            });
+        });
+        self.dispatch(b);
+    }
+
+    /// Takes the steps built so far, and goes on from `outer`.
+    pub(super) fn take_steps(&mut self, outer: Vec<Step>) -> Vec<Step> {
+        std::mem::replace(&mut self.program.steps, outer)
+    }
+
+    /// Drops the buffers that nothing uses, such as weights that were packed.
+    pub(super) fn finish(self) -> Program {
+        let mut program = self.program;
+        let mut used = vec![false; program.buffers.len()];
+        program.visit_buffers(&mut |buffer| used[buffer.position()] = true);
+        let renamed: Vec<usize> =
+            used.iter().scan(0, |kept, &used| Some(std::mem::replace(kept, *kept + usize::from(used)))).collect();
+        program.visit_buffers(&mut |buffer| *buffer = BufferId::new(renamed[buffer.position()]));
+        program.buffers =
+            program.buffers.into_iter().zip(used).filter_map(|(buffer, used)| used.then_some(buffer)).collect();
+        program
+    }
+}
+
+impl Program {
+    fn visit_buffers(&mut self, visit: &mut impl FnMut(&mut BufferId)) {
+        self.inputs.iter_mut().chain(&mut self.outputs).for_each(|port| visit(&mut port.buffer));
+        self.states.iter_mut().for_each(|state| visit(&mut state.buffer));
+        self.status.iter_mut().for_each(&mut *visit);
+        visit_step_buffers(&mut self.steps, visit);
+    }
+}
+
+fn visit_step_buffers(steps: &mut [Step], visit: &mut impl FnMut(&mut BufferId)) {
+    for step in steps {
+        match step {
+            Step::Dispatch(dispatch) => dispatch.arguments.iter_mut().for_each(&mut *visit),
+            Step::Check(_) => {}
+            Step::ReadSize { buffer, .. } => visit(buffer),
+            Step::If { condition, then_steps: first, else_steps: second }
+            | Step::While { condition, test: first, body: second } => {
+                visit(condition);
+                visit_step_buffers(first, visit);
+                visit_step_buffers(second, visit);
+            }
+        }
+    }
+}

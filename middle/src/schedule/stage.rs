@@ -1,0 +1,125 @@
+//! A generic op whose tensors have their places, so that every access is one offset into a buffer.
+
+use std::collections::HashMap;
+
+use super::View;
+use crate::linalg::{Body, BodyBuilder, Load, NodeId, TensorId, find_split, identity_map, iterators};
+use crate::program::BufferId;
+use crate::{DType, Expr, Index, Scalar};
+
+#[derive(Clone, Debug)]
+pub struct Stage {
+    /// Parallel loops, in the order of the output's layout, outermost first. None has extent 1.
+    pub iterators: Vec<Index>,
+    /// Each load has one index, its offset.
+    pub body: Body<BufferId>,
+    pub output: BufferId,
+    pub output_offset: Expr,
+}
+
+/// Turns a body's indexing maps into offsets.
+pub(super) fn resolve(body: &Body, views: &HashMap<TensorId, View>) -> Body<BufferId> {
+    body.map_loads(|builder, Load { source, index, guard, lookups }, dtype| {
+        let view = &views[&source];
+        builder.load(Load { source: view.buffer, index: vec![view.offset_of(&index)], guard, lookups }, dtype)
+    })
+}
+
+impl Stage {
+    /// Splits indices where that removes a division, and merges those that every access takes as one.
+    pub fn new(body: Body<BufferId>, output: &View) -> Self {
+        let all = iterators(&output.shape);
+        let iterators =
+            output.order().into_iter().map(|axis| all[axis]).filter(|index| index.extent != Expr::ONE).collect();
+        let output_offset = output.offset_of(&identity_map(&output.shape));
+        let mut stage = Self { iterators, body, output: output.buffer, output_offset };
+        stage.split_indices();
+        stage.merge_indices();
+        stage
+    }
+
+    pub fn copy(from: &View, to: &View) -> Self {
+        let mut body = BodyBuilder::default();
+        let element = body.read(from.buffer, vec![from.offset_of(&identity_map(&from.shape))], from.dtype);
+        Self::new(body.finish(element), to)
+    }
+
+    pub fn fill(value: Scalar, to: &View) -> Self {
+        let mut body = BodyBuilder::default();
+        let element = body.constant(value);
+        Self::new(body.finish(element), to)
+    }
+
+    pub fn dtype(&self) -> DType {
+        self.body.dtype(self.body.root())
+    }
+
+    pub fn elements(&self) -> Expr {
+        self.iterators.iter().map(|iterator| iterator.extent).product()
+    }
+
+    /// Whether vectors can run along `index`: all that changes with it has a type that vectors hold, and no
+    /// data-dependent index does.
+    pub fn can_vectorise(&self, index: Index) -> bool {
+        let free = self.body.free_indices();
+        let varies = |node: NodeId| free[node.position()].contains(&index);
+        let has_vectors = |dtype| matches!(dtype, DType::F32 | DType::I32 | DType::U32 | DType::Bool);
+        (!self.iterators.contains(&index) || has_vectors(self.dtype()))
+            && self.body.nodes().all(|(id, _)| !varies(id) || has_vectors(self.body.dtype(id)))
+            && self.body.loads().all(|(_, load)| load.lookups.iter().all(|&(_, value)| !varies(value)))
+    }
+
+    fn expressions(&self) -> Vec<Expr> {
+        [self.body.expressions(), vec![self.output_offset]].concat()
+    }
+
+    fn binders(&self) -> Vec<Vec<Index>> {
+        self.body.reductions().map(|reduction| self.body.node(reduction).bound_indices()).collect()
+    }
+
+    /// An id that no index of the stage has, nor any above it.
+    pub fn fresh_id(&self) -> u32 {
+        let bound = self.body.nodes().flat_map(|(_, node)| node.bound_indices());
+        bound.chain(self.iterators.iter().copied()).map(|index| index.id + 1).max().unwrap_or(0)
+    }
+
+    fn substitute(&mut self, values: &[(Index, Expr)]) {
+        self.body = self.body.with_indices(values);
+        self.output_offset = self.output_offset.with_indices(values);
+    }
+
+    fn split_indices(&mut self) {
+        loop {
+            let candidates = [self.iterators.clone(), self.binders().concat()].concat();
+            let Some(split) = find_split(&self.expressions(), &candidates, self.fresh_id()) else { return };
+            self.substitute(&split.substitution());
+            if let Some(position) = self.iterators.iter().position(|&iterator| iterator == split.index) {
+                self.iterators.splice(position..=position, [split.outer, split.inner]);
+            }
+        }
+    }
+
+    fn merge_indices(&mut self) {
+        loop {
+            let (expressions, binders) = (self.expressions(), self.binders());
+            let neighbours = self.iterators.windows(2).map(|pair| (pair[0], pair[1]));
+            let of_one_reduction =
+                binders.iter().flat_map(|own| own.iter().flat_map(|&a| own.iter().map(move |&b| (a, b))));
+            let Some((outer, inner)) = neighbours.chain(of_one_reduction).find(|&(outer, inner)| {
+                outer != inner && expressions.iter().all(|&expression| are_one_index(expression, outer, inner))
+            }) else {
+                return;
+            };
+            // Since they step as one, the inner index can take the whole range.
+            let merged = Index::new(self.fresh_id(), outer.extent * inner.extent);
+            self.substitute(&[(outer, Expr::ZERO), (inner, merged.into())]);
+            self.iterators.retain(|&iterator| iterator != outer);
+            self.iterators.iter_mut().filter(|iterator| **iterator == inner).for_each(|iterator| *iterator = merged);
+        }
+    }
+}
+
+/// Whether the expression depends on the two only through `outer * inner.extent + inner`.
+pub fn are_one_index(expression: Expr, outer: Index, inner: Index) -> bool {
+    matches!((expression.stride(outer), expression.stride(inner)), (Some(big), Some(small)) if big == small * inner.extent)
+}
