@@ -42,6 +42,7 @@ fn atom(atom: Atom, symbol: &dyn Fn(Symbol) -> String) -> String {
 }
 
 pub(super) fn condition(guard: &Guard, symbol: &dyn Fn(Symbol) -> String) -> String {
-    let tests: Vec<String> = guard.conditions().iter().map(|&condition| format!("{} >= 0", expr(condition, symbol))).collect();
+    let tests: Vec<String> =
+        guard.conditions().iter().map(|&condition| format!("{} >= 0", expr(condition, symbol))).collect();
     if tests.is_empty() { "1".into() } else { tests.join(" && ") }
 }

@@ -14,12 +14,21 @@ use crate::Cpu;
 pub fn kernel(kernel: &Kernel, name: &str, cpu: &Cpu) -> String {
     let mut used = HashSet::new();
     kernel.visit(&mut |stmt| used.extend(stmt.operands()));
-    let mut printer = Printer { kernel, symbols: kernel.symbols(), lane: Index::lane(cpu.lanes), used, text: String::new(), depth: 0 };
+    let mut printer = Printer {
+        kernel,
+        symbols: kernel.symbols(),
+        lane: Index::lane(cpu.lanes),
+        used,
+        text: String::new(),
+        depth: 0,
+    };
     let signature = format!("void {name}(void *const *arrays, const ptrdiff_t *sizes, ptrdiff_t begin, ptrdiff_t end)");
     printer.braced(&signature, |printer| {
         printer.declarations();
         let group = kernel.group;
-        printer.braced(&format!("for (ptrdiff_t {group} = begin; {group} < end; {group}++)"), |printer| printer.block(&kernel.body));
+        printer.braced(&format!("for (ptrdiff_t {group} = begin; {group} < end; {group}++)"), |printer| {
+            printer.block(&kernel.body)
+        });
     });
     printer.text
 }
@@ -85,7 +94,9 @@ impl Printer<'_> {
                     let pointer = format!("{}{element} *", if access == Access::Read { "const " } else { "" });
                     format!("{pointer}const a{position} = ({pointer})arrays[{}];", arguments.next().unwrap_or(0))
                 }
-                Storage::Private(count) | Storage::Shared(count) => format!("{element} a{position}[{count}] TOSAC_ALIGNED;"),
+                Storage::Private(count) | Storage::Shared(count) => {
+                    format!("{element} a{position}[{count}] TOSAC_ALIGNED;")
+                }
             });
             names.push(format!("a{position}"));
         }
@@ -111,13 +122,19 @@ impl Printer<'_> {
                     self.line(&format!("(void){};", name(*value)));
                 }
             }
-            Stmt::LetIndex(index, value) => self.line(&format!("const ptrdiff_t {index} = {}; (void){index};", self.expr(*value))),
-            Stmt::ReadIndex(index, value) => self.line(&format!("const ptrdiff_t {index} = (ptrdiff_t){}; (void){index};", name(*value))),
+            Stmt::LetIndex(index, value) => {
+                self.line(&format!("const ptrdiff_t {index} = {}; (void){index};", self.expr(*value)))
+            }
+            Stmt::ReadIndex(index, value) => {
+                self.line(&format!("const ptrdiff_t {index} = (ptrdiff_t){}; (void){index};", name(*value)))
+            }
             Stmt::Set(variable, value) => self.line(&format!("r{} = {};", variable.0, name(*value))),
             Stmt::Store(address, value) => self.store(address, *value),
             Stmt::For { index, start, end, body } => {
                 let (start, end) = (self.expr(*start), self.expr(*end));
-                self.braced(&format!("for (ptrdiff_t {index} = {start}; {index} < {end}; {index}++)"), |printer| printer.block(body));
+                self.braced(&format!("for (ptrdiff_t {index} = {start}; {index} < {end}; {index}++)"), |printer| {
+                    printer.block(body)
+                });
             }
             Stmt::If { condition, then_body, else_body } => {
                 self.braced(&format!("if ({})", name(*condition)), |printer| printer.block(then_body));
@@ -127,7 +144,9 @@ impl Printer<'_> {
             }
             // A group is one thread.
             Stmt::Barrier => {}
-            Stmt::Prefetch(array, offset) => self.line(&format!("TOSAC_PREFETCH(a{}, {});", array.0, self.expr(*offset))),
+            Stmt::Prefetch(array, offset) => {
+                self.line(&format!("TOSAC_PREFETCH(a{}, {});", array.0, self.expr(*offset)))
+            }
         }
     }
 
@@ -155,7 +174,9 @@ impl Printer<'_> {
 
     /// Copies vectors to arrays, and returns how to name a value's element in a loop over the lanes.
     fn spill(&mut self, vectors: &[Value]) -> impl Fn(Value) -> String + use<> {
-        for (_, &vector) in vectors.iter().enumerate().filter(|(position, vector)| !vectors[..*position].contains(vector)) {
+        for (_, &vector) in
+            vectors.iter().enumerate().filter(|(position, vector)| !vectors[..*position].contains(vector))
+        {
             let (ty, own) = (self.kernel.ty(vector), name(vector));
             self.line(&format!("{} {own}s[TOSAC_LANES]; {}_store({own}s, {own});", lane_type(ty.dtype), type_name(ty)));
         }
@@ -169,7 +190,9 @@ impl Printer<'_> {
             Inst::FromIndex(expression) => format!("({})({})", scalar::type_name(dtype), self.expr(expression)),
             Inst::Test(ref guard) => self.condition(guard),
             Inst::Load(Address { array, offset, ref guard }) if guard.is_always() => self.element(array, offset),
-            Inst::Load(Address { array, offset, ref guard }) => format!("{} ? {} : 0", self.condition(guard), self.element(array, offset)),
+            Inst::Load(Address { array, offset, ref guard }) => {
+                format!("{} ? {} : 0", self.condition(guard), self.element(array, offset))
+            }
             Inst::Get(variable) => format!("r{}", variable.0),
             Inst::Unary(op, a) => scalar::unary(op, dtype, &name(a)),
             Inst::Binary(op, a, b) => scalar::binary(op, dtype, &name(a), &name(b)),
@@ -185,7 +208,8 @@ impl Printer<'_> {
     /// The instruction as calls of the vector layer, where that has them.
     fn vector(&self, inst: &Inst, dtype: DType) -> Option<String> {
         let own = vector::type_name(dtype);
-        let splat = |scalar: String| format!("{own}_splat({}{scalar})", if dtype == DType::U32 { "(int32_t)" } else { "" });
+        let splat =
+            |scalar: String| format!("{own}_splat({}{scalar})", if dtype == DType::U32 { "(int32_t)" } else { "" });
         let unless = |uniform: Guard, value: String| {
             if uniform.is_always() { value } else { format!("{} ? {value} : {own}_splat(0)", self.condition(&uniform)) }
         };
@@ -210,15 +234,20 @@ impl Printer<'_> {
         let (first, 1) = vector::along_lanes(address.offset, self.lane)? else { return None };
         let (uniform, mask) = vector::split_guard(&address.guard, self.lane, &|e| self.expr(e))?;
         match (dtype, mask) {
-            (DType::F32, Some(mask)) => Some((uniform, format!("a{}, {}, {mask}", address.array.0, self.expr(first)), "_masked")),
-            (DType::F32 | DType::I32 | DType::U32, None) => Some((uniform, format!("&{}", self.element(address.array, first)), "")),
+            (DType::F32, Some(mask)) => {
+                Some((uniform, format!("a{}, {}, {mask}", address.array.0, self.expr(first)), "_masked"))
+            }
+            (DType::F32 | DType::I32 | DType::U32, None) => {
+                Some((uniform, format!("&{}", self.element(address.array, first)), ""))
+            }
             _ => None,
         }
     }
 
     fn store(&mut self, address: &Address, value: Value) {
         let ty = self.kernel.ty(value);
-        let only_if = |guard: &Guard| if guard.is_always() { String::new() } else { format!("if ({}) ", self.condition(guard)) };
+        let only_if =
+            |guard: &Guard| if guard.is_always() { String::new() } else { format!("if ({}) ", self.condition(guard)) };
         let assignment = format!("{}{} =", only_if(&address.guard), self.element(address.array, address.offset));
         if ty.lanes == 1 {
             self.line(&format!("{assignment} {};", name(value)));
@@ -227,7 +256,11 @@ impl Printer<'_> {
         } else {
             self.braced("", |printer| {
                 let of_lane = printer.spill(&[value]);
-                printer.line(&format!("TOSAC_EACH_LANE {assignment} ({}){};", scalar::type_name(ty.dtype), of_lane(value)));
+                printer.line(&format!(
+                    "TOSAC_EACH_LANE {assignment} ({}){};",
+                    scalar::type_name(ty.dtype),
+                    of_lane(value)
+                ));
             });
         }
     }

@@ -16,10 +16,13 @@ pub fn prelude(cpu: &Cpu) -> String {
         features if features.contains(&"avx512f") => {
             Some(("defined(__AVX512F__) && defined(__AVX512DQ__)", include_str!("support/avx512.h")))
         }
-        features if features.contains(&"avx2") => Some(("defined(__AVX2__) && defined(__FMA__)", include_str!("support/avx2.h"))),
+        features if features.contains(&"avx2") => {
+            Some(("defined(__AVX2__) && defined(__FMA__)", include_str!("support/avx2.h")))
+        }
         _ => None,
     };
-    let vectors = intrinsics.map_or(plain.into(), |(available, layer)| format!("#if {available}\n{layer}\n#else\n{plain}#endif\n"));
+    let vectors = intrinsics
+        .map_or(plain.into(), |(available, layer)| format!("#if {available}\n{layer}\n#else\n{plain}#endif\n"));
     let (scalars, derived) = (include_str!("support/scalar.h"), include_str!("support/derived.h"));
     format!("#define TOSAC_LANES {}\n\n{}\n{scalars}\n{vectors}\n{derived}", cpu.lanes, include_str!("support/index.h"))
 }

@@ -78,7 +78,8 @@ pub(super) fn compare(op: CompareOp, dtype: DType, a: &str, b: &str) -> String {
 
 pub(super) fn combine(op: ReduceOp, dtype: DType, total: &str, element: &str) -> String {
     let plain = |op| binary(op, dtype, element, total);
-    let extreme = |op| if dtype.is_float() { format!("{element} != {element} ? {element} : {}", plain(op)) } else { plain(op) };
+    let extreme =
+        |op| if dtype.is_float() { format!("{element} != {element} ? {element} : {}", plain(op)) } else { plain(op) };
     match op {
         ReduceOp::Sum if dtype != DType::Bool => plain(BinaryOp::Add),
         ReduceOp::Product => plain(BinaryOp::Mul),
@@ -98,5 +99,9 @@ pub(super) fn convert(from: DType, to: DType, a: &str) -> String {
 pub(super) fn bitcast(from: DType, to: DType, a: &str) -> String {
     let is_c_float = |dtype| matches!(dtype, DType::F32 | DType::F64);
     let bits = if is_c_float(from) { format!("{from}_bits({a})") } else { a.into() };
-    if is_c_float(to) { format!("{to}_from_bits((uint{}_t){bits})", to.bits()) } else { format!("({}){bits}", type_name(to)) }
+    if is_c_float(to) {
+        format!("{to}_from_bits((uint{}_t){bits})", to.bits())
+    } else {
+        format!("({}){bits}", type_name(to))
+    }
 }

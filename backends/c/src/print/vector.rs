@@ -35,8 +35,12 @@ pub(super) fn call(inst: &Inst, dtype: DType, operand: DType, name: &dyn Fn(Valu
         (Inst::Select(..), _) => format!("{own}_select"),
         (Inst::Fma(..), _) => "vf_fma".into(),
         (Inst::Convert(a) | Inst::Bitcast(a), _) if own == of_operand => return Some(name(*a)),
-        (Inst::Convert(a), DType::Bool) => return Some(format!("{own}_select({}, {own}_splat(1), {own}_splat(0))", name(*a))),
-        (Inst::Convert(a), _) if dtype == DType::Bool => return Some(format!("{of_operand}_ne({}, {of_operand}_splat(0))", name(*a))),
+        (Inst::Convert(a), DType::Bool) => {
+            return Some(format!("{own}_select({}, {own}_splat(1), {own}_splat(0))", name(*a)));
+        }
+        (Inst::Convert(a), _) if dtype == DType::Bool => {
+            return Some(format!("{of_operand}_ne({}, {of_operand}_splat(0))", name(*a)));
+        }
         (Inst::Convert(_), _) if dtype == DType::I32 || operand == DType::I32 => format!("{own}_from_{of_operand}"),
         (Inst::Bitcast(_), _) => format!("{own}_from_bits"),
         (Inst::Horizontal(ReduceOp::Sum, _), DType::F32) => "vf_sum".into(),
@@ -52,7 +56,11 @@ pub(super) fn along_lanes(expression: Expr, lane: Index) -> Option<(Expr, i64)> 
 }
 
 /// A guard as the conditions that all lanes share, and a mask for the rest.
-pub(super) fn split_guard(guard: &Guard, lane: Index, print: &dyn Fn(Expr) -> String) -> Option<(Guard, Option<String>)> {
+pub(super) fn split_guard(
+    guard: &Guard,
+    lane: Index,
+    print: &dyn Fn(Expr) -> String,
+) -> Option<(Guard, Option<String>)> {
     let (mut uniform, mut masks) = (Vec::new(), Vec::new());
     for &condition in guard.conditions() {
         match along_lanes(condition, lane)? {

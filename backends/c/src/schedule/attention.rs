@@ -23,16 +23,30 @@ const ALWAYS: &Guard = &Guard::ALWAYS;
 
 pub fn schedule(attention: &Attention<View>, output: &View, cpu: &Cpu, program: &mut ProgramBuilder) -> Result<()> {
     let [batch, heads, queries, width] = [0, 1, 2, 3].map(|axis| attention.query.shape[axis]);
-    let fixed = |extent: Expr| extent.as_usize().ok_or_else(|| error!("attention needs heads of a fixed size, not {extent}"));
+    let fixed =
+        |extent: Expr| extent.as_usize().ok_or_else(|| error!("attention needs heads of a fixed size, not {extent}"));
     let sizes = (fixed(width)?, fixed(output.shape[3])?);
-    let head = |index: &[Expr]| Head { attention, output, cpu, batch: index[0], head: index[1], key_width: sizes.0, value_width: sizes.1 };
+    let head = |index: &[Expr]| Head {
+        attention,
+        output,
+        cpu,
+        batch: index[0],
+        head: index[1],
+        key_width: sizes.0,
+        value_width: sizes.1,
+    };
     let products = batch * heads * queries * attention.key.shape[2] * (sizes.0 + sizes.1);
     let work = products.as_constant().map(|products| products as f64 / cpu.lanes as f64);
 
-    let in_vectors = ((queries + (cpu.lanes - 1 - FEW_QUERIES.min(cpu.lanes / 2))) / cpu.lanes * cpu.lanes).minimum(queries);
+    let in_vectors =
+        ((queries + (cpu.lanes - 1 - FEW_QUERIES.min(cpu.lanes / 2))) / cpu.lanes * cpu.lanes).minimum(queries);
     let block = QUERY_VECTORS * cpu.lanes;
-    grid::dispatch(program, &[batch, heads, in_vectors.ceil_div(block)], work, |b, index| head(&index).many(b, index[2] * block, in_vectors));
-    grid::dispatch(program, &[batch, heads, queries - in_vectors], work, |b, index| head(&index).one(b, in_vectors + index[2]));
+    grid::dispatch(program, &[batch, heads, in_vectors.ceil_div(block)], work, |b, index| {
+        head(&index).many(b, index[2] * block, in_vectors)
+    });
+    grid::dispatch(program, &[batch, heads, queries - in_vectors], work, |b, index| {
+        head(&index).one(b, in_vectors + index[2])
+    });
     Ok(())
 }
 
@@ -144,9 +158,12 @@ impl Head<'_> {
     fn many(&self, b: &mut Builder, first: Expr, end: Expr) {
         let lanes = self.cpu.lanes;
         let block = QUERY_VECTORS * lanes;
-        let [queries, scores, sums] = [self.key_width, KEYS_PER_BLOCK, self.value_width].map(|rows| b.array(DType::F32, Storage::Private(rows.max(1) * block)));
+        let [queries, scores, sums] = [self.key_width, KEYS_PER_BLOCK, self.value_width]
+            .map(|rows| b.array(DType::F32, Storage::Private(rows.max(1) * block)));
         let slot = |row: Expr, vector: usize| row * block + vector * lanes + Index::lane(lanes);
-        let row_of = |b: &mut Builder, array: ArrayId, row: Expr| (0..QUERY_VECTORS).map(|vector| b.load(array, slot(row, vector), ALWAYS)).collect::<Vec<_>>();
+        let row_of = |b: &mut Builder, array: ArrayId, row: Expr| {
+            (0..QUERY_VECTORS).map(|vector| b.load(array, slot(row, vector), ALWAYS)).collect::<Vec<_>>()
+        };
         let tallest = (self.cpu.vector_registers - 4) / QUERY_VECTORS;
 
         b.repeat(block.into(), |b, column| {
@@ -157,16 +174,21 @@ impl Head<'_> {
             });
         });
         let zero = b.constant(0f32);
-        b.repeat(self.value_width.into(), |b, feature| (0..QUERY_VECTORS).for_each(|vector| b.store(sums, slot(feature, vector), ALWAYS, zero)));
+        b.repeat(self.value_width.into(), |b, feature| {
+            (0..QUERY_VECTORS).for_each(|vector| b.store(sums, slot(feature, vector), ALWAYS, zero))
+        });
         let softmax: Vec<Softmax> = (0..QUERY_VECTORS).map(|_| Softmax::new(b, lanes)).collect();
 
         self.each_block(b, |b, first_key, length| {
-            let greatest: Vec<Variable> = (0..QUERY_VECTORS).map(|_| splat_variable(b, f32::NEG_INFINITY, lanes)).collect();
+            let greatest: Vec<Variable> =
+                (0..QUERY_VECTORS).map(|_| splat_variable(b, f32::NEG_INFINITY, lanes)).collect();
             Tiling::new(length, tallest.min(12), 1).each(b, &mut |b, keys| {
                 let tile = Accumulators::zeros(b, keys.steps, QUERY_VECTORS, Scalar::from(0f32), lanes);
                 b.repeat(self.key_width.into(), |b, feature| {
                     let right = row_of(b, queries, feature);
-                    tile.add(b, &right, |b, row| self.shared(b, &self.attention.key, first_key + keys.start + row, feature, ALWAYS));
+                    tile.add(b, &right, |b, row| {
+                        self.shared(b, &self.attention.key, first_key + keys.start + row, feature, ALWAYS)
+                    });
                 });
                 tile.finish(b, |b, row, vector, score| {
                     let query = first + vector * lanes + Index::lane(lanes);
@@ -175,10 +197,14 @@ impl Head<'_> {
                     b.store(scores, slot(keys.start + row, vector), ALWAYS, score);
                 });
             });
-            let rebased: Vec<(Value, Value)> = softmax.iter().zip(greatest).map(|(softmax, greatest)| {
-                let greatest = b.get(greatest);
-                softmax.rebase(b, greatest)
-            }).collect();
+            let rebased: Vec<(Value, Value)> = softmax
+                .iter()
+                .zip(greatest)
+                .map(|(softmax, greatest)| {
+                    let greatest = b.get(greatest);
+                    softmax.rebase(b, greatest)
+                })
+                .collect();
             b.repeat(length, |b, key| {
                 for (vector, score) in row_of(b, scores, key).into_iter().enumerate() {
                     let weight = weight(b, score, rebased[vector].0);
@@ -194,7 +220,9 @@ impl Head<'_> {
                 });
                 b.repeat(length, |b, key| {
                     let right = row_of(b, scores, key);
-                    tile.add(b, &right, |b, row| self.shared(b, &self.attention.value, first_key + key, features.start + row, ALWAYS));
+                    tile.add(b, &right, |b, row| {
+                        self.shared(b, &self.attention.value, first_key + key, features.start + row, ALWAYS)
+                    });
                 });
                 tile.finish(b, |b, row, vector, sum| b.store(sums, slot(features.start + row, vector), ALWAYS, sum));
             });
@@ -221,7 +249,10 @@ impl Head<'_> {
         let lanes = self.cpu.lanes;
         let vectors = |width: usize| Tile::covering(width, lanes).positions();
         let scores = b.array(DType::F32, Storage::Private(KEYS_PER_BLOCK));
-        let query_vectors: Vec<Value> = vectors(self.key_width).iter().map(|(feature, exists)| self.scaled_query(b, query, *feature, exists)).collect();
+        let query_vectors: Vec<Value> = vectors(self.key_width)
+            .iter()
+            .map(|(feature, exists)| self.scaled_query(b, query, *feature, exists))
+            .collect();
         let sums: Vec<Variable> = vectors(self.value_width).iter().map(|_| splat_variable(b, 0.0, lanes)).collect();
         let softmax = Softmax::new(b, 1);
 
@@ -252,7 +283,8 @@ impl Head<'_> {
                 let weight = b.load(scores, key, ALWAYS);
                 update(b, softmax.total, BinaryOp::Add, weight);
                 for ((feature, exists), &sum) in vectors(self.value_width).iter().zip(&sums) {
-                    let (element, so_far) = (self.shared(b, &self.attention.value, first_key + key, *feature, exists), b.get(sum));
+                    let (element, so_far) =
+                        (self.shared(b, &self.attention.value, first_key + key, *feature, exists), b.get(sum));
                     let next = b.fma(weight, element, so_far);
                     b.set(sum, next);
                 }

@@ -42,7 +42,8 @@ pub fn recognise(stage: &Stage, cpu: &Cpu, program: &mut ProgramBuilder) -> Opti
     let found = Contraction::of(stage).filter(|found| stage.body.dtype(found.sum) == DType::F32)?;
     let options = [found.clone(), found.transposed()].into_iter().filter_map(|option| oriented(stage, option, program));
     let penalty = |product: &Product| {
-        let is_contiguous = |offset: Expr| product.columns.last().is_some_and(|&last| offset.stride(last) == Some(Expr::ONE));
+        let is_contiguous =
+            |offset: Expr| product.columns.last().is_some_and(|&last| offset.stride(last) == Some(Expr::ONE));
         let size = |extent: Expr| extent.estimate() as f64;
         let Problem { rows, columns, depth, .. } = product.problem;
         let is_ready = program.as_constant(product.right.source).is_some() || is_contiguous(product.right.index[0]);
@@ -65,7 +66,9 @@ fn oriented(stage: &Stage, found: Contraction, program: &ProgramBuilder) -> Opti
     let widest = runs.max_by_key(|run| extent(run).estimate())?.to_vec();
     let step = right_offset.stride(*widest.last()?)?;
     let is_ready = program.as_constant(right.source).is_some() || step == Expr::ONE;
-    let slides = depth.iter().any(|&binder| typical_stride(right_offset, binder) == typical_stride(right_offset, widest[widest.len() - 1]));
+    let slides = depth
+        .iter()
+        .any(|&binder| typical_stride(right_offset, binder) == typical_stride(right_offset, widest[widest.len() - 1]));
     let reuse = extent(&rows).estimate();
     let is_depthwise = rows.is_empty() && !batch.is_empty() && program.as_constant(right.source).is_none();
     if extent(&widest).estimate() < FEWEST_COLUMNS
@@ -78,7 +81,8 @@ fn oriented(stage: &Stage, found: Contraction, program: &ProgramBuilder) -> Opti
 
     let mut outer = batch;
     outer.extend(columns.into_iter().filter(|index| !widest.contains(index)));
-    let is_run = |&a: &Index, &b: &Index| [left_offset, stage.output_offset].iter().all(|&offset| are_one_index(offset, a, b));
+    let is_run =
+        |&a: &Index, &b: &Index| [left_offset, stage.output_offset].iter().all(|&offset| are_one_index(offset, a, b));
     let run = rows.chunk_by(is_run).next_back().unwrap_or_default().to_vec();
     if extent(&run).as_constant().is_none() {
         // Crossing runs would take a division by an open size for each row of each tile.
@@ -91,7 +95,10 @@ fn oriented(stage: &Stage, found: Contraction, program: &ProgramBuilder) -> Opti
 
 pub fn schedule(stage: &Stage, product: &Product, cpu: &Cpu, program: &mut ProgramBuilder) {
     let (shape, cycles) = product.problem.best_tile(cpu);
-    let (rows, columns) = (Tiling::new(product.problem.rows, shape.rows, 1), Tiling::new(product.problem.columns, shape.vectors, cpu.lanes));
+    let (rows, columns) = (
+        Tiling::new(product.problem.rows, shape.rows, 1),
+        Tiling::new(product.problem.columns, shape.vectors, cpu.lanes),
+    );
     let right = RightOperand::prepare(stage, product, columns.size(), cpu, program);
     let emitter = Emitter::new(stage, ReductionStyle::PLAIN, program);
     let blocking = Blocking::new(product, rows, columns, cpu);
@@ -107,7 +114,9 @@ pub fn schedule(stage: &Stage, product: &Product, cpu: &Cpu, program: &mut Progr
         let point = Point::default().with_all(&product.outer, outer);
         let first_row = if blocking.panels_first { Expr::ZERO } else { block * rows.count() / blocks * shape.rows };
         columns.share(b, panel, panels, &mut |b, columns| {
-            rows.share(b, block, blocks, &mut |b, rows| tiles.tile(b, &point, rows, columns, (rows.start - first_row) / shape.rows));
+            rows.share(b, block, blocks, &mut |b, rows| {
+                tiles.tile(b, &point, rows, columns, (rows.start - first_row) / shape.rows)
+            });
         });
     });
 }
@@ -138,7 +147,11 @@ impl Blocking {
         let groups = size(columns.count()) * size(extent(&product.outer));
         let blocks_for_threads = (grid::ENOUGH_GROUPS as usize).div_ceil(groups);
         let fitting = if panels_first { tiles } else { in_cache.max(2) };
-        let tiles_per_block = fitting.min(tiles.div_ceil(if panels_first || right_bytes <= cpu.l2_bytes / 4 { blocks_for_threads } else { 1 }));
+        let tiles_per_block = fitting.min(tiles.div_ceil(if panels_first || right_bytes <= cpu.l2_bytes / 4 {
+            blocks_for_threads
+        } else {
+            1
+        }));
         Self { tiles_per_block, panels_first, tiles_per_panel: if panels_first { tiles } else { tiles_per_block } }
             .without_prefetch_if(!panels_first && right_bytes <= cpu.l2_bytes / 4)
     }
@@ -211,10 +224,15 @@ impl Tiles<'_> {
 
     fn has_light_epilogue(&self) -> bool {
         let body = &self.stage.body;
-        let is_fused = |id: NodeId| id != self.product.sum && !self.product.depth.iter().any(|&binder| self.emitter.depends_on(id, binder));
-        let scatters = |offset: Expr| !matches!(self.product.columns.last().and_then(|&last| offset.stride(last)), Some(Expr::ZERO | Expr::ONE));
+        let is_fused = |id: NodeId| {
+            id != self.product.sum && !self.product.depth.iter().any(|&binder| self.emitter.depends_on(id, binder))
+        };
+        let scatters = |offset: Expr| {
+            !matches!(self.product.columns.last().and_then(|&last| offset.stride(last)), Some(Expr::ZERO | Expr::ONE))
+        };
         let fused: Vec<_> = body.nodes().filter(|&(id, _)| is_fused(id)).collect();
-        let mut offsets = fused.iter().filter_map(|&(id, _)| Some(body.load(id)?.index[0])).chain([self.stage.output_offset]);
+        let mut offsets =
+            fused.iter().filter_map(|&(id, _)| Some(body.load(id)?.index[0])).chain([self.stage.output_offset]);
         fused.iter().map(|(_, node)| node.operations()).sum::<f64>() <= INLINE_OPERATIONS && !offsets.any(scatters)
     }
 }

@@ -12,7 +12,12 @@ pub const ENOUGH_GROUPS: i64 = 32;
 
 /// Dispatches a kernel that runs `build` at each index of `extents`. `work` is in vector operations, or `None`
 /// where it depends on open sizes.
-pub fn dispatch(program: &mut ProgramBuilder, extents: &[Expr], work: Option<f64>, build: impl FnOnce(&mut Builder, Vec<Expr>)) {
+pub fn dispatch(
+    program: &mut ProgramBuilder,
+    extents: &[Expr],
+    work: Option<f64>,
+    build: impl FnOnce(&mut Builder, Vec<Expr>),
+) {
     let count: Expr = extents.iter().copied().product();
     if count == Expr::ZERO {
         return;

@@ -25,7 +25,8 @@ pub fn schedule(stage: &Stage, cpu: &Cpu, program: &mut ProgramBuilder) {
     let is_row = |index: &Index| stage.body.reductions().any(|reduction| emitter.depends_on(reduction, *index));
     let (rows, others): (Vec<Index>, Vec<Index>) = stage.iterators.iter().copied().partition(is_row);
 
-    let candidates = stage.iterators.iter().rev().copied().filter(|&index| stage.can_vectorise(index)).map(Some).chain([None]);
+    let candidates =
+        stage.iterators.iter().rev().copied().filter(|&index| stage.can_vectorise(index)).map(Some).chain([None]);
     let costs = candidates.map(|vector| (vector, cost(stage, &emitter, vector, cpu)));
     let (vector, work) = costs.min_by(|a, b| a.1.total_cmp(&b.1)).unwrap_or((None, 0.0));
 
@@ -58,9 +59,13 @@ fn unroll_for_reduction(loops: &mut [Loop], stage: &Stage, vector: Option<Index>
         (true, Some(_)) => cpu.vector_registers / 4 + 1,
         (true, None) => 4,
     };
-    let position = loops.iter().rposition(|own| Some(own.index) != vector && own.index.extent.estimate() >= 3).unwrap_or(loops.len() - 1);
+    let position = loops
+        .iter()
+        .rposition(|own| Some(own.index) != vector && own.index.extent.estimate() >= 3)
+        .unwrap_or(loops.len() - 1);
     let tiling = &mut loops[position].tiling;
-    tiling.steps = balanced_tile(tiling.extent.ceil_div(tiling.lanes), if tiling.lanes > 1 { 4 } else { largest.min(8) });
+    tiling.steps =
+        balanced_tile(tiling.extent.ceil_div(tiling.lanes), if tiling.lanes > 1 { 4 } else { largest.min(8) });
 }
 
 /// Into how many parts each of the outer loops is cut.
@@ -95,7 +100,9 @@ fn nest(b: &mut Builder, emitter: &Emitter, loops: &[Loop], shares: &[(Expr, Exp
     emitter.hoist(b, &mut points);
     let mut tile = |b: &mut Builder, tile: Tile| {
         let positions = tile.positions();
-        let spread = |point: &Point| positions.iter().map(|(at, exists)| point.with(*index, *at).guarded(exists)).collect::<Vec<_>>();
+        let spread = |point: &Point| {
+            positions.iter().map(|(at, exists)| point.with(*index, *at).guarded(exists)).collect::<Vec<_>>()
+        };
         nest(b, emitter, inner, shares.get(1..).unwrap_or_default(), points.iter().flat_map(spread).collect());
     };
     match shares.first() {
@@ -118,7 +125,9 @@ fn cost(stage: &Stage, emitter: &Emitter, vector: Option<Index>, cpu: &Cpu) -> f
     };
     let along = |node: NodeId| {
         let mut reductions = body.reductions();
-        match reductions.find(|&own| body.node(own).bound_indices().iter().any(|&binder| emitter.depends_on(node, binder))) {
+        match reductions
+            .find(|&own| body.node(own).bound_indices().iter().any(|&binder| emitter.depends_on(node, binder)))
+        {
             Some(own) if !vector.is_some_and(|vector| emitter.depends_on(own, vector)) => emitter.vector_binder(own),
             _ => vector,
         }

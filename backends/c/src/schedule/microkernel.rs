@@ -11,7 +11,12 @@ pub struct Accumulators {
 }
 
 impl Accumulators {
-    pub fn new(b: &mut Builder, rows: usize, vectors: usize, mut start: impl FnMut(&mut Builder, usize, usize) -> Value) -> Self {
+    pub fn new(
+        b: &mut Builder,
+        rows: usize,
+        vectors: usize,
+        mut start: impl FnMut(&mut Builder, usize, usize) -> Value,
+    ) -> Self {
         let mut variable = |row, vector| {
             let initial = start(b, row, vector);
             b.variable(initial)
@@ -75,7 +80,7 @@ impl Problem {
         let rows = self.rows.estimate().max(1) as usize;
         let shapes = (1..=vectors.min(MOST_VECTORS)).flat_map(|vectors| {
             let fitting = (cpu.vector_registers - 1) / vectors - 1;
-            (1..=fitting.max(1).min(MOST_ROWS).min(rows)).map(move |rows| TileShape { rows, vectors })
+            (1..=fitting.clamp(1, MOST_ROWS).min(rows)).map(move |rows| TileShape { rows, vectors })
         });
         let timed = shapes.map(|shape| (shape, self.cycles(shape, rows, vectors, cpu)));
         timed.min_by(|a, b| a.1.total_cmp(&b.1)).unwrap_or((TileShape { rows: 1, vectors: 1 }, 0.0))
@@ -100,9 +105,10 @@ impl Problem {
             let step = (sums / 2.0).max(loads / 2.0).max(LATENCY).max(streaming) + 0.08 * loads + 0.2;
             depth * step + TILE_OVERHEAD + if is_regular { 0.0 } else { 3.0 * rows as f64 }
         };
-        let pieces = |total: usize, size: usize| [(size, total / size), (total % size, usize::from(total % size > 0))];
+        let pieces = |total: usize, size: usize| [(size, total / size), (total % size, usize::from(!total.is_multiple_of(size)))];
         let row_pieces = pieces(rows, shape.rows).into_iter();
-        let all = row_pieces.flat_map(|(r, m)| pieces(vectors, shape.vectors).map(|(v, n)| tile(r, v) * (m * n) as f64));
+        let all =
+            row_pieces.flat_map(|(r, m)| pieces(vectors, shape.vectors).map(|(v, n)| tile(r, v) * (m * n) as f64));
         all.sum()
     }
 }

@@ -15,7 +15,7 @@ use tosac_middle::schedule::{ProgramBuilder, Scheduler, Stage, View, build_progr
 use crate::Cpu;
 
 pub fn fusion_policy(cpu: &Cpu) -> FusionPolicy {
- FusionPolicy { guarded_contractions: false, row_reductions: true, max_operands: cpu.vector_registers }
+    FusionPolicy { guarded_contractions: false, row_reductions: true, max_operands: cpu.vector_registers }
 }
 
 pub fn schedule(mut function: Function, cpu: &Cpu) -> Result<Program> {

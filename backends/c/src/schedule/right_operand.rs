@@ -36,15 +36,30 @@ impl RightOperand {
         Self::transpose(load, dtype, product, cpu, program)
     }
 
-    fn pack(source: BufferId, base: Expr, step: Expr, product: &Product, width: usize, program: &mut ProgramBuilder) -> Option<Self> {
+    fn pack(
+        source: BufferId,
+        base: Expr,
+        step: Expr,
+        product: &Product,
+        width: usize,
+        program: &mut ProgramBuilder,
+    ) -> Option<Self> {
         let (step, columns) = (step.as_constant()?, product.problem.columns.as_usize()?);
         let outer: Vec<Index> = product.outer.iter().copied().filter(|&index| base.mentions(index)).collect();
-        let axis = |index: &Index| Some(PackedAxis { extent: index.extent.as_usize()?, stride: base.stride(*index)?.as_constant()?, column_step: 0 });
+        let axis = |index: &Index| {
+            Some(PackedAxis {
+                extent: index.extent.as_usize()?,
+                stride: base.stride(*index)?.as_constant()?,
+                column_step: 0,
+            })
+        };
         let panels = PackedAxis { extent: columns.div_ceil(width), stride: step * width as i64, column_step: width };
         let within = PackedAxis { extent: width, stride: step, column_step: 1 };
-        let axes = outer.iter().map(axis).chain([Some(panels)]).chain(product.depth.iter().map(axis)).chain([Some(within)]);
+        let axes =
+            outer.iter().map(axis).chain([Some(panels)]).chain(product.depth.iter().map(axis)).chain([Some(within)]);
         let origin: Vec<(Index, Expr)> = base.indices().into_iter().map(|index| (index, Expr::ZERO)).collect();
-        let buffer = program.pack(source, base.with_indices(&origin).as_constant()?, axes.collect::<Option<_>>()?, columns)?;
+        let buffer =
+            program.pack(source, base.with_indices(&origin).as_constant()?, axes.collect::<Option<_>>()?, columns)?;
 
         let panel_size = product.problem.depth.as_usize()? * width;
         let base = flatten(&outer) * (panels.extent * panel_size) + flatten(&product.depth) * width;
@@ -52,8 +67,20 @@ impl RightOperand {
     }
 
     /// Copies an operand that is known only at run time so that its columns are contiguous.
-    fn transpose(load: &Load<BufferId>, dtype: DType, product: &Product, cpu: &Cpu, program: &mut ProgramBuilder) -> Self {
-        let lines: Vec<Index> = product.outer.iter().chain(&product.depth).copied().filter(|&index| load.index[0].mentions(index)).collect();
+    fn transpose(
+        load: &Load<BufferId>,
+        dtype: DType,
+        product: &Product,
+        cpu: &Cpu,
+        program: &mut ProgramBuilder,
+    ) -> Self {
+        let lines: Vec<Index> = product
+            .outer
+            .iter()
+            .chain(&product.depth)
+            .copied()
+            .filter(|&index| load.index[0].mentions(index))
+            .collect();
         let iterators = [lines.as_slice(), &product.columns].concat();
         let buffer = program.temporary(&TensorType::new(dtype, iterators.iter().map(|index| index.extent))).buffer;
         let mut body = BodyBuilder::default();
@@ -68,7 +95,9 @@ impl RightOperand {
         let array = b.parameter(self.buffer, self.dtype, Access::Read);
         let base = point.at(self.base);
         let vector = |(column, exists): (Expr, Guard)| match self.panel {
-            Some((width, size)) => b.load(array, base + columns.start / width * size + column - columns.start, &Guard::ALWAYS),
+            Some((width, size)) => {
+                b.load(array, base + columns.start / width * size + column - columns.start, &Guard::ALWAYS)
+            }
             None => b.load(array, base + column, &exists),
         };
         columns.positions().into_iter().map(vector).collect()
