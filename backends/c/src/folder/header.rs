@@ -1,0 +1,74 @@
+//! The part of the public header that describes one model.
+
+use std::collections::HashSet;
+
+use tosac_manifest::Source;
+use tosac_middle::program::{MemoryPlan, Port, Program};
+
+use super::Name;
+use super::text::{comment, identifier};
+
+pub(super) fn header(program: &Program, plan: &MemoryPlan, name: &Name) -> String {
+    let prefix = name.as_str().to_ascii_uppercase();
+    let ports = program.inputs.iter().chain(&program.outputs);
+    let rank = ports.map(|port| port.ty.rank()).max().unwrap_or(0);
+    let sections = [
+        port_lines(program, &program.inputs, &prefix, "INPUT"),
+        port_lines(program, &program.outputs, &prefix, "OUTPUT"),
+        vec![format!("#define {prefix}_MAX_RANK {rank}")],
+        dimension_lines(program, &prefix),
+        memory_lines(plan, &prefix),
+    ];
+    let interface = sections.map(|lines| lines.join("\n")).join("\n\n");
+    name.apply(include_str!("../../templates/model.h")).replace("/* @interface */", &interface)
+}
+
+fn port_lines(program: &Program, ports: &[Port], prefix: &str, kind: &str) -> Vec<String> {
+    let mut lines = vec![format!("#define {prefix}_{kind}S {}", ports.len())];
+    for (index, port) in ports.iter().enumerate() {
+        let (name, ty) = (comment(&port.name), comment(&port.ty.to_string().replace('*', " x ")));
+        lines.push(format!("/* {} {index}, \"{name}\": {ty} */", kind.to_ascii_lowercase()));
+        if let Some(bytes) = program.buffer(port.buffer).bytes().as_constant() {
+            lines.push(format!("#define {prefix}_{kind}_{index}_BYTES {bytes}"));
+        }
+    }
+    lines
+}
+
+fn dimension_lines(program: &Program, prefix: &str) -> Vec<String> {
+    let dimensions = program.dimensions();
+    let of_inputs = dimensions.iter().filter(|(_, source)| *source == Source::Input).count();
+    let mut lines = vec![
+        format!("/* Open dimensions, as positions in `dims`. The caller sets the first {prefix}_INPUT_DIMS. */"),
+        format!("#define {prefix}_DIMS {}", dimensions.len()),
+        format!("#define {prefix}_INPUT_DIMS {of_inputs}"),
+    ];
+    let mut taken = HashSet::new();
+    for (index, (symbol, source)) in dimensions.iter().enumerate() {
+        let mut word = identifier(symbol.name()).to_ascii_uppercase();
+        while !taken.insert(word.clone()) {
+            word += &format!("_{index}");
+        }
+        let range = symbol.max.map_or("or more".into(), |max| format!("to {max}").replace('*', " x "));
+        let source = match source {
+            Source::Input => "",
+            Source::Carried { .. } => ", kept by the instance",
+            Source::Data => ", from the data",
+        };
+        let about = comment(&format!("{symbol}: {} {range}{source}", symbol.min));
+        lines.push(format!("#define {prefix}_DIM_{word} {index} /* {about} */"));
+    }
+    lines
+}
+
+fn memory_lines(plan: &MemoryPlan, prefix: &str) -> Vec<String> {
+    vec![
+        format!("#define {prefix}_ALIGNMENT {}", plan.alignment),
+        format!("#define {prefix}_WEIGHTS_BYTES {}", plan.weights_bytes),
+        format!("#define {prefix}_STATE_BYTES {} /* The start of the arena, kept between calls. */", plan.state_bytes),
+        match plan.arena_bytes() {
+            Some(bytes) => format!("#define {prefix}_ARENA_BYTES {bytes} /* Enough for every size in range. */"),
+            None => format!("/* A dimension is unbounded, so there is no {prefix}_ARENA_BYTES: see the function. */"),
+        },
+    ]
+}

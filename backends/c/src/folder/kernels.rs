@@ -1,0 +1,72 @@
+//! Spreads the kernels over files that take about equally long to compile.
+
+use std::cmp::Reverse;
+
+use tosac_middle::program::{Program, Step};
+
+use super::Name;
+use super::text::comment;
+use crate::{Cpu, print};
+
+/// Each file pays for the vector headers, so less text than this is not split.
+const ONE_FILE_BYTES: usize = 24 << 10;
+const BYTES_PER_PAIR_OF_FILES: usize = 400 << 10;
+const MOST_PAIRS_OF_FILES: usize = 16;
+
+pub(super) fn function_name(name: &Name, kernel: usize) -> String {
+    format!("{name}_kernel_{kernel}")
+}
+
+/// The name and the text of each file, headers too.
+pub(super) fn files(program: &Program, cpu: &Cpu, name: &Name) -> Vec<(String, String)> {
+    let mut origins = vec![None; program.kernels.len()];
+    program.visit(&mut |step| {
+        if let Step::Dispatch(dispatch) = step {
+            origins[dispatch.kernel.position()].get_or_insert_with(|| comment(&dispatch.origins.join(", ")));
+        }
+    });
+    let texts = program.kernels.iter().zip(origins).enumerate().map(|(position, (kernel, origins))| {
+        let function = print::kernel(kernel, &function_name(name, position), cpu);
+        format!("\n/* {} */\n{function}", origins.unwrap_or_default())
+    });
+    let prelude = format!("{name}_kernels.h");
+    let mut files = vec![(prelude.clone(), print::prelude(cpu))];
+    for (position, text) in balance(&texts.collect::<Vec<_>>()).into_iter().enumerate() {
+        files.push((format!("{name}_kernels_{position}.c"), format!("#include \"{prelude}\"\n{text}")));
+    }
+    files
+}
+
+/// The number of files depends only on the text, so that every machine writes the same folder.
+fn balance(texts: &[String]) -> Vec<String> {
+    let total: usize = texts.iter().map(String::len).sum();
+    let pairs = total.div_ceil(BYTES_PER_PAIR_OF_FILES).min(MOST_PAIRS_OF_FILES);
+    let count = if total < ONE_FILE_BYTES { 1 } else { 2 * pairs }.min(texts.len());
+    let mut longest_first: Vec<usize> = (0..texts.len()).collect();
+    longest_first.sort_by_key(|&at| Reverse(texts[at].len()));
+    let (mut lengths, mut file_of) = (vec![0; count], vec![0; texts.len()]);
+    for at in longest_first {
+        file_of[at] = (0..count).min_by_key(|&file| lengths[file]).unwrap_or(0);
+        lengths[file_of[at]] += texts[at].len();
+    }
+    let mut files = vec![String::new(); count];
+    texts.iter().zip(file_of).for_each(|(text, file)| files[file] += text);
+    files
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn files_are_few_and_even() {
+        let lengths = |kilobytes: &[usize]| {
+            let texts: Vec<String> = kilobytes.iter().map(|size| "x".repeat(size << 10)).collect();
+            balance(&texts).iter().map(|file| file.len() >> 10).collect::<Vec<_>>()
+        };
+        assert!(lengths(&[]).is_empty());
+        assert_eq!(lengths(&[3, 4, 5]), [12]);
+        assert_eq!(lengths(&[10, 20, 50, 20]), [50, 50]);
+        assert_eq!(lengths(&[900]), [900]);
+    }
+}

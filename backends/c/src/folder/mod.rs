@@ -1,0 +1,69 @@
+//! Writes a program as a folder of C that needs nothing of tosac.
+
+mod header;
+mod kernels;
+mod name;
+mod tables;
+mod text;
+
+use std::fs::{self, File};
+use std::io::{self, BufWriter};
+use std::path::Path;
+
+pub use name::Name;
+use tosac_manifest::{Build, Manifest, Target, WEIGHTS_FILE};
+use tosac_middle::program::{MemoryPlan, Program, plan_memory};
+use tosac_middle::{Result, error};
+
+use crate::Cpu;
+
+/// A cache line, and the widest vector.
+const ALIGNMENT: u64 = 64;
+
+/// Every build takes these, whatever the processor.
+pub(crate) const COMMON_FLAGS: &[&str] = &["-O2", "-fno-fast-math", "-ffp-contract=off", "-fno-math-errno"];
+
+pub(crate) const POOL_HEADER: &str = include_str!("../../templates/model_pool.h");
+pub(crate) const POOL_SOURCE: &str = include_str!("../../templates/model_pool.c");
+
+/// Writes into `folder`, which is empty. All public names in the C start with `name`.
+pub fn write_folder(program: &Program, cpu: &Cpu, name: &Name, folder: &Path) -> Result<Manifest> {
+    let plan = plan_memory(program, ALIGNMENT)?;
+    let mut manifest = program.manifest(&plan, name.as_str(), Target::C);
+    let mut files = vec![
+        (format!("{name}.c"), name.apply(include_str!("../../templates/model.c"))),
+        (format!("{name}.h"), header::header(program, &plan, name)),
+        (format!("{name}_program.h"), tables::tables(program, &plan, name)?),
+    ];
+    files.extend(kernels::files(program, cpu, name));
+    let build = Build {
+        cpu: cpu.name.to_string(),
+        flags: cpu.compiler_flags().iter().map(ToString::to_string).collect(),
+        sources: files.iter().map(|(file, _)| file.clone()).filter(|file| file.ends_with(".c")).collect(),
+    };
+    files.extend([
+        (format!("{name}_pool.h"), name.apply(POOL_HEADER)),
+        (format!("{name}_pool.c"), name.apply(POOL_SOURCE)),
+        ("example/main.c".into(), name.apply(include_str!("../../templates/main.c"))),
+        ("CMakeLists.txt".into(), cmake_lists(&build, name)),
+    ]);
+    manifest.build = Some(build);
+    write_files(&files, program, &plan, folder)
+        .and_then(|()| manifest.write(folder))
+        .map_err(|cause| error!("cannot write to {}: {cause}", folder.display()))?;
+    Ok(manifest)
+}
+
+fn cmake_lists(build: &Build, name: &Name) -> String {
+    let flags: Vec<&str> = COMMON_FLAGS.iter().copied().chain(build.flags.iter().map(String::as_str)).collect();
+    let template = name.apply(include_str!("../../templates/CMakeLists.txt"));
+    template.replace("@sources", &build.sources.join(" ")).replace("@flags", &flags.join(" "))
+}
+
+fn write_files(files: &[(String, String)], program: &Program, plan: &MemoryPlan, folder: &Path) -> io::Result<()> {
+    fs::create_dir_all(folder.join("example"))?;
+    for (file, text) in files {
+        fs::write(folder.join(file), text)?;
+    }
+    plan.write_weights(program, &mut BufWriter::with_capacity(1 << 18, File::create(folder.join(WEIGHTS_FILE))?))
+}

@@ -1,0 +1,159 @@
+//! Builds a folder's sources into a shared library, which is kept in the user's cache.
+
+use std::ffi::OsString;
+use std::fs::{self, DirBuilder};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::sync::Mutex;
+use std::{env, io, thread};
+
+use sha2::{Digest, Sha256};
+use tosac_manifest::{Build, Error, Manifest, Result};
+
+use crate::folder::{COMMON_FLAGS, POOL_HEADER, POOL_SOURCE};
+use crate::{Cpu, Name};
+
+const LIBRARY_FLAGS: &[&str] = &["-std=c99", "-fPIC", "-pthread", "-pipe"];
+const SHOWN_LINES: usize = 12;
+
+pub(super) fn shared_library(folder: &Path, manifest: &Manifest) -> Result<PathBuf> {
+    let Some(build) = &manifest.build else {
+        return Err(Error(format!("{} was compiled for {}, not for c", folder.display(), manifest.target)));
+    };
+    check_processor(build)?;
+    let name = Name::new(&manifest.name).map_err(|cause| Error(format!("the folder is damaged: {cause}")))?;
+    let compiler = Compiler::from_environment();
+    let flags: Vec<&str> =
+        [COMMON_FLAGS, LIBRARY_FLAGS].concat().into_iter().chain(build.flags.iter().map(String::as_str)).collect();
+    let mut files = read_code(folder, manifest)?;
+    files.push((HOST_FILE.into(), host_source(&name).into_bytes()));
+
+    let mut key = Sha256::new();
+    let settings = format!("{:?} {flags:?} {:?} {}", compiler.words, build.sources, env::consts::ARCH);
+    let contents = files.iter().flat_map(|(file, text)| [file.as_bytes(), text]);
+    for part in [settings.as_bytes(), &compiler.run(Path::new("."), &["--version"])?].into_iter().chain(contents) {
+        key.update(part.len().to_le_bytes());
+        key.update(part);
+    }
+    let cache = cache_folder()?;
+    let library = cache.join(format!("{:x}.so", key.finalize()));
+    if !library.exists() {
+        // The library appears in one step, so parallel runs never load part of one.
+        let unwritable = |cause| cache_error(&cache, cause);
+        let scratch = tempfile::tempdir_in(&cache).map_err(unwritable)?;
+        files.iter().try_for_each(|(file, text)| fs::write(scratch.path().join(file), text)).map_err(unwritable)?;
+        let sources: Vec<String> = build.sources.iter().rev().chain([&HOST_FILE.into()]).map(|file| format!("./{file}")).collect();
+        compiler.build(scratch.path(), &sources, &flags)?;
+        fs::rename(scratch.path().join(BUILT_FILE), &library).map_err(unwritable)?;
+    }
+    Ok(library)
+}
+
+/// No [`Name`] has a hyphen, so these are no files of a folder.
+const HOST_FILE: &str = "tosac-host.c";
+const BUILT_FILE: &str = "tosac-built.so";
+
+/// The glue, after this release's own pool.
+fn host_source(name: &Name) -> String {
+    let pool = POOL_SOURCE.replace("#include \"model_pool.h\"", POOL_HEADER);
+    name.apply(&(pool + include_str!("../../templates/host.c")))
+}
+
+fn check_processor(build: &Build) -> Result<()> {
+    let missing = Cpu::missing_here(&build.flags);
+    if missing.is_empty() {
+        return Ok(());
+    }
+    Err(Error(format!(
+        "the model was compiled with --cpu {}, and this processor lacks {}: compile it here, or with --cpu portable",
+        build.cpu,
+        missing.join(", ")
+    )))
+}
+
+/// The sources and headers at the top of the folder.
+fn read_code(folder: &Path, manifest: &Manifest) -> Result<Vec<(String, Vec<u8>)>> {
+    let code = manifest.files.iter().filter(|file| !file.contains('/') && (file.ends_with(".c") || file.ends_with(".h")));
+    let read = |file: &String| match fs::read(folder.join(file)) {
+        Ok(text) => Ok((file.clone(), text)),
+        Err(cause) => Err(Error(format!("cannot read {}: {cause}", folder.join(file).display()))),
+    };
+    code.map(read).collect()
+}
+
+fn variable(name: &str) -> Option<OsString> {
+    env::var_os(name).filter(|value| !value.is_empty())
+}
+
+fn cache_error(cache: &Path, cause: impl std::fmt::Display) -> Error {
+    Error(format!("cannot keep builds in {}: {cause}; set TOSAC_CACHE_DIR to another folder", cache.display()))
+}
+
+fn cache_folder() -> Result<PathBuf> {
+    let user_cache = || variable("XDG_CACHE_HOME").map(PathBuf::from).or_else(|| Some(env::home_dir()?.join(".cache")));
+    let root = variable("TOSAC_CACHE_DIR").map(PathBuf::from).or_else(|| Some(user_cache()?.join("tosac")));
+    let cache = root.ok_or_else(|| Error("there is no home folder for the build cache: set TOSAC_CACHE_DIR".into()))?;
+    let cache = cache.join("builds");
+    let prepare = || {
+        DirBuilder::new().recursive(true).mode(0o700).create(&cache)?;
+        // Its files are loaded as code, so nobody else may be able to put one there.
+        let (folder, own_file) = (cache.metadata()?, tempfile::tempfile_in(&cache)?.metadata()?);
+        if folder.uid() != own_file.uid() || folder.mode() & 0o022 != 0 {
+            return Err(io::Error::other("other users can write there"));
+        }
+        cache.canonicalize()
+    };
+    prepare().map_err(|cause| cache_error(&cache, cause))
+}
+
+struct Compiler {
+    /// The program, and any options that `CC` gives it.
+    words: Vec<String>,
+}
+
+impl Compiler {
+    fn from_environment() -> Self {
+        let words: Vec<String> = env::var("CC").unwrap_or_default().split_whitespace().map(Into::into).collect();
+        Self { words: if words.is_empty() { vec!["cc".into()] } else { words } }
+    }
+
+    fn run(&self, folder: &Path, arguments: &[&str]) -> Result<Vec<u8>> {
+        let name = &self.words[0];
+        let no_compiler = |cause| {
+            Error(format!("cannot run the C compiler {name:?}: {cause}; install gcc or clang, or name one in CC"))
+        };
+        // A relative path is the user's, not the scratch folder's.
+        let program = if name.contains('/') { std::path::absolute(name).map_err(no_compiler)? } else { name.into() };
+        let mut command = Command::new(program);
+        command.args(&self.words[1..]).args(arguments).current_dir(folder).stdin(Stdio::null());
+        let output = command.output().map_err(no_compiler)?;
+        if !output.status.success() {
+            let complaint = String::from_utf8_lossy(&output.stderr);
+            let lines: String = complaint.lines().take(SHOWN_LINES).map(|line| format!("\n{line}")).collect();
+            return Err(Error(format!("the C compiler {name:?} failed ({}){lines}", output.status)));
+        }
+        Ok(output.stdout)
+    }
+
+    fn build(&self, folder: &Path, sources: &[String], flags: &[&str]) -> Result<()> {
+        let objects: Vec<String> = (0..sources.len()).map(|position| format!("{position}.o")).collect();
+        let queue = Mutex::new(sources.iter().zip(&objects));
+        let work = || {
+            while let Some((source, object)) = queue.lock().ok().and_then(|mut queue| queue.next()) {
+                self.run(folder, &[flags, &["-c", source, "-o", object]].concat())?;
+            }
+            Ok(())
+        };
+        let jobs = thread::available_parallelism().map_or(1, usize::from).min(sources.len());
+        thread::scope(|scope| {
+            let workers: Vec<_> = (0..jobs).map(|_| scope.spawn(work)).collect();
+            workers.into_iter().try_for_each(|worker| worker.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+        })?;
+        let objects: Vec<&str> = objects.iter().map(String::as_str).collect();
+        // Binding to the library's own symbols keeps a name such as `aio_init` from meaning the system's.
+        let binding: &[&str] = if cfg!(target_os = "linux") { &["-Wl,-Bsymbolic"] } else { &[] };
+        self.run(folder, &[&["-shared", "-pthread", "-o", BUILT_FILE], binding, &objects, &["-lm"]].concat())?;
+        Ok(())
+    }
+}

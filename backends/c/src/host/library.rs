@@ -1,0 +1,74 @@
+//! The entry points of a built folder: those of its header, and those of `templates/host.c`.
+
+use std::ffi::{CStr, c_char, c_int, c_void};
+use std::path::Path;
+
+use tosac_manifest::{Error, Manifest, Result};
+
+#[repr(C)]
+pub(super) struct Bytes {
+    pub start: *const u8,
+    pub length: usize,
+}
+
+type Host = *mut c_void;
+
+pub(super) struct Library {
+    pub host_bytes: usize,
+    pub state_bytes: usize,
+    pub init: unsafe extern "C" fn(Host, *const c_void, *mut c_void, usize) -> c_int,
+    pub reset: unsafe extern "C" fn(Host),
+    pub move_arena: unsafe extern "C" fn(Host, *mut c_void, usize) -> c_int,
+    pub arena_bytes: unsafe extern "C" fn(*const isize, *mut usize) -> c_int,
+    pub start_threads: unsafe extern "C" fn(Host, c_int) -> c_int,
+    pub stop_threads: unsafe extern "C" fn(Host),
+    pub run: unsafe extern "C" fn(Host, *mut isize, *const Bytes, *mut usize) -> c_int,
+    error_message: unsafe extern "C" fn(c_int) -> *const c_char,
+    /// Keeps the functions above loaded.
+    _code: libloading::Library,
+}
+
+impl Library {
+    pub fn open(path: &Path, manifest: &Manifest) -> Result<Self> {
+        let (library, counts) = Self::find_entry_points(path, &manifest.name)
+            .map_err(|cause| Error(format!("cannot load the built model: {cause}")))?;
+        let Manifest { inputs, outputs, dimensions, weights_bytes, .. } = manifest;
+        if counts != [inputs.len(), outputs.len(), dimensions.len(), *weights_bytes as usize] {
+            return Err(Error("the folder is damaged: its manifest does not describe its code".into()));
+        }
+        Ok(library)
+    }
+
+    fn find_entry_points(path: &Path, name: &str) -> Result<(Self, [usize; 4]), libloading::Error> {
+        let own = |function: &str| format!("{name}_{function}").into_bytes();
+        // SAFETY: the library has no initialisers, and each type is that of the symbol's declaration in C.
+        unsafe {
+            let code = libloading::Library::new(path)?;
+            let [host_bytes, counts @ .., state_bytes] = **code.get::<*const [usize; 6]>(b"tosac_facts")?;
+            let library = Self {
+                host_bytes,
+                state_bytes,
+                init: *code.get(&own("init"))?,
+                reset: *code.get(&own("reset"))?,
+                move_arena: *code.get(&own("move_arena"))?,
+                arena_bytes: *code.get(&own("arena_bytes"))?,
+                error_message: *code.get(&own("error_message"))?,
+                start_threads: *code.get(b"tosac_start_threads")?,
+                stop_threads: *code.get(b"tosac_stop_threads")?,
+                run: *code.get(b"tosac_call")?,
+                _code: code,
+            };
+            Ok((library, counts))
+        }
+    }
+
+    /// Turns an error code into its message.
+    pub fn check(&self, code: c_int) -> Result<()> {
+        if code == 0 {
+            return Ok(());
+        }
+        // SAFETY: for any code, the function returns a string in the library's static storage.
+        let message = unsafe { CStr::from_ptr((self.error_message)(code)) };
+        Err(Error(message.to_string_lossy().into_owned()))
+    }
+}

@@ -1,0 +1,157 @@
+//! Builds a compiled folder with the system's C compiler, loads it and runs it.
+
+mod build;
+mod library;
+mod memory;
+
+use std::ffi::c_void;
+use std::io::{self, Read};
+use std::num::NonZeroUsize;
+use std::path::Path;
+
+use library::{Bytes, Library};
+use memory::Block;
+use tosac_manifest::{Error, Instance, Manifest, Result, Sizes, Source, TensorView};
+
+/// A compiled folder, loaded into this process, with its own arena, state and threads.
+pub struct Model {
+    manifest: Manifest,
+    library: Library,
+    /// The instance and the pool, which only the C code looks into.
+    host: Block,
+    weights: Block,
+    arena: Block,
+    carried: Sizes,
+    /// These four are reused by every call.
+    dims: Vec<isize>,
+    inputs: Vec<Bytes>,
+    output_offsets: Vec<usize>,
+    output_shapes: Vec<Vec<usize>>,
+    has_outputs: bool,
+}
+
+impl Model {
+    /// A folder is a program: loading one runs its code with this process's rights.
+    pub fn load(folder: &Path, threads: NonZeroUsize) -> Result<Self> {
+        let manifest = Manifest::read(folder)?;
+        let mut weights_file = manifest.open_weights(folder)?;
+        let library = Library::open(&build::shared_library(folder, &manifest)?, &manifest)?;
+        let mut weights = Block::new(manifest.weights_bytes as usize)?;
+        weights_file
+            .read_exact(weights.bytes_mut())
+            .map_err(|cause| Error(format!("cannot read the weights in {}: {cause}", folder.display())))?;
+        let mut model = Self {
+            host: Block::new(library.host_bytes)?,
+            weights,
+            arena: Block::new(library.state_bytes)?,
+            carried: manifest.initial_sizes(),
+            dims: vec![0; manifest.dimensions.len()],
+            inputs: Vec::new(),
+            output_offsets: vec![0; manifest.outputs.len()],
+            output_shapes: vec![Vec::new(); manifest.outputs.len()],
+            has_outputs: false,
+            manifest,
+            library,
+        };
+        model.start(threads)?;
+        Ok(model)
+    }
+
+    fn host(&mut self) -> *mut c_void {
+        self.host.start()
+    }
+
+    fn start(&mut self, threads: NonZeroUsize) -> Result<()> {
+        let (host, weights, arena) = (self.host(), self.weights.start(), self.arena.start());
+        // SAFETY: the blocks have the sizes that the library states, and live as long as the instance uses them.
+        self.library.check(unsafe { (self.library.init)(host, weights, arena, self.arena.bytes().len()) })?;
+        // SAFETY: the instance is set up, its block never moves, and `drop` stops the threads.
+        match unsafe { (self.library.start_threads)(host, threads.get().try_into().unwrap_or(i32::MAX)) } {
+            0 => Ok(()),
+            code => Err(Error(format!("cannot start {threads} threads: {}", io::Error::from_raw_os_error(code)))),
+        }
+    }
+
+    fn grow_arena(&mut self) -> Result<()> {
+        let mut needed = 0;
+        // SAFETY: `dims` has one entry for each of the library's dimensions.
+        self.library.check(unsafe { (self.library.arena_bytes)(self.dims.as_ptr(), &mut needed) })?;
+        let held = self.arena.bytes().len();
+        if needed > held {
+            // With room to spare, a length that grows with each call seldom moves the state.
+            let mut arena = Block::new(needed.max(held + held / 2))?;
+            // SAFETY: both arenas are alive, and the new one has the stated size.
+            let code = unsafe { (self.library.move_arena)(self.host(), arena.start(), arena.bytes().len()) };
+            self.library.check(code)?;
+            self.arena = arena;
+        }
+        Ok(())
+    }
+
+    fn find_outputs(&mut self, sizes: &Sizes) -> Result<()> {
+        for ((port, shape), &offset) in self.manifest.outputs.iter().zip(&mut self.output_shapes).zip(&self.output_offsets) {
+            shape.clear();
+            for extent in &port.shape {
+                shape.push(extent.count(sizes)? as usize);
+            }
+            let bytes = shape.iter().try_fold(port.dtype.bytes(), |all, &extent| all.checked_mul(extent));
+            if bytes.and_then(|bytes| self.arena.bytes().get(offset..)?.get(..bytes)).is_none() {
+                return Err(Error(format!("the folder is damaged: output {:?} lies outside the arena", port.name)));
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Instance for Model {
+    fn manifest(&self) -> &Manifest {
+        &self.manifest
+    }
+
+    fn run(&mut self, inputs: &[TensorView]) -> Result<()> {
+        self.has_outputs = false;
+        let mut sizes = self.manifest.solve(inputs, &self.carried)?;
+        for (dim, dimension) in self.dims.iter_mut().zip(&self.manifest.dimensions) {
+            *dim = sizes.get(&dimension.name).copied().unwrap_or(dimension.min) as isize;
+        }
+        self.grow_arena()?;
+        self.inputs.clear();
+        self.inputs.extend(inputs.iter().map(|input| Bytes { start: input.bytes.as_ptr(), length: input.bytes.len() }));
+        let (host, dims, offsets) = (self.host(), self.dims.as_mut_ptr(), self.output_offsets.as_mut_ptr());
+        // SAFETY: the three lists have the lengths that the library states, the arena is large enough for `dims`,
+        // and the library checks the length of each input, which outlives the call.
+        self.library.check(unsafe { (self.library.run)(host, dims, self.inputs.as_ptr(), offsets) })?;
+        for (&dim, dimension) in self.dims.iter().zip(&self.manifest.dimensions) {
+            if dimension.source == Source::Data {
+                sizes.insert(dimension.name.clone(), dim as i64);
+            }
+        }
+        self.find_outputs(&sizes)?;
+        self.carried = self.manifest.next_sizes(&sizes)?;
+        self.has_outputs = true;
+        Ok(())
+    }
+
+    fn outputs(&self) -> Vec<TensorView<'_>> {
+        let ports = self.manifest.outputs.iter().filter(|_| self.has_outputs);
+        let outputs = ports.zip(&self.output_shapes).zip(&self.output_offsets).map(|((port, shape), &offset)| {
+            let length = port.dtype.bytes() * shape.iter().product::<usize>();
+            TensorView { dtype: port.dtype, shape, bytes: &self.arena.bytes()[offset..][..length] }
+        });
+        outputs.collect()
+    }
+
+    fn reset(&mut self) -> Result<()> {
+        // SAFETY: the instance is set up, and its weights and arena are alive.
+        unsafe { (self.library.reset)(self.host()) };
+        self.carried = self.manifest.initial_sizes();
+        Ok(())
+    }
+}
+
+impl Drop for Model {
+    fn drop(&mut self) {
+        // SAFETY: the block is zeroed or set up, and only threads that were started are stopped.
+        unsafe { (self.library.stop_threads)(self.host()) };
+    }
+}

@@ -1,0 +1,27 @@
+# Build this folder alone, or call add_subdirectory on it and link model_library, and model_pool for threads.
+cmake_minimum_required(VERSION 3.13)
+project(model_project C)
+
+add_library(model_library STATIC @sources)
+target_include_directories(model_library INTERFACE ${CMAKE_CURRENT_SOURCE_DIR})
+target_compile_features(model_library PRIVATE c_std_99)
+if(CMAKE_C_COMPILER_ID MATCHES "GNU|Clang")
+    # These come after the project's own options: the results depend on IEEE arithmetic.
+    target_compile_options(model_library PRIVATE @flags)
+endif()
+if(UNIX)
+    target_link_libraries(model_library PUBLIC m)
+endif()
+
+find_package(Threads)
+if(CMAKE_USE_PTHREADS_INIT)
+    add_library(model_pool STATIC EXCLUDE_FROM_ALL model_pool.c)
+    target_include_directories(model_pool INTERFACE ${CMAKE_CURRENT_SOURCE_DIR})
+    target_compile_options(model_pool PRIVATE -O2)
+    target_link_libraries(model_pool PUBLIC Threads::Threads)
+endif()
+
+if(CMAKE_SOURCE_DIR STREQUAL CMAKE_CURRENT_SOURCE_DIR)
+    add_executable(model_example example/main.c)
+    target_link_libraries(model_example PRIVATE model_library)
+endif()

@@ -1,0 +1,95 @@
+/* A neural network, compiled by tosac.
+ *
+ *     model_instance instance;
+ *     int error = model_init(&instance, weights, arena, arena_bytes);
+ *     if (!error) error = model_run(&instance, inputs, outputs);
+ *     if (error) puts(model_error_message(error));
+ *
+ * `weights` is the content of weights.bin, and `arena` is working memory. The code allocates nothing and has
+ * no global state, so instances can run at once on different threads, and can share their weights.
+ * Tensors are dense, row-major and little-endian. example/main.c is a whole program.
+ */
+#ifndef TOSAC_MODEL_H
+#define TOSAC_MODEL_H
+
+#include <stddef.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* @interface */
+
+/* What the functions return. */
+enum {
+    MODEL_OK,
+    MODEL_ERROR_ARGUMENT, /* A pointer is null or misaligned, or there is no such input or output. */
+    MODEL_ERROR_SHAPE,    /* An input has the wrong shape, or disagrees with another input or with the state. */
+    MODEL_ERROR_RANGE,    /* A dimension is out of range, or so large that a size overflows. */
+    MODEL_ERROR_ARENA,    /* The arena is too small for these dimensions. */
+    MODEL_ERROR_CHECK     /* This and every code above it: one of the network's own checks failed. */
+};
+
+/* A sentence for any code, in static storage. */
+const char *model_error_message(int error);
+
+/* Calls `task` on ranges that cover 0 <= i < count once, on any threads, and returns when all are done. */
+typedef void model_parallel_for(void *context, void (*task)(void *argument, ptrdiff_t begin, ptrdiff_t end),
+                                void *argument, ptrdiff_t count);
+
+typedef struct model_instance {
+    /* Set by model_init and model_move_arena. */
+    const void *weights;
+    void *arena;
+    size_t arena_bytes;
+    /* Set these after model_init to use threads. model_pool.h has a ready pool. */
+    model_parallel_for *parallel_for;
+    void *parallel_context;
+    /* The dimensions of the next call. Set those of the inputs here, or with model_set_shapes. */
+    ptrdiff_t dims[MODEL_DIMS + 1];
+    /* The dimensions of the last call that succeeded, with those that depend on data. */
+    ptrdiff_t last_dims[MODEL_DIMS + 1];
+} model_instance;
+
+/* Sets an instance up, with a fresh state and each open dimension at its least value. Both blocks are
+ * aligned to MODEL_ALIGNMENT, and stay the caller's. `weights` may be null if MODEL_WEIGHTS_BYTES is 0. */
+int model_init(model_instance *instance, const void *weights, void *arena, size_t arena_bytes);
+
+/* Gives the state and the carried dimensions their initial values. */
+void model_reset(model_instance *instance);
+
+/* Changes to another arena, and copies the state there. The old one can be freed afterwards. */
+int model_move_arena(model_instance *instance, void *arena, size_t arena_bytes);
+
+/* Sets `instance->dims` from the extents of each input. Changes nothing if it fails. */
+int model_set_shapes(model_instance *instance, const ptrdiff_t *const *shapes);
+
+/* Runs the network once. A pointer to an input or an output is aligned for its elements, and an output
+ * overlaps nothing else. Where a pointer, or a whole list, is null, the tensor is at its place in the arena.
+ * Those places are reused: fill the inputs before every call, and read the outputs before that.
+ * After MODEL_ERROR_CHECK the state may be partly updated, so reset it. */
+int model_run(model_instance *instance, const void *const *inputs, void *const *outputs);
+
+/* The functions below take dimensions, such as `instance.dims`. They may be null if MODEL_DIMS is 0. */
+
+/* The size of the arena that a call needs. */
+int model_arena_bytes(const ptrdiff_t *dims, size_t *bytes);
+
+typedef struct model_tensor {
+    const char *name;
+    int rank;
+    ptrdiff_t shape[MODEL_MAX_RANK + 1];
+    size_t element_bytes;
+    size_t bytes;  /* What a buffer must hold. An output whose shape depends on data may use less. */
+    size_t offset; /* Its place in the arena. */
+} model_tensor;
+
+/* Describe an input or an output. For an output whose shape depends on data, pass `instance.last_dims`. */
+int model_input(const ptrdiff_t *dims, int index, model_tensor *tensor);
+int model_output(const ptrdiff_t *dims, int index, model_tensor *tensor);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif
