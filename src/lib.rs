@@ -1,1 +1,40 @@
-//! An ahead-of-time compiler for neural networks.
+//! An ahead-of-time compiler from ONNX and TFLite models to C and Vulkan.
+//!
+//! [`import`] reads a model. A [`Compiler`] writes it as a self-contained folder, which [`Model::load`] runs, or
+//! prepares it to run at once:
+//!
+//! ```
+//! use std::path::Path;
+//!
+//! use tosac::{Compiler, ImportOptions, Model, Target, Tolerance};
+//!
+//! let module = tosac::import(Path::new("models/shapes/model.onnx"), &ImportOptions::default())?;
+//! let inputs = [tosac::read_tensor(Path::new("models/shapes/triangle.npy"))?];
+//!
+//! let outputs = Compiler::new(Target::c("native")?).prepare(module.clone())?.run(&inputs)?;
+//! let expected = Model::interpret(module)?.run(&inputs)?;
+//! Tolerance::WHOLE_MODEL.compare(&outputs, &expected)?;
+//! # Ok::<(), tosac::Error>(())
+//! ```
+
+mod case;
+mod compare;
+mod compiler;
+mod import;
+mod model;
+mod npy;
+mod output_folder;
+mod steps;
+mod tensor_file;
+
+pub use case::{Case, DataSet};
+pub use compare::Tolerance;
+pub use compiler::{Compiler, Stage, Target};
+pub use import::{ModelFormat, import};
+pub use model::{Model, every_core, view};
+pub use steps::{split_steps, stack_steps, with_examples};
+pub use tensor_file::{TensorFormat, read_tensor, write_outputs, write_tensor};
+pub use tosac_c::{Cpu, Name};
+pub use tosac_manifest::Manifest;
+pub use tosac_middle::tosa::{Binding, DimName, DimRange, ImportOptions, Module};
+pub use tosac_middle::{DType, Error, Result, Tensor};

@@ -11,7 +11,7 @@ use std::io::{self, BufWriter};
 use std::path::Path;
 
 pub use name::Name;
-use tosac_manifest::{Build, Manifest, Target, WEIGHTS_FILE};
+use tosac_manifest::{Build, Target, WEIGHTS_FILE};
 use tosac_middle::program::{MemoryPlan, Program, plan_memory};
 use tosac_middle::{Result, error};
 
@@ -27,7 +27,7 @@ pub(crate) const POOL_HEADER: &str = include_str!("../../templates/model_pool.h"
 pub(crate) const POOL_SOURCE: &str = include_str!("../../templates/model_pool.c");
 
 /// Writes into `folder`, which is empty. All public names in the C start with `name`.
-pub fn write_folder(program: &Program, cpu: &Cpu, name: &Name, folder: &Path) -> Result<Manifest> {
+pub fn write_folder(program: &Program, cpu: &Cpu, name: &Name, folder: &Path) -> Result<()> {
     let plan = plan_memory(program, ALIGNMENT)?;
     let mut manifest = program.manifest(&plan, name.as_str(), Target::C);
     let mut files = vec![
@@ -50,8 +50,7 @@ pub fn write_folder(program: &Program, cpu: &Cpu, name: &Name, folder: &Path) ->
     manifest.build = Some(build);
     write_files(&files, program, &plan, folder)
         .and_then(|()| manifest.write(folder))
-        .map_err(|cause| error!("cannot write to {}: {cause}", folder.display()))?;
-    Ok(manifest)
+        .map_err(|cause| error!("cannot write to {}: {cause}", folder.display()))
 }
 
 fn cmake_lists(build: &Build, name: &Name) -> String {

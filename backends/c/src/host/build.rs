@@ -9,10 +9,11 @@ use std::sync::Mutex;
 use std::{env, io, thread};
 
 use sha2::{Digest, Sha256};
-use tosac_manifest::{Build, Error, Manifest, Result};
+use tosac_manifest::{Error, Manifest, Result};
 
 use crate::folder::{COMMON_FLAGS, POOL_HEADER, POOL_SOURCE};
-use crate::{Cpu, Name};
+use super::processor;
+use crate::Name;
 
 const LIBRARY_FLAGS: &[&str] = &["-std=c99", "-fPIC", "-pthread", "-pipe"];
 const SHOWN_LINES: usize = 12;
@@ -21,7 +22,7 @@ pub(super) fn shared_library(folder: &Path, manifest: &Manifest) -> Result<PathB
     let Some(build) = &manifest.build else {
         return Err(Error(format!("{} was compiled for {}, not for c", folder.display(), manifest.target)));
     };
-    check_processor(build)?;
+    processor::check(build)?;
     let name = Name::new(&manifest.name).map_err(|cause| Error(format!("the folder is damaged: {cause}")))?;
     let compiler = Compiler::from_environment();
     let flags: Vec<&str> =
@@ -58,18 +59,6 @@ const BUILT_FILE: &str = "tosac-built.so";
 fn host_source(name: &Name) -> String {
     let pool = POOL_SOURCE.replace("#include \"model_pool.h\"", POOL_HEADER);
     name.apply(&(pool + include_str!("../../templates/host.c")))
-}
-
-fn check_processor(build: &Build) -> Result<()> {
-    let missing = Cpu::missing_here(&build.flags);
-    if missing.is_empty() {
-        return Ok(());
-    }
-    Err(Error(format!(
-        "the model was compiled with --cpu {}, and this processor lacks {}: compile it here, or with --cpu portable",
-        build.cpu,
-        missing.join(", ")
-    )))
 }
 
 /// The sources and headers at the top of the folder.

@@ -3,6 +3,7 @@
 mod build;
 mod library;
 mod memory;
+mod processor;
 
 use std::ffi::c_void;
 use std::io::{self, Read};

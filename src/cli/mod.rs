@@ -1,0 +1,50 @@
+//! The commands.
+
+mod bench;
+mod compile;
+mod inputs;
+mod options;
+mod run;
+mod session;
+mod terminal;
+mod verify;
+
+use tosac::Result;
+
+/// An ahead-of-time compiler from ONNX and TFLite models to C and Vulkan.
+#[derive(clap::Parser)]
+#[command(name = "tosac", version)]
+pub enum Command {
+    /// Write a model as a self-contained folder
+    Compile(compile::Compile),
+    /// Run a model or a compiled folder on given inputs
+    Run(run::Run),
+    /// Time whole calls, from host inputs to host outputs
+    Bench(bench::Bench),
+    /// Compare a target with an independent engine, or with stored outputs
+    Verify(verify::Verify),
+    /// List the processor and the Vulkan devices
+    Devices,
+}
+
+impl Command {
+    pub fn execute(self) -> Result<()> {
+        match self {
+            Self::Compile(command) => command.execute(),
+            Self::Run(command) => command.execute(),
+            Self::Bench(command) => command.execute(),
+            Self::Verify(command) => command.execute(),
+            Self::Devices => list_devices(),
+        }
+    }
+}
+
+fn list_devices() -> Result<()> {
+    let cpu = tosac::Cpu::from_name("native")?;
+    terminal::print(format_args!("c: {} cores, {} ({})", tosac::every_core(), cpu.name, cpu.compiler_flags().join(" ")))?;
+    match tosac_vulkan::devices() {
+        Ok(devices) if devices.is_empty() => terminal::print("vulkan: no device"),
+        Ok(devices) => devices.iter().try_for_each(|device| terminal::print(format_args!("vulkan: {device}"))),
+        Err(cause) => terminal::print(format_args!("vulkan: {cause}")),
+    }
+}

@@ -1,0 +1,117 @@
+//! The options that every command takes with a model.
+
+use std::path::Path;
+
+use tosac::{Binding, Compiler, DimName, DimRange, ImportOptions, Name, Result, Target};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum TargetName {
+    C,
+    Vulkan,
+    /// The TOSA interpreter: slow, and only for checks.
+    Interp,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Compiling")]
+pub struct ModelOptions {
+    /// What the model runs on [default: c]
+    #[arg(long)]
+    pub target: Option<TargetName>,
+    /// The prefix of the files and of the names in C [default: the model file's name]
+    #[arg(long, value_parser = Name::new)]
+    pub name: Option<Name>,
+    /// The processor that the C is tuned for: native, portable, x86-64-v3 or x86-64-v4 [default: native]
+    #[arg(long, value_parser = Target::c)]
+    cpu: Option<Target>,
+    /// The device that the shaders are made for [default: native]
+    #[arg(long, value_parser = ["native", "baseline"])]
+    gpu: Option<String>,
+    /// Fix an input's shape, as in image=1x3x224x224
+    #[arg(long, value_name = "INPUT=EXTENTS", value_parser = parse_shape)]
+    shape: Vec<(String, Vec<usize>)>,
+    /// Bound an open dimension, as in seq=1..512 or image:0=1..8; one number fixes it
+    #[arg(long, value_name = "DIM=MIN..MAX", value_parser = parse_range)]
+    dim: Vec<DimRange>,
+    /// Make an input a constant: numbers between commas, or a .npy or .pb file
+    #[arg(long, value_name = "INPUT=VALUE", value_parser = parse_pair)]
+    bind: Vec<(String, String)>,
+    /// Keep an output inside the instance as the next call's input, as in 'present.*=past.*'
+    #[arg(long, value_name = "OUT=IN", value_parser = parse_pair)]
+    state: Vec<(String, String)>,
+    /// Run each IR's verifier between the passes
+    #[arg(long)]
+    verify_ir: bool,
+}
+
+impl ModelOptions {
+    pub fn compiler(&self) -> Result<Compiler<'static>> {
+        let target = match self.target.unwrap_or(TargetName::C) {
+            TargetName::C => self.cpu.clone().map_or_else(|| Target::c("native"), Ok)?,
+            TargetName::Vulkan => Target::vulkan(self.gpu.as_deref().unwrap_or("native"))?,
+            TargetName::Interp => Target::Interpreter,
+        };
+        Ok(Compiler { verify_ir: self.verify_ir, ..Compiler::new(target) })
+    }
+
+    pub fn import_options(&self) -> Result<ImportOptions> {
+        let bindings = self.bind.iter().map(|(input, value)| Ok((input.clone(), binding(value)?)));
+        Ok(ImportOptions {
+            shapes: self.shape.clone(),
+            ranges: self.dim.clone(),
+            bindings: bindings.collect::<Result<_>>()?,
+            states: self.state.clone(),
+            ..ImportOptions::default()
+        })
+    }
+
+    /// An option that was given, and that can have no effect on a compiled folder.
+    pub fn only_for_models(&self) -> Option<&'static str> {
+        let given = [
+            ("--name", self.name.is_some()),
+            ("--cpu", self.cpu.is_some()),
+            ("--gpu", self.gpu.is_some()),
+            ("--shape", !self.shape.is_empty()),
+            ("--dim", !self.dim.is_empty()),
+            ("--bind", !self.bind.is_empty()),
+            ("--state", !self.state.is_empty()),
+        ];
+        given.into_iter().find_map(|(option, is_given)| is_given.then_some(option))
+    }
+}
+
+fn binding(value: &str) -> Result<Binding> {
+    let literals: Vec<String> = value.split(',').map(|literal| literal.trim().into()).collect();
+    if literals.iter().all(|literal| literal.parse::<f64>().is_ok() || literal.parse::<bool>().is_ok()) {
+        return Ok(Binding::Literals(literals));
+    }
+    tosac::read_tensor(Path::new(value)).map(Binding::Tensor)
+}
+
+fn parse_pair(text: &str) -> Result<(String, String), String> {
+    let (left, right) = text.split_once('=').ok_or("it has no '='")?;
+    Ok((left.into(), right.into()))
+}
+
+fn parse_extent(text: &str) -> Result<usize, String> {
+    let extent = text.trim().parse::<i64>().ok().and_then(|extent| usize::try_from(extent).ok());
+    extent.ok_or_else(|| format!("{text:?} is not a whole number of 0 or more"))
+}
+
+fn parse_shape(text: &str) -> Result<(String, Vec<usize>), String> {
+    let (input, extents) = text.rsplit_once('=').ok_or("write it as in image=1x3x224x224")?;
+    let extents = extents.split(['x', ',']).filter(|_| !extents.is_empty());
+    Ok((input.into(), extents.map(parse_extent).collect::<Result<_, _>>()?))
+}
+
+fn parse_range(text: &str) -> Result<DimRange, String> {
+    let (name, range) = text.rsplit_once('=').ok_or("write it as in seq=1..512 or image:0=1..8")?;
+    let (min, max) = range.split_once("..").unwrap_or((range, range));
+    let (min, max) = (parse_extent(min)?, parse_extent(max)?);
+    if min > max {
+        return Err(format!("{min} is more than {max}"));
+    }
+    let axis = name.rsplit_once(':').and_then(|(input, axis)| Some((input.into(), axis.parse().ok()?)));
+    let dim = axis.map_or_else(|| DimName::Symbol(name.into()), |(input, axis)| DimName::Axis { input, axis });
+    Ok(DimRange { dim, min, max })
+}

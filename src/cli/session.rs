@@ -1,0 +1,125 @@
+//! What `run`, `bench` and `verify` share: a model or a folder, loaded, with its inputs.
+
+use std::num::NonZeroUsize;
+use std::path::Path;
+
+use tosac::{Compiler, Manifest, Model, Module, Result, Tensor};
+use tosac_manifest::{Dimension, Port, Source, Target};
+use tosac_middle::bail;
+
+use super::inputs::{self, Given};
+use super::options::{ModelOptions, TargetName};
+use super::terminal::{with_progress, wrong_usage};
+
+#[derive(clap::Args)]
+pub struct SessionOptions {
+    /// A .npy or .pb file; those without a name go in the model's order
+    #[arg(short, long, value_name = "[NAME=]FILE")]
+    pub input: Vec<String>,
+    /// How many threads the C target uses [default: every core]
+    #[arg(long, value_name = "N")]
+    threads: Option<NonZeroUsize>,
+    /// Each input has one more leading axis, which counts successive calls on one instance
+    #[arg(long, requires = "input")]
+    pub steps: bool,
+    #[command(flatten)]
+    pub model: ModelOptions,
+}
+
+/// What happens when no input is given.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum WithoutInputs {
+    Refuse,
+    MakeThemUp,
+}
+
+impl SessionOptions {
+    pub fn threads(&self) -> NonZeroUsize {
+        self.threads.unwrap_or_else(tosac::every_core)
+    }
+
+    pub fn compiler(&self) -> Result<Compiler<'static>> {
+        Ok(Compiler { threads: self.threads(), ..self.model.compiler()? })
+    }
+
+    /// A model file or a compiled folder, ready to run, and its inputs in order.
+    pub fn open(&self, path: &Path, without_inputs: WithoutInputs) -> Result<(Model, Vec<Tensor>)> {
+        if path.is_dir() {
+            return self.open_folder(path, without_inputs);
+        }
+        let (module, inputs) = self.import(path, without_inputs)?;
+        Ok((self.prepare(module)?, inputs))
+    }
+
+    pub fn prepare(&self, module: Module) -> Result<Model> {
+        with_progress(|progress| Compiler { progress, ..self.compiler()? }.prepare(module))
+    }
+
+    /// The module, specialised to the inputs, and those inputs in order.
+    pub fn import(&self, path: &Path, without_inputs: WithoutInputs) -> Result<(Module, Vec<Tensor>)> {
+        let options = self.model.import_options()?;
+        let import = |given: &[Given]| {
+            with_progress(|progress| {
+                progress("reading the model");
+                tosac::import(path, &tosac::with_examples(&options, given, self.steps)?)
+            })
+        };
+        let mut given = self.read_inputs()?;
+        if given.is_empty() && without_inputs == WithoutInputs::MakeThemUp {
+            given = random_for_module(&import(&[])?)?;
+        }
+        let module = import(&given)?;
+        let inputs = inputs::arrange(&module.input_names, &given)?;
+        Ok((module, inputs))
+    }
+
+    pub fn run(&self, model: &mut Model, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
+        with_progress(|progress| {
+            progress("running");
+            if self.steps { model.run_steps(inputs) } else { model.run(inputs) }
+        })
+    }
+
+    fn read_inputs(&self) -> Result<Vec<Given>> {
+        self.input.iter().map(|argument| inputs::read(argument)).collect()
+    }
+
+    fn open_folder(&self, folder: &Path, without_inputs: WithoutInputs) -> Result<(Model, Vec<Tensor>)> {
+        let manifest = Manifest::read(folder)?;
+        if let Some(option) = self.model.only_for_models() {
+            wrong_usage(format_args!("{option} applies to a model file, and {} is compiled already", folder.display()));
+        }
+        match (self.model.target, manifest.target) {
+            (None, _) | (Some(TargetName::C), Target::C) | (Some(TargetName::Vulkan), Target::Vulkan) => {}
+            (_, own) => bail!("{} was compiled for {own}, and runs on no other target", folder.display()),
+        }
+        let mut given = self.read_inputs()?;
+        if given.is_empty() && without_inputs == WithoutInputs::MakeThemUp {
+            let size_of = |name: &str| manifest.dimensions.iter().find(|own| own.name == name).map(first_size);
+            given = inputs::random(&manifest.inputs, size_of)?;
+        }
+        let names: Vec<String> = manifest.inputs.into_iter().map(|port| port.name).collect();
+        let inputs = inputs::arrange(&names, &given)?;
+        let model = with_progress(|progress| {
+            progress("building and loading");
+            Model::load(folder, self.threads())
+        })?;
+        Ok((model, inputs))
+    }
+}
+
+fn first_size(dimension: &Dimension) -> i64 {
+    if let Source::Carried { initial, .. } = dimension.source { initial } else { dimension.min.max(1) }
+}
+
+fn random_for_module(module: &Module) -> Result<Vec<Given>> {
+    let types = module.graph.inputs.iter().map(|&input| module.graph.ty(input));
+    let port = |(name, ty): (&String, &tosac_middle::TensorType)| Port {
+        name: name.clone(),
+        dtype: ty.dtype.into(),
+        shape: ty.shape.iter().map(|&extent| extent.into()).collect(),
+    };
+    let ports: Vec<Port> = module.input_names.iter().zip(types.clone()).map(port).collect();
+    let symbols: Vec<_> = types.flat_map(|ty| &ty.shape).flat_map(|extent| extent.symbols()).collect();
+    inputs::random(&ports, |name| symbols.iter().find(|symbol| symbol.name() == name).map(|symbol| symbol.min.max(1)))
+}

@@ -1,0 +1,160 @@
+//! Takes a module through the passes, for one target.
+
+use std::num::NonZeroUsize;
+use std::path::Path;
+
+use tosac_manifest::MANIFEST_FILE;
+use tosac_manifest::vulkan::Gpu;
+use tosac_middle::program::Program;
+use tosac_middle::{bail, error, linalg, tosa};
+
+use crate::{Cpu, Manifest, Model, Module, Name, Result, every_core, output_folder};
+
+#[derive(Clone, Debug)]
+pub enum Target {
+    C(Cpu),
+    Vulkan(Gpu),
+    /// Slow and plain, as a reference. It has no compiled folder.
+    Interpreter,
+}
+
+impl Target {
+    /// `native`, `portable`, `x86-64-v3` or `x86-64-v4`.
+    pub fn c(cpu: &str) -> Result<Self> {
+        Cpu::from_name(cpu).map(Self::C)
+    }
+
+    /// `native` or `baseline`.
+    pub fn vulkan(gpu: &str) -> Result<Self> {
+        match gpu {
+            "native" => Ok(Self::Vulkan(tosac_vulkan::native_gpu()?)),
+            "baseline" => Ok(Self::Vulkan(Gpu::baseline())),
+            _ => bail!("there is no GPU named {gpu:?}: choose native or baseline"),
+        }
+    }
+
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::C(_) => "c",
+            Self::Vulkan(_) => "vulkan",
+            Self::Interpreter => "interp",
+        }
+    }
+}
+
+/// A point on the way that has a text form.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum Stage {
+    /// TOSA, as the frontend made it.
+    Imported,
+    /// TOSA, after folding and recognition.
+    Tosa,
+    /// linalg, before fusion.
+    Linalg,
+    /// linalg, as the target fuses it.
+    Fused,
+    /// Buffers, steps and kernels.
+    Program,
+}
+
+pub struct Compiler<'a> {
+    pub target: Target,
+    /// For the models that [`Self::prepare`] returns.
+    pub threads: NonZeroUsize,
+    /// Whether each IR's verifier runs between the passes.
+    pub verify_ir: bool,
+    /// Is told of each long step as it starts.
+    pub progress: &'a dyn Fn(&str),
+}
+
+impl Compiler<'_> {
+    pub fn new(target: Target) -> Self {
+        Self { target, threads: every_core(), verify_ir: false, progress: &|_| {} }
+    }
+
+    /// Writes a self-contained folder, whole or not at all. Files that an earlier compilation wrote there are
+    /// replaced, and no others are touched.
+    pub fn compile(&self, module: Module, name: &Name, folder: &Path) -> Result<Manifest> {
+        let program = self.program(module)?;
+        let earlier = Manifest::read(folder).map(|old| [old.files, vec![MANIFEST_FILE.into()]].concat());
+        output_folder::publish(folder, &earlier.unwrap_or_default(), |scratch| self.write(program, name, scratch))?;
+        Ok(Manifest::read(folder)?)
+    }
+
+    /// Compiles a module and loads it into this process.
+    pub fn prepare(&self, module: Module) -> Result<Model> {
+        if let Target::Interpreter = self.target {
+            return Model::interpret(self.optimize(module)?);
+        }
+        // Through a folder, the compiler's own data is gone before the weights are loaded.
+        let scratch = tempfile::tempdir().map_err(|cause| error!("cannot make a temporary folder: {cause}"))?;
+        self.write(self.program(module)?, &Name::like("model"), scratch.path())?;
+        (self.progress)("building and loading");
+        Model::load(scratch.path(), self.threads)
+    }
+
+    /// The text form of one stage.
+    pub fn emit(&self, module: Module, stage: Stage) -> Result<String> {
+        Ok(match stage {
+            Stage::Imported => module.to_string(),
+            Stage::Tosa => self.optimize(module)?.to_string(),
+            Stage::Linalg => self.lower(module)?.to_string(),
+            Stage::Fused => self.fuse(self.lower(module)?)?.to_string(),
+            Stage::Program => self.program(module)?.to_string(),
+        })
+    }
+
+    /// The scheduled program, from which a folder is written.
+    pub fn program(&self, module: Module) -> Result<Program> {
+        let function = self.lower(module)?;
+        (self.progress)("scheduling");
+        let program = match &self.target {
+            Target::C(cpu) => tosac_c::schedule(function, cpu)?,
+            Target::Vulkan(gpu) => tosac_spirv::schedule(function, gpu)?,
+            Target::Interpreter => return Err(no_code()),
+        };
+        self.verified("scheduling", program, Program::verify)
+    }
+
+    fn optimize(&self, module: Module) -> Result<Module> {
+        (self.progress)("optimising");
+        let module = self.verified("import", module, tosa::verify)?;
+        self.verified("optimisation", tosa::optimize(module)?, tosa::verify)
+    }
+
+    fn lower(&self, module: Module) -> Result<linalg::Function> {
+        let module = self.optimize(module)?;
+        (self.progress)("lowering");
+        self.verified("lowering", linalg::lower(&module)?, linalg::Function::verify)
+    }
+
+    fn fuse(&self, mut function: linalg::Function) -> Result<linalg::Function> {
+        let policy = match &self.target {
+            Target::C(cpu) => tosac_c::fusion_policy(cpu),
+            Target::Vulkan(gpu) => tosac_spirv::fusion_policy(gpu),
+            Target::Interpreter => return Err(no_code()),
+        };
+        linalg::fuse(&mut function, policy);
+        self.verified("fusion", function, linalg::Function::verify)
+    }
+
+    fn write(&self, program: Program, name: &Name, folder: &Path) -> Result<()> {
+        (self.progress)("writing code and weights");
+        match &self.target {
+            Target::C(cpu) => tosac_c::write_folder(&program, cpu, name, folder),
+            Target::Vulkan(gpu) => tosac_spirv::write_folder(&program, gpu, name.as_str(), folder),
+            Target::Interpreter => Err(no_code()),
+        }
+    }
+
+    fn verified<T>(&self, pass: &str, ir: T, verify: impl Fn(&T) -> Result<()>) -> Result<T> {
+        if self.verify_ir {
+            verify(&ir).map_err(|cause| cause.within(format_args!("the IR is invalid after {pass}")))?;
+        }
+        Ok(ir)
+    }
+}
+
+fn no_code() -> crate::Error {
+    error!("the interpreter runs TOSA as it is, and makes no code: choose the target c or vulkan")
+}

@@ -1,0 +1,36 @@
+//! Chooses the frontend for a model file.
+
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+
+use tosac_middle::{ensure, error};
+
+use crate::{ImportOptions, Module, Result};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ModelFormat {
+    Onnx,
+    Tflite,
+}
+
+impl ModelFormat {
+    /// TFLite files carry a mark. ONNX files have none, so any other file is tried as one.
+    pub fn of(path: &Path) -> Result<Self> {
+        let mut start = Vec::new();
+        File::open(path)
+            .and_then(|file| file.take(8).read_to_end(&mut start))
+            .map_err(|cause| error!("cannot read {}: {cause}", path.display()))?;
+        ensure!(!start.is_empty(), "{} is empty", path.display());
+        let is_named = |extension| path.extension().is_some_and(|own| own.eq_ignore_ascii_case(extension));
+        Ok(if start.get(4..) == Some(b"TFL3") || is_named("tflite") { Self::Tflite } else { Self::Onnx })
+    }
+}
+
+/// Reads an ONNX or TFLite file as a TOSA module. The module maps the file, which must not change meanwhile.
+pub fn import(path: &Path, options: &ImportOptions) -> Result<Module> {
+    match ModelFormat::of(path)? {
+        ModelFormat::Onnx => tosac_onnx::import(path, options),
+        ModelFormat::Tflite => tosac_tflite::import(path, options),
+    }
+}

@@ -1,0 +1,103 @@
+//! A model that is ready to run, on any target.
+
+use std::num::NonZeroUsize;
+use std::path::Path;
+
+use tosac_manifest::{Instance, Target, TensorView};
+use tosac_middle::tosa::Interpreter;
+
+use crate::{Manifest, Module, Result, Tensor, split_steps, stack_steps};
+
+/// One instance of a model. Its state carries over from call to call.
+pub struct Model {
+    engine: Engine,
+    input_names: Vec<String>,
+    output_names: Vec<String>,
+}
+
+enum Engine {
+    Compiled(Box<dyn Instance>),
+    Interpreted { interpreter: Box<Interpreter>, outputs: Vec<Tensor> },
+}
+
+pub fn every_core() -> NonZeroUsize {
+    std::thread::available_parallelism().unwrap_or(NonZeroUsize::MIN)
+}
+
+pub fn view(tensor: &Tensor) -> TensorView<'_> {
+    TensorView { dtype: tensor.dtype().into(), shape: tensor.shape(), bytes: tensor.bytes() }
+}
+
+fn copy(view: &TensorView) -> Result<Tensor> {
+    Tensor::from_bytes(view.dtype.into(), view.shape.to_vec(), view.bytes.to_vec())
+}
+
+impl Model {
+    /// Loads a compiled folder. A folder is a program, so load only those that you trust. One of C is built
+    /// with the system's compiler, or taken from the build cache, and runs on `threads` threads.
+    pub fn load(folder: &Path, threads: NonZeroUsize) -> Result<Self> {
+        let Manifest { target, inputs, outputs, .. } = Manifest::read(folder)?;
+        let instance: Box<dyn Instance> = match target {
+            Target::C => Box::new(tosac_c::Model::load(folder, threads)?),
+            Target::Vulkan => Box::new(tosac_vulkan::Model::load(folder)?),
+        };
+        let [input_names, output_names] = [inputs, outputs].map(|ports| ports.into_iter().map(|port| port.name).collect());
+        Ok(Self { engine: Engine::Compiled(instance), input_names, output_names })
+    }
+
+    /// Runs a module on the interpreter, just as it is: no pass touches it.
+    pub fn interpret(module: Module) -> Result<Self> {
+        let (input_names, output_names) = (module.input_names.clone(), module.output_names.clone());
+        let engine = Engine::Interpreted { interpreter: Box::new(Interpreter::new(module)), outputs: Vec::new() };
+        Ok(Self { engine, input_names, output_names })
+    }
+
+    pub fn input_names(&self) -> &[String] {
+        &self.input_names
+    }
+
+    pub fn output_names(&self) -> &[String] {
+        &self.output_names
+    }
+
+    /// Makes one call, with inputs in the model's order.
+    pub fn run(&mut self, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
+        self.call(&inputs.iter().map(view).collect::<Vec<_>>())?;
+        self.outputs().iter().map(copy).collect()
+    }
+
+    /// Makes one call for each entry along the inputs' first axis, and stacks the outputs in the same way.
+    pub fn run_steps(&mut self, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
+        let run = |(step, inputs): (usize, &Vec<Tensor>)| self.run(inputs).map_err(|cause| cause.within(format_args!("step {step}")));
+        stack_steps(&split_steps(inputs)?.iter().enumerate().map(run).collect::<Result<Vec<_>>>()?)
+    }
+
+    /// Like [`Self::run`], but leaves the results for [`Self::outputs`] and does not copy them.
+    pub fn call(&mut self, inputs: &[TensorView]) -> Result<()> {
+        match &mut self.engine {
+            Engine::Compiled(instance) => instance.run(inputs)?,
+            Engine::Interpreted { interpreter, outputs } => {
+                outputs.clear();
+                *outputs = interpreter.run(&inputs.iter().map(copy).collect::<Result<Vec<_>>>()?)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// The results of the last call, in host memory.
+    pub fn outputs(&self) -> Vec<TensorView<'_>> {
+        match &self.engine {
+            Engine::Compiled(instance) => instance.outputs(),
+            Engine::Interpreted { outputs, .. } => outputs.iter().map(view).collect(),
+        }
+    }
+
+    /// Gives the state its initial value.
+    pub fn reset(&mut self) -> Result<()> {
+        match &mut self.engine {
+            Engine::Compiled(instance) => instance.reset()?,
+            Engine::Interpreted { interpreter, .. } => interpreter.reset(),
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,107 @@
+//! NumPy's `.npy` format. `npyz` handles the header, and the elements are plain bytes.
+
+use std::io::{self, Read, Write};
+
+use npyz::{Endianness, NpyHeader, Order, WriteOptions, WriterBuilder};
+use tosac_middle::{bail, ensure, error};
+
+use crate::{DType, Result, Tensor};
+
+pub const MAGIC: &[u8] = b"\x93NUMPY";
+
+/// Such as `f4`.
+fn type_code(dtype: DType) -> Option<String> {
+    let kind = match dtype {
+        DType::BF16 => return None,
+        DType::Bool => 'b',
+        _ if dtype.is_float() => 'f',
+        _ if dtype.is_signed() => 'i',
+        _ => 'u',
+    };
+    Some(format!("{kind}{}", dtype.bytes()))
+}
+
+pub fn read(mut reader: impl Read) -> Result<Tensor> {
+    let header = NpyHeader::from_reader(&mut reader).map_err(|cause| error!("its header is damaged: {cause}"))?;
+    let npyz::DType::Plain(stored) = header.dtype() else { bail!("it holds records, not numbers") };
+    let code = format!("{}{}", stored.type_char(), stored.size_field());
+    let dtype = DType::ALL.iter().copied().find(|&dtype| type_code(dtype).as_ref() == Some(&code));
+    let dtype = dtype.ok_or_else(|| error!("its element type, {stored}, is not a real number or a boolean"))?;
+    let shape: Vec<usize> = header.shape().iter().map(|&extent| extent as usize).collect();
+    let mut bytes = Vec::new();
+    reader.read_to_end(&mut bytes).map_err(|cause| error!("{cause}"))?;
+    let needed = shape.iter().fold(dtype.bytes(), |all, &extent| all.saturating_mul(extent));
+    ensure!(bytes.len() >= needed, "it is truncated: {dtype}{shape:?} needs {needed} bytes, but it has {}", bytes.len());
+    ensure!(bytes.len() == needed, "it has {} more bytes after its array", bytes.len() - needed);
+    if stored.endianness() == Endianness::Big {
+        bytes.chunks_exact_mut(dtype.bytes()).for_each(<[u8]>::reverse);
+    }
+    if dtype == DType::Bool {
+        bytes.iter_mut().for_each(|byte| *byte = (*byte).min(1));
+    }
+    if header.order() == Order::Fortran {
+        bytes = to_row_major(&bytes, &shape, dtype.bytes());
+    }
+    Tensor::from_bytes(dtype, shape, bytes)
+}
+
+fn to_row_major(column_major: &[u8], shape: &[usize], element_bytes: usize) -> Vec<u8> {
+    let source = |position: usize| {
+        let peel = |(rest, source), &extent: &usize| (rest / extent, source * extent + rest % extent);
+        shape.iter().rev().fold((position, 0), peel).1
+    };
+    let elements = (0..column_major.len() / element_bytes).map(source);
+    elements.flat_map(|at| &column_major[at * element_bytes..][..element_bytes]).copied().collect()
+}
+
+pub fn write(mut writer: impl Write, tensor: &Tensor) -> io::Result<()> {
+    let code = type_code(tensor.dtype()).ok_or_else(|| io::Error::other("NumPy has no bfloat16; use --format pb"))?;
+    let order = if tensor.dtype().bytes() == 1 { '|' } else { '<' };
+    let dtype = npyz::DType::Plain(format!("{order}{code}").parse().map_err(io::Error::other)?);
+    let shape: Vec<u64> = tensor.shape().iter().map(|&extent| extent as u64).collect();
+    WriteOptions::new_header_only().dtype(dtype).shape(&shape).writer(&mut writer).write_header_only()?;
+    writer.write_all(tensor.bytes())?;
+    writer.flush()
+}
+
+#[cfg(test)]
+mod tests {
+    use tosac_middle::Scalar;
+
+    use super::*;
+
+    fn file(dictionary: &str, elements: &[u8]) -> Vec<u8> {
+        [MAGIC, &[1, 0, dictionary.len() as u8 + 1, 0], dictionary.as_bytes(), b"\n", elements].concat()
+    }
+
+    #[test]
+    fn byte_and_memory_order_are_undone() {
+        let stored: Vec<u8> = [0u16, 6, 2, 8, 4, 10, 1, 7, 3, 9, 5, 11].iter().flat_map(|n| n.to_be_bytes()).collect();
+        let tensor = read(&*file("{'descr': '>u2', 'fortran_order': True, 'shape': (2, 3, 2), }", &stored));
+        assert_eq!(tensor, Tensor::from_vec(vec![2, 3, 2], (0..12u16).collect()));
+    }
+
+    #[test]
+    fn every_type_and_rank_comes_back() {
+        for &dtype in DType::ALL.iter().filter(|&&dtype| dtype != DType::BF16) {
+            for shape in [vec![], vec![3], vec![2, 0], vec![1, 2, 2]] {
+                let elements = (0..shape.iter().product::<usize>()).map(|n| Scalar::from_i64(dtype, n as i64));
+                let (tensor, mut bytes) = (Tensor::from_scalars(dtype, shape, elements).unwrap(), Vec::new());
+                write(&mut bytes, &tensor).unwrap();
+                assert_eq!(read(&*bytes), Ok(tensor));
+            }
+        }
+    }
+
+    #[test]
+    fn bad_files_name_their_fault() {
+        let refusal = |descr: &str, shape: &str| {
+            let dictionary = format!("{{'descr': '{descr}', 'fortran_order': False, 'shape': {shape}, }}");
+            read(&*file(&dictionary, &[0; 8])).unwrap_err().0
+        };
+        assert_eq!(refusal("<f4", "(3,)"), "it is truncated: f32[3] needs 12 bytes, but it has 8");
+        assert_eq!(refusal("<f4", "(1,)"), "it has 4 more bytes after its array");
+        assert_eq!(refusal("<c8", "(1,)"), "its element type, <c8, is not a real number or a boolean");
+        assert!(refusal("<f4", "(9999999999, 9999999999, 9999999999)").starts_with("it"));
+    }
+}

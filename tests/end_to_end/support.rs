@@ -1,0 +1,62 @@
+//! What the tests share: targets, seeded tensors, and running programs.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use rand::rngs::SmallRng;
+use rand::{Rng, SeedableRng};
+use tosac::{Compiler, DType, Model, Module, Target, Tensor, Tolerance};
+use tosac_middle::Scalar;
+
+pub fn repository_path(relative: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join(relative)
+}
+
+/// A compiler that runs every verifier.
+pub fn compiler(target: Target) -> Compiler<'static> {
+    Compiler { verify_ir: true, ..Compiler::new(target) }
+}
+
+/// For C on this processor, and for the default Vulkan device.
+pub fn compilers() -> [Compiler<'static>; 2] {
+    [Target::c("native"), Target::vulkan("native")].map(|target| compiler(target.unwrap()))
+}
+
+/// Floats lie in [-2, 2), and integers in [-100, 100) or, if unsigned, in [0, 200).
+pub fn random(dtype: DType, shape: &[usize], seed: u64) -> Tensor {
+    let mut rng = SmallRng::seed_from_u64(seed);
+    let elements = (0..shape.iter().product::<usize>()).map(|_| match dtype {
+        DType::Bool => Scalar::from(rng.random::<bool>()),
+        _ if dtype.is_float() => Scalar::from_f64(dtype, rng.random_range(-2.0..2.0)),
+        _ if dtype.is_signed() => Scalar::from_i64(dtype, rng.random_range(-100..100)),
+        _ => Scalar::from_i64(dtype, rng.random_range(0..200)),
+    });
+    Tensor::from_scalars(dtype, shape.to_vec(), elements).unwrap()
+}
+
+/// Compiles once, makes the calls in order on one instance, and compares each with the interpreter.
+pub fn check_target(compiler: &Compiler, module: &Module, calls: &[Vec<Tensor>]) {
+    let target = compiler.target.name();
+    let mut model = compiler.prepare(module.clone()).unwrap_or_else(|error| panic!("{target}: {error}"));
+    let mut reference = Model::interpret(module.clone()).unwrap();
+    for (call, inputs) in calls.iter().enumerate() {
+        let expected = reference.run(inputs).unwrap();
+        if let Err(error) = model.run(inputs).and_then(|outputs| Tolerance::WHOLE_MODEL.compare(&outputs, &expected)) {
+            let types: Vec<String> = inputs.iter().map(|input| input.ty().to_string()).collect();
+            panic!("{target}, call {call} on {types:?}: {error}");
+        }
+    }
+}
+
+/// [`check_target`] for both [`compilers`].
+pub fn check_targets(module: &Module, calls: &[Vec<Tensor>]) {
+    compilers().iter().for_each(|compiler| check_target(compiler, module, calls));
+}
+
+/// Runs a program that must succeed, and returns its standard output.
+pub fn output_of(command: &mut Command) -> String {
+    let output = command.output().unwrap_or_else(|cause| panic!("cannot run {command:?}: {cause}"));
+    let [stdout, stderr] = [&output.stdout, &output.stderr].map(|bytes| String::from_utf8_lossy(bytes).into_owned());
+    assert!(output.status.success(), "{command:?} failed ({}):\n{stdout}{stderr}", output.status);
+    stdout
+}
