@@ -1,0 +1,75 @@
+# shellcheck shell=bash
+# Functions that install what is missing from Debian's packages. They ask for sudo only if something is missing.
+
+repository=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+PATH=$PATH:${CARGO_HOME:-$HOME/.cargo}/bin
+
+has() { command -v "$1" >/dev/null; }
+
+apt_get() {
+  local command=(env DEBIAN_FRONTEND=noninteractive apt-get --yes --quiet --no-install-recommends "$@")
+  if ((EUID == 0)); then "${command[@]}"; else sudo "${command[@]}"; fi >&2
+}
+
+# Makes sure that packages can be installed. The arguments say what is needed, for the message if they cannot.
+prepare_apt() {
+  [[ -z ${apt_is_prepared:-} ]] || return 0
+  if ! has apt-get || { ((EUID != 0)) && ! has sudo; }; then
+    echo "error: installing needs apt-get, and root or sudo. Install these, and try again: $*" >&2
+    exit 1
+  fi
+  apt_get update
+  apt_is_prepared=1
+}
+
+# Each argument is a package, or COMMAND:PACKAGE for one that is not needed where that command exists.
+need() {
+  local wanted missing=()
+  for wanted; do
+    if [[ $wanted == *:* ]]; then
+      has "${wanted%%:*}" || missing+=("${wanted#*:}")
+    elif [[ $(dpkg-query --show --showformat '${db:Status-Status}' "$wanted" 2>/dev/null) != installed ]]; then
+      missing+=("$wanted")
+    fi
+  done
+  ((${#missing[@]})) || return 0
+  echo "Installing ${missing[*]}" >&2
+  prepare_apt "${missing[@]}"
+  apt_get install "${missing[@]}"
+}
+
+is_recent_rust() {
+  [[ $1 == [0-9]* ]] && printf '%s\n' "$oldest_rust" "$1" | sort --check=quiet --version-sort
+}
+
+need_rust() {
+  local oldest_rust package
+  oldest_rust=$(sed -n 's/^rust-version = "\(.*\)"/\1/p' "$repository/Cargo.toml")
+  is_recent_rust "$(cargo --version 2>/dev/null | cut -d ' ' -f 2)" && return 0
+  if ! has rustup; then
+    prepare_apt "Rust $oldest_rust or later"
+    # A stable Debian keeps a recent Rust under a second name.
+    for package in cargo cargo-web; do
+      if is_recent_rust "$(LC_ALL=C apt-cache policy $package | sed -n 's/ *Candidate: //p')"; then
+        apt_get install $package ca-certificates
+        return 0
+      fi
+    done
+    apt_get install rustup ca-certificates
+  fi
+  # The user's default toolchain stays as it is.
+  export RUSTUP_TOOLCHAIN=$oldest_rust
+  cargo --version &>/dev/null || rustup toolchain install "$oldest_rust" --no-self-update >&2
+}
+
+need_build_tools() {
+  need cc:build-essential
+  need_rust
+}
+
+need_test_tools() {
+  need gcc:build-essential g++:build-essential make:build-essential clang:clang cmake:cmake
+  # With micromamba, vulkan-env.sh installs a more recent driver and layer.
+  has micromamba || need libvulkan1 mesa-vulkan-drivers vulkan-validationlayers spirv-val:spirv-tools
+  need_rust
+}
