@@ -15,6 +15,8 @@ pub struct ImportOptions {
     /// is specialised to their shapes, and to the values of only those that decide a shape or an axis. All of
     /// them stay in the interface.
     pub examples: Vec<(Option<String>, Tensor)>,
+    /// The positions in `examples` of those whose values change from call to call. Only their shapes count.
+    pub changing_examples: Vec<usize>,
     /// `--state`: an output's name and an input's name, which may each hold one `*`.
     pub states: Vec<(String, String)>,
 }

@@ -19,6 +19,7 @@ struct Choice<'a> {
     shape: Option<&'a [usize]>,
     binding: Option<&'a Binding>,
     example: Option<&'a Tensor>,
+    is_changing: bool,
     is_state: bool,
 }
 
@@ -62,7 +63,7 @@ impl<'a> Choices<'a> {
             }
         }
         options.states.iter().try_for_each(|(output, input)| choices.mark_states(output, input))?;
-        choices.assign_examples(&options.examples)?;
+        choices.assign_examples(options)?;
         options.ranges.iter().try_for_each(|range| choices.set_range(range))?;
         Ok(choices)
     }
@@ -124,11 +125,12 @@ impl<'a> Choices<'a> {
         Ok(())
     }
 
-    fn assign_examples(&mut self, examples: &'a [(Option<String>, Tensor)]) -> Result<()> {
+    fn assign_examples(&mut self, options: &'a ImportOptions) -> Result<()> {
+        let examples = &options.examples;
         let is_free = |choice: &Choice| choice.binding.is_none() && !choice.is_state && choice.example.is_none();
         let wanted = self.inputs.iter().filter(|choice| is_free(choice)).count();
-        let (named, unnamed): (Vec<_>, Vec<_>) = examples.iter().partition(|(name, _)| name.is_some());
-        for (name, tensor) in named.into_iter().chain(unnamed) {
+        let (named, unnamed): (Vec<_>, Vec<_>) = examples.iter().enumerate().partition(|(_, (name, _))| name.is_some());
+        for (given_at, (name, tensor)) in named.into_iter().chain(unnamed) {
             let position = match name {
                 Some(name) => self.position("--input", name)?,
                 None => (self.inputs.iter().position(is_free))
@@ -136,6 +138,7 @@ impl<'a> Choices<'a> {
             };
             ensure!(is_free(&self.inputs[position]), "input {:?} already has a value", self.declared[position].name);
             self.inputs[position].example = Some(tensor);
+            self.inputs[position].is_changing = options.changing_examples.contains(&given_at);
             self.set_tensor(position, tensor)?;
         }
         if let Some(missing) = self.inputs.iter().position(is_free).filter(|_| !examples.is_empty()) {
@@ -171,7 +174,7 @@ impl<'a> Choices<'a> {
     }
 
     pub(super) fn example(&self, position: usize) -> Option<&'a Tensor> {
-        self.inputs[position].example
+        self.inputs[position].example.filter(|_| !self.inputs[position].is_changing)
     }
 
     pub(super) fn input_type(&mut self, position: usize) -> Result<TensorType> {
