@@ -43,7 +43,8 @@ impl Case {
             text => text.and_then(|text| Ok(serde_json::from_slice(&text)?)),
         }
         .map_err(|cause| error!("cannot read {}: {cause}", settings_file.display()))?;
-        let data_sets = numbered(folder, "test_data_set", "").map(|set| DataSet::read(&set)).collect::<Result<Vec<_>>>()?;
+        let data_sets =
+            numbered(folder, "test_data_set", "").map(|set| DataSet::read(&set)).collect::<Result<Vec<_>>>()?;
         ensure!(!data_sets.is_empty(), "{} has no test_data_set_0", folder.display());
         Ok(Self { model, data_sets, tolerance, steps })
     }
@@ -61,7 +62,9 @@ impl Case {
     pub fn check(&self, model: &mut Model, set: &DataSet) -> Result<f64> {
         model.reset()?;
         let outputs = if self.steps { model.run_steps(&set.inputs) } else { model.run(&set.inputs) };
-        outputs.and_then(|outputs| self.tolerance.compare(&outputs, &set.outputs)).map_err(|cause| cause.within(&set.name))
+        outputs
+            .and_then(|outputs| self.tolerance.compare(&outputs, &set.outputs))
+            .map_err(|cause| cause.within(&set.name))
     }
 }
 

@@ -51,7 +51,11 @@ impl Tolerance {
         let mut wrong = (0..got.len()).filter(|&at| !self.is_close(got.at(at), expected.at(at), atol));
         if let Some(at) = wrong.next() {
             let (count, all) = (wrong.count() + 1, got.len());
-            bail!("{count} of {all} elements differ; element {at} is {}, but {} was expected", got.at(at), expected.at(at));
+            bail!(
+                "{count} of {all} elements differ; element {at} is {}, but {} was expected",
+                got.at(at),
+                expected.at(at)
+            );
         }
         Ok(())
     }
@@ -110,7 +114,8 @@ mod tests {
 
     #[test]
     fn integers_types_and_shapes_are_exact() {
-        let refusal = |got: Tensor| Tolerance::WHOLE_MODEL.compare(&[got], &[Tensor::scalar(1i64 << 60)]).unwrap_err().0;
+        let refusal =
+            |got: Tensor| Tolerance::WHOLE_MODEL.compare(&[got], &[Tensor::scalar(1i64 << 60)]).unwrap_err().0;
         assert!(refusal(Tensor::scalar((1i64 << 60) + 1)).starts_with("output 0: 1 of 1 elements differ"));
         assert_eq!(refusal(Tensor::scalar(1i32)), "output 0: it is i32[], but i64[] was expected");
     }

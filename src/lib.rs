@@ -24,6 +24,7 @@ mod import;
 mod model;
 mod npy;
 mod output_folder;
+mod pending;
 mod steps;
 mod tensor_file;
 

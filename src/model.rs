@@ -41,7 +41,8 @@ impl Model {
             Target::C => Box::new(tosac_c::Model::load(folder, threads)?),
             Target::Vulkan => Box::new(tosac_vulkan::Model::load(folder)?),
         };
-        let [input_names, output_names] = [inputs, outputs].map(|ports| ports.into_iter().map(|port| port.name).collect());
+        let [input_names, output_names] =
+            [inputs, outputs].map(|ports| ports.into_iter().map(|port| port.name).collect());
         Ok(Self { engine: Engine::Compiled(instance), input_names, output_names })
     }
 
@@ -68,7 +69,9 @@ impl Model {
 
     /// Makes one call for each entry along the inputs' first axis, and stacks the outputs in the same way.
     pub fn run_steps(&mut self, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
-        let run = |(step, inputs): (usize, &Vec<Tensor>)| self.run(inputs).map_err(|cause| cause.within(format_args!("step {step}")));
+        let run = |(step, inputs): (usize, &Vec<Tensor>)| {
+            self.run(inputs).map_err(|cause| cause.within(format_args!("step {step}")))
+        };
         stack_steps(&split_steps(inputs)?.iter().enumerate().map(run).collect::<Result<Vec<_>>>()?)
     }
 

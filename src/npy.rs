@@ -31,7 +31,11 @@ pub fn read(mut reader: impl Read) -> Result<Tensor> {
     let mut bytes = Vec::new();
     reader.read_to_end(&mut bytes).map_err(|cause| error!("{cause}"))?;
     let needed = shape.iter().fold(dtype.bytes(), |all, &extent| all.saturating_mul(extent));
-    ensure!(bytes.len() >= needed, "it is truncated: {dtype}{shape:?} needs {needed} bytes, but it has {}", bytes.len());
+    ensure!(
+        bytes.len() >= needed,
+        "it is truncated: {dtype}{shape:?} needs {needed} bytes, but it has {}",
+        bytes.len()
+    );
     ensure!(bytes.len() == needed, "it has {} more bytes after its array", bytes.len() - needed);
     if stored.endianness() == Endianness::Big {
         bytes.chunks_exact_mut(dtype.bytes()).for_each(<[u8]>::reverse);

@@ -38,6 +38,9 @@ pub fn publish(folder: &Path, replaceable: &[String], write: impl FnOnce(&Path) 
 
 fn move_files(files: &[String], from: &Path, to: &Path) -> io::Result<()> {
     fs::create_dir_all(to)?;
-    files.iter().filter_map(|file| Path::new(file).parent()).try_for_each(|inner| fs::create_dir_all(to.join(inner)))?;
+    files
+        .iter()
+        .filter_map(|file| Path::new(file).parent())
+        .try_for_each(|inner| fs::create_dir_all(to.join(inner)))?;
     files.iter().try_for_each(|file| fs::rename(from.join(file), to.join(file)))
 }

@@ -5,7 +5,11 @@ use tosac_middle::{bail, ensure};
 use crate::{ImportOptions, Result, Tensor};
 
 /// Options that specialise a model to one call's inputs or, with `steps`, to what all the calls have in common.
-pub fn with_examples(options: &ImportOptions, inputs: &[(Option<String>, Tensor)], steps: bool) -> Result<ImportOptions> {
+pub fn with_examples(
+    options: &ImportOptions,
+    inputs: &[(Option<String>, Tensor)],
+    steps: bool,
+) -> Result<ImportOptions> {
     let mut options = ImportOptions { examples: inputs.to_vec(), ..options.clone() };
     if steps {
         let calls = split_steps(&inputs.iter().map(|(_, tensor)| tensor.clone()).collect::<Vec<_>>())?;
@@ -39,7 +43,10 @@ pub fn stack_steps(steps: &[Vec<Tensor>]) -> Result<Vec<Tensor>> {
         let mut bytes = Vec::with_capacity(steps.len() * first.bytes().len());
         for (step, outputs) in steps.iter().enumerate() {
             let (own, first) = (outputs[position].ty(), first.ty());
-            ensure!(own == first, "output {position} cannot be stacked: it is {first} in step 0, but {own} in step {step}");
+            ensure!(
+                own == first,
+                "output {position} cannot be stacked: it is {first} in step 0, but {own} in step {step}"
+            );
             bytes.extend_from_slice(outputs[position].bytes());
         }
         Tensor::from_bytes(first.dtype(), [&[steps.len()], first.shape()].concat(), bytes)

@@ -30,14 +30,18 @@ pub struct Bench {
 }
 
 fn parse_seconds(text: &str) -> Result<Duration, &'static str> {
-    text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok()).ok_or("it is not a number of seconds")
+    text.parse()
+        .ok()
+        .and_then(|seconds| Duration::try_from_secs_f64(seconds).ok())
+        .ok_or("it is not a number of seconds")
 }
 
 impl Bench {
     pub fn execute(self) -> Result<()> {
         let (mut model, inputs) = self.session.open(&self.path, WithoutInputs::MakeThemUp)?;
         let steps = if self.session.steps { tosac::split_steps(&inputs)? } else { vec![inputs] };
-        let steps: Vec<Vec<Tensor>> = steps.iter().map(|step| step.iter().map(aligned).collect()).collect::<Result<_>>()?;
+        let steps: Vec<Vec<Tensor>> =
+            steps.iter().map(|step| step.iter().map(aligned).collect()).collect::<Result<_>>()?;
         let calls: Vec<Vec<TensorView>> = steps.iter().map(|step| step.iter().map(tosac::view).collect()).collect();
         let mut times = with_progress(|progress| {
             progress("timing");
@@ -64,7 +68,12 @@ fn aligned(tensor: &Tensor) -> Result<Tensor> {
 }
 
 /// Makes the calls in turn, again and again. Each pass starts from a fresh state, so that a cache never fills up.
-fn time_calls(model: &mut Model, calls: &[Vec<TensorView>], duration: Duration, fewest: usize) -> Result<Vec<Duration>> {
+fn time_calls(
+    model: &mut Model,
+    calls: &[Vec<TensorView>],
+    duration: Duration,
+    fewest: usize,
+) -> Result<Vec<Duration>> {
     let (start, mut times) = (Instant::now(), Vec::new());
     while times.len() < fewest || (start.elapsed() < duration && times.len() < MOST_CALLS) {
         model.reset()?;

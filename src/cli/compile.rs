@@ -42,7 +42,9 @@ impl Compile {
         if self.emit.is_some() {
             return Ok(());
         }
-        let arena = manifest.arena_bytes.map_or("that grows with the open dimensions".into(), |bytes| format!("of {}", HumanBytes(bytes)));
+        let arena = manifest
+            .arena_bytes
+            .map_or("that grows with the open dimensions".into(), |bytes| format!("of {}", HumanBytes(bytes)));
         print(format_args!(
             "{}: {name} for {}, with {} of weights and an arena {arena}",
             folder.display(),

@@ -33,7 +33,10 @@ pub fn arrange(names: &[String], given: &[Given]) -> Result<Vec<Tensor>> {
     ensure!(given.len() <= names.len(), "{} inputs are given, but the model's are {names:?}", given.len());
     let mut unnamed = given.iter().filter(|(name, _)| name.is_none()).map(|(_, tensor)| tensor);
     let mut take = |name| named.get(name).copied().or_else(|| unnamed.next()).cloned();
-    names.iter().map(|name| take(name).ok_or_else(|| error!("input {name:?} is missing: give it with --input"))).collect()
+    names
+        .iter()
+        .map(|name| take(name).ok_or_else(|| error!("input {name:?} is missing: give it with --input")))
+        .collect()
 }
 
 /// Seeded inputs. `size_of` gives each open dimension its value.

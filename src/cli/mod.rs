@@ -40,8 +40,13 @@ impl Command {
 }
 
 fn list_devices() -> Result<()> {
-    let cpu = tosac::Cpu::from_name("native")?;
-    terminal::print(format_args!("c: {} cores, {} ({})", tosac::every_core(), cpu.name, cpu.compiler_flags().join(" ")))?;
+    let cpu = tosac::Cpu::native();
+    terminal::print(format_args!(
+        "c: {} cores, {} ({})",
+        tosac::every_core(),
+        cpu.name,
+        cpu.compiler_flags().join(" ")
+    ))?;
     match tosac_vulkan::devices() {
         Ok(devices) if devices.is_empty() => terminal::print("vulkan: no device"),
         Ok(devices) => devices.iter().try_for_each(|device| terminal::print(format_args!("vulkan: {device}"))),

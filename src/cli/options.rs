@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use tosac::{Binding, Compiler, DimName, DimRange, ImportOptions, Name, Result, Target};
+use tosac::{Binding, Compiler, Cpu, DimName, DimRange, ImportOptions, Name, Result, Target};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum TargetName {
@@ -22,8 +22,8 @@ pub struct ModelOptions {
     #[arg(long, value_parser = Name::new)]
     pub name: Option<Name>,
     /// The processor that the C is tuned for: native, portable, x86-64-v3 or x86-64-v4 [default: native]
-    #[arg(long, value_parser = Target::c)]
-    cpu: Option<Target>,
+    #[arg(long, value_parser = Cpu::from_name)]
+    cpu: Option<Cpu>,
     /// The device that the shaders are made for [default: native]
     #[arg(long, value_parser = ["native", "baseline"])]
     gpu: Option<String>,
@@ -47,7 +47,7 @@ pub struct ModelOptions {
 impl ModelOptions {
     pub fn compiler(&self) -> Result<Compiler<'static>> {
         let target = match self.target.unwrap_or(TargetName::C) {
-            TargetName::C => self.cpu.clone().map_or_else(|| Target::c("native"), Ok)?,
+            TargetName::C => Target::C(self.cpu.clone().unwrap_or_else(Cpu::native)),
             TargetName::Vulkan => Target::vulkan(self.gpu.as_deref().unwrap_or("native"))?,
             TargetName::Interp => Target::Interpreter,
         };

@@ -47,7 +47,8 @@ impl Verify {
 
     fn verify_case(&self, folder: &Path) -> Result<Agreement> {
         let (case, options) = (Case::read(folder)?, self.session.model.import_options()?);
-        let difference = with_progress(|progress| case.verify(&Compiler { progress, ..self.session.compiler()? }, &options))?;
+        let difference =
+            with_progress(|progress| case.verify(&Compiler { progress, ..self.session.compiler()? }, &options))?;
         Ok(("the stored outputs", difference))
     }
 

@@ -1,8 +1,12 @@
-//! Schedules tosac programs for CPUs and prints them as C.
+//! Schedules tosac programs for CPUs, writes them as folders of C, and builds and runs those.
 
 mod cpu;
+mod folder;
+mod host;
 pub mod print;
 mod schedule;
 
 pub use cpu::Cpu;
+pub use folder::{Name, write_folder};
+pub use host::Model;
 pub use schedule::{fusion_policy, schedule};

@@ -38,7 +38,7 @@ pub fn write_folder(program: &Program, cpu: &Cpu, name: &Name, folder: &Path) ->
     files.extend(kernels::files(program, cpu, name));
     let build = Build {
         cpu: cpu.name.to_string(),
-        flags: cpu.compiler_flags().iter().map(ToString::to_string).collect(),
+        flags: cpu.compiler_flags(),
         sources: files.iter().map(|(file, _)| file.clone()).filter(|file| file.ends_with(".c")).collect(),
     };
     files.extend([

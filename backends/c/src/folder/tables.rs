@@ -72,7 +72,9 @@ fn buffer_rows(program: &Program, plan: &MemoryPlan) -> Vec<String> {
 fn state_rows(program: &Program, plan: &MemoryPlan) -> Vec<String> {
     let states = program.states.iter().zip(&plan.initial_states);
     let rows = states.map(|(state, in_weights)| {
-        let Place::Fixed(in_arena) = plan.place(state.buffer) else { unreachable!("the planner fixes a state's place") };
+        let Place::Fixed(in_arena) = plan.place(state.buffer) else {
+            unreachable!("the planner fixes a state's place")
+        };
         format!("{{{in_arena}, {in_weights}, {}}}", state.initial.bytes().len())
     });
     rows.collect()
@@ -150,7 +152,9 @@ impl Tables {
         let coefficient = (term.coefficient != 1 || term.factors.is_empty()).then_some(None);
         self.fold("MULTIPLY", term.factors.iter().map(Some).chain(coefficient), |own, factor| match factor.copied() {
             None => Ok(own.constant(term.coefficient)),
-            Some(Atom::Symbol(symbol)) => Ok(own.formulas.add(format!("{{DIMENSION, {}, 0, 0}}", own.dimension(symbol)?))),
+            Some(Atom::Symbol(symbol)) => {
+                Ok(own.formulas.add(format!("{{DIMENSION, {}, 0, 0}}", own.dimension(symbol)?)))
+            }
             Some(Atom::Div(a, b)) => own.fold("DIVIDE", [a, b], Self::formula),
             Some(Atom::Min(a, b)) => own.fold("MINIMUM", [a, b], Self::formula),
             Some(Atom::Max(a, b)) => own.fold("MAXIMUM", [a, b], Self::formula),
@@ -206,7 +210,9 @@ impl Tables {
                     let message = self.messages.add(string_literal(&check.message));
                     format!("{{REQUIRE, {}, {message}}}", self.formula(check.nonnegative)?)
                 }
-                Step::ReadSize { symbol, buffer } => format!("{{READ_SIZE, {}, {}}}", buffer.0, self.dimension(*symbol)?),
+                Step::ReadSize { symbol, buffer } => {
+                    format!("{{READ_SIZE, {}, {}}}", buffer.0, self.dimension(*symbol)?)
+                }
                 Step::If { condition, then_steps, else_steps } => {
                     let (branch, skip) = (self.placeholder_before(then_steps)?, self.placeholder_before(else_steps)?);
                     self.steps[branch] = format!("{{JUMP_UNLESS, {}, {}}}", condition.0, skip + 1);

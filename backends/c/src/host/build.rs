@@ -12,8 +12,7 @@ use sha2::{Digest, Sha256};
 use tosac_manifest::{Error, Manifest, Result};
 
 use crate::folder::{COMMON_FLAGS, POOL_HEADER, POOL_SOURCE};
-use super::processor;
-use crate::Name;
+use crate::{Cpu, Name};
 
 const LIBRARY_FLAGS: &[&str] = &["-std=c99", "-fPIC", "-pthread", "-pipe"];
 const SHOWN_LINES: usize = 12;
@@ -22,7 +21,13 @@ pub(super) fn shared_library(folder: &Path, manifest: &Manifest) -> Result<PathB
     let Some(build) = &manifest.build else {
         return Err(Error(format!("{} was compiled for {}, not for c", folder.display(), manifest.target)));
     };
-    processor::check(build)?;
+    if !Cpu::from_name(&build.cpu).is_ok_and(|cpu| cpu.runs_here()) {
+        return Err(Error(format!(
+            "{} was compiled for {}, which this processor is not: compile the model here, or with --cpu portable",
+            folder.display(),
+            build.cpu
+        )));
+    }
     let name = Name::new(&manifest.name).map_err(|cause| Error(format!("the folder is damaged: {cause}")))?;
     let compiler = Compiler::from_environment();
     let flags: Vec<&str> =
@@ -30,10 +35,11 @@ pub(super) fn shared_library(folder: &Path, manifest: &Manifest) -> Result<PathB
     let mut files = read_code(folder, manifest)?;
     files.push((HOST_FILE.into(), host_source(&name).into_bytes()));
 
+    let version = compiler.run(Path::new("."), &["--version"])?;
     let mut key = Sha256::new();
     let settings = format!("{:?} {flags:?} {:?} {}", compiler.words, build.sources, env::consts::ARCH);
     let contents = files.iter().flat_map(|(file, text)| [file.as_bytes(), text]);
-    for part in [settings.as_bytes(), &compiler.run(Path::new("."), &["--version"])?].into_iter().chain(contents) {
+    for part in [settings.as_bytes(), &version].into_iter().chain(contents) {
         key.update(part.len().to_le_bytes());
         key.update(part);
     }
@@ -44,7 +50,8 @@ pub(super) fn shared_library(folder: &Path, manifest: &Manifest) -> Result<PathB
         let unwritable = |cause| cache_error(&cache, cause);
         let scratch = tempfile::tempdir_in(&cache).map_err(unwritable)?;
         files.iter().try_for_each(|(file, text)| fs::write(scratch.path().join(file), text)).map_err(unwritable)?;
-        let sources: Vec<String> = build.sources.iter().rev().chain([&HOST_FILE.into()]).map(|file| format!("./{file}")).collect();
+        let sources: Vec<String> =
+            build.sources.iter().rev().chain([&HOST_FILE.into()]).map(|file| format!("./{file}")).collect();
         compiler.build(scratch.path(), &sources, &flags)?;
         fs::rename(scratch.path().join(BUILT_FILE), &library).map_err(unwritable)?;
     }
@@ -63,7 +70,8 @@ fn host_source(name: &Name) -> String {
 
 /// The sources and headers at the top of the folder.
 fn read_code(folder: &Path, manifest: &Manifest) -> Result<Vec<(String, Vec<u8>)>> {
-    let code = manifest.files.iter().filter(|file| !file.contains('/') && (file.ends_with(".c") || file.ends_with(".h")));
+    let code =
+        manifest.files.iter().filter(|file| !file.contains('/') && (file.ends_with(".c") || file.ends_with(".h")));
     let read = |file: &String| match fs::read(folder.join(file)) {
         Ok(text) => Ok((file.clone(), text)),
         Err(cause) => Err(Error(format!("cannot read {}: {cause}", folder.join(file).display()))),
@@ -137,7 +145,9 @@ impl Compiler {
         let jobs = thread::available_parallelism().map_or(1, usize::from).min(sources.len());
         thread::scope(|scope| {
             let workers: Vec<_> = (0..jobs).map(|_| scope.spawn(work)).collect();
-            workers.into_iter().try_for_each(|worker| worker.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+            workers
+                .into_iter()
+                .try_for_each(|worker| worker.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
         })?;
         let objects: Vec<&str> = objects.iter().map(String::as_str).collect();
         // Binding to the library's own symbols keeps a name such as `aio_init` from meaning the system's.

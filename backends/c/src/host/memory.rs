@@ -19,7 +19,8 @@ pub(super) struct Block {
 impl Block {
     pub fn new(bytes: usize) -> Result<Self> {
         let mapped = (bytes / HUGE_PAGE_BYTES + 2).saturating_mul(HUGE_PAGE_BYTES);
-        let map = MmapMut::map_anon(mapped).map_err(|cause| Error(format!("cannot get {bytes} bytes of memory: {cause}")))?;
+        let map =
+            MmapMut::map_anon(mapped).map_err(|cause| Error(format!("cannot get {bytes} bytes of memory: {cause}")))?;
         #[cfg(target_os = "linux")]
         if bytes > SMALL_BYTES {
             // A kernel without huge pages refuses the advice, and the memory works all the same.

@@ -3,7 +3,6 @@
 mod build;
 mod library;
 mod memory;
-mod processor;
 
 use std::ffi::c_void;
 use std::io::{self, Read};
@@ -90,7 +89,9 @@ impl Model {
     }
 
     fn find_outputs(&mut self, sizes: &Sizes) -> Result<()> {
-        for ((port, shape), &offset) in self.manifest.outputs.iter().zip(&mut self.output_shapes).zip(&self.output_offsets) {
+        for ((port, shape), &offset) in
+            self.manifest.outputs.iter().zip(&mut self.output_shapes).zip(&self.output_offsets)
+        {
             shape.clear();
             for extent in &port.shape {
                 shape.push(extent.count(sizes)? as usize);

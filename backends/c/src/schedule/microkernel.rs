@@ -105,7 +105,9 @@ impl Problem {
             let step = (sums / 2.0).max(loads / 2.0).max(LATENCY).max(streaming) + 0.08 * loads + 0.2;
             depth * step + TILE_OVERHEAD + if is_regular { 0.0 } else { 3.0 * rows as f64 }
         };
-        let pieces = |total: usize, size: usize| [(size, total / size), (total % size, usize::from(!total.is_multiple_of(size)))];
+        let pieces = |total: usize, size: usize| {
+            [(size, total / size), (total % size, usize::from(!total.is_multiple_of(size)))]
+        };
         let row_pieces = pieces(rows, shape.rows).into_iter();
         let all =
             row_pieces.flat_map(|(r, m)| pieces(vectors, shape.vectors).map(|(v, n)| tile(r, v) * (m * n) as f64));

@@ -52,12 +52,21 @@ fn random_steps(program: &mut Program, written: &mut Vec<BufferId>, depth: u32, 
         let kind = rng.random_range(if depth < 3 { 0..8 } else { 2..8 });
         let mut region = |written: &mut Vec<BufferId>| random_steps(program, written, depth + 1, rng);
         steps.push(match kind {
-            0 => Step::If { condition: a, then_steps: region(&mut written.clone()), else_steps: region(&mut written.clone()) },
-            1 => Step::While { test: region(written), condition: written[written.len() - 1], body: region(&mut written.clone()) },
+            0 => Step::If {
+                condition: a,
+                then_steps: region(&mut written.clone()),
+                else_steps: region(&mut written.clone()),
+            },
+            1 => Step::While {
+                test: region(written),
+                condition: written[written.len() - 1],
+                body: region(&mut written.clone()),
+            },
             2 => dispatch([a, b, again]),
             _ => {
                 let n = Expr::from(length());
-                let bytes = [Expr::ONE, Expr::ONE, n, n * n, n / 3 + 7][rng.random_range(0..5)] * rng.random_range(1..300);
+                let bytes =
+                    [Expr::ONE, Expr::ONE, n, n * n, n / 3 + 7][rng.random_range(0..5)] * rng.random_range(1..300);
                 written.push(add_buffer(program, bytes, Role::Temporary));
                 dispatch([a, b, written[written.len() - 1]])
             }
@@ -87,7 +96,10 @@ impl Simulation {
             assert!(start % 64 == 0 && end <= offsets.bytes);
             start..end
         };
-        Self { ranges: program.buffers.iter().zip(&plan.places).map(range).collect(), intact: vec![false; plan.places.len()] }
+        Self {
+            ranges: program.buffers.iter().zip(&plan.places).map(range).collect(),
+            intact: vec![false; plan.places.len()],
+        }
     }
 
     fn write(&mut self, buffer: BufferId) {

@@ -1,0 +1,38 @@
+"""Records the two small models that the tests of the command line use, with ONNX Runtime's results."""
+
+import numpy as np
+import onnx.parser
+import onnxruntime
+from cases import CASES, Tensors, write_case
+
+CACHE = """
+cache (float[new, 2] entries, float[new, 1] scale, float[length, 2] past) => (float[2] total, float[?, 2] present) {
+    scaled = Mul (entries, scale)
+    present = Concat <axis = 0> (past, scaled)
+    axes = Constant <value_ints = [0]> ()
+    total = ReduceSum <keepdims = 0> (present, axes)
+}
+"""
+
+SUM_ALONG = """
+sum_along (float[2, 2] x, int64[1] axes) => (float[2] y) {
+    y = ReduceSum <keepdims = 0> (x, axes)
+}
+"""
+
+
+def record(text: str, calls: list[Tensors]) -> None:
+    model = onnx.parser.parse_model('<ir_version: 8, opset_import: ["": 17]>' + text)
+    session = onnxruntime.InferenceSession(model.SerializeToString())
+    names = [port.name for port in model.graph.input]
+    data_sets = [(inputs, session.run(None, dict(zip(names, inputs)))) for inputs in calls]
+    write_case(CASES / "cli" / model.graph.name, model.SerializeToString(), ".onnx", data_sets)
+
+
+def counting(*shape: int) -> np.ndarray:
+    return np.arange(1, 1 + np.prod(shape), dtype=np.float32).reshape(shape)
+
+
+if __name__ == "__main__":
+    record(CACHE, [[counting(new, 2), counting(new, 1), counting(length, 2)] for new, length in ((3, 2), (1, 0))])
+    record(SUM_ALONG, [[counting(2, 2), np.array([axis])] for axis in (0, 1)])
