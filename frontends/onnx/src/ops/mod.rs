@@ -6,6 +6,7 @@ mod attention;
 mod constant;
 mod control;
 mod convolution;
+mod einsum;
 mod fused_attention;
 mod heads;
 mod indexing;
@@ -16,7 +17,9 @@ mod pooling;
 mod recurrent;
 mod reduction;
 mod resize;
+mod sampling;
 mod selection;
+mod signal;
 mod support;
 mod transcendental;
 
@@ -52,6 +55,7 @@ const TABLES: &[(&str, Table)] = &[
     ("", constant::OPERATORS),
     ("", control::OPERATORS),
     ("", convolution::OPERATORS),
+    ("", einsum::OPERATORS),
     ("", indexing::OPERATORS),
     ("", layout::OPERATORS),
     ("", matrix::OPERATORS),
@@ -60,7 +64,9 @@ const TABLES: &[(&str, Table)] = &[
     ("", recurrent::OPERATORS),
     ("", reduction::OPERATORS),
     ("", resize::OPERATORS),
+    ("", sampling::OPERATORS),
     ("", selection::OPERATORS),
+    ("", signal::OPERATORS),
     ("", transcendental::OPERATORS),
     (MICROSOFT, activation::MICROSOFT),
     (MICROSOFT, fused_attention::MICROSOFT),

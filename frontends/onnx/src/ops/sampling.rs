@@ -1,0 +1,223 @@
+//! GridSample and RoiAlign, which interpolate at positions that the data gives.
+
+use tosac_middle::scalar::ReduceOp;
+use tosac_middle::tosa::{Binary, Builder, Loop, Step, Unary, Value, counted_loop};
+use tosac_middle::{DType, Expr, Result, ensure};
+
+use super::Convert::One;
+use super::Table;
+use super::support::{along, channels_last, dims, entry, positions, rank_from, scaled, where_or, zeros};
+use crate::node::Node;
+
+pub const OPERATORS: Table = &[("GridSample", One(grid_sample)), ("RoiAlign", One(roi_align))];
+
+/// A position along one axis, or a flat one along several, with its weight.
+#[derive(Clone, Copy)]
+struct Tap {
+    position: Value,
+    weight: Value,
+}
+
+#[derive(Clone, Copy)]
+enum Outside {
+    Zero,
+    Border,
+    /// About the centres of the edge pixels if true, and else about their outer sides.
+    Reflect(bool),
+}
+
+type Interpolate = fn(&mut Builder, Value) -> Result<Vec<Tap>>;
+
+fn nearest(b: &mut Builder, at: Value) -> Result<Vec<Tap>> {
+    Ok(vec![Tap { position: b.unary(Unary::Round, at)?, weight: b.scalar_like(at, 1.0) }])
+}
+
+/// A tap at each offset from the floor of `at`, weighted by a polynomial of the fraction, highest power first.
+fn polynomial_taps(b: &mut Builder, at: Value, taps: &[(f64, &[f64])]) -> Result<Vec<Tap>> {
+    let floor = b.unary(Unary::Floor, at)?;
+    let fraction = b.sub(at, floor)?;
+    let tap = |&(offset, coefficients): &(f64, &[f64])| {
+        let mut weight = b.scalar_like(at, coefficients[0]);
+        for &coefficient in &coefficients[1..] {
+            weight = b.mul(weight, fraction)?;
+            weight = b.binary_scalar(Binary::Add, weight, coefficient)?;
+        }
+        Ok(Tap { position: b.binary_scalar(Binary::Add, floor, offset)?, weight })
+    };
+    taps.iter().map(tap).collect()
+}
+
+fn linear(b: &mut Builder, at: Value) -> Result<Vec<Tap>> {
+    polynomial_taps(b, at, &[(0.0, &[-1.0, 1.0]), (1.0, &[1.0, 0.0])])
+}
+
+/// Keys' kernel.
+fn cubic(b: &mut Builder, at: Value) -> Result<Vec<Tap>> {
+    const A: f64 = -0.75;
+    let taps: [(f64, &[f64]); 4] = [
+        (-1.0, &[A, -2.0 * A, A, 0.0]),
+        (0.0, &[A + 2.0, -A - 3.0, 0.0, 1.0]),
+        (1.0, &[-A - 2.0, 2.0 * A + 3.0, -A, 0.0]),
+        (2.0, &[-A, A, 0.0, 0.0]),
+    ];
+    polynomial_taps(b, at, &taps)
+}
+
+/// Moves a tap to an `i32` position inside an axis.
+fn confine(b: &mut Builder, tap: Tap, extent: Expr, outside: Outside) -> Result<Tap> {
+    let (mut position, last) = (b.cast(tap.position, DType::I32)?, b.size(DType::I32, extent - 1)?);
+    if let Outside::Reflect(about_centres) = outside {
+        let span = if about_centres { (extent * 2 - 2).maximum(1) } else { extent * 2 };
+        let (period, mirror) = (b.size(DType::I32, span)?, b.size(DType::I32, span - i32::from(!about_centres))?);
+        let forward = b.floor_mod(position, period)?;
+        let backward = b.sub(mirror, forward)?;
+        position = b.minimum(forward, backward)?;
+    }
+    let inside = b.relu(position)?;
+    let inside = b.minimum(inside, last)?;
+    let Outside::Zero = outside else { return Ok(Tap { position: inside, ..tap }) };
+    let is_inside = b.equal(inside, position)?;
+    Ok(Tap { position: inside, weight: where_or(b, is_inside, tap.weight, 0.0)? })
+}
+
+/// Extends flat taps by one more axis.
+fn crossed(b: &mut Builder, outer: &[Tap], inner: &[Tap], extent: Expr, outside: Outside) -> Result<Vec<Tap>> {
+    let (stride, mut taps) = (b.size(DType::I32, extent)?, Vec::new());
+    for outer in outer {
+        for &inner in inner {
+            let (row, inner) = (b.mul(outer.position, stride)?, confine(b, inner, extent, outside)?);
+            taps.push(Tap { position: b.add(row, inner.position)?, weight: b.mul(outer.weight, inner.weight)? });
+        }
+    }
+    Ok(taps)
+}
+
+/// Combines the weighted pixels of `[N, spatial.., C]` at flat taps.
+fn sample(b: &mut Builder, x: Value, taps: &[Tap], combine: Binary) -> Result<Value> {
+    let shape = b.shape(x);
+    let (pixels, channels) = shape.split_at(shape.len() - 1);
+    let x = b.reshape(x, &[pixels.iter().copied().product(), channels[0]])?;
+    let weighted = |tap: &Tap| {
+        let (pixel, weight) = (b.gather(x, tap.position, 0, 0)?, b.unsqueeze(tap.weight, b.rank(tap.weight))?);
+        b.mul(pixel, weight)
+    };
+    let terms = taps.iter().map(weighted).collect::<Result<Vec<_>>>()?;
+    terms[1..].iter().try_fold(terms[0], |result, &term| b.binary(combine, result, term))
+}
+
+fn grid_sample(b: &mut Builder, n: &Node) -> Result<Value> {
+    let (x, aligned) = (n.input(0)?, n.flag("align_corners")?);
+    let (grid, spatial) = (b.cast(n.input(1)?, b.dtype(x))?, rank_from(b, x, 3)? - 2);
+    ensure!(b.dtype(x).is_float() && spatial <= 3, "it is supported for floats with up to 3 spatial axes");
+    let fits = b.rank(grid) == b.rank(x) && b.dim(grid, spatial + 1) == spatial.into();
+    ensure!(fits, "a grid of {} does not fit an input of {}", b.ty(grid), b.ty(x));
+    let modes: [(_, Interpolate); 5] =
+        [("linear", linear), ("bilinear", linear), ("nearest", nearest), ("cubic", cubic), ("bicubic", cubic)];
+    let paddings = [("zeros", Outside::Zero), ("border", Outside::Border), ("reflection", Outside::Reflect(aligned))];
+    let (interpolate, outside) = (n.choice("mode", &modes)?, n.choice("padding_mode", &paddings)?);
+
+    let mut taps = vec![Tap { position: positions(b, b.dim(x, 0), 0, spatial + 1)?, weight: b.scalar_like(x, 1.0) }];
+    for (axis, extent) in b.shape(x).into_iter().skip(2).enumerate() {
+        let (normal, span) =
+            (entry(b, grid, spatial + 1, spatial - 1 - axis)?, b.size(b.dtype(x), extent - i32::from(aligned))?);
+        let at = b.binary_scalar(Binary::Add, normal, 1.0)?;
+        let at = b.mul(at, span)?;
+        let at = b.binary_scalar(Binary::Sub, at, if aligned { 0.0 } else { 1.0 })?;
+        let at = scaled(b, at, 0.5)?;
+        let along_axis = interpolate(b, at)?;
+        taps = crossed(b, &taps, &along_axis, extent, outside)?;
+    }
+    channels_last(b, x, |b, x| sample(b, x, &taps, Binary::Add))
+}
+
+/// How the regions of a RoiAlign divide along one axis. Each value is `[R, 1, 1]`, but for `starts`.
+struct Bins {
+    /// Where each bin starts, along axis 1 or 2.
+    starts: Value,
+    /// The number of samples in a bin, as `i32`.
+    samples: Value,
+    spacing: Value,
+    extent: Expr,
+}
+
+impl Bins {
+    fn new(b: &mut Builder, n: &Node, axis: usize, count: usize) -> Result<Self> {
+        let (x, regions) = (n.input(0)?, scaled(b, n.input(1)?, n.or("spatial_scale", 1.0)?)?);
+        let mut conventions = [("half_pixel", true), ("output_half_pixel", false)];
+        conventions.rotate_left(usize::from(n.opset < 16));
+        let is_centred = n.choice("coordinate_transformation_mode", &conventions)?;
+        let mut side = |column| entry(b, regions, 1, column).and_then(|side| along(b, side, 0, 3));
+        let (mut first, last) = (side(2 - axis)?, side(4 - axis)?);
+        let mut length = b.sub(last, first)?;
+        if is_centred {
+            first = b.binary_scalar(Binary::Sub, first, 0.5)?;
+        } else {
+            length = b.binary_scalar(Binary::Maximum, length, 1.0)?;
+        }
+        let (width, bins) =
+            (b.binary_scalar(Binary::Divide, length, count as f64)?, positions(b, count.into(), axis, 3)?);
+        let bins = b.cast(bins, b.dtype(width))?;
+        let offsets = b.mul(bins, width)?;
+        let samples = match n.or::<usize>("sampling_ratio", 0)? {
+            0 => b.unary(Unary::Ceil, width)?,
+            fixed => b.scalar_like(width, fixed as f64),
+        };
+        let samples = b.clamp(samples, 0.0, MOST_SAMPLES)?;
+        let (starts, spacing) = (b.add(first, offsets)?, b.div(width, samples)?);
+        Ok(Self { starts, samples: b.cast(samples, DType::I32)?, spacing, extent: b.dim(x, axis + 1) })
+    }
+
+    /// The taps of one sample of each bin. A sample more than a pixel outside the image has no weight.
+    fn taps(&self, b: &mut Builder, sample: Value) -> Result<Vec<Tap>> {
+        let dtype = b.dtype(self.starts);
+        let sample = b.cast(sample, dtype)?;
+        let centre = b.binary_scalar(Binary::Add, sample, 0.5)?;
+        let offset = b.mul(centre, self.spacing)?;
+        let (at, end) = (b.add(self.starts, offset)?, b.size(dtype, self.extent)?);
+        let (from_start, to_end) = (b.binary_scalar(Binary::GreaterEqual, at, -1.0)?, b.greater_equal(end, at)?);
+        let (is_near, last, at) = (b.and(from_start, to_end)?, b.size(dtype, self.extent - 1)?, b.relu(at)?);
+        let at = b.minimum(at, last)?;
+        linear(b, at)?
+            .into_iter()
+            .map(|tap| Ok(Tap { weight: where_or(b, is_near, tap.weight, 0.0)?, ..tap }))
+            .collect()
+    }
+}
+
+/// Along one axis of a bin. It keeps their product within `i32`, and only a region far larger than any image has more.
+const MOST_SAMPLES: f64 = 4096.0;
+
+/// Each step takes one more sample in every bin, since their number may depend on the region.
+fn roi_align(b: &mut Builder, n: &Node) -> Result<Value> {
+    let (x, is_mean) = (n.input(0)?, n.choice("mode", &[("avg", true), ("max", false)])?);
+    let ([_, channels, _, _], [regions, _]) = (dims(b, x)?, dims(b, n.input(1)?)?);
+    let (height, width) = (n.or("output_height", 1)?, n.or("output_width", 1)?);
+    let (rows, columns) = (Bins::new(b, n, 1, height)?, Bins::new(b, n, 2, width)?);
+    let (images, samples) = (b.cast(n.input(2)?, DType::I32)?, b.mul(rows.samples, columns.samples)?);
+    let images = [Tap { position: along(b, images, 0, 3)?, weight: b.scalar_like(x, 1.0) }];
+    let all_axes: Vec<usize> = (0..b.rank(samples)).collect();
+    let most = b.reduce(ReduceOp::Max, samples, &all_axes, false)?;
+    let per_channel = b.unsqueeze(samples, b.rank(samples))?;
+    let combine = if is_mean { Binary::Add } else { Binary::Maximum };
+
+    let empty = zeros(b, b.dtype(x), &[regions, height.into(), width.into(), channels])?;
+    let steps =
+        Loop { limit: i32::MAX.into(), carried: &[empty], running: Some(b.binary_scalar(Binary::Greater, most, 0.0)?) };
+    channels_last(b, x, |b, x| {
+        let result = counted_loop(b, &steps, |b, step, so_far| {
+            let (row, column) = (b.div(step, columns.samples)?, b.truncated_mod(step, columns.samples)?);
+            let (row, column) = (rows.taps(b, row)?, columns.taps(b, column)?);
+            let taps = crossed(b, &images, &row, rows.extent, Outside::Border)?;
+            let taps = crossed(b, &taps, &column, columns.extent, Outside::Border)?;
+            let (value, is_first) = (sample(b, x, &taps, combine)?, b.binary_scalar(Binary::Equal, step, 0.0)?);
+            let combined = b.binary(combine, so_far[0], value)?;
+            let (combined, is_active) = (b.select(is_first, value, combined)?, b.less(step, per_channel)?);
+            let next = b.binary_scalar(Binary::Add, step, 1.0)?;
+            let carried = vec![b.select(is_active, combined, so_far[0])?];
+            Ok(Step { carried, stacked: Vec::new(), running: Some(b.less(next, most)?) })
+        })?;
+        let count = b.binary_scalar(Binary::Maximum, per_channel, 1.0)?;
+        let count = b.cast(count, b.dtype(x))?;
+        if is_mean { b.div(result.carried[0], count) } else { Ok(result.carried[0]) }
+    })
+}
