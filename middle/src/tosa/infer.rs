@@ -281,11 +281,14 @@ impl Inference<'_> {
             }
             Composite::Gelu { .. } => Ok(self.shape()),
             Composite::Rotary { .. } => {
-                let mut pairs = self.shape_with_axis(0)?;
-                let last = pairs.len() - 1;
-                pairs[last] = pairs[last].exact_div(2).ok_or_else(|| error!("a rotated axis must be even"))?;
-                self.ranks(&[pairs.len(); 3])?;
-                (1..3).try_for_each(|table| self.broadcasts_to(table, &pairs, "a rotary table and its input"))?;
+                let mut shape = self.shape_with_axis(0)?;
+                let (last, whole) = (shape.len() - 1, shape[shape.len() - 1]);
+                let half = whole.exact_div(2).ok_or_else(|| error!("a rotated axis must be even"))?;
+                self.ranks(&[shape.len(); 3])?;
+                for table in 1..3 {
+                    shape[last] = if self.dim(table, last) == whole { whole } else { half };
+                    self.broadcasts_to(table, &shape, "a rotary table and its input")?;
+                }
                 Ok(self.shape())
             }
             Composite::Attention { .. } => self.attention(),

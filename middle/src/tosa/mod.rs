@@ -6,6 +6,8 @@ mod infer;
 mod interpret;
 mod op;
 mod options;
+mod passes;
+mod verify;
 mod visit;
 
 pub use build::*;
@@ -14,3 +16,5 @@ pub use infer::{MAX_ELEMENTS, MAX_RANK};
 pub use interpret::Interpreter;
 pub use op::*;
 pub use options::{Binding, DimName, DimRange, ImportOptions};
+pub use passes::{decompose, optimize};
+pub use verify::verify;

@@ -161,7 +161,8 @@ pub enum Composite {
         tanh: bool,
     },
     /// `(x [.., D], cos, sin)`: turns each pair of the last axis by an angle. A pair is `(i, i + D / 2)`, or
-    /// `(2 * i, 2 * i + 1)` if `interleaved`. The tables have the rank of `x`, and broadcast to `[.., D / 2]`.
+    /// `(2 * i, 2 * i + 1)` if `interleaved`. The tables have the rank of `x`, and broadcast to `[.., D / 2]`,
+    /// or to `[.., D]` with an entry for each member of a pair.
     Rotary {
         interleaved: bool,
     },

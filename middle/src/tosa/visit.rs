@@ -88,6 +88,15 @@ impl Op {
 }
 
 impl Graph {
+    /// How often each value is an operand or an output.
+    pub fn reader_counts(&self) -> Vec<usize> {
+        let mut readers = vec![0; self.types.len()];
+        for value in self.nodes.iter().flat_map(|node| &node.inputs).chain(&self.outputs) {
+            readers[value.position()] += 1;
+        }
+        readers
+    }
+
     /// Calls `visit` on every extent, check and attribute, in regions too.
     pub fn visit_expressions(&self, visit: &mut dyn FnMut(Expr)) {
         self.types.iter().flat_map(|ty| &ty.shape).for_each(|&extent| visit(extent));

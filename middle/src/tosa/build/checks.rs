@@ -1,5 +1,7 @@
 //! Facts about sizes that are left to run time, and the equalities that follow from them.
 
+use std::collections::BTreeMap;
+
 use super::Builder;
 use crate::expr::Atom;
 use crate::tosa::infer::Facts;
@@ -54,6 +56,44 @@ impl Builder {
         if is_zero && self.enclosing.is_empty() && !self.depends_on_data(size) {
             self.learn_zero(size);
         }
+    }
+
+    /// Starts from the checks of a graph that is being copied, just after its inputs. Symbols that the checks
+    /// hold equal become one symbol, on which the inputs must then agree.
+    pub(in crate::tosa) fn assume(&mut self, checks: &[Check]) {
+        let on_inputs: Vec<&Check> = checks.iter().filter(|check| !self.depends_on_data(check.nonnegative)).collect();
+        on_inputs.into_iter().for_each(|check| self.add_check(check.clone()));
+        let is_symbol = |alias: &Expr| matches!(alias.as_atom(), Some(Atom::Symbol(_)));
+        let merged: BTreeMap<Symbol, Expr> =
+            self.aliases.iter().filter(|(_, alias)| is_symbol(alias)).map(|(&s, &a)| (s, a)).collect();
+        let merge = |size: Expr| {
+            size.substitute(&|atom| if let Atom::Symbol(own) = atom { merged.get(&own).copied() } else { None })
+        };
+        for input in &self.frame.parameters {
+            self.values[input.position()].ty.shape.iter_mut().for_each(|extent| *extent = merge(*extent));
+        }
+        self.frame.checks.iter_mut().for_each(|check| check.nonnegative = merge(check.nonnegative));
+        self.frame.checked.clear();
+        self.frame
+            .checks
+            .retain(|check| !check.nonnegative.is_nonnegative() && self.frame.checked.insert(check.nonnegative));
+        for (symbol, &alias) in &merged {
+            for room in [alias - symbol.min].into_iter().chain(symbol.max.map(|max| max - alias)) {
+                self.add_check(Check {
+                    nonnegative: room,
+                    message: format!("{alias} is outside the range of {symbol}"),
+                });
+            }
+        }
+    }
+
+    /// The symbol that stands for a data-dependent size of a graph that is being copied.
+    pub(in crate::tosa) fn redefine_size(&mut self, size: Symbol) -> Symbol {
+        let copy = Symbol::new(size.name(), size.min, size.max.map(|max| self.canonical(max)));
+        if copy != size {
+            self.aliases.insert(size, copy.into());
+        }
+        copy
     }
 
     fn depends_on_data(&self, size: Expr) -> bool {

@@ -105,11 +105,16 @@ impl Builder {
     /// With the two members of a pair along an axis of their own, `x * cos + reverse(x) * [-sin, sin]`.
     fn rotate_pairs(&mut self, x: Value, cos: Value, sin: Value, interleaved: bool) -> Result<Value> {
         let (shape, last) = (self.shape(x), self.rank(x) - 1);
-        let (member, mut split) = (last + usize::from(interleaved), shape.clone());
-        split[last] = shape[last] / 2;
-        split.insert(member, 2.into());
-        let (pairs, cos, sin) = (self.reshape(x, &split)?, self.unsqueeze(cos, member)?, self.unsqueeze(sin, member)?);
-        let mut sign_shape = vec![1; split.len()];
+        let member = last + usize::from(interleaved);
+        let mut by_member = |operand: Value| {
+            let mut split = self.shape(operand);
+            let members = if split[last] == shape[last] { 2 } else { 1 };
+            split[last] = split[last] / members;
+            split.insert(member, members.into());
+            self.reshape(operand, &split)
+        };
+        let (pairs, cos, sin) = (by_member(x)?, by_member(cos)?, by_member(sin)?);
+        let mut sign_shape = vec![1; last + 2];
         sign_shape[member] = 2;
         let signs = self.sizes(self.dtype(x), sign_shape, vec![(-1).into(), Expr::ONE])?;
         let (partners, signed_sin) = (self.reverse(pairs, member)?, self.mul(sin, signs)?);

@@ -30,6 +30,7 @@ mod suppression;
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
+pub(super) use composite::GELU_CUBIC;
 pub use convolution::{Convolution, Padding};
 pub use interface::{DEFAULT_STATE_CAPACITY, DeclaredDim, DeclaredInput};
 pub use loops::{Loop, LoopResult, Step, counted_loop};
@@ -193,6 +194,10 @@ impl Builder {
             return Ok(value);
         }
         Ok(self.shared_node(op, operands, result))
+    }
+
+    pub(super) fn with_canonical_type(&mut self, value: Value) -> Value {
+        self.retype(value, TensorType::new(self.dtype(value), self.shape(value)))
     }
 
     /// Gives a value extents that checks hold equal to its own.

@@ -111,10 +111,7 @@ impl Sizes {
 pub(super) fn run_graph(graph: &Graph, arguments: Vec<Tensor>, mut sizes: Sizes) -> Result<Vec<Tensor>> {
     let mut pending: Vec<&Check> = graph.checks.iter().collect();
     sizes.test(&mut pending)?;
-    let mut readers = vec![0usize; graph.types.len()];
-    for value in graph.nodes.iter().flat_map(|node| &node.inputs).chain(&graph.outputs) {
-        readers[value.position()] += 1;
-    }
+    let mut readers = graph.reader_counts();
     let mut values: HashMap<Value, Tensor> = graph.inputs.iter().copied().zip(arguments).collect();
     // A tensor is freed by its last reader.
     let mut read = |values: &mut HashMap<Value, Tensor>, list: &[Value]| -> Result<Vec<Tensor>> {

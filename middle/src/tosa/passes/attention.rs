@@ -1,0 +1,145 @@
+//! Finds attention: two matrix products around a softmax, with scales, masks and repeated heads.
+
+use crate::tosa::{Binary, Builder, Composite, Op, Unary, Value};
+use crate::{DType, Expr, Result};
+
+/// How many masks may apply to the scores.
+const MAX_MASKS: usize = 3;
+/// Adding a number this low to any score gives that number, as if it had replaced the score.
+const ABSORBING: f64 = -1e30;
+
+enum Mask {
+    Added(Value),
+    /// The operands of a select, one of which is the scores.
+    Selected {
+        condition: Value,
+        keeps_if_true: bool,
+        fill: Value,
+    },
+}
+
+/// `scale * query . key`, then masks.
+struct Scores {
+    /// `[N, R, D]` and `[N, D, T]`.
+    operands: [Value; 2],
+    scale: f64,
+    masks: Vec<Mask>,
+    /// The shape in which the masks apply.
+    shape: Option<Vec<Expr>>,
+}
+
+pub(super) fn recognize(b: &mut Builder, result: Value) -> Result<Option<Value>> {
+    let Some([weights, value]) = b.operands_of(&Op::MatMul, result).filter(|_| b.dtype(result) == DType::F32) else {
+        return Ok(None);
+    };
+    let guarded = without_nan_guard(b, b.before_reshape(weights));
+    let softmax = b.before_reshape(guarded.unwrap_or(weights));
+    let Some((Op::Composite(Composite::Softmax { axis }), logits)) = b.parts(softmax) else { return Ok(None) };
+    let Some(scores) = find_scores(b, logits[0], MAX_MASKS) else { return Ok(None) };
+    let ([query, key], shape) = (scores.operands, scores.shape.clone().unwrap_or_else(|| b.shape(softmax)));
+    let (matrices, keys, depth) = (b.dim(key, 0), b.dim(key, 2), b.dim(key, 1));
+    let along_keys = axis + 1 == b.rank(softmax) && b.dim(softmax, axis) == keys && shape.last() == Some(&keys);
+    if !along_keys || shape.len() < 2 || b.shape(weights) != [matrices, b.dim(query, 1), keys] {
+        return Ok(None);
+    }
+    let [batch, heads, queries, _] = as_four_axes(&shape);
+    let groups = matrices.exact_div(batch).filter(|&groups| groups != Expr::ZERO && heads.exact_div(groups).is_some());
+    let ((query, query_scale), (key, key_scale)) = (unscaled(b, query), unscaled(b, key));
+    let scale = (scores.scale * query_scale * key_scale) as f32;
+    let Some(groups) = groups.filter(|_| scale.is_normal()) else { return Ok(None) };
+
+    let query = b.reshape(query, &[batch, heads, queries, depth])?;
+    // In the rank that the exporter used, this transpose cancels or merges with its own.
+    let leading = if b.rank(key) == 3 { vec![matrices] } else { vec![batch, groups] };
+    let key = b.reshape(key, &[&leading[..], &[depth, keys]].concat())?;
+    let key = b.move_axis(key, leading.len(), leading.len() + 1)?;
+    let key = b.reshape(key, &[batch, groups, keys, depth])?;
+    let value = b.reshape(value, &[batch, groups, keys, b.dim(result, 2)])?;
+    let (key, value) = match (before_repeating(b, key)?, before_repeating(b, value)?) {
+        (Some(key), Some(value)) if b.dim(key, 1) == b.dim(value, 1) => (key, value),
+        _ => (key, value),
+    };
+    let mask = additive_mask(b, &scores.masks, &shape)?;
+    let attention = b.attention(query, key, value, mask, scale, guarded.is_some())?;
+    b.reshape(attention, &b.shape(result)).map(Some)
+}
+
+/// `x`, if the value is `select(is_nan(x), 0, x)`.
+fn without_nan_guard(b: &Builder, value: Value) -> Option<Value> {
+    let [is_nan, zero, x] = b.operands_of(&Op::Select, value)?;
+    let compared = b.operands_of(&Op::Binary(Binary::Equal), b.argument_of(Unary::LogicalNot, is_nan)?)?;
+    (compared == [x, x] && b.number(zero)? == 0.0 && b.ty(x) == b.ty(value)).then_some(x)
+}
+
+/// What a value is, up to its shape, with the numbers that multiply it taken out.
+fn unscaled(b: &Builder, mut value: Value) -> (Value, f64) {
+    let mut scale = 1.0;
+    while let Some((x, factor)) = b.scaled(b.before_reshape(value)) {
+        (value, scale) = (x, scale * factor);
+    }
+    (b.before_reshape(value), scale)
+}
+
+fn find_scores(b: &Builder, value: Value, masks_left: usize) -> Option<Scores> {
+    let (product, scale) = unscaled(b, value);
+    if let Some(operands) = b.operands_of(&Op::MatMul, product) {
+        return Some(Scores { operands, scale, masks: Vec::new(), shape: None });
+    }
+    let (masked, masks_left) = (b.before_reshape(value), masks_left.checked_sub(1)?);
+    let mut readings: Vec<_> =
+        b.either_order(Binary::Add, masked).into_iter().map(|[x, mask]| (x, Mask::Added(mask))).collect();
+    if let Some([condition, if_true, if_false]) = b.operands_of(&Op::Select, masked) {
+        for (keeps_if_true, x, fill) in [(true, if_true, if_false), (false, if_false, if_true)] {
+            let absorbs = b.number(fill).is_some_and(|fill| fill <= ABSORBING);
+            readings.extend(absorbs.then_some((x, Mask::Selected { condition, keeps_if_true, fill })));
+        }
+    }
+    readings.into_iter().filter(|(x, _)| b.ty(*x) == b.ty(masked)).find_map(|(x, mask)| {
+        let mut scores = find_scores(b, x, masks_left)?;
+        scores.masks.push(mask);
+        (*scores.shape.get_or_insert(b.shape(masked)) == b.shape(masked)).then_some(scores)
+    })
+}
+
+/// A shape of rank 2 or more as batch, heads, queries and keys.
+fn as_four_axes(shape: &[Expr]) -> [Expr; 4] {
+    let (leading, matrix) = shape.split_at(shape.len() - 2);
+    let (batch, heads) = leading.split_at(usize::from(leading.len() > 1));
+    [batch.iter().copied().product(), heads.iter().copied().product(), matrix[0], matrix[1]]
+}
+
+/// The sum of the masks, which broadcast to `shape`, in four axes.
+fn additive_mask(b: &mut Builder, masks: &[Mask], shape: &[Expr]) -> Result<Option<Value>> {
+    let mut total: Option<Value> = None;
+    for mask in masks {
+        let addend = match *mask {
+            Mask::Added(addend) => addend,
+            Mask::Selected { condition, keeps_if_true, fill } => {
+                let zero = b.scalar_like(fill, 0.0);
+                if keeps_if_true { b.select(condition, zero, fill) } else { b.select(condition, fill, zero) }?
+            }
+        };
+        if b.number(addend) != Some(0.0) {
+            total = Some(total.map_or(Ok(addend), |total| b.add(total, addend))?);
+        }
+    }
+    let Some(mask) = total else { return Ok(None) };
+    let mut own = b.shape(mask);
+    if as_four_axes(&own)[1] != Expr::ONE && shape.len() > 4 {
+        own[1..shape.len() - 2].copy_from_slice(&shape[1..shape.len() - 2]);
+    }
+    let mask = b.broadcast_to(mask, &own)?;
+    b.reshape(mask, &as_four_axes(&own)).map(Some)
+}
+
+/// The distinct heads of a `[B, H, T, D]` that repeats each several times in a row.
+fn before_repeating(b: &mut Builder, heads: Value) -> Result<Option<Value>> {
+    let Some((Op::Tile { multiples }, source)) = b.parts(b.before_reshape(heads)) else { return Ok(None) };
+    let (mut shape, source_shape) = (b.shape(heads), b.shape(source[0]));
+    let tiled: Vec<usize> = (0..multiples.len()).filter(|&axis| multiples[axis] != Expr::ONE).collect();
+    let [axis] = tiled[..] else { return Ok(None) };
+    let repeats_one_head = source_shape[axis..].iter().copied().product::<Expr>() == shape[2] * shape[3];
+    let Some(distinct) = shape[1].exact_div(multiples[axis]).filter(|_| repeats_one_head) else { return Ok(None) };
+    shape[1] = distinct;
+    b.reshape(source[0], &shape).map(Some)
+}

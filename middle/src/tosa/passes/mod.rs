@@ -1,0 +1,37 @@
+//! Passes over a module. Each builds the graph anew, so the builder folds constants, merges equal nodes and
+//! drops dead ones along the way.
+
+mod attention;
+mod convolution;
+mod layout;
+mod patterns;
+mod recognize;
+mod rewrite;
+
+use rewrite::rewrite;
+
+use super::{Composite, Module, Op};
+use crate::Result;
+
+pub fn optimize(module: Module) -> Result<Module> {
+    let module = rewrite(module, &|b, value, _| match attention::recognize(b, value)? {
+        None => recognize::composite(b, value),
+        found => Ok(found),
+    })?;
+    let module = rewrite(module, &convolution::absorb_neighbours)?;
+    rewrite(module, &|b, value, _| layout::sink_transpose(b, value))
+}
+
+/// Replaces each composite that `keep` declines by its decomposition, and each transposed convolution by a
+/// plain one.
+pub fn decompose(module: Module, keep: impl Fn(&Composite) -> bool) -> Result<Module> {
+    rewrite(module, &|b, value, _| match b.parts(value) {
+        Some((Op::Composite(composite), operands)) if !keep(&composite) => {
+            b.decomposition(&composite, &operands).map(Some)
+        }
+        Some((Op::TransposeConv2d { out_pad, stride, groups }, operands)) => {
+            b.convolve_phases([operands[0], operands[1], operands[2]], &out_pad, &stride, groups).map(Some)
+        }
+        _ => Ok(None),
+    })
+}
