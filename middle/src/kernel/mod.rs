@@ -2,8 +2,10 @@
 
 mod builder;
 mod ir;
+mod math;
 mod print;
 mod verify;
 
 pub use builder::{Builder, lanes_of};
 pub use ir::*;
+pub use math::expand_math;

@@ -100,7 +100,8 @@ impl ProgramBuilder {
     pub fn dispatch(&mut self, builder: Builder) {
         let arguments = builder.arguments();
         let kernel = *self.kernel_ids.entry(builder.finish()).or_insert_with_key(|kernel| {
-            let kernel = kernel.clone();
+            let mut kernel = kernel.clone();
+            crate::kernel::expand_math(&mut kernel);
             self.program.kernels.push(kernel);
             KernelId::new(self.program.kernels.len() - 1)
         });

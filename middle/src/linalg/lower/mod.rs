@@ -13,7 +13,7 @@ use crate::tosa::{self, Check, Composite, Extension, Graph, Module};
 use crate::{DType, Expr, Index, Result, Scalar, Symbol, TensorType, bail, ensure};
 
 pub fn lower(module: &Module) -> Result<Function> {
-    let module = module.clone();
+    let module = tosa::decompose(module.clone(), |composite| matches!(composite, Composite::Attention { .. }))?;
     let mut lowering = Lowering { next_binder: FIRST_BINDER, ..Lowering::default() };
     let inputs: Vec<TensorId> =
         module.graph.inputs.iter().map(|&v| lowering.tensor(module.graph.ty(v).clone())).collect();

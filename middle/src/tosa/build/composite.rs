@@ -10,6 +10,8 @@ use crate::{DType, Expr, Result, Scalar};
 /// The weight of the cube in GELU's approximation by `tanh`.
 pub(in crate::tosa) const GELU_CUBIC: f64 = 0.044715;
 
+const MAX_HEAD_SIZE: usize = 512;
+
 impl Builder {
     pub fn softmax(&mut self, x: Value, axis: usize) -> Result<Value> {
         self.op(Op::Composite(Composite::Softmax { axis }), &[x])
@@ -34,7 +36,8 @@ impl Builder {
         self.op(Op::Composite(Composite::Rotary { interleaved }), &operands)
     }
 
-    /// See [`Composite::Attention`]. In a type other than `f32`, it is decomposed at once.
+    /// See [`Composite::Attention`]. What backends have no kernel for is decomposed at once: a type other than
+    /// `f32`, or heads whose size is open or above 512.
     pub fn attention(
         &mut self,
         query: Value,
@@ -47,7 +50,9 @@ impl Builder {
         let mut operands = vec![query, key, value];
         operands.extend(mask.map(|mask| self.with_rank(mask, 4)).transpose()?);
         let composite = Composite::Attention { scale: scale.into(), zero_masked_rows };
-        if self.dtype(query) != DType::F32 && operands.iter().all(|&operand| self.rank(operand) == 4) {
+        let is_small = |x: Value| self.dim(x, 3).as_usize().is_some_and(|size| (1..=MAX_HEAD_SIZE).contains(&size));
+        let has_ranks = operands.iter().all(|&operand| self.rank(operand) == 4);
+        if has_ranks && !(self.dtype(query) == DType::F32 && is_small(query) && is_small(value)) {
             return self.decomposition(&composite, &operands);
         }
         self.op(Op::Composite(composite), &operands)

@@ -3,7 +3,7 @@
 
 mod attention;
 mod convolution;
-mod layout;
+
 mod patterns;
 mod recognize;
 mod rewrite;
@@ -18,8 +18,7 @@ pub fn optimize(module: Module) -> Result<Module> {
         None => recognize::composite(b, value),
         found => Ok(found),
     })?;
-    let module = rewrite(module, &convolution::absorb_neighbours)?;
-    rewrite(module, &|b, value, _| layout::sink_transpose(b, value))
+    rewrite(module, &convolution::absorb_neighbours)
 }
 
 /// Replaces each composite that `keep` declines by its decomposition, and each transposed convolution by a

@@ -1,0 +1,87 @@
+//! The exponential, and the functions built on it. All reduce their argument to `n * ln 2 + r`.
+
+use std::f32::consts::{LN_2, LOG2_E};
+
+use super::term::Term;
+
+/// Adding this rounds to a whole number, which the low bits of the sum then hold.
+pub(super) const ROUNDER: f32 = 12_582_912.0;
+/// `ln 2` in two parts. The first has few digits, so its multiples are exact.
+pub(super) const LN_2_HIGH: f32 = 355.0 / 512.0;
+pub(super) const LN_2_LOW: f32 = -2.121_944_4e-4;
+/// Beyond these, `exp` is 0 or infinite.
+pub(super) const EXP_RANGE: [f32; 2] = [-104.0, 89.0];
+
+/// `(exp(r) - 1 - r) / r^2` for `|r| <= ln 2 / 2`.
+const EXP_TAIL: [f32; 5] = [4.999_999_7e-1, 1.666_654_6e-1, 4.166_743_5e-2, 8.366_263e-3, 1.387_066_3e-3];
+/// `ln(erfc(x)) / x + 1` for `0 <= x <= 4`, fitted for the error that it causes in `erf`.
+const LOG_ERFC: [f32; 8] = [
+    -1.283_792_1e-1,
+    -6.366_164e-1,
+    -1.028_149_8e-1,
+    1.932_327_4e-2,
+    -2.078_209e-4,
+    -1.250_280_2e-3,
+    3.804_982_7e-4,
+    -4.064_131e-5,
+];
+
+/// The `n` nearest to `x / ln 2`, and bits whose lowest nine hold `n + bias`.
+fn doublings(x: Term, bias: f32) -> (Term, Term) {
+    let rounded = x.fma(LOG2_E, ROUNDER + bias);
+    (rounded - (ROUNDER + bias), rounded.bits())
+}
+
+fn power_of_two(biased_exponent: Term) -> Term {
+    (biased_exponent << 23).float_from_bits()
+}
+
+fn exp_near_zero(r: Term) -> Term {
+    r.polynomial(&EXP_TAIL).fma(r, 1.0).fma(r, 1.0)
+}
+
+/// Within 2 ULP.
+pub(super) fn exp(x: Term) -> Term {
+    let x = x.at_least(EXP_RANGE[0]).at_most(EXP_RANGE[1]);
+    exp_reducing(x, |n| n.fma(-LN_2_LOW, n.fma(-LN_2_HIGH, x)))
+}
+
+/// The exponential of a number near `x`, which lies in [`EXP_RANGE`]. `remainder` takes `n * ln 2` from it.
+pub(super) fn exp_reducing<'a>(x: Term<'a>, remainder: impl FnOnce(Term<'a>) -> Term<'a>) -> Term<'a> {
+    // Two factors reach both ends of the range, where one would leave it.
+    let (n, exponents) = doublings(x, 254.0);
+    let half = exponents >> 1;
+    exp_near_zero(remainder(n)) * power_of_two(half) * power_of_two(exponents - half)
+}
+
+/// Within 3 ULP, plus what a division errs beyond rounding.
+pub(super) fn sigmoid(x: Term) -> Term {
+    // At the upper bound the power of two is infinite, which gives 0.
+    let y = (-x).at_least(-87.0).at_most(EXP_RANGE[1]);
+    let (n, exponent) = doublings(y, 127.0);
+    let r = n.fma(-LN_2_LOW, n.fma(-LN_2_HIGH, y));
+    x.like(1.0) / exp_near_zero(r).fma(power_of_two(exponent), 1.0)
+}
+
+/// `exp(y) - 1` for `-87 <= y <= 0`. Where `n` is large enough to make `r` inexact, `r` hardly matters.
+fn exp_minus_one(y: Term) -> Term {
+    let (n, exponent) = doublings(y, 127.0);
+    let (r, scale) = (n.fma(-LN_2, y), power_of_two(exponent));
+    r.polynomial(&EXP_TAIL).fma(r * r, r).fma(scale, scale - 1.0)
+}
+
+/// Within 3 ULP, plus what a division errs beyond rounding.
+pub(super) fn tanh(x: Term) -> Term {
+    let magnitude = x.abs();
+    let below_one = exp_minus_one(magnitude.at_most(10.0) * -2.0);
+    // The quotient may err, but the limit is exact.
+    let quotient = x.like(9.1).lt(magnitude).select(x.like(1.0), (below_one / (below_one + 2.0)).abs());
+    quotient.flip_sign(x.sign_bit())
+}
+
+/// `1 - exp(ln(erfc(x)))`, within 3 ULP.
+pub(super) fn erf(x: Term) -> Term {
+    let magnitude = x.abs().at_most(4.0);
+    let log_erfc = magnitude.polynomial(&LOG_ERFC).fma(magnitude, -magnitude);
+    exp_minus_one(log_erfc).abs().flip_sign(x.sign_bit())
+}

@@ -1,0 +1,91 @@
+//! Replaces math functions by arithmetic that every target has, and that vectorises.
+//!
+//! Each function states its greatest error in units in the last place (ULP). The bounds hold whether or not
+//! `Fma` is fused. NaN, infinities and signed zeros give what C gives. A result below the least normal
+//! number may be flushed to zero.
+
+mod exponential;
+mod logarithm;
+mod term;
+#[cfg(test)]
+mod tests;
+mod trigonometry;
+
+use std::cell::RefCell;
+use std::mem::take;
+
+use term::{Emitter, Term};
+
+use super::{Inst, Kernel, Stmt, Value};
+use crate::DType;
+use crate::scalar::{BinaryOp, UnaryOp};
+
+/// Expands the functions on `f32` and the count of leading zeros, and removes the values that nothing reads.
+pub fn expand_math(kernel: &mut Kernel) {
+    let (values, variables) = (take(&mut kernel.values), take(&mut kernel.variables));
+    let emitter = RefCell::new(Emitter { values, variables, lanes: 1, stmts: Vec::new() });
+    expand_block(&emitter, &mut kernel.body);
+    Emitter { values: kernel.values, variables: kernel.variables, .. } = emitter.into_inner();
+    remove_dead_values(&mut kernel.body, &mut vec![false; kernel.values.len()]);
+}
+
+fn expand_block(emitter: &RefCell<Emitter>, block: &mut Vec<Stmt>) {
+    for mut stmt in take(block) {
+        nested_blocks(&mut stmt).into_iter().for_each(|nested| expand_block(emitter, nested));
+        let expansion = if let Stmt::Let(value, inst) = &stmt { expand(emitter, *value, inst) } else { None };
+        block.extend(expansion.unwrap_or_else(|| vec![stmt]));
+    }
+}
+
+fn expand(emitter: &RefCell<Emitter>, value: Value, inst: &Inst) -> Option<Vec<Stmt>> {
+    let ty = emitter.borrow().values[value.position()];
+    emitter.borrow_mut().lanes = ty.lanes;
+    let term = |operand: Value| Term::new(emitter, operand);
+    let result = match *inst {
+        Inst::Unary(UnaryOp::Clz, x) => leading_zeros(term(x)),
+        _ if ty.dtype != DType::F32 => return None,
+        Inst::Unary(UnaryOp::Exp, x) => exponential::exp(term(x)),
+        Inst::Unary(UnaryOp::Sigmoid, x) => exponential::sigmoid(term(x)),
+        Inst::Unary(UnaryOp::Tanh, x) => exponential::tanh(term(x)),
+        Inst::Unary(UnaryOp::Erf, x) => exponential::erf(term(x)),
+        Inst::Unary(UnaryOp::Log, x) => logarithm::log(term(x)),
+        Inst::Binary(BinaryOp::Pow, x, y) => logarithm::pow(term(x), term(y)),
+        Inst::Unary(UnaryOp::Sin, x) => trigonometry::sin(term(x)),
+        Inst::Unary(UnaryOp::Cos, x) => trigonometry::cos(term(x)),
+        _ => return None,
+    };
+    Some(result.finish_as(value))
+}
+
+/// A binary search for the highest set bit, in any integer type.
+fn leading_zeros(mut x: Term) -> Term {
+    let bits = x.dtype().bits();
+    let (mut count, is_negative) = (x.like(bits), x.lt(0));
+    for width in (0..bits.ilog2()).rev().map(|level| 1u32 << level) {
+        let high = x >> width;
+        let is_set = high.ne(0);
+        (x, count) = (is_set.select(high, x), is_set.select(count - width, count));
+    }
+    is_negative.select(x.like(0), count - x)
+}
+
+fn nested_blocks(stmt: &mut Stmt) -> Vec<&mut Vec<Stmt>> {
+    match stmt {
+        Stmt::For { body, .. } => vec![body],
+        Stmt::If { then_body, else_body, .. } => vec![then_body, else_body],
+        _ => Vec::new(),
+    }
+}
+
+fn remove_dead_values(block: &mut Vec<Stmt>, is_read: &mut [bool]) {
+    block.reverse();
+    block.retain_mut(|stmt| {
+        if matches!(stmt, Stmt::Let(value, _) if !is_read[value.position()]) {
+            return false;
+        }
+        nested_blocks(stmt).into_iter().for_each(|nested| remove_dead_values(nested, is_read));
+        stmt.operands().into_iter().for_each(|operand| is_read[operand.position()] = true);
+        true
+    });
+    block.reverse();
+}
