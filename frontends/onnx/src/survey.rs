@@ -1,7 +1,8 @@
 //! One look over a whole model before any of it is converted, so that a refusal lists all that is missing.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 
+use tosac_middle::tosa::Unsupported;
 use tosac_middle::{Result, ensure};
 
 use crate::model::{Model, is_standard};
@@ -14,15 +15,9 @@ const MOST_NODES: usize = 5_000_000;
 const DEEPEST: usize = 64;
 
 pub fn check<'a>(model: &'a Model<'a>, graph: &'a GraphProto) -> Result<()> {
-    let mut survey = Survey { model, unsupported: BTreeMap::new(), functions: HashMap::new() };
+    let mut survey = Survey { model, unsupported: Unsupported::default(), functions: HashMap::new() };
     let size = survey.nodes(&graph.node, 0)?;
-    let lines: Vec<String> = (survey.unsupported.iter())
-        .map(|(operator, (count, example))| match count {
-            1 => format!("\n  {operator}: 1 node, {}", node::name(example)),
-            _ => format!("\n  {operator}: {count} nodes, such as {}", node::name(example)),
-        })
-        .collect();
-    ensure!(lines.is_empty(), "the model uses operators that are not supported:{}", lines.concat());
+    survey.unsupported.check()?;
     ensure!(size.nodes <= MOST_NODES, "with its functions inlined, the model has more than {MOST_NODES} nodes");
     Ok(())
 }
@@ -36,8 +31,7 @@ struct Size {
 
 struct Survey<'a> {
     model: &'a Model<'a>,
-    /// For each operator, the number of its nodes and the first of them.
-    unsupported: BTreeMap<String, (usize, &'a NodeProto)>,
+    unsupported: Unsupported,
     functions: HashMap<*const FunctionProto, Size>,
 }
 
@@ -52,7 +46,7 @@ impl<'a> Survey<'a> {
             } else if ops::find(node).is_none() {
                 let domain = if is_standard(&node.domain) { String::new() } else { format!("{}.", node.domain) };
                 let operator = format!("{domain}{}", node.op_type).escape_debug().to_string();
-                self.unsupported.entry(operator).or_insert((0, node)).0 += 1;
+                self.unsupported.add(operator, node::name(node));
             }
             for graph in node.attribute.iter().filter_map(|attribute| attribute.graph.as_ref()) {
                 nested.push(self.nodes(&graph.node, depth + 1)?);

@@ -58,6 +58,17 @@ impl<'a> Node<'a> {
         self.operator.has_options() && !self.options_were_read.get()
     }
 
+    pub fn has(&self, position: usize) -> bool {
+        self.operand(position).is_ok()
+    }
+
+    /// Gives an input, which must be a variable tensor, new elements.
+    pub fn update(&mut self, b: &mut Builder, position: usize, elements: Value) -> Result<()> {
+        let value = b.reshape(elements, &b.shape(self.input(position)?))?;
+        self.updates.push((position, value));
+        Ok(())
+    }
+
     pub fn operand(&self, position: usize) -> Result<&Operand> {
         self.operands.get(position).and_then(Option::as_ref).ok_or_else(|| error!("input {position} is missing"))
     }

@@ -1,7 +1,8 @@
 //! Looks over a whole model before any of it is lowered, so that one refusal names all that it lacks.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
+use tosac_middle::tosa::Unsupported;
 use tosac_middle::{Result, ensure};
 
 use crate::file::options::{CallOnce, Composite, If, While};
@@ -49,16 +50,14 @@ fn quantized_tensors(model: &Model, subgraphs: &BTreeSet<usize>) -> Option<Strin
 }
 
 fn unsupported_operators(model: &Model, subgraphs: &BTreeSet<usize>, names: &[String]) -> Option<String> {
-    let mut uses: BTreeMap<&str, (usize, String)> = BTreeMap::new();
+    let mut unsupported = Unsupported::default();
     for subgraph in subgraphs.iter().map(|&subgraph| &model.subgraphs[subgraph]) {
         for (position, operator) in subgraph.operators.iter().enumerate() {
             let name = &names[operator.code as usize];
             if ops::find(name).is_none() {
-                uses.entry(name).or_insert_with(|| (0, subgraph.operator_name(position))).0 += 1;
+                unsupported.add(name.clone(), subgraph.operator_name(position));
             }
         }
     }
-    let lines: String =
-        uses.iter().map(|(name, (count, example))| format!("\n  {name}: {count} node(s), such as {example}")).collect();
-    (!uses.is_empty()).then(|| format!("unsupported operators:{lines}"))
+    unsupported.check().err().map(|error| error.0)
 }

@@ -7,6 +7,7 @@ mod interpret;
 mod op;
 mod options;
 mod passes;
+mod unsupported;
 mod verify;
 mod visit;
 
@@ -17,4 +18,5 @@ pub use interpret::Interpreter;
 pub use op::*;
 pub use options::{Binding, DimName, DimRange, ImportOptions};
 pub use passes::{decompose, optimize};
+pub use unsupported::Unsupported;
 pub use verify::verify;

@@ -114,21 +114,12 @@ fn mediapipe_transpose_conv(b: &mut Builder, n: &Node) -> Result<Value> {
     Ok(result)
 }
 
-/// `x . weights' + bias`, with a row of weights for each output.
-pub fn dense(b: &mut Builder, x: Value, weights: Value, bias: Option<Value>) -> Result<Value> {
-    let weights = b.transpose(weights, &[1, 0])?;
-    let product = b.matmul(x, weights)?;
-    let Some(bias) = bias else { return Ok(product) };
-    let bias = b.reshape(bias, &[b.dim(weights, 1)])?;
-    b.add(product, bias)
-}
-
 fn fully_connected(b: &mut Builder, n: &Node) -> Result<Value> {
     let o: FullyConnected = n.options()?;
     ensure!(o.weights_format == 0, "shuffled weights are not supported");
     let (x, (weights, [_, depth])) = (n.float(b, 0)?, n.ranked(b, 1)?);
     let rows = if o.keep_rank { x } else { b.reshape_inferring(x, &[Expr::from(-1), depth])? };
-    let result = dense(b, rows, weights, n.optional(2)?)?;
+    let result = b.dense(rows, weights, n.optional(2)?)?;
     activate(b, result, o.activation)
 }
 

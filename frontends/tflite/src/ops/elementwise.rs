@@ -70,6 +70,8 @@ pub const OPERATORS: Table = &[
     ("ZEROS_LIKE", One(|b, n| b.full(&b.shape(n.input(0)?), Scalar::zero(b.dtype(n.input(0)?))))),
 ];
 
+pub const TANH: i8 = 4;
+
 /// Applies the activation that an operator's options fuse into it.
 pub fn activate(b: &mut Builder, x: Value, activation: i8) -> Result<Value> {
     match activation {
@@ -77,7 +79,7 @@ pub fn activate(b: &mut Builder, x: Value, activation: i8) -> Result<Value> {
         1 => b.relu(x),
         2 => b.clamp(x, -1.0, 1.0),
         3 => b.clamp(x, 0.0, 6.0),
-        4 => bail!("the fused activation TANH is supported only in recurrent operators"),
+        TANH => bail!("the fused activation TANH is supported only in recurrent operators"),
         5 => bail!("the fused activation SIGN_BIT is not supported"),
         _ => bail!("the fused activation {activation} is unknown"),
     }

@@ -2,10 +2,13 @@
 
 mod control;
 mod convolution;
+mod detection;
 mod elementwise;
 mod image;
 mod indexing;
+mod recurrent;
 mod reduction;
+mod selection;
 mod shape;
 mod slicing;
 mod spectrum;
@@ -35,10 +38,13 @@ type Table = &'static [(&'static str, Lowering)];
 const FAMILIES: &[Table] = &[
     control::OPERATORS,
     convolution::OPERATORS,
+    detection::OPERATORS,
     elementwise::OPERATORS,
     image::OPERATORS,
     indexing::OPERATORS,
+    recurrent::OPERATORS,
     reduction::OPERATORS,
+    selection::OPERATORS,
     shape::OPERATORS,
     slicing::OPERATORS,
     spectrum::OPERATORS,

@@ -129,7 +129,7 @@ impl Builder {
     }
 
     /// `x . weights^T + addend`.
-    fn dense(&mut self, x: Value, weights: Value, addend: Option<Value>) -> Result<Value> {
+    pub fn dense(&mut self, x: Value, weights: Value, addend: Option<Value>) -> Result<Value> {
         let weights = self.transpose(weights, &[1, 0])?;
         let product = self.matmul(x, weights)?;
         addend.map_or(Ok(product), |addend| self.add(product, addend))

@@ -1,0 +1,1 @@
+JHv:n¾v:n¾v:n¾v:n¾v:n¾v:n¾v:n¾v:n¾¯?Œ>½ë¾…k¿v:n¾v:n¾v:n¾±‰w¿õd ?³TS?v:n¾

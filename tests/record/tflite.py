@@ -1,0 +1,111 @@
+"""Writes tests/cases/tflite: generated models, with the results of LiteRT's reference kernels."""
+
+import shutil
+from collections.abc import Callable
+
+import numpy as np
+import tflite_operators as operators
+import tflite_stateful as stateful
+from ai_edge_litert import schema_py_generated as schema
+from cases import CASES, write_case
+from tflite_graph import SAME, TANH, Graph, Model, options, run
+
+FOLDER = CASES / "tflite"
+CALLS = 5
+
+Build = Callable[[Graph], None]
+
+
+def built(build: Build) -> Model:
+    model = Model()
+    build(model.main)
+    return model
+
+
+def record(build: Build, kernels: str = "BUILTIN_REF") -> None:
+    model = built(build)
+    file, inputs = model.serialize(), model.main.samples
+    write_case(FOLDER / build.__name__, file, ".tflite", [(inputs, run(file, [inputs], kernels)[0])])
+
+
+def record_steps(build: Build) -> None:
+    model = built(build)
+    file, g = model.serialize(), model.main
+    calls = [[g.noise(*sample.shape) for sample in g.samples] for _ in range(CALLS)]
+    inputs, outputs = ([np.stack(series) for series in zip(*steps, strict=True)] for steps in (calls, run(file, calls)))
+    write_case(FOLDER / build.__name__, file, ".tflite", [(inputs, outputs)], steps=True)
+
+
+def open_shapes(g: Graph) -> None:
+    x = g.input(g.noise(1, 4, 4, 2), "image", open_axes=(0, 1, 2))
+    small = g.op("CONV_2D", [x, g.weights(3, 3, 3, 2), g.weights(3)], options("Conv2D", padding=SAME, strideW=2, strideH=2))
+    shape = g.op("SHAPE", [x], options("Shape", outType=schema.TensorType.INT32), "int32")
+    size = g.op("SLICE", [shape, g.ints([1]), g.ints([2])], dtype="int32")
+    g.show("RESIZE_BILINEAR", [small, size], options("ResizeBilinear", halfPixelCenters=True))
+    g.show("MIRROR_PAD", [x, g.ints([[0, 0], [1, 2], [2, 0], [0, 0]])], options("MirrorPad"))
+    g.show("MEAN", [small, g.ints([1, 2])], options("Reducer"))
+
+
+def record_open_shapes() -> None:
+    model = built(open_shapes)
+    file, calls = model.serialize(), [model.main.samples, [model.main.noise(2, 3, 7, 2)]]
+    write_case(FOLDER / "open_shapes", file, ".tflite", [(call, run(file, [call])[0]) for call in calls])
+
+
+def unsupported(g: Graph) -> None:
+    x = g.random_input(2)
+    g.show("Mystery", [g.op("ATAN2", [g.op("ATAN2", [x, x]), x])])
+
+
+def hybrid(g: Graph) -> None:
+    weights = g.constant(np.ones((3, 2), np.int8))
+    g.table.tensors[weights].quantization = schema.QuantizationParametersT(scale=[0.5], zeroPoint=[0])
+    g.show("FULLY_CONNECTED", [g.random_input(1, 2), weights], options("FullyConnected"))
+
+
+def unknown_option(g: Graph) -> None:
+    g.show("FULLY_CONNECTED", [g.random_input(1, 2), g.weights(3, 2)], options("FullyConnected", quantSpec=[1]))
+
+
+def fused_tanh(g: Graph) -> None:
+    g.show("ADD", [g.random_input(2), g.weights(2)], options("Add", fusedActivationFunction=TANH))
+
+
+def endless_nesting(g: Graph) -> None:
+    g.show("IF", [g.constant(np.array(True)), g.random_input(2)], options("If"))
+
+
+def lookup(g: Graph) -> None:
+    g.show("GATHER", [g.weights(3), g.input(np.zeros(1, np.int32))], options("Gather"))
+
+
+def main() -> None:
+    shutil.rmtree(FOLDER, ignore_errors=True)
+    for build in (
+        operators.convolutions,
+        operators.data_dependent,
+        operators.elementwise,
+        operators.images,
+        operators.indexing,
+        operators.integers,
+        operators.products,
+        operators.shapes,
+        operators.slices,
+        stateful.control_flow,
+        stateful.detection,
+    ):
+        record(build)
+    # The reference kernel of LOCAL_RESPONSE_NORMALIZATION drops the last tap. The usual one does as TensorFlow does.
+    record(operators.reductions, kernels="BUILTIN_WITHOUT_DEFAULT_DELEGATES")
+    # LiteRT has this custom operator only in its XNNPACK delegate.
+    record(operators.mediapipe, kernels="AUTO")
+    for build in (stateful.bidirectional_lstms, stateful.lstms, stateful.resources, stateful.rnns):
+        record_steps(build)
+    record_open_shapes()
+    (FOLDER / "refused").mkdir()
+    for build in (endless_nesting, fused_tanh, hybrid, lookup, unknown_option, unsupported):
+        (FOLDER / "refused" / f"{build.__name__}.tflite").write_bytes(built(build).serialize())
+
+
+if __name__ == "__main__":
+    main()
