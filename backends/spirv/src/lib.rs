@@ -1,8 +1,10 @@
 //! Schedules a model for a GPU, and writes it as a folder of SPIR-V shaders for `tosac-vulkan` to run.
 
 mod folder;
+mod schedule;
 mod shader;
 
 pub use folder::write_folder;
+pub use schedule::{fusion_policy, schedule};
 pub use shader::Shader;
 pub use tosac_manifest::vulkan::{Feature, Gpu};
