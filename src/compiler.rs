@@ -6,7 +6,7 @@ use std::path::Path;
 use tosac_manifest::MANIFEST_FILE;
 use tosac_manifest::vulkan::Gpu;
 use tosac_middle::program::Program;
-use tosac_middle::{bail, error, linalg};
+use tosac_middle::{bail, error, linalg, tosa};
 
 use crate::{Cpu, Manifest, Model, Module, Name, Result, every_core, output_folder};
 
@@ -110,7 +110,7 @@ impl Compiler<'_> {
         (self.progress)("scheduling");
         let program = match &self.target {
             Target::C(cpu) => tosac_c::schedule(function, cpu)?,
-            Target::Vulkan(gpu) => crate::pending::tosac_spirv_schedule(function, gpu)?,
+            Target::Vulkan(gpu) => tosac_spirv::schedule(function, gpu)?,
             Target::Interpreter => return Err(no_code()),
         };
         self.verified("scheduling", program, Program::verify)
@@ -118,8 +118,8 @@ impl Compiler<'_> {
 
     fn optimize(&self, module: Module) -> Result<Module> {
         (self.progress)("optimising");
-        let module = self.verified("import", module, crate::pending::tosa_verify)?;
-        self.verified("optimisation", crate::pending::tosa_optimize(module)?, crate::pending::tosa_verify)
+        let module = self.verified("import", module, tosa::verify)?;
+        self.verified("optimisation", tosa::optimize(module)?, tosa::verify)
     }
 
     fn lower(&self, module: Module) -> Result<linalg::Function> {
@@ -131,7 +131,7 @@ impl Compiler<'_> {
     fn fuse(&self, mut function: linalg::Function) -> Result<linalg::Function> {
         let policy = match &self.target {
             Target::C(cpu) => tosac_c::fusion_policy(cpu),
-            Target::Vulkan(gpu) => crate::pending::tosac_spirv_fusion_policy(gpu),
+            Target::Vulkan(gpu) => tosac_spirv::fusion_policy(gpu),
             Target::Interpreter => return Err(no_code()),
         };
         linalg::fuse(&mut function, policy);

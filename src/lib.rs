@@ -24,7 +24,6 @@ mod import;
 mod model;
 mod npy;
 mod output_folder;
-mod pending;
 mod steps;
 mod tensor_file;
 

@@ -1,5 +1,7 @@
 //! Tests of the whole compiler, in one binary so that they are linked once.
 
-#[allow(dead_code)]
+mod c_folder;
+mod cli;
+mod fusion;
 mod support;
 mod vulkan;

@@ -151,7 +151,8 @@ fn sizes_that_overflow_are_an_error() {
 #[test]
 fn instances_and_pools_are_clean_under_the_thread_sanitizer() {
     let folder = Folder::new(shapes(), "shapes", "native");
-    let program = folder.program(&["-g", "-fsanitize=thread"], &[test_source("threads.c"), folder.path.join("shapes_pool.c")]);
+    let program =
+        folder.program(&["-g", "-fsanitize=thread"], &[test_source("threads.c"), folder.path.join("shapes_pool.c")]);
     // The sanitizer of older compilers cannot cope with how widely newer kernels randomise addresses.
     let can_fix_addresses = Command::new("setarch").args(["-R", "true"]).output().is_ok_and(|run| run.status.success());
     let mut command = folder.command(if can_fix_addresses { "setarch" } else { "env" });
@@ -161,7 +162,8 @@ fn instances_and_pools_are_clean_under_the_thread_sanitizer() {
 #[test]
 fn two_models_link_into_one_cpp_program() {
     let (first, second) = (Folder::new(shapes(), "shapes", "portable"), Folder::new(cache(), "cache", "portable"));
-    let folders = [("SHAPES", &first), ("CACHE", &second)].map(|(name, own)| format!("-D{name}_FOLDER={}", own.path.display()));
+    let folders =
+        [("SHAPES", &first), ("CACHE", &second)].map(|(name, own)| format!("-D{name}_FOLDER={}", own.path.display()));
     output_of(first.command("cmake").arg("-S").arg(test_source("two_models")).args(["-B", "build"]).args(folders));
     output_of(first.command("cmake").args(["--build", "build"]));
     output_of(first.on_weights("build/two_models").arg(second.path.join("weights.bin")));

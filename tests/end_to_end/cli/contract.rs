@@ -15,7 +15,8 @@ fn the_sample_is_a_triangle_on_every_target() {
     let workspace = Workspace::new();
     for target in TARGETS {
         for (model, format) in [("shapes.onnx", "npy"), ("shapes.tflite", "pb")] {
-            let line = format!("run {model} --target {target} --input image=triangle.npy --output {target} --format {format}");
+            let line =
+                format!("run {model} --target {target} --input image=triangle.npy --output {target} --format {format}");
             let output = workspace.command(&line).output().unwrap();
             assert_eq!(String::from_utf8_lossy(&output.stderr), "", "progress is only for terminals");
             assert!(output.stdout.starts_with(b"probabilities: f32[1, 4]"));
@@ -79,10 +80,14 @@ fn state_carries_over_between_steps() {
     };
     for target in TARGETS {
         check(&format!("cache.onnx --target {target} --state pre*sent=pa*st"));
-        workspace.refuse(&format!("run cache.onnx --target {target} --state present=past --dim length=0..2 {inputs}"), "step 2");
+        workspace.refuse(
+            &format!("run cache.onnx --target {target} --state present=past --dim length=0..2 {inputs}"),
+            "step 2",
+        );
     }
     for target in ["c", "vulkan"] {
-        workspace.succeed(&format!("compile cache.onnx --target {target} --state present=past --dim length=0..3 -o kept"));
+        workspace
+            .succeed(&format!("compile cache.onnx --target {target} --state present=past --dim length=0..3 -o kept"));
         check("kept");
         workspace.succeed(&format!("bench kept {inputs} --seconds 0.01"));
     }
@@ -156,7 +161,9 @@ fn parallel_runs_share_one_private_build() {
     let run = |cpu: &str| workspace.succeed(&format!("run shapes.onnx --cpu {cpu} --input triangle.npy"));
     std::thread::scope(|scope| [(); 3].map(|()| scope.spawn(|| run("portable")).thread().id()));
     let builds = workspace.path("build-cache/builds");
-    let [build] = &Vec::from_iter(workspace.contents("build-cache/builds").into_keys())[..] else { panic!("not one build") };
+    let [build] = &Vec::from_iter(workspace.contents("build-cache/builds").into_keys())[..] else {
+        panic!("not one build")
+    };
     let built_at = || builds.join(build).metadata().unwrap().modified().unwrap();
     let first = built_at();
     run("portable");

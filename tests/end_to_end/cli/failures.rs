@@ -75,7 +75,8 @@ fn sizes_out_of_range_or_in_conflict_are_named() {
     }
     for target in ["c", "vulkan"] {
         workspace.succeed(&format!("compile cache.onnx --target {target} --dim length=0..3 -o open"));
-        workspace.refuse("run open -i 2x2.npy -i 2x1.npy -i 4x2.npy", "is 4 in axis 0 of input \"past\", but the model");
+        workspace
+            .refuse("run open -i 2x2.npy -i 2x1.npy -i 4x2.npy", "is 4 in axis 0 of input \"past\", but the model");
         workspace.refuse("run open -i 2x2.npy -i 1x1.npy -i 2x2.npy", "but 1 in axis 0 of input \"scale\"");
         workspace.refuse("run open -i 2x2.npy -i 2x1.npy -i 2x2.npy --target interp", "no other target");
         assert_fails(&mut workspace.command("run open --dim length=0..9"), 2, "compiled already");
