@@ -129,7 +129,7 @@ impl<'a> Emitter<'a> {
 
     /// Evaluates the body at the points and stores the results. The points share their reduction loops.
     pub fn store(&self, b: &mut Builder, points: &mut [Point]) {
-        self.reduce_all(b, points);
+        self.reduce_up_to(b, self.stage.body.root(), points);
         for point in points {
             let value = self.value(b, self.stage.body.root(), point);
             let output = b.parameter(self.stage.output, self.stage.dtype(), Access::Write);
@@ -143,7 +143,7 @@ impl<'a> Emitter<'a> {
 
     /// Evaluates all that the points' indices determine, so that inner loops need not.
     pub fn hoist(&self, b: &mut Builder, points: &mut [Point]) {
-        self.reduce_all(b, points);
+        self.reduce_up_to(b, self.stage.body.root(), points);
         for point in points {
             for (id, _) in self.stage.body.nodes() {
                 // A lookup may report an error, so it waits until its element is needed.
@@ -154,8 +154,9 @@ impl<'a> Emitter<'a> {
         }
     }
 
-    fn reduce_all(&self, b: &mut Builder, points: &mut [Point]) {
-        for reduction in self.stage.body.reductions() {
+    /// Operands come before their users, so stopping at a reduction's element leaves that reduction out.
+    fn reduce_up_to(&self, b: &mut Builder, last: NodeId, points: &mut [Point]) {
+        for reduction in self.stage.body.reductions().filter(|&reduction| reduction <= last) {
             if points
                 .first()
                 .is_some_and(|point| self.is_determined(reduction, point) && !point.values.contains_key(&reduction))
@@ -261,7 +262,7 @@ impl<'a> Emitter<'a> {
         match (binders, reduction.vector) {
             ([], _) => {
                 let mut points = points.to_vec();
-                self.reduce_all(b, &mut points);
+                self.reduce_up_to(b, reduction.value, &mut points);
                 points
                     .iter_mut()
                     .zip(&reduction.totals)
