@@ -11,6 +11,7 @@ pub mod program;
 pub mod scalar;
 pub mod schedule;
 pub mod tensor;
+pub mod text;
 pub mod tosa;
 
 pub use dtype::DType;

@@ -7,6 +7,9 @@ mod interpret;
 mod op;
 mod options;
 mod passes;
+#[cfg(test)]
+mod tests;
+mod text;
 mod unsupported;
 mod verify;
 mod visit;
@@ -18,5 +21,6 @@ pub use interpret::Interpreter;
 pub use op::*;
 pub use options::{Binding, DimName, DimRange, ImportOptions};
 pub use passes::{decompose, optimize};
+pub use text::parse;
 pub use unsupported::Unsupported;
 pub use verify::verify;

@@ -113,7 +113,7 @@ fn expect_defined(defined: &HashSet<Value>, values: &[Value]) -> Result<()> {
 }
 
 /// Adds no checks.
-struct Proved;
+pub(super) struct Proved;
 
 impl Facts for Proved {
     fn equal(&mut self, a: Expr, b: Expr, what: &str) -> Result<Expr> {

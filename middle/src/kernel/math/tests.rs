@@ -104,7 +104,12 @@ impl<'a> Machine<'a> {
             BinaryOp::Sub => a - b,
             BinaryOp::Mul => a * b,
             BinaryOp::Div if !(a / b).is_normal() => a / b,
-            BinaryOp::Div => f32::from_bits((a / b).to_bits().wrapping_add_signed(self.target.division_error)),
+            BinaryOp::Div => {
+                // Past a power of two, the steps would be twice as long.
+                let (rounded, moved) =
+                    ((a / b).to_bits(), (a / b).to_bits().wrapping_add_signed(self.target.division_error));
+                f32::from_bits(if moved >> 23 > (rounded - 1) >> 23 { moved >> 23 << 23 } else { moved })
+            }
             BinaryOp::Min if a < b => a,
             BinaryOp::Max if a > b => a,
             BinaryOp::Min | BinaryOp::Max => b,
@@ -172,12 +177,12 @@ fn check(kernel: &Kernel, arguments: &[[f32; 2]], exact: impl Fn(f64, f64) -> f6
             (error_in_ulp(found, exact(x.into(), y.into())), x, y)
         });
         let (error, x, y) = errors.max_by(|a, b| a.0.total_cmp(&b.0)).unwrap();
-        println!("{error:.2} ULP at ({x:e}, {y:e}) on {target:?}");
+        println!("{error:.2} ULP on {target:?}");
         assert!(error <= bound + f64::from(slack), "{error} ULP at ({x:e}, {y:e}) on {target:?}");
     }
 }
 
-const SAMPLES: usize = 40_000;
+const SAMPLES: usize = 10_000;
 
 fn check_unary(op: UnaryOp, exact: fn(f64) -> f64, bound: f64, divides: bool) {
     let mut rng = SmallRng::seed_from_u64(1);

@@ -7,6 +7,8 @@ mod convolution;
 mod patterns;
 mod recognize;
 mod rewrite;
+#[cfg(test)]
+mod tests;
 
 use rewrite::rewrite;
 

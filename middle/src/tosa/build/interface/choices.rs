@@ -3,6 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use super::{DEFAULT_STATE_CAPACITY, DeclaredDim, DeclaredInput, ranged};
+use crate::text::parse_scalar;
 use crate::tosa::{Binding, DimName, DimRange, ImportOptions, MAX_ELEMENTS};
 use crate::{DType, Expr, Result, Scalar, Tensor, TensorType, bail, ensure, error};
 
@@ -244,13 +245,5 @@ fn describe(dims: &[DeclaredDim]) -> String {
 }
 
 fn parse_literal(dtype: DType, literal: &str) -> Result<Scalar> {
-    let parsed = match literal {
-        "true" | "false" if dtype == DType::Bool => Some(Scalar::from(literal == "true")),
-        _ if dtype.is_float() => literal.parse().ok().map(|value| Scalar::from_f64(dtype, value)),
-        _ => literal
-            .parse::<i128>()
-            .ok()
-            .and_then(|value| Some(Scalar::from_bits(dtype, value as u64)).filter(|scalar| scalar.to_i128() == value)),
-    };
-    parsed.ok_or_else(|| error!("{literal:?} is not a value of type {dtype}"))
+    parse_scalar(dtype, literal).ok_or_else(|| error!("{literal:?} is not a value of type {dtype}"))
 }

@@ -1,0 +1,84 @@
+//! Reads expressions as they print, and the declarations of their symbols.
+
+use super::Parser;
+use crate::{Expr, Result, Symbol, ensure, error};
+
+impl Parser<'_> {
+    pub fn expr(&mut self) -> Result<Expr> {
+        let is_negated = !self.sees_integer() && self.eat("-");
+        let mut sum = if is_negated { -self.product()? } else { self.product()? };
+        loop {
+            if self.eat("+") {
+                sum = sum + self.product()?;
+            } else if !self.sees("->") && self.eat("-") {
+                sum = sum - self.product()?;
+            } else {
+                return Ok(sum);
+            }
+        }
+    }
+
+    fn sees_integer(&self) -> bool {
+        self.rest.strip_prefix('-').unwrap_or(self.rest).starts_with(|c: char| c.is_ascii_digit())
+    }
+
+    fn product(&mut self) -> Result<Expr> {
+        let mut product = self.nested(Self::factor)?;
+        loop {
+            if self.eat("*") {
+                product = product * self.nested(Self::factor)?;
+            } else if self.eat("/") {
+                product = product / self.nested(Self::factor)?;
+            } else {
+                return Ok(product);
+            }
+        }
+    }
+
+    fn factor(&mut self) -> Result<Expr> {
+        if self.sees_integer() {
+            return self.integer::<i64>().map(Expr::from);
+        }
+        if self.eat("(") {
+            let inner = self.expr()?;
+            return self.expect(")").map(|()| inner);
+        }
+        for function in ["min", "max"] {
+            if self.eat(function) {
+                let [a, b] = self.list("(", ")", Self::expr)?[..] else {
+                    return Err(error!("{function} takes two operands"));
+                };
+                return Ok(if function == "min" { a.minimum(b) } else { a.maximum(b) });
+            }
+        }
+        if self.sees("\"") {
+            return self.symbol().map(Expr::from);
+        }
+        let name = self.named("an expression", Some)?;
+        let index = self.indices.get(name).map(|&index| index.into());
+        index.or(self.symbols.get(name).map(|&symbol| symbol.into())).ok_or_else(|| error!("{name} is not declared"))
+    }
+
+    fn symbol_name(&mut self) -> Result<String> {
+        if self.sees("\"") { self.string() } else { self.word().map(String::from) }
+    }
+
+    pub fn symbol(&mut self) -> Result<Symbol> {
+        let name = self.symbol_name()?;
+        self.symbols.get(&name).copied().ok_or_else(|| error!("{name} is not declared"))
+    }
+
+    /// Any number of `symbol n from 0` and `symbol m from 1 to n`.
+    pub fn symbol_declarations(&mut self) -> Result<()> {
+        while self.eat("symbol") {
+            let name = self.symbol_name()?;
+            self.expect("from")?;
+            let (min, max) = (self.integer()?, self.eat("to").then(|| self.expr()).transpose()?);
+            ensure!(
+                self.symbols.insert(name.clone(), Symbol::new(&name, min, max)).is_none(),
+                "{name} is declared twice"
+            );
+        }
+        Ok(())
+    }
+}

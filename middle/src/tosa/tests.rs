@@ -1,0 +1,217 @@
+//! The builder's promises, the interface options, the verifier and the parser.
+
+use super::*;
+use crate::scalar::ReduceOp;
+use crate::{DType, Expr, Result, Symbol, Tensor, TensorType};
+
+fn open(name: &str) -> Expr {
+    Symbol::new(name, 0, None).into()
+}
+
+fn floats(shape: &[usize], elements: &[f32]) -> Tensor {
+    Tensor::from_vec(shape.to_vec(), elements.to_vec()).unwrap()
+}
+
+fn ints(shape: &[usize], elements: &[i64]) -> Tensor {
+    Tensor::from_vec(shape.to_vec(), elements.to_vec()).unwrap()
+}
+
+fn instance(b: Builder, outputs: &[Value]) -> Interpreter {
+    let module = b.finish(outputs.iter().map(|&output| (format!("y{}", output.0), output)).collect()).unwrap();
+    verify(&module).unwrap();
+    let module = optimize(module).unwrap();
+    verify(&module).unwrap();
+    Interpreter::new(module)
+}
+
+/// Builds on inputs of the arguments' types, and runs on them.
+fn compute<const N: usize>(
+    arguments: [Tensor; N],
+    build: impl FnOnce(&mut Builder, [Value; N]) -> Result<Value>,
+) -> Result<Tensor> {
+    let mut b = Builder::new();
+    let inputs = arguments.each_ref().map(|argument| b.named_input("x", argument.ty()));
+    let result = build(&mut b, inputs)?;
+    Ok(instance(b, &[result]).run(&arguments)?.remove(0))
+}
+
+#[test]
+fn shape_arithmetic_folds_into_expressions() -> Result<()> {
+    let (mut b, n) = (Builder::new(), open("n"));
+    let x = b.named_input("x", TensorType::new(DType::F32, [n, 6.into()]));
+    let (shape, first, minus_one) = (b.shape_of(x, DType::I64)?, b.scalar(-2i64), b.scalar(-1i64));
+    let (rows, is_open) = (b.gather(shape, first, 0, 0)?, b.equal(shape, minus_one)?);
+    let (kept, float) = (b.select(is_open, first, shape)?, b.cast(rows, DType::F32)?);
+    let scaled = b.binary_scalar(Binary::Mul, float, 1.5)?;
+    let whole = b.cast_truncating(scaled, DType::I64)?;
+    let whole = b.unsqueeze(whole, 0)?;
+    let all = b.concat(&[kept, whole], 0)?;
+    assert_eq!(b.as_sizes(all), Some(vec![n, 6.into(), n * 3 / 2]));
+    let reshaped = b.reshape_inferring(x, &[(-1).into(), 2.into()])?;
+    assert_eq!(b.shape(reshaped), [n * 3, 2.into()]);
+    Ok(())
+}
+
+#[test]
+fn an_unproved_equality_is_checked_when_the_model_runs() -> Result<()> {
+    let mut b = Builder::new();
+    let x = b.named_input("x", TensorType::new(DType::F32, [open("n")]));
+    let y = b.named_input("y", TensorType::new(DType::F32, [open("m")]));
+    b.set_origin("join");
+    let twice = b.concat(&[x, x], 0)?;
+    let sum = b.add(twice, y)?;
+    assert_eq!(b.shape(y), [open("n") * 2]);
+    let mut model = instance(b, &[sum]);
+    assert_eq!(model.run(&[floats(&[1], &[1.0]), floats(&[2], &[2.0, 3.0])])?, [floats(&[2], &[3.0, 4.0])]);
+    let error = model.run(&[floats(&[1], &[1.0]), floats(&[1], &[2.0])]).unwrap_err();
+    assert_eq!(error.0, "join: the extents of broadcast operands must agree, but are 2*n and m");
+    Ok(())
+}
+
+#[test]
+fn slices_of_an_open_axis_clamp_as_python_does() -> Result<()> {
+    let cases: [(i64, i64, i64, [&[i64]; 3]); 5] = [
+        (1, i64::MAX, 1, [&[], &[], &[1, 2, 3, 4]]),
+        (-3, -1, 1, [&[], &[], &[2, 3]]),
+        (0, 4, 3, [&[], &[0], &[0, 3]]),
+        (9, i64::MIN, -2, [&[], &[0], &[4, 2, 0]]),
+        (-2, 0, -1, [&[], &[], &[3, 2, 1]]),
+    ];
+    for (start, end, step, expected) in cases {
+        let mut b = Builder::new();
+        let x = b.named_input("x", TensorType::new(DType::I64, [open("n")]));
+        let slice = b.strided_slice(x, 0, Some(start.into()), Some(end.into()), step)?;
+        let mut model = instance(b, &[slice]);
+        for (length, expected) in [0, 1, 5].into_iter().zip(expected) {
+            assert_eq!(model.run(&[ints(&[length], &[0, 1, 2, 3, 4][..length])])?, [ints(&[expected.len()], expected)]);
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn an_index_outside_any_axis_is_an_error() {
+    let gather = |index: [i64; 2]| {
+        compute([ints(&[2, 3], &[0, 1, 2, 3, 4, 5]), ints(&[2], &index)], |b, [x, index]| b.gather_nd(x, index, 0))
+    };
+    assert_eq!(gather([-1, -3]), Ok(ints(&[], &[3])));
+    for index in [[0, 3], [1, -4], [2, 0], [1 << 32, 0]] {
+        assert!(gather(index).unwrap_err().0.ends_with("an index is out of range"), "{index:?}");
+    }
+}
+
+#[test]
+fn remainders_and_powers_are_exact() {
+    let (a, b) = ([1e6, -7.5, 5.0, 0.3, 2.0], [0.7, 2.0, f32::INFINITY, 0.1, -2.0]);
+    let expected: Vec<f32> = a.iter().zip(b).map(|(a, b)| a % b).collect();
+    assert_eq!(
+        compute([floats(&[5], &a), floats(&[5], &b)], |b, [x, y]| b.truncated_mod(x, y)),
+        Ok(floats(&[5], &expected))
+    );
+    let operands = [ints(&[4], &[3, -1, 2, -7]), ints(&[4], &[39, -301, -1, 2])];
+    assert_eq!(compute(operands.clone(), |b, [x, y]| b.pow(x, y)), Ok(ints(&[4], &[3i64.pow(39), -1, 0, 49])));
+    assert_eq!(compute(operands, |b, [x, y]| b.floor_div(x, y)), Ok(ints(&[4], &[0, 0, -2, -4])));
+}
+
+#[test]
+fn branches_capture_outer_values_and_may_differ_in_size() -> Result<()> {
+    let mut b = Builder::new();
+    let x = b.named_input("x", TensorType::new(DType::F32, [open("n")]));
+    let condition = b.named_input("sums", TensorType::new(DType::Bool, [1]));
+    b.open_region();
+    let sum = b.reduce(ReduceOp::Sum, x, &[0], true)?;
+    let summing = b.close_region(&[sum])?;
+    b.open_region();
+    let passing = b.close_region(&[x])?;
+    let results = b.cond_if(condition, summing, passing)?;
+    let (mut model, x) = (instance(b, &results), floats(&[2], &[1.0, 2.0]));
+    for (sums, expected) in [(true, floats(&[1], &[3.0])), (false, x.clone())] {
+        assert_eq!(model.run(&[x.clone(), Tensor::scalar(sums).reshaped(vec![1])?])?, [expected]);
+    }
+    Ok(())
+}
+
+fn declared(name: &str, dtype: DType, dims: &[&str]) -> DeclaredInput {
+    let dim = |dim: &&str| dim.parse().map_or(DeclaredDim::Named(dim.to_string()), DeclaredDim::Fixed);
+    DeclaredInput { name: name.into(), dtype, shape: Some(dims.iter().map(dim).collect()) }
+}
+
+fn range(name: &str, min: usize, max: usize) -> DimRange {
+    DimRange { dim: DimName::Symbol(name.into()), min, max }
+}
+
+fn cache(ranges: Vec<DimRange>) -> Result<Module> {
+    let options = ImportOptions { states: vec![("present.*".into(), "past.*".into())], ranges, ..Default::default() };
+    let inputs = [declared("x", DType::F32, &["batch", "new"]), declared("past.0", DType::F32, &["batch", "old"])];
+    let mut b = Builder::new();
+    let values = b.declare_inputs(&inputs, &options)?;
+    let present = b.concat(&[values[1], values[0]], 1)?;
+    let sum = b.reduce(ReduceOp::Sum, present, &[1], false)?;
+    b.finish(vec![("present.0".into(), present), ("sum".into(), sum)])
+}
+
+#[test]
+fn a_state_grows_up_to_its_capacity() -> Result<()> {
+    assert!(cache(Vec::new()).unwrap_err().0.ends_with("fix it, as in --dim batch=1..1"));
+    let unbounded = cache(vec![range("batch", 1, 1)])?;
+    assert_eq!(unbounded.graph.ty(unbounded.graph.inputs[1]).shape[1].upper_bound(), Some(2048));
+    let mut model = Interpreter::new(cache(vec![range("batch", 1, 1), range("old", 0, 5)])?);
+    let step = [floats(&[1, 2], &[1.0, 2.0])];
+    assert_eq!([model.run(&step)?, model.run(&step)?], [[floats(&[1], &[3.0])], [floats(&[1], &[6.0])]]);
+    assert!(model.run(&step).unwrap_err().0.contains("full at 5 entries"));
+    model.reset();
+    assert_eq!(model.run(&step)?, [floats(&[1], &[3.0])]);
+    Ok(())
+}
+
+#[test]
+fn only_inputs_that_decide_a_shape_are_specialised() -> Result<()> {
+    let inputs = [declared("x", DType::F32, &["n"]), declared("shape", DType::I64, &["2"])];
+    let reshaping = |options: ImportOptions| {
+        let mut b = Builder::new();
+        let values = b.declare_inputs(&inputs, &options)?;
+        let shape = b.require_sizes(values[1])?;
+        let y = b.reshape(values[0], &shape)?;
+        b.finish(vec![("y".into(), y)])
+    };
+    let (x, shape) = (floats(&[2], &[0.0; 2]), ints(&[2], &[2, 1]));
+    let given = |examples: &[&Tensor]| {
+        reshaping(ImportOptions {
+            examples: examples.iter().map(|&tensor| (None, tensor.clone())).collect(),
+            ..Default::default()
+        })
+    };
+    let outputs = Interpreter::new(given(&[&x, &shape])?).run(&[floats(&[2], &[5.0, 6.0]), shape.clone()])?;
+    assert_eq!(outputs, [floats(&[2, 1], &[5.0, 6.0])]);
+    let bindings = vec![("shape".into(), Binding::Literals(vec!["3".into()]))];
+    assert_eq!(reshaping(ImportOptions { bindings, ..Default::default() })?.input_names, ["x"]);
+    for (result, message) in [
+        (given(&[]), "give its value with --bind"),
+        (given(&[&x]), "input \"shape\" is missing"),
+        (given(&[&x, &shape, &x]), "takes 2 inputs, but was given 3"),
+        (given(&[&shape, &x]), "has type f32, but was given i64"),
+        (given(&[&x, &ints(&[1], &[2])]), "has shape [2], but was given [1]"),
+        (reshaping(ImportOptions { ranges: vec![range("m", 1, 2)], ..Default::default() }), "no dimension \"m\""),
+    ] {
+        assert!(result.as_ref().unwrap_err().0.contains(message), "{result:?}");
+    }
+    Ok(())
+}
+
+#[test]
+fn faulty_text_is_refused_with_its_cause() {
+    for (node, message) in [
+        ("%y = transpose(%x) perms=[0]", "[0] is not an order of the axes of f32[2, 3]"),
+        ("%y = matmul(%x, %x)", "needs an operand of rank 3, but f32[2, 3] has rank 2"),
+        ("%y = reshape(%x) shape=[5]", "cannot be reshaped"),
+        ("%y = tile(%x) multiples=[65536, 65536]", "is too large"),
+        ("%y = tile(%x) multiples=[n, 1]", "n is mentioned before it is defined"),
+        ("%y: f32[6] = abs(%x)", "are (f32[6]), but should be (f32[2, 3])"),
+        ("%y = abs(%z)", "line 2: expected a defined value"),
+        ("%y = clz(%x)", "clz cannot take f32"),
+    ] {
+        let source =
+            format!("symbol n from 0 inputs [\"x\"] outputs [\"y\"] graph(%x: f32[2, 3]) {{\n{node} return(%y) }}");
+        assert!(parse(&source).unwrap_err().0.contains(message), "{:?}", parse(&source));
+    }
+}
