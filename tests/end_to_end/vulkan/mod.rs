@@ -2,4 +2,5 @@
 
 mod harness;
 mod runtime;
+mod schedules;
 mod shaders;

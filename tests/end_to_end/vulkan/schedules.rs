@@ -1,0 +1,124 @@
+//! Each GPU schedule against the interpreter, at sizes on both sides of its tiles and teams.
+
+use tempfile::TempDir;
+use tosac::{Module, Name, Target, Tensor};
+use tosac_middle::scalar::ReduceOp;
+use tosac_middle::tosa::{Builder, Convolution, DeclaredDim, DeclaredInput, ImportOptions, Padding, Value};
+use tosac_middle::{DType, Result};
+
+use super::harness::validate_shaders;
+use crate::support::{check_target, compiler, random};
+
+/// Float inputs with shapes such as `"2 n 8"`, in which a name is an open dimension.
+fn module<const N: usize>(
+    shapes: [&str; N],
+    build: impl FnOnce(&mut Builder, [Value; N]) -> Result<Vec<Value>>,
+) -> Module {
+    let extent = |word: &str| word.parse().map_or_else(|_| DeclaredDim::Named(word.into()), DeclaredDim::Fixed);
+    let declare = |(position, shape): (usize, &&str)| DeclaredInput {
+        name: format!("x{position}"),
+        dtype: DType::F32,
+        shape: Some(shape.split(' ').map(extent).collect()),
+    };
+    let mut b = Builder::new();
+    let declared: Vec<_> = shapes.iter().enumerate().map(declare).collect();
+    let inputs = b.declare_inputs(&declared, &ImportOptions::default()).unwrap();
+    let outputs = build(&mut b, inputs.try_into().unwrap()).unwrap();
+    b.finish(outputs.into_iter().enumerate().map(|(position, value)| (format!("y{position}"), value)).collect())
+        .unwrap()
+}
+
+fn floats(shapes: &[&[usize]]) -> Vec<Tensor> {
+    (0..).zip(shapes).map(|(seed, shape)| random(DType::F32, shape, seed)).collect()
+}
+
+fn check(gpu: &str, module: &Module, calls: &[Vec<Tensor>]) {
+    let (compiler, folder) = (compiler(Target::vulkan(gpu).unwrap()), TempDir::new().unwrap());
+    compiler.compile(module.clone(), &Name::like("model"), folder.path()).unwrap();
+    validate_shaders(folder.path());
+    check_target(&compiler, module, calls);
+}
+
+#[test]
+fn an_open_matmul_is_right_with_and_without_tiles() {
+    let module = module(["2 m k", "k n", "n"], |b, [left, right, bias]| {
+        let product = b.matmul(left, right)?;
+        let biased = b.add(product, bias)?;
+        Ok(vec![b.relu(biased)?])
+    });
+    let sizes = [[1, 300, 70], [2, 4, 4], [33, 17, 65], [64, 32, 64], [70, 50, 3], [5, 0, 6], [0, 5, 6], [9, 1, 9]];
+    check("baseline", &module, &sizes.map(|[m, k, n]| floats(&[&[2, m, k], &[k, n], &[n]])));
+}
+
+#[test]
+fn tiles_take_any_width_layout_and_type() {
+    let module = module(["70 24", "24 13", "24 5", "96 24"], |b, [tall, middling, narrow, wide]| {
+        let (wide, flat) = (b.transpose(wide, &[1, 0])?, b.transpose(narrow, &[1, 0])?);
+        let mut outputs = vec![b.matmul(tall, middling)?, b.matmul(flat, wide)?, b.matmul(narrow, flat)?];
+        let product = b.matmul(tall, wide)?;
+        outputs.push(b.transpose(product, &[1, 0])?);
+        for dtype in [DType::I32, DType::F64] {
+            let (left, right) = (b.cast(tall, dtype)?, b.cast(narrow, dtype)?);
+            outputs.push(b.matmul(left, right)?);
+        }
+        Ok(outputs)
+    });
+    check("native", &module, &[floats(&[&[70, 24], &[24, 13], &[24, 5], &[96, 24]])]);
+}
+
+#[test]
+fn convolutions_gather_their_windows() {
+    let module = module(["n h w 12"], |b, [image]| {
+        let convolve = |(outputs, groups, stride, dilation): (usize, usize, usize, usize)| {
+            let weights = b.constant(random(DType::F32, &[outputs, 3, 2, 12 / groups], 7));
+            let how = Convolution {
+                padding: Padding::SameUpper,
+                stride: vec![stride; 2],
+                dilation: vec![dilation; 2],
+                groups,
+            };
+            b.convolution(image, weights, None, &how)
+        };
+        [(20, 1, 1, 1), (18, 3, 2, 1), (12, 12, 1, 2), (1, 1, 1, 1)].into_iter().map(convolve).collect()
+    });
+    check("baseline", &module, &[floats(&[&[2, 9, 11, 12]]), floats(&[&[1, 1, 2, 12]])]);
+}
+
+#[test]
+fn teams_reduce_along_and_across_rows() {
+    let module = module(["3 2100", "n 5 70"], |b, [long, open]| {
+        Ok(vec![
+            b.softmax(long, 1)?,
+            b.arg_max(long, 1, false)?,
+            b.reduce(ReduceOp::Min, long, &[0, 1], false)?,
+            b.layer_norm(open, &[1, 2], 1e-5)?,
+            b.softmax(open, 0)?,
+            b.reduce(ReduceOp::Sum, open, &[0, 2], false)?,
+        ])
+    });
+    check("baseline", &module, &[1, 37, 0].map(|n| floats(&[&[3, 2100], &[n, 5, 70]])));
+}
+
+#[test]
+fn attention_takes_grouped_heads_and_rows_that_are_all_masked() {
+    let module = module(["2 6 s 20", "2 2 t 20", "2 2 t 72", "2 1 s t"], |b, [query, key, value, mask]| {
+        let cases = [(Some(mask), false), (Some(mask), true), (None, false)];
+        cases
+            .into_iter()
+            .map(|(mask, zero_masked_rows)| b.attention(query, key, value, mask, 0.3, zero_masked_rows))
+            .collect()
+    });
+    let call = |[s, t]: [usize; 2]| {
+        // The first row sees no key, and the second only those after the first block.
+        let bias = |at: usize| if at < t + t.min(33) || at % 7 == 3 { f32::NEG_INFINITY } else { (at % 5) as f32 };
+        let mask = Tensor::from_vec(vec![2, 1, s, t], (0..2 * s * t).map(bias).collect()).unwrap();
+        [floats(&[&[2, 6, s, 20], &[2, 2, t, 20], &[2, 2, t, 72]]), vec![mask]].concat()
+    };
+    check("native", &module, &[[1, 1], [1, 40], [13, 70], [16, 32], [3, 0], [0, 3]].map(call));
+}
+
+#[test]
+fn the_largest_attention_tile_fits_every_device() {
+    let module = module(["1 1 64 64"], |b, [x]| Ok(vec![b.attention(x, x, x, None, 0.125, false)?]));
+    check("baseline", &module, &[floats(&[&[1, 1, 64, 64]])]);
+}
