@@ -3,5 +3,6 @@
 mod c_folder;
 mod cli;
 mod fusion;
+mod random;
 mod support;
 mod vulkan;

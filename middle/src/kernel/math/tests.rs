@@ -177,7 +177,6 @@ fn check(kernel: &Kernel, arguments: &[[f32; 2]], exact: impl Fn(f64, f64) -> f6
             (error_in_ulp(found, exact(x.into(), y.into())), x, y)
         });
         let (error, x, y) = errors.max_by(|a, b| a.0.total_cmp(&b.0)).unwrap();
-        println!("{error:.2} ULP on {target:?}");
         assert!(error <= bound + f64::from(slack), "{error} ULP at ({x:e}, {y:e}) on {target:?}");
     }
 }

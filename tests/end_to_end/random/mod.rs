@@ -1,0 +1,6 @@
+//! Seeded random models on both targets, against the interpreter.
+
+mod generator;
+mod graphs;
+mod math;
+mod operators;
