@@ -4,5 +4,7 @@ mod c_folder;
 mod cli;
 mod fusion;
 mod random;
+mod recorded;
 mod support;
+mod tflite;
 mod vulkan;

@@ -19,7 +19,8 @@ pub struct Importer<'a> {
     pub variables: BTreeMap<VariableKey, Value>,
     /// The variables that are kept between calls, with their values at the start of one.
     pub states: BTreeMap<VariableKey, Value>,
-    pub depth: usize,
+    /// The subgraphs being lowered, outermost first.
+    pub callers: Vec<i32>,
     model: &'a Model,
     operators: usize,
 }
@@ -34,7 +35,7 @@ struct Scope<'a> {
 pub fn import(model: &Model, options: &ImportOptions) -> Result<Module> {
     let reached = survey::supported_subgraphs(model)?;
     let (variables, states) = Default::default();
-    let mut importer = Importer { b: Builder::new(), variables, states, depth: 0, model, operators: 0 };
+    let mut importer = Importer { b: Builder::new(), variables, states, callers: Vec::new(), model, operators: 0 };
     let entry = &model.subgraphs[0];
     let inputs = importer.declare_inputs(entry, options)?;
     reached.into_iter().try_for_each(|subgraph| importer.declare_variable_tensors(subgraph))?;
@@ -116,19 +117,20 @@ impl<'a> Importer<'a> {
         let subgraph = self.subgraph(number)?;
         let (wanted, given) = (subgraph.inputs.len(), arguments.len());
         ensure!(wanted == given, "subgraph {number} takes {wanted} inputs, but is given {given}");
-        ensure!(self.depth < DEEPEST_NESTING, "subgraphs call themselves, or nest over {DEEPEST_NESTING} deep");
+        ensure!(!self.callers.contains(&number), "subgraph {number} calls itself");
+        ensure!(self.callers.len() <= DEEPEST_NESTING, "subgraphs nest more than {DEEPEST_NESTING} deep");
         self.operators += subgraph.operators.len();
         ensure!(self.operators <= MOST_OPERATORS, "the model is over the limit of {MOST_OPERATORS} operators");
         let tensors = subgraph.inputs.iter().copied().zip(arguments).collect();
         let mut scope = Scope { number: number as usize, subgraph, tensors };
-        self.depth += 1;
+        self.callers.push(number);
         for (position, operator) in subgraph.operators.iter().enumerate() {
             let kind = self.model.operator_codes[operator.code as usize].name();
             let origin = format!("{kind} {}", subgraph.operator_name(position));
             self.b.set_origin(&origin);
             self.lower(&mut scope, position, &kind).map_err(|error| error.within(origin))?;
         }
-        self.depth -= 1;
+        self.callers.pop();
         subgraph.outputs.iter().map(|&index| self.read(&mut scope, index)).collect()
     }
 

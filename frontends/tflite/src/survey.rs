@@ -21,10 +21,8 @@ pub fn supported_subgraphs(model: &Model) -> Result<BTreeSet<usize>> {
             pending.extend(callees.filter(|&callee| callee < model.subgraphs.len() && reached.insert(callee)));
         }
     }
-    let problems: Vec<String> = [quantized_tensors(model, &reached), unsupported_operators(model, &reached, &names)]
-        .into_iter()
-        .flatten()
-        .collect();
+    let problems: Vec<String> =
+        [quantization(model, &reached), unsupported_operators(model, &reached, &names)].into_iter().flatten().collect();
     ensure!(problems.is_empty(), "{}", problems.join("\n"));
     Ok(reached)
 }
@@ -39,13 +37,12 @@ fn callees(name: &str, operator: &Operator) -> Result<Vec<i32>> {
     }
 }
 
-fn quantized_tensors(model: &Model, subgraphs: &BTreeSet<usize>) -> Option<String> {
-    let tensors = subgraphs.iter().flat_map(|&subgraph| &model.subgraphs[subgraph].tensors);
-    let quantized: Vec<_> = tensors.filter(|tensor| tensor.is_quantized()).collect();
-    let (count, example) = (quantized.len(), &quantized.first()?.name);
+fn quantization(model: &Model, subgraphs: &BTreeSet<usize>) -> Option<String> {
+    let mut tensors = subgraphs.iter().flat_map(|&subgraph| &model.subgraphs[subgraph].tensors);
+    let name = &tensors.find(|tensor| tensor.is_quantized())?.name;
     Some(format!(
-        "quantized and hybrid models are not supported: this one has {count} quantized tensor(s), such as {example:?}; \
-         convert it with float32 or float16 weights"
+        "quantized and hybrid models are not supported: tensor {name:?} is quantized; \
+         convert the model with float32 or float16 weights"
     ))
 }
 

@@ -41,7 +41,7 @@ fn assign_variable(importer: &mut Importer, n: &Node) -> Result<Vec<Operand>> {
 
 /// Runs at compile time: what the subgraph assigns is the state after a reset.
 fn call_once(importer: &mut Importer, n: &Node) -> Result<Vec<Operand>> {
-    ensure!(importer.depth == 1, "it is supported only in the main subgraph");
+    ensure!(importer.callers == [0], "it is supported only in the main subgraph");
     let earlier = std::mem::take(&mut importer.variables);
     importer.call(n.options::<CallOnce>()?.subgraph, Vec::new())?;
     for (key, initial) in std::mem::replace(&mut importer.variables, earlier) {
