@@ -3,9 +3,14 @@
 mod builder;
 mod ir;
 mod math;
+mod parse;
 mod print;
+#[cfg(test)]
+mod tests;
 mod verify;
 
 pub use builder::{Builder, lanes_of};
 pub use ir::*;
 pub use math::expand_math;
+pub use parse::parse;
+pub(crate) use parse::read_kernel;

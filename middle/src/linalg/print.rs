@@ -1,10 +1,13 @@
 //! The text form of linalg.
 
+use std::collections::HashMap;
 use std::fmt::{self, Display, Formatter};
 use std::hash::Hash;
 
 use super::*;
-use crate::Index;
+use crate::expr::Atom;
+use crate::text::{Text, write_symbols};
+use crate::{Expr, Index};
 
 fn list<T: Display>(items: impl IntoIterator<Item = T>) -> String {
     items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(", ")
@@ -62,26 +65,28 @@ impl<S: Display> Display for Node<S> {
 impl<S: Display + Copy + Eq + Hash> Display for Body<S> {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         let indent = " ".repeat(f.width().unwrap_or(0));
-        self.nodes().try_for_each(|(id, node)| writeln!(f, "{indent}{id}: {} = {node}", self.dtype(id)))
+        let mut declared = HashMap::new();
+        for (id, node) in self.nodes() {
+            // A binder is mentioned before the node that binds it, so its extent comes first.
+            for index in node.expressions().into_iter().flat_map(Expr::indices).chain(node.bound_indices()) {
+                if index.id >= FIRST_BINDER && declared.insert(index.id, index) != Some(index) {
+                    writeln!(f, "{indent}bound {}", ranged(index))?;
+                }
+            }
+            writeln!(f, "{indent}{id}: {} = {node}", self.dtype(id))?;
+        }
+        Ok(())
     }
 }
 
 impl Display for Function {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let mut symbols: Vec<_> =
-            self.types.iter().flat_map(|ty| &ty.shape).flat_map(|extent| extent.symbols()).collect();
-        self.body.visit(&mut |op| {
-            symbols.extend(if let OpKind::ReadSize { symbol, .. } = op.kind { Some(symbol) } else { None })
-        });
-        let mut declared = std::collections::HashSet::new();
-        for symbol in symbols.into_iter().filter(|&symbol| declared.insert(symbol)) {
-            writeln!(f, "symbol {symbol} in {}..{}", symbol.min, list(symbol.max))?;
-        }
+        write_symbols(f, self.defining_sizes())?;
         for (name, tensor) in &self.inputs {
             writeln!(f, "input {name:?} {}", self.typed(&[*tensor]))?;
         }
         for state in &self.states {
-            writeln!(f, "state {:?} {} = {:?}", state.name, self.typed(&[state.current]), state.initial)?;
+            writeln!(f, "state {:?} {} = {}", state.name, self.typed(&[state.current]), state.initial.write())?;
         }
         self.write_ops(f, &self.body, 0)?;
         let (outputs, next) = self.body.results.split_at(self.output_names.len());
@@ -91,6 +96,18 @@ impl Display for Function {
 }
 
 impl Function {
+    /// The sizes that give symbols their values.
+    fn defining_sizes(&self) -> Vec<Expr> {
+        let arguments = self.inputs.iter().map(|input| input.1).chain(self.states.iter().map(|state| state.current));
+        let mut sizes: Vec<Expr> = arguments.flat_map(|tensor| self.ty(tensor).shape.clone()).collect();
+        self.body.visit(&mut |op| {
+            if let OpKind::ReadSize { symbol, .. } = op.kind {
+                sizes.push(Atom::Symbol(symbol).into());
+            }
+        });
+        sizes
+    }
+
     fn typed(&self, tensors: &[TensorId]) -> String {
         list(tensors.iter().map(|&tensor| format!("{tensor}: {}", self.ty(tensor))))
     }
@@ -118,7 +135,7 @@ impl Function {
     fn heading(&self, kind: &OpKind) -> String {
         let operands = list(kind.operands());
         match kind {
-            OpKind::Constant(value) => format!("const {value:?}"),
+            OpKind::Constant(value) => format!("const {}", value.write()),
             OpKind::Generic(_) => "generic".into(),
             OpKind::Assemble { pieces, fill } => {
                 let pieces = pieces.iter().map(|piece| {

@@ -3,10 +3,14 @@
 mod describe;
 mod ir;
 mod memory;
+mod parse;
 mod print;
+#[cfg(test)]
+mod tests;
 mod verify;
 mod weights;
 
 pub use ir::*;
 pub use memory::{MemoryPlan, Place, plan_memory};
+pub use parse::parse;
 pub use weights::{PackedAxis, Weights};

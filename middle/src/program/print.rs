@@ -4,13 +4,17 @@ use std::fmt::{self, Display, Formatter};
 
 use super::Weights;
 use super::ir::*;
-use crate::Tensor;
-
-/// A constant with more elements than this prints as its type alone.
-const LARGEST_PRINTED: usize = 64;
+use crate::expr::Atom;
+use crate::text::{Text, write_symbols};
 
 impl Display for Program {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let mut symbols: Vec<_> = self.carried_sizes.iter().map(|size| size.symbol).collect();
+        self.visit(&mut |step| {
+            symbols.extend(if let Step::ReadSize { symbol, .. } = step { Some(*symbol) } else { None })
+        });
+        let extents = self.inputs.iter().flat_map(|port| port.ty.shape.iter().copied());
+        write_symbols(f, extents.chain(symbols.into_iter().map(|symbol| Atom::Symbol(symbol).into())))?;
         for (position, Buffer { dtype, elements, role }) in self.buffers.iter().enumerate() {
             writeln!(f, "buffer {}: {dtype}[{elements}] {role}", BufferId::new(position))?;
         }
@@ -20,7 +24,7 @@ impl Display for Program {
             }
         }
         for StateSlot { name, buffer, initial } in &self.states {
-            writeln!(f, "state {name:?}: {} in {buffer}", Constant(initial))?;
+            writeln!(f, "state {name:?}: {} in {buffer}", initial.write())?;
         }
         for CarriedSize { symbol, initial, next } in &self.carried_sizes {
             writeln!(f, "carry {symbol} from {initial} to {next}")?;
@@ -32,7 +36,7 @@ impl Display for Program {
             writeln!(f, "fault {fault:?}")?;
         }
         for (position, kernel) in self.kernels.iter().enumerate() {
-            write!(f, "\n{} = {kernel}", KernelId::new(position))?;
+            write!(f, "\ndefine {} = {kernel}", KernelId::new(position))?;
         }
         write!(f, "\nsteps ")?;
         print_steps(f, &self.steps, 0)?;
@@ -47,7 +51,7 @@ fn print_steps(f: &mut Formatter<'_>, steps: &[Step], depth: usize) -> fmt::Resu
         write!(f, "{indent}  ")?;
         match step {
             Step::Dispatch(dispatch) => dispatch.fmt(f)?,
-            Step::Check(check) => write!(f, "check {} >= 0, {:?}", check.nonnegative, check.message)?,
+            Step::Check(check) => write!(f, "check {} >= 0 else {:?}", check.nonnegative, check.message)?,
             Step::ReadSize { symbol, buffer } => write!(f, "read {symbol} = {buffer}")?,
             Step::If { condition, then_steps, else_steps } => {
                 write!(f, "if {condition} ")?;
@@ -82,28 +86,15 @@ impl Display for Role {
             Self::Output => f.write_str("output"),
             Self::State => f.write_str("state"),
             Self::Temporary => f.write_str("temporary"),
-            Self::Constant(Weights::Dense(tensor)) => write!(f, "constant {}", Constant(tensor)),
+            Self::Constant(Weights::Dense(tensor)) => write!(f, "constant {}", tensor.write()),
             Self::Constant(Weights::Packed { source, offset, axes, columns }) => {
                 let axes: Vec<String> = axes
                     .iter()
                     .map(|axis| format!("({}, {}, {})", axis.extent, axis.stride, axis.column_step))
                     .collect();
-                write!(f, "packed {} offset {offset} columns {columns} axes [{}]", Constant(source), axes.join(", "))
+                write!(f, "packed {} offset {offset} columns {columns} axes [{}]", source.write(), axes.join(", "))
             }
         }
-    }
-}
-
-struct Constant<'a>(&'a Tensor);
-
-impl Display for Constant<'_> {
-    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        self.0.ty().fmt(f)?;
-        if self.0.len() > LARGEST_PRINTED {
-            return Ok(());
-        }
-        let elements: Vec<String> = self.0.scalars().map(|element| element.to_string()).collect();
-        write!(f, " {{{}}}", elements.join(", "))
     }
 }
 

@@ -1,5 +1,8 @@
 //! Reads expressions as they print, and the declarations of their symbols.
 
+use std::collections::HashSet;
+use std::fmt::{self, Formatter};
+
 use super::Parser;
 use crate::{Expr, Result, Symbol, ensure, error};
 
@@ -81,4 +84,18 @@ impl Parser<'_> {
         }
         Ok(())
     }
+}
+
+/// Declares the symbols of some expressions, each after those that its maximum mentions.
+pub fn write_symbols(f: &mut Formatter<'_>, expressions: impl IntoIterator<Item = Expr>) -> fmt::Result {
+    fn declare(f: &mut Formatter<'_>, declared: &mut HashSet<Symbol>, symbol: Symbol) -> fmt::Result {
+        if !declared.insert(symbol) {
+            return Ok(());
+        }
+        symbol.max.iter().flat_map(|max| max.symbols()).try_for_each(|earlier| declare(f, declared, earlier))?;
+        let max = symbol.max.map_or(String::new(), |max| format!(" to {max}"));
+        writeln!(f, "symbol {symbol} from {}{max}", symbol.min)
+    }
+    let mut declared = HashSet::new();
+    expressions.into_iter().flat_map(Expr::symbols).try_for_each(|symbol| declare(f, &mut declared, symbol))
 }

@@ -1,7 +1,10 @@
 //! Tests that are text files. Each holds some IR, a line `// after PASS:`, and what the pass makes of it.
 //! `TOSAC_BLESS=1` rewrites that last part.
 
+use std::fmt::Display;
 use std::path::Path;
+
+use crate::Result;
 
 /// Calls `run(source, pass)` for each file in a folder under `tests`, and compares the text that it gives.
 pub(crate) fn check_files(folder: &str, run: impl Fn(&str, &str) -> String) {
@@ -20,4 +23,14 @@ pub(crate) fn check_files(folder: &str, run: impl Fn(&str, &str) -> String) {
             assert!(found == expected, "{} should end with:\n{found}", path.display());
         }
     }
+}
+
+/// The text of a result, which must read back as itself, or of its error.
+pub(crate) fn printed<T: Display>(result: Result<T>, parse: fn(&str) -> Result<T>) -> String {
+    let text = match result {
+        Ok(ir) => ir.to_string(),
+        Err(error) => return format!("error: {error}\n"),
+    };
+    assert_eq!(parse(&text).unwrap_or_else(|error| panic!("{error} in:\n{text}")).to_string(), text);
+    text
 }

@@ -5,11 +5,14 @@
 mod expr;
 #[cfg(test)]
 pub(crate) mod file_tests;
+mod indices;
 mod values;
 
 use std::collections::HashMap;
 use std::str::FromStr;
 
+pub use expr::write_symbols;
+pub use indices::set_entry;
 pub use values::{Text, parse_scalar};
 
 use crate::{Error, Index, Result, Symbol, error};

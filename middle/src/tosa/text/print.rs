@@ -3,32 +3,20 @@
 use std::fmt::{self, Display, Formatter};
 
 use super::attributes::attributes;
-use crate::Symbol;
-use crate::text::Text;
+use crate::text::{Text, write_symbols};
 use crate::tosa::{Graph, Module, Node, Value};
 
 impl Display for Module {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let mut symbols = Vec::new();
-        self.graph.visit_expressions(&mut |size| size.symbols().into_iter().for_each(|own| declare(&mut symbols, own)));
-        for symbol in symbols {
-            let max = symbol.max.map_or(String::new(), |max| format!(" to {max}"));
-            writeln!(f, "symbol {symbol} from {}{max}", symbol.min)?;
-        }
+        let mut sizes = Vec::new();
+        self.graph.visit_expressions(&mut |size| sizes.push(size));
+        write_symbols(f, sizes)?;
         writeln!(f, "inputs {} outputs {}", self.input_names.write(), self.output_names.write())?;
         for state in &self.states {
             writeln!(f, "state {:?} = {}", state.name, state.initial.write())?;
         }
         write_graph(f, &self.graph, "")?;
         writeln!(f)
-    }
-}
-
-/// Lists a symbol after those that its maximum mentions.
-fn declare(symbols: &mut Vec<Symbol>, symbol: Symbol) {
-    if !symbols.contains(&symbol) {
-        symbol.max.iter().flat_map(|max| max.symbols()).for_each(|earlier| declare(symbols, earlier));
-        symbols.push(symbol);
     }
 }
 

@@ -1,0 +1,21 @@
+//! The file tests of the verifier and of math expansion.
+
+use super::{Kernel, expand_math, parse};
+use crate::Result;
+use crate::text::file_tests::{check_files, printed};
+
+fn run(source: &str, pass: &str) -> Result<Kernel> {
+    let mut kernel = parse(source)?;
+    kernel.verify()?;
+    match pass {
+        "expand_math" => expand_math(&mut kernel),
+        "verify" => {}
+        _ => panic!("there is no pass {pass}"),
+    }
+    kernel.verify().map(|()| kernel)
+}
+
+#[test]
+fn passes_give_the_expected_kernels() {
+    check_files("kernel", |source, pass| printed(run(source, pass), parse));
+}
