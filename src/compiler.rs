@@ -97,7 +97,7 @@ impl Compiler<'_> {
     pub fn emit(&self, module: Module, stage: Stage) -> Result<String> {
         Ok(match stage {
             Stage::Imported => format!("{module:#?}"),
-            Stage::Tosa => format!("{:#?}", self.optimize(module)?),
+            Stage::Tosa => self.optimize(module)?.to_string(),
             Stage::Linalg => self.lower(module)?.to_string(),
             Stage::Fused => self.fuse(self.lower(module)?)?.to_string(),
             Stage::Program => self.program(module)?.to_string(),

@@ -53,6 +53,19 @@ fn shape_arithmetic_folds_into_expressions() -> Result<()> {
 }
 
 #[test]
+fn large_weights_are_not_copied() -> Result<()> {
+    let (mut b, weights) = (Builder::new(), floats(&[300, 300], &[1.5; 90_000]));
+    let constant = b.constant(weights.clone());
+    let turned = b.transpose(constant, &[1, 0])?;
+    let same = b.cast(turned, DType::F32)?;
+    let same = b.binary_scalar(Binary::Mul, same, 1.0)?;
+    assert_eq!((same, b.as_constant(same)), (turned, None));
+    let graph = instance(b, &[same]).module().graph.clone();
+    assert!(matches!(&graph.nodes[0].op, Op::Const(kept) if kept.bytes().as_ptr() == weights.bytes().as_ptr()));
+    Ok(())
+}
+
+#[test]
 fn an_unproved_equality_is_checked_when_the_model_runs() -> Result<()> {
     let mut b = Builder::new();
     let x = b.named_input("x", TensorType::new(DType::F32, [open("n")]));

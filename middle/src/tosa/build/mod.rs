@@ -187,10 +187,11 @@ impl Builder {
         let mut types: Vec<_> = operands.iter().map(|&v| TensorType::new(self.dtype(v), self.shape(v))).collect();
         let result = infer(&op, &mut types, self)?.remove(0);
         let operands: Vec<Value> = operands.iter().zip(types).map(|(&value, ty)| self.retype(value, ty)).collect();
-        if let Some(value) = self.fold(&op, &operands, &result)? {
+        // An identity must go first, or folding would copy the weights that pass through it.
+        if let Some(value) = self.simplify(&op, &operands, &result)? {
             return Ok(value);
         }
-        if let Some(value) = self.simplify(&op, &operands, &result)? {
+        if let Some(value) = self.fold(&op, &operands, &result)? {
             return Ok(value);
         }
         Ok(self.shared_node(op, operands, result))

@@ -1,7 +1,10 @@
 //! The result types of each operator, and what it demands of its operands.
 
-use super::{Binary, Composite, Extension, Graph, Op, Unary, Window};
-use crate::{DType, Expr, Result, TensorType, bail, ensure, error};
+mod movement;
+mod window;
+
+use super::{Binary, Composite, Extension, Graph, Op, Unary};
+use crate::{DType, Expr, Result, TensorType, ensure, error};
 
 pub const MAX_RANK: usize = 16;
 /// Positions within a tensor fit an `i32`.
@@ -20,10 +23,6 @@ pub(super) fn check_limits(ty: &TensorType) -> Result<()> {
     let least = ty.shape.iter().map(|extent| extent.lower_bound().unwrap_or(0).max(1)).fold(1, i64::saturating_mul);
     ensure!(least <= MAX_ELEMENTS, "{ty} is too large: the limit is {MAX_ELEMENTS} elements");
     Ok(())
-}
-
-pub(super) fn is_permutation(perms: &[usize], rank: usize) -> bool {
-    perms.len() == rank && (0..rank).all(|axis| perms.contains(&axis))
 }
 
 /// The types of the results. Extents of `operands` that must agree are changed to the one that `facts` gives.
@@ -130,39 +129,10 @@ impl Inference<'_> {
                 self.unify(&[(0, 2), (1, 1)], "the inner extents of a matrix product")?;
                 Ok(vec![batch, self.dim(0, 1), self.dim(1, 2)])
             }
-            Op::Conv2d { window, groups } => self.convolution(2, window, *groups),
-            Op::Conv3d { window, groups } => self.convolution(3, window, *groups),
-            Op::DepthwiseConv2d { window } => {
-                self.dtype(&[0, 1, 2], is_number)?;
-                self.ranks(&[4, 4, 1])?;
-                let channels = self.unify(&[(0, 3), (1, 2)], "the channels of a convolution's input and weights")?;
-                let channels = self.require(2, 0, channels * self.dim(1, 3), "a bias and its channels")?;
-                self.windowed(window, &[self.dim(1, 0), self.dim(1, 1)], channels)
+            Op::Conv2d { .. } | Op::Conv3d { .. } | Op::DepthwiseConv2d { .. } | Op::TransposeConv2d { .. } => {
+                self.spatial(op)
             }
-            Op::TransposeConv2d { out_pad, stride, groups } => {
-                let mut shape = vec![self.convolution_channels(2, *groups)?; 4];
-                shape[0] = self.dim(0, 0);
-                ensure!(!stride.contains(&0), "a stride must be positive");
-                for (axis, [before, after]) in [(1, out_pad[0]), (2, out_pad[1])] {
-                    shape[axis] = (self.dim(0, axis) - 1) * stride[axis - 1] + self.dim(1, axis) + before + after;
-                }
-                self.extents(shape)
-            }
-            Op::AvgPool2d { kernel, window } | Op::MaxPool2d { kernel, window } => {
-                self.dtype(&[0], if matches!(op, Op::AvgPool2d { .. }) { DType::is_float } else { is_number })?;
-                self.ranks(&[4])?;
-                self.windowed(window, &kernel.map(Expr::from), self.dim(0, 3))
-            }
-            Op::Resize { mode, axes } => {
-                self.dtype(&[0], if *mode == super::ResizeMode::Bilinear { DType::is_float } else { |_| true })?;
-                self.ranks(&[4])?;
-                for (axis, along) in axes.iter().enumerate() {
-                    let needed = along.size.minimum(1);
-                    self.facts.nonnegative(along.scale_n - needed, &|| "a resize needs a positive scale".into())?;
-                    self.facts.nonnegative(self.dim(0, axis + 1) - needed, &|| "an empty axis cannot grow".into())?;
-                }
-                self.extents(vec![self.dim(0, 0), axes[0].size, axes[1].size, self.dim(0, 3)])
-            }
+            Op::AvgPool2d { .. } | Op::MaxPool2d { .. } | Op::Resize { .. } => self.spatial(op),
             Op::Reduce { axis, .. } => {
                 let mut shape = self.shape_with_axis(*axis)?;
                 shape[*axis] = Expr::ONE;
@@ -172,83 +142,6 @@ impl Inference<'_> {
             Op::Composite(composite) => self.composite(composite),
             _ => self.movement(op),
         }
-    }
-
-    fn movement(&mut self, op: &Op) -> Result<Vec<Expr>> {
-        let input = self.operands[0].clone();
-        let each_axis = |length: usize| -> Result<_> {
-            ensure!(length == input.rank(), "{} describes {length} axes, but its operand is {input}", op.name());
-            Ok(0..length)
-        };
-        match op {
-            Op::Reshape { shape } => {
-                let result = TensorType::new(input.dtype, shape.iter().copied());
-                check_limits(&result)?;
-                for surplus in [input.elements() - result.elements(), result.elements() - input.elements()] {
-                    self.facts.nonnegative(surplus, &|| format!("{input} cannot be reshaped to {shape:?}"))?;
-                }
-                self.extents(result.shape)
-            }
-            Op::Transpose { perms } => {
-                ensure!(is_permutation(perms, input.rank()), "{perms:?} is not an order of the axes of {input}");
-                Ok(perms.iter().map(|&axis| input.shape[axis]).collect())
-            }
-            Op::Slice { start, size, step } => {
-                each_axis(start.len()).and(each_axis(size.len()))?;
-                for axis in each_axis(step.len())? {
-                    ensure!(step[axis] != 0, "a slice's step cannot be 0");
-                    let (first, last) = (start[axis], start[axis] + (size[axis] - 1) * step[axis]);
-                    let (low, high) = if step[axis] > 0 { (first, last) } else { (last, first) };
-                    let message = || format!("positions {first} to {last} are outside axis {axis} of {input}");
-                    self.facts.nonnegative(low, &message)?;
-                    self.facts.nonnegative(input.shape[axis] - 1 - high, &message)?;
-                }
-                self.extents(size.clone())
-            }
-            Op::Pad { padding, value } => {
-                ensure!(value.dtype() == input.dtype, "{input} cannot be padded with a {}", value.dtype());
-                self.padding(padding)?;
-                Ok(each_axis(padding.len())?
-                    .map(|axis| input.shape[axis] + padding[axis][0] + padding[axis][1])
-                    .collect())
-            }
-            Op::Tile { multiples } => {
-                let shape = each_axis(multiples.len())?.map(|axis| input.shape[axis] * multiples[axis]).collect();
-                self.extents(multiples.clone()).map(|_| shape)
-            }
-            Op::Reverse { axis } => self.shape_with_axis(*axis),
-            Op::Concat { axis } => self.concat(*axis),
-            _ => bail!("{} does not move elements", op.name()),
-        }
-    }
-
-    fn concat(&mut self, axis: usize) -> Result<Vec<Expr>> {
-        let all: Vec<usize> = (0..self.operands.len()).collect();
-        let rank = self.shape_with_axis(axis)?.len();
-        self.dtype(&all, |_| true)?;
-        self.ranks(&vec![rank; all.len()])?;
-        let extent = |along: usize| {
-            if along == axis {
-                return Ok(all.iter().map(|&operand| self.dim(operand, axis)).sum());
-            }
-            let places: Vec<_> = all.iter().map(|&operand| (operand, along)).collect();
-            self.unify(&places, "the other extents of concatenated tensors")
-        };
-        (0..rank).map(extent).collect()
-    }
-
-    fn gather_or_scatter(&mut self) -> Result<Vec<Expr>> {
-        self.dtype(&[1], DType::is_integer)?;
-        self.ranks(&[3, 2, 3])?;
-        let batches: Vec<_> = (0..self.operands.len()).map(|operand| (operand, 0)).collect();
-        let batch = self.unify(&batches, "the batches of values and indices")?;
-        if self.operands.len() == 2 {
-            return Ok(vec![batch, self.dim(1, 1), self.dim(0, 2)]);
-        }
-        self.dtype(&[0, 2], |_| true)?;
-        self.unify(&[(1, 1), (2, 1)], "the numbers of indices and updates")?;
-        self.unify(&[(0, 2), (2, 2)], "the sizes of a value and an update")?;
-        Ok(self.shape())
     }
 
     fn extension(&mut self, extension: &Extension) -> Result<TensorType> {
@@ -327,43 +220,6 @@ impl Inference<'_> {
             expect_types("the values that a loop carries", &types_of(graph, values), self.operands)?;
         }
         Ok(self.operands.to_vec())
-    }
-
-    /// Checks the operands of a convolution, and gives its output channels.
-    fn convolution_channels(&mut self, spatial: usize, groups: usize) -> Result<Expr> {
-        self.dtype(&[0, 1, 2], is_number)?;
-        self.ranks(&[spatial + 2, spatial + 2, 1])?;
-        let channels = self.unify(&[(1, 0), (2, 0)], "a bias and its channels")?;
-        let divides = groups > 0 && channels.exact_div(groups).is_some();
-        ensure!(divides, "{channels} output channels do not split into {groups} groups");
-        let read = self.dim(1, spatial + 1) * groups;
-        self.require(0, spatial + 1, read, "the channels of a convolution's input and weights")?;
-        Ok(channels)
-    }
-
-    fn convolution(&mut self, spatial: usize, window: &Window, groups: usize) -> Result<Vec<Expr>> {
-        let channels = self.convolution_channels(spatial, groups)?;
-        let kernel = self.operands[1].shape[1..=spatial].to_vec();
-        self.windowed(window, &kernel, channels)
-    }
-
-    fn windowed(&mut self, window: &Window, kernel: &[Expr], channels: Expr) -> Result<Vec<Expr>> {
-        let Window { pad, stride, dilation } = window;
-        let lengths = [pad.len(), stride.len(), dilation.len()];
-        ensure!(lengths == [kernel.len(); 3], "a window must describe {} axes", kernel.len());
-        let steps_fit = stride.iter().chain(dilation).all(|&step| (1..=MAX_ELEMENTS as usize).contains(&step));
-        ensure!(steps_fit, "strides and dilations must lie between 1 and {MAX_ELEMENTS}");
-        ensure!(!kernel.contains(&Expr::ZERO), "a window cannot be empty");
-        self.padding(pad)?;
-        let mut shape = vec![self.dim(0, 0)];
-        for (axis, [before, after]) in pad.iter().enumerate() {
-            let (padded, span) = (self.dim(0, axis + 1) + *before + *after, (kernel[axis] - 1) * dilation[axis] + 1);
-            let extent = (padded - span) / stride[axis] + 1;
-            self.facts.nonnegative(extent, &|| format!("a window of {span} does not fit an extent of {padded}"))?;
-            shape.push(extent);
-        }
-        shape.push(channels);
-        Ok(shape)
     }
 
     fn padding(&mut self, padding: &[[Expr; 2]]) -> Result<()> {
