@@ -50,6 +50,11 @@ impl Cpu {
         Self { l2_bytes: host::l2_bytes().unwrap_or(best.l2_bytes), ..best }
     }
 
+    /// What one core streams from memory. It has kept pace with the vector width.
+    pub fn memory_bytes_per_cycle(&self) -> f64 {
+        0.6 * self.lanes as f64
+    }
+
     pub fn runs_here(&self) -> bool {
         self.features.iter().all(|feature| host::has(feature))
     }

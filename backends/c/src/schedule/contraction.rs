@@ -171,7 +171,7 @@ struct Tiles<'a> {
 }
 
 /// A point with a flat position spread over several indices. Where accesses take them as one, the divisions cancel.
-fn spread(point: &Point, indices: &[Index], mut position: Expr) -> Point {
+pub fn spread(point: &Point, indices: &[Index], mut position: Expr) -> Point {
     let mut values = vec![position; indices.len()];
     for (axis, index) in indices.iter().enumerate().rev() {
         values[axis] = if axis == 0 { position } else { position % index.extent };

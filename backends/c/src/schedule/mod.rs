@@ -6,6 +6,7 @@ mod grid;
 mod loops;
 mod microkernel;
 mod right_operand;
+mod winograd;
 
 use tosac_middle::Result;
 use tosac_middle::linalg::{self, Attention, Function, FusionPolicy};
@@ -13,6 +14,9 @@ use tosac_middle::program::Program;
 use tosac_middle::schedule::{ProgramBuilder, Scheduler, Stage, View, build_program};
 
 use crate::Cpu;
+
+/// The most scratch that a kernel keeps on its thread's stack.
+const MOST_STACK_BYTES: usize = 240 << 10;
 
 pub fn fusion_policy(cpu: &Cpu) -> FusionPolicy {
     FusionPolicy { guarded_contractions: false, row_reductions: true, max_operands: cpu.vector_registers }
@@ -30,6 +34,7 @@ impl Scheduler for Cpu {
 
     fn generic(&self, stage: Stage, program: &mut ProgramBuilder) -> Result<()> {
         match contraction::recognise(&stage, self, program) {
+            Some(product) if winograd::schedule(&stage, &product, self, program)? => {}
             Some(product) => contraction::schedule(&stage, &product, self, program),
             None => loops::schedule(&stage, self, program),
         }
