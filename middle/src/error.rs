@@ -10,9 +10,10 @@ pub struct Error(pub String);
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 impl Error {
-    /// Says where the error happened, such as in which node.
+    /// Says where the error happened, such as in which node. A place with no name adds nothing.
     pub fn within(self, place: impl Display) -> Self {
-        Self(format!("{place}: {}", self.0))
+        let place = place.to_string();
+        if place.is_empty() { self } else { Self(format!("{place}: {}", self.0)) }
     }
 }
 

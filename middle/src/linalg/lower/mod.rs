@@ -262,7 +262,7 @@ impl Lowering {
         let unchecked = Symbol::new(&format!("{} (unchecked)", size.name()), i32::MIN.into(), None);
         self.push(OpKind::ReadSize { symbol: unchecked, count }, &[]);
         for nonnegative in [Expr::from(unchecked) - size.min, self.ty(data).shape[axis] - unchecked] {
-            let message = format!("{}: a size that depends on the data is out of range", self.origin);
+            let message = crate::error!("a size that depends on the data is out of range").within(&self.origin).0;
             self.push(OpKind::Check(Check { nonnegative, message }), &[]);
         }
         self.push(OpKind::ReadSize { symbol: size, count }, &[]);

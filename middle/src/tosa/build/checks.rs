@@ -133,7 +133,7 @@ impl Facts for Builder {
             return Ok(());
         }
         ensure!(!self.canonical(size).is_negative(), "{}", message());
-        let message = if self.origin.is_empty() { message() } else { Error(message()).within(&self.origin).0 };
+        let message = Error(message()).within(&self.origin).0;
         self.add_check(Check { nonnegative: size, message });
         Ok(())
     }
