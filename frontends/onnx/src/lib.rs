@@ -9,6 +9,8 @@ mod proto;
 mod reference;
 mod survey;
 mod tensor;
+#[cfg(test)]
+mod tests;
 
 pub use model::import;
 pub use reference::reference;

@@ -48,7 +48,7 @@ pub enum Convert {
 type Table = &'static [(&'static str, Convert)];
 
 /// By domain.
-const TABLES: &[(&str, Table)] = &[
+pub const TABLES: &[(&str, Table)] = &[
     ("", activation::OPERATORS),
     ("", arithmetic::OPERATORS),
     ("", attention::OPERATORS),

@@ -1,0 +1,237 @@
+//! Files and refusals. Results are compared with ONNX Runtime's in the workspace's end-to-end tests.
+
+use std::fs;
+use std::path::Path;
+
+use prost::Message;
+use tosac_middle::tosa::{Binding, ImportOptions, Interpreter, Module};
+use tosac_middle::{DType, Result, Scalar, Tensor};
+use tract_onnx::pb::tensor_shape_proto::{Dimension, dimension};
+use tract_onnx::pb::{TensorShapeProto, TypeProto, type_proto};
+
+use crate::proto::*;
+use crate::{import, read_tensor, reference, write_tensor};
+
+const FLOAT: i32 = 1;
+const INT64: i32 = 7;
+const BOOL: i32 = 9;
+
+fn node(op_type: &str, inputs: &[&str], output: &str) -> NodeProto {
+    let input = inputs.iter().map(ToString::to_string).collect();
+    NodeProto { op_type: op_type.into(), input, output: vec![output.into()], ..NodeProto::default() }
+}
+
+fn info(name: &str, elem_type: i32, shape: &[i64]) -> ValueInfoProto {
+    let dim = |&extent| Dimension { value: Some(dimension::Value::DimValue(extent)), ..Dimension::default() };
+    let shape = Some(TensorShapeProto { dim: shape.iter().map(dim).collect() });
+    let value = Some(type_proto::Value::TensorType(type_proto::Tensor { elem_type, shape }));
+    ValueInfoProto { name: name.into(), r#type: Some(TypeProto { value, ..TypeProto::default() }), ..Default::default() }
+}
+
+/// A graph whose output is `y`.
+fn graph(node: Vec<NodeProto>) -> GraphProto {
+    GraphProto { node, output: vec![ValueInfoProto { name: "y".into(), ..Default::default() }], ..Default::default() }
+}
+
+/// Its first input is `x`, of four floats.
+fn model(nodes: Vec<NodeProto>, more_inputs: &[ValueInfoProto]) -> ModelProto {
+    let graph = GraphProto { input: [&[info("x", FLOAT, &[4])], more_inputs].concat(), ..graph(nodes) };
+    let opset_import = vec![OperatorSetIdProto { domain: String::new(), version: 17 }];
+    ModelProto { ir_version: 8, graph: Some(graph), opset_import, functions: Vec::new() }
+}
+
+fn branches(then_node: NodeProto, else_node: NodeProto) -> NodeProto {
+    let attribute = [("then_branch", then_node), ("else_branch", else_node)].map(|(name, node)| AttributeProto {
+        name: name.into(),
+        graph: Some(Box::new(graph(vec![node]))),
+        kind: AttributeType::Graph.into(),
+        ..AttributeProto::default()
+    });
+    NodeProto { attribute: attribute.into(), ..node("If", &["flag"], "y") }
+}
+
+fn function(name: &str, body: NodeProto) -> FunctionProto {
+    let (input, output) = (vec!["x".into()], vec!["y".into()]);
+    FunctionProto { name: name.into(), input, output, node: vec![body], ..FunctionProto::default() }
+}
+
+fn import_bytes(folder: &Path, bytes: &[u8], options: &ImportOptions) -> Result<Module> {
+    fs::write(folder.join("model.onnx"), bytes).unwrap();
+    import(&folder.join("model.onnx"), options)
+}
+
+fn import_model(model: &ModelProto, options: &ImportOptions) -> Result<Module> {
+    import_bytes(tempfile::tempdir().unwrap().path(), &model.encode_to_vec(), options)
+}
+
+#[track_caller]
+fn assert_refused(result: Result<Module>, cause: &str) {
+    let message = result.expect_err("the model is refused").0;
+    assert!(message.contains(cause), "{message}");
+}
+
+#[track_caller]
+fn assert_model_refused(model: &ModelProto, cause: &str) {
+    assert_refused(import_model(model, &ImportOptions::default()), cause);
+}
+
+fn x() -> Tensor {
+    Tensor::from_vec(vec![4], vec![1f32, -2.0, 3.0, -4.0]).unwrap()
+}
+
+#[test]
+fn tensor_files_keep_every_type() {
+    let folder = tempfile::tempdir().unwrap();
+    for (&dtype, shape) in DType::ALL.iter().zip([vec![], vec![2, 0], vec![2, 3]].into_iter().cycle()) {
+        let elements = (0..shape.iter().product::<usize>()).map(|k| Scalar::from_i64(dtype, k as i64 - 2));
+        let (tensor, path) = (Tensor::from_scalars(dtype, shape, elements).unwrap(), folder.path().join(dtype.name()));
+        write_tensor(&path, "t", &tensor).unwrap();
+        assert_eq!(read_tensor(&path).unwrap(), tensor);
+    }
+}
+
+#[test]
+fn narrow_elements_may_be_stored_as_int32() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let float16 = TensorProto { dims: vec![2], data_type: 10, int32_data: vec![0x3c00, 0xc000], ..Default::default() };
+    fs::write(&file, float16.encode_to_vec()).unwrap();
+    assert_eq!(read_tensor(file.path()).unwrap().scalars().map(Scalar::to_f64).collect::<Vec<_>>(), [1.0, -2.0]);
+}
+
+#[test]
+fn the_reference_runs_a_model_or_says_that_it_cannot() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    fs::write(&file, model(vec![node("Abs", &["x"], "y")], &[]).encode_to_vec()).unwrap();
+    assert_eq!(reference(file.path(), &[x()]).unwrap()[0].to_vec::<f32>().unwrap(), [1.0, 2.0, 3.0, 4.0]);
+    fs::write(&file, model(vec![node("Novel", &["x"], "y")], &[]).encode_to_vec()).unwrap();
+    assert!(reference(file.path(), &[x()]).unwrap_err().0.starts_with("tract "));
+}
+
+#[test]
+fn truncated_and_foreign_files_get_one_message() {
+    let (folder, whole) = (tempfile::tempdir().unwrap(), model(vec![node("Abs", &["x"], "y")], &[]).encode_to_vec());
+    for bytes in (0..whole.len()).map(|length| &whole[..length]).chain([b"<!DOCTYPE html>".as_slice()]) {
+        assert_refused(import_bytes(folder.path(), bytes, &Default::default()), "is truncated, or is not an ONNX model");
+    }
+}
+
+#[test]
+fn all_unsupported_operators_are_listed_at_once() {
+    let first = NodeProto { name: "first".into(), ..node("Novel", &["x"], "a") };
+    let foreign = NodeProto { domain: "vendor".into(), ..node("Abs", &["x"], "y") };
+    let mut model = model(vec![first, branches(foreign, node("Call", &["x"], "y"))], &[]);
+    model.functions = vec![function("Call", node("Novel", &["x"], "y")), function("Idle", node("Unused", &["x"], "y"))];
+    let expected = "the model uses operators that are not supported:\n  Novel: 2 nodes, such as \"first\"\n  \
+                    vendor.Abs: 1 node, the one that gives \"y\"";
+    assert_eq!(import_model(&model, &ImportOptions::default()).unwrap_err().0, expected);
+}
+
+#[test]
+fn whatever_a_node_has_that_is_not_handled_is_refused() {
+    let softmax = |name: &str, kind: AttributeType, int| {
+        let attribute = vec![AttributeProto { name: name.into(), kind: kind.into(), int, ..Default::default() }];
+        NodeProto { name: "n".into(), attribute, ..node("Softmax", &["x"], "y") }
+    };
+    let two_outputs = NodeProto { output: vec!["y".into(), "z".into()], ..node("Abs", &["x"], "y") };
+    for (node, cause) in [
+        (softmax("beta", AttributeType::Int, 1), "Softmax node \"n\": its attribute \"beta\" is not supported"),
+        (softmax("axis", AttributeType::Float, 0), "its attribute \"axis\" must be an integer"),
+        (softmax("axis", AttributeType::Int, 3), "f32[4] has no axis 3"),
+        (node("Abs", &["x", "x"], "y"), "the Abs node that gives \"y\": its input 1, \"x\", is not supported"),
+        (node("Add", &["x"], "y"), "its input 1 is missing"),
+        (node("Abs", &["later"], "y"), "\"later\" is not an input, a weight or the output of an earlier node"),
+        (two_outputs, "its output 1, \"z\", is not supported"),
+    ] {
+        assert_model_refused(&model(vec![node], &[]), cause);
+    }
+}
+
+#[test]
+fn opsets_outside_the_range_and_recursion_are_refused() {
+    let mut model = model(vec![node("Call", &["x"], "y")], &[]);
+    model.functions = vec![function("Call", node("Call", &["x"], "y"))];
+    assert_model_refused(&model, "a function calls itself");
+    for version in [6, 30] {
+        model.opset_import[0].version = version;
+        assert_model_refused(&model, &format!("uses opset {version}"));
+    }
+}
+
+#[test]
+fn a_call_picks_its_overload() {
+    let mut model = model(vec![NodeProto { overload: "negated".into(), ..node("Call", &["x"], "y") }], &[]);
+    let negated = FunctionProto { overload: "negated".into(), ..function("Call", node("Neg", &["x"], "y")) };
+    model.functions = vec![negated, function("Call", node("Abs", &["x"], "y"))];
+    let module = import_model(&model, &ImportOptions::default()).unwrap();
+    assert_eq!(Interpreter::new(module).run(&[x()]).unwrap()[0].to_vec::<f32>().unwrap(), [-1.0, 2.0, -3.0, 4.0]);
+}
+
+#[test]
+fn only_an_input_that_decides_a_shape_is_specialised() {
+    let model = model(vec![node("Reshape", &["x", "shape"], "y")], &[info("shape", INT64, &[2])]);
+    assert_model_refused(&model, "--bind");
+
+    let shape = Tensor::from_vec(vec![2], vec![-1i64, 2]).unwrap();
+    let examples = vec![(None, Tensor::from_vec(vec![4], vec![0f32; 4]).unwrap()), (None, shape.clone())];
+    let module = import_model(&model, &ImportOptions { examples, ..ImportOptions::default() }).unwrap();
+    assert_eq!(Interpreter::new(module).run(&[x(), shape]).unwrap(), [x().reshaped(vec![2, 2]).unwrap()]);
+}
+
+#[test]
+fn branches_of_different_ranks_need_their_condition() {
+    let choice = branches(node("Flatten", &["x"], "y"), node("Abs", &["x"], "y"));
+    let model = model(vec![choice], &[info("flag", BOOL, &[])]);
+    assert_model_refused(&model, "--bind");
+    let bindings = vec![("flag".into(), Binding::Tensor(Tensor::scalar(true)))];
+    let module = import_model(&model, &ImportOptions { bindings, ..ImportOptions::default() }).unwrap();
+    assert_eq!(Interpreter::new(module).run(&[x()]).unwrap()[0].shape(), [4, 1]);
+}
+
+/// A model that adds a weight which starts at byte 1 of a file.
+fn with_external_weight(location: &str) -> Vec<u8> {
+    let entry = |(key, value): (&str, &str)| StringStringEntryProto { key: key.into(), value: value.into() };
+    let external_data = [("location", location), ("offset", "1")].map(entry).into();
+    let weight =
+        TensorProto { name: "w".into(), dims: vec![4], data_type: FLOAT, external_data, is_external: true, ..Default::default() };
+    let mut model = model(vec![node("Add", &["x", "w"], "y")], &[]);
+    model.graph.as_mut().unwrap().initializer.push(weight);
+    model.encode_to_vec()
+}
+
+#[cfg(unix)]
+#[test]
+fn external_data_stays_in_the_folder_of_the_model() {
+    use std::os::unix::fs::symlink;
+
+    let root = tempfile::tempdir().unwrap();
+    let (blobs, snapshot) = (root.path().join("blobs"), root.path().join("snapshot"));
+    [&blobs, &snapshot].into_iter().try_for_each(fs::create_dir).unwrap();
+    fs::write(blobs.join("data"), [&[0], x().bytes().as_ref()].concat()).unwrap();
+    fs::write(snapshot.join("short"), [0; 16]).unwrap();
+    symlink("../blobs/data", snapshot.join("weights")).unwrap();
+
+    let outside = "is outside the model's folder";
+    let absolute = blobs.join("data").display().to_string();
+    for (location, cause) in
+        [("../blobs/data", outside), (&absolute, outside), ("weights", outside), ("short", "is truncated"), ("lost", "cannot read")]
+    {
+        assert_refused(import_bytes(&snapshot, &with_external_weight(location), &ImportOptions::default()), cause);
+    }
+
+    // In a Hugging Face cache, the model and its data are both links into one folder.
+    fs::write(blobs.join("model"), with_external_weight("weights")).unwrap();
+    symlink("../blobs/model", snapshot.join("cached.onnx")).unwrap();
+    let module = import(&snapshot.join("cached.onnx"), &ImportOptions::default()).unwrap();
+    assert_eq!(Interpreter::new(module).run(&[x()]).unwrap()[0].to_vec::<f32>().unwrap(), [2.0, -4.0, 6.0, -8.0]);
+}
+
+#[test]
+fn the_manual_lists_every_operator() {
+    let manual = include_str!("../../../docs/onnx.md");
+    let words: Vec<&str> = manual.split(|c: char| !c.is_alphanumeric()).collect();
+    for (_, table) in crate::ops::TABLES {
+        for (operator, _) in *table {
+            assert!(words.contains(operator), "docs/onnx.md does not list {operator}");
+        }
+    }
+}
