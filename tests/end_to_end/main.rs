@@ -3,6 +3,7 @@
 mod c_folder;
 mod cli;
 mod fusion;
+mod onnx;
 mod random;
 mod recorded;
 mod support;

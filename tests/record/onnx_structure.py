@@ -29,7 +29,8 @@ def control_flow() -> None:
     # Ends early, so the data decides how many rows are stacked.
     body = Graph(outer=g)
     step, _, total = body.input([], np.int64), body.input([], np.bool_), body.input([3])
-    row = body.op("Gather", x, step)
+    start = body.op("Unsqueeze", step, [0])
+    row = body.op("Squeeze", body.op("Slice", x, start, body.op("Add", start, 1)), [0])
     outputs = [body.op("Less", step, 2), body.op("Add", total, row), body.op("Mul", total, row), body.op("Neg", step)]
     g.check("Loop", rows, np.array(True), floats(1, 2, 3), body=body.graph(*outputs), outputs=3)
 

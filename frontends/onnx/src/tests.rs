@@ -25,7 +25,11 @@ fn info(name: &str, elem_type: i32, shape: &[i64]) -> ValueInfoProto {
     let dim = |&extent| Dimension { value: Some(dimension::Value::DimValue(extent)), ..Dimension::default() };
     let shape = Some(TensorShapeProto { dim: shape.iter().map(dim).collect() });
     let value = Some(type_proto::Value::TensorType(type_proto::Tensor { elem_type, shape }));
-    ValueInfoProto { name: name.into(), r#type: Some(TypeProto { value, ..TypeProto::default() }), ..Default::default() }
+    ValueInfoProto {
+        name: name.into(),
+        r#type: Some(TypeProto { value, ..TypeProto::default() }),
+        ..Default::default()
+    }
 }
 
 /// A graph whose output is `y`.
@@ -111,7 +115,10 @@ fn the_reference_runs_a_model_or_says_that_it_cannot() {
 fn truncated_and_foreign_files_get_one_message() {
     let (folder, whole) = (tempfile::tempdir().unwrap(), model(vec![node("Abs", &["x"], "y")], &[]).encode_to_vec());
     for bytes in (0..whole.len()).map(|length| &whole[..length]).chain([b"<!DOCTYPE html>".as_slice()]) {
-        assert_refused(import_bytes(folder.path(), bytes, &Default::default()), "is truncated, or is not an ONNX model");
+        assert_refused(
+            import_bytes(folder.path(), bytes, &Default::default()),
+            "is truncated, or is not an ONNX model",
+        );
     }
 }
 
@@ -191,8 +198,14 @@ fn branches_of_different_ranks_need_their_condition() {
 fn with_external_weight(location: &str) -> Vec<u8> {
     let entry = |(key, value): (&str, &str)| StringStringEntryProto { key: key.into(), value: value.into() };
     let external_data = [("location", location), ("offset", "1")].map(entry).into();
-    let weight =
-        TensorProto { name: "w".into(), dims: vec![4], data_type: FLOAT, external_data, is_external: true, ..Default::default() };
+    let weight = TensorProto {
+        name: "w".into(),
+        dims: vec![4],
+        data_type: FLOAT,
+        external_data,
+        is_external: true,
+        ..Default::default()
+    };
     let mut model = model(vec![node("Add", &["x", "w"], "y")], &[]);
     model.graph.as_mut().unwrap().initializer.push(weight);
     model.encode_to_vec()
@@ -212,9 +225,13 @@ fn external_data_stays_in_the_folder_of_the_model() {
 
     let outside = "is outside the model's folder";
     let absolute = blobs.join("data").display().to_string();
-    for (location, cause) in
-        [("../blobs/data", outside), (&absolute, outside), ("weights", outside), ("short", "is truncated"), ("lost", "cannot read")]
-    {
+    for (location, cause) in [
+        ("../blobs/data", outside),
+        (&absolute, outside),
+        ("weights", outside),
+        ("short", "is truncated"),
+        ("lost", "cannot read"),
+    ] {
         assert_refused(import_bytes(&snapshot, &with_external_weight(location), &ImportOptions::default()), cause);
     }
 

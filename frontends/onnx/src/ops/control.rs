@@ -5,7 +5,7 @@ use tosac_middle::{DType, Expr, Result, ensure, error};
 
 use super::Convert::Typed;
 use super::Table;
-use super::support::{rank_from, require_size, wrap_axis};
+use super::support::{rank_from, require_size, wrap_axis, zeros};
 use crate::graph::{Importer, Operand};
 use crate::node::Node;
 use crate::proto::GraphProto;
@@ -34,7 +34,7 @@ fn branch<'a>(importer: &mut Importer<'a>, n: &Node<'a>) -> Result<Vec<Operand>>
             // The branches differ in rank, or one does not fit these shapes: the condition decides a shape.
             Err(cause) => match importer.builder.require_constant(condition) {
                 Ok(known) => known.at(0).bits() != 0,
-                Err(advice) => return Err(error!("{cause}; one branch alone can be compiled, but {advice}")),
+                Err(advice) => return Err(error!("{cause}; a known condition would leave one branch, but {advice}")),
             },
         },
     };
@@ -76,7 +76,7 @@ fn repeat<'a>(importer: &mut Importer<'a>, n: &Node<'a>) -> Result<Vec<Operand>>
     let result = counted_loop(importer, &spec, |importer, step, current| {
         let b = &mut importer.builder;
         // The body runs only while its condition holds.
-        let (step, holds) = (b.cast(step, DType::I64)?, b.full(&condition_shape, true.into())?);
+        let (step, holds) = (iteration_number(b, step, limit)?, b.full(&condition_shape, true.into())?);
         let counters = [Operand::widen(b, step)?, Operand::widen(b, holds)?];
         like = importer.graph(body, &[counters.as_slice(), &typed(&carried, current)].concat())?;
         let running = goes_on(&mut importer.builder, like.remove(0).value, step)?;
@@ -84,6 +84,16 @@ fn repeat<'a>(importer: &mut Importer<'a>, n: &Node<'a>) -> Result<Vec<Operand>>
         Ok(Step { carried: values(next), stacked: values(stacked), running: Some(running) })
     })?;
     Ok(typed(&like, &[result.carried, result.stacked].concat()))
+}
+
+/// The number of a step, as `i64`. In a bounded loop it is a symbol, so that the body can slice by it.
+fn iteration_number(b: &mut Builder, step: Value, limit: Expr) -> Result<Value> {
+    if limit == MOST_STEPS {
+        return b.cast(step, DType::I64);
+    }
+    let room = zeros(b, DType::I32, &[(limit - 1).maximum(0), Expr::ZERO])?;
+    let done = b.truncate(room, 0, step)?;
+    b.size(DType::I64, b.dim(done, 0))
 }
 
 /// A bound on the steps, and the trip count as data where that bound does not enforce it.

@@ -51,8 +51,12 @@ fn window(b: &Builder, n: &Node) -> Result<Pool> {
 }
 
 fn average(b: &mut Builder, n: &Node) -> Result<Value> {
-    let pool = window(b, n)?;
-    channels_last(b, n.input(0)?, |b, x| b.average_pool(x, &pool, n.flag("count_include_pad")?))
+    let (pool, count_padding) = (window(b, n)?, n.flag("count_include_pad")?);
+    ensure!(
+        !(pool.ceil && count_padding && pool.dilation.iter().any(|&dilation| dilation > 1)),
+        "with dilations, ceil_mode and count_include_pad together, ONNX and ONNX Runtime disagree on the divisor"
+    );
+    channels_last(b, n.input(0)?, |b, x| b.average_pool(x, &pool, count_padding))
 }
 
 fn lp(b: &mut Builder, n: &Node) -> Result<Value> {
@@ -117,14 +121,12 @@ fn max_unpool(b: &mut Builder, n: &Node) -> Result<Value> {
     for k in 0..spatial {
         shape[k + 2] = (shape[k + 2] - 1) * stride[k] + kernel[k] - pads[k][0] - pads[k][1];
     }
+    if let Some(stated) = n.optional(2) {
+        shape = b.require_sizes(stated)?;
+    }
     let elements = [b.ty(x).elements()];
     let (values, positions) = (b.reshape(x, &elements)?, b.reshape(n.input(1)?, &elements)?);
     let empty = zeros(b, b.dtype(x), &[shape.iter().copied().product()])?;
     let flat = b.scatter_elements(empty, positions, values, 0, None)?;
-    let y = b.reshape(flat, &shape)?;
-    let Some(stated) = n.optional(2) else { return Ok(y) };
-    let stated = b.require_sizes(stated)?;
-    ensure!(stated.len() == shape.len(), "its output_shape must have {} entries", shape.len());
-    let padding: Vec<_> = stated.iter().zip(&shape).map(|(&stated, &own)| [Expr::ZERO, stated - own]).collect();
-    b.pad(y, &padding, Scalar::zero(b.dtype(x)))
+    b.reshape(flat, &shape)
 }

@@ -108,6 +108,9 @@ impl Builder {
         next.extend(&step.carried);
         let position = self.reshape(counter, &[Expr::ONE; 2])?;
         for &value in &step.stacked {
+            let is_steady =
+                self.shape(value).into_iter().all(|extent| self.bound_outside(extent, self.frame.id) == extent);
+            ensure!(is_steady, "a loop stacks values of {}, whose size may change from step to step", self.ty(value));
             let elements = self.ty(value).elements();
             let buffer = self.input(TensorType::new(self.dtype(value), [Expr::ONE, spec.limit, elements]));
             let row = self.reshape(value, &[Expr::ONE, Expr::ONE, elements])?;

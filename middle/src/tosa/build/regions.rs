@@ -95,7 +95,7 @@ impl Builder {
     }
 
     /// An extent with the sizes that a region defines put at their maxima.
-    fn bound_outside(&self, extent: Expr, region: FrameId) -> Expr {
+    pub(super) fn bound_outside(&self, extent: Expr, region: FrameId) -> Expr {
         extent.substitute(&|atom| {
             let Atom::Symbol(symbol) = atom else { return None };
             let is_inside = self.nodes[*self.size_definitions.get(&symbol)?].1 == region;
