@@ -214,7 +214,9 @@ impl Module {
         let id = self.builder.id();
         self.push(Instruction::new(op, Some(ty), Some(id), operands.collect()));
         // Expanded math leans on the order of its roundings, which a driver may otherwise change.
-        if matches!(op, Op::FAdd | Op::FSub | Op::FMul | Op::FDiv) || extended == Some(GlslStd450Op::Fma) {
+        // It would also drop a rounding to float16 whose result is widened again.
+        if matches!(op, Op::FAdd | Op::FSub | Op::FMul | Op::FDiv | Op::FConvert) || extended == Some(GlslStd450Op::Fma)
+        {
             self.builder.decorate(id, Decoration::NoContraction, []);
         }
         self.scopes.last_mut().expect("the function's own scope stays open").insert(computation, id);

@@ -61,7 +61,7 @@ impl Module {
             BinaryOp::Add if dtype.is_float() => Op::FAdd,
             BinaryOp::Sub if dtype.is_float() => Op::FSub,
             BinaryOp::Mul if dtype.is_float() => Op::FMul,
-            BinaryOp::Div if dtype.is_float() => Op::FDiv,
+            BinaryOp::Div if dtype.is_float() => return Ok(self.divide(dtype, a, b)),
             BinaryOp::And if dtype == DType::Bool => Op::LogicalAnd,
             BinaryOp::Or if dtype == DType::Bool => Op::LogicalOr,
             BinaryOp::Xor if dtype == DType::Bool => Op::LogicalNotEqual,
@@ -79,6 +79,15 @@ impl Module {
             _ => bail!("SPIR-V has no {op} of {dtype}"),
         };
         Ok(self.op(instruction, dtype, [a, b]))
+    }
+
+    /// lavapipe leaves the quotient by a constant 0 undefined.
+    fn divide(&mut self, dtype: DType, a: Word, b: Word) -> Word {
+        if b != self.constant(Scalar::zero(dtype)) {
+            return self.op(Op::FDiv, dtype, [a, b]);
+        }
+        let infinity = self.constant(Scalar::highest(dtype));
+        self.op(Op::FMul, dtype, [a, infinity])
     }
 
     pub fn fma(&mut self, dtype: DType, operands: [Word; 3]) -> Result<Word> {
