@@ -13,12 +13,13 @@ def elementwise() -> None:
     wide, tiny = g.op("Mul", x, 6.0), g.op("Mul", x, 1e-6)
     for operator in "Atan Celu Cosh Elu Gelu HardSigmoid HardSwish Mish Selu Shrink Sign Sinh Softplus Softsign".split():
         g.check(operator, wide)
-    for operator in ["Acos", "Asin", "Tan", "Softmax", "LogSoftmax", "Hardmax"]:
+    for operator in ["Acos", "Asin", "Asinh", "Atanh", "Tan", "Softmax", "LogSoftmax", "Hardmax"]:
         g.check(operator, x)
-    for operator in ["Asin", "Atan", "Sinh"]:
+    for operator in ["Asin", "Asinh", "Atan", "Atanh", "Sinh"]:
         g.check("Div", g.op(operator, tiny), tiny)
     for operator in ["Max", "Min", "Sum", "PRelu", "Less", "GreaterOrEqual"]:
         g.check(operator, x, y)
+    g.check("Acosh", g.op("Exp", g.op("Abs", g.op("Mul", x, 60.0))))
     g.check("Clip", x, None, g.op("Gather", y, 0))
     g.check("Clip", x, 0.5, -0.5)
     g.check("Mod", wide, 0.7, fmod=1)
