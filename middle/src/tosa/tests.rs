@@ -82,23 +82,39 @@ fn an_unproved_equality_is_checked_when_the_model_runs() -> Result<()> {
 }
 
 #[test]
-fn slices_of_an_open_axis_clamp_as_python_does() -> Result<()> {
-    let cases: [(i64, i64, i64, [&[i64]; 3]); 5] = [
-        (1, i64::MAX, 1, [&[], &[], &[1, 2, 3, 4]]),
-        (-3, -1, 1, [&[], &[], &[2, 3]]),
-        (0, 4, 3, [&[], &[0], &[0, 3]]),
-        (9, i64::MIN, -2, [&[], &[0], &[4, 2, 0]]),
-        (-2, 0, -1, [&[], &[], &[3, 2, 1]]),
-    ];
-    for (start, end, step, expected) in cases {
-        let mut b = Builder::new();
-        let x = b.named_input("x", TensorType::new(DType::I64, [open("n")]));
-        let slice = b.strided_slice(x, 0, Some(start.into()), Some(end.into()), step)?;
-        let mut model = instance(b, &[slice]);
-        for (length, expected) in [0, 1, 5].into_iter().zip(expected) {
-            assert_eq!(model.run(&[ints(&[length], &[0, 1, 2, 3, 4][..length])])?, [ints(&[expected.len()], expected)]);
+fn slices_of_an_open_axis_follow_python_at_every_length() -> Result<()> {
+    let bounds = [None, Some(i64::MIN), Some(-4), Some(-1), Some(0), Some(2), Some(6), Some(i64::MAX)]
+        .map(|bound| bound.map(Expr::constant));
+    for (start, end) in bounds.into_iter().flat_map(|start| bounds.map(|end| (start, end))) {
+        for step in [1, 2, -1, -3] {
+            let mut b = Builder::new();
+            let x = b.named_input("x", TensorType::new(DType::I64, [open("n")]));
+            let slice = b.strided_slice(x, 0, start, end, step)?;
+            let mut model = instance(b, &[slice]);
+            for length in 0..8 {
+                let (low, high) = if step > 0 { (0, length) } else { (-1, length - 1) };
+                let place =
+                    |at: Expr| (at.constant_term() + if at.constant_term() < 0 { length } else { 0 }).clamp(low, high);
+                let (first, stop) = (
+                    start.map_or(if step > 0 { low } else { high }, place),
+                    end.map_or(if step > 0 { high } else { low }, place),
+                );
+                let expected: Vec<i64> =
+                    (0..).map(|k| first + k * step).take_while(|at| (stop - at) * step > 0).collect();
+                let x = ints(&[length as usize], &(0..length).collect::<Vec<_>>());
+                assert_eq!(model.run(&[x])?, [ints(&[expected.len()], &expected)], "{start:?}:{end:?}:{step}");
+            }
         }
     }
+    Ok(())
+}
+
+#[test]
+fn a_long_chain_of_crops_keeps_a_short_extent() -> Result<()> {
+    let mut b = Builder::new();
+    let x = b.named_input("x", TensorType::new(DType::I64, [open("n")]));
+    let cropped = (0..40).try_fold(x, |x, _| b.strided_slice(x, 0, Some(1.into()), Some((-1).into()), 1))?;
+    assert_eq!(instance(b, &[cropped]).run(&[ints(&[82], &(0..82).collect::<Vec<_>>())])?, [ints(&[2], &[40, 41])]);
     Ok(())
 }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::Builder;
 use crate::expr::Atom;
-use crate::tosa::infer::Facts;
+use crate::tosa::infer::{Facts, complexity};
 use crate::tosa::{Check, Value};
 use crate::{Error, Expr, Result, Symbol, TensorType, ensure};
 
@@ -114,13 +114,6 @@ impl Builder {
             self.aliases = self.aliases.iter().map(|(&symbol, &alias)| (symbol, self.canonical(alias))).collect();
         }
     }
-}
-
-/// The number of atoms, nested ones too.
-pub(super) fn complexity(size: Expr) -> usize {
-    let mut atoms = 0;
-    size.visit_atoms(&mut |_| atoms += 1);
-    atoms
 }
 
 impl Facts for Builder {

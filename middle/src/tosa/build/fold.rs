@@ -108,7 +108,11 @@ impl Builder {
             Op::MatMul | Op::Conv2d { .. } | Op::Conv3d { .. } | Op::TransposeConv2d { .. } => {
                 read.max(written) <= LARGE_ELEMENTS
             }
-            Op::Pad { .. } => written <= SMALL_ELEMENTS.max(4 * read),
+            Op::AvgPool2d { kernel, .. } | Op::MaxPool2d { kernel, .. } => {
+                kernel[0].saturating_mul(kernel[1]).max(written) <= SMALL_ELEMENTS
+            }
+            // Resizing a table of position embeddings gathers up to four taps for each entry.
+            Op::Pad { .. } | Op::Gather | Op::Resize { .. } => written <= SMALL_ELEMENTS.max(4 * read),
             _ => written <= SMALL_ELEMENTS.max(read),
         }
     }

@@ -165,13 +165,14 @@ impl Builder {
         let (low, high) = if step > 0 { (Expr::ZERO, extent) } else { ((-1).into(), extent - 1) };
         let place = |position: Expr| match self.canonical(position) {
             position if is_huge(position) => [low, high][usize::from(position.is_nonnegative())],
-            position if position.is_nonnegative() => position.minimum(high),
-            position if position.is_negative() => (position + extent).maximum(low),
-            position => (position + (-position).maximum(0).minimum(1) * extent).maximum(low).minimum(high),
+            position => position + (-position).maximum(0).minimum(1) * extent,
         };
         let (from, to) = if step > 0 { (low, high) } else { (high, low) };
         let (start, end) = (start.map_or(from, place), end.map_or(to, place));
-        let size = ((end - start) * step.signum()).maximum(0).ceil_div(step.abs());
+        // Subtracting clamped ends would mention the extent twice, and double the expression with each slice.
+        let reaches = [end - start, end - from, to - start].map(|reach| reach * step.signum());
+        let size = reaches.into_iter().fold(extent, Expr::minimum).maximum(0).ceil_div(step.abs());
+        let start = start.maximum(low).minimum(high);
         self.slice_stepping(x, axis, start, size, step)
     }
 

@@ -1,8 +1,8 @@
 //! Shape arithmetic: small integer and boolean tensors, evaluated as arrays of expressions.
 
-use super::checks::complexity;
 use super::{Builder, Known};
 use crate::scalar::ReduceOp;
+use crate::tosa::infer::complexity;
 use crate::tosa::interpret::{Sizes, broadcast_positions, evaluate};
 use crate::tosa::{Binary, Extension, MAX_ELEMENTS, Op, Unary, Value};
 use crate::{DType, Expr, Result, Scalar, Tensor, TensorType, ensure};

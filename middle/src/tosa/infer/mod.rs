@@ -10,6 +10,8 @@ pub const MAX_RANK: usize = 16;
 /// Positions within a tensor fit an `i32`.
 pub const MAX_ELEMENTS: i64 = i32::MAX as i64;
 
+const MAX_EXTENT_ATOMS: usize = 1000;
+
 /// Decides the demands on sizes that inference makes.
 pub(super) trait Facts {
     /// Demands that two extents agree, and gives the one to go on with.
@@ -17,7 +19,16 @@ pub(super) trait Facts {
     fn nonnegative(&mut self, size: Expr, message: &dyn Fn() -> String) -> Result<()>;
 }
 
+/// The number of atoms, nested ones too.
+pub(super) fn complexity(size: Expr) -> usize {
+    let mut atoms = 0;
+    size.visit_atoms(&mut |_| atoms += 1);
+    atoms
+}
+
 pub(super) fn check_limits(ty: &TensorType) -> Result<()> {
+    let is_simple = ty.shape.iter().all(|&extent| complexity(extent) <= MAX_EXTENT_ATOMS);
+    ensure!(is_simple, "an extent's formula has over {MAX_EXTENT_ATOMS} parts: fix the inputs' shapes with --shape");
     ensure!(ty.rank() <= MAX_RANK, "a tensor has rank {}, but the limit is {MAX_RANK}", ty.rank());
     ensure!(!ty.shape.iter().any(|extent| extent.is_negative()), "{ty} has a negative extent");
     let least = ty.shape.iter().map(|extent| extent.lower_bound().unwrap_or(0).max(1)).fold(1, i64::saturating_mul);
