@@ -26,6 +26,7 @@ struct Convolution<'a> {
     product: &'a Product,
     input: BufferId,
     input_offset: Expr,
+    weights_offset: Expr,
     images: Vec<Index>,
     /// Down and across.
     axes: [Index; 2],
@@ -69,8 +70,22 @@ pub fn schedule(stage: &Stage, product: &Product, cpu: &Cpu, program: &mut Progr
 impl<'a> Convolution<'a> {
     fn recognise(stage: &Stage, product: &'a Product) -> Option<Self> {
         let input = stage.body.load(product.left)?;
-        let offset = input.index[0];
-        let &[down_tap, across_tap, channel] = product.depth.as_slice() else { return None };
+        let mut offsets = [input.index[0], product.right.index[0]];
+        let [down_tap, across_tap, channel] = match *product.depth.as_slice() {
+            [down, across, channel] => [down, across, channel],
+            // Where weights and input both run on from tap to tap, those two indices have been merged.
+            [down, merged] => {
+                let (across, channel) = (
+                    Index::new(stage.fresh_id(), TAPS),
+                    Index::new(stage.fresh_id() + 1, merged.extent.exact_div(TAPS)?),
+                );
+                offsets = offsets
+                    .map(|offset| offset.with_indices(&[(merged, Expr::from(across) * channel.extent + channel)]));
+                [down, across, channel]
+            }
+            _ => return None,
+        };
+        let [offset, weights_offset] = offsets;
         let (taps, positions) = ([down_tap, across_tap], [product.outer.as_slice(), &product.rows].concat());
         let slides_with = |tap: Index| {
             let stride = offset.stride(tap).filter(|_| tap.extent == TAPS.into())?;
@@ -82,6 +97,7 @@ impl<'a> Convolution<'a> {
             product,
             input: input.source,
             input_offset: offset,
+            weights_offset,
             images: positions.into_iter().filter(|index| !axes.contains(index)).collect(),
             axes,
             taps,
@@ -143,7 +159,7 @@ impl<'a> Convolution<'a> {
 
     /// As `[panel, point, channel, filter]`; or `None` if a weight is not finite, which would spoil its neighbours.
     fn transformed_weights(&self, weights: &Tensor, plan: Plan, cpu: &Cpu) -> Result<Option<Tensor>> {
-        let offset = self.product.right.index[0];
+        let offset = self.weights_offset;
         let indices =
             [self.taps[0], self.taps[1], self.channel].into_iter().chain(self.product.columns.last().copied());
         let Some(strides) = indices.map(|index| offset.stride(index)?.as_constant()).collect::<Option<Vec<i64>>>()
