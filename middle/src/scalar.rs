@@ -178,7 +178,21 @@ named_enum! {
         ShiftRight = "shr",
         /// As C's `pow`, negative bases included. Removed by math expansion.
         Pow = "pow",
+        /// On `i32`: [`mul_high`].
+        MulHigh = "mul_high",
+        /// On `i32`: [`mul_q31`]. The operands are not both the lowest value.
+        MulQ31 = "mul_q31",
     }
+}
+
+/// The upper half of the 64-bit product.
+pub fn mul_high(a: i32, b: i32) -> i32 {
+    ((i64::from(a) * i64::from(b)) >> 32) as i32
+}
+
+/// The product of two numbers with 31 fraction bits, with ties rounded up.
+pub fn mul_q31(a: i32, b: i32) -> i32 {
+    ((i64::from(a) * i64::from(b) + (1 << 30)) >> 31) as i32
 }
 
 named_enum! {

@@ -48,6 +48,7 @@ pub(super) fn binary(op: BinaryOp, dtype: DType, a: &str, b: &str) -> String {
         BinaryOp::Min => return format!("{a} < {b} ? {a} : {b}"),
         BinaryOp::Max => return format!("{a} > {b} ? {a} : {b}"),
         BinaryOp::Pow => return format!("pow({a}, {b})"),
+        BinaryOp::MulHigh | BinaryOp::MulQ31 => return format!("i32_{op}({a}, {b})"),
         BinaryOp::Add => "+",
         BinaryOp::Sub => "-",
         BinaryOp::Mul => "*",

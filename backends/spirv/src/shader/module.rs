@@ -204,6 +204,14 @@ impl Module {
         self.compute(Computation { op: Op::ExtInst, ty, extended: Some(op), operands: operands.into() })
     }
 
+    /// The low and high halves of the signed product of two 32-bit integers.
+    pub fn wide_product(&mut self, a: Word, b: Word) -> [Word; 2] {
+        let half = self.ty(DType::I32);
+        let ty = self.builder.type_struct([half, half]);
+        let pair = self.compute(Computation { op: Op::SMulExtended, ty, extended: None, operands: vec![a, b] });
+        [0, 1].map(|member| self.builder.composite_extract(half, None, pair, [member]).expect(BLOCK_IS_OPEN))
+    }
+
     fn compute(&mut self, computation: Computation) -> Word {
         if let Some(&id) = self.scopes.iter().find_map(|scope| scope.get(&computation)) {
             return id;

@@ -58,6 +58,8 @@ impl Module {
                 let first_wins = self.compare(CompareOp::Less, dtype, low, high);
                 return Ok(self.select(dtype, first_wins, a, b));
             }
+            BinaryOp::MulHigh => return Ok(self.wide_product(a, b)[1]),
+            BinaryOp::MulQ31 => return Ok(self.mul_q31(a, b)),
             BinaryOp::Add if dtype.is_float() => Op::FAdd,
             BinaryOp::Sub if dtype.is_float() => Op::FSub,
             BinaryOp::Mul if dtype.is_float() => Op::FMul,
@@ -79,6 +81,15 @@ impl Module {
             _ => bail!("SPIR-V has no {op} of {dtype}"),
         };
         Ok(self.op(instruction, dtype, [a, b]))
+    }
+
+    fn mul_q31(&mut self, a: Word, b: Word) -> Word {
+        let [low, high] = self.wide_product(a, b);
+        let quarters = self.with_constant(Op::ShiftRightLogical, low, 30);
+        let quarters = self.with_constant(Op::IAdd, quarters, 1);
+        let halves = self.with_constant(Op::ShiftRightLogical, quarters, 1);
+        let doubled = self.op(Op::IAdd, DType::I32, [high, high]);
+        self.op(Op::IAdd, DType::I32, [doubled, halves])
     }
 
     /// lavapipe leaves the quotient by a constant 0 undefined.

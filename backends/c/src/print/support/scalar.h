@@ -28,6 +28,9 @@ TOSAC_INLINE float f32_fma(float a, float b, float c) { return a * b + c; }
 #endif
 TOSAC_INLINE double f64_fma(double a, double b, double c) { return a * b + c; }
 
+TOSAC_INLINE int32_t i32_mul_high(int32_t a, int32_t b) { return (int32_t)((int64_t)a * b >> 32); }
+TOSAC_INLINE int32_t i32_mul_q31(int32_t a, int32_t b) { return (int32_t)(((int64_t)a * b + 0x40000000) >> 31); }
+
 /* The 16-bit floats are stored as their bits. Narrowing rounds to even. */
 TOSAC_INLINE float f32_from_bf16(uint16_t half) { return f32_from_bits((uint32_t)half << 16); }
 
