@@ -89,11 +89,13 @@ fn an_index_out_of_range_is_an_error_even_if_negative() {
 #[test]
 fn a_foreign_or_truncated_file_gets_one_message() {
     for foreign in [&b""[..], b"version https://git-lfs.github.com/spec/v1"] {
-        assert_eq!(import_bytes(foreign).unwrap_err().0, "not a TFLite model: the file lacks the identifier TFL3");
+        assert!(
+            import_bytes(foreign).unwrap_err().0.ends_with("not a TFLite model: the file lacks the identifier TFL3")
+        );
     }
     let whole = model_bytes("resources");
     for length in (8..whole.len()).step_by(37) {
-        assert_eq!(import_bytes(&whole[..length]).unwrap_err().0, "the TFLite file is truncated or damaged");
+        assert!(import_bytes(&whole[..length]).unwrap_err().0.ends_with("the TFLite file is truncated or damaged"));
     }
 }
 

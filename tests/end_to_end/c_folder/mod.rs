@@ -39,10 +39,11 @@ impl Folder {
         self.build.sources.iter().map(|file| self.path.join(file))
     }
 
-    /// Builds the folder with more sources, and returns a command that runs the program on the weights.
+    /// Builds the folder with more sources, and returns a command that runs the program on the weights. With the
+    /// sanitizers, optimising would take minutes.
     fn program(&self, options: &[&str], more: &[PathBuf]) -> Command {
         let mut gcc = self.command("gcc");
-        gcc.args(STRICT).args(options).args(&self.build.flags).args(["-O1", "-ffp-contract=off", "-I"]).arg(&self.path);
+        gcc.args(STRICT).args(options).args(&self.build.flags).args(["-O0", "-ffp-contract=off", "-I"]).arg(&self.path);
         output_of(gcc.args(self.sources()).args(more).args(["-pthread", "-lm", "-o", "program"]));
         self.on_weights("program")
     }

@@ -1,11 +1,12 @@
 //! What each command and option does.
 
 use std::fs;
+use std::os::unix::fs::PermissionsExt;
 
 use serde_json::json;
 use tosac::Tensor;
 
-use super::Workspace;
+use super::{Workspace, assert_fails};
 use crate::support::{output_of, repository_path};
 
 const TARGETS: [&str; 3] = ["c", "vulkan", "interp"];
@@ -150,27 +151,31 @@ fn devices_works_with_and_without_vulkan() {
     };
     let (with, without) = (workspace.succeed("devices"), output_of(&mut without_driver("devices")));
     assert!(with.starts_with("c: ") && without.starts_with("c: ") && with != without);
-    super::assert_fails(&mut without_driver("run shapes.onnx --target vulkan --input triangle.npy"), 1, "Vulkan");
+    assert_fails(&mut without_driver("run shapes.onnx --target vulkan --input triangle.npy"), 1, "Vulkan");
     output_of(&mut without_driver("compile shapes.onnx --target vulkan --gpu baseline -o out"));
 }
 
 #[test]
 fn parallel_runs_share_one_private_build() {
-    use std::os::unix::fs::PermissionsExt;
     let workspace = Workspace::new();
-    let run = |cpu: &str| workspace.succeed(&format!("run shapes.onnx --cpu {cpu} --input triangle.npy"));
-    std::thread::scope(|scope| [(); 3].map(|()| scope.spawn(|| run("portable")).thread().id()));
-    let builds = workspace.path("build-cache/builds");
-    let [build] = &Vec::from_iter(workspace.contents("build-cache/builds").into_keys())[..] else {
-        panic!("not one build")
+    workspace.save_floats("x.npy", &[2, 2], &[0.0; 4]);
+    let command = || {
+        let mut command = workspace.command("run sum_along.onnx --cpu portable --bind axes=0 --input x.npy");
+        command.env("TOSAC_CACHE_DIR", "cache");
+        command
     };
-    let built_at = || builds.join(build).metadata().unwrap().modified().unwrap();
-    let first = built_at();
-    run("portable");
-    assert_eq!((built_at(), builds.metadata().unwrap().permissions().mode() & 0o077), (first, 0));
+    std::thread::scope(|scope| (0..3).for_each(|_| drop(scope.spawn(|| output_of(&mut command())))));
+    let builds = workspace.path("cache/builds");
+    let times = || -> Vec<_> {
+        builds.read_dir().unwrap().map(|entry| entry.unwrap().metadata().unwrap().modified().unwrap()).collect()
+    };
+    let first = times();
+    output_of(&mut command());
+    assert!(first.len() == 1 && times() == first);
+    assert_eq!(builds.metadata().unwrap().permissions().mode() & 0o077, 0);
 
-    output_of(workspace.command("run shapes.onnx --cpu portable --input triangle.npy").env("CC", "clang -g"));
-    assert_eq!(workspace.contents("build-cache/builds").len(), 2);
+    output_of(command().env("CC", "clang -g"));
+    assert_eq!(times().len(), 2);
     fs::set_permissions(&builds, PermissionsExt::from_mode(0o777)).unwrap();
-    workspace.refuse("run shapes.onnx --input triangle.npy", "other users can write there");
+    assert_fails(&mut command(), 1, "other users can write there");
 }

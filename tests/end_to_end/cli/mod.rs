@@ -13,7 +13,7 @@ use tosac::{Tensor, TensorFormat};
 
 use crate::support::{output_of, repository_path};
 
-/// A scratch folder to run commands in, with its own build cache and copies of the small models.
+/// A scratch folder to run commands in, with copies of the small models.
 struct Workspace(TempDir);
 
 impl Workspace {
@@ -37,7 +37,7 @@ impl Workspace {
 
     fn command(&self, line: &str) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_tosac"));
-        command.args(line.split(' ')).current_dir(&self.0).env("TOSAC_CACHE_DIR", self.path("build-cache"));
+        command.args(line.split(' ')).current_dir(&self.0).env("TOSAC_CACHE_DIR", env!("CARGO_TARGET_TMPDIR"));
         command
     }
 

@@ -22,7 +22,8 @@ pub fn read(path: &Path) -> Result<Model> {
         // SAFETY: the map is only read. As with any compiler's input, the file must not change meanwhile.
         unsafe { memmap2::Mmap::map(&file) }
     });
-    decode(Bytes::from_owner(map.map_err(|cause| error!("cannot read the model: {cause}"))?))
+    let map = map.map_err(|cause| error!("cannot read {}: {cause}", path.display()))?;
+    decode(Bytes::from_owner(map)).map_err(|cause| cause.within(path.display()))
 }
 
 /// Every index of a tensor, a buffer or an operator code in the result is in range.
