@@ -1,5 +1,6 @@
 """Draws shapes, trains a classifier on them, saves it as ONNX and TFLite, and records what other engines make of it."""
 
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -43,7 +44,7 @@ def train(random: np.random.Generator) -> Layers:
     torch.manual_seed(0)
     torch.set_num_threads(1)
     network = nn.Sequential()
-    for inputs, outputs in zip(CHANNELS, CHANNELS[1:], strict=False):
+    for inputs, outputs in pairwise(CHANNELS):
         network.extend([nn.Conv2d(inputs, outputs, 3, padding=1), nn.ReLU(), nn.MaxPool2d(2)])
     network.extend([nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(CHANNELS[-1], len(CLASSES))])
     steps, optimizer = 800, torch.optim.Adam(network.parameters())

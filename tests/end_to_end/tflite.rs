@@ -71,12 +71,13 @@ fn a_refusal_names_its_node_and_its_cause() {
         r#"ADD "add_2": the fused activation TANH is supported only in recurrent operators"#
     );
     assert!(refusal("hybrid").starts_with(r#"quantized and hybrid models are not supported: tensor "constant_0""#));
+    assert_eq!(refusal("lstm_of_a_vector"), r#"LSTM "lstm_15": its input has rank 1, not 2 or 3"#);
     assert_eq!(refusal("endless_nesting"), r#"IF "if_2": subgraph 0 calls itself"#);
 }
 
 #[test]
 fn an_index_out_of_range_is_an_error_even_if_negative() {
-    let module = import("refused/lookup.tflite", &ImportOptions::default()).unwrap();
+    let module = import("lookup.tflite", &ImportOptions::default()).unwrap();
     for compiler in compilers().into_iter().chain([compiler(Target::Interpreter)]) {
         let mut model = compiler.prepare(module.clone()).unwrap();
         for (index, is_valid) in [(-1, false), (3, false), (2, true)] {

@@ -38,7 +38,9 @@ def record_steps(build: Build) -> None:
 
 def open_shapes(g: Graph) -> None:
     x = g.input(g.noise(1, 4, 4, 2), "image", open_axes=(0, 1, 2))
-    small = g.op("CONV_2D", [x, g.weights(3, 3, 3, 2), g.weights(3)], options("Conv2D", padding=SAME, strideW=2, strideH=2))
+    small = g.op(
+        "CONV_2D", [x, g.weights(3, 3, 3, 2), g.weights(3)], options("Conv2D", padding=SAME, strideW=2, strideH=2)
+    )
     shape = g.op("SHAPE", [x], options("Shape", outType=schema.TensorType.INT32), "int32")
     size = g.op("SLICE", [shape, g.ints([1]), g.ints([2])], dtype="int32")
     g.show("RESIZE_BILINEAR", [small, size], options("ResizeBilinear", halfPixelCenters=True))
@@ -75,6 +77,11 @@ def endless_nesting(g: Graph) -> None:
     g.show("IF", [g.constant(np.array(True)), g.random_input(2)], options("If"))
 
 
+def lstm_of_a_vector(g: Graph) -> None:
+    weights, states, _ = stateful.lstm_weights(g)
+    g.show("LSTM", [g.random_input(4), *weights, *states], options("LSTM"))
+
+
 def lookup(g: Graph) -> None:
     g.show("GATHER", [g.weights(3), g.input(np.zeros(1, np.int32))], options("Gather"))
 
@@ -102,8 +109,9 @@ def main() -> None:
     for build in (stateful.bidirectional_lstms, stateful.lstms, stateful.resources, stateful.rnns):
         record_steps(build)
     record_open_shapes()
+    (FOLDER / "lookup.tflite").write_bytes(built(lookup).serialize())
     (FOLDER / "refused").mkdir()
-    for build in (endless_nesting, fused_tanh, hybrid, lookup, unknown_option, unsupported):
+    for build in (endless_nesting, fused_tanh, hybrid, lstm_of_a_vector, unknown_option, unsupported):
         (FOLDER / "refused" / f"{build.__name__}.tflite").write_bytes(built(build).serialize())
 
 

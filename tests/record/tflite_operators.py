@@ -9,9 +9,9 @@ from tflite_graph import ABSENT, RELU, RELU6, RELU_N1_TO_1, SAME, VALID, Graph, 
 
 def elementwise(g: Graph) -> None:
     x, y = g.input(8 * g.noise(2, 5)), g.random_input(5)
-    for name in "ABS CEIL COS EXP FLOOR NEG SIGN SIN SQUARE ELU HARD_SWISH LOGISTIC TANH ZEROS_LIKE".split():
+    for name in ("ABS", "CEIL", "COS", "EXP", "FLOOR", "NEG", "SIGN", "SIN", "SQUARE", "ZEROS_LIKE"):
         g.show(name, [x])
-    for name in ("RELU", "RELU6", "RELU_0_TO_1", "RELU_N1_TO_1"):
+    for name in ("ELU", "HARD_SWISH", "LOGISTIC", "TANH", "RELU", "RELU6", "RELU_0_TO_1", "RELU_N1_TO_1"):
         g.show(name, [x])
     magnitude = g.op("ABS", [x])
     for name in ("LOG", "RSQRT", "SQRT"):

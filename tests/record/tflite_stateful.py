@@ -54,7 +54,9 @@ def unrolled_rnn(g: Graph) -> None:
     after = body.op("SLICE", [results, vector(following, 0), body.ints([-1] * 3)])
     before, after = (body.shaped(part, [1, 1, 3], [-1, 1, 3]) for part in (before, after))
     row = body.op("EXPAND_DIMS", [hidden, body.ints(0)])
-    body.output(following, hidden, body.op("CONCATENATION", [before, row, after], options("Concatenation")), rows, weights)
+    body.output(
+        following, hidden, body.op("CONCATENATION", [before, row, after], options("Concatenation")), rows, weights
+    )
     settings = options("While", condSubgraphIndex=counts_to(g, 4, others), bodySubgraphIndex=body.number)
     initial = [g.ints(0), g.weights(1, 3), g.floats(np.zeros((4, 1, 3))), g.random_input(4, 1, 3), g.weights(3, 3)]
     g.output(*g.node("WHILE", initial, settings, ["int32"] + ["float32"] * 4)[:3])
@@ -183,3 +185,5 @@ def detection(g: Graph) -> None:
     operands += [g.ints(12), g.input(np.array(0.2, np.float32)), g.floats(0.1)]
     g.output(*g.node("NON_MAX_SUPPRESSION_V4", operands, None, ["int32", "int32"]))
     g.output(*g.node("NON_MAX_SUPPRESSION_V5", [*operands, g.floats(0)], None, ["int32", "float32", "int32"]))
+    soft = [*operands[:3], g.floats(0.6), g.floats(0.1), g.floats(0.1)]
+    g.output(*g.node("NON_MAX_SUPPRESSION_V5", soft, None, ["int32", "float32", "int32"]))

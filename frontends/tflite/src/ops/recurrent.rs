@@ -162,6 +162,7 @@ fn input_weights(b: &mut Builder, at: Direction, read: impl Fn(&mut Builder, usi
 /// An input of rank 2 is a single step.
 fn run_sequence(b: &mut Builder, n: &mut Node, cell: &Cell, settings: Settings, at: Direction) -> Result<Value> {
     let mut x = n.float(b, at.input)?;
+    ensure!(matches!(b.rank(x), 2 | 3), "its input has rank {}, not 2 or 3", b.rank(x));
     if let Some((auxiliary, _)) = at.auxiliary {
         x = b.concat(&[x, n.input(auxiliary)?], 2)?;
     }

@@ -1,7 +1,7 @@
 //! Operators that choose elements by their values.
 
 use tosac_middle::scalar::ReduceOp;
-use tosac_middle::tosa::{Binary, Builder, Suppression, Value};
+use tosac_middle::tosa::{Binary, Builder, Decay, Suppression, Value};
 use tosac_middle::{DType, Expr, Result, Scalar, ensure};
 
 use super::Lowering::{Many, One};
@@ -10,7 +10,7 @@ use crate::file::options::RepeatedTypes;
 use crate::node::Node;
 
 pub const OPERATORS: Table = &[
-    ("NON_MAX_SUPPRESSION_V4", Many(|b, n| suppress(b, n).map(|[positions, _, count]| vec![positions, count]))),
+    ("NON_MAX_SUPPRESSION_V4", Many(|b, n| suppress(b, n, 0.0).map(|[positions, _, count]| vec![positions, count]))),
     ("NON_MAX_SUPPRESSION_V5", Many(suppress_with_scores)),
     ("TOPK_V2", Many(top_k)),
     ("UNIQUE", Many(unique)),
@@ -44,13 +44,14 @@ fn true_positions(b: &mut Builder, n: &Node) -> Result<Value> {
 }
 
 fn suppress_with_scores(b: &mut Builder, n: &mut Node) -> Result<Vec<Value>> {
-    let sigma = b.require_constant(n.input(5)?)?;
-    ensure!(sigma.scalars().all(|sigma| sigma.to_f64() == 0.0), "soft suppression is not supported: sigma must be 0");
-    Ok(suppress(b, n)?.into())
+    let sigma = b.reshape(n.input(5)?, &[])?;
+    let sigma = b.require_constant(sigma)?.at(0).to_f64();
+    ensure!(sigma >= 0.0, "its sigma is {sigma}, but must be 0 or more");
+    Ok(suppress(b, n, sigma)?.into())
 }
 
 /// The positions and the scores of the boxes kept, padded with zeros, and their number.
-fn suppress(b: &mut Builder, n: &Node) -> Result<[Value; 3]> {
+fn suppress(b: &mut Builder, n: &Node, sigma: f64) -> Result<[Value; 3]> {
     let ((boxes, [_, _]), (scores, [_]), most) = (n.ranked(b, 0)?, n.ranked(b, 1)?, n.size(b, 2)?);
     let corners = b.split(boxes, 1, &[Expr::from(2); 2])?;
     let ordered = [b.minimum(corners[0], corners[1])?, b.maximum(corners[0], corners[1])?];
@@ -60,12 +61,18 @@ fn suppress(b: &mut Builder, n: &Node) -> Result<[Value; 3]> {
     let iou_threshold = b.binary_scalar(Binary::Mul, iou_threshold, 1f32.next_down().into())?;
     let iou_threshold = b.binary_scalar(Binary::Sub, iou_threshold, f32::MIN_POSITIVE.into())?;
     let (boxes, eligible) = (b.with_rank(boxes, 3)?, Some(b.greater(all_scores, least_score)?));
-    let kept = b.suppress(&Suppression { boxes, scores: all_scores, eligible, iou_threshold, most })?;
+    let suppression = Suppression { boxes, scores: all_scores, eligible, iou_threshold, most };
+    let (kept, scores) = if sigma > 0.0 {
+        b.suppress_softly(&suppression, &Decay { sigma, least_score })?
+    } else {
+        let kept = b.suppress(&suppression)?;
+        (kept, rows_or_zeros(b, scores, kept)?)
+    };
     let kept = b.reshape(kept, &[most])?;
-    Ok([b.relu(kept)?, rows_or_zeros(b, scores, kept)?, count_found(b, kept)?])
+    Ok([b.relu(kept)?, b.reshape(scores, &[most])?, count_found(b, kept)?])
 }
 
-/// The rows of `x` at a vector of positions, with zeros where a position is -1.
+/// The rows of `x` at some positions, with zeros where a position is -1.
 pub fn rows_or_zeros(b: &mut Builder, x: Value, positions: Value) -> Result<Value> {
     let mut padding = vec![[Expr::ZERO; 2]; b.rank(x)];
     padding[0][1] = Expr::ONE;

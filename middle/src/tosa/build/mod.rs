@@ -40,7 +40,7 @@ pub use recurrent::{Activation, Cell, CellKind, Coupling, GateNorm, Gru, Lstm, P
 pub use regions::Region;
 pub use resize::{Coordinates, Interpolation, ResizedAxis, Resizing, Rounding};
 pub use selection::Unique;
-pub use suppression::Suppression;
+pub use suppression::{Decay, Suppression};
 
 use super::infer::infer;
 use super::{Check, Extension, Node, Op, Value};
