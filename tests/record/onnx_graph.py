@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import onnx
@@ -13,7 +13,7 @@ from onnx import TensorProto, helper, numpy_helper
 Shape = Sequence[int | str]
 Sizes = Mapping[str, int]
 # The name of a value, or a constant; None leaves an optional input out.
-Operand = str | np.ndarray | float | int | list[int] | None
+Operand: TypeAlias = str | np.ndarray | float | int | list[int] | None
 
 MICROSOFT = "com.microsoft"
 LOCAL = "local"

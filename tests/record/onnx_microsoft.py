@@ -77,7 +77,9 @@ def group_query() -> None:
     g.check(GROUP_QUERY, packed, None, None, *cache, *g.random(2, 8, 8), do_rotary=1, **heads)
     g.check(GROUP_QUERY, *separate, *cache, local_window_size=2, softcap=0.5, scale=0.4, **heads)
     tables = g.random(2, 8, 8)
-    g.check(GROUP_QUERY, *separate, *cache, *tables, None, None, g.random(2), do_rotary=1, rotary_interleaved=1, **heads)
+    g.check(
+        GROUP_QUERY, *separate, *cache, *tables, None, None, g.random(2), do_rotary=1, rotary_interleaved=1, **heads
+    )
     g.check(GROUP_QUERY, *separate, *cache, smooth_softmax=1, **heads)
     calls = [(1, 3, 0), (2, 1, 3), (1, 2, 2)]
     sizes = [{"batch": batch, "s": new, "past": old, "total": old + new} for batch, new, old in calls]

@@ -1,6 +1,7 @@
 """Cases for the standard operators, a family to a model."""
 
 import itertools
+from typing import Any
 
 import numpy as np
 from onnx import TensorProto, numpy_helper
@@ -11,7 +12,9 @@ def elementwise() -> None:
     g = Graph(22)
     x, y = g.input(["n", 5]), g.input([5])
     wide, tiny = g.op("Mul", x, 6.0), g.op("Mul", x, 1e-6)
-    for operator in "Atan Celu Cosh Elu Gelu HardSigmoid HardSwish Mish Selu Shrink Sign Sinh Softplus Softsign".split():
+    for (
+        operator
+    ) in "Atan Celu Cosh Elu Gelu HardSigmoid HardSwish Mish Selu Shrink Sign Sinh Softplus Softsign".split():
         g.check(operator, wide)
     for operator in ["Acos", "Asin", "Asinh", "Atanh", "Tan", "Softmax", "LogSoftmax", "Hardmax"]:
         g.check(operator, x)
@@ -84,7 +87,7 @@ def windows() -> None:
     g.check("LpPool", x, kernel_shape=[2, 3], strides=[2, 2], p=3)
     g.check("MaxPool", x, kernel_shape=[2, 2], strides=[2, 3], pads=[1, 1, 0, 0], storage_order=1, outputs=2)
     even = g.op("Slice", x, [0, 0], [4, 4], [2, 3])
-    window = {"kernel_shape": [2, 2], "strides": [2, 2]}
+    window: dict[str, Any] = {"kernel_shape": [2, 2], "strides": [2, 2]}
     g.check("MaxUnpool", *g.many(2, "MaxPool", even, **window), **window)
     g.check("DepthToSpace", g.op("SpaceToDepth", even, blocksize=2), blocksize=2, mode="CRD")
     statistics = [g.random(4), g.random(4), g.random(4), np.abs(g.random(4))]
@@ -172,7 +175,9 @@ def attention() -> None:
     positions = g.input([2, "s"], np.int64, lambda sizes: g.rng.integers(0, 6, 2 * sizes["s"]))
     for interleaved, size in itertools.product([0, 1], [4, 8]):
         tables = [g.random(6, size // 2), g.random(6, size // 2)]
-        g.check("RotaryEmbedding", key, *tables, positions, num_heads=1, interleaved=interleaved, rotary_embedding_dim=size)
+        g.check(
+            "RotaryEmbedding", key, *tables, positions, num_heads=1, interleaved=interleaved, rotary_embedding_dim=size
+        )
     g.check("RMSNormalization", key, g.random(8))
     g.record("attention", [{"s": 4, "past": 1}, {"s": 2, "past": 3}])
 
