@@ -22,6 +22,13 @@ def layers() -> None:
         g.check(f"{MICROSOFT}.{operator}", x, g.random(4))
     g.check(f"{MICROSOFT}.FusedMatMul", x, skip, alpha=0.5, transB=1)
     g.check(f"{MICROSOFT}.FusedMatMul", x, skip, transA=1, transBatchA=1, transBatchB=1)
+    fused_gemm, fused_conv, image = f"{MICROSOFT}.FusedGemm", f"{MICROSOFT}.FusedConv", g.op("Unsqueeze", x, [1])
+    rows = g.op("Flatten", x, axis=2)
+    g.check(fused_gemm, rows, g.random(2, 4), g.random(2), transB=1, activation="LeakyRelu", activation_alpha=0.3)
+    g.check(
+        fused_conv, image, g.random(1, 1, 1, 1), g.random(1), image, activation="Clip", activation_params=[0.0, 0.4]
+    )
+    g.check(fused_conv, image, g.random(2, 1, 2, 2), activation="Relu")
     g.check("SimplifiedLayerNormalization", x, g.random(4), epsilon=0.01)
     for operator, vectors in [("SkipLayerNormalization", 3), ("SkipSimplifiedLayerNormalization", 2)]:
         output, _, _, total = g.many(4, f"{MICROSOFT}.{operator}", x, skip, *g.random(vectors, 4), epsilon=0.01)

@@ -12,9 +12,8 @@ def elementwise() -> None:
     g = Graph(22)
     x, y = g.input(["n", 5]), g.input([5])
     wide, tiny = g.op("Mul", x, 6.0), g.op("Mul", x, 1e-6)
-    for (
-        operator
-    ) in "Atan Celu Cosh Elu Gelu HardSigmoid HardSwish Mish Selu Shrink Sign Sinh Softplus Softsign".split():
+    activations = ["Celu", "Elu", "Gelu", "HardSigmoid", "HardSwish", "Mish", "Selu", "Shrink", "Softplus", "Softsign"]
+    for operator in [*activations, "Atan", "Cosh", "Sign", "Sinh"]:
         g.check(operator, wide)
     for operator in ["Acos", "Asin", "Asinh", "Atanh", "Tan", "Softmax", "LogSoftmax", "Hardmax"]:
         g.check(operator, x)

@@ -85,7 +85,9 @@ impl<S> Node<S> {
             Self::Const(_) => 0.0,
             Self::Binary(BinaryOp::Pow, ..) => 60.0,
             Self::Unary(op, _) if *op >= UnaryOp::Exp => 16.0,
-            Self::Unary(UnaryOp::Sqrt, _) | Self::Binary(BinaryOp::Div | BinaryOp::MulHigh | BinaryOp::MulQ31, ..) => 6.0,
+            Self::Unary(UnaryOp::Sqrt, _) | Self::Binary(BinaryOp::Div | BinaryOp::MulHigh | BinaryOp::MulQ31, ..) => {
+                6.0
+            }
             _ => 1.0,
         }
     }

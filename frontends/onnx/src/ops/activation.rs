@@ -1,7 +1,7 @@
 //! Activation functions.
 
 use tosac_middle::tosa::{Binary, Builder, Unary, Value};
-use tosac_middle::{DType, Expr, Result};
+use tosac_middle::{DType, Expr, Result, bail};
 
 use super::Convert::{self, One};
 use super::Table;
@@ -75,7 +75,7 @@ fn shrink(b: &mut Builder, n: &Node) -> Result<Value> {
     b.cast_truncating(y, dtype)
 }
 
-pub fn softsign(b: &mut Builder, x: Value) -> Result<Value> {
+fn softsign(b: &mut Builder, x: Value) -> Result<Value> {
     let magnitude = b.unary(Unary::Abs, x)?;
     let divisor = b.binary_scalar(Binary::Add, magnitude, 1.0)?;
     b.div(x, divisor)
@@ -87,7 +87,7 @@ fn swish(b: &mut Builder, x: Value, alpha: f64) -> Result<Value> {
     b.mul(x, gate)
 }
 
-pub fn thresholded_relu(b: &mut Builder, x: Value, threshold: f64) -> Result<Value> {
+fn thresholded_relu(b: &mut Builder, x: Value, threshold: f64) -> Result<Value> {
     let above = b.binary_scalar(Binary::Greater, x, threshold)?;
     where_or(b, above, x, 0.0)
 }
@@ -112,4 +112,39 @@ fn hardmax(b: &mut Builder, x: Value, axis: usize) -> Result<Value> {
     let all = positions(b, b.dim(x, axis), axis, b.rank(x))?;
     let chosen = b.equal(all, greatest)?;
     b.cast(chosen, b.dtype(x))
+}
+
+type Parametric = fn(&mut Builder, Value, f64, f64) -> Result<Value>;
+
+/// An activation that an attribute names, after the defaults of the alpha and the beta that it has.
+pub fn named_function(name: &str) -> Result<(Option<f64>, Option<f64>, Parametric)> {
+    Ok(match name.to_lowercase().as_str() {
+        "affine" => (Some(1.0), Some(0.0), |b, x, alpha, beta| {
+            let y = scaled(b, x, alpha)?;
+            b.binary_scalar(Binary::Add, y, beta)
+        }),
+        "clip" => (Some(f64::NEG_INFINITY), Some(f64::INFINITY), Builder::clamp),
+        "elu" => (Some(1.0), None, |b, x, alpha, _| b.elu(x, alpha)),
+        "hardsigmoid" => (Some(0.2), Some(0.5), Builder::hard_sigmoid),
+        "leakyrelu" => (Some(0.01), None, |b, x, alpha, _| b.leaky_relu(x, alpha)),
+        "relu" => (None, None, |b, x, _, _| b.relu(x)),
+        "scaledtanh" => (Some(1.0), Some(1.0), |b, x, alpha, beta| {
+            let y = scaled(b, x, beta)?;
+            let y = b.unary(Unary::Tanh, y)?;
+            scaled(b, y, alpha)
+        }),
+        "sigmoid" => (None, None, |b, x, _, _| b.unary(Unary::Sigmoid, x)),
+        "softplus" => (None, None, |b, x, _, _| b.softplus(x)),
+        "softsign" => (None, None, |b, x, _, _| softsign(b, x)),
+        "tanh" => (None, None, |b, x, _, _| b.unary(Unary::Tanh, x)),
+        "thresholdedrelu" => (Some(1.0), None, |b, x, alpha, _| thresholded_relu(b, x, alpha)),
+        _ => bail!("its activation {name:?} is not supported"),
+    })
+}
+
+/// Applies the activation that ONNX Runtime has fused into a node.
+pub fn fused(b: &mut Builder, n: &Node, x: Value, [alpha, beta]: [Option<f64>; 2]) -> Result<Value> {
+    let Some(name) = n.get("activation")? else { return Ok(x) };
+    let (default_alpha, default_beta, apply) = named_function(name)?;
+    apply(b, x, alpha.or(default_alpha).unwrap_or(0.0), beta.or(default_beta).unwrap_or(0.0))
 }

@@ -4,11 +4,13 @@ use tosac_middle::tosa::{Builder, Convolution, Padding, Value};
 use tosac_middle::{Expr, Result, ensure};
 
 use super::Convert::One;
-use super::Table;
-use super::support::{channels_last, fixed, rank_from};
+use super::support::{channels_last, fixed, plus_optional, rank_from};
+use super::{Table, activation};
 use crate::node::Node;
 
 pub const OPERATORS: Table = &[("Conv", One(conv)), ("ConvTranspose", One(conv_transpose))];
+
+pub const MICROSOFT: Table = &[("FusedConv", One(fused_conv))];
 
 /// An attribute with `count` entries, each `least` or more, which is also their default.
 pub fn per_axis(n: &Node, name: &str, count: usize, least: usize) -> Result<Vec<usize>> {
@@ -57,6 +59,12 @@ fn conv(b: &mut Builder, n: &Node) -> Result<Value> {
     let (convolution, kernel) = geometry(b, n)?;
     let weights = b.move_axis(n.input(1)?, 1, kernel.len() + 1)?;
     channels_last(b, n.input(0)?, |b, x| b.convolution(x, weights, n.optional(2), &convolution))
+}
+
+fn fused_conv(b: &mut Builder, n: &Node) -> Result<Value> {
+    let y = conv(b, n)?;
+    let (y, parameters) = (plus_optional(b, y, n.optional(3))?, n.or("activation_params", Vec::<f32>::new())?);
+    activation::fused(b, n, y, [0, 1].map(|k| parameters.get(k).copied().map(f64::from)))
 }
 
 fn conv_transpose(b: &mut Builder, n: &Node) -> Result<Value> {

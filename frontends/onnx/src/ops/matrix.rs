@@ -4,13 +4,13 @@ use tosac_middle::tosa::{Builder, Value};
 use tosac_middle::{Result, ensure};
 
 use super::Convert::One;
-use super::Table;
 use super::support::{dims, rank_from, scaled};
+use super::{Table, activation};
 use crate::node::Node;
 
 pub const OPERATORS: Table = &[("Gemm", One(gemm)), ("MatMul", One(|b, n| b.matmul(n.input(0)?, n.input(1)?)))];
 
-pub const MICROSOFT: Table = &[("FusedMatMul", One(fused_matmul))];
+pub const MICROSOFT: Table = &[("FusedGemm", One(fused_gemm)), ("FusedMatMul", One(fused_matmul))];
 
 /// Swaps the last two axes, if there are two.
 pub fn transposed(b: &mut Builder, x: Value) -> Result<Value> {
@@ -38,6 +38,11 @@ fn gemm(b: &mut Builder, n: &Node) -> Result<Value> {
     let Some(addend) = n.optional(2).filter(|_| beta != 0.0) else { return Ok(y) };
     let addend = scaled_exactly(b, addend, beta)?;
     b.add(y, addend)
+}
+
+fn fused_gemm(b: &mut Builder, n: &Node) -> Result<Value> {
+    let y = gemm(b, n)?;
+    activation::fused(b, n, y, [n.get("activation_alpha")?, n.get("activation_beta")?])
 }
 
 fn fused_matmul(b: &mut Builder, n: &Node) -> Result<Value> {

@@ -69,6 +69,7 @@ pub const TABLES: &[(&str, Table)] = &[
     ("", signal::OPERATORS),
     ("", transcendental::OPERATORS),
     (MICROSOFT, activation::MICROSOFT),
+    (MICROSOFT, convolution::MICROSOFT),
     (MICROSOFT, fused_attention::MICROSOFT),
     (MICROSOFT, matrix::MICROSOFT),
     (MICROSOFT, normalization::MICROSOFT),

@@ -1,12 +1,12 @@
 //! RNN, GRU and LSTM.
 
-use tosac_middle::tosa::{Binary, Builder, Cell, CellKind, Coupling, Gru, Lstm, Sequence, Unary, Value};
-use tosac_middle::{Expr, Result, bail, ensure};
+use tosac_middle::tosa::{Builder, Cell, CellKind, Coupling, Gru, Lstm, Sequence, Value};
+use tosac_middle::{Expr, Result, ensure};
 
 use super::Convert::Many;
 use super::Table;
-use super::activation::{softsign, thresholded_relu};
-use super::support::{dims, entry, scaled, stack, zeros};
+use super::activation::named_function;
+use super::support::{dims, entry, stack, zeros};
 use crate::node::Node;
 
 pub const OPERATORS: Table = &[
@@ -92,33 +92,6 @@ fn functions(n: &Node, names: &[&str], clip: Option<f64>) -> Result<Vec<Function
         }) as Function)
     };
     names.iter().map(function).collect()
-}
-
-type Parametric = fn(&mut Builder, Value, f64, f64) -> Result<Value>;
-
-/// An activation, after the defaults of the alpha and the beta that it has.
-fn named_function(name: &str) -> Result<(Option<f64>, Option<f64>, Parametric)> {
-    Ok(match name.to_lowercase().as_str() {
-        "affine" => (Some(1.0), Some(0.0), |b, x, alpha, beta| {
-            let y = scaled(b, x, alpha)?;
-            b.binary_scalar(Binary::Add, y, beta)
-        }),
-        "elu" => (Some(1.0), None, |b, x, alpha, _| b.elu(x, alpha)),
-        "hardsigmoid" => (Some(0.2), Some(0.5), Builder::hard_sigmoid),
-        "leakyrelu" => (Some(0.01), None, |b, x, alpha, _| b.leaky_relu(x, alpha)),
-        "relu" => (None, None, |b, x, _, _| b.relu(x)),
-        "scaledtanh" => (Some(1.0), Some(1.0), |b, x, alpha, beta| {
-            let y = scaled(b, x, beta)?;
-            let y = b.unary(Unary::Tanh, y)?;
-            scaled(b, y, alpha)
-        }),
-        "sigmoid" => (None, None, |b, x, _, _| b.unary(Unary::Sigmoid, x)),
-        "softplus" => (None, None, |b, x, _, _| b.softplus(x)),
-        "softsign" => (None, None, |b, x, _, _| softsign(b, x)),
-        "tanh" => (None, None, |b, x, _, _| b.unary(Unary::Tanh, x)),
-        "thresholdedrelu" => (Some(1.0), None, |b, x, alpha, _| thresholded_relu(b, x, alpha)),
-        _ => bail!("its activation {name:?} is not supported"),
-    })
 }
 
 fn summed_bias(b: &mut Builder, direction: &Direction) -> Result<Option<Value>> {
