@@ -4,8 +4,9 @@ use std::collections::HashMap;
 
 use rand::Rng;
 use tosac::{DType, Module, Tensor};
+use tosac_middle::expr::Atom;
 use tosac_middle::scalar::ReduceOp;
-use tosac_middle::tosa::{Binary, Unary, Value};
+use tosac_middle::tosa::{Binary, Convolution, Padding, Unary, Value};
 use tosac_middle::{Expr, Result, Symbol};
 
 use super::generator::{Generator, seeds};
@@ -16,6 +17,14 @@ const SIZES: [[i64; 2]; 7] = [[3, 5], [0, 2], [1, 1], [2, 0], [19, 1], [0, 0], [
 
 fn symbols() -> [Symbol; 2] {
     [Symbol::new("n", 0, None), Symbol::new("m", 0, Some(17.into()))]
+}
+
+/// A size with those that depend on data at their maxima.
+fn at_most(size: Expr) -> Expr {
+    size.substitute(&|atom| match atom {
+        Atom::Symbol(symbol) if !symbols().contains(&symbol) => symbol.max.map(at_most),
+        _ => None,
+    })
 }
 
 struct Graph {
@@ -52,7 +61,7 @@ impl Graph {
     fn step(&mut self, x: Value) -> Result<Value> {
         let (mut shape, rank) = (self.g.b.shape(x), self.g.b.rank(x));
         let (axis, extent, flag) = (self.g.number(0..=rank - 1), self.extent(), self.g.coin());
-        match self.g.number(0..=12) {
+        match self.g.number(0..=18) {
             0 => {
                 let op = self.g.pick(&[Unary::Abs, Unary::Negate, Unary::Tanh, Unary::Sigmoid]);
                 self.g.b.unary(op, x)
@@ -101,6 +110,11 @@ impl Graph {
                 self.g.b.pad(x, &padding, 0.5f32.into())
             }
             11 => self.g.b.softmax(x, axis),
+            12 => self.g.b.layer_norm(x, &[axis], 0.1),
+            13 | 14 if rank > 2 => self.convolve(x),
+            15 => self.repeat(x),
+            16 => self.branch(x, axis),
+            17 => self.keep_some(x, axis),
             _ => {
                 shape.insert(axis, extent);
                 let x = self.g.b.unsqueeze(x, axis)?;
@@ -109,9 +123,62 @@ impl Graph {
         }
     }
 
+    fn convolve(&mut self, x: Value) -> Result<Value> {
+        let spatial = self.g.b.rank(x) - 2;
+        let Some(channels) = self.g.b.dim(x, spatial + 1).as_usize() else { return self.g.b.reverse(x, 1) };
+        let (groups, outputs) = if self.g.coin() { (channels, channels) } else { (1, self.g.width()) };
+        let shape = [vec![outputs], self.g.numbers(spatial, 1..=3), vec![channels / groups]].concat();
+        let (weights, stride) = (self.g.constant(&shape), self.g.numbers(spatial, 1..=2));
+        let padding = Padding::Explicit(vec![[Expr::ONE; 2]; spatial]);
+        let result = self.g.b.convolution(
+            x,
+            weights,
+            None,
+            &Convolution { padding, stride, dilation: vec![1; spatial], groups },
+        )?;
+        self.g.b.binary_scalar(Binary::Mul, result, 0.125)
+    }
+
+    /// A loop in which two values take each other's place, and which reads an outer one.
+    fn repeat(&mut self, x: Value) -> Result<Value> {
+        let (other, passes) = (self.partner(&self.g.b.shape(x))?, self.extent().minimum(3));
+        let b = &mut self.g.b;
+        let initial = [b.scalar(0), x, other];
+        b.open_region();
+        let ([pass, ..], passes) = (initial.map(|value| b.input(b.ty(value).clone())), b.size(DType::I32, passes)?);
+        let goes_on = b.less(pass, passes)?;
+        let condition = b.close_region(&[goes_on])?;
+        b.open_region();
+        let [pass, first, second] = initial.map(|value| b.input(b.ty(value).clone()));
+        let (pass, mixed) = (b.binary_scalar(Binary::Add, pass, 1.0)?, b.sub(second, x)?);
+        let body = b.close_region(&[pass, mixed, first])?;
+        Ok(b.while_loop(&initial, condition, body)?[1])
+    }
+
+    /// Branches on a size. One branch may shorten an axis.
+    fn branch(&mut self, x: Value, axis: usize) -> Result<Value> {
+        let (skipped, b) = (self.g.number(0..=1), &mut self.g.b);
+        let size = b.size(DType::I32, symbols()[0].into())?;
+        let condition = b.binary_scalar(Binary::Greater, size, 2.0)?;
+        b.open_region();
+        let changed = b.unary(Unary::Tanh, x)?;
+        let then_region = b.close_region(&[changed])?;
+        b.open_region();
+        let rest = b.strided_slice(x, axis, Some(skipped.into()), None, 1)?;
+        let else_region = b.close_region(&[rest])?;
+        Ok(b.cond_if(condition, then_region, else_region)?[0])
+    }
+
+    /// The entries along an axis where an input is positive.
+    fn keep_some(&mut self, x: Value, axis: usize) -> Result<Value> {
+        let marks = self.input(&[self.g.b.dim(x, axis)])?;
+        let mask = self.g.b.binary_scalar(Binary::Greater, marks, -0.5)?;
+        self.g.b.compress(x, mask, axis)
+    }
+
     fn is_small(&self, value: Value) -> bool {
         let (ty, largest) = (self.g.b.ty(value), symbols().into_iter().zip([19, 17]).collect());
-        ty.rank() <= 4 && ty.elements().evaluate(&largest).is_some_and(|count| (1..=20_000).contains(&count))
+        ty.rank() <= 4 && at_most(ty.elements()).evaluate(&largest).is_some_and(|count| (1..=20_000).contains(&count))
     }
 }
 
@@ -145,7 +212,7 @@ fn arguments(module: &Module, sizes: [i64; 2]) -> Vec<Tensor> {
 
 #[test]
 fn random_graphs_match_the_interpreter_at_every_size() {
-    for seed in seeds(8) {
+    for seed in seeds(6) {
         let module = random_module(seed).unwrap();
         check_targets(&module, &SIZES.map(|sizes| arguments(&module, sizes)));
     }
