@@ -86,9 +86,13 @@ impl Compiler<'_> {
         if let Target::Interpreter = self.target {
             return Model::interpret(self.optimize(module)?);
         }
+        self.load(self.program(module)?)
+    }
+
+    pub(crate) fn load(&self, program: Program) -> Result<Model> {
         // Through a folder, the compiler's own data is gone before the weights are loaded.
         let scratch = tempfile::tempdir().map_err(|cause| error!("cannot make a temporary folder: {cause}"))?;
-        self.write(self.program(module)?, &Name::like("model"), scratch.path())?;
+        self.write(program, &Name::like("model"), scratch.path())?;
         (self.progress)("building and loading");
         Model::load(scratch.path(), self.threads)
     }

@@ -24,6 +24,7 @@ mod import;
 mod model;
 mod npy;
 mod output_folder;
+mod profile;
 mod steps;
 mod tensor_file;
 
@@ -32,6 +33,7 @@ pub use compare::Tolerance;
 pub use compiler::{Compiler, Stage, Target};
 pub use import::{ModelFormat, import};
 pub use model::{Model, every_core, view};
+pub use profile::{DispatchProfile, Limits, Profile};
 pub use steps::{split_steps, stack_steps, with_examples};
 pub use tensor_file::{TensorFormat, read_tensor, write_outputs, write_tensor};
 pub use tosac_c::{Cpu, Name};

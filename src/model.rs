@@ -2,8 +2,10 @@
 
 use std::num::NonZeroUsize;
 use std::path::Path;
+use std::time::Duration;
 
 use tosac_manifest::{Instance, Target, TensorView};
+use tosac_middle::bail;
 use tosac_middle::tosa::Interpreter;
 
 use crate::{Manifest, Module, Result, Tensor, split_steps, stack_steps};
@@ -85,6 +87,14 @@ impl Model {
             }
         }
         Ok(())
+    }
+
+    /// Like [`Self::call`], and adds the time of each dispatch to its entry in `times`.
+    pub(crate) fn call_timed(&mut self, inputs: &[TensorView], times: &mut [Duration]) -> Result<()> {
+        match &mut self.engine {
+            Engine::Compiled(instance) => Ok(instance.run_timed(inputs, times)?),
+            Engine::Interpreted { .. } => bail!("the interpreter has no dispatches to time"),
+        }
     }
 
     /// The results of the last call, in host memory.

@@ -3,11 +3,11 @@
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use tosac::{Model, Result, Tensor};
+use tosac::{Compiler, Model, Result, Tensor};
 use tosac_manifest::TensorView;
 
 use super::session::{SessionOptions, WithoutInputs};
-use super::terminal::{print, with_progress};
+use super::terminal::{print, with_progress, wrong_usage};
 
 const FEWEST_CALLS: usize = 3;
 /// Ends the timing of a tiny model before its samples fill the memory.
@@ -25,6 +25,9 @@ pub struct Bench {
     /// Print one JSON object
     #[arg(long)]
     json: bool,
+    /// Time each kernel of a model file, and compare it with the machine's limits
+    #[arg(long, conflicts_with = "steps")]
+    profile: bool,
     #[command(flatten)]
     session: SessionOptions,
 }
@@ -37,7 +40,23 @@ fn parse_seconds(text: &str) -> Result<Duration, &'static str> {
 }
 
 impl Bench {
+    fn print_profile(&self) -> Result<()> {
+        if self.path.is_dir() {
+            wrong_usage(format_args!("--profile needs a model file, whose nodes it names"));
+        }
+        let (module, inputs) = self.session.import(&self.path, WithoutInputs::MakeThemUp)?;
+        let inputs: Vec<Tensor> = inputs.iter().map(aligned).collect::<Result<_>>()?;
+        let views: Vec<TensorView> = inputs.iter().map(tosac::view).collect();
+        let profile = with_progress(|progress| {
+            Compiler { progress, ..self.session.compiler()? }.profile(module, &views, self.seconds)
+        })?;
+        if self.json { print(serde_json::json!(profile)) } else { print(super::profile::table(&profile)) }
+    }
+
     pub fn execute(self) -> Result<()> {
+        if self.profile {
+            return self.print_profile();
+        }
         let (mut model, inputs) = self.session.open(&self.path, WithoutInputs::MakeThemUp)?;
         let steps = if self.session.steps { tosac::split_steps(&inputs)? } else { vec![inputs] };
         let steps: Vec<Vec<Tensor>> =

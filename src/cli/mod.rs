@@ -4,6 +4,7 @@ mod bench;
 mod compile;
 mod inputs;
 mod options;
+mod profile;
 mod run;
 mod session;
 mod terminal;

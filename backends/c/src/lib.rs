@@ -3,10 +3,12 @@
 mod cpu;
 mod folder;
 mod host;
+mod limits;
 pub mod print;
 mod schedule;
 
 pub use cpu::Cpu;
 pub use folder::{Name, write_folder};
 pub use host::Model;
+pub use limits::limits_program;
 pub use schedule::{fusion_policy, schedule};

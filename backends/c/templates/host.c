@@ -29,6 +29,11 @@ void tosac_stop_threads(struct host *host) {
     if (host->instance.parallel_for) model_pool_stop(&host->pool);
 }
 
+void tosac_watch(struct host *host, void (*after_dispatch)(void *context, size_t dispatch), void *context) {
+    host->instance.after_dispatch = after_dispatch;
+    host->instance.after_dispatch_context = context;
+}
+
 struct bytes {
     const void *start;
     size_t length;

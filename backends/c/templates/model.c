@@ -46,7 +46,7 @@ struct kernel {
 
 struct step {
     enum {
-        DISPATCH,    /* A kernel, and the list of its buffers. */
+        DISPATCH,    /* A kernel, and a list: the dispatch's number, then its buffers. */
         REQUIRE,     /* A formula, and the error if it is negative. */
         READ_SIZE,   /* A buffer, and the dimension that gets its value. */
         JUMP_UNLESS, /* A buffer, and the step to go to if it holds 0. */
@@ -161,12 +161,12 @@ static void work(void *argument, ptrdiff_t begin, ptrdiff_t end) {
     job->function(job->arrays, job->sizes, begin, end);
 }
 
-static void dispatch(struct call *call, const struct kernel *kernel, const uint32_t *arguments) {
+static void dispatch(struct call *call, const struct kernel *kernel, const uint32_t *list) {
     const model_instance *instance = call->instance;
     const ptrdiff_t groups = evaluate_count(&call->layout, kernel->groups);
     struct job job;
     job.function = kernel->function;
-    for (int k = 0; k < kernel->array_count; ++k) job.arrays[k] = address(call, arguments[k]);
+    for (int k = 0; k < kernel->array_count; ++k) job.arrays[k] = address(call, list[k + 1]);
     for (int k = 0; k < kernel->dimension_count; ++k) {
         job.sizes[k] = call->layout.dims[lists[kernel->dimension_list + (uint32_t)k]];
     }
@@ -175,6 +175,7 @@ static void dispatch(struct call *call, const struct kernel *kernel, const uint3
     } else if (groups > 0) {
         work(&job, 0, groups);
     }
+    if (instance->after_dispatch) instance->after_dispatch(instance->after_dispatch_context, list[0]);
 }
 
 static int follow_steps(struct call *call) {

@@ -45,6 +45,9 @@ typedef struct model_instance {
     /* Set these after model_init to use threads. model_pool.h has a ready pool. */
     model_parallel_for *parallel_for;
     void *parallel_context;
+    /* If set, it is called as each dispatch ends, with its number in the program. For profiling. */
+    void (*after_dispatch)(void *context, size_t dispatch);
+    void *after_dispatch_context;
     /* The dimensions of the next call. Set those of the inputs here, or with model_set_shapes. */
     ptrdiff_t dims[MODEL_DIMS + 1];
     /* The dimensions of the last call that succeeded, with those that depend on data. */

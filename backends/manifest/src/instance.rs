@@ -1,6 +1,8 @@
 //! The interface of a loaded model, whatever its target.
 
-use crate::{ElementType, Manifest, Result};
+use std::time::Duration;
+
+use crate::{ElementType, Error, Manifest, Result};
 
 /// A dense, row-major, little-endian tensor in host memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -17,6 +19,11 @@ pub trait Instance {
 
     /// Makes one call, with inputs in the manifest's order, and returns once the outputs are in host memory.
     fn run(&mut self, inputs: &[TensorView]) -> Result<()>;
+
+    /// Like [`Self::run`], and adds the time of each dispatch to its entry in `times`, in the program's order.
+    fn run_timed(&mut self, _inputs: &[TensorView], _times: &mut [Duration]) -> Result<()> {
+        Err(Error(format!("the target {} cannot time its dispatches", self.manifest().target)))
+    }
 
     /// The outputs of the last call, which must have succeeded.
     fn outputs(&self) -> Vec<TensorView<'_>>;

@@ -8,9 +8,11 @@ mod print;
 #[cfg(test)]
 mod tests;
 mod verify;
+mod work;
 
 pub use builder::{Builder, lanes_of};
 pub use ir::*;
 pub use math::expand_math;
 pub use parse::parse;
 pub(crate) use parse::read_kernel;
+pub use work::Work;

@@ -104,6 +104,7 @@ struct Tables {
     messages: Rows,
     lists: Vec<usize>,
     steps: Vec<String>,
+    dispatches: usize,
 }
 
 impl Tables {
@@ -202,7 +203,9 @@ impl Tables {
         for step in steps {
             let row = match step {
                 Step::Dispatch(dispatch) => {
-                    let arguments = self.list(dispatch.arguments.iter().map(|buffer| buffer.position()));
+                    let buffers = dispatch.arguments.iter().map(|buffer| buffer.position());
+                    let arguments = self.list([self.dispatches].into_iter().chain(buffers));
+                    self.dispatches += 1;
                     let origin = comment(dispatch.origins.first().map_or("", |origin| origin));
                     format!("{{DISPATCH, {}, {arguments}}} /* {origin} */", dispatch.kernel.0)
                 }

@@ -22,6 +22,7 @@ pub(super) struct Library {
     pub arena_bytes: unsafe extern "C" fn(*const isize, *mut usize) -> c_int,
     pub start_threads: unsafe extern "C" fn(Host, c_int) -> c_int,
     pub stop_threads: unsafe extern "C" fn(Host),
+    pub watch: unsafe extern "C" fn(Host, Option<unsafe extern "C" fn(*mut c_void, usize)>, *mut c_void),
     pub run: unsafe extern "C" fn(Host, *mut isize, *const Bytes, *mut usize) -> c_int,
     error_message: unsafe extern "C" fn(c_int) -> *const c_char,
     /// Keeps the functions above loaded.
@@ -55,6 +56,7 @@ impl Library {
                 error_message: *code.get(&own("error_message"))?,
                 start_threads: *code.get(b"tosac_start_threads")?,
                 stop_threads: *code.get(b"tosac_stop_threads")?,
+                watch: *code.get(b"tosac_watch")?,
                 run: *code.get(b"tosac_call")?,
                 _code: code,
             };

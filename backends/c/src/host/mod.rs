@@ -8,6 +8,7 @@ use std::ffi::c_void;
 use std::io::{self, Read};
 use std::num::NonZeroUsize;
 use std::path::Path;
+use std::time::{Duration, Instant};
 
 use library::{Bytes, Library};
 use memory::Block;
@@ -134,6 +135,16 @@ impl Instance for Model {
         Ok(())
     }
 
+    fn run_timed(&mut self, inputs: &[TensorView], times: &mut [Duration]) -> Result<()> {
+        let mut stopwatch = Stopwatch { lap_start: Instant::now(), times };
+        // SAFETY: the instance is set up, and the stopwatch outlives its use, which ends below.
+        unsafe { (self.library.watch)(self.host(), Some(Stopwatch::lap), (&raw mut stopwatch).cast()) };
+        let result = self.run(inputs);
+        // SAFETY: the instance is set up.
+        unsafe { (self.library.watch)(self.host(), None, std::ptr::null_mut()) };
+        result
+    }
+
     fn outputs(&self) -> Vec<TensorView<'_>> {
         let ports = self.manifest.outputs.iter().filter(|_| self.has_outputs);
         let outputs = ports.zip(&self.output_shapes).zip(&self.output_offsets).map(|((port, shape), &offset)| {
@@ -148,6 +159,22 @@ impl Instance for Model {
         unsafe { (self.library.reset)(self.host()) };
         self.carried = self.manifest.initial_sizes();
         Ok(())
+    }
+}
+
+struct Stopwatch<'a> {
+    lap_start: Instant,
+    times: &'a mut [Duration],
+}
+
+impl Stopwatch<'_> {
+    unsafe extern "C" fn lap(context: *mut c_void, dispatch: usize) {
+        // SAFETY: `run_timed` passes its stopwatch, which nothing else uses during the call.
+        let (stopwatch, now) = (unsafe { &mut *context.cast::<Self>() }, Instant::now());
+        if let Some(time) = stopwatch.times.get_mut(dispatch) {
+            *time += now - stopwatch.lap_start;
+        }
+        stopwatch.lap_start = now;
     }
 }
 

@@ -1,0 +1,111 @@
+//! How much a kernel computes and moves, worked out from its loops.
+
+use std::iter::Sum;
+
+use super::{Inst, Kernel, Stmt, Storage};
+use crate::scalar::BinaryOp;
+use crate::{Expr, Index};
+
+/// Groups differ only in their edges, so this many stand for all.
+const SAMPLED_GROUPS: i64 = 64;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Work {
+    /// Additions and multiplications, in every lane. A fused multiply-add is two.
+    pub operations: f64,
+    /// Read from and written to the kernel's arguments, repeats included.
+    pub bytes: f64,
+}
+
+impl Work {
+    fn times(self, factor: f64) -> Self {
+        Self { operations: self.operations * factor, bytes: self.bytes * factor }
+    }
+}
+
+impl Sum for Work {
+    fn sum<I: Iterator<Item = Self>>(parts: I) -> Self {
+        parts.fold(Self::default(), |a, b| Self { operations: a.operations + b.operations, bytes: a.bytes + b.bytes })
+    }
+}
+
+impl Kernel {
+    /// An estimate: a loop counts as its middle pass, and a branch on data as not taken.
+    pub fn work(&self) -> Work {
+        let groups = self.group.extent.estimate();
+        let samples = groups.min(SAMPLED_GROUPS);
+        let sampled = (0..samples).map(|sample| {
+            let mut known = vec![(self.group, ((2 * sample + 1) * groups / (2 * samples)).into())];
+            self.block_work(&self.body, &mut known).times(groups as f64 / samples as f64)
+        });
+        sampled.sum::<Work>().times(self.thread.extent.estimate() as f64)
+    }
+
+    fn block_work(&self, block: &[Stmt], known: &mut Vec<(Index, Expr)>) -> Work {
+        let (outer, mut holding) = (known.len(), Vec::new());
+        let mut stmt_work = |stmt: &Stmt| {
+            let value_of = |expression: Expr, known: &[(Index, Expr)]| expression.with_indices(known).estimate();
+            match stmt {
+                Stmt::Let(value, Inst::Test(guard)) => {
+                    holding.extend(guard.conditions().iter().all(|&own| value_of(own, known) >= 0).then_some(*value));
+                }
+                Stmt::Let(value, Inst::Load(address)) | Stmt::Store(address, value) => {
+                    let array = self.array(address.array);
+                    let bytes = array.dtype.bytes() * self.ty(*value).lanes;
+                    return Work {
+                        operations: 0.0,
+                        bytes: if matches!(array.storage, Storage::Parameter(_)) { bytes as f64 } else { 0.0 },
+                    };
+                }
+                Stmt::Let(value, inst) => {
+                    return Work { operations: (operations(inst) * self.ty(*value).lanes) as f64, bytes: 0.0 };
+                }
+                Stmt::LetIndex(index, value) => known.push((*index, value_of(*value, known).into())),
+                Stmt::For { index, start, end, body } => {
+                    let (start, end) = (value_of(*start, known), value_of(*end, known));
+                    known.push((*index, ((start + end) / 2).into()));
+                    return self.block_work(body, known).times((end - start).max(0) as f64);
+                }
+                Stmt::If { condition, then_body, else_body } => {
+                    return self.block_work(if holding.contains(condition) { then_body } else { else_body }, known);
+                }
+                _ => {}
+            }
+            Work::default()
+        };
+        let work = block.iter().map(&mut stmt_work).sum();
+        known.truncate(outer);
+        work
+    }
+}
+
+fn operations(inst: &Inst) -> usize {
+    match inst {
+        Inst::Fma(..) => 2,
+        Inst::Binary(BinaryOp::Add | BinaryOp::Sub | BinaryOp::Mul, ..) => 1,
+        _ => 0,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::DType;
+    use crate::expr::Guard;
+    use crate::kernel::{Access, Builder};
+
+    #[test]
+    fn loops_multiply_and_guards_choose() {
+        let mut b = Builder::new(4.into(), 1);
+        let array = b.array(DType::F32, Storage::Parameter(Access::ReadWrite));
+        b.when(&Guard::below(b.group(), 3.into()), |b| {
+            b.repeat(10.into(), |b, step| {
+                let offset = step * 8 + Index::lane(8);
+                let x = b.load(array, offset, &Guard::ALWAYS);
+                let y = b.fma(x, x, x);
+                b.store(array, offset, &Guard::ALWAYS, y);
+            });
+        });
+        assert_eq!(b.finish().work(), Work { operations: 480.0, bytes: 1920.0 });
+    }
+}
