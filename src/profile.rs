@@ -44,12 +44,10 @@ impl Compiler<'_> {
         let dispatches = self.time_dispatches(self.program(module)?, inputs, duration)?;
         let Target::C(cpu) = &self.target else { return Ok(Profile { dispatches, limits: None }) };
         let at_limits = self.time_dispatches(tosac_c::limits_program(cpu), &[], Duration::ZERO)?;
-        let greatest = |amount: fn(&DispatchProfile) -> f64| {
-            at_limits.iter().map(|own| amount(own) / own.seconds).fold(0.0, f64::max)
-        };
+        let (reading, multiplying) = (&at_limits[1], &at_limits[2]);
         let limits = Limits {
-            operations_per_second: greatest(|own| own.operations),
-            memory_bytes_per_second: greatest(|own| own.bytes),
+            operations_per_second: multiplying.operations / multiplying.seconds,
+            memory_bytes_per_second: reading.bytes / reading.seconds,
         };
         Ok(Profile { dispatches, limits: Some(limits) })
     }

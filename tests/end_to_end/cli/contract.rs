@@ -133,6 +133,16 @@ fn bench_prints_one_json_object() {
 }
 
 #[test]
+fn a_profile_names_nodes_and_counts_their_work() {
+    let text = Workspace::new().succeed("bench shapes.onnx --input triangle.npy --seconds 0.01 --profile --json");
+    let report: serde_json::Value = serde_json::from_str(&text).unwrap();
+    let dispatches = report["dispatches"].as_array().unwrap();
+    let busiest = dispatches.iter().max_by_key(|dispatch| dispatch["operations"].as_f64().unwrap() as u64).unwrap();
+    assert!(busiest["nodes"].to_string().contains("Conv") && busiest["seconds"].as_f64().unwrap() > 0.0, "{busiest}");
+    assert!(report["limits"]["operations_per_second"].as_f64().unwrap() > 0.0);
+}
+
+#[test]
 fn verify_says_what_it_compared_with() {
     let workspace = Workspace::new();
     assert!(workspace.succeed("verify shapes.onnx").contains("c agrees with tract"));

@@ -16,7 +16,6 @@ use crate::Cpu;
 
 /// A block's scores stay in the first cache level.
 const KEYS_PER_BLOCK: usize = 96;
-const QUERY_VECTORS: usize = 2;
 /// Up to this many queries are cheaper one at a time than in a vector of their own.
 const FEW_QUERIES: usize = 3;
 const ALWAYS: &Guard = &Guard::ALWAYS;
@@ -26,12 +25,17 @@ pub fn schedule(attention: &Attention<View>, output: &View, cpu: &Cpu, program: 
     let fixed =
         |extent: Expr| extent.as_usize().ok_or_else(|| error!("attention needs heads of a fixed size, not {extent}"));
     let sizes = (fixed(width)?, fixed(output.shape[3])?);
+    // More queries at once read keys and values less often, if there are that many and their scratch is small.
+    let wide = cpu.vector_registers / 8;
+    let query_vectors =
+        if queries.estimate() as usize >= 8 * wide * cpu.lanes && sizes.0 + sizes.1 <= 256 { wide } else { 2 };
     let head = |index: &[Expr]| Head {
         attention,
         output,
         cpu,
         batch: index[0],
         head: index[1],
+        query_vectors,
         key_width: sizes.0,
         value_width: sizes.1,
     };
@@ -40,7 +44,7 @@ pub fn schedule(attention: &Attention<View>, output: &View, cpu: &Cpu, program: 
 
     let in_vectors =
         ((queries + (cpu.lanes - 1 - FEW_QUERIES.min(cpu.lanes / 2))) / cpu.lanes * cpu.lanes).minimum(queries);
-    let block = QUERY_VECTORS * cpu.lanes;
+    let block = query_vectors * cpu.lanes;
     grid::dispatch(program, &[batch, heads, in_vectors.ceil_div(block)], work, |b, index| {
         head(&index).many(b, index[2] * block, in_vectors)
     });
@@ -56,6 +60,7 @@ struct Head<'a> {
     cpu: &'a Cpu,
     batch: Expr,
     head: Expr,
+    query_vectors: usize,
     key_width: usize,
     value_width: usize,
 }
@@ -157,14 +162,14 @@ impl Head<'_> {
     /// The queries from `first` on, in vectors. Those from `end` on do not exist.
     fn many(&self, b: &mut Builder, first: Expr, end: Expr) {
         let lanes = self.cpu.lanes;
-        let block = QUERY_VECTORS * lanes;
+        let block = self.query_vectors * lanes;
         let [queries, scores, sums] = [self.key_width, KEYS_PER_BLOCK, self.value_width]
             .map(|rows| b.array(DType::F32, Storage::Private(rows.max(1) * block)));
         let slot = |row: Expr, vector: usize| row * block + vector * lanes + Index::lane(lanes);
         let row_of = |b: &mut Builder, array: ArrayId, row: Expr| {
-            (0..QUERY_VECTORS).map(|vector| b.load(array, slot(row, vector), ALWAYS)).collect::<Vec<_>>()
+            (0..self.query_vectors).map(|vector| b.load(array, slot(row, vector), ALWAYS)).collect::<Vec<_>>()
         };
-        let tallest = (self.cpu.vector_registers - 4) / QUERY_VECTORS;
+        let tallest = (self.cpu.vector_registers - 2) / self.query_vectors - 1;
 
         b.repeat(block.into(), |b, column| {
             let exists = Guard::below(first + column, end);
@@ -175,15 +180,15 @@ impl Head<'_> {
         });
         let zero = b.constant(0f32);
         b.repeat(self.value_width.into(), |b, feature| {
-            (0..QUERY_VECTORS).for_each(|vector| b.store(sums, slot(feature, vector), ALWAYS, zero))
+            (0..self.query_vectors).for_each(|vector| b.store(sums, slot(feature, vector), ALWAYS, zero))
         });
-        let softmax: Vec<Softmax> = (0..QUERY_VECTORS).map(|_| Softmax::new(b, lanes)).collect();
+        let softmax: Vec<Softmax> = (0..self.query_vectors).map(|_| Softmax::new(b, lanes)).collect();
 
         self.each_block(b, |b, first_key, length| {
             let greatest: Vec<Variable> =
-                (0..QUERY_VECTORS).map(|_| splat_variable(b, f32::NEG_INFINITY, lanes)).collect();
+                (0..self.query_vectors).map(|_| splat_variable(b, f32::NEG_INFINITY, lanes)).collect();
             Tiling::new(length, tallest.min(12), 1).each(b, &mut |b, keys| {
-                let tile = Accumulators::zeros(b, keys.steps, QUERY_VECTORS, Scalar::from(0f32), lanes);
+                let tile = Accumulators::zeros(b, keys.steps, self.query_vectors, Scalar::from(0f32), lanes);
                 b.repeat(self.key_width.into(), |b, feature| {
                     let right = row_of(b, queries, feature);
                     tile.add(b, &right, |b, row| {
@@ -214,7 +219,7 @@ impl Head<'_> {
             });
             let features = Expr::from(self.value_width);
             Tiling::new(features, balanced_tile(features, tallest), 1).each(b, &mut |b, features| {
-                let tile = Accumulators::new(b, features.steps, QUERY_VECTORS, |b, row, vector| {
+                let tile = Accumulators::new(b, features.steps, self.query_vectors, |b, row, vector| {
                     let so_far = b.load(sums, slot(features.start + row, vector), ALWAYS);
                     b.binary(BinaryOp::Mul, so_far, rebased[vector].1)
                 });
