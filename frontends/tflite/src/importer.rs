@@ -139,7 +139,9 @@ impl<'a> Importer<'a> {
         let operands = operator.inputs.iter().map(|&index| (index >= 0).then(|| self.read(scope, index)).transpose());
         let operands = operands.collect::<Result<_>>()?;
         let mut node = Node::new(operator, scope.subgraph, operands);
-        let results = ops::find(kind).ok_or_else(|| error!("it is not supported"))?.apply(self, &mut node)?;
+        let results = ops::find(kind, scope.subgraph.is_quantized(operator))
+            .ok_or_else(|| error!("it is not supported"))?
+            .apply(self, &mut node)?;
         ensure!(!node.has_unread_options(), "it has options that are not supported");
         let (listed, given) = (operator.outputs.len(), results.len());
         ensure!(listed == given, "it lists {listed} outputs, but gives {given}");

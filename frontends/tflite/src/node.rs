@@ -129,6 +129,12 @@ impl<'a> Node<'a> {
         }
     }
 
+    /// What the file says of an input.
+    pub fn input_info(&self, position: usize) -> Result<&'a TensorInfo> {
+        self.operand(position)?;
+        Ok(self.subgraph.tensor(self.operator.inputs[position]))
+    }
+
     pub fn output(&self, position: usize) -> Result<&'a TensorInfo> {
         let index = self.operator.outputs.get(position).ok_or_else(|| error!("output {position} is missing"))?;
         Ok(self.subgraph.tensor(*index))

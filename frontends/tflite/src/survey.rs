@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
+use tosac_middle::Result;
 use tosac_middle::tosa::Unsupported;
-use tosac_middle::{Result, ensure};
 
 use crate::file::options::{CallOnce, Composite, If, While};
 use crate::file::schema::{Model, Operator};
@@ -21,9 +21,7 @@ pub fn supported_subgraphs(model: &Model) -> Result<BTreeSet<usize>> {
             pending.extend(callees.filter(|&callee| callee < model.subgraphs.len() && reached.insert(callee)));
         }
     }
-    let problems: Vec<String> =
-        [quantization(model, &reached), unsupported_operators(model, &reached, &names)].into_iter().flatten().collect();
-    ensure!(problems.is_empty(), "{}", problems.join("\n"));
+    check_operators(model, &reached, &names)?;
     Ok(reached)
 }
 
@@ -37,24 +35,16 @@ fn callees(name: &str, operator: &Operator) -> Result<Vec<i32>> {
     }
 }
 
-fn quantization(model: &Model, subgraphs: &BTreeSet<usize>) -> Option<String> {
-    let mut tensors = subgraphs.iter().flat_map(|&subgraph| &model.subgraphs[subgraph].tensors);
-    let name = &tensors.find(|tensor| tensor.is_quantized())?.name;
-    Some(format!(
-        "quantized and hybrid models are not supported: tensor {name:?} is quantized; \
-         convert the model with float32 or float16 weights"
-    ))
-}
-
-fn unsupported_operators(model: &Model, subgraphs: &BTreeSet<usize>, names: &[String]) -> Option<String> {
+fn check_operators(model: &Model, subgraphs: &BTreeSet<usize>, names: &[String]) -> Result<()> {
     let mut unsupported = Unsupported::default();
     for subgraph in subgraphs.iter().map(|&subgraph| &model.subgraphs[subgraph]) {
         for (position, operator) in subgraph.operators.iter().enumerate() {
             let name = &names[operator.code as usize];
-            if ops::find(name).is_none() {
-                unsupported.add(name.clone(), subgraph.operator_name(position));
+            if ops::find(name, subgraph.is_quantized(operator)).is_none() {
+                let kind = if ops::find(name, false).is_some() { format!("quantized {name}") } else { name.clone() };
+                unsupported.add(kind, subgraph.operator_name(position));
             }
         }
     }
-    unsupported.check().err().map(|error| error.0)
+    unsupported.check()
 }

@@ -35,6 +35,7 @@ as_displayed! {
     Symbol => |p| p.symbol();
     DType => |p| p.named("an element type", DType::from_name);
     ReduceOp => |p| p.named("a reduction", ReduceOp::from_name);
+    crate::tosa::RescaleRounding => |p| p.named("a rounding", crate::tosa::RescaleRounding::from_name);
     crate::tosa::ResizeMode => |p| p.named("a resize mode", crate::tosa::ResizeMode::from_name);
     TensorType => |p| Ok(TensorType { dtype: p.read()?, shape: p.read()? });
 }

@@ -22,19 +22,28 @@ pub enum Op {
     /// Float to integer rounds to even and saturates, with NaN to 0. Integer to integer wraps.
     Cast(DType),
 
-    /// `([N, H, C], [N, C, W]) -> [N, H, W]`.
+    /// Scales `i32` or `i64` elements in fixed point, and narrows them.
+    Rescale(Rescale),
+    /// `(x, table [K])`. An 8-bit `x` counts from its type's lowest value, in a table of 256 entries. As extensions
+    /// the table has any type, and an `i32` is a position, which is clamped to the table.
+    Table,
+
+    /// `([N, H, C], [N, C, W], zero_point?) -> [N, H, W]`.
+    ///
+    /// Here and in the convolutions, integer factors may be narrower than the result, which has the type of the
+    /// last operand. A zero point has rank 0, and is subtracted from each element of the second operand.
     MatMul,
-    /// `(input [N, H, W, C], weights [OC, KH, KW, C / groups], bias [OC])`. Groups are an extension.
+    /// `(input [N, H, W, C], weights [OC, KH, KW, C / groups], bias [OC], zero_point?)`. Groups are an extension.
     Conv2d {
         window: Window,
         groups: usize,
     },
-    /// `(input [N, D, H, W, C], weights [OC, KD, KH, KW, C / groups], bias [OC])`.
+    /// `(input [N, D, H, W, C], weights [OC, KD, KH, KW, C / groups], bias [OC], zero_point?)`.
     Conv3d {
         window: Window,
         groups: usize,
     },
-    /// `(input [N, H, W, C], weights [KH, KW, C, M], bias [C * M])`.
+    /// `(input [N, H, W, C], weights [KH, KW, C, M], bias [C * M], zero_point?)`.
     DepthwiseConv2d {
         window: Window,
     },
@@ -45,7 +54,7 @@ pub enum Op {
         stride: [usize; 2],
         groups: usize,
     },
-    /// Over `[N, H, W, C]`. Divides by the number of taps inside the input.
+    /// Over `[N, H, W, C]`. Divides by the number of taps inside the input. Integers round ties away from zero.
     AvgPool2d {
         kernel: [usize; 2],
         window: Window,
@@ -222,11 +231,39 @@ named_enum! {
         Maximum = "maximum",
         Minimum = "minimum",
         Mul = "mul",
+        /// The specification's `mul` with a shift of 31: `(a * b + 2^30) >> 31`, on `i32`. One factor is not the lowest.
+        MulQ31 = "mul_q31",
         /// Floats only. As an extension, the base may be negative.
         Pow = "pow",
         Sub = "sub",
         /// An extension: float division.
         Divide = "divide",
+    }
+}
+
+/// `x * multiplier / 2^shift`, rounded and wrapped to `i32`, plus `output_zp`, and clamped to `min..=max`,
+/// whose type is the result's.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Rescale {
+    /// One `i32`, or one for each position of the last axis.
+    pub multiplier: Vec<i64>,
+    /// From 1 to 62, for each multiplier.
+    pub shift: Vec<i64>,
+    pub rounding: RescaleRounding,
+    pub output_zp: i64,
+    pub min: Scalar,
+    pub max: Scalar,
+    /// A promise that no element is further from zero, which lets a lowering leave out guards against overflow.
+    pub magnitude: i64,
+}
+
+named_enum! {
+    RescaleRounding {
+        /// Once, with ties upwards.
+        Single = "single",
+        /// TensorFlow Lite's, on `i32`: a shift under 31 first doubles `x`, which wraps. The product is rounded to
+        /// 31 bits less with ties upwards, and the rest of the shift rounds ties away from zero.
+        Double = "double",
     }
 }
 

@@ -12,6 +12,8 @@ impl Op {
             Self::Select => "select",
             Self::Clamp { .. } => "clamp",
             Self::Cast(_) => "cast",
+            Self::Rescale(_) => "rescale",
+            Self::Table => "table",
             Self::MatMul => "matmul",
             Self::Conv2d { .. } => "conv2d",
             Self::Conv3d { .. } => "conv3d",

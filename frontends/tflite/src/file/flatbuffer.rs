@@ -78,7 +78,7 @@ macro_rules! scalars {
         }
     )*};
 }
-scalars!(bool, i8, u8, u16, i32, u32, u64, f32);
+scalars!(bool, i8, u8, u16, i32, u32, i64, u64, f32);
 
 /// A part of the file, not a copy.
 impl Decode for Bytes {

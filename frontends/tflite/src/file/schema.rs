@@ -39,7 +39,10 @@ tables! {
     }
     Quantization {
         2 scales: Vec<f32>,
+        3 zero_points: Vec<i64>,
         4 details_kind: u8,
+        /// The axis that has a scale for each position, if there are several.
+        6 axis: i32,
     }
     Sparsity {
         /// The axes from the outermost level in. Those past the tensor's rank are the axes of a block.
@@ -73,6 +76,8 @@ tables! {
         3 options_kind: u8,
         4 options: Option<Table>,
         5 custom_options: Bytes,
+        /// Tensors that only state the scales of an operator's inner values.
+        8 intermediates: Vec<i32>,
         /// As for a buffer.
         9 custom_offset: u64,
         10 custom_size: u64,

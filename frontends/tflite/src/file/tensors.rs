@@ -2,7 +2,7 @@
 
 use tosac_middle::{DType, Result, Tensor, bail, ensure, error};
 
-use super::schema::{Model, TensorInfo};
+use super::schema::{Model, Operator, Subgraph, TensorInfo};
 
 /// By code.
 const ELEMENT_TYPES: [Result<DType, &str>; 23] = [
@@ -68,6 +68,12 @@ impl TensorInfo {
             self.shape
         );
         Ok(vec![0; size])
+    }
+}
+
+impl Subgraph {
+    pub fn is_quantized(&self, operator: &Operator) -> bool {
+        operator.inputs.iter().chain(&operator.outputs).any(|&index| index >= 0 && self.tensor(index).is_quantized())
     }
 }
 

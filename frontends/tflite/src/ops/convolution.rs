@@ -28,13 +28,13 @@ pub fn padding(code: i8) -> Result<Padding> {
     }
 }
 
-fn ungrouped(padding_code: i8, stride: &[i32], dilation: &[i32]) -> Result<Convolution> {
+pub fn ungrouped(padding_code: i8, stride: &[i32], dilation: &[i32]) -> Result<Convolution> {
     let (stride, dilation) = (all_positive("stride", stride)?, all_positive("dilation", dilation)?);
     Ok(Convolution { padding: padding(padding_code)?, stride, dilation, groups: 1 })
 }
 
 /// How many times `part` goes into a number of channels.
-fn channel_ratio(whole: Expr, part: Expr) -> Result<usize> {
+pub fn channel_ratio(whole: Expr, part: Expr) -> Result<usize> {
     let (whole, part) = (fixed("the number of channels", whole)?, fixed("the number of channels", part)?);
     ensure!(whole > 0 && whole.is_multiple_of(part), "{whole} channels are not a multiple of {part}");
     Ok(whole / part)
@@ -84,6 +84,11 @@ fn transpose_conv(b: &mut Builder, n: &Node) -> Result<Value> {
 
 /// The gradient of a convolution over the shape in input 0, whose padding says where the result starts.
 fn transposed_to_shape(b: &mut Builder, n: &Node, weights: Value, window: Convolution) -> Result<Value> {
+    let how = cropped_to_shape(b, n, weights, window)?;
+    b.transposed_convolution(n.input(2)?, weights, n.optional(3)?, &how)
+}
+
+pub fn cropped_to_shape(b: &mut Builder, n: &Node, weights: Value, window: Convolution) -> Result<Convolution> {
     let (shape, x, axes) = (n.sizes(b, 0)?, n.input(2)?, window.stride.len());
     let ranks = [shape.len(), b.rank(weights), b.rank(x)];
     ensure!(ranks == [axes + 2; 3], "its output, weights and input have ranks {ranks:?}, not {}", axes + 2);
@@ -94,8 +99,7 @@ fn transposed_to_shape(b: &mut Builder, n: &Node, weights: Value, window: Convol
             (b.dim(x, axis + 1) - 1) * window.stride[axis] + (Expr::from(kernel[axis]) - 1) * window.dilation[axis] + 1;
         [before, full - before - shape[axis + 1]]
     });
-    let padding = Padding::Explicit(crop.collect());
-    b.transposed_convolution(x, weights, n.optional(3)?, &Convolution { padding, ..window })
+    Ok(Convolution { padding: Padding::Explicit(crop.collect()), ..window })
 }
 
 /// Its options are a C struct of integers: the padding counted from 1, and the strides along x and y.

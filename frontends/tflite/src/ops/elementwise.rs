@@ -74,11 +74,19 @@ pub const TANH: i8 = 4;
 
 /// Applies the activation that an operator's options fuse into it.
 pub fn activate(b: &mut Builder, x: Value, activation: i8) -> Result<Value> {
+    match activation_range(activation)? {
+        [f64::NEG_INFINITY, _] => Ok(x),
+        [_, f64::INFINITY] => b.relu(x),
+        [min, max] => b.clamp(x, min, max),
+    }
+}
+
+pub fn activation_range(activation: i8) -> Result<[f64; 2]> {
     match activation {
-        0 => Ok(x),
-        1 => b.relu(x),
-        2 => b.clamp(x, -1.0, 1.0),
-        3 => b.clamp(x, 0.0, 6.0),
+        0 => Ok([f64::NEG_INFINITY, f64::INFINITY]),
+        1 => Ok([0.0, f64::INFINITY]),
+        2 => Ok([-1.0, 1.0]),
+        3 => Ok([0.0, 6.0]),
         TANH => bail!("the fused activation TANH is supported only in recurrent operators"),
         5 => bail!("the fused activation SIGN_BIT is not supported"),
         _ => bail!("the fused activation {activation} is unknown"),

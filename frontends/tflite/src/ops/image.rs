@@ -23,16 +23,21 @@ pub const OPERATORS: Table = &[
     ("SPACE_TO_BATCH_ND", One(space_to_batch)),
 ];
 
-fn pool(b: &mut Builder, n: &Node, apply: fn(&mut Builder, Value, &Pool) -> Result<Value>) -> Result<Value> {
-    let o: Pool2d = n.options()?;
-    let pool = Pool {
+pub fn pool_window(o: &Pool2d) -> Result<Pool> {
+    Ok(Pool {
         kernel: all_positive("window", &[o.height, o.width])?,
         padding: padding(o.padding)?,
         stride: all_positive("stride", &[o.stride_y, o.stride_x])?,
         dilation: vec![1, 1],
         ceil: false,
-    };
-    let result = apply(b, n.float(b, 0)?, &pool)?;
+    })
+}
+
+pub type Pooling = fn(&mut Builder, Value, &Pool) -> Result<Value>;
+
+fn pool(b: &mut Builder, n: &Node, apply: Pooling) -> Result<Value> {
+    let o: Pool2d = n.options()?;
+    let result = apply(b, n.float(b, 0)?, &pool_window(&o)?)?;
     activate(b, result, o.activation)
 }
 

@@ -6,6 +6,7 @@ mod detection;
 mod elementwise;
 mod image;
 mod indexing;
+mod quantized;
 mod recurrent;
 mod reduction;
 mod selection;
@@ -50,9 +51,13 @@ const FAMILIES: &[Table] = &[
     spectrum::OPERATORS,
 ];
 
-pub fn find(name: &str) -> Option<Lowering> {
-    static BY_NAME: LazyLock<HashMap<&str, Lowering>> = LazyLock::new(|| FAMILIES.concat().into_iter().collect());
-    BY_NAME.get(name).copied()
+/// The lowering of an operator, given whether any of its tensors is quantized.
+pub fn find(name: &str, is_quantized: bool) -> Option<Lowering> {
+    type ByName = LazyLock<HashMap<&'static str, Lowering>>;
+    static PLAIN: ByName = LazyLock::new(|| FAMILIES.concat().into_iter().collect());
+    static QUANTIZED: ByName = LazyLock::new(|| quantized::FAMILIES.concat().into_iter().collect());
+    let table = if is_quantized && !quantized::IGNORE_SCALES.contains(&name) { &QUANTIZED } else { &PLAIN };
+    table.get(name).copied()
 }
 
 impl Lowering {

@@ -28,7 +28,7 @@ pub const OPERATORS: Table = &[
 ];
 
 /// An axis may be listed twice.
-fn reduced_axes(b: &mut Builder, n: &Node) -> Result<Vec<usize>> {
+pub fn reduced_axes(b: &mut Builder, n: &Node) -> Result<Vec<usize>> {
     let mut axes = n.axes(b, 1, n.input(0)?)?;
     axes.sort_unstable();
     axes.dedup();

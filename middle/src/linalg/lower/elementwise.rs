@@ -80,6 +80,7 @@ fn binary(body: &mut BodyBuilder, op: Binary, a: NodeId, b: NodeId) -> Result<No
         Binary::Add => body.binary(BinaryOp::Add, a, b),
         Binary::Sub => body.binary(BinaryOp::Sub, a, b),
         Binary::Mul => body.binary(BinaryOp::Mul, a, b),
+        Binary::MulQ31 => body.binary(BinaryOp::MulQ31, a, b),
         Binary::Divide => body.binary(BinaryOp::Div, a, b),
         Binary::BitwiseAnd | Binary::LogicalAnd => body.binary(BinaryOp::And, a, b),
         Binary::BitwiseOr | Binary::LogicalOr => body.binary(BinaryOp::Or, a, b),

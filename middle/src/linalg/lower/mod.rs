@@ -1,6 +1,7 @@
 //! TOSA to linalg. Nothing of TOSA is left afterwards, and a node that cannot be lowered says why.
 
 mod elementwise;
+mod integer;
 mod movement;
 mod windows;
 
@@ -10,7 +11,7 @@ use std::sync::Arc;
 use super::*;
 use crate::scalar::{BinaryOp, CompareOp, ReduceOp};
 use crate::tosa::{self, Check, Composite, Extension, Graph, Module};
-use crate::{DType, Expr, Index, Result, Scalar, Symbol, TensorType, bail, ensure};
+use crate::{DType, Expr, Index, Result, Scalar, Symbol, Tensor, TensorType, bail, ensure};
 
 pub fn lower(module: &Module) -> Result<Function> {
     let module = tosa::decompose(module.clone(), |composite| matches!(composite, Composite::Attention { .. }))?;
@@ -35,6 +36,8 @@ struct Lowering {
     ops: Vec<Op>,
     /// That block's padded tensors, so that windows over one input share one.
     padded: HashMap<(TensorId, Vec<[Expr; 2]>, Scalar), TensorId>,
+    /// The constants of rank 0, which bodies hold in place of a load.
+    scalars: HashMap<TensorId, Scalar>,
     origin: Arc<str>,
     next_binder: u32,
 }
@@ -66,6 +69,14 @@ impl Lowering {
 
     fn push_one(&mut self, kind: OpKind, ty: &TensorType) -> TensorId {
         self.push(kind, std::slice::from_ref(ty))[0]
+    }
+
+    fn constant(&mut self, value: Tensor) -> TensorId {
+        let tensor = self.push_one(OpKind::Constant(value.clone()), &value.ty());
+        if value.shape().is_empty() {
+            self.scalars.insert(tensor, value.at(0));
+        }
+        tensor
     }
 
     fn read(&self, body: &mut BodyBuilder, tensor: TensorId, index: Vec<Expr>) -> NodeId {
@@ -182,18 +193,20 @@ impl Lowering {
             );
         }
         Ok(match (op, operands) {
-            (Tosa::Const(value), []) => self.push_one(OpKind::Constant(value.clone()), ty),
+            (Tosa::Const(value), []) => self.constant(value.clone()),
             (Tosa::Unary(_) | Tosa::Binary(_) | Tosa::Select | Tosa::Clamp { .. } | Tosa::Cast(_), _) => {
                 self.elementwise(op, operands, ty)?
             }
-            (Tosa::MatMul, &[a, b]) => self.matmul(a, b, ty),
-            (Tosa::Conv2d { window, groups } | Tosa::Conv3d { window, groups }, &[input, weights, bias]) => {
-                self.convolution([input, weights, bias], window, *groups, ty)
+            (Tosa::Rescale(rescale), &[input]) => self.rescale(input, rescale, ty)?,
+            (Tosa::Table, &[input, table]) => self.look_up(input, table, ty),
+            (Tosa::MatMul, &[a, b, ..]) => self.matmul(a, b, operands.get(2).copied(), ty),
+            (Tosa::Conv2d { window, groups } | Tosa::Conv3d { window, groups }, &[input, weights, bias, ..]) => {
+                self.convolution([input, weights, bias], operands.get(3).copied(), window, *groups, ty)
             }
-            (Tosa::DepthwiseConv2d { window }, &[input, weights, bias]) => {
-                self.depthwise([input, weights, bias], window, ty)
+            (Tosa::DepthwiseConv2d { window }, &[input, weights, bias, ..]) => {
+                self.depthwise([input, weights, bias], operands.get(3).copied(), window, ty)
             }
-            (Tosa::AvgPool2d { kernel, window }, &[input]) => self.average_pool(input, kernel, window, ty)?,
+            (Tosa::AvgPool2d { kernel, window }, &[input]) => self.average_pool(input, kernel, window, ty),
             (Tosa::MaxPool2d { kernel, window }, &[input]) => self.pool(input, ReduceOp::Max, kernel, window, ty),
             (Tosa::Resize { mode, axes }, &[input]) => self.resize(input, *mode, axes, ty)?,
             (&Tosa::Reduce { op, axis }, &[input]) => self.generic(ty, |lowering, body, mut at| {
@@ -226,11 +239,12 @@ impl Lowering {
         })
     }
 
-    fn matmul(&mut self, a: TensorId, b: TensorId, ty: &TensorType) -> TensorId {
+    fn matmul(&mut self, a: TensorId, b: TensorId, zero_point: Option<TensorId>, ty: &TensorType) -> TensorId {
         self.generic(ty, |lowering, body, at| {
             let depth = lowering.binder(lowering.ty(a).shape[2]);
             let left = lowering.read(body, a, vec![at[0], at[1], depth.into()]);
             let right = lowering.read(body, b, vec![at[0], depth.into(), at[2]]);
+            let right = lowering.centered(body, right, zero_point);
             sum_of_products(body, vec![depth], [left, right], ty.dtype)
         })
     }

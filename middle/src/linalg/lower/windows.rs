@@ -25,6 +25,7 @@ impl Lowering {
     pub(super) fn convolution(
         &mut self,
         operands: [TensorId; 3],
+        zero_point: Option<TensorId>,
         window: &Window,
         groups: usize,
         ty: &TensorType,
@@ -40,12 +41,19 @@ impl Lowering {
             let element = lowering.read(body, padded, tap_index(&at, taps, window, source_channel));
             let weight_index = [channel].into_iter().chain(binders.iter().map(|&binder| binder.into())).collect();
             let weight = lowering.read(body, weights, weight_index);
+            let weight = lowering.centered(body, weight, zero_point);
             let sum = sum_of_products(body, binders, [element, weight], ty.dtype);
             lowering.add_bias(body, sum, bias, channel)
         })
     }
 
-    pub(super) fn depthwise(&mut self, operands: [TensorId; 3], window: &Window, ty: &TensorType) -> TensorId {
+    pub(super) fn depthwise(
+        &mut self,
+        operands: [TensorId; 3],
+        zero_point: Option<TensorId>,
+        window: &Window,
+        ty: &TensorType,
+    ) -> TensorId {
         let [input, weights, bias] = operands;
         let padded = self.pad_for(input, window, Scalar::zero(self.ty(input).dtype));
         let filter = self.shape(weights);
@@ -54,6 +62,7 @@ impl Lowering {
             let (channel, copy) = (at[3] / filter[3], at[3] % filter[3]);
             let element = lowering.read(body, padded, tap_index(&at, &taps, window, channel));
             let weight = lowering.read(body, weights, vec![taps[0].into(), taps[1].into(), channel, copy]);
+            let weight = lowering.centered(body, weight, zero_point);
             let sum = sum_of_products(body, taps, [element, weight], ty.dtype);
             lowering.add_bias(body, sum, bias, at[3])
         })
@@ -67,10 +76,11 @@ impl Lowering {
         window: &Window,
         ty: &TensorType,
     ) -> TensorId {
-        let padded = self.pad_for(input, window, op.identity(ty.dtype));
+        let padded = self.pad_for(input, window, op.identity(self.ty(input).dtype));
         self.generic(ty, |lowering, body, at| {
             let taps = lowering.taps(kernel.iter().copied());
             let element = lowering.read(body, padded, tap_index(&at, &taps, window, at[3]));
+            let element = body.convert(element, ty.dtype);
             body.reduce(op, taps, element)
         })
     }
@@ -81,21 +91,26 @@ impl Lowering {
         kernel: &[usize],
         window: &Window,
         ty: &TensorType,
-    ) -> Result<TensorId> {
-        ensure!(ty.dtype.is_float(), "avg_pool2d is computed only on floats, not on {}", ty.dtype);
-        let sums = self.pool(input, ReduceOp::Sum, kernel, window, ty);
+    ) -> TensorId {
+        let wide = TensorType { dtype: if ty.dtype.is_float() { ty.dtype } else { DType::I32 }, ..ty.clone() };
+        let sums = self.pool(input, ReduceOp::Sum, kernel, window, &wide);
         let shape = self.shape(input);
-        Ok(self.generic(ty, |lowering, body, at| {
+        self.generic(ty, |lowering, body, at| {
             let taps_inside = (0..kernel.len()).map(|axis| {
                 let start = at[axis + 1] * window.stride[axis] - window.pad[axis][0];
                 let first = (-start).ceil_div(window.dilation[axis]).maximum(0);
                 let end = (shape[axis + 1] - start).ceil_div(window.dilation[axis]).minimum(kernel[axis]);
                 (end - first).maximum(0)
             });
-            let count = as_float(body, taps_inside.product(), ty.dtype);
+            let count: Expr = taps_inside.product();
             let sum = lowering.read(body, sums, at);
+            if ty.dtype.is_integer() {
+                let mean = super::integer::rounded_quotient(body, sum, count.maximum(1));
+                return body.convert(mean, ty.dtype);
+            }
+            let count = as_float(body, count, ty.dtype);
             body.binary(BinaryOp::Div, sum, count)
-        }))
+        })
     }
 
     pub(super) fn resize(

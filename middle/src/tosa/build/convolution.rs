@@ -69,6 +69,10 @@ fn prepend<T: Clone>(first: T, rest: &[T]) -> Vec<T> {
 impl Builder {
     /// NumPy's `matmul`. A right operand without batches stays one matrix.
     pub fn matmul(&mut self, a: Value, b: Value) -> Result<Value> {
+        self.matmul_about(a, b, None)
+    }
+
+    pub(super) fn matmul_about(&mut self, a: Value, b: Value, zero_point: Option<Value>) -> Result<Value> {
         let (a_rank, b_rank) = (self.rank(a), self.rank(b));
         ensure!(a_rank > 0 && b_rank > 0, "a matrix product cannot take a scalar");
         let (a, b) = (self.with_rank(a, a_rank.max(2))?, if b_rank == 1 { self.unsqueeze(b, 1)? } else { b });
@@ -86,7 +90,7 @@ impl Builder {
             };
             [batched(a, a_matrix)?, batched(b, b_matrix)?]
         };
-        let result = self.op(Op::MatMul, &operands)?;
+        let result = self.op(Op::MatMul, &[&operands[..], zero_point.as_slice()].concat())?;
         shape.extend((a_rank > 1).then_some(a_matrix[0]));
         shape.extend((b_rank > 1).then_some(b_matrix[1]));
         self.reshape(result, &shape)
@@ -94,12 +98,24 @@ impl Builder {
 
     /// `x [N, spatial.., C]` and `weights [OC, kernel.., C / groups]`, with one to three spatial axes.
     pub fn convolution(&mut self, x: Value, weights: Value, bias: Option<Value>, how: &Convolution) -> Result<Value> {
+        self.convolution_about(x, weights, bias, None, how)
+    }
+
+    pub(super) fn convolution_about(
+        &mut self,
+        x: Value,
+        weights: Value,
+        bias: Option<Value>,
+        zero_point: Option<Value>,
+        how: &Convolution,
+    ) -> Result<Value> {
         let kernel = self.kernel_extents(x, weights)?;
+        let operands = |all: [Value; 3]| [&all[..], zero_point.as_slice()].concat();
         let (spatial, outputs) = (kernel.len(), self.dim(weights, 0));
         let (window, bias) = (self.window(x, &kernel, how)?, self.bias_or_zeros(x, bias, outputs)?);
         if spatial == 1 {
             let (x, weights, how) = self.as_one_row(x, weights, window.pad, how)?;
-            let result = self.convolution(x, weights, Some(bias), &how)?;
+            let result = self.convolution_about(x, weights, Some(bias), zero_point, &how)?;
             return self.squeeze(result, 1);
         }
         let groups = how.groups;
@@ -110,10 +126,10 @@ impl Builder {
                 let weights = self.move_axis(weights, 0, 3)?;
                 let weights =
                     self.reshape(weights, &[kernel[0].into(), kernel[1].into(), groups.into(), multiplier])?;
-                self.op(Op::DepthwiseConv2d { window }, &[x, weights, bias])
+                self.op(Op::DepthwiseConv2d { window }, &operands([x, weights, bias]))
             }
-            (2, None) => self.op(Op::Conv2d { window, groups }, &[x, weights, bias]),
-            _ => self.op(Op::Conv3d { window, groups }, &[x, weights, bias]),
+            (2, None) => self.op(Op::Conv2d { window, groups }, &operands([x, weights, bias])),
+            _ => self.op(Op::Conv3d { window, groups }, &operands([x, weights, bias])),
         }
     }
 
@@ -256,7 +272,7 @@ impl Builder {
         Ok((self.unsqueeze(x, 1)?, self.unsqueeze(weights, 1)?, Convolution { padding, stride, dilation, ..*how }))
     }
 
-    fn kernel_extents(&self, x: Value, weights: Value) -> Result<Vec<usize>> {
+    pub(super) fn kernel_extents(&self, x: Value, weights: Value) -> Result<Vec<usize>> {
         let rank = self.rank(x);
         ensure!(
             (3..=5).contains(&rank),
@@ -267,7 +283,7 @@ impl Builder {
         self.static_dims(weights, 1..rank - 1, "a kernel's size")
     }
 
-    fn window(&self, x: Value, kernel: &[usize], how: &Convolution) -> Result<Window> {
+    pub(super) fn window(&self, x: Value, kernel: &[usize], how: &Convolution) -> Result<Window> {
         let pad = how.padding.resolve(&self.shape(x)[1..=kernel.len()], kernel, &how.stride, &how.dilation)?;
         Ok(Window { pad, stride: how.stride.clone(), dilation: how.dilation.clone() })
     }

@@ -105,6 +105,8 @@ impl Builder {
         match op {
             Op::Reshape { .. } => self.as_constant(operands[0]).is_some(),
             Op::Transpose { .. } | Op::Slice { .. } => written <= LARGE_ELEMENTS,
+            // Quantized weights stay narrow.
+            Op::Cast(to) if to.is_float() && self.dtype(operands[0]).bits() == 8 => written <= LARGE_ELEMENTS,
             Op::MatMul | Op::Conv2d { .. } | Op::Conv3d { .. } | Op::TransposeConv2d { .. } => {
                 read.max(written) <= LARGE_ELEMENTS
             }

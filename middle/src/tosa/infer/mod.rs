@@ -1,5 +1,6 @@
 //! The result types of each operator, and what it demands of its operands.
 
+mod integer;
 mod movement;
 mod window;
 
@@ -53,9 +54,11 @@ pub(super) fn infer(op: &Op, operands: &mut [TensorType], facts: &mut dyn Facts)
 fn operand_counts(op: &Op) -> std::ops::RangeInclusive<usize> {
     match op {
         Op::Const(_) | Op::Extension(Extension::Sizes { .. } | Extension::Iota { .. }) => 0..=0,
-        Op::Binary(_) | Op::MatMul | Op::Gather | Op::Extension(Extension::Truncate { .. }) => 2..=2,
+        Op::MatMul => 2..=3,
+        Op::Binary(_) | Op::Table | Op::Gather | Op::Extension(Extension::Truncate { .. }) => 2..=2,
         Op::Select | Op::Scatter { .. } | Op::Composite(Composite::Rotary { .. }) => 3..=3,
-        Op::Conv2d { .. } | Op::Conv3d { .. } | Op::DepthwiseConv2d { .. } | Op::TransposeConv2d { .. } => 3..=3,
+        Op::Conv2d { .. } | Op::Conv3d { .. } | Op::DepthwiseConv2d { .. } => 3..=4,
+        Op::TransposeConv2d { .. } => 3..=3,
         Op::Composite(Composite::Attention { .. }) => 3..=4,
         Op::Concat { .. } | Op::CondIf { .. } => 1..=usize::MAX,
         Op::WhileLoop { .. } => 0..=usize::MAX,
@@ -86,6 +89,7 @@ fn binary_domain(op: Binary) -> fn(DType) -> bool {
         Equal => |_| true,
         Add | Sub | Mul | Maximum | Minimum | Greater | GreaterEqual => is_number,
         LogicalAnd | LogicalOr | LogicalXor => is_bool,
+        MulQ31 => |dtype| dtype == DType::I32,
         Pow | Divide => DType::is_float,
         _ => DType::is_integer,
     }
@@ -112,6 +116,18 @@ impl Inference<'_> {
                 (self.dtype(&[1, 2], |_| true)?, self.broadcast()?)
             }
             Op::Cast(dtype) => (*dtype, self.shape()),
+            Op::Rescale(rescale) => (self.rescaled_type(rescale)?, self.shape()),
+            Op::Table => (self.entry_type()?, self.shape()),
+            Op::MatMul => {
+                let dtype = self.sum_type(2)?;
+                self.ranks(&[3, 3])?;
+                let batch = self.unify(&[(0, 0), (1, 0)], "the batches of a matrix product")?;
+                self.unify(&[(0, 2), (1, 1)], "the inner extents of a matrix product")?;
+                (dtype, vec![batch, self.dim(0, 1), self.dim(1, 2)])
+            }
+            Op::Conv2d { .. } | Op::Conv3d { .. } | Op::DepthwiseConv2d { .. } | Op::TransposeConv2d { .. } => {
+                (self.sum_type(3)?, self.spatial(op)?)
+            }
             Op::ArgMax { axis } => {
                 self.dtype(&[0], is_number)?;
                 let mut shape = self.shape_with_axis(*axis)?;
@@ -132,16 +148,6 @@ impl Inference<'_> {
                 let dtype = self.dtype(&[0], is_number)?;
                 ensure!(min.dtype() == dtype && max.dtype() == dtype, "the bounds of a clamp must be {dtype}");
                 Ok(self.shape())
-            }
-            Op::MatMul => {
-                self.dtype(&[0, 1], is_number)?;
-                self.ranks(&[3, 3])?;
-                let batch = self.unify(&[(0, 0), (1, 0)], "the batches of a matrix product")?;
-                self.unify(&[(0, 2), (1, 1)], "the inner extents of a matrix product")?;
-                Ok(vec![batch, self.dim(0, 1), self.dim(1, 2)])
-            }
-            Op::Conv2d { .. } | Op::Conv3d { .. } | Op::DepthwiseConv2d { .. } | Op::TransposeConv2d { .. } => {
-                self.spatial(op)
             }
             Op::AvgPool2d { .. } | Op::MaxPool2d { .. } | Op::Resize { .. } => self.spatial(op),
             Op::Reduce { axis, .. } => {

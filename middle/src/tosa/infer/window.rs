@@ -10,7 +10,6 @@ impl Inference<'_> {
             Op::Conv2d { window, groups } => self.convolution(2, window, *groups),
             Op::Conv3d { window, groups } => self.convolution(3, window, *groups),
             Op::DepthwiseConv2d { window } => {
-                self.dtype(&[0, 1, 2], is_number)?;
                 self.ranks(&[4, 4, 1])?;
                 let channels = self.unify(&[(0, 3), (1, 2)], "the channels of a convolution's input and weights")?;
                 let channels = self.require(2, 0, channels * self.dim(1, 3), "a bias and its channels")?;
@@ -26,7 +25,9 @@ impl Inference<'_> {
                 self.extents(shape)
             }
             Op::AvgPool2d { kernel, window } | Op::MaxPool2d { kernel, window } => {
-                self.dtype(&[0], if matches!(op, Op::AvgPool2d { .. }) { DType::is_float } else { is_number })?;
+                let averages: fn(DType) -> bool =
+                    |dtype| dtype.is_float() || (dtype.is_integer() && dtype.bits() <= 16);
+                self.dtype(&[0], if matches!(op, Op::AvgPool2d { .. }) { averages } else { is_number })?;
                 self.ranks(&[4])?;
                 self.windowed(window, &kernel.map(Expr::from), self.dim(0, 3))
             }
@@ -46,7 +47,6 @@ impl Inference<'_> {
 
     /// Checks the operands of a convolution, and gives its output channels.
     fn convolution_channels(&mut self, spatial: usize, groups: usize) -> Result<Expr> {
-        self.dtype(&[0, 1, 2], is_number)?;
         self.ranks(&[spatial + 2, spatial + 2, 1])?;
         let channels = self.unify(&[(1, 0), (2, 0)], "a bias and its channels")?;
         let divides = groups > 0 && channels.exact_div(groups).is_some();

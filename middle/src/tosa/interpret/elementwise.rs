@@ -87,6 +87,7 @@ fn binary(op: Binary, a: Scalar, b: Scalar) -> Scalar {
         Binary::Add => bits(a.bits().wrapping_add(b.bits())),
         Binary::Sub => bits(a.bits().wrapping_sub(b.bits())),
         Binary::Mul => bits(a.bits().wrapping_mul(b.bits())),
+        Binary::MulQ31 => bits(((a.to_i128() * b.to_i128() + (1 << 30)) >> 31) as u64),
         Binary::IntDiv => bits(a.to_i128().checked_div(b.to_i128()).unwrap_or(0) as u64),
         Binary::BitwiseAnd | Binary::LogicalAnd => bits(a.bits() & b.bits()),
         Binary::BitwiseOr | Binary::LogicalOr => bits(a.bits() | b.bits()),

@@ -1,6 +1,7 @@
 //! Runs a graph in the plainest way. It folds constants, and is the reference for the backends.
 
 mod elementwise;
+mod integer;
 mod lanes;
 mod movement;
 mod window;
@@ -168,11 +169,13 @@ pub(super) fn evaluate(op: &Op, operands: &[Tensor], result: &TensorType, sizes:
         Op::Unary(_) | Op::Binary(_) | Op::Select | Op::Clamp { .. } | Op::Cast(_) => {
             elementwise::evaluate(&op, operands, dtype, shape)
         }
+        Op::Rescale(rescale) => integer::rescale(&operands[0], rescale),
+        Op::Table => integer::look_up(&operands[0], &operands[1]),
         Op::MatMul
         | Op::Conv2d { .. }
         | Op::Conv3d { .. }
         | Op::DepthwiseConv2d { .. }
-        | Op::TransposeConv2d { .. } => window::contract(&op, operands, shape),
+        | Op::TransposeConv2d { .. } => window::contract(&op, operands, dtype, shape),
         Op::AvgPool2d { kernel, window } => window::pool(&operands[0], kernel, window, true, shape),
         Op::MaxPool2d { kernel, window } => window::pool(&operands[0], kernel, window, false, shape),
         Op::Resize { mode, axes } => window::resize(&operands[0], *mode, axes, shape),

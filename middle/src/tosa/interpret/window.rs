@@ -1,16 +1,16 @@
 //! Matrix products, convolutions, pools and resizing. Their attributes hold no symbols here.
 
 use std::num::Wrapping;
-use std::ops::{Add, Mul};
+use std::ops::{Add, Mul, Sub};
 
 use super::elementwise::running;
 use super::from_floats;
 use crate::scalar::ReduceOp;
 use crate::tosa::{Op, ResizeAxis, ResizeMode, Window};
-use crate::{Result, Scalar, Tensor};
+use crate::{DType, Result, Scalar, Tensor};
 
 /// What sums of products accumulate in.
-trait Number: Copy + Default + Add<Output = Self> + Mul<Output = Self> {}
+trait Number: Copy + Default + Add<Output = Self> + Sub<Output = Self> + Mul<Output = Self> {}
 
 impl Number for f64 {}
 impl Number for Wrapping<u64> {}
@@ -40,18 +40,20 @@ fn window_source(window: &Window, axis: usize, at: i64, k: i64) -> i64 {
     at * window.stride[axis] as i64 + k * window.dilation[axis] as i64 - window.pad[axis][0].constant_term()
 }
 
-pub(super) fn contract(op: &Op, operands: &[Tensor], shape: Vec<usize>) -> Result<Tensor> {
-    let dtype = operands[0].dtype();
+pub(super) fn contract(op: &Op, operands: &[Tensor], dtype: DType, shape: Vec<usize>) -> Result<Tensor> {
     if dtype.is_float() {
         let sums = sums_of_products(op, operands, &shape, Scalar::to_f64);
         return from_floats(dtype, shape, sums);
     }
-    let sums = sums_of_products(op, operands, &shape, |element| Wrapping(element.bits()));
+    let sums = sums_of_products(op, operands, &shape, |element| Wrapping(element.to_i128() as u64));
     Tensor::from_scalars(dtype, shape, sums.into_iter().map(|sum| Scalar::from_bits(dtype, sum.0)))
 }
 
 fn sums_of_products<T: Number>(op: &Op, operands: &[Tensor], shape: &[usize], widen: fn(Scalar) -> T) -> Vec<T> {
-    let numbers: Vec<Vec<T>> = operands.iter().map(|operand| operand.scalars().map(widen).collect()).collect();
+    let mut numbers: Vec<Vec<T>> = operands.iter().map(|operand| operand.scalars().map(widen).collect()).collect();
+    if let Some(zero_point) = numbers.get(if *op == Op::MatMul { 2 } else { 3 }).map(|only| only[0]) {
+        numbers[1].iter_mut().for_each(|weight| *weight = *weight - zero_point);
+    }
     let (input, weights) = (operands[0].shape(), operands[1].shape());
     let (channels, outputs) = (input[input.len() - 1], shape[shape.len() - 1]);
     let mut sums = vec![T::default(); shape.iter().product()];
@@ -115,7 +117,8 @@ pub(super) fn pool(input: &Tensor, kernel: &[usize], window: &Window, mean: bool
         (0..channels).map(move |channel| {
             let elements = taps.iter().map(|(_, pixel)| input.at(pixel * channels + channel));
             if mean {
-                return Scalar::from_f64(dtype, elements.map(Scalar::to_f64).sum::<f64>() / taps.len() as f64);
+                let mean = elements.map(Scalar::to_f64).sum::<f64>() / taps.len() as f64;
+                return Scalar::from_f64(dtype, if dtype.is_float() { mean } else { mean.round() });
             }
             running(ReduceOp::Max, dtype, elements).last().unwrap_or(Scalar::lowest(dtype))
         })

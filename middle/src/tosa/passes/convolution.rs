@@ -100,5 +100,5 @@ fn absorb_padding(b: &mut Builder, mut op: Op, operands: &[Value]) -> Result<Opt
         *own = [own[0] + padding[axis][0], own[1] + padding[axis][1]];
     }
     let input = b.transpose(source[0], &perms)?;
-    b.op(op, &[input, operands[1], operands[2]]).map(Some)
+    b.op(op, &[&[input], &operands[1..]].concat()).map(Some)
 }

@@ -2,7 +2,7 @@
 
 use crate::scalar::ReduceOp;
 use crate::text::{Parser, Text};
-use crate::tosa::{Binary, Composite, Extension, Op, ResizeAxis, ResizeMode, Unary, Window};
+use crate::tosa::{Binary, Composite, Extension, Op, Rescale, RescaleRounding, ResizeAxis, ResizeMode, Unary, Window};
 use crate::{DType, Expr, Result, Scalar, Symbol, Tensor};
 
 pub(super) trait Attribute {
@@ -37,11 +37,14 @@ macro_rules! named {
 
 pub(super) fn attributes(op: &mut Op) -> Vec<(&'static str, &mut dyn Attribute)> {
     match op {
-        Op::Unary(_) | Op::Binary(_) | Op::Select | Op::MatMul | Op::Gather => Vec::new(),
+        Op::Unary(_) | Op::Binary(_) | Op::Select | Op::Table | Op::MatMul | Op::Gather => Vec::new(),
         Op::CondIf { .. } | Op::WhileLoop { .. } => Vec::new(),
         Op::Const(value) => named![value],
         Op::Clamp { min, max } => named![min, max],
         Op::Cast(to) => named![to],
+        Op::Rescale(Rescale { multiplier, shift, rounding, output_zp, min, max, magnitude }) => {
+            named![multiplier, shift, rounding, output_zp, min, max, magnitude]
+        }
         Op::Conv2d { window: Window { pad, stride, dilation }, groups }
         | Op::Conv3d { window: Window { pad, stride, dilation }, groups } => named![pad, stride, dilation, groups],
         Op::DepthwiseConv2d { window: Window { pad, stride, dilation } } => named![pad, stride, dilation],
@@ -82,6 +85,16 @@ pub(super) fn blank(name: &str) -> Option<Op> {
             Op::Select,
             Op::Clamp { min: zero, max: zero },
             Op::Cast(DType::I32),
+            Op::Rescale(Rescale {
+                multiplier: Vec::new(),
+                shift: Vec::new(),
+                rounding: RescaleRounding::Single,
+                output_zp: 0,
+                min: zero,
+                max: zero,
+                magnitude: i64::MAX,
+            }),
+            Op::Table,
             Op::MatMul,
             Op::Conv2d { window: window(), groups },
             Op::Conv3d { window: window(), groups },

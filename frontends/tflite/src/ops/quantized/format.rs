@@ -1,0 +1,117 @@
+//! The scales and zero points of an operator's tensors.
+
+use tosac_middle::tosa::{Bounded, Builder, Destination, Multiplier, Quantized, RescaleRounding, Value};
+use tosac_middle::{DType, Result, Scalar, ensure};
+
+use crate::file::schema::TensorInfo;
+use crate::node::Node;
+use crate::ops::elementwise::activation_range;
+
+/// An element `q` stands for `scale * (q - zero_point)`.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Format {
+    pub dtype: DType,
+    pub scale: f32,
+    pub zero_point: i32,
+}
+
+/// One format for the whole tensor, or one for each position of its quantized axis.
+pub fn formats(tensor: &TensorInfo) -> Result<Vec<Format>> {
+    let (name, dtype, stated) = (&tensor.name, tensor.dtype()?, &tensor.quantization);
+    ensure!(
+        stated.details_kind == 0,
+        "tensor {name:?} is quantized by blocks or in a custom way, which is not supported"
+    );
+    let count = stated.scales.len();
+    ensure!(dtype.is_integer() && dtype.bits() <= 32 && count > 0, "tensor {name:?} of {dtype} is not quantized");
+    let extent = tensor.shape.get(stated.axis as usize).map(|&extent| extent as usize);
+    ensure!(
+        count == 1 || extent == Some(count),
+        "the {count} scales of tensor {name:?} do not fit its axis {}",
+        stated.axis
+    );
+    let zero_points = &stated.zero_points;
+    ensure!(
+        [0, 1, count].contains(&zero_points.len()),
+        "tensor {name:?} has {count} scales, but not as many zero points"
+    );
+    let format = |(position, &scale): (usize, &f32)| {
+        let zero_point = zero_points.get(position).or(zero_points.first()).copied().unwrap_or(0);
+        // A channel of weights that are all zero may have a scale of zero.
+        ensure!(
+            scale.is_finite() && (scale > 0.0 || (scale == 0.0 && count > 1)),
+            "tensor {name:?} has the scale {scale}"
+        );
+        let fits = Scalar::from_i64(dtype, zero_point).to_i64() == zero_point;
+        ensure!(fits, "tensor {name:?} has the zero point {zero_point}, which is no {dtype}");
+        Ok(Format { dtype, scale, zero_point: zero_point as i32 })
+    };
+    stated.scales.iter().enumerate().map(format).collect()
+}
+
+impl Format {
+    pub fn of(tensor: &TensorInfo) -> Result<Self> {
+        let formats = formats(tensor)?;
+        ensure!(formats.len() == 1, "tensor {:?} must have one scale, not one for each channel", tensor.name);
+        Ok(formats[0])
+    }
+
+    /// Of a tensor of 8 or 16 bits.
+    fn narrow(tensor: &TensorInfo) -> Result<Self> {
+        let format = Self::of(tensor)?;
+        let is_known = matches!(format.dtype, DType::I8 | DType::U8 | DType::I16);
+        ensure!(is_known, "tensor {:?} is a quantized {}, which is not supported here", tensor.name, format.dtype);
+        Ok(format)
+    }
+
+    pub fn wide_scale(self) -> f64 {
+        self.scale.into()
+    }
+
+    pub fn is_16_bit(self) -> bool {
+        self.dtype == DType::I16
+    }
+
+    pub fn holding(self, value: Value) -> Quantized {
+        Quantized { value, zero_point: self.zero_point }
+    }
+
+    pub fn whole_range(self) -> Destination {
+        Destination::of(self.dtype, self.zero_point)
+    }
+
+    /// The part of the type that stands for a range of real numbers.
+    pub fn range(self, ends: [f64; 2]) -> Destination {
+        let nearest = |end: f64| f64::from((end as f32 / self.scale).round()) + f64::from(self.zero_point);
+        let [min, max] = ends.map(|end| Scalar::from_f64(self.dtype, nearest(end)));
+        Destination { zero_point: self.zero_point, min, max }
+    }
+
+    pub fn activated(self, activation: i8) -> Result<Destination> {
+        Ok(self.range(activation_range(activation)?))
+    }
+}
+
+impl Node<'_> {
+    /// An input of 8 or 16 bits with one scale.
+    pub fn quantized(&self, b: &Builder, position: usize) -> Result<(Value, Format)> {
+        let (value, format) = (self.input(position)?, Format::narrow(self.input_info(position)?)?);
+        ensure!(b.dtype(value) == format.dtype, "input {position} has type {}, not {}", b.dtype(value), format.dtype);
+        Ok((value, format))
+    }
+
+    /// Such an input, less its zero point.
+    pub fn centered(&self, b: &mut Builder, position: usize) -> Result<(Bounded, Format)> {
+        let (value, format) = self.quantized(b, position)?;
+        Ok((b.centered(format.holding(value))?, format))
+    }
+
+    pub fn output_format(&self) -> Result<Format> {
+        Format::narrow(self.output(0)?)
+    }
+}
+
+/// Multiplies by a real number as most kernels do.
+pub fn scale_by(b: &mut Builder, x: Bounded, real: f64, to: Destination) -> Result<Value> {
+    b.rescale(x, &[Multiplier::of(real)], RescaleRounding::Double, to)
+}

@@ -1,0 +1,42 @@
+//! Pooling, means and sums.
+
+use tosac_middle::scalar::ReduceOp;
+use tosac_middle::tosa::{Bounded, Builder, Multiplier, Op, RescaleRounding, Value};
+use tosac_middle::{Expr, Result};
+
+use crate::file::options::{Pool2d, Reducer};
+use crate::node::{Node, fixed};
+use crate::ops::Lowering::One;
+use crate::ops::Table;
+use crate::ops::image::{Pooling, pool_window};
+use crate::ops::reduction::reduced_axes;
+
+pub const OPERATORS: Table = &[
+    ("AVERAGE_POOL_2D", One(|b, n| pool(b, n, |b, x, pool| b.average_pool(x, pool, false)))),
+    ("MAX_POOL_2D", One(|b, n| pool(b, n, Builder::max_pool))),
+    ("MEAN", One(|b, n| mean_or_sum(b, n, true))),
+    ("SUM", One(|b, n| mean_or_sum(b, n, false))),
+];
+
+/// A pool does not rescale.
+fn pool(b: &mut Builder, n: &Node, apply: Pooling) -> Result<Value> {
+    let (o, (x, _)): (Pool2d, _) = (n.options()?, n.quantized(b, 0)?);
+    let (result, to) = (apply(b, x, &pool_window(&o)?)?, n.output_format()?.activated(o.activation)?);
+    b.op(Op::Clamp { min: to.min, max: to.max }, &[result])
+}
+
+fn mean_or_sum(b: &mut Builder, n: &Node, is_mean: bool) -> Result<Value> {
+    let (axes, (x, input), output) = (reduced_axes(b, n)?, n.centered(b, 0)?, n.output_format()?);
+    let count: Expr = axes.iter().map(|&axis| b.dim(x.value, axis)).product();
+    let sum = Bounded {
+        value: b.reduce(ReduceOp::Sum, x.value, &axes, n.options::<Reducer>()?.keep_axes)?,
+        magnitude: x.magnitude.saturating_mul(count.as_constant().unwrap_or(i64::MAX)),
+    };
+    let Multiplier { mut fraction, mut exponent } = Multiplier::of(input.wide_scale() / output.wide_scale());
+    if is_mean {
+        let count = fixed("the number of elements in a quantized mean", count)?.max(1);
+        let shift = (count.ilog2() as i32).min(31 + exponent);
+        (fraction, exponent) = (((i64::from(fraction) << shift) / count as i64) as i32, exponent - shift);
+    }
+    b.rescale(sum, &[Multiplier { fraction, exponent }], RescaleRounding::Double, output.whole_range())
+}

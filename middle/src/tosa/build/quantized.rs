@@ -1,0 +1,118 @@
+//! Zero points, rescaling and tables.
+
+use super::Builder;
+use crate::tosa::{Binary, Op, Rescale, RescaleRounding, Value};
+use crate::{DType, Result, Scalar, Tensor, ensure};
+
+/// Integers that stand for their distance from a zero point.
+#[derive(Clone, Copy, Debug)]
+pub struct Quantized {
+    pub value: Value,
+    pub zero_point: i32,
+}
+
+/// `i32` or `i64` elements, none of which is further from zero than `magnitude`.
+#[derive(Clone, Copy, Debug)]
+pub struct Bounded {
+    pub value: Value,
+    pub magnitude: i64,
+}
+
+impl From<Value> for Bounded {
+    fn from(value: Value) -> Self {
+        Self { value, magnitude: i64::MAX }
+    }
+}
+
+/// The number `fraction / 2^31 * 2^exponent`.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Multiplier {
+    pub fraction: i32,
+    pub exponent: i32,
+}
+
+impl Multiplier {
+    /// The nearest one whose fraction is at least a half. Anything under 2^-32 becomes 0.
+    pub fn of(real: f64) -> Self {
+        let (fraction, exponent) = libm::frexp(real);
+        let fraction = (fraction * 2f64.powi(31)).round() as i64;
+        let (fraction, exponent) = if fraction == 1 << 31 { (1 << 30, exponent + 1) } else { (fraction, exponent) };
+        if exponent < -31 { Self { fraction: 0, exponent: 0 } } else { Self { fraction: fraction as i32, exponent } }
+    }
+}
+
+/// Where rescaled values go. The bounds have the result's type.
+#[derive(Clone, Copy, Debug)]
+pub struct Destination {
+    pub zero_point: i32,
+    pub min: Scalar,
+    pub max: Scalar,
+}
+
+impl Destination {
+    /// The whole range of a type.
+    pub fn of(dtype: DType, zero_point: i32) -> Self {
+        Self { zero_point, min: Scalar::lowest(dtype), max: Scalar::highest(dtype) }
+    }
+}
+
+impl Builder {
+    /// Takes one multiplier, or one for each position of the last axis.
+    pub fn rescale(
+        &mut self,
+        x: Bounded,
+        multipliers: &[Multiplier],
+        rounding: RescaleRounding,
+        to: Destination,
+    ) -> Result<Value> {
+        let rescale = Rescale {
+            multiplier: multipliers.iter().map(|multiplier| multiplier.fraction.into()).collect(),
+            shift: multipliers.iter().map(|multiplier| 31 - i64::from(multiplier.exponent)).collect(),
+            rounding,
+            output_zp: to.zero_point.into(),
+            min: to.min,
+            max: to.max,
+            magnitude: x.magnitude,
+        };
+        self.op(Op::Rescale(rescale), &[x.value])
+    }
+
+    /// The distances from the zero point, as `i32`.
+    pub fn centered(&mut self, x: Quantized) -> Result<Bounded> {
+        let wide = self.cast(x.value, DType::I32)?;
+        let value = self.binary_scalar(Binary::Sub, wide, x.zero_point.into())?;
+        Ok(Bounded { value, magnitude: self.reach(x) })
+    }
+
+    /// Subtracts zero points, which broadcast, in the narrowest type that holds the differences.
+    pub fn center(&mut self, x: Value, zero_points: Value) -> Result<Value> {
+        let dtype = if self.dtype(x).bits() == 8 { DType::I16 } else { DType::I32 };
+        let (x, zero_points) = (self.cast(x, dtype)?, self.cast(zero_points, dtype)?);
+        self.sub(x, zero_points)
+    }
+
+    /// The greatest distance of an element from the zero point.
+    pub(super) fn reach(&self, x: Quantized) -> i64 {
+        let ends = [Scalar::lowest, Scalar::highest].map(|end| end(self.dtype(x.value)).to_i64());
+        let [below, above] = ends.map(|end| end.saturating_sub(x.zero_point.into()).saturating_abs());
+        below.max(above)
+    }
+
+    /// As [`Op::Table`].
+    pub fn table(&mut self, x: Value, entries: Tensor) -> Result<Value> {
+        let entries = self.constant(entries);
+        self.op(Op::Table, &[x, entries])
+    }
+
+    /// An elementwise function of 8-bit values, which is worked out for all of them at compile time.
+    pub fn tabulate(&mut self, x: Value, function: impl FnOnce(&mut Self, Value) -> Result<Value>) -> Result<Value> {
+        let dtype = self.dtype(x);
+        ensure!(matches!(dtype, DType::I8 | DType::U8), "a table cannot list every {dtype}");
+        let first = Scalar::lowest(dtype).to_i64();
+        let all = Tensor::from_scalars(dtype, vec![256], (first..first + 256).map(|x| Scalar::from_i64(dtype, x)))?;
+        let all = self.constant(all);
+        let results = function(self, all)?;
+        let entries = self.require_constant(results)?.reshaped(vec![256])?;
+        self.table(x, entries)
+    }
+}
