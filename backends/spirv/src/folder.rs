@@ -7,14 +7,14 @@ use std::path::Path;
 use tosac_manifest::vulkan::{self as plan, ALIGNMENT, Gpu, Plan, SHADER_FOLDER, shader_path};
 use tosac_manifest::{Place, Size, Target, WEIGHTS_FILE};
 use tosac_middle::kernel::{Access, Kernel};
-use tosac_middle::program::{Dispatch, MemoryPlan, Port, Program, Step, plan_memory};
+use tosac_middle::program::{Dispatch, MemoryPlan, Port, Program, Step, Packing, plan_memory};
 use tosac_middle::{Expr, Result, ensure, error};
 
 use crate::Shader;
 
 /// Fills an empty folder. Fails, naming a node, if the program needs more than `gpu` has.
 pub fn write_folder(program: &Program, gpu: &Gpu, name: &str, folder: &Path) -> Result<()> {
-    let memory = plan_memory(program, ALIGNMENT)?;
+    let memory = plan_memory(program, ALIGNMENT, Packing::Tight)?;
     let mut planner = Planner {
         program,
         gpu,

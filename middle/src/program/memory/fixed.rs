@@ -1,14 +1,14 @@
-//! Packs buffers of constant size: largest first, each at the lowest offset that is free for its lifetime.
+//! Packs buffers of constant size: largest first, each at the first offset that is free for its lifetime.
 
 use std::cmp::Reverse;
 
-use super::{Place, Request};
+use super::{Packing, Place, Request};
 
 /// With more buffers than this alive at once, the longest lived gets memory of its own. That keeps time linear.
 const MOST_SHARING: usize = 128;
 
 /// Places the buffers from `start` on, and returns where they end.
-pub(super) fn pack(mut requests: Vec<Request<u64>>, start: u64, places: &mut [Place]) -> u64 {
+pub(super) fn pack(mut requests: Vec<Request<u64>>, start: u64, packing: Packing, alignment: u64, places: &mut [Place]) -> u64 {
     requests.sort_by_key(|request| request.lifetime.first);
     let (neighbours, loners) = overlaps(&requests);
     let mut offsets = vec![None; requests.len()];
@@ -19,12 +19,23 @@ pub(super) fn pack(mut requests: Vec<Request<u64>>, start: u64, places: &mut [Pl
     }
     let mut order: Vec<usize> = (0..requests.len()).filter(|&at| offsets[at].is_none()).collect();
     order.sort_by_key(|&at| Reverse(requests[at].bytes));
-    let mut end = shared_start;
+    let (mut end, mut middles) = (shared_start, Vec::new());
     for at in order {
         let range_of = |&other: &usize| offsets[other].map(|offset| (offset, offset + requests[other].bytes));
-        let offset = first_gap(neighbours[at].iter().filter_map(range_of).collect(), shared_start, requests[at].bytes);
+        let (taken, bytes): (Vec<(u64, u64)>, u64) = (neighbours[at].iter().filter_map(range_of).collect(), requests[at].bytes);
+        let is_free = |&offset: &u64| taken.iter().all(|&(from, to)| offset + bytes <= from || to <= offset);
+        let offset = match packing {
+            Packing::Tight => first_gap(taken, shared_start, bytes),
+            Packing::Centred => {
+                let mut centred = middles.iter().map(|middle| (middle - bytes / 2) / alignment * alignment);
+                centred.find(is_free).unwrap_or_else(|| {
+                    middles.push(end + bytes / 2);
+                    end
+                })
+            }
+        };
         offsets[at] = Some(offset);
-        end = end.max(offset + requests[at].bytes);
+        end = end.max(offset + bytes);
     }
     for (request, offset) in requests.iter().zip(offsets.into_iter().flatten()) {
         places[request.position] = Place::Fixed(offset);

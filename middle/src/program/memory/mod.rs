@@ -37,7 +37,17 @@ pub struct MemoryPlan {
     pub weights_bytes: u64,
 }
 
-pub fn plan_memory(program: &Program, alignment: u64) -> Result<MemoryPlan> {
+/// What the places of buffers with constant sizes aim at.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Packing {
+    /// A small arena.
+    Tight,
+    /// Buffers that share memory have the same middle. Threads take the halves of each tensor in the same order,
+    /// so each then writes over lines that its own side of the machine holds.
+    Centred,
+}
+
+pub fn plan_memory(program: &Program, alignment: u64, packing: Packing) -> Result<MemoryPlan> {
     let mut places = vec![Place::Fixed(0); program.buffers.len()];
     let (mut state_bytes, mut weights_bytes) = (0, 0);
     let take = |end: &mut u64, bytes: u64| std::mem::replace(end, (*end + bytes).next_multiple_of(alignment));
@@ -61,7 +71,7 @@ pub fn plan_memory(program: &Program, alignment: u64) -> Result<MemoryPlan> {
     }
     let initial_states =
         program.states.iter().map(|state| take(&mut weights_bytes, state.initial.bytes().len() as u64)).collect();
-    let fixed_bytes = fixed::pack(fixed, state_bytes, &mut places);
+    let fixed_bytes = fixed::pack(fixed, state_bytes, packing, alignment, &mut places);
     let slots = slots::share(open, &mut places);
     Ok(MemoryPlan { alignment, places, state_bytes, fixed_bytes, slots, initial_states, weights_bytes })
 }

@@ -82,8 +82,8 @@ struct Simulation {
 }
 
 impl Simulation {
-    fn new(program: &Program, n: i64) -> Self {
-        let plan = plan_memory(program, 64).unwrap();
+    fn new(program: &Program, n: i64, packing: Packing) -> Self {
+        let plan = plan_memory(program, 64, packing).unwrap();
         let offsets = plan.arena_layout().offsets(&Sizes::from([("n".into(), n)])).unwrap();
         assert!(offsets.bytes <= plan.arena_bytes().unwrap());
         let range = |(buffer, place): (&Buffer, &Place)| {
@@ -148,7 +148,7 @@ fn live_buffers_never_overlap() {
         program.steps = random_steps(&mut program, &mut written, 0, rng);
         let output = written[rng.random_range(0..written.len())];
         (program.inputs, program.outputs) = (vec![port(input)], vec![port(output)]);
-        let mut simulation = Simulation::new(&program, rng.random_range(0..=40));
+        let mut simulation = Simulation::new(&program, rng.random_range(0..=40), [Packing::Tight, Packing::Centred][seed as usize % 2]);
         simulation.write(state);
         for _ in 0..2 {
             simulation.write(input);
@@ -164,7 +164,7 @@ fn very_many_live_buffers_stay_apart() {
     let mut program = chain((0..400).map(|size| Expr::from(64 + size)));
     program.inputs = vec![port(BufferId(0))];
     program.outputs = (0..400).step_by(2).map(BufferId).map(port).collect();
-    let mut simulation = Simulation::new(&program, 0);
+    let mut simulation = Simulation::new(&program, 0, Packing::Centred);
     simulation.write(BufferId(0));
     simulation.follow(&program.steps, &mut SmallRng::seed_from_u64(0));
     program.outputs.iter().for_each(|output| simulation.read(output.buffer));
@@ -172,14 +172,20 @@ fn very_many_live_buffers_stay_apart() {
 
 #[test]
 fn a_chain_needs_only_its_largest_neighbours() {
-    let plan = plan_memory(&chain([640, 1280, 64, 1024, 256].map(Expr::from)), 64).unwrap();
+    let plan = plan_memory(&chain([640, 1280, 64, 1024, 256].map(Expr::from)), 64, Packing::Tight).unwrap();
     assert_eq!(plan.arena_bytes(), Some(640 + 1280));
+}
+
+#[test]
+fn centred_buffers_take_turns_around_two_middles() {
+    let plan = plan_memory(&chain([640, 1280, 128, 1024, 256].map(Expr::from)), 64, Packing::Centred).unwrap();
+    assert_eq!(plan.places, [1280, 0, 1536, 128, 1472].map(Place::Fixed));
 }
 
 #[test]
 fn a_long_open_chain_takes_turns_in_two_slots() {
     let n = Expr::from(Symbol::new("n", 1, None));
-    let plan = plan_memory(&chain((0..50_000).map(|step| n * [4, 16, 8, 2][step % 4])), 64).unwrap();
+    let plan = plan_memory(&chain((0..50_000).map(|step| n * [4, 16, 8, 2][step % 4])), 64, Packing::Tight).unwrap();
     assert_eq!(plan.slots, [[n * 8], [n * 16]]);
     assert_eq!(plan.arena_bytes(), None);
 }
@@ -192,7 +198,7 @@ fn the_weights_file_holds_constants_and_initial_states() {
     program.states.push(StateSlot { name: "state".into(), buffer, initial: bytes(&[9]) });
     add_buffer(&mut program, 5, Role::Constant(Weights::Dense(bytes(&[1, 2, 3, 4, 5]))));
     let second = add_buffer(&mut program, 1, Role::Constant(Weights::Dense(bytes(&[6]))));
-    let (plan, mut file) = (plan_memory(&program, 4).unwrap(), Vec::new());
+    let (plan, mut file) = (plan_memory(&program, 4, Packing::Tight).unwrap(), Vec::new());
     plan.write_weights(&program, &mut file).unwrap();
     assert_eq!(file, [1, 2, 3, 4, 5, 0, 0, 0, 6, 0, 0, 0, 9, 0, 0, 0]);
     assert_eq!((plan.place(second), plan.initial_states[0], plan.weights_bytes), (Place::Weights(8), 12, 16));
@@ -200,6 +206,6 @@ fn the_weights_file_holds_constants_and_initial_states() {
 
 #[test]
 fn an_absurd_tensor_is_refused() {
-    let refusal = plan_memory(&chain([Expr::from(i64::MAX)]), 64).unwrap_err();
+    let refusal = plan_memory(&chain([Expr::from(i64::MAX)]), 64, Packing::Tight).unwrap_err();
     assert!(refusal.0.ends_with("over the limit of 1 TiB"));
 }
