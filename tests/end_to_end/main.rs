@@ -2,6 +2,7 @@
 
 mod c_folder;
 mod cli;
+mod cpu_schedules;
 mod fusion;
 mod onnx;
 mod random;

@@ -6,7 +6,8 @@ use std::process::Command;
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
 use tosac::{Compiler, DType, Model, Module, Target, Tensor, Tolerance};
-use tosac_middle::Scalar;
+use tosac_middle::tosa::{Builder, DeclaredDim, DeclaredInput, ImportOptions, Value};
+use tosac_middle::{Result, Scalar};
 
 pub fn repository_path(relative: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(relative)
@@ -32,6 +33,29 @@ pub fn random(dtype: DType, shape: &[usize], seed: u64) -> Tensor {
         _ => Scalar::from_i64(dtype, rng.random_range(0..200)),
     });
     Tensor::from_scalars(dtype, shape.to_vec(), elements).unwrap()
+}
+
+/// Float inputs with shapes such as `"2 n 8"`, in which a name is an open dimension.
+pub fn module<const N: usize>(
+    shapes: [&str; N],
+    build: impl FnOnce(&mut Builder, [Value; N]) -> Result<Vec<Value>>,
+) -> Module {
+    let extent = |word: &str| word.parse().map_or_else(|_| DeclaredDim::Named(word.into()), DeclaredDim::Fixed);
+    let declare = |(position, shape): (usize, &&str)| DeclaredInput {
+        name: format!("x{position}"),
+        dtype: DType::F32,
+        shape: Some(shape.split(' ').map(extent).collect()),
+    };
+    let mut b = Builder::new();
+    let declared: Vec<_> = shapes.iter().enumerate().map(declare).collect();
+    let inputs = b.declare_inputs(&declared, &ImportOptions::default()).unwrap();
+    let outputs = build(&mut b, inputs.try_into().unwrap()).unwrap();
+    b.finish(outputs.into_iter().enumerate().map(|(position, value)| (format!("y{position}"), value)).collect())
+        .unwrap()
+}
+
+pub fn floats(shapes: &[&[usize]]) -> Vec<Tensor> {
+    (0..).zip(shapes).map(|(seed, shape)| random(DType::F32, shape, seed)).collect()
 }
 
 /// Compiles once, makes the calls in order on one instance, and compares each with the interpreter.

@@ -7,7 +7,7 @@ use std::path::Path;
 use tosac_manifest::vulkan::{self as plan, ALIGNMENT, Gpu, Plan, SHADER_FOLDER, shader_path};
 use tosac_manifest::{Place, Size, Target, WEIGHTS_FILE};
 use tosac_middle::kernel::{Access, Kernel};
-use tosac_middle::program::{Dispatch, MemoryPlan, Port, Program, Step, Packing, plan_memory};
+use tosac_middle::program::{Dispatch, MemoryPlan, Packing, Port, Program, Step, plan_memory};
 use tosac_middle::{Expr, Result, ensure, error};
 
 use crate::Shader;

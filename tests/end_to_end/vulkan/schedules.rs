@@ -2,35 +2,12 @@
 
 use tempfile::TempDir;
 use tosac::{Module, Name, Target, Tensor};
+use tosac_middle::DType;
 use tosac_middle::scalar::ReduceOp;
-use tosac_middle::tosa::{Builder, Convolution, DeclaredDim, DeclaredInput, ImportOptions, Padding, Value};
-use tosac_middle::{DType, Result};
+use tosac_middle::tosa::{Convolution, Padding};
 
 use super::harness::validate_shaders;
-use crate::support::{check_target, compiler, random};
-
-/// Float inputs with shapes such as `"2 n 8"`, in which a name is an open dimension.
-fn module<const N: usize>(
-    shapes: [&str; N],
-    build: impl FnOnce(&mut Builder, [Value; N]) -> Result<Vec<Value>>,
-) -> Module {
-    let extent = |word: &str| word.parse().map_or_else(|_| DeclaredDim::Named(word.into()), DeclaredDim::Fixed);
-    let declare = |(position, shape): (usize, &&str)| DeclaredInput {
-        name: format!("x{position}"),
-        dtype: DType::F32,
-        shape: Some(shape.split(' ').map(extent).collect()),
-    };
-    let mut b = Builder::new();
-    let declared: Vec<_> = shapes.iter().enumerate().map(declare).collect();
-    let inputs = b.declare_inputs(&declared, &ImportOptions::default()).unwrap();
-    let outputs = build(&mut b, inputs.try_into().unwrap()).unwrap();
-    b.finish(outputs.into_iter().enumerate().map(|(position, value)| (format!("y{position}"), value)).collect())
-        .unwrap()
-}
-
-fn floats(shapes: &[&[usize]]) -> Vec<Tensor> {
-    (0..).zip(shapes).map(|(seed, shape)| random(DType::F32, shape, seed)).collect()
-}
+use crate::support::{check_target, compiler, floats, module, random};
 
 fn check(gpu: &str, module: &Module, calls: &[Vec<Tensor>]) {
     let (compiler, folder) = (compiler(Target::vulkan(gpu).unwrap()), TempDir::new().unwrap());

@@ -12,7 +12,7 @@ use std::path::Path;
 
 pub use name::Name;
 use tosac_manifest::{Build, Target, WEIGHTS_FILE};
-use tosac_middle::program::{MemoryPlan, Program, Packing, plan_memory};
+use tosac_middle::program::{MemoryPlan, Packing, Program, plan_memory};
 use tosac_middle::{Result, error};
 
 use crate::Cpu;
@@ -28,7 +28,8 @@ pub(crate) const POOL_SOURCE: &str = include_str!("../../templates/model_pool.c"
 
 /// Writes into `folder`, which is empty. All public names in the C start with `name`.
 pub fn write_folder(program: &Program, cpu: &Cpu, name: &Name, folder: &Path) -> Result<()> {
-    let plan = plan_memory(program, ALIGNMENT, if cpu.features.is_empty() { Packing::Tight } else { Packing::Centred })?;
+    let plan =
+        plan_memory(program, ALIGNMENT, if cpu.features.is_empty() { Packing::Tight } else { Packing::Centred })?;
     let mut manifest = program.manifest(&plan, name.as_str(), Target::C);
     let mut files = vec![
         (format!("{name}.c"), name.apply(include_str!("../../templates/model.c"))),

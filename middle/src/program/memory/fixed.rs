@@ -8,7 +8,13 @@ use super::{Packing, Place, Request};
 const MOST_SHARING: usize = 128;
 
 /// Places the buffers from `start` on, and returns where they end.
-pub(super) fn pack(mut requests: Vec<Request<u64>>, start: u64, packing: Packing, alignment: u64, places: &mut [Place]) -> u64 {
+pub(super) fn pack(
+    mut requests: Vec<Request<u64>>,
+    start: u64,
+    packing: Packing,
+    alignment: u64,
+    places: &mut [Place],
+) -> u64 {
     requests.sort_by_key(|request| request.lifetime.first);
     let (neighbours, loners) = overlaps(&requests);
     let mut offsets = vec![None; requests.len()];
@@ -22,7 +28,8 @@ pub(super) fn pack(mut requests: Vec<Request<u64>>, start: u64, packing: Packing
     let (mut end, mut middles) = (shared_start, Vec::new());
     for at in order {
         let range_of = |&other: &usize| offsets[other].map(|offset| (offset, offset + requests[other].bytes));
-        let (taken, bytes): (Vec<(u64, u64)>, u64) = (neighbours[at].iter().filter_map(range_of).collect(), requests[at].bytes);
+        let (taken, bytes): (Vec<(u64, u64)>, u64) =
+            (neighbours[at].iter().filter_map(range_of).collect(), requests[at].bytes);
         let is_free = |&offset: &u64| taken.iter().all(|&(from, to)| offset + bytes <= from || to <= offset);
         let offset = match packing {
             Packing::Tight => first_gap(taken, shared_start, bytes),

@@ -148,7 +148,8 @@ fn live_buffers_never_overlap() {
         program.steps = random_steps(&mut program, &mut written, 0, rng);
         let output = written[rng.random_range(0..written.len())];
         (program.inputs, program.outputs) = (vec![port(input)], vec![port(output)]);
-        let mut simulation = Simulation::new(&program, rng.random_range(0..=40), [Packing::Tight, Packing::Centred][seed as usize % 2]);
+        let mut simulation =
+            Simulation::new(&program, rng.random_range(0..=40), [Packing::Tight, Packing::Centred][seed as usize % 2]);
         simulation.write(state);
         for _ in 0..2 {
             simulation.write(input);

@@ -1,0 +1,103 @@
+//! Each float schedule for CPUs against the interpreter, at every vector width and on both sides of its tiles.
+
+use tosac::{Cpu, Module, Target, Tensor};
+use tosac_middle::kernel::Storage;
+use tosac_middle::tosa::{Builder, Convolution, Padding, Value};
+use tosac_middle::{DType, Expr, Result, Scalar};
+
+use crate::support::{check_target, compiler, floats, module, random};
+
+/// A processor that the host lacks keeps its tiles, and runs them as plain loops.
+fn processors() -> [Target; 3] {
+    ["portable", "x86-64-v3", "x86-64-v4"].map(|name| {
+        let cpu = Cpu::from_name(name).unwrap();
+        Target::C(if cpu.runs_here() { cpu } else { Cpu { features: &[], ..cpu } })
+    })
+}
+
+fn check(module: &Module, calls: &[Vec<Tensor>]) {
+    processors().into_iter().for_each(|target| check_target(&compiler(target), module, calls));
+}
+
+/// `filter` is the number of outputs, the window's size and the number of groups.
+fn convolve(b: &mut Builder, image: Value, filter: [usize; 3], stride: usize, padding: Padding) -> Result<Value> {
+    let [outputs, size, groups] = filter;
+    let channels = b.dim(image, 3).as_usize().unwrap() / groups;
+    let weights = b.constant(random(DType::F32, &[outputs, size, size, channels], 7));
+    let bias = b.constant(random(DType::F32, &[outputs], 8));
+    b.convolution(
+        image,
+        weights,
+        Some(bias),
+        &Convolution { padding, stride: vec![stride; 2], dilation: vec![1; 2], groups },
+    )
+}
+
+#[test]
+fn winograd_patches_overhang_the_image_and_the_channels() {
+    let fixed = module(["1 23 18 20", "1 7 6 72"], |b, [large, deep]| {
+        let (wide, deep) =
+            (convolve(b, large, [20, 3, 1], 1, Padding::SameUpper)?, convolve(b, deep, [70, 3, 1], 1, Padding::Valid)?);
+        let residual = b.add(wide, large)?;
+        Ok(vec![b.relu(residual)?, deep])
+    });
+    check(&fixed, &[floats(&[&[1, 23, 18, 20], &[1, 7, 6, 72]])]);
+
+    let open = module(["n h w 24"], |b, [image]| Ok(vec![convolve(b, image, [33, 3, 1], 1, Padding::SameUpper)?]));
+    let program = compiler(Target::c("x86-64-v3").unwrap()).program(open.clone()).unwrap();
+    let mut arrays = program.kernels.iter().flat_map(|kernel| &kernel.arrays);
+    assert!(arrays.any(|array| matches!(array.storage, Storage::Private(size) if size > 1000)), "no Winograd kernel");
+    check(&open, &[[2, 9, 14, 24], [1, 1, 1, 24], [0, 4, 4, 24]].map(|shape| floats(&[&shape])));
+}
+
+#[test]
+fn convolutions_write_into_the_padding_and_concatenations_of_others() {
+    let module = module(["1 3 13 11"], |b, [planar]| {
+        let image = b.transpose(planar, &[0, 2, 3, 1])?;
+        let stem = convolve(b, image, [18, 3, 1], 2, Padding::SameUpper)?;
+        let filters = [[21, 5, 1], [18, 3, 18], [12, 1, 3], [1, 1, 1]];
+        let branches = filters.map(|filter| convolve(b, stem, filter, 1, Padding::SameUpper));
+        let joined = b.concat(&branches.into_iter().collect::<Result<Vec<_>>>()?, 3)?;
+        let mixed = convolve(b, joined, [35, 2, 1], 1, Padding::SameLower)?;
+        Ok(vec![b.transpose(mixed, &[0, 3, 1, 2])?, stem])
+    });
+    check(&module, &[floats(&[&[1, 3, 13, 11]])]);
+}
+
+#[test]
+fn open_matmuls_take_constant_contiguous_and_transposed_operands() {
+    let module = module(["m 19", "19 n", "n 19"], |b, [left, contiguous, transposed]| {
+        let (constant, transposed) = (b.constant(random(DType::F32, &[19, 83], 3)), b.transpose(transposed, &[1, 0])?);
+        let product = b.matmul(left, constant)?;
+        Ok(vec![b.gelu(product, false)?, b.matmul(left, contiguous)?, b.matmul(left, transposed)?])
+    });
+    check(&module, &[[1, 1], [23, 100], [6, 64], [0, 5], [5, 0]].map(|[m, n]| floats(&[&[m, 19], &[19, n], &[n, 19]])));
+}
+
+#[test]
+fn attention_takes_queries_in_vectors_and_one_at_a_time() {
+    let module = module(["1 4 s 20", "1 2 t 20", "1 2 t 9", "1 1 s t"], |b, [query, key, value, mask]| {
+        Ok(vec![b.attention(query, key, value, Some(mask), 0.3, true)?])
+    });
+    let call = |[s, t]: [usize; 2]| {
+        // The first row sees no key, and the second only those after the first block.
+        let bias = |at: usize| if at < t + t.min(97) || at % 7 == 3 { f32::NEG_INFINITY } else { (at % 5) as f32 };
+        let mask = Tensor::from_vec(vec![1, 1, s, t], (0..s * t).map(bias).collect()).unwrap();
+        [floats(&[&[1, 4, s, 20], &[1, 2, t, 20], &[1, 2, t, 9]]), vec![mask]].concat()
+    };
+    check(&module, &[[1, 1], [3, 200], [33, 101], [21, 96], [20, 0], [0, 3]].map(call));
+}
+
+#[test]
+fn rows_reduce_before_they_are_spread() {
+    let module = module(["n 70", "1 9 9 21"], |b, [rows, image]| {
+        let padded = b.pad(rows, &[[Expr::ONE; 2]; 2], Scalar::from(-1f32))?;
+        Ok(vec![
+            b.softmax(padded, 1)?,
+            b.softmax(rows, 0)?,
+            b.layer_norm(image, &[1, 2], 1e-5)?,
+            b.arg_max(rows, 1, false)?,
+        ])
+    });
+    check(&module, &[1, 37].map(|n| floats(&[&[n, 70], &[1, 9, 9, 21]])));
+}
