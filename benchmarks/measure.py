@@ -16,7 +16,7 @@ class Usage:
     cpu_seconds: float
     """With those of the C compiler."""
     peak_bytes: int
-    """Of the largest process, with the pages of mapped files."""
+    """Of the largest process, with the pages of mapped files. It is never less than this script's own."""
 
     def __str__(self) -> str:
         return f"{self.seconds:7.2f} s, {self.cpu_seconds:7.2f} s of CPU, {self.peak_bytes / 1e6:6.0f} MB"

@@ -33,6 +33,7 @@ need() {
     fi
   done
   ((${#missing[@]})) || return 0
+  mapfile -t missing < <(printf '%s\n' "${missing[@]}" | sort --unique)
   echo "Installing ${missing[*]}" >&2
   prepare_apt "${missing[@]}"
   apt_get install "${missing[@]}"

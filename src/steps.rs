@@ -4,6 +4,9 @@ use tosac_middle::{bail, ensure};
 
 use crate::{ImportOptions, Result, Tensor};
 
+/// An empty tensor can claim any number of steps.
+const MOST_STEPS: usize = 1 << 24;
+
 /// Options that specialise a model to one call's inputs or, with `steps`, to what all the calls have in common.
 pub fn with_examples(
     options: &ImportOptions,
@@ -29,6 +32,7 @@ pub fn split_steps(inputs: &[Tensor]) -> Result<Vec<Vec<Tensor>>> {
     let Some(&count) = counts.first() else { bail!("there is no input whose first axis could count the steps") };
     ensure!(!counts.contains(&0), "each input needs a first axis that counts one or more steps");
     ensure!(counts.iter().all(|&own| own == count), "the inputs have different numbers of steps: {counts:?}");
+    ensure!(count <= MOST_STEPS, "{count} steps are over the limit of {MOST_STEPS}");
     let slice = |input: &Tensor, step: usize| {
         let length = input.bytes().len() / count;
         let bytes = input.bytes().slice(step * length..(step + 1) * length);

@@ -1,7 +1,7 @@
 //! Files that hold one tensor.
 
 use std::fs::File;
-use std::io::{BufReader, BufWriter, Read, Seek};
+use std::io::{BufReader, BufWriter, Read};
 use std::path::Path;
 
 use tosac_middle::{ensure, error};
@@ -31,8 +31,7 @@ pub fn read_tensor(path: &Path) -> Result<Tensor> {
     let (mut file, mut start) = (File::open(path).map_err(unreadable)?, Vec::new());
     file.by_ref().take(npy::MAGIC.len() as u64).read_to_end(&mut start).map_err(unreadable)?;
     if start == npy::MAGIC {
-        file.rewind().map_err(unreadable)?;
-        return npy::read(BufReader::new(file)).map_err(|cause| cause.within(path.display()));
+        return npy::read(npy::MAGIC.chain(BufReader::new(file))).map_err(|cause| cause.within(path.display()));
     }
     let is_proto = path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("pb"));
     ensure!(is_proto, "{} is neither a NumPy .npy file nor an ONNX tensor in a .pb file", path.display());
