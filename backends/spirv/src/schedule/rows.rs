@@ -65,7 +65,9 @@ struct TeamShape {
 impl TeamShape {
     fn choose(stage: &Stage, reductions: &[NodeId], rows: &[Index], within: &[Index]) -> Self {
         let binders: Vec<Vec<Index>> = reductions.iter().map(|&node| stage.body.node(node).bound_indices()).collect();
-        let steps = binders.iter().map(|own| count(own).estimate()).fold(count(within).estimate(), i64::max);
+        // A team that is too large for a short row wastes less than one that is too small for a long row.
+        let longest = |indices: &[Index]| count(indices).upper_bound().unwrap_or(i64::MAX);
+        let steps = binders.iter().map(|own| longest(own)).fold(longest(within), i64::max);
         let along_row =
             binders.concat().into_iter().map(|binder| total_stride(stage, binder)).fold(f64::INFINITY, f64::min);
         let is_adjacent = rows.last().is_none_or(|&row| along_row < total_stride(stage, row));
