@@ -99,3 +99,13 @@ fn the_largest_attention_tile_fits_every_device() {
     let module = module(["1 1 64 64"], |b, [x]| Ok(vec![b.attention(x, x, x, None, 0.125, false)?]));
     check("baseline", &module, &[floats(&[&[1, 1, 64, 64]])]);
 }
+
+#[test]
+fn fusion_stays_within_four_bindings() {
+    let module = module(["2 5", "3 5", "4 5", "9 5", "9 5", "5"], |b, [first, second, third, x, y, z]| {
+        let joined = b.concat(&[first, second, third], 0)?;
+        let (product, difference) = (b.mul(joined, x)?, b.sub(y, z)?);
+        Ok(vec![b.add(product, difference)?])
+    });
+    check("baseline", &module, &[floats(&[&[2, 5], &[3, 5], &[4, 5], &[9, 5], &[9, 5], &[5]])]);
+}

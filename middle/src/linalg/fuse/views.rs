@@ -1,6 +1,6 @@
 //! The first step of fusion: readers see through whatever only moves elements, across regions too.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use super::{FusionPolicy, cost, substitute};
 use crate::expr::{Atom, Guard};
@@ -76,7 +76,7 @@ impl Views<'_> {
             return body;
         }
         let (reduces, contracts) = (body.reductions().next().is_some(), cost::is_contraction(&body));
-        body.map_loads(|builder, load, dtype| match self.transparent.get(&load.source) {
+        let through_pieces = body.map_loads(|builder, load, dtype| match self.transparent.get(&load.source) {
             Some(Transparent::Assemble(pieces, fill))
                 if load.lookups.is_empty()
                     && (!reduces || fill.is_some())
@@ -85,7 +85,9 @@ impl Views<'_> {
                 self.read_pieces(builder, &load, pieces, *fill, dtype)
             }
             _ => builder.load(load, dtype),
-        })
+        });
+        let operands = |body: &Body| body.loads().map(|(_, load)| load.source).collect::<HashSet<_>>().len();
+        if operands(&through_pieces) <= self.policy.max_operands.max(operands(&body)) { through_pieces } else { body }
     }
 
     fn read(&self, builder: &mut BodyBuilder, load: Load, dtype: DType) -> NodeId {
