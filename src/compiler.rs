@@ -19,7 +19,7 @@ pub enum Target {
 }
 
 impl Target {
-    /// `native`, `portable`, `x86-64-v3` or `x86-64-v4`.
+    /// `native`, `portable`, or an instruction set such as `x86-64-v3` or `armv8-a`.
     pub fn c(cpu: &str) -> Result<Self> {
         Cpu::from_name(cpu).map(Self::C)
     }

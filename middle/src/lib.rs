@@ -8,6 +8,7 @@ pub mod expr;
 pub mod kernel;
 pub mod linalg;
 pub mod program;
+pub mod range;
 pub mod scalar;
 pub mod schedule;
 pub mod tensor;

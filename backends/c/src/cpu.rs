@@ -1,5 +1,6 @@
 //! The processor as data: schedules read nothing else about it.
 
+use tosac_middle::kernel::DotOp;
 use tosac_middle::{Result, bail};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -12,24 +13,60 @@ pub struct Cpu {
     /// One core's data caches.
     pub l1_bytes: usize,
     pub l2_bytes: usize,
-    /// Instruction set extensions, as GCC's `-m` options name them.
+    /// The dot product of bytes that is faster than two of 16-bit integers, if there is one.
+    pub byte_dot: Option<DotOp>,
+    /// Instruction set extensions, as GCC names them.
     pub features: &'static [&'static str],
 }
 
-const PORTABLE: Cpu =
-    Cpu { name: "portable", lanes: 4, vector_registers: 16, l1_bytes: 32 << 10, l2_bytes: 256 << 10, features: &[] };
+const PORTABLE: Cpu = Cpu {
+    name: "portable",
+    lanes: 4,
+    vector_registers: 16,
+    l1_bytes: 32 << 10,
+    l2_bytes: 256 << 10,
+    byte_dot: None,
+    features: &[],
+};
+
+const AVX512: Cpu = Cpu {
+    name: "x86-64-v4",
+    lanes: 16,
+    vector_registers: 32,
+    l2_bytes: 1 << 20,
+    byte_dot: Some(DotOp::U8Short),
+    features: &["avx2", "fma", "avx512f", "avx512dq", "avx512vl", "avx512bw"],
+    ..PORTABLE
+};
+
+const NEON: Cpu =
+    Cpu { name: "armv8-a", vector_registers: 32, byte_dot: Some(DotOp::I8Short), features: &["neon"], ..PORTABLE };
 
 /// From least to most capable.
-const KNOWN: [Cpu; 3] = [
+const KNOWN: &[Cpu] = &[
     PORTABLE,
-    Cpu { name: "x86-64-v3", lanes: 8, l2_bytes: 512 << 10, features: &["avx2", "fma"], ..PORTABLE },
     Cpu {
-        name: "x86-64-v4",
-        lanes: 16,
-        vector_registers: 32,
-        l2_bytes: 1 << 20,
-        features: &["avx2", "fma", "avx512f", "avx512dq", "avx512vl", "avx512bw"],
+        name: "x86-64-v3",
+        lanes: 8,
+        l2_bytes: 512 << 10,
+        byte_dot: Some(DotOp::U8Short),
+        features: &["avx2", "fma", "f16c"],
         ..PORTABLE
+    },
+    AVX512,
+    Cpu {
+        name: "x86-64-v4-vnni",
+        byte_dot: Some(DotOp::U8),
+        features: &["avx2", "fma", "avx512f", "avx512dq", "avx512vl", "avx512bw", "avx512vnni"],
+        ..AVX512
+    },
+    NEON,
+    Cpu {
+        name: "armv8.2-a+dotprod",
+        l1_bytes: 64 << 10,
+        byte_dot: Some(DotOp::I8),
+        features: &["neon", "dotprod"],
+        ..NEON
     },
 ];
 
@@ -38,15 +75,18 @@ impl Cpu {
         if name == "native" {
             return Ok(Self::native());
         }
-        match KNOWN.into_iter().find(|cpu| cpu.name == name) {
-            Some(cpu) => Ok(cpu),
-            None => bail!("unknown processor {name:?}: choose native, {}", KNOWN.map(|cpu| cpu.name).join(", ")),
+        match KNOWN.iter().find(|cpu| cpu.name == name) {
+            Some(cpu) => Ok(cpu.clone()),
+            None => bail!(
+                "unknown processor {name:?}: choose native, {}",
+                KNOWN.iter().map(|cpu| cpu.name).collect::<Vec<_>>().join(", ")
+            ),
         }
     }
 
     /// Asks the processor itself, since a C compiler may be older than it.
     pub fn native() -> Self {
-        let best = KNOWN.into_iter().rfind(Self::runs_here).unwrap_or(PORTABLE);
+        let best = KNOWN.iter().rfind(|cpu| cpu.runs_here()).cloned().unwrap_or(PORTABLE);
         Self { l2_bytes: host::l2_bytes().unwrap_or(best.l2_bytes), ..best }
     }
 
@@ -61,7 +101,12 @@ impl Cpu {
 
     /// For GCC and Clang. Without them the same source compiles to plain loops.
     pub fn compiler_flags(&self) -> Vec<String> {
-        self.features.iter().map(|feature| format!("-m{feature}")).collect()
+        let flag = |&feature| match feature {
+            "neon" => None,
+            "dotprod" => Some(format!("-march={}", self.name)),
+            _ => Some(format!("-m{feature}")),
+        };
+        self.features.iter().filter_map(flag).collect()
     }
 }
 
@@ -71,7 +116,7 @@ mod host {
         macro_rules! detect {
             ($($name:tt)*) => { match feature { $($name => is_x86_feature_detected!($name),)* _ => false } };
         }
-        detect!("avx2" "fma" "avx512f" "avx512dq" "avx512vl" "avx512bw")
+        detect!("avx2" "fma" "f16c" "avx512f" "avx512dq" "avx512vl" "avx512bw" "avx512vnni")
     }
 
     pub fn l2_bytes() -> Option<usize> {
@@ -83,6 +128,12 @@ mod host {
 
 #[cfg(not(target_arch = "x86_64"))]
 mod host {
+    #[cfg(target_arch = "aarch64")]
+    pub fn has(feature: &str) -> bool {
+        feature == "neon" || (feature == "dotprod" && std::arch::is_aarch64_feature_detected!("dotprod"))
+    }
+
+    #[cfg(not(target_arch = "aarch64"))]
     pub fn has(_feature: &str) -> bool {
         false
     }

@@ -85,7 +85,9 @@ impl Builder {
     /// Adds an instruction, or finds an equal one whose value cannot have changed.
     pub fn inst(&mut self, inst: Inst, ty: Type) -> Value {
         let is_pure = match &inst {
-            Inst::Load(address) => self.kernel.array(address.array).storage == Storage::Parameter(Access::Read),
+            &(Inst::Load(Address { array, .. }) | Inst::LoadWord(array, ..) | Inst::Lookup { array, .. }) => {
+                self.kernel.array(array).storage == Storage::Parameter(Access::Read)
+            }
             Inst::Get(_) => false,
             _ => true,
         };
@@ -138,6 +140,16 @@ impl Builder {
         self.inst(Inst::Load(Address { array, offset, guard }), Type { dtype, lanes })
     }
 
+    pub fn load_word(&mut self, array: ArrayId, offset: Expr, parts: usize) -> Value {
+        self.inst(Inst::LoadWord(array, offset, parts), Type { dtype: DType::I32, lanes: lanes_of(&[offset]) })
+    }
+
+    pub fn lookup(&mut self, array: ArrayId, start: Expr, entries: usize, position: Value) -> Value {
+        let position = self.convert(position, DType::I32);
+        let ty = Type { dtype: self.kernel.array(array).dtype, ..self.ty(position) };
+        self.inst(Inst::Lookup { array, start, entries, position }, ty)
+    }
+
     pub fn store(&mut self, array: ArrayId, offset: Expr, guard: &Guard, value: Value) {
         let guard = self.undecided(guard);
         if !guard.is_never() {
@@ -184,6 +196,11 @@ impl Builder {
         }
         let [a, b, c] = self.widen_all([a, b, c]);
         self.inst(Inst::Fma(a, b, c), self.ty(a))
+    }
+
+    pub fn dot(&mut self, op: DotOp, a: Value, b: Value, sum: Value) -> Value {
+        let [a, b, sum] = self.widen_all([a, b, sum]);
+        self.inst(Inst::Dot(op, a, b, sum), self.ty(sum))
     }
 
     pub fn convert(&mut self, a: Value, dtype: DType) -> Value {

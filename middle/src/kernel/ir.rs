@@ -76,6 +76,35 @@ pub struct Address {
     pub guard: Guard,
 }
 
+named_enum! {
+    /// The parts of the first word of a dot product. Those of the second are as wide, and signed. Sums wrap.
+    DotOp {
+        I16 = "i16",
+        I8 = "i8",
+        U8 = "u8",
+        /// As `I8`, where the sum of the first two products, and of the last two, is known to fit 16 bits.
+        I8Short = "i8_short",
+        /// As `U8`, with the same knowledge.
+        U8Short = "u8_short",
+    }
+}
+
+impl DotOp {
+    /// The type of the first word's parts.
+    pub fn part(self) -> DType {
+        match self {
+            Self::I16 => DType::I16,
+            Self::I8 | Self::I8Short => DType::I8,
+            Self::U8 | Self::U8Short => DType::U8,
+        }
+    }
+
+    /// How many parts a word has.
+    pub fn parts(self) -> usize {
+        4 / self.part().bytes()
+    }
+}
+
 /// Computes a value. Operands have the result's number of lanes, except where noted.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Inst {
@@ -87,6 +116,16 @@ pub enum Inst {
     Test(Guard),
     /// Gives zero where the guard fails.
     Load(Address),
+    /// An `i32` whose bytes are this many consecutive integers, 2 or 4, at any alignment. Two signed
+    /// bytes are extended to 16 bits each.
+    LoadWord(ArrayId, Expr, usize),
+    /// The element at `start + position`, where the `i32` position lies in `0..entries`.
+    Lookup {
+        array: ArrayId,
+        start: Expr,
+        entries: usize,
+        position: Value,
+    },
     Get(Variable),
     Unary(UnaryOp, Value),
     Binary(BinaryOp, Value, Value),
@@ -95,6 +134,8 @@ pub enum Inst {
     Select(Value, Value, Value),
     /// `a * b + c`, rounded once or twice as the target can.
     Fma(Value, Value, Value),
+    /// `(a, b, sum)`, all `i32`: adds to the sum the products of the parts of the two words.
+    Dot(DotOp, Value, Value, Value),
     /// To the result's type, as C converts: a float truncates and must fit, an integer wraps, and
     /// anything but zero is true.
     Convert(Value),
@@ -183,12 +224,15 @@ fn visit_block(block: &[Stmt], visit: &mut impl FnMut(&Stmt)) {
 impl Inst {
     pub fn operands(&self) -> Vec<Value> {
         match *self {
-            Self::Const(_) | Self::FromIndex(_) | Self::Test(_) | Self::Load(_) | Self::Get(_) => Vec::new(),
+            Self::Const(_) | Self::FromIndex(_) | Self::Test(_) | Self::Load(_) | Self::LoadWord(..) | Self::Get(_) => {
+                Vec::new()
+            }
+            Self::Lookup { position, .. } => vec![position],
             Self::Unary(_, a) | Self::Convert(a) | Self::Bitcast(a) | Self::Splat(a) | Self::Horizontal(_, a) => {
                 vec![a]
             }
             Self::Binary(_, a, b) | Self::Compare(_, a, b) => vec![a, b],
-            Self::Select(a, b, c) | Self::Fma(a, b, c) => vec![a, b, c],
+            Self::Select(a, b, c) | Self::Fma(a, b, c) | Self::Dot(_, a, b, c) => vec![a, b, c],
         }
     }
 }
@@ -211,7 +255,9 @@ impl Stmt {
                 [&[address.offset], address.guard.conditions()].concat()
             }
             Self::Let(_, Inst::Test(guard)) => guard.conditions().to_vec(),
-            Self::Let(_, Inst::FromIndex(e)) | Self::LetIndex(_, e) | Self::Prefetch(_, e) => vec![*e],
+            Self::Let(_, Inst::FromIndex(e) | Inst::LoadWord(_, e, _) | Inst::Lookup { start: e, .. })
+            | Self::LetIndex(_, e)
+            | Self::Prefetch(_, e) => vec![*e],
             Self::For { start, end, .. } => vec![*start, *end],
             _ => Vec::new(),
         }

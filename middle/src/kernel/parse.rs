@@ -116,6 +116,15 @@ fn inst(p: &mut Parser, dtype: DType) -> Result<Inst> {
         "index" => Inst::FromIndex(p.expr()?),
         "test" => Inst::Test(p.guard()?),
         "load" => Inst::Load(address(p)?),
+        "load_word" => {
+            let (parts, (array, offset)) = (p.read()?, element(p)?);
+            Inst::LoadWord(array, offset, parts)
+        }
+        "lookup" => {
+            let (entries, (array, start)) = (p.read()?, element(p)?);
+            Inst::Lookup { array, start, entries, position: next_value(p)? }
+        }
+        "dot" => Inst::Dot(p.named("a dot product", DotOp::from_name)?, value(p)?, next_value(p)?, next_value(p)?),
         "get" => Inst::Get(Variable(p.numbered("r")?)),
         "select" => Inst::Select(value(p)?, next_value(p)?, next_value(p)?),
         "fma" => Inst::Fma(value(p)?, next_value(p)?, next_value(p)?),

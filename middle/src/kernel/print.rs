@@ -83,6 +83,11 @@ impl Display for Inst {
             Self::FromIndex(value) => write!(f, "index {value}"),
             Self::Test(guard) => write!(f, "test {guard}"),
             Self::Load(address) => write!(f, "load {address}"),
+            Self::LoadWord(array, offset, parts) => write!(f, "load_word {parts} {array}[{offset}]"),
+            Self::Lookup { array, start, entries, position } => {
+                write!(f, "lookup {entries} {array}[{start}], {position}")
+            }
+            Self::Dot(op, a, b, sum) => write!(f, "dot {op} {a}, {b}, {sum}"),
             Self::Get(variable) => write!(f, "get {variable}"),
             Self::Unary(op, a) => write!(f, "{op} {a}"),
             Self::Binary(op, a, b) => write!(f, "{op} {a}, {b}"),

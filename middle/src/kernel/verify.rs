@@ -128,6 +128,17 @@ impl Verifier<'_> {
             Inst::FromIndex(_) => applies(result.dtype.is_integer(), result)?,
             Inst::Test(_) => with_dtype(DType::Bool),
             Inst::Load(ref address) => with_dtype(self.array(address.array, Access::Write)?),
+            Inst::LoadWord(array, _, parts) => {
+                let part = self.array(array, Access::Write)?;
+                let fills_word = matches!((parts, part), (2, DType::I8 | DType::I16) | (4, DType::I8 | DType::U8));
+                ensure!(fills_word, "a word does not hold {parts} of {part}");
+                with_dtype(DType::I32)
+            }
+            Inst::Lookup { array, position, .. } => {
+                self.expect(position, with_dtype(DType::I32))?;
+                with_dtype(self.array(array, Access::Write)?)
+            }
+            Inst::Dot(_, a, b, sum) => applies(result.dtype == DType::I32, self.common(&[a, b, sum])?)?,
             Inst::Get(variable) => {
                 ensure!(self.visible.contains_key(&Name::Variable(variable)), "{variable} may not have been set");
                 self.variable(variable)?

@@ -59,6 +59,13 @@ pub struct Product {
     pub factors: [NodeId; 2],
 }
 
+/// A factor that is a load, perhaps converted, less a constant.
+#[derive(Clone, Copy, Debug)]
+pub struct Factor {
+    pub load: NodeId,
+    pub zero_point: i64,
+}
+
 impl<S> Node<S> {
     pub fn operands(&self) -> Vec<NodeId> {
         match *self {
@@ -146,6 +153,23 @@ impl<S: Copy + Eq + Hash> Body<S> {
         let Node::Reduce { op: ReduceOp::Sum, binders, value } = self.node(sum) else { return None };
         let &Node::Binary(BinaryOp::Mul, a, b) = self.node(*value) else { return None };
         Some(Product { sum, binders: binders.clone(), factors: [a, b] })
+    }
+
+    pub fn factor(&self, id: NodeId) -> Option<Factor> {
+        let (converted, zero_point) = match *self.node(id) {
+            Node::Binary(BinaryOp::Sub, a, b) if self.dtype(id).is_integer() => match *self.node(b) {
+                Node::Const(zero_point) => (a, zero_point.to_i64()),
+                _ => return None,
+            },
+            _ => (id, 0),
+        };
+        let load = if let Node::Convert(load) = *self.node(converted) { load } else { converted };
+        self.load(load).map(|_| Factor { load, zero_point })
+    }
+
+    /// The factors of the body's sum of products, each as its load where it is a [`Factor`].
+    pub fn factor_loads(&self) -> Option<[NodeId; 2]> {
+        Some(self.as_product()?.factors.map(|id| self.factor(id).map_or(id, |factor| factor.load)))
     }
 
     /// For each node, the sorted indices that its value depends on.

@@ -13,7 +13,7 @@ mod split;
 mod tests;
 mod verify;
 
-pub use body::{Body, BodyBuilder, Load, Node, NodeId, Product};
+pub use body::{Body, BodyBuilder, Factor, Load, Node, NodeId, Product};
 pub use fuse::{FusionPolicy, fuse};
 pub use ir::*;
 pub use lower::lower;

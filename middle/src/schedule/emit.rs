@@ -5,6 +5,7 @@
 
 use std::collections::HashMap;
 
+use super::stage::Table;
 use super::{Fault, ProgramBuilder, Stage, Tiling, typical_stride};
 use crate::expr::Guard;
 use crate::kernel::{Access, Builder, Value, Variable, lanes_of};
@@ -84,6 +85,7 @@ pub struct Emitter<'a> {
     stage: &'a Stage,
     free: Vec<Vec<Index>>,
     style: ReductionStyle,
+    tables: HashMap<NodeId, Table>,
     fault: Option<Fault>,
 }
 
@@ -100,9 +102,10 @@ struct Reduction<'a> {
 
 impl<'a> Emitter<'a> {
     pub fn new(stage: &'a Stage, style: ReductionStyle, program: &mut ProgramBuilder) -> Self {
-        let looks_up = stage.body.loads().any(|(_, load)| !load.lookups.is_empty());
+        let tables = stage.tables();
+        let looks_up = stage.body.loads().any(|(id, load)| !load.lookups.is_empty() && !tables.contains_key(&id));
         let fault = looks_up.then(|| program.fault("an index is out of range"));
-        Self { stage, free: stage.body.free_indices(), style, fault }
+        Self { stage, free: stage.body.free_indices(), style, tables, fault }
     }
 
     pub fn depends_on(&self, node: NodeId, index: Index) -> bool {
@@ -182,7 +185,13 @@ impl<'a> Emitter<'a> {
             Node::Const(value) => b.constant(value),
             Node::FromIndex(expression) => b.index_value(point.at(expression), dtype),
             Node::Test(ref guard) => b.test(&point.condition(guard)),
-            Node::Load(ref load) => self.load(b, load, dtype, &operands, point),
+            Node::Load(ref load) => match self.tables.get(&node) {
+                Some(&Table { start, entries }) => {
+                    let array = b.parameter(load.source, dtype, Access::Read);
+                    b.lookup(array, start, entries, operands[0])
+                }
+                None => self.load(b, load, dtype, &operands, point),
+            },
             Node::Unary(op, _) => b.unary(op, operands[0]),
             Node::Binary(op, ..) => b.binary(op, operands[0], operands[1]),
             Node::Compare(op, ..) => b.compare(op, operands[0], operands[1]),

@@ -35,7 +35,7 @@ pub(super) fn preferred_order(
             .product()
     };
     let (constants, data): (Vec<_>, Vec<_>) = body.loads().partition(|(_, load)| is_constant(load.source));
-    let factors = body.as_product().map(|product| product.factors);
+    let factors = body.factor_loads();
     let is_factor = |id: &NodeId| factors.is_some_and(|factors| factors.contains(id));
     let data_factors: Vec<NodeId> = data.iter().map(|(id, _)| *id).filter(is_factor).collect();
     let weights = constants.iter().map(|(id, _)| *id).find(is_factor);

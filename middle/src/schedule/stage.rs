@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use super::View;
 use crate::linalg::{Body, BodyBuilder, Load, NodeId, TensorId, find_split, identity_map, iterators};
 use crate::program::BufferId;
+use crate::range::Range;
 use crate::{DType, Expr, Index, Scalar};
 
 #[derive(Clone, Debug)]
@@ -15,6 +16,12 @@ pub struct Stage {
     pub body: Body<BufferId>,
     pub output: BufferId,
     pub output_offset: Expr,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Table {
+    pub start: Expr,
+    pub entries: usize,
 }
 
 /// Turns a body's indexing maps into offsets.
@@ -59,14 +66,28 @@ impl Stage {
     }
 
     /// Whether vectors can run along `index`: all that changes with it has a type that vectors hold, and no
-    /// data-dependent index does.
+    /// data-dependent index does, those of tables aside.
     pub fn can_vectorise(&self, index: Index) -> bool {
-        let free = self.body.free_indices();
+        let (free, tables) = (self.body.free_indices(), self.tables());
         let varies = |node: NodeId| free[node.position()].contains(&index);
-        let has_vectors = |dtype| matches!(dtype, DType::F32 | DType::I32 | DType::U32 | DType::Bool);
+        let has_vectors = |dtype| !matches!(dtype, DType::F64 | DType::U64);
+        let is_uniform = |load: &Load<BufferId>| load.lookups.iter().all(|&(_, value)| !varies(value));
         (!self.iterators.contains(&index) || has_vectors(self.dtype()))
             && self.body.nodes().all(|(id, _)| !varies(id) || has_vectors(self.body.dtype(id)))
-            && self.body.loads().all(|(_, load)| load.lookups.iter().all(|&(_, value)| !varies(value)))
+            && self.body.loads().all(|(id, load)| tables.contains_key(&id) || is_uniform(load))
+    }
+
+    /// The loads that read a table at a position that is always inside it.
+    pub(super) fn tables(&self) -> HashMap<NodeId, Table> {
+        let ranges = std::cell::LazyCell::new(|| self.body.ranges());
+        let table = |load: &Load<BufferId>| {
+            let [(index, position)] = load.lookups[..] else { return None };
+            let (start, entries) = (load.index[0] - index, index.extent.as_usize()?);
+            let Range { low, high } = ranges[position.position()];
+            let is_inside = low >= 0 && high < entries as i128 && load.guard.is_always();
+            (is_inside && start.indices().is_empty()).then_some(Table { start, entries })
+        };
+        self.body.loads().filter_map(|(id, load)| Some((id, table(load)?))).collect()
     }
 
     fn expressions(&self) -> Vec<Expr> {

@@ -19,6 +19,7 @@ pub fn kernel(kernel: &Kernel, name: &str, cpu: &Cpu) -> String {
         symbols: kernel.symbols(),
         lane: Index::lane(cpu.lanes),
         used,
+        selector: vector::Selector::new(kernel, self::name),
         text: String::new(),
         depth: 0,
     };
@@ -38,6 +39,7 @@ struct Printer<'a> {
     symbols: Vec<Symbol>,
     lane: Index,
     used: HashSet<Value>,
+    selector: vector::Selector<'a>,
     text: String,
     depth: usize,
 }
@@ -52,7 +54,7 @@ fn type_name(ty: Type) -> String {
 
 /// The type of a lane that has been copied to an array.
 fn lane_type(dtype: DType) -> String {
-    scalar::type_name(if dtype == DType::Bool { DType::I32 } else { dtype })
+    scalar::type_name(if dtype.bytes() < 4 { DType::I32 } else { dtype })
 }
 
 impl Printer<'_> {
@@ -118,7 +120,7 @@ impl Printer<'_> {
         match stmt {
             Stmt::Let(value, inst) => {
                 self.define(*value, inst);
-                if !self.used.contains(value) {
+                if !self.used.contains(value) || self.selector.may_see_through(*value) {
                     self.line(&format!("(void){};", name(*value)));
                 }
             }
@@ -193,6 +195,13 @@ impl Printer<'_> {
             Inst::Load(Address { array, offset, ref guard }) => {
                 format!("{} ? {} : 0", self.condition(guard), self.element(array, offset))
             }
+            Inst::LoadWord(array, offset, parts) => {
+                format!("i32_{}(&{})", self.word_load(array, parts), self.element(array, offset))
+            }
+            Inst::Lookup { array, start, position, .. } => {
+                format!("(&{})[{}]", self.element(array, start), name(position))
+            }
+            Inst::Dot(op, a, b, sum) => format!("i32_dot_{}({}, {}, {})", op.part(), name(a), name(b), name(sum)),
             Inst::Get(variable) => format!("r{}", variable.0),
             Inst::Unary(op, a) => scalar::unary(op, dtype, &name(a)),
             Inst::Binary(op, a, b) => scalar::binary(op, dtype, &name(a), &name(b)),
@@ -222,25 +231,44 @@ impl Printer<'_> {
                 Some(unless(uniform, mask.unwrap_or_else(|| splat("1".into()))))
             }
             Inst::Load(address) => {
-                let (uniform, arguments, suffix) = self.contiguous(address, dtype)?;
-                Some(unless(uniform, format!("{own}_load{suffix}({arguments})")))
+                let (uniform, function, arguments) = self.contiguous("load", address, dtype)?;
+                Some(unless(uniform, format!("{function}({arguments})")))
             }
-            _ => vector::call(inst, dtype, self.kernel.ty(*inst.operands().last()?).dtype, &name),
+            &Inst::LoadWord(array, offset, parts) => {
+                let (first, _) = vector::along_lanes(offset, self.lane).filter(|&(_, step)| step == parts as i64)?;
+                Some(format!("vi_{}(&{})", self.word_load(array, parts), self.element(array, first)))
+            }
+            &Inst::Lookup { array, start, entries, position } => {
+                let arguments = format!("&{}, {}", self.element(array, start), name(position));
+                match (dtype, entries) {
+                    (DType::I8 | DType::U8, 256) => {
+                        Some(vector::wrapped(dtype, format!("vi_lookup_byte({arguments})")))
+                    }
+                    (DType::I32 | DType::U32, _) => Some(format!("vi_gather({arguments})")),
+                    (DType::F32, _) => Some(format!("vf_from_bits(vi_gather({arguments}))")),
+                    _ => None,
+                }
+            }
+            _ => self.selector.call(inst, dtype),
         }
     }
 
-    /// For an access that one call can make: the conditions around it, its arguments, and its name's suffix.
-    fn contiguous(&self, address: &Address, dtype: DType) -> Option<(Guard, String, &'static str)> {
+    fn word_load(&self, array: ArrayId, parts: usize) -> &'static str {
+        let dtype = self.kernel.array(array).dtype;
+        if parts * dtype.bytes() == 4 { "load" } else { "load_pairs" }
+    }
+
+    /// For an access that one call can make: the conditions around it, its name and its arguments.
+    fn contiguous(&self, verb: &str, address: &Address, dtype: DType) -> Option<(Guard, String, String)> {
         let (first, 1) = vector::along_lanes(address.offset, self.lane)? else { return None };
         let (uniform, mask) = vector::split_guard(&address.guard, self.lane, &|e| self.expr(e))?;
-        match (dtype, mask) {
-            (DType::F32, Some(mask)) => {
-                Some((uniform, format!("a{}, {}, {mask}", address.array.0, self.expr(first)), "_masked"))
+        let function = vector::access(verb, dtype)?;
+        match mask {
+            Some(_) if dtype == DType::I64 => None,
+            Some(mask) => {
+                Some((uniform, function + "_masked", format!("a{}, {}, {mask}", address.array.0, self.expr(first))))
             }
-            (DType::F32 | DType::I32 | DType::U32, None) => {
-                Some((uniform, format!("&{}", self.element(address.array, first)), ""))
-            }
-            _ => None,
+            None => Some((uniform, function, format!("&{}", self.element(address.array, first)))),
         }
     }
 
@@ -251,8 +279,8 @@ impl Printer<'_> {
         let assignment = format!("{}{} =", only_if(&address.guard), self.element(address.array, address.offset));
         if ty.lanes == 1 {
             self.line(&format!("{assignment} {};", name(value)));
-        } else if let Some((uniform, arguments, suffix)) = self.contiguous(address, ty.dtype) {
-            self.line(&format!("{}{}_store{suffix}({arguments}, {});", only_if(&uniform), type_name(ty), name(value)));
+        } else if let Some((uniform, function, arguments)) = self.contiguous("store", address, ty.dtype) {
+            self.line(&format!("{}{function}({arguments}, {});", only_if(&uniform), self.selector.stored(value)));
         } else {
             self.braced("", |printer| {
                 let of_lane = printer.spill(&[value]);

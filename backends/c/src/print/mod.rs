@@ -13,16 +13,23 @@ use crate::Cpu;
 pub fn prelude(cpu: &Cpu) -> String {
     let plain = include_str!("support/plain.h");
     let intrinsics = match cpu.features {
-        features if features.contains(&"avx512f") => {
-            Some(("defined(__AVX512F__) && defined(__AVX512DQ__)", include_str!("support/avx512.h")))
-        }
+        features if features.contains(&"avx512f") => Some((
+            "defined(__AVX512DQ__) && defined(__AVX512BW__) && defined(__AVX512VL__)",
+            include_str!("support/avx512.h"),
+        )),
         features if features.contains(&"avx2") => {
-            Some(("defined(__AVX2__) && defined(__FMA__)", include_str!("support/avx2.h")))
+            Some(("defined(__AVX2__) && defined(__FMA__) && defined(__F16C__)", include_str!("support/avx2.h")))
+        }
+        features if features.contains(&"neon") => {
+            Some(("defined(__AARCH64EL__) && defined(__ARM_NEON)", include_str!("support/neon.h")))
         }
         _ => None,
     };
     let vectors = intrinsics
         .map_or(plain.into(), |(available, layer)| format!("#if {available}\n{layer}\n#else\n{plain}#endif\n"));
-    let (scalars, derived) = (include_str!("support/scalar.h"), include_str!("support/derived.h"));
+    let (scalars, derived) = (
+        concat!(include_str!("support/scalar.h"), "\n", include_str!("support/dot.h")),
+        include_str!("support/derived.h"),
+    );
     format!("#define TOSAC_LANES {}\n\n{}\n{scalars}\n{vectors}\n{derived}", cpu.lanes, include_str!("support/index.h"))
 }

@@ -1,52 +1,157 @@
 //! Which calls of the vector layer do an instruction. Where none does, the printer loops over the lanes.
 
+use std::collections::HashMap;
+
 use tosac_middle::expr::Guard;
-use tosac_middle::kernel::{Inst, Value};
-use tosac_middle::scalar::{BinaryOp, ReduceOp};
+use tosac_middle::kernel::{Inst, Kernel, Stmt, Value};
+use tosac_middle::range::Range;
+use tosac_middle::scalar::{BinaryOp, ReduceOp, UnaryOp};
 use tosac_middle::{DType, Expr, Index};
 
-/// The C type of a vector, and the prefix of its functions.
+/// The C type of a vector, and the prefix of its functions. A lane of `vi` holds a narrow integer extended to
+/// 32 bits, and a 16-bit float as its bits.
 pub(super) fn type_name(dtype: DType) -> &'static str {
     match dtype {
         DType::F32 => "vf",
         DType::Bool => "vm",
+        DType::I64 => "vl",
         _ => "vi",
     }
 }
 
-/// An instruction that does not touch memory. `dtype` is the result's, and `operand` that of the last operand.
-pub(super) fn call(inst: &Inst, dtype: DType, operand: DType, name: &dyn Fn(Value) -> String) -> Option<String> {
-    use BinaryOp::*;
-    let (own, of_operand) = (type_name(dtype), type_name(operand));
-    let function = match (inst, operand) {
-        (Inst::Splat(a), DType::U32) => return Some(format!("vi_splat((int32_t){})", name(*a))),
-        (Inst::Splat(_), _) => format!("{own}_splat"),
-        (Inst::Unary(op, _), DType::F32) => format!("vf_{op}"),
-        (Inst::Binary(ShiftRight, ..), DType::U32) => "vi_shr_unsigned".into(),
-        (Inst::Binary(op @ (And | Or | Xor), ..), _)
-        | (Inst::Binary(op, ..), DType::F32)
-        | (Inst::Binary(op @ (Add | Sub | Mul | ShiftLeft | ShiftRight), ..), DType::I32 | DType::U32)
-        | (Inst::Binary(op @ (Min | Max), ..), DType::I32) => format!("{own}_{op}"),
-        (Inst::Compare(op, ..), DType::F32 | DType::I32) => format!("{of_operand}_{op}"),
-        (Inst::Compare(op, a, b), DType::U32) => {
-            let [a, b] = [a, b].map(|value| format!("vi_xor({}, vi_splat(INT32_MIN))", name(*value)));
-            return Some(format!("vi_{op}({a}, {b})"));
+/// The name of the function that loads or stores elements of this type.
+pub(super) fn access(verb: &str, dtype: DType) -> Option<String> {
+    Some(match (dtype, dtype.bits()) {
+        (DType::Bool, _) => return None,
+        (_, 32 | 64) => format!("{}_{verb}", type_name(dtype)),
+        (_, bits) => format!("vi_{verb}_{}{bits}", if dtype.is_signed() && verb == "load" { 'i' } else { 'u' }),
+    })
+}
+
+/// The value of a narrow type that has the same low bits.
+pub(super) fn wrapped(dtype: DType, vector: String) -> String {
+    match dtype.bits() {
+        32.. => vector,
+        bits if dtype.is_signed() => format!("vi_shr(vi_shl({vector}, vi_splat({0})), vi_splat({0}))", 32 - bits),
+        bits => format!("vi_and({vector}, vi_splat({}))", (1 << bits) - 1),
+    }
+}
+
+/// Chooses calls, from what is known of a kernel's values.
+pub(super) struct Selector<'a> {
+    kernel: &'a Kernel,
+    definitions: HashMap<Value, Inst>,
+    ranges: Vec<Range>,
+    name: fn(Value) -> String,
+}
+
+impl<'a> Selector<'a> {
+    pub fn new(kernel: &'a Kernel, name: fn(Value) -> String) -> Self {
+        let mut definitions = HashMap::new();
+        kernel.visit(&mut |stmt| {
+            if let Stmt::Let(value, inst @ (Inst::Unary(..) | Inst::Binary(..) | Inst::Convert(_))) = stmt {
+                definitions.insert(*value, inst.clone());
+            }
+        });
+        Self { kernel, definitions, ranges: kernel.ranges(), name }
+    }
+
+    /// Whether a user of the value may take its operands instead.
+    pub fn may_see_through(&self, value: Value) -> bool {
+        let ty = self.kernel.ty(value);
+        ty.lanes > 1
+            && match self.definitions.get(&value) {
+                Some(Inst::Binary(BinaryOp::Mul, ..)) => ty.dtype.is_integer(),
+                Some(Inst::Convert(_)) => ty.dtype.bytes() < 4,
+                other => matches!(other, Some(Inst::Unary(UnaryOp::RoundEven, _))),
+            }
+    }
+
+    fn fits(&self, value: Value, dtype: DType) -> bool {
+        self.ranges[value.position()].fits(dtype)
+    }
+
+    fn apply(&self, function: &str, operands: &[Value]) -> String {
+        format!("{function}({})", operands.iter().copied().map(self.name).collect::<Vec<_>>().join(", "))
+    }
+
+    /// An instruction that does not touch memory, and whose result is of `dtype`.
+    pub fn call(&self, inst: &Inst, dtype: DType) -> Option<String> {
+        let operand = self.kernel.ty(*inst.operands().last()?).dtype;
+        let (own, of_operand, name) = (type_name(dtype), type_name(operand), self.name);
+        let is_int32 = of_operand == "vi" && operand.is_integer();
+        let function = match (inst, operand) {
+            (&Inst::Splat(a), DType::U32) => return Some(format!("vi_splat((int32_t){})", name(a))),
+            (Inst::Splat(_), _) => format!("{own}_splat"),
+            (Inst::Unary(op, _), DType::F32) => format!("vf_{op}"),
+            (&Inst::Binary(op, a, b), _) if is_int32 => return self.integer(op, a, b, dtype),
+            (Inst::Binary(op, ..), DType::F32 | DType::Bool) => format!("{own}_{op}"),
+            (&Inst::Compare(op, a, b), DType::U32) => {
+                let [a, b] = [a, b].map(|value| format!("vi_xor({}, vi_splat(INT32_MIN))", name(value)));
+                return Some(format!("vi_{op}({a}, {b})"));
+            }
+            (Inst::Compare(op, ..), _) if is_int32 || operand == DType::F32 => format!("{of_operand}_{op}"),
+            (Inst::Select(..), _) if own != "vl" => format!("{own}_select"),
+            (Inst::Fma(..), DType::F32) => "vf_fma".into(),
+            (Inst::Dot(op, ..), _) => format!("vi_dot_{op}"),
+            (&Inst::Convert(a), _) => return self.convert(a, operand, dtype),
+            (&Inst::Bitcast(a), _) if own == "vi" && of_operand == "vi" => return Some(wrapped(dtype, name(a))),
+            (&Inst::Bitcast(a), _) if dtype == operand => return Some(name(a)),
+            (Inst::Bitcast(_), _) if dtype.bits() == 32 => format!("{own}_from_bits"),
+            (Inst::Horizontal(ReduceOp::Sum, _), DType::F32) => "vf_sum".into(),
+            _ => return None,
+        };
+        Some(self.apply(&function, &inst.operands()))
+    }
+
+    fn integer(&self, op: BinaryOp, a: Value, b: Value, dtype: DType) -> Option<String> {
+        use BinaryOp::*;
+        let plain = self.apply(&format!("vi_{op}"), &[a, b]);
+        Some(match (op, self.definitions.get(&a)) {
+            (Add, Some(&Inst::Binary(Mul, x, y))) if self.fits(x, DType::I16) && self.fits(y, DType::I16) => {
+                wrapped(dtype, self.apply("vi_short_fma", &[x, y, b]))
+            }
+            (Add | Sub | Mul | ShiftLeft, _) => wrapped(dtype, plain),
+            (ShiftRight, _) if dtype == DType::U32 => self.apply("vi_shr_unsigned", &[a, b]),
+            (Min | Max, _) if dtype != DType::U32 => plain,
+            (And | Or | Xor | ShiftRight | MulHigh | MulQ31, _) => plain,
+            _ => return None,
+        })
+    }
+
+    fn truncated(&self, float: Value) -> String {
+        match self.definitions.get(&float) {
+            Some(&Inst::Unary(UnaryOp::RoundEven, unrounded)) => self.apply("vi_nearest", &[unrounded]),
+            _ => self.apply("vi_from_vf", &[float]),
         }
-        (Inst::Select(..), _) => format!("{own}_select"),
-        (Inst::Fma(..), _) => "vf_fma".into(),
-        (Inst::Convert(a) | Inst::Bitcast(a), _) if own == of_operand => return Some(name(*a)),
-        (Inst::Convert(a), DType::Bool) => {
-            return Some(format!("{own}_select({}, {own}_splat(1), {own}_splat(0))", name(*a)));
+    }
+
+    /// A vector for a store, which takes only the low bits of a narrow integer.
+    pub fn stored(&self, value: Value) -> String {
+        let dtype = self.kernel.ty(value).dtype;
+        match self.definitions.get(&value).filter(|_| dtype.is_integer() && dtype.bytes() < 4) {
+            Some(&Inst::Convert(a)) if self.kernel.ty(a).dtype == DType::F32 => self.truncated(a),
+            Some(&Inst::Convert(a)) if self.kernel.ty(a).dtype == DType::I32 => (self.name)(a),
+            _ => (self.name)(value),
         }
-        (Inst::Convert(a), _) if dtype == DType::Bool => {
-            return Some(format!("{of_operand}_ne({}, {of_operand}_splat(0))", name(*a)));
-        }
-        (Inst::Convert(_), _) if dtype == DType::I32 || operand == DType::I32 => format!("{own}_from_{of_operand}"),
-        (Inst::Bitcast(_), _) => format!("{own}_from_bits"),
-        (Inst::Horizontal(ReduceOp::Sum, _), DType::F32) => "vf_sum".into(),
-        _ => return None,
-    };
-    Some(format!("{function}({})", inst.operands().into_iter().map(name).collect::<Vec<_>>().join(", ")))
+    }
+
+    fn convert(&self, a: Value, from: DType, to: DType) -> Option<String> {
+        let (own, of_operand, operand) = (type_name(to), type_name(from), (self.name)(a));
+        Some(match (from, to) {
+            (DType::F16, DType::F32) => format!("vf_from_f16({operand})"),
+            (DType::BF16, DType::F32) => format!("vf_from_bits(vi_shl({operand}, vi_splat(16)))"),
+            (DType::F16 | DType::BF16 | DType::I64, _) | (_, DType::F16 | DType::BF16 | DType::I64) => return None,
+            (DType::Bool, _) => format!("{own}_select({operand}, {own}_splat(1), {own}_splat(0))"),
+            (_, DType::Bool) => format!("{of_operand}_ne({operand}, {of_operand}_splat(0))"),
+            (DType::U32, DType::F32) | (DType::F32, DType::U32) => return None,
+            (_, DType::F32) => format!("vf_from_vi({operand})"),
+            // Even a NaN must give a value of the type, which may index a table.
+            (DType::F32, _) => wrapped(to, self.truncated(a)),
+            _ if self.fits(a, to) => operand,
+            _ => wrapped(to, operand),
+        })
+    }
 }
 
 /// An expression as `first + step * lane`, if the step is a constant.

@@ -11,6 +11,7 @@ use tosac_middle::schedule::{are_one_index, typical_stride};
 use tosac_middle::{DType, Expr, Index, Scalar};
 
 use super::grid;
+use super::integer::{Operands, Place, WordSums};
 use super::microkernel::{Accumulators, Problem};
 use super::right_operand::RightOperand;
 use crate::Cpu;
@@ -32,21 +33,27 @@ pub struct Product {
     pub columns: Vec<Index>,
     pub depth: Vec<Index>,
     pub problem: Problem,
+    /// The factors, if the sum is of integers. The problem's depth then counts words.
+    pub integers: Option<Operands>,
 }
 
-fn extent(indices: &[Index]) -> Expr {
+pub fn extent(indices: &[Index]) -> Expr {
     indices.iter().map(|index| index.extent).product()
 }
 
 pub fn recognise(stage: &Stage, cpu: &Cpu, program: &mut ProgramBuilder) -> Option<Product> {
-    let found = Contraction::of(stage).filter(|found| stage.body.dtype(found.sum) == DType::F32)?;
-    let options = [found.clone(), found.transposed()].into_iter().filter_map(|option| oriented(stage, option, program));
+    let found = Contraction::of(stage)?;
+    let options =
+        [found.clone(), found.transposed()].into_iter().filter_map(|option| oriented(stage, option, cpu, program));
     let penalty = |product: &Product| {
         let is_contiguous =
             |offset: Expr| product.columns.last().is_some_and(|&last| offset.stride(last) == Some(Expr::ONE));
         let size = |extent: Expr| extent.estimate() as f64;
         let Problem { rows, columns, depth, .. } = product.problem;
-        let is_ready = program.as_constant(product.right.source).is_some() || is_contiguous(product.right.index[0]);
+        let is_ready = match &product.integers {
+            Some(integers) => integers.is_constant(),
+            None => program.as_constant(product.right.source).is_some() || is_contiguous(product.right.index[0]),
+        };
         let transposing = if is_ready { 0.0 } else { 1.5 * size(columns) * size(depth) };
         let scattering = if is_contiguous(stage.output_offset) { 0.0 } else { 1.5 * size(rows) * size(columns) };
         (product.problem.best_tile(cpu).1 + transposing + scattering) * size(extent(&product.outer))
@@ -55,9 +62,16 @@ pub fn recognise(stage: &Stage, cpu: &Cpu, program: &mut ProgramBuilder) -> Opti
 }
 
 /// The product with vectors along the columns, if that is worth it.
-fn oriented(stage: &Stage, found: Contraction, program: &ProgramBuilder) -> Option<Product> {
+fn oriented(stage: &Stage, found: Contraction, cpu: &Cpu, program: &ProgramBuilder) -> Option<Product> {
     let Contraction { sum, left, batch, mut rows, mut columns, mut depth, .. } = found;
-    let plain = |node: NodeId| stage.body.load(node).filter(|load| load.guard.is_always() && load.lookups.is_empty());
+    let integers = match stage.body.dtype(sum) {
+        DType::F32 if [left, found.right].iter().all(|&factor| stage.body.load(factor).is_some()) => None,
+        _ => Some(Operands::of(stage, sum, [left, found.right], program)?),
+    };
+    let plain = |node: NodeId| {
+        let load = stage.body.load(stage.body.factor(node)?.load)?;
+        (load.guard.is_always() && load.lookups.is_empty()).then_some(load)
+    };
     let (left_offset, right) = (plain(left)?.index[0], plain(found.right)?.clone());
     let right_offset = right.index[0];
 
@@ -65,7 +79,10 @@ fn oriented(stage: &Stage, found: Contraction, program: &ProgramBuilder) -> Opti
     let runs = columns.chunk_by(|&outer, &inner| are_one_index(right_offset, outer, inner));
     let widest = runs.max_by_key(|run| extent(run).estimate())?.to_vec();
     let step = right_offset.stride(*widest.last()?)?;
-    let is_ready = program.as_constant(right.source).is_some() || step == Expr::ONE;
+    let is_ready = match &integers {
+        Some(integers) => integers.is_constant(),
+        None => program.as_constant(right.source).is_some() || step == Expr::ONE,
+    };
     let slides = depth
         .iter()
         .any(|&binder| typical_stride(right_offset, binder) == typical_stride(right_offset, widest[widest.len() - 1]));
@@ -89,8 +106,9 @@ fn oriented(stage: &Stage, found: Contraction, program: &ProgramBuilder) -> Opti
         outer.extend(rows.drain(..rows.len() - run.len()));
     }
     depth.sort_by(|&a, &b| typical_stride(left_offset, b).total_cmp(&typical_stride(left_offset, a)));
-    let problem = Problem { rows: extent(&rows), columns: extent(&widest), depth: extent(&depth), run: extent(&run) };
-    Some(Product { sum, left, right, outer, rows, columns: widest, depth, problem })
+    let steps = extent(&depth).ceil_div(integers.as_ref().map_or(1, |integers| integers.likely_parts(cpu)));
+    let problem = Problem { rows: extent(&rows), columns: extent(&widest), depth: steps, run: extent(&run) };
+    Some(Product { sum, left, right, outer, rows, columns: widest, depth, problem, integers })
 }
 
 pub fn schedule(stage: &Stage, product: &Product, cpu: &Cpu, program: &mut ProgramBuilder) {
@@ -99,10 +117,14 @@ pub fn schedule(stage: &Stage, product: &Product, cpu: &Cpu, program: &mut Progr
         Tiling::new(product.problem.rows, shape.rows, 1),
         Tiling::new(product.problem.columns, shape.vectors, cpu.lanes),
     );
-    let right = RightOperand::prepare(stage, product, columns.size(), cpu, program);
+    let summation = match &product.integers {
+        Some(operands) => Summation::Words(WordSums::prepare(stage, product, operands, columns, cpu, program)),
+        None => Summation::Floats(RightOperand::prepare(stage, product, columns.size(), cpu, program)),
+    };
     let emitter = Emitter::new(stage, ReductionStyle::PLAIN, program);
     let blocking = Blocking::new(product, rows, columns, cpu);
-    let tiles = Tiles { stage, product, emitter, right, lanes: cpu.lanes, tiles_per_panel: blocking.tiles_per_panel };
+    let tiles =
+        Tiles { stage, product, emitter, summation, lanes: cpu.lanes, tiles_per_panel: blocking.tiles_per_panel };
 
     let (blocks, panels) = (rows.count().ceil_div(blocking.tiles_per_block), columns.count());
     let mut extents: Vec<Expr> = product.outer.iter().map(|index| index.extent).collect();
@@ -135,7 +157,8 @@ impl Blocking {
         let size = |extent: Expr| extent.estimate().max(1) as usize;
         let Problem { depth, columns: width, .. } = product.problem;
         // The taps of a window read what neighbouring rows read, so only its channels count.
-        let row_bytes = 4 * product.depth.iter().map(|index| size(index.extent)).max().unwrap_or(1);
+        let term_bytes = 4 / product.integers.as_ref().map_or(1, |integers| integers.likely_parts(cpu));
+        let row_bytes = term_bytes * product.depth.iter().map(|index| size(index.extent)).max().unwrap_or(1);
         let (left_bytes, right_bytes) = (row_bytes * size(rows.extent), 4 * size(depth) * size(width));
         let tiles = size(rows.count());
         // Each thread should read its own part of the larger operand.
@@ -161,11 +184,16 @@ impl Blocking {
     }
 }
 
+enum Summation {
+    Floats(RightOperand),
+    Words(WordSums),
+}
+
 struct Tiles<'a> {
     stage: &'a Stage,
     product: &'a Product,
     emitter: Emitter<'a>,
-    right: RightOperand,
+    summation: Summation,
     lanes: usize,
     tiles_per_panel: usize,
 }
@@ -180,7 +208,7 @@ pub fn spread(point: &Point, indices: &[Index], mut position: Expr) -> Point {
     point.with_all(indices, &values)
 }
 
-fn repeat_all(b: &mut Builder, indices: &[Index], at: &[Expr], build: &mut dyn FnMut(&mut Builder, &[Expr])) {
+pub fn repeat_all(b: &mut Builder, indices: &[Index], at: &[Expr], build: &mut dyn FnMut(&mut Builder, &[Expr])) {
     match indices.get(at.len()) {
         Some(index) => b.repeat(index.extent, |b, position| repeat_all(b, indices, &[at, &[position]].concat(), build)),
         None => build(b, at),
@@ -188,36 +216,48 @@ fn repeat_all(b: &mut Builder, indices: &[Index], at: &[Expr], build: &mut dyn F
 }
 
 impl Tiles<'_> {
-    fn tile(&self, b: &mut Builder, outer: &Point, rows: Tile, columns: Tile, number: Expr) {
+    fn float_sums(&self, b: &mut Builder, right: &RightOperand, place: &Place) -> Accumulators {
         let Product { left, depth, .. } = self.product;
-        let row = |step: Expr| spread(outer, &self.product.rows, rows.start + step);
-        let sums = Accumulators::zeros(b, rows.steps, columns.steps, Scalar::from(0f32), self.lanes);
+        let sums = Accumulators::zeros(b, place.rows.len(), place.columns.steps, Scalar::from(0f32), self.lanes);
         repeat_all(b, depth, &[], &mut |b, at| {
-            let point = outer.with_all(depth, at);
+            let point = place.outer.with_all(depth, at);
             if self.tiles_per_panel > 1 {
-                self.right.prefetch(b, &point, columns, depth, number, self.tiles_per_panel);
+                right.prefetch(b, &point, place.columns, depth, place.number, self.tiles_per_panel);
             }
-            let right = self.right.load(b, &point, columns);
-            sums.add(b, &right, |b, step| self.emitter.value(b, *left, &mut row(step.into()).with_all(depth, at)));
+            let right = right.load(b, &point, place.columns);
+            sums.add(b, &right, |b, step| self.emitter.value(b, *left, &mut place.rows[step].with_all(depth, at)));
         });
+        sums
+    }
 
-        let positions = columns.positions();
-        let finish = |b: &mut Builder, step: Expr, vector: usize, total| {
-            let (column, exists) = &positions[vector];
-            let mut point = spread(&row(step), &self.product.columns, *column).guarded(exists);
+    fn tile(&self, b: &mut Builder, outer: &Point, rows: Tile, columns: Tile, number: Expr) {
+        let in_row = |point: &Point, step: Expr| spread(point, &self.product.rows, rows.start + step);
+        let row_points: Vec<Point> = (0..rows.steps).map(|step| in_row(outer, step.into())).collect();
+        let place = Place { outer, rows: &row_points, columns, number, tiles_per_panel: self.tiles_per_panel };
+        let (sums, dtype, result) = match &self.summation {
+            Summation::Floats(right) => (self.float_sums(b, right, &place), DType::F32, self.product.sum),
+            Summation::Words(words) => (words.tile(b, &place), words.dtype(), words.result()),
+        };
+
+        let in_column = |(column, exists): (Expr, Guard)| spread(outer, &self.product.columns, column).guarded(&exists);
+        let mut column_points: Vec<Point> = columns.positions().into_iter().map(in_column).collect();
+        let finish = |b: &mut Builder, step: Expr, column: &Point, total| {
+            let (mut point, total) = (in_row(column, step), b.convert(total, self.stage.body.dtype(result)));
             point.set(self.product.sum, total);
+            point.set(result, total);
             self.emitter.store(b, &mut [point]);
         };
         if rows.steps == 1 || self.has_light_epilogue() {
-            return sums.finish(b, |b, step, vector, total| finish(b, step.into(), vector, total));
+            return sums.finish(b, |b, step, vector, total| finish(b, step.into(), &column_points[vector], total));
         }
-        let stored = b.array(DType::F32, Storage::Private(rows.steps * columns.steps * self.lanes));
+        let stored = b.array(dtype, Storage::Private(rows.steps * columns.steps * self.lanes));
         let offset = |step: Expr, vector: usize| (step * columns.steps + vector) * self.lanes + Index::lane(self.lanes);
         sums.finish(b, |b, step, vector, total| b.store(stored, offset(step.into(), vector), &Guard::ALWAYS, total));
+        self.emitter.hoist(b, &mut column_points);
         b.repeat(rows.steps.into(), |b, step| {
-            for vector in 0..columns.steps {
+            for (vector, column) in column_points.iter().enumerate() {
                 let total = b.load(stored, offset(step, vector), &Guard::ALWAYS);
-                finish(b, step, vector, total);
+                finish(b, step, column, total);
             }
         });
     }

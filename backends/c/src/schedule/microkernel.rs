@@ -1,6 +1,7 @@
 //! The register tile at the heart of every contraction, and the choice of its shape.
 
 use tosac_middle::kernel::{Builder, Value, Variable};
+use tosac_middle::scalar::BinaryOp;
 use tosac_middle::{Expr, Scalar};
 
 use crate::Cpu;
@@ -32,15 +33,36 @@ impl Accumulators {
 
     /// Adds the outer product of a scalar for each row and the vectors `right`. Each scalar is loaded just
     /// before its use, so that one register serves them all.
-    pub fn add(&self, b: &mut Builder, right: &[Value], mut left: impl FnMut(&mut Builder, usize) -> Value) {
+    pub fn add(&self, b: &mut Builder, right: &[Value], left: impl FnMut(&mut Builder, usize) -> Value) {
+        self.add_by(b, right, left, Builder::fma);
+    }
+
+    /// As [`Self::add`], with another multiply-add.
+    pub fn add_by(
+        &self,
+        b: &mut Builder,
+        right: &[Value],
+        mut left: impl FnMut(&mut Builder, usize) -> Value,
+        multiply_add: impl Fn(&mut Builder, Value, Value, Value) -> Value,
+    ) {
         for (row, sums) in self.rows.iter().enumerate() {
             let scalar = left(b, row);
             for (&sum, &vector) in sums.iter().zip(right) {
                 let so_far = b.get(sum);
-                let next = b.fma(scalar, vector, so_far);
+                let next = multiply_add(b, scalar, vector, so_far);
                 b.set(sum, next);
             }
         }
+    }
+
+    /// Adds sums of the same shape and a narrower type.
+    pub fn add_widened(&self, b: &mut Builder, narrow: &Self) {
+        narrow.finish(b, |b, row, vector, part| {
+            let so_far = b.get(self.rows[row][vector]);
+            let part = b.convert(part, b.ty(so_far).dtype);
+            let next = b.binary(BinaryOp::Add, so_far, part);
+            b.set(self.rows[row][vector], next);
+        });
     }
 
     pub fn finish(&self, b: &mut Builder, mut take: impl FnMut(&mut Builder, usize, usize, Value)) {

@@ -3,6 +3,7 @@
 mod attention;
 mod contraction;
 mod grid;
+mod integer;
 mod loops;
 mod microkernel;
 mod right_operand;
@@ -34,7 +35,7 @@ impl Scheduler for Cpu {
 
     fn generic(&self, stage: Stage, program: &mut ProgramBuilder) -> Result<()> {
         match contraction::recognise(&stage, self, program) {
-            Some(product) if winograd::schedule(&stage, &product, self, program)? => {}
+            Some(product) if product.integers.is_none() && winograd::schedule(&stage, &product, self, program)? => {}
             Some(product) => contraction::schedule(&stage, &product, self, program),
             None => loops::schedule(&stage, self, program),
         }

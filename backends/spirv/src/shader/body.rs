@@ -3,7 +3,7 @@
 use rspirv::spirv::{MemorySemantics, Op, Scope, StorageClass, Word};
 use tosac_middle::expr::Guard;
 use tosac_middle::kernel::{Address, Inst, Kernel, Stmt, Storage, Type, Value};
-use tosac_middle::{DType, Expr, Index, Result};
+use tosac_middle::{DType, Expr, Index, Result, bail};
 
 use super::index::Indices;
 use super::memory::ArrayVariable;
@@ -143,6 +143,12 @@ impl<'a> Body<'a> {
                 let (array, offset, guard) = self.address(address, lane)?;
                 self.module.read_array(array, offset, guard)
             }
+            Inst::Lookup { array, start, position, .. } => {
+                let start = self.indices.wrapping(module, start)?;
+                let offset = module.op(Op::IAdd, DType::I32, [start, word(position)]);
+                module.read_array(self.arrays[array.position()], offset, None)
+            }
+            Inst::LoadWord(..) | Inst::Dot(..) => bail!("shaders do not pack integers into words"),
             Inst::Get(variable) => module.load(dtype, self.variables[variable.position()][lane.position]),
             Inst::Unary(op, a) => module.unary(op, dtype, word(a))?,
             Inst::Binary(op, a, b) => module.binary(op, dtype, word(a), word(b))?,

@@ -67,8 +67,7 @@ impl Candidate<'_> {
             return true;
         }
         let is_factor = |factors: [NodeId; 2]| loads.iter().any(|(id, _)| factors.contains(id));
-        let feeds_tiles =
-            evaluations > HIGH_REUSE * needed && self.reader.as_product().is_some_and(|p| is_factor(p.factors));
+        let feeds_tiles = evaluations > HIGH_REUSE * needed && self.reader.factor_loads().is_some_and(is_factor);
         if feeds_tiles || self.upstream == Some(Upstream::Tiled) || is_windowed(self.reader) {
             return false;
         }
@@ -90,7 +89,7 @@ impl Candidate<'_> {
         let is_simple = self.producer.reductions().count() == 1 && !is_windowed(self.reader);
         // A contraction's tiles would not survive, but a plain sum of products has none.
         let keeps_schedule = !is_windowed(self.producer)
-            || self.producer.as_product().is_none_or(|p| !has_both_sides(self.producer, p.factors));
+            || self.producer.factor_loads().is_none_or(|factors| !has_both_sides(self.producer, factors));
         (*op, *value) == (inner, id) && is_simple && keeps_schedule && is_one_to_one(load, &indices, self.shape)
     }
 
@@ -159,9 +158,8 @@ fn has_both_sides(body: &Body, [a, b]: [NodeId; 2]) -> bool {
 
 /// Whether the body is a matmul or a convolution, depthwise ones aside.
 pub(super) fn is_contraction(body: &Body) -> bool {
-    body.as_product().is_some_and(|product| {
+    body.factor_loads().is_some_and(|[a, b]| {
         let reuses = |a, b| has_own_iterator(body, a, b) && body.load(a).is_some_and(|load| !slides(load));
-        let [a, b] = product.factors;
         has_both_sides(body, [a, b]) || reuses(a, b) || reuses(b, a)
     })
 }

@@ -64,3 +64,46 @@ TOSAC_INLINE vi vi_xor(vi a, vi b) { return _mm256_xor_si256(a, b); }
 TOSAC_INLINE vm vi_eq(vi a, vi b) { return _mm256_cmpeq_epi32(a, b); }
 TOSAC_INLINE vm vi_lt(vi a, vi b) { return _mm256_cmpgt_epi32(b, a); }
 TOSAC_INLINE vi vi_select(vm m, vi a, vi b) { return _mm256_blendv_epi8(b, a, m); }
+
+TOSAC_INLINE vi vi_load_i8(const int8_t *p) { return _mm256_cvtepi8_epi32(_mm_loadl_epi64((const __m128i *)p)); }
+TOSAC_INLINE vi vi_load_u8(const uint8_t *p) { return _mm256_cvtepu8_epi32(_mm_loadl_epi64((const __m128i *)p)); }
+TOSAC_INLINE vi vi_load_i16(const int16_t *p) { return _mm256_cvtepi16_epi32(_mm_loadu_si128((const __m128i *)p)); }
+TOSAC_INLINE vi vi_load_u16(const uint16_t *p) { return _mm256_cvtepu16_epi32(_mm_loadu_si128((const __m128i *)p)); }
+TOSAC_INLINE vi vi_load_pairs(const int8_t *p) { return _mm256_cvtepi8_epi16(_mm_loadu_si128((const __m128i *)p)); }
+TOSAC_INLINE void vi_store_u8(void *p, vi a) {
+    const vi low = _mm256_shuffle_epi8(a, vi_splat(0x0c080400));
+    _mm_storel_epi64((__m128i *)p, _mm_unpacklo_epi32(_mm256_castsi256_si128(low), _mm256_extracti128_si256(low, 1)));
+}
+TOSAC_INLINE void vi_store_u16(void *p, vi a) {
+    const vi low = vi_and(a, vi_splat(0xffff));
+    _mm_storeu_si128((__m128i *)p, _mm_packus_epi32(_mm256_castsi256_si128(low), _mm256_extracti128_si256(low, 1)));
+}
+TOSAC_INLINE vi vi_gather(const void *p, vi a) { return _mm256_i32gather_epi32((const int *)p, a, 4); }
+TOSAC_INLINE vi vi_lookup_byte(const void *p, vi a) {
+    const vi words = vi_gather(p, vi_and(_mm256_srli_epi32(a, 2), vi_splat(63)));
+    return vi_shr_unsigned(words, vi_and(_mm256_slli_epi32(a, 3), vi_splat(24)));
+}
+TOSAC_INLINE vf vf_from_f16(vi a) {
+    return _mm256_cvtph_ps(_mm_packus_epi32(_mm256_castsi256_si128(a), _mm256_extracti128_si256(a, 1)));
+}
+TOSAC_INLINE vi vi_nearest(vf a) { return _mm256_cvtps_epi32(a); }
+
+TOSAC_INLINE vi vi_odd_lanes(vi a) { return _mm256_shuffle_epi32(a, 0xf5); }
+TOSAC_INLINE vi vi_mul_high(vi a, vi b) {
+    const vi even = _mm256_mul_epi32(a, b), odd = _mm256_mul_epi32(vi_odd_lanes(a), vi_odd_lanes(b));
+    return _mm256_blend_epi32(vi_odd_lanes(even), odd, 0xaa);
+}
+TOSAC_INLINE vi vi_mul_q31(vi a, vi b) {
+    const vi half = _mm256_set1_epi64x(1 << 30), even = _mm256_add_epi64(_mm256_mul_epi32(a, b), half);
+    const vi odd = _mm256_add_epi64(_mm256_mul_epi32(vi_odd_lanes(a), vi_odd_lanes(b)), half);
+    return _mm256_blend_epi32(_mm256_srli_epi64(even, 31), _mm256_add_epi64(odd, odd), 0xaa);
+}
+#if defined(__GNUC__)
+/* Left to itself, a compiler reorders the additions and runs out of registers. */
+TOSAC_INLINE vi vi_accumulate(vi a, vi sum) { __asm__("vpaddd %1, %0, %0" : "+x"(sum) : "x"(a)); return sum; }
+#else
+#define vi_accumulate vi_add
+#endif
+TOSAC_INLINE vi vi_dot_i16(vi a, vi b, vi c) { return vi_accumulate(_mm256_madd_epi16(a, b), c); }
+TOSAC_INLINE vi vi_dot_u8_short(vi a, vi b, vi c) { return vi_dot_i16(_mm256_maddubs_epi16(a, b), vi_splat(0x10001), c); }
+TOSAC_INLINE vi vi_short_fma(vi a, vi b, vi c) { return vi_dot_i16(a, vi_and(b, vi_splat(0xffff)), c); }

@@ -57,3 +57,63 @@ TOSAC_INLINE vi vi_xor(vi a, vi b) { return _mm512_xor_si512(a, b); }
 TOSAC_INLINE vm vi_eq(vi a, vi b) { return _mm512_cmpeq_epi32_mask(a, b); }
 TOSAC_INLINE vm vi_lt(vi a, vi b) { return _mm512_cmplt_epi32_mask(a, b); }
 TOSAC_INLINE vi vi_select(vm m, vi a, vi b) { return _mm512_mask_blend_epi32(m, b, a); }
+
+#define TOSAC_HAS_INTEGER_MASKS
+TOSAC_INLINE vi vi_load_masked(const void *p, ptrdiff_t at, vm m) { return _mm512_maskz_loadu_epi32(m, (const int32_t *)p + at); }
+TOSAC_INLINE void vi_store_masked(void *p, ptrdiff_t at, vm m, vi a) { _mm512_mask_storeu_epi32((int32_t *)p + at, m, a); }
+#define TOSAC_NARROW_LOADS(name, type, widen, prefix, load, bits) \
+    TOSAC_INLINE vi name(const type *p) { return widen(prefix##_##load((const void *)p)); } \
+    TOSAC_INLINE vi name##_masked(const type *p, ptrdiff_t at, vm m) { return widen(prefix##_maskz_loadu_epi##bits(m, p + at)); }
+TOSAC_NARROW_LOADS(vi_load_i8, int8_t, _mm512_cvtepi8_epi32, _mm, loadu_si128, 8)
+TOSAC_NARROW_LOADS(vi_load_u8, uint8_t, _mm512_cvtepu8_epi32, _mm, loadu_si128, 8)
+TOSAC_NARROW_LOADS(vi_load_i16, int16_t, _mm512_cvtepi16_epi32, _mm256, loadu_si256, 16)
+TOSAC_NARROW_LOADS(vi_load_u16, uint16_t, _mm512_cvtepu16_epi32, _mm256, loadu_si256, 16)
+TOSAC_INLINE vi vi_load_pairs(const int8_t *p) { return _mm512_cvtepi8_epi16(_mm256_loadu_si256((const __m256i *)p)); }
+TOSAC_INLINE void vi_store_u8(void *p, vi a) { _mm_storeu_si128((__m128i *)p, _mm512_cvtepi32_epi8(a)); }
+TOSAC_INLINE void vi_store_u16(void *p, vi a) { _mm256_storeu_si256((__m256i *)p, _mm512_cvtepi32_epi16(a)); }
+TOSAC_INLINE void vi_store_u8_masked(void *p, ptrdiff_t at, vm m, vi a) { _mm_mask_storeu_epi8((uint8_t *)p + at, m, _mm512_cvtepi32_epi8(a)); }
+TOSAC_INLINE void vi_store_u16_masked(void *p, ptrdiff_t at, vm m, vi a) { _mm256_mask_storeu_epi16((uint16_t *)p + at, m, _mm512_cvtepi32_epi16(a)); }
+TOSAC_INLINE vi vi_gather(const void *p, vi a) { return _mm512_i32gather_epi32(a, p, 4); }
+TOSAC_INLINE vi vi_lookup_byte(const void *p, vi a) {
+    const uint8_t *const table = (const uint8_t *)p;
+    const vi word = _mm512_srli_epi32(a, 2);
+    const vi low = _mm512_permutex2var_epi32(vi_load(table), word, vi_load(table + 64));
+    const vi high = _mm512_permutex2var_epi32(vi_load(table + 128), word, vi_load(table + 192));
+    return _mm512_rorv_epi32(vi_select(_mm512_test_epi32_mask(a, vi_splat(128)), high, low), _mm512_slli_epi32(a, 3));
+}
+TOSAC_INLINE vf vf_from_f16(vi a) { return _mm512_cvtph_ps(_mm512_cvtepi32_epi16(a)); }
+TOSAC_INLINE vi vi_nearest(vf a) { return _mm512_cvtps_epi32(a); }
+
+TOSAC_INLINE vi vi_odd_lanes(vi a) { return _mm512_shuffle_epi32(a, _MM_PERM_DDBB); }
+TOSAC_INLINE vi vi_mul_high(vi a, vi b) {
+    const vi even = _mm512_mul_epi32(a, b), odd = _mm512_mul_epi32(vi_odd_lanes(a), vi_odd_lanes(b));
+    return _mm512_mask_shuffle_epi32(odd, 0x5555, even, _MM_PERM_DDBB);
+}
+TOSAC_INLINE vi vi_mul_q31(vi a, vi b) {
+    const vi half = _mm512_set1_epi64(1 << 30), even = _mm512_add_epi64(_mm512_mul_epi32(a, b), half);
+    const vi odd = _mm512_add_epi64(_mm512_mul_epi32(vi_odd_lanes(a), vi_odd_lanes(b)), half);
+    return _mm512_mask_blend_epi32(0xaaaa, _mm512_srli_epi64(even, 31), _mm512_add_epi64(odd, odd));
+}
+
+/* Given the intrinsics, GCC copies each sum to another register and back in every pass of a loop. */
+#if defined(__GNUC__) && defined(__AVX512VNNI__)
+TOSAC_INLINE vi vi_dot_i16(vi a, vi b, vi c) { __asm__("vpdpwssd %2, %1, %0" : "+v"(c) : "v"(a), "v"(b)); return c; }
+TOSAC_INLINE vi vi_dot_u8(vi a, vi b, vi c) { __asm__("vpdpbusd %2, %1, %0" : "+v"(c) : "v"(a), "v"(b)); return c; }
+#else
+TOSAC_INLINE vi vi_dot_i16(vi a, vi b, vi c) {
+#if defined(__GNUC__)
+    __asm__("vpaddd %1, %0, %0" : "+v"(c) : "v"(_mm512_madd_epi16(a, b)));
+    return c;
+#else
+    return vi_add(_mm512_madd_epi16(a, b), c);
+#endif
+}
+/* Even and odd bytes go apart, so that no 16-bit sum saturates. */
+TOSAC_INLINE vi vi_dot_u8(vi a, vi b, vi c) {
+    const vi even = _mm512_maddubs_epi16(vi_and(a, vi_splat(0xff00ff)), b);
+    const vi odd = _mm512_maddubs_epi16(vi_and(a, vi_splat(~0xff00ff)), b);
+    return vi_dot_i16(odd, vi_splat(0x10001), vi_dot_i16(even, vi_splat(0x10001), c));
+}
+#endif
+TOSAC_INLINE vi vi_dot_u8_short(vi a, vi b, vi c) { return vi_dot_i16(_mm512_maddubs_epi16(a, b), vi_splat(0x10001), c); }
+TOSAC_INLINE vi vi_short_fma(vi a, vi b, vi c) { return vi_dot_i16(a, vi_and(b, vi_splat(0xffff)), c); }

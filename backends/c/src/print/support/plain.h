@@ -62,5 +62,25 @@ TOSAC_LANEWISE(vm, vi_eq(vi a, vi b), A == B)
 TOSAC_LANEWISE(vm, vi_lt(vi a, vi b), A < B)
 TOSAC_LANEWISE(vi, vi_select(vm m, vi a, vi b), m.at[lane] ? A : B)
 
+TOSAC_LANEWISE(vi, vi_load_i8(const int8_t *p), p[lane])
+TOSAC_LANEWISE(vi, vi_load_u8(const uint8_t *p), p[lane])
+TOSAC_LANEWISE(vi, vi_load_i16(const int16_t *p), p[lane])
+TOSAC_LANEWISE(vi, vi_load_u16(const uint16_t *p), p[lane])
+TOSAC_LANEWISE(vi, vi_load_pairs(const int8_t *p), i32_load_pairs(p + 2 * lane))
+static inline void vi_store_u8(void *p, vi a) { TOSAC_EACH_LANE ((uint8_t *)p)[lane] = (uint8_t)A; }
+static inline void vi_store_u16(void *p, vi a) { TOSAC_EACH_LANE ((uint16_t *)p)[lane] = (uint16_t)A; }
+TOSAC_LANEWISE(vi, vi_gather(const void *p, vi a), i32_load((const int32_t *)p + A))
+TOSAC_LANEWISE(vi, vi_lookup_byte(const void *p, vi a), ((const uint8_t *)p)[A & 255])
+TOSAC_LANEWISE(vf, vf_from_f16(vi a), f32_from_f16((uint16_t)A))
+static inline vi vi_nearest(vf a) { return vi_from_vf(vf_round_even(a)); }
+TOSAC_LANEWISE(vi, vi_mul_high(vi a, vi b), i32_mul_high(A, B))
+TOSAC_LANEWISE(vi, vi_mul_q31(vi a, vi b), i32_mul_q31(A, B))
+static inline vi vi_short_fma(vi a, vi b, vi c) { return vi_add(vi_mul(a, b), c); }
+TOSAC_LANEWISE(vi, vi_dot_i16(vi a, vi b, vi c), i32_dot_i16(A, B, c.at[lane]))
+TOSAC_LANEWISE(vi, vi_dot_i8(vi a, vi b, vi c), i32_dot_i8(A, B, c.at[lane]))
+TOSAC_LANEWISE(vi, vi_dot_u8(vi a, vi b, vi c), i32_dot_u8(A, B, c.at[lane]))
+#define vi_dot_i8_short vi_dot_i8
+#define vi_dot_u8_short vi_dot_u8
+
 #undef A
 #undef B
