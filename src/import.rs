@@ -8,6 +8,9 @@ use tosac_middle::{ensure, error};
 
 use crate::{ImportOptions, Module, Result};
 
+/// How the small text file starts that a clone without Git LFS has in place of a model.
+const LFS_POINTER: &[u8] = b"version https://git-lfs";
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ModelFormat {
     Onnx,
@@ -19,11 +22,12 @@ impl ModelFormat {
     pub fn of(path: &Path) -> Result<Self> {
         let mut start = Vec::new();
         File::open(path)
-            .and_then(|file| file.take(8).read_to_end(&mut start))
+            .and_then(|file| file.take(LFS_POINTER.len() as u64).read_to_end(&mut start))
             .map_err(|cause| error!("cannot read {}: {cause}", path.display()))?;
         ensure!(!start.is_empty(), "{} is empty", path.display());
+        ensure!(start != LFS_POINTER, "{} is a Git LFS pointer: `git lfs pull` fetches the model", path.display());
         let is_named = |extension| path.extension().is_some_and(|own| own.eq_ignore_ascii_case(extension));
-        Ok(if start.get(4..) == Some(b"TFL3") || is_named("tflite") { Self::Tflite } else { Self::Onnx })
+        Ok(if start.get(4..8) == Some(b"TFL3") || is_named("tflite") { Self::Tflite } else { Self::Onnx })
     }
 }
 

@@ -35,6 +35,8 @@ fn a_bad_model_leaves_the_folder_as_it_was() {
     }
     fs::write(workspace.path("empty.onnx"), "").unwrap();
     fs::write(workspace.path("page.onnx"), "<html>Not found</html>").unwrap();
+    fs::write(workspace.path("pointer.tflite"), "version https://git-lfs.github.com/spec/v1\n").unwrap();
+    workspace.refuse("compile pointer.tflite -o out", "is a Git LFS pointer");
     let before = workspace.contents(".");
     for model in ["missing.onnx", "half-shapes.onnx", "half-shapes.tflite", "empty.onnx", "page.onnx", "triangle.npy"] {
         workspace.refuse(&format!("compile {model} -o out"), model);
