@@ -110,13 +110,20 @@ impl Compiler<'_> {
 
     /// The scheduled program, from which a folder is written.
     pub fn program(&self, module: Module) -> Result<Program> {
+        let graph = &module.graph;
+        let [inputs, outputs] =
+            [&graph.inputs, &graph.outputs].map(|values| values.iter().map(|&v| graph.ty(v).dtype).collect::<Vec<_>>());
         let function = self.lower(module)?;
         (self.progress)("scheduling");
-        let program = match &self.target {
+        let mut program = match &self.target {
             Target::C(cpu) => tosac_c::schedule(function, cpu)?,
             Target::Vulkan(gpu) => tosac_spirv::schedule(function, gpu)?,
             Target::Interpreter => return Err(no_code()),
         };
+        // Kernels see a code as its carrier, but a caller sees the model's own type.
+        for (port, dtype) in program.inputs.iter_mut().zip(inputs).chain(program.outputs.iter_mut().zip(outputs)) {
+            port.ty.dtype = dtype;
+        }
         self.verified("scheduling", program, Program::verify)
     }
 

@@ -12,7 +12,7 @@ pub const MAGIC: &[u8] = b"\x93NUMPY";
 /// Such as `f4`.
 fn type_code(dtype: DType) -> Option<String> {
     let kind = match dtype {
-        DType::BF16 => return None,
+        _ if dtype == DType::BF16 || dtype.is_code() => return None,
         DType::Bool => 'b',
         _ if dtype.is_float() => 'f',
         _ if dtype.is_signed() => 'i',
@@ -87,7 +87,7 @@ mod tests {
 
     #[test]
     fn every_type_and_rank_comes_back() {
-        for &dtype in DType::ALL.iter().filter(|&&dtype| dtype != DType::BF16) {
+        for &dtype in DType::ALL.iter().filter(|&&dtype| type_code(dtype).is_some()) {
             for shape in [vec![], vec![3], vec![2, 0], vec![1, 2, 2]] {
                 let elements = (0..shape.iter().product::<usize>()).map(|n| Scalar::from_i64(dtype, n as i64));
                 let (tensor, mut bytes) = (Tensor::from_scalars(dtype, shape, elements).unwrap(), Vec::new());

@@ -2,6 +2,9 @@
 
 crate::named_enum! {
     /// The type of a tensor's elements. A `Bool` takes one byte, 0 or 1.
+    ///
+    /// Those from `I4` on are codes, one in each byte, for a model's inputs and outputs. Nothing computes on them:
+    /// a cast to or from their [carrier](DType::carrier) keeps the bits.
     DType {
         Bool = "bool",
         I8 = "i8",
@@ -16,17 +19,41 @@ crate::named_enum! {
         BF16 = "bf16",
         F32 = "f32",
         F64 = "f64",
+        I4 = "i4",
+        U4 = "u4",
+        I2 = "i2",
+        U2 = "u2",
+        F8E4M3FN = "f8e4m3fn",
+        F8E4M3FNUZ = "f8e4m3fnuz",
+        F8E5M2 = "f8e5m2",
+        F8E5M2FNUZ = "f8e5m2fnuz",
+        F8E8M0 = "f8e8m0",
+        F4E2M1 = "f4e2m1",
     }
 }
 
 impl DType {
     pub fn bytes(self) -> usize {
         match self {
-            Self::Bool | Self::I8 | Self::U8 => 1,
             Self::I16 | Self::U16 | Self::F16 | Self::BF16 => 2,
             Self::I32 | Self::U32 | Self::F32 => 4,
             Self::I64 | Self::U64 | Self::F64 => 8,
+            _ => 1,
         }
+    }
+
+    /// The type whose values hold a code, or else the type itself.
+    pub fn carrier(self) -> Self {
+        match self {
+            Self::I4 | Self::I2 => Self::I8,
+            Self::U4 | Self::U2 | Self::F4E2M1 | Self::F8E8M0 => Self::U8,
+            Self::F8E4M3FN | Self::F8E4M3FNUZ | Self::F8E5M2 | Self::F8E5M2FNUZ => Self::U8,
+            _ => self,
+        }
+    }
+
+    pub fn is_code(self) -> bool {
+        self.carrier() != self
     }
 
     pub fn bits(self) -> u32 {

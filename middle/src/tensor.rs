@@ -127,6 +127,11 @@ impl Tensor {
         Self::from_bytes(self.dtype, shape, self.bytes.clone())
     }
 
+    /// The same bytes as elements of another type of their size.
+    pub fn reinterpreted(&self, dtype: DType) -> Result<Self> {
+        Self::from_bytes(dtype, self.shape.clone(), self.bytes.clone())
+    }
+
     /// The row-major position of an index.
     pub fn flatten_index(&self, index: &[usize]) -> Result<usize> {
         let (rank, shape) = (index.len(), &self.shape);

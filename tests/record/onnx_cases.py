@@ -2,8 +2,10 @@
 
 import onnx_microsoft
 import onnx_operators
+import onnx_quantized
 import onnx_structure
 
 if __name__ == "__main__":
-    for record in [*onnx_operators.RECORDERS, *onnx_microsoft.RECORDERS, *onnx_structure.RECORDERS]:
-        record()
+    for module in [onnx_operators, onnx_microsoft, onnx_quantized, onnx_structure]:
+        for record in module.RECORDERS:
+            record()

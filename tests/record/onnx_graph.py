@@ -78,10 +78,11 @@ class Graph:
         opsets = [helper.make_opsetid(*opset) for opset in [("", self.opset), (MICROSOFT, 1), (LOCAL, 1)]]
         return helper.make_model(self.graph(*outputs), opset_imports=opsets, functions=self.functions, ir_version=10)
 
-    def gathered(self) -> onnx.ModelProto:
+    def gathered(self, element: int = TensorProto.FLOAT) -> onnx.ModelProto:
         """The model with two outputs, which keeps a case to a few files: all results' elements, and their shapes."""
-        elements = [self.op("Reshape", self.op("Cast", result, to=TensorProto.FLOAT), [-1]) for result in self.results]
-        shapes = [self.op("Shape", result) for result in self.results]
+        results = [self.op("Cast", result, to=element) for result in self.results]
+        elements = [self.op("Reshape", result, [-1]) for result in results]
+        shapes = [self.op("Shape", result) for result in results]
         return self.model(self.op("Concat", *elements, axis=0), self.op("Concat", *shapes, axis=0))
 
     def record(self, name: str, sizes: Sequence[Sizes] = ({},), model: onnx.ModelProto | None = None) -> None:

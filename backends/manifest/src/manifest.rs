@@ -92,15 +92,26 @@ pub enum ElementType {
     BF16,
     F32,
     F64,
+    /// From here on, each element has a byte to itself. Those of `I4` and `I2` are extended with their sign.
+    I4,
+    U4,
+    I2,
+    U2,
+    F8E4M3FN,
+    F8E4M3FNUZ,
+    F8E5M2,
+    F8E5M2FNUZ,
+    F8E8M0,
+    F4E2M1,
 }
 
 impl ElementType {
     pub fn bytes(self) -> usize {
         match self {
-            Self::Bool | Self::I8 | Self::U8 => 1,
             Self::I16 | Self::U16 | Self::F16 | Self::BF16 => 2,
             Self::I32 | Self::U32 | Self::F32 => 4,
             Self::I64 | Self::U64 | Self::F64 => 8,
+            _ => 1,
         }
     }
 }

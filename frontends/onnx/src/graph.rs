@@ -9,9 +9,10 @@ use crate::model::{self, Model};
 use crate::node::{self, Node};
 use crate::ops::{self, Convert};
 use crate::proto::{AttributeProto, FunctionProto, GraphProto, NodeProto};
-use crate::tensor;
+use crate::quantized::{Dequantized, Scaled, groups};
+use crate::{narrow, tensor};
 
-/// A tensor of the model. One of float16 or bfloat16 is held in a float32 value.
+/// A tensor of the model. One of float16 or bfloat16 is held in a float32 value, and codes in their carrier.
 #[derive(Clone, Copy)]
 pub struct Operand {
     pub value: Value,
@@ -22,13 +23,13 @@ pub struct Operand {
 impl Operand {
     pub fn widen(b: &mut Builder, value: Value) -> Result<Self> {
         let dtype = b.dtype(value);
-        let is_narrow = matches!(dtype, DType::F16 | DType::BF16);
-        Ok(Self { value: if is_narrow { b.cast(value, DType::F32)? } else { value }, dtype })
+        let held = if matches!(dtype, DType::F16 | DType::BF16) { DType::F32 } else { dtype.carrier() };
+        Ok(Self { value: b.cast(value, held)?, dtype })
     }
 
     pub fn constant(b: &mut Builder, tensor: Tensor) -> Result<Self> {
-        let value = b.constant(tensor);
-        Self::widen(b, value)
+        let (dtype, value) = (tensor.dtype(), b.constant(tensor.reinterpreted(tensor.dtype().carrier())?));
+        Ok(Self { dtype, ..Self::widen(b, value)? })
     }
 
     /// Another value of the same type.
@@ -67,6 +68,7 @@ pub struct Importer<'a> {
     pub builder: Builder,
     pub model: &'a Model<'a>,
     pub scope: Scope<'a>,
+    pub dequantized: Dequantized,
 }
 
 impl AsMut<Builder> for Importer<'_> {
@@ -76,6 +78,16 @@ impl AsMut<Builder> for Importer<'_> {
 }
 
 impl<'a> Importer<'a> {
+    pub fn new(model: &'a Model<'a>) -> Self {
+        Self { builder: Builder::new(), model, scope: Scope::new(model.opset), dequantized: Dequantized::default() }
+    }
+
+    pub fn dequantize(&mut self, scaled: Scaled) -> Result<Value> {
+        let value = scaled.real(&mut self.builder)?;
+        self.dequantized.remember(value, scaled);
+        Ok(value)
+    }
+
     /// Converts the main graph or a subgraph, which also sees the names of the graphs around it.
     pub fn graph(&mut self, graph: &'a GraphProto, arguments: &[Operand]) -> Result<Vec<Operand>> {
         ensure!(graph.sparse_initializer.is_empty(), "sparse initializers are not supported");
@@ -137,14 +149,37 @@ impl<'a> Importer<'a> {
     }
 
     fn convert(&mut self, node: &Node<'a>) -> Result<Vec<Operand>> {
+        match groups::convert(self, node)? {
+            Some(results) => Ok(results),
+            None => self.apply(ops::find(node.proto), node),
+        }
+    }
+
+    /// Applies a standard operator, with the attributes of a node, to other inputs.
+    pub fn apply_to(&mut self, node: &Node<'a>, operator: &str, inputs: Vec<Option<Operand>>) -> Result<Vec<Operand>> {
+        let node = node.with_inputs(inputs);
+        let results = self.apply(ops::standard(operator), &node)?;
+        node.check_consumed()?;
+        Ok(results)
+    }
+
+    fn apply(&mut self, convert: Option<Convert>, node: &Node<'a>) -> Result<Vec<Operand>> {
         let b = &mut self.builder;
-        let values = match ops::find(node.proto).ok_or_else(|| error!("the operator is not supported"))? {
+        let values = match convert.ok_or_else(|| error!("the operator is not supported"))? {
             Convert::Typed(convert) => return convert(self, node),
             Convert::Unary(op) => vec![b.unary(op, node.input(0)?)?],
             Convert::Binary(op) => vec![b.binary(op, node.input(0)?, node.input(1)?)?],
             Convert::One(convert) => vec![convert(b, node)?],
             Convert::Many(convert) => convert(b, node)?,
         };
+        if let Some(first) = node.peek(0).filter(|first| first.dtype.is_code()) {
+            let operator = node.proto.op_type.as_str();
+            if groups::MOVEMENTS.contains(&operator) || operator == "Concat" {
+                return Ok(values.into_iter().map(|value| first.with(value)).collect());
+            }
+            let reads_numbers = !narrow::is_float(first.dtype) || matches!(operator, "Shape" | "Size");
+            ensure!(reads_numbers, "it cannot take a tensor of {}: cast it first", first.dtype);
+        }
         let float = node.first_float_type().filter(|&dtype| dtype != DType::F64).unwrap_or(DType::F32);
         let typed = |value| Operand { value, dtype: if b.dtype(value) == DType::F32 { float } else { b.dtype(value) } };
         Ok(values.into_iter().map(typed).collect())

@@ -3,9 +3,11 @@
 mod file;
 mod graph;
 mod model;
+mod narrow;
 mod node;
 mod ops;
 mod proto;
+mod quantized;
 mod reference;
 mod survey;
 mod tensor;

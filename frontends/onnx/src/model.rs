@@ -11,7 +11,7 @@ use tract_onnx::pb::tensor_shape_proto::{Dimension, dimension};
 use tract_onnx::pb::type_proto;
 
 use crate::file::{self, ExternalData};
-use crate::graph::{Importer, Operand, Scope};
+use crate::graph::{Importer, Operand};
 use crate::proto::{FunctionProto, GraphProto, ModelProto, NodeProto, OperatorSetIdProto, ValueInfoProto};
 use crate::{survey, tensor};
 
@@ -30,7 +30,7 @@ pub fn import(path: &Path, options: &ImportOptions) -> Result<Module> {
     survey::check(&model, graph)?;
     ensure!(!graph.output.is_empty(), "the model has no outputs");
 
-    let mut importer = Importer { builder: Builder::new(), model: &model, scope: Scope::new(model.opset) };
+    let mut importer = Importer::new(&model);
     let declared = inputs(graph).into_iter().map(declared_input).collect::<Result<Vec<_>>>()?;
     let values = importer.builder.declare_inputs(&declared, options)?;
     let operands: Result<Vec<_>> =
@@ -118,6 +118,11 @@ fn narrow_output(builder: &mut Builder, info: &ValueInfoProto, result: Operand) 
     let declared = declared.map_or(Ok(result.dtype), tensor::dtype)?;
     let computed = builder.dtype(result.value);
     let narrows = computed == DType::F32 && matches!(declared, DType::F16 | DType::BF16);
-    ensure!(narrows || computed == declared, "it is declared as {declared}, but the graph computes {}", result.dtype);
+    let is_coded = declared.is_code() && result.dtype == declared;
+    ensure!(
+        narrows || is_coded || (computed == declared && !result.dtype.is_code()),
+        "it is declared as {declared}, but the graph computes {}",
+        result.dtype
+    );
     builder.cast(result.value, declared)
 }

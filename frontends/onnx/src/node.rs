@@ -44,6 +44,26 @@ impl<'a> Node<'a> {
         Self { proto, opset, inputs, attributes }
     }
 
+    /// The same node with other inputs. It takes over the duty to consume the attributes.
+    pub fn with_inputs(&self, inputs: Vec<Option<Operand>>) -> Self {
+        let handed = |(name, value, consumed): &(_, _, Cell<bool>)| (*name, *value, Cell::new(consumed.replace(true)));
+        Self {
+            attributes: self.attributes.iter().map(handed).collect(),
+            ..Self::new(self.proto, self.opset, inputs, Vec::new())
+        }
+    }
+
+    /// All the inputs, with another in the first place.
+    pub fn with_first(&self, first: Operand) -> Vec<Option<Operand>> {
+        let rest = (1..self.inputs.len()).map(|position| self.optional_operand(position));
+        [Some(first)].into_iter().chain(rest).collect()
+    }
+
+    /// An input, which is not consumed.
+    pub fn peek(&self, position: usize) -> Option<Operand> {
+        self.inputs.get(position)?.0
+    }
+
     pub fn check_consumed(&self) -> Result<()> {
         if let Some((name, ..)) = self.attributes.iter().find(|(.., consumed)| !consumed.get()) {
             bail!("its attribute {name:?} is not supported");

@@ -46,7 +46,10 @@ fn run(path: &Path, inputs: &[Tensor]) -> TractResult<Vec<Tensor>> {
 }
 
 fn to_tract(tensor: &Tensor) -> TractResult<tract::TValue> {
-    let (_, datum) = TYPES.iter().find(|(dtype, _)| *dtype == tensor.dtype()).context("it has no bfloat16")?;
+    let (_, datum) = TYPES
+        .iter()
+        .find(|(dtype, _)| *dtype == tensor.dtype())
+        .with_context(|| format!("it has no {}", tensor.dtype()))?;
     // Rebuilding the elements makes each boolean 0 or 1.
     let valid = Tensor::from_scalars(tensor.dtype(), tensor.shape().to_vec(), tensor.scalars())?;
     // SAFETY: the type is plain data, the bytes are valid values of it, and a `Tensor` has as many as its shape needs.

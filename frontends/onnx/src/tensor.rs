@@ -7,10 +7,22 @@ use tosac_middle::{DType, Result, Scalar, Tensor, error};
 use tract_onnx::pb::tensor_proto::DataType;
 
 use crate::file::{self, ExternalData};
+use crate::narrow::{pack, packed_bits, unpack};
 use crate::proto::TensorProto;
 
-fn data_type(dtype: DType) -> DataType {
-    match dtype {
+/// The number that ONNX gives a type. tract's list ends before the narrow ones.
+fn data_type(dtype: DType) -> i32 {
+    let listed = match dtype {
+        DType::F8E4M3FN => return 17,
+        DType::F8E4M3FNUZ => return 18,
+        DType::F8E5M2 => return 19,
+        DType::F8E5M2FNUZ => return 20,
+        DType::U4 => return 21,
+        DType::I4 => return 22,
+        DType::F4E2M1 => return 23,
+        DType::F8E8M0 => return 24,
+        DType::U2 => return 25,
+        DType::I2 => return 26,
         DType::Bool => DataType::Bool,
         DType::I8 => DataType::Int8,
         DType::I16 => DataType::Int16,
@@ -24,13 +36,14 @@ fn data_type(dtype: DType) -> DataType {
         DType::BF16 => DataType::Bfloat16,
         DType::F32 => DataType::Float,
         DType::F64 => DataType::Double,
-    }
+    };
+    listed.into()
 }
 
 /// The element type that ONNX numbers so.
 pub fn dtype(code: impl Into<i64>) -> Result<DType> {
     let code = code.into();
-    DType::ALL.iter().copied().find(|&dtype| data_type(dtype) as i64 == code).ok_or_else(|| {
+    DType::ALL.iter().copied().find(|&dtype| i64::from(data_type(dtype)) == code).ok_or_else(|| {
         match i32::try_from(code).ok().and_then(|code| DataType::try_from(code).ok()) {
             Some(known) => error!("the element type {} is not supported", known.as_str_name().to_lowercase()),
             None => error!("the element type numbered {code} is not supported"),
@@ -42,6 +55,14 @@ pub fn decode(proto: &TensorProto, external: &ExternalData) -> Result<Tensor> {
     let dtype = dtype(proto.data_type)?;
     let shape: Result<Vec<usize>, _> = proto.dims.iter().map(|&extent| usize::try_from(extent)).collect();
     let shape = shape.map_err(|_| error!("its shape, {:?}, has a negative extent", proto.dims))?;
+    let Some(bits) = packed_bits(dtype) else { return stored(proto, dtype, shape, external) };
+    let count = shape.iter().fold(1usize, |count, &extent| count.saturating_mul(extent));
+    let packed = stored(proto, DType::U8, vec![count.div_ceil(8 / bits)], external)?;
+    let codes: Vec<u8> = unpack(packed.bytes(), bits, dtype.carrier().is_signed()).take(count).collect();
+    Tensor::from_bytes(dtype, shape, codes)
+}
+
+fn stored(proto: &TensorProto, dtype: DType, shape: Vec<usize>, external: &ExternalData) -> Result<Tensor> {
     if proto.is_external {
         let needed = shape.iter().fold(dtype.bytes(), |size, &extent| size.saturating_mul(extent));
         return Tensor::from_bytes(dtype, shape, external.read(&proto.external_data, needed)?);
@@ -68,9 +89,9 @@ pub fn read_tensor(path: &Path) -> Result<Tensor> {
 pub fn write_tensor(path: &Path, name: &str, tensor: &Tensor) -> Result<()> {
     let proto = TensorProto {
         dims: tensor.shape().iter().map(|&extent| extent as i64).collect(),
-        data_type: data_type(tensor.dtype()).into(),
+        data_type: data_type(tensor.dtype()),
         name: name.to_owned(),
-        raw_data: tensor.bytes().clone(),
+        raw_data: packed_bits(tensor.dtype()).map_or(tensor.bytes().clone(), |bits| pack(tensor.bytes(), bits).into()),
         ..TensorProto::default()
     };
     std::fs::write(path, proto.encode_to_vec()).map_err(|cause| error!("cannot write {}: {cause}", path.display()))

@@ -87,7 +87,8 @@ fn x() -> Tensor {
 fn tensor_files_keep_every_type() {
     let folder = tempfile::tempdir().unwrap();
     for (&dtype, shape) in DType::ALL.iter().zip([vec![], vec![2, 0], vec![2, 3]].into_iter().cycle()) {
-        let elements = (0..shape.iter().product::<usize>()).map(|k| Scalar::from_i64(dtype, k as i64 - 2));
+        let elements = (0..shape.iter().product::<usize>())
+            .map(|k| Scalar::from_i64(dtype, k as i64 % 4 - if dtype.carrier().is_signed() { 2 } else { 0 }));
         let (tensor, path) = (Tensor::from_scalars(dtype, shape, elements).unwrap(), folder.path().join(dtype.name()));
         write_tensor(&path, "t", &tensor).unwrap();
         assert_eq!(read_tensor(&path).unwrap(), tensor);

@@ -1,5 +1,7 @@
 //! The scalar body of a generic op: a graph of pure operations without duplicates.
 
+mod whole;
+
 use std::collections::HashMap;
 use std::hash::Hash;
 
@@ -311,7 +313,7 @@ impl<S: Copy + Eq + Hash> BodyBuilder<S> {
     }
 
     pub fn unary(&mut self, op: UnaryOp, a: NodeId) -> NodeId {
-        self.node(Node::Unary(op, a), self.dtype(a))
+        if op == UnaryOp::RoundEven && self.is_whole(a) { a } else { self.node(Node::Unary(op, a), self.dtype(a)) }
     }
 
     pub fn binary(&mut self, op: BinaryOp, a: NodeId, b: NodeId) -> NodeId {
@@ -347,7 +349,16 @@ impl<S: Copy + Eq + Hash> BodyBuilder<S> {
     }
 
     pub fn convert(&mut self, a: NodeId, dtype: DType) -> NodeId {
-        if self.dtype(a) == dtype { a } else { self.node(Node::Convert(a), dtype) }
+        match self.nodes[a.position()] {
+            (_, own) if own == dtype => a,
+            // A float is converted only to an integer type that has room for it.
+            (Node::Convert(float), own)
+                if own.is_integer() && dtype.is_float() && self.dtype(float) == dtype && self.is_whole(float) =>
+            {
+                float
+            }
+            _ => self.node(Node::Convert(a), dtype),
+        }
     }
 
     /// Drops binders of extent 1, and merges with a reduction of the same kind directly inside.

@@ -103,7 +103,7 @@ macro_rules! same_variants {
         }
     };
 }
-same_variants!(Bool I8 I16 I32 I64 U8 U16 U32 U64 F16 BF16 F32 F64);
+same_variants!(Bool I8 I16 I32 I64 U8 U16 U32 U64 F16 BF16 F32 F64 I4 U4 I2 U2 F8E4M3FN F8E4M3FNUZ F8E5M2 F8E5M2FNUZ F8E8M0 F4E2M1);
 
 impl From<manifest::Error> for Error {
     fn from(error: manifest::Error) -> Self {

@@ -88,7 +88,9 @@ impl<'a> Verifier<'a> {
     fn interface(&self) -> Result<()> {
         let program = self.program;
         let ports = |ports: &'a [Port], role: Role| {
-            ports.iter().map(move |port| (&port.name, port.buffer, port.ty.dtype, port.ty.elements(), role.clone()))
+            ports
+                .iter()
+                .map(move |port| (&port.name, port.buffer, port.ty.dtype.carrier(), port.ty.elements(), role.clone()))
         };
         let states = program.states.iter().map(|state| {
             (&state.name, state.buffer, state.initial.dtype(), Expr::from(state.initial.len()), Role::State)

@@ -83,7 +83,7 @@ fn every_type_converts_to_and_from_a_float() {
     let mut sketch = Sketch::default();
     let inputs = [(); 2].map(|()| sketch.buffer(DType::F32, 4, Role::Input));
     let mut expected = Vec::new();
-    for &dtype in DType::ALL.iter().filter(|&&dtype| dtype != DType::F32) {
+    for &dtype in DType::ALL.iter().filter(|&&dtype| dtype != DType::F32 && !dtype.is_code()) {
         let (input, values) = if dtype.is_float() { (inputs[1], ties) } else { (inputs[0], small) };
         let converted = sketch.map(input, dtype, Role::Output, |b, _, x| b.convert(x, dtype));
         sketch.map(converted, DType::F32, Role::Output, |b, _, x| b.convert(x, DType::F32));

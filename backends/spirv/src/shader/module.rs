@@ -136,13 +136,13 @@ impl Module {
         }
         let (ty, feature) = match dtype {
             DType::Bool => (self.builder.type_bool(), None),
-            DType::I8 | DType::U8 => (self.builder.type_int(8, 0), Some(Feature::Int8)),
             DType::I16 | DType::U16 | DType::BF16 => (self.builder.type_int(16, 0), Some(Feature::Int16)),
             DType::I32 | DType::U32 => (self.builder.type_int(32, 0), None),
             DType::I64 | DType::U64 => (self.builder.type_int(64, 0), Some(Feature::Int64)),
             DType::F16 => (self.builder.type_float(16, None), Some(Feature::Float16)),
             DType::F32 => (self.builder.type_float(32, None), None),
             DType::F64 => (self.builder.type_float(64, None), Some(Feature::Float64)),
+            _ => (self.builder.type_int(8, 0), Some(Feature::Int8)),
         };
         self.features.extend(feature);
         self.types.insert(dtype, ty);

@@ -7,6 +7,7 @@ use super::Convert::{Many, One, Typed};
 use super::Table;
 use super::support::{dims, entry, positions, require_size, wrap_axis};
 use crate::graph::{Importer, Operand};
+use crate::narrow::{self, Rounding};
 use crate::node::Node;
 use crate::tensor;
 
@@ -25,13 +26,18 @@ pub const OPERATORS: Table = &[
 ];
 
 fn cast(b: &mut Builder, n: &Node, dtype: DType) -> Result<Vec<Operand>> {
-    // These apply only to 8-bit floats.
-    n.ignore(&["saturate", "round_mode"]);
-    let x = n.operand(0)?;
+    let (x, saturate) = (n.operand(0)?, n.or("saturate", true)?);
+    let mode =
+        n.choice("round_mode", &[("up", Rounding::Up), ("down", Rounding::Down), ("nearest", Rounding::HalfUp)])?;
     if x.dtype == dtype {
         return Ok(vec![x]);
     }
-    let y = b.cast_truncating(x.value, dtype)?;
+    let x = narrow::decode(b, x)?;
+    if dtype.is_code() {
+        let rounding = if dtype == DType::F8E8M0 { mode } else { Rounding::Even };
+        return Ok(vec![narrow::encode(b, x, dtype, saturate, rounding)?]);
+    }
+    let y = b.cast_truncating(x, dtype)?;
     Ok(vec![Operand::widen(b, y)?])
 }
 

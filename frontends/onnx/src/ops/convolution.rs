@@ -38,8 +38,7 @@ pub fn padding(n: &Node, spatial: usize) -> Result<Padding> {
 }
 
 /// The attributes, and the kernel's extents.
-fn geometry(b: &Builder, n: &Node) -> Result<(Convolution, Vec<usize>)> {
-    let (x, weights) = (n.input(0)?, n.input(1)?);
+pub fn geometry(b: &Builder, n: &Node, [x, weights]: [Value; 2]) -> Result<(Convolution, Vec<usize>)> {
     let spatial = rank_from(b, x, 3)? - 2;
     ensure!(b.rank(weights) == b.rank(x), "weights of {} do not fit an input of {}", b.ty(weights), b.ty(x));
     let kernel = b.shape(weights)[2..].iter().map(|&extent| fixed(extent, "the kernel")).collect::<Result<Vec<_>>>()?;
@@ -56,7 +55,7 @@ fn geometry(b: &Builder, n: &Node) -> Result<(Convolution, Vec<usize>)> {
 }
 
 fn conv(b: &mut Builder, n: &Node) -> Result<Value> {
-    let (convolution, kernel) = geometry(b, n)?;
+    let (convolution, kernel) = geometry(b, n, [n.input(0)?, n.input(1)?])?;
     let weights = b.move_axis(n.input(1)?, 1, kernel.len() + 1)?;
     channels_last(b, n.input(0)?, |b, x| b.convolution(x, weights, n.optional(2), &convolution))
 }
@@ -68,7 +67,7 @@ fn fused_conv(b: &mut Builder, n: &Node) -> Result<Value> {
 }
 
 fn conv_transpose(b: &mut Builder, n: &Node) -> Result<Value> {
-    let (mut convolution, kernel) = geometry(b, n)?;
+    let (mut convolution, kernel) = geometry(b, n, [n.input(0)?, n.input(1)?])?;
     let (x, weights) = (n.input(0)?, n.input(1)?);
     convolution.padding = Padding::Explicit(crops(n, &convolution, &b.shape(x)[2..], &kernel)?);
 

@@ -5,22 +5,25 @@ mod arithmetic;
 mod attention;
 mod constant;
 mod control;
-mod convolution;
+pub mod convolution;
 mod einsum;
 mod fused_attention;
 mod heads;
 mod indexing;
 mod layout;
-mod matrix;
+pub mod matrix;
 mod normalization;
 mod pooling;
+mod qlinear;
+mod quantization;
+mod quantized_products;
 mod recurrent;
 mod reduction;
 mod resize;
 mod sampling;
 mod selection;
 mod signal;
-mod support;
+pub mod support;
 mod transcendental;
 
 use std::collections::HashMap;
@@ -61,6 +64,8 @@ pub const TABLES: &[(&str, Table)] = &[
     ("", matrix::OPERATORS),
     ("", normalization::OPERATORS),
     ("", pooling::OPERATORS),
+    ("", quantization::OPERATORS),
+    ("", quantized_products::OPERATORS),
     ("", recurrent::OPERATORS),
     ("", reduction::OPERATORS),
     ("", resize::OPERATORS),
@@ -73,6 +78,9 @@ pub const TABLES: &[(&str, Table)] = &[
     (MICROSOFT, fused_attention::MICROSOFT),
     (MICROSOFT, matrix::MICROSOFT),
     (MICROSOFT, normalization::MICROSOFT),
+    (MICROSOFT, qlinear::MICROSOFT),
+    (MICROSOFT, quantization::MICROSOFT),
+    (MICROSOFT, quantized_products::MICROSOFT),
 ];
 
 const MICROSOFT: &str = "com.microsoft";
@@ -81,6 +89,10 @@ static OPERATORS: LazyLock<HashMap<(&str, &str), Convert>> = LazyLock::new(|| {
     let entries = |&(domain, table): &(_, Table)| table.iter().map(move |&(name, convert)| ((domain, name), convert));
     TABLES.iter().flat_map(entries).collect()
 });
+
+pub fn standard(operator: &str) -> Option<Convert> {
+    OPERATORS.get(&("", operator)).copied()
+}
 
 pub fn find(node: &NodeProto) -> Option<Convert> {
     let domain = if is_standard(&node.domain) { "" } else { &node.domain };

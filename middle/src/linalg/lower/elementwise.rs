@@ -31,7 +31,7 @@ fn scalar_body(body: &mut BodyBuilder, op: &Op, elements: &[NodeId]) -> Result<N
         (&Op::Binary(op), &[a, b]) => binary(body, op, a, b),
         (Op::Select, &[condition, if_true, if_false]) => Ok(body.select(condition, if_true, if_false)),
         (&Op::Clamp { min, max }, &[x]) => Ok(clamp(body, x, min, max)),
-        (&Op::Cast(dtype), &[x]) => Ok(cast(body, x, dtype)),
+        (&Op::Cast(dtype), &[x]) => Ok(cast(body, x, dtype.carrier())),
         _ => bail!("{op:?} has no scalar body for {} operands", elements.len()),
     }
 }
@@ -165,6 +165,19 @@ fn cast(body: &mut BodyBuilder, mut x: NodeId, to: DType) -> NodeId {
         return body.convert(x, to);
     }
     let (lowest, highest) = (Scalar::lowest(to), Scalar::highest(to));
+    if to.bits() <= 16 {
+        // The float holds both ends. A NaN becomes the lower one, which is 0 only for an unsigned type.
+        if to.is_signed() {
+            let (is_number, zero) = (body.compare(CompareOp::Equal, x, x), number(body, x, 0));
+            x = body.select(is_number, x, zero);
+        }
+        for (op, end) in [(BinaryOp::Max, lowest), (BinaryOp::Min, highest)] {
+            let end = number(body, x, end.to_i64());
+            x = body.binary(op, x, end);
+        }
+        let rounded = body.unary(UnaryOp::RoundEven, x);
+        return body.convert(rounded, to);
+    }
     let rounded = body.unary(UnaryOp::RoundEven, x);
     // Both ends are 0 or a power of two, so the float holds them exactly.
     let floor = body.constant(Scalar::from_f64(from, lowest.to_f64()));

@@ -52,7 +52,7 @@ impl Lowering {
     }
 
     fn tensor(&mut self, ty: TensorType) -> TensorId {
-        self.types.push(ty);
+        self.types.push(TensorType { dtype: ty.dtype.carrier(), ..ty });
         TensorId::new(self.types.len() - 1)
     }
 
@@ -193,7 +193,7 @@ impl Lowering {
             );
         }
         Ok(match (op, operands) {
-            (Tosa::Const(value), []) => self.constant(value.clone()),
+            (Tosa::Const(value), []) => self.constant(value.reinterpreted(ty.dtype.carrier())?),
             (Tosa::Unary(_) | Tosa::Binary(_) | Tosa::Select | Tosa::Clamp { .. } | Tosa::Cast(_), _) => {
                 self.elementwise(op, operands, ty)?
             }

@@ -106,6 +106,7 @@ impl Builder {
             Op::Reshape { .. } => self.as_constant(operands[0]).is_some(),
             Op::Transpose { .. } | Op::Slice { .. } => written <= LARGE_ELEMENTS,
             // Quantized weights stay narrow.
+            Op::Table if self.dtype(operands[1]).is_float() => written <= LARGE_ELEMENTS,
             Op::Cast(to) if to.is_float() && self.dtype(operands[0]).bits() == 8 => written <= LARGE_ELEMENTS,
             Op::MatMul | Op::Conv2d { .. } | Op::Conv3d { .. } | Op::TransposeConv2d { .. } => {
                 read.max(written) <= LARGE_ELEMENTS

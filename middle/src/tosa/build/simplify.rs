@@ -18,7 +18,9 @@ impl Builder {
             }
             (Op::Unary(Unary::LogicalNot), Some((Op::Unary(Unary::LogicalNot), source))) => Ok(source),
             (Op::Unary(Unary::Reciprocal), Some((Op::Unary(Unary::Sqrt), source))) => self.unary(Unary::Rsqrt, source),
-            (Op::Cast(dtype), Some((Op::Cast(middle), source))) if holds_exactly(middle, self.dtype(source)) => {
+            (Op::Cast(dtype), Some((Op::Cast(middle), source)))
+                if !dtype.is_code() && holds_exactly(middle, self.dtype(source)) =>
+            {
                 self.cast(source, *dtype)
             }
             (Op::Concat { axis }, _) if operands.iter().any(|&part| self.dim(part, *axis) == Expr::ZERO) => {

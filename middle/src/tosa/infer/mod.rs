@@ -115,7 +115,12 @@ impl Inference<'_> {
                 self.dtype(&[0], is_bool)?;
                 (self.dtype(&[1, 2], |_| true)?, self.broadcast()?)
             }
-            Op::Cast(dtype) => (*dtype, self.shape()),
+            Op::Cast(dtype) => {
+                let from = self.operands[0].dtype;
+                let is_defined = from.carrier() == dtype.carrier() || !(from.is_code() || dtype.is_code());
+                ensure!(is_defined, "there is no cast from {from} to {dtype}");
+                (*dtype, self.shape())
+            }
             Op::Rescale(rescale) => (self.rescaled_type(rescale)?, self.shape()),
             Op::Table => (self.entry_type()?, self.shape()),
             Op::MatMul => {

@@ -32,7 +32,7 @@ fn cast(a: Scalar, dtype: DType) -> Scalar {
     match (a.dtype().is_float(), dtype) {
         (true, _) if dtype.is_integer() => Scalar::from_f64(dtype, a.to_f64().round_ties_even()),
         (false, DType::F32) => Scalar::from(a.to_i128() as f32),
-        (false, _) if dtype.is_integer() => Scalar::from_bits(dtype, a.to_i128() as u64),
+        (false, _) if dtype.carrier().is_integer() => Scalar::from_bits(dtype, a.to_i128() as u64),
         _ => Scalar::from_f64(dtype, a.to_f64()),
     }
 }

@@ -1,0 +1,161 @@
+//! Float operators that read dequantized tensors, and can work on their integers instead.
+
+use tosac_middle::tosa::{Builder, Value};
+use tosac_middle::{DType, Expr, Result, Scalar};
+
+use super::Scaled;
+use super::products::{plus_integers, scaled_convolution, scaled_matmul};
+use crate::graph::{Importer, Operand};
+use crate::model::is_standard;
+use crate::node::Node;
+use crate::ops::convolution::geometry;
+use crate::ops::matrix::transposed;
+use crate::ops::support::{along, plus_optional, scaled};
+
+/// Operators whose results are elements of their first input.
+pub const MOVEMENTS: &[&str] = &[
+    "DepthToSpace",
+    "Expand",
+    "Flatten",
+    "Gather",
+    "GatherElements",
+    "GatherND",
+    "Identity",
+    "Reshape",
+    "Slice",
+    "SpaceToDepth",
+    "Split",
+    "Squeeze",
+    "Tile",
+    "Transpose",
+    "Unsqueeze",
+];
+
+/// The greatest magnitude of a product of two 8-bit integers, each less its zero point.
+const GREATEST_PRODUCT: i64 = 255 * 255;
+/// Quantizers round the product of two scales once or twice to make that of a bias.
+const SCALE_TOLERANCE: f64 = 1e-6;
+
+/// The results of a node, if it can be computed on integers.
+pub fn convert<'a>(importer: &mut Importer<'a>, n: &Node<'a>) -> Result<Option<Vec<Operand>>> {
+    let source = |position| n.peek(position).and_then(|input| importer.dequantized.get(input.value));
+    let (Some(x), true) = (source(0), is_standard(&n.proto.domain)) else { return Ok(None) };
+    let (b, operator) = (&importer.builder, n.proto.op_type.as_str());
+    let is_byte = |factor: Scaled| matches!(b.dtype(factor.integers), DType::I8 | DType::U8);
+    let factors = source(1).map(|other| [x, other]).filter(|both| both.iter().copied().all(is_byte));
+    let product = match (operator, factors) {
+        ("Conv", Some(factors)) => conv(importer, n, factors)?,
+        ("Gemm", Some(factors)) => gemm(importer, n, factors)?,
+        ("MatMul", Some(factors)) => matmul(importer, factors)?,
+        _ if keeps_grid(b, n, x)? => return moved(importer, n, x).map(Some),
+        _ => None,
+    };
+    let Some(product) = product else { return Ok(None) };
+    let [first, _] = [n.operand(0)?, n.operand(1)?];
+    Ok(Some(vec![first.with(product)]))
+}
+
+fn keeps_grid(b: &Builder, n: &Node, x: Scaled) -> Result<bool> {
+    let selects = match n.proto.op_type.as_str() {
+        "Transpose" => return Ok(x.grid.dtype.bytes() <= 2),
+        "GlobalMaxPool" | "MaxPool" => x.grid.positive_scale(b).is_some() && !n.wants(1),
+        "Resize" | "Upsample" => {
+            n.or("mode", "nearest")? == "nearest" && n.or("coordinate_transformation_mode", "")? != "tf_crop_and_resize"
+        }
+        operator => MOVEMENTS.contains(&operator),
+    };
+    Ok(selects && x.grid.is_uniform(b) && x.grid.dtype.bytes() <= 2)
+}
+
+fn moved<'a>(importer: &mut Importer<'a>, n: &Node<'a>, x: Scaled) -> Result<Vec<Operand>> {
+    let (float, mut grid) = (n.operand(0)?, x.grid);
+    let apply = |importer: &mut Importer<'a>, value| {
+        let first = Operand { value, dtype: importer.builder.dtype(value) };
+        importer.apply_to(n, &n.proto.op_type, n.with_first(first))
+    };
+    for parameter in [&mut grid.scale, &mut grid.zero_point] {
+        if importer.builder.rank(*parameter) > 0 {
+            *parameter = apply(importer, *parameter)?[0].value;
+        }
+    }
+    let results = apply(importer, x.integers)?.into_iter().map(|result| Scaled { integers: result.value, grid });
+    results.map(|result| Ok(float.with(importer.dequantize(result)?))).collect()
+}
+
+/// What can be added to a sum of `depth` products without overflow. A depth that is open counts as short.
+fn headroom(depth: impl IntoIterator<Item = Expr>) -> i64 {
+    let depth = depth.into_iter().filter_map(|extent| extent.as_constant()).fold(1, i64::saturating_mul);
+    i64::from(i32::MAX).saturating_sub(depth.saturating_mul(GREATEST_PRODUCT))
+}
+
+/// The integers of a bias that has the scale of the sums and fits their headroom.
+fn integer_bias(
+    importer: &mut Importer,
+    bias: Option<Value>,
+    factors: [Scaled; 2],
+    room: i64,
+) -> Result<Option<Value>> {
+    let Some(bias) = bias.and_then(|bias| importer.dequantized.get(bias)) else { return Ok(None) };
+    let b = &mut importer.builder;
+    let scale = b.mul(factors[0].grid.scale, factors[1].grid.scale)?;
+    let [Some(integers), Some(own), Some(wanted)] = [bias.integers, bias.grid.scale, scale].map(|v| b.as_constant(v))
+    else {
+        return Ok(None);
+    };
+    let agree = |(own, wanted): (Scalar, Scalar)| (own.to_f64() / wanted.to_f64() - 1.0).abs() <= SCALE_TOLERANCE;
+    let fits = b.as_scalar(bias.grid.zero_point) == Some(Scalar::zero(DType::I32))
+        && integers.shape().len() == 1
+        && integers.scalars().all(|element| element.to_i64().abs() <= room)
+        && own.len() == wanted.len()
+        && own.scalars().zip(wanted.scalars()).all(agree);
+    Ok(fits.then_some(bias.integers))
+}
+
+fn conv(importer: &mut Importer, n: &Node, [x, weights]: [Scaled; 2]) -> Result<Option<Value>> {
+    let (b, bias) = (&importer.builder, n.optional(2));
+    let geometry = geometry(b, n, [n.input(0)?, n.input(1)?])?;
+    let room = headroom(b.shape(weights.integers).into_iter().skip(1));
+    if room < 0 || !x.grid.is_uniform(b) || !weights.grid.follows(b, 0) {
+        return Ok(None);
+    }
+    let integers = integer_bias(importer, bias, [x, weights], room)?;
+    let sums = scaled_convolution(&mut importer.builder, [x, weights], integers, geometry)?;
+    let (y, b) = (importer.dequantize(sums)?, &mut importer.builder);
+    let rest = bias.filter(|_| integers.is_none()).map(|bias| along(b, bias, 1, b.rank(y))).transpose()?;
+    plus_optional(b, y, rest).map(Some)
+}
+
+/// The headroom of a product of matrices, if no scale changes along its sums.
+fn matrix_headroom(b: &Builder, [left, right]: [Scaled; 2]) -> Option<i64> {
+    let (rows, depth) = (b.rank(left.integers).checked_sub(2)?, b.rank(right.integers).checked_sub(2)?);
+    let room = headroom([b.dim(right.integers, depth)]);
+    (room >= 0 && left.grid.follows(b, rows) && right.grid.follows(b, depth + 1)).then_some(room)
+}
+
+fn matmul(importer: &mut Importer, [left, right]: [Scaled; 2]) -> Result<Option<Value>> {
+    if matrix_headroom(&importer.builder, [left, right]).is_none() {
+        return Ok(None);
+    }
+    let sums = scaled_matmul(&mut importer.builder, left, right)?;
+    importer.dequantize(sums).map(Some)
+}
+
+fn gemm(importer: &mut Importer, n: &Node, mut factors: [Scaled; 2]) -> Result<Option<Value>> {
+    let b = &mut importer.builder;
+    for (factor, attribute) in factors.iter_mut().zip(["transA", "transB"]) {
+        if n.flag(attribute)? {
+            *factor = Scaled { integers: transposed(b, factor.integers)?, grid: factor.grid.map(b, transposed)? };
+        }
+    }
+    let are_matrices = factors.iter().all(|factor| b.rank(factor.integers) == 2);
+    let Some(room) = matrix_headroom(b, factors).filter(|_| are_matrices) else { return Ok(None) };
+    let (bias, beta) = (n.optional(2), n.or("beta", 1.0)?);
+    factors[0].grid.scale = scaled(b, factors[0].grid.scale, n.or("alpha", 1.0)?)?;
+    let is_by_column = b.rank(factors[0].grid.scale) == 0;
+    let integers = integer_bias(importer, bias.filter(|_| beta == 1.0 && is_by_column), factors, room)?;
+    let sums = scaled_matmul(&mut importer.builder, factors[0], factors[1])?;
+    let sums = plus_integers(&mut importer.builder, sums, integers)?;
+    let (y, b) = (importer.dequantize(sums)?, &mut importer.builder);
+    let rest = bias.filter(|_| integers.is_none() && beta != 0.0).map(|bias| scaled(b, bias, beta)).transpose()?;
+    plus_optional(b, y, rest).map(Some)
+}
