@@ -95,6 +95,18 @@ fn every_type_converts_to_and_from_a_float() {
 }
 
 #[test]
+fn a_widened_integer_is_ordered_against_a_constant() {
+    let mut sketch = Sketch::default();
+    let input = sketch.buffer(DType::I32, 4, Role::Input);
+    sketch.map(input, DType::I32, Role::Output, |b, _, x| {
+        let (wide, bound) = (b.convert(x, DType::I64), b.constant(-1i64));
+        let is_negative = b.compare(CompareOp::LessEqual, wide, bound);
+        b.convert(is_negative, DType::I32)
+    });
+    assert_eq!(run(&mut sketch.load(), &[vector([i32::MIN, -1, 0, i32::MAX])]).unwrap(), [vector([1, 1, 0, 0])]);
+}
+
+#[test]
 fn lanes_are_masked_one_by_one() {
     let mut sketch = Sketch::default();
     let input = sketch.buffer(DType::I32, 6, Role::Input);

@@ -199,6 +199,13 @@ impl Module {
         self.compute(Computation { op, ty, extended: None, operands: operands.into() })
     }
 
+    /// A vector of two scalars.
+    pub fn pair(&mut self, dtype: DType, components: [Word; 2]) -> Word {
+        let component = self.ty(dtype);
+        let ty = self.builder.type_vector(component, 2);
+        self.compute(Computation { op: Op::CompositeConstruct, ty, extended: None, operands: components.into() })
+    }
+
     pub fn glsl<const N: usize>(&mut self, op: GlslStd450Op, dtype: DType, operands: [Word; N]) -> Word {
         let ty = self.ty(dtype);
         self.compute(Computation { op: Op::ExtInst, ty, extended: Some(op), operands: operands.into() })

@@ -162,10 +162,18 @@ impl Module {
             _ if to.is_float() && from.is_signed() => Op::ConvertSToF,
             _ if to.is_float() => Op::ConvertUToF,
             _ if from.bits() == to.bits() => return a,
+            (DType::I32, DType::I64 | DType::U64) => return self.extend_sign(a),
             _ if from.is_signed() => Op::SConvert,
             _ => Op::UConvert,
         };
         self.op(op, to, [a])
+    }
+
+    /// Widens 32 bits to 64 by hand, since Mesa 22 wrongly orders an `OpSConvert`'s result against a constant.
+    fn extend_sign(&mut self, low: Word) -> Word {
+        let high = self.with_constant(Op::ShiftRightArithmetic, low, 31);
+        let halves = self.pair(DType::I32, [low, high]);
+        self.op(Op::Bitcast, DType::I64, [halves])
     }
 
     pub fn bitcast(&mut self, a: Word, from: DType, to: DType) -> Word {
