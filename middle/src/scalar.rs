@@ -135,7 +135,7 @@ impl fmt::Display for Scalar {
 }
 
 named_enum! {
-    /// An operation on one scalar, whose type it keeps. Those from `Exp` on are removed by math expansion.
+    /// An operation on one scalar, whose type it keeps. On `f32`, math expansion removes those from `Exp` on.
     UnaryOp {
         /// Flips a float's sign bit; wraps on integers.
         Neg = "neg",
@@ -152,6 +152,19 @@ named_enum! {
         Sigmoid = "sigmoid",
         Erf = "erf",
         Clz = "clz",
+        Exp2 = "exp2",
+        Expm1 = "expm1",
+        Log1p = "log1p",
+        Softplus = "softplus",
+        Tan = "tan",
+        Asin = "asin",
+        Acos = "acos",
+        Atan = "atan",
+        Sinh = "sinh",
+        Cosh = "cosh",
+        Asinh = "asinh",
+        Acosh = "acosh",
+        Atanh = "atanh",
     }
 }
 
@@ -178,6 +191,8 @@ named_enum! {
         ShiftRight = "shr",
         /// As C's `pow`, negative bases included. Removed by math expansion.
         Pow = "pow",
+        /// As C's `atan2`, and removed likewise.
+        Atan2 = "atan2",
         /// On `i32`: [`mul_high`].
         MulHigh = "mul_high",
         /// On `i32`: [`mul_q31`]. The operands are not both the lowest value.

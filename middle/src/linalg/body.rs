@@ -92,7 +92,7 @@ impl<S> Node<S> {
     pub fn operations(&self) -> f64 {
         match self {
             Self::Const(_) => 0.0,
-            Self::Binary(BinaryOp::Pow, ..) => 60.0,
+            Self::Binary(BinaryOp::Pow | BinaryOp::Atan2, ..) => 60.0,
             Self::Unary(op, _) if *op >= UnaryOp::Exp => 16.0,
             Self::Unary(UnaryOp::Sqrt, _) | Self::Binary(BinaryOp::Div | BinaryOp::MulHigh | BinaryOp::MulQ31, ..) => {
                 6.0

@@ -207,6 +207,21 @@ named_enum! {
         Sqrt = "sqrt",
         /// An extension: to the nearest whole number, with ties to even.
         Round = "round",
+        /// This and the rest are extensions, with the meanings that C gives them.
+        Exp2 = "exp2",
+        Expm1 = "expm1",
+        Log1p = "log1p",
+        Tan = "tan",
+        Asin = "asin",
+        Acos = "acos",
+        Atan = "atan",
+        Sinh = "sinh",
+        Cosh = "cosh",
+        Asinh = "asinh",
+        Acosh = "acosh",
+        Atanh = "atanh",
+        /// `log(1 + exp(x))`.
+        Softplus = "softplus",
     }
 }
 
@@ -238,6 +253,8 @@ named_enum! {
         Sub = "sub",
         /// An extension: float division.
         Divide = "divide",
+        /// An extension: C's `atan2(y, x)`.
+        Atan2 = "atan2",
     }
 }
 

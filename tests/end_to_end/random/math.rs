@@ -1,67 +1,119 @@
-//! The error bounds of the math functions, as each target really computes them.
+//! The error bounds of the math functions against float64, as each target really computes them.
 
-use rand::Rng;
-use tosac::Tensor;
-use tosac_middle::tosa::{Binary, Interpreter, Unary};
+use rand::rngs::SmallRng;
+use rand::{Rng, SeedableRng};
+use tosac::{DType, Model, Module, Target, Tensor};
+use tosac_middle::Result;
+use tosac_middle::tosa::{Binary, Builder, Unary, Value};
 
-use super::generator::Generator;
-use crate::support::compilers;
+use crate::support::{compiler, compilers, module};
 
-const SAMPLES: usize = 20_000;
+const OF_ONE_ARGUMENT: [(Unary, f64); 25] = [
+    (Unary::Floor, 0.0),
+    (Unary::Ceil, 0.0),
+    (Unary::Round, 0.0),
+    (Unary::Sqrt, 0.5),
+    (Unary::Rsqrt, 2.0),
+    (Unary::Exp, 2.0),
+    (Unary::Exp2, 2.0),
+    (Unary::Log, 2.0),
+    (Unary::Log1p, 2.0),
+    (Unary::Acos, 2.0),
+    (Unary::Atan, 2.0),
+    (Unary::Expm1, 3.0),
+    (Unary::Erf, 3.0),
+    (Unary::Sin, 3.0),
+    (Unary::Cos, 3.0),
+    (Unary::Asin, 3.0),
+    (Unary::Sigmoid, 3.0),
+    (Unary::Tanh, 3.0),
+    (Unary::Sinh, 3.0),
+    (Unary::Cosh, 3.0),
+    (Unary::Asinh, 3.0),
+    (Unary::Acosh, 3.0),
+    (Unary::Atanh, 3.0),
+    (Unary::Tan, 4.0),
+    (Unary::Softplus, 4.0),
+];
+const OF_TWO_ARGUMENTS: [(Binary, f64); 2] = [(Binary::Atan2, 3.0), (Binary::Pow, 16.0)];
 
-/// How many floats lie between two results. Subnormal ones may be flushed, so they count as zero.
-fn distance(found: f32, expected: f32) -> u32 {
-    let is_tiny = |x: f32| x.abs() < f32::MIN_POSITIVE;
-    match (found.to_bits(), expected.to_bits()) {
-        _ if found.is_nan() && expected.is_nan() => 0,
-        (a, b) if is_tiny(found) && is_tiny(expected) && a >> 31 == b >> 31 => 0,
-        (a, b) if found.is_finite() && expected.is_finite() => a.abs_diff(b),
-        (a, b) => {
-            if a == b {
-                0
-            } else {
-                u32::MAX
-            }
+/// Every function of `x`, and perhaps then of `x` and `y`, computed in `dtype`.
+fn functions(dtype: DType, with_pairs: bool) -> Module {
+    module(["n", "n"], |b: &mut Builder, [x, y]| -> Result<Vec<Value>> {
+        let (x, y) = (b.cast(x, dtype)?, b.cast(y, dtype)?);
+        let mut results = OF_ONE_ARGUMENT.iter().map(|&(op, _)| b.unary(op, x)).collect::<Result<Vec<_>>>()?;
+        for &(op, _) in OF_TWO_ARGUMENTS.iter().filter(|_| with_pairs) {
+            results.push(b.binary(op, x, y)?);
+        }
+        Ok(results)
+    })
+}
+
+/// A result below the least normal number may be flushed to zero.
+fn error_in_ulp(found: f32, exact: f64) -> f64 {
+    let rounded = exact as f32;
+    if found.to_bits() == rounded.to_bits() || (found.is_nan() && rounded.is_nan()) {
+        return 0.0;
+    }
+    if found.is_sign_negative() != rounded.is_sign_negative() || !(found.is_finite() && rounded.is_finite()) {
+        return f64::INFINITY;
+    }
+    let binade = f32::from_bits(rounded.to_bits() & 0x7f80_0000).max(f32::MIN_POSITIVE);
+    let is_flushed = found == 0.0 && !rounded.is_normal();
+    if is_flushed { 0.0 } else { (f64::from(found) - exact).abs() / f64::from(binade) / f64::from(f32::EPSILON) }
+}
+
+fn check(model: &mut Model, reference: &mut Model, arguments: &[[f32; 2]], target: &str) {
+    let inputs = [0, 1]
+        .map(|k| Tensor::from_vec(vec![arguments.len()], arguments.iter().map(|pair| pair[k]).collect()).unwrap());
+    let bounds = OF_ONE_ARGUMENT
+        .map(|(op, bound)| (op.name(), bound))
+        .into_iter()
+        .chain(OF_TWO_ARGUMENTS.map(|(op, bound)| (op.name(), bound)));
+    let results = model.run(&inputs).unwrap().into_iter().zip(reference.run(&inputs).unwrap());
+    for ((name, bound), (found, exact)) in bounds.zip(results) {
+        let (found, exact) = (found.to_vec::<f32>().unwrap(), exact.to_vec::<f64>().unwrap());
+        for ((argument, found), exact) in arguments.iter().zip(found).zip(exact) {
+            let error = error_in_ulp(found, exact);
+            assert!(error <= bound, "{target}: {name} of {argument:?} is {exact:e}, not {found:e}: {error} ULP");
         }
     }
 }
 
 #[test]
 fn math_functions_keep_their_bounds_on_both_targets() {
-    let mut g = Generator::new(0);
-    let mut x = vec![0.0, -0.0, 1.0, -1.0, f32::INFINITY, f32::NEG_INFINITY, f32::NAN, f32::MAX, 88.72, 252.898_21];
-    while x.len() < SAMPLES {
-        x.extend(Some(f32::from_bits(g.rng.random())).filter(|x| x.is_normal()));
-        x.extend([0.5, 4.0, 110.0].map(|reach: f32| g.rng.random_range(-reach..reach)));
-    }
-    let exponent = |x: &f32| (g.rng.random_range(-80.0..80.0) / x.abs().ln() * 2.0).round() / 2.0;
-    let arguments =
-        [x.clone(), x.iter().map(exponent).collect()].map(|list| Tensor::from_vec(vec![x.len()], list).unwrap());
-    let [base, exponent] = arguments.clone().map(|argument| g.given(argument));
-    let bounds = [
-        (Unary::Exp, 2),
-        (Unary::Log, 2),
-        (Unary::Sigmoid, 4),
-        (Unary::Tanh, 4),
-        (Unary::Erf, 3),
-        (Unary::Sin, 3),
-        (Unary::Cos, 3),
-    ];
-    let mut functions: Vec<_> = bounds.map(|(op, bound)| (op.name(), g.b.unary(op, base).unwrap(), bound)).into();
-    functions.push(("pow", g.b.binary(Binary::Pow, base, exponent).unwrap(), 16));
-    let module = g.finish(&functions.iter().map(|(_, result, _)| *result).collect::<Vec<_>>());
-    let expected = Interpreter::new(module.clone()).run(&arguments).unwrap();
-    for compiler in compilers() {
-        let found = compiler.prepare(module.clone()).unwrap().run(&arguments).unwrap();
-        for ((name, _, bound), (found, expected)) in functions.iter().zip(found.iter().zip(&expected)) {
-            let results = found.to_vec::<f32>().unwrap().into_iter().zip(expected.to_vec::<f32>().unwrap());
-            for (x, (found, expected)) in x.iter().zip(results) {
-                let target = compiler.target.name();
-                assert!(
-                    distance(found, expected) <= *bound,
-                    "{target}: {name} of {x:e} is {expected:e}, not {found:e}"
-                );
-            }
+    let edges =
+        [0.0, f32::MIN_POSITIVE, 0.5, 1.0, 2.0, 2.5, 3.0, 88.72, 89.4, 252.898_21, 8_388_609.0, 3.58e19, f32::MAX];
+    let specials: Vec<f32> = edges.into_iter().chain([f32::INFINITY, f32::NAN]).flat_map(|x| [x, -x]).collect();
+    let mut arguments: Vec<[f32; 2]> = specials.iter().flat_map(|&x| specials.iter().map(move |&y| [x, y])).collect();
+    let mut rng = SmallRng::seed_from_u64(0);
+    for _ in 0..4000 {
+        let [near, middling, far] = [1.0, 4.0, 110.0].map(|reach: f32| rng.random_range(-reach..reach));
+        for x in [near, middling, far, f32::from_bits(rng.random())].into_iter().filter(|x| x.is_normal()) {
+            arguments.push([x, (rng.random_range(-80.0..80.0) / x.abs().ln() * 2.0).round() / 2.0]);
         }
+    }
+    let mut reference = Model::interpret(functions(DType::F64, true)).unwrap();
+    for compiler in compilers() {
+        check(
+            &mut compiler.prepare(functions(DType::F32, true)).unwrap(),
+            &mut reference,
+            &arguments,
+            compiler.target.name(),
+        );
+    }
+}
+
+/// The reference is the C library's float64. `TOSAC_MATH_STEP=1` leaves no bit pattern out.
+#[test]
+fn math_functions_keep_their_bounds_across_every_float() {
+    const BATCH: usize = 1 << 16;
+    let step = std::env::var("TOSAC_MATH_STEP").map_or(20_011, |step| step.parse().unwrap());
+    let compiler = compiler(Target::c("native").unwrap());
+    let [mut model, mut reference] =
+        [DType::F32, DType::F64].map(|dtype| compiler.prepare(functions(dtype, false)).unwrap());
+    let mut floats = (0..=u32::MAX).step_by(step).map(|bits| [f32::from_bits(bits), 0.0]).peekable();
+    while floats.peek().is_some() {
+        check(&mut model, &mut reference, &floats.by_ref().take(BATCH).collect::<Vec<_>>(), "c");
     }
 }

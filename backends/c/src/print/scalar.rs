@@ -28,13 +28,15 @@ fn wrapping(dtype: DType, a: &str, operator: &str, b: &str) -> String {
     format!("({})(({wide}){a} {operator} ({wide}){b})", type_name(dtype))
 }
 
-/// Math functions have been expanded by now.
+/// Math functions have been expanded by now, except those on `f64`, which the C library computes.
 pub(super) fn unary(op: UnaryOp, dtype: DType, a: &str) -> String {
     let function = match op {
         UnaryOp::Neg if dtype.is_float() => return format!("-{a}"),
         UnaryOp::Neg => return wrapping(dtype, "0", "-", a),
         UnaryOp::Abs if dtype.is_signed() => return format!("{a} < 0 ? {} : {a}", wrapping(dtype, "0", "-", a)),
         _ if !dtype.is_float() => return a.into(),
+        UnaryOp::Sigmoid => return format!("1.0 / (1.0 + exp(-{a}))"),
+        UnaryOp::Softplus => return format!("fmax({a}, 0.0) + log1p(exp(-fabs({a})))"),
         UnaryOp::Abs => "fabs",
         UnaryOp::RoundEven => "rint",
         _ => op.name(),
@@ -47,7 +49,7 @@ pub(super) fn binary(op: BinaryOp, dtype: DType, a: &str, b: &str) -> String {
         BinaryOp::Min | BinaryOp::Max if a == b => return a.into(),
         BinaryOp::Min => return format!("{a} < {b} ? {a} : {b}"),
         BinaryOp::Max => return format!("{a} > {b} ? {a} : {b}"),
-        BinaryOp::Pow => return format!("pow({a}, {b})"),
+        BinaryOp::Pow | BinaryOp::Atan2 => return format!("{op}({a}, {b})"),
         BinaryOp::MulHigh | BinaryOp::MulQ31 => return format!("i32_{op}({a}, {b})"),
         BinaryOp::Add => "+",
         BinaryOp::Sub => "-",

@@ -47,7 +47,7 @@ fn celu(b: &mut Builder, n: &Node) -> Result<Value> {
     let (x, alpha) = (n.input(0)?, n.or("alpha", 1.0)?);
     let below = b.binary_scalar(Binary::Minimum, x, 0.0)?;
     let below = scaled(b, below, 1.0 / alpha)?;
-    let below = super::transcendental::expm1(b, below)?;
+    let below = b.unary(Unary::Expm1, below)?;
     let (below, above) = (scaled(b, below, alpha)?, b.relu(x)?);
     b.add(below, above)
 }

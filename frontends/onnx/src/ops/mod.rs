@@ -24,7 +24,6 @@ mod sampling;
 mod selection;
 mod signal;
 pub mod support;
-mod transcendental;
 
 use std::collections::HashMap;
 use std::sync::LazyLock;
@@ -72,7 +71,6 @@ pub const TABLES: &[(&str, Table)] = &[
     ("", sampling::OPERATORS),
     ("", selection::OPERATORS),
     ("", signal::OPERATORS),
-    ("", transcendental::OPERATORS),
     (MICROSOFT, activation::MICROSOFT),
     (MICROSOFT, convolution::MICROSOFT),
     (MICROSOFT, fused_attention::MICROSOFT),

@@ -85,3 +85,20 @@ pub(super) fn erf(x: Term) -> Term {
     let log_erfc = magnitude.polynomial(&LOG_ERFC).fma(magnitude, -magnitude);
     exp_minus_one(log_erfc).abs().flip_sign(x.sign_bit())
 }
+
+/// Within 2 ULP, and exact for whole numbers.
+pub(super) fn exp2(x: Term) -> Term {
+    let x = x.at_least(-150.0).at_most(128.25);
+    exp_reducing(x * LN_2, |n| (x - n) * LN_2)
+}
+
+/// Within 3 ULP.
+pub(super) fn expm1(x: Term) -> Term {
+    const SERIES: [f32; 7] = [1.0 / 2.0, 1.0 / 6.0, 1.0 / 24.0, 1.0 / 120.0, 1.0 / 720.0, 1.0 / 5040.0, 1.0 / 40320.0];
+    let clamped = x.at_least(-20.0).at_most(EXP_RANGE[1]);
+    // Half the power of two is finite wherever the result is.
+    let (n, exponent) = doublings(clamped, 126.0);
+    let (r, half_scale) = (n.fma(-LN_2_LOW, n.fma(-LN_2_HIGH, clamped)), power_of_two(exponent));
+    let half = r.polynomial(&SERIES).fma(r * r, r).fma(half_scale, half_scale - 0.5);
+    x.abs().lt(1e-10).select(x, half + half)
+}

@@ -1,8 +1,8 @@
-//! The logarithm and the power.
+//! The logarithm, and the functions built on it.
 
 use std::f32::consts::FRAC_1_SQRT_2;
 
-use super::exponential::{EXP_RANGE, LN_2_HIGH, LN_2_LOW, exp_reducing};
+use super::exponential::{EXP_RANGE, LN_2_HIGH, LN_2_LOW, exp, exp_reducing};
 use super::term::Term;
 use crate::DType;
 use crate::scalar::UnaryOp;
@@ -37,6 +37,19 @@ pub(super) fn log(x: Term) -> Term {
     let log = exponent.fma(LN_2_HIGH, f.polynomial(&LOG_TAIL).fma(f * f, exponent * LN_2_LOW) + f);
     let of_nonpositive = x.eq(0.0).select(x.like(f32::NEG_INFINITY), f32::NAN);
     x.like(0.0).lt(x).select(x.lt(f32::INFINITY).select(log, x), of_nonpositive)
+}
+
+/// Within 2 ULP. What rounding takes from `1 + x` is added back.
+pub(super) fn log1p(x: Term) -> Term {
+    let sum = x + 1.0;
+    let is_ordinary = x.like(0.0).lt(sum) & sum.lt(16_777_216.0);
+    let lost = is_ordinary.select((x - (sum - 1.0)) / sum, 0.0);
+    sum.eq(1.0).select(x, log(sum) + lost)
+}
+
+/// `log(1 + exp(x))`, within 4 ULP.
+pub(super) fn softplus(x: Term) -> Term {
+    x.at_least(0.0) + log1p(exp(-x.abs()))
 }
 
 /// The logarithm of a positive, finite `x` as a high half and the rest, to about 28 digits.

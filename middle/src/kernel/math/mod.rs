@@ -4,7 +4,9 @@
 //! `Fma` is fused. NaN, infinities and signed zeros give what C gives. A result below the least normal
 //! number may be flushed to zero.
 
+mod angles;
 mod exponential;
+mod hyperbolic;
 mod logarithm;
 mod term;
 #[cfg(test)]
@@ -44,17 +46,38 @@ fn expand(emitter: &RefCell<Emitter>, value: Value, inst: &Inst) -> Option<Vec<S
     let result = match *inst {
         Inst::Unary(UnaryOp::Clz, x) => leading_zeros(term(x)),
         _ if ty.dtype != DType::F32 => return None,
-        Inst::Unary(UnaryOp::Exp, x) => exponential::exp(term(x)),
-        Inst::Unary(UnaryOp::Sigmoid, x) => exponential::sigmoid(term(x)),
-        Inst::Unary(UnaryOp::Tanh, x) => exponential::tanh(term(x)),
-        Inst::Unary(UnaryOp::Erf, x) => exponential::erf(term(x)),
-        Inst::Unary(UnaryOp::Log, x) => logarithm::log(term(x)),
+        Inst::Unary(op, x) => function(op)?(term(x)),
         Inst::Binary(BinaryOp::Pow, x, y) => logarithm::pow(term(x), term(y)),
-        Inst::Unary(UnaryOp::Sin, x) => trigonometry::sin(term(x)),
-        Inst::Unary(UnaryOp::Cos, x) => trigonometry::cos(term(x)),
+        Inst::Binary(BinaryOp::Atan2, y, x) => angles::atan2(term(y), term(x)),
         _ => return None,
     };
     Some(result.finish_as(value))
+}
+
+fn function(op: UnaryOp) -> Option<fn(Term) -> Term> {
+    Some(match op {
+        UnaryOp::Exp => exponential::exp,
+        UnaryOp::Exp2 => exponential::exp2,
+        UnaryOp::Expm1 => exponential::expm1,
+        UnaryOp::Sigmoid => exponential::sigmoid,
+        UnaryOp::Tanh => exponential::tanh,
+        UnaryOp::Erf => exponential::erf,
+        UnaryOp::Log => logarithm::log,
+        UnaryOp::Log1p => logarithm::log1p,
+        UnaryOp::Softplus => logarithm::softplus,
+        UnaryOp::Sin => trigonometry::sin,
+        UnaryOp::Cos => trigonometry::cos,
+        UnaryOp::Tan => trigonometry::tan,
+        UnaryOp::Asin => angles::asin,
+        UnaryOp::Acos => angles::acos,
+        UnaryOp::Atan => angles::atan,
+        UnaryOp::Sinh => hyperbolic::sinh,
+        UnaryOp::Cosh => hyperbolic::cosh,
+        UnaryOp::Asinh => hyperbolic::asinh,
+        UnaryOp::Acosh => hyperbolic::acosh,
+        UnaryOp::Atanh => hyperbolic::atanh,
+        _ => return None,
+    })
 }
 
 /// A binary search for the highest set bit, in any integer type.

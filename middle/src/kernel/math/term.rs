@@ -151,6 +151,10 @@ impl<'a> Term<'a> {
         self.unary(UnaryOp::Abs)
     }
 
+    pub(super) fn sqrt(self) -> Self {
+        self.unary(UnaryOp::Sqrt)
+    }
+
     /// A NaN stays, as for `at_most`.
     pub(super) fn at_least(self, bound: f32) -> Self {
         self.like(bound).binary(BinaryOp::Max, self)

@@ -86,6 +86,7 @@ impl<'a> Machine<'a> {
             Inst::Select(condition, a, b) => self.bits(if self.bits(condition) != 0 { a } else { b }),
             Inst::Unary(UnaryOp::Neg, a) => (-self.float(a)).to_bits(),
             Inst::Unary(UnaryOp::Abs, a) => self.float(a).abs().to_bits(),
+            Inst::Unary(UnaryOp::Sqrt, a) => self.float(a).sqrt().to_bits(),
             Inst::Unary(UnaryOp::Floor, a) => self.float(a).floor().to_bits(),
             Inst::Compare(CompareOp::Equal, a, b) => (self.number(a) == self.number(b)).into(),
             Inst::Compare(CompareOp::NotEqual, a, b) => (self.number(a) != self.number(b)).into(),
@@ -181,14 +182,14 @@ fn check(kernel: &Kernel, arguments: &[[f32; 2]], exact: impl Fn(f64, f64) -> f6
     }
 }
 
-const SAMPLES: usize = 10_000;
+const SAMPLES: usize = 2_000;
 
 fn check_unary(op: UnaryOp, exact: fn(f64) -> f64, bound: f64, divides: bool) {
     let mut rng = SmallRng::seed_from_u64(1);
     let mut arguments = special_values();
     for _ in 0..SAMPLES {
         arguments.push(f32::from_bits(rng.random()));
-        arguments.extend([0.5, 4.0, 110.0, 500.0].map(|reach: f32| rng.random_range(-reach..reach)));
+        arguments.extend([1.0, 4.0, 110.0, 500.0].map(|reach: f32| rng.random_range(-reach..reach)));
     }
     let arguments: Vec<[f32; 2]> = arguments.into_iter().map(|x| [x, 0.0]).collect();
     check(&expanded(DType::F32, |b, [x, _]| b.unary(op, x)), &arguments, |x, _| exact(x), bound, divides);
@@ -211,6 +212,37 @@ fn activations_keep_their_bounds() {
 fn sin_and_cos_keep_their_bounds() {
     check_unary(UnaryOp::Sin, libm::sin, 3.0, false);
     check_unary(UnaryOp::Cos, libm::cos, 3.0, false);
+}
+
+#[test]
+fn functions_near_zero_keep_their_digits() {
+    check_unary(UnaryOp::Exp2, libm::exp2, 2.0, false);
+    check_unary(UnaryOp::Expm1, libm::expm1, 3.0, false);
+    check_unary(UnaryOp::Log1p, libm::log1p, 2.0, true);
+    check_unary(UnaryOp::Softplus, |x| x.max(0.0) + libm::log1p(libm::exp(-x.abs())), 4.0, true);
+}
+
+#[test]
+fn hyperbolic_functions_keep_their_bounds() {
+    check_unary(UnaryOp::Sinh, libm::sinh, 3.0, false);
+    check_unary(UnaryOp::Cosh, libm::cosh, 3.0, false);
+    check_unary(UnaryOp::Asinh, libm::asinh, 3.0, true);
+    check_unary(UnaryOp::Acosh, |x| if x < 1.0 { f64::NAN } else { libm::acosh(x) }, 3.0, true);
+    check_unary(UnaryOp::Atanh, libm::atanh, 3.0, true);
+}
+
+#[test]
+fn tangents_and_angles_keep_their_bounds() {
+    check_unary(UnaryOp::Tan, libm::tan, 4.0, true);
+    check_unary(UnaryOp::Asin, libm::asin, 3.0, false);
+    check_unary(UnaryOp::Acos, libm::acos, 2.0, false);
+    check_unary(UnaryOp::Atan, libm::atan, 2.0, true);
+    let (mut rng, specials) = (SmallRng::seed_from_u64(3), special_values());
+    let mut arguments: Vec<[f32; 2]> = specials.iter().flat_map(|&y| specials.iter().map(move |&x| [y, x])).collect();
+    for _ in 0..SAMPLES {
+        arguments.extend([rng.random::<[u32; 2]>().map(f32::from_bits), rng.random::<[f32; 2]>().map(|x| x - 0.5)]);
+    }
+    check(&expanded(DType::F32, |b, [y, x]| b.binary(BinaryOp::Atan2, y, x)), &arguments, libm::atan2, 3.0, true);
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! The sine and the cosine, for any angle.
+//! The sine, the cosine and the tangent, for any angle.
 
 use std::f32::consts::{FRAC_2_PI, FRAC_PI_2};
 
@@ -16,6 +16,9 @@ const TWO_OVER_PI: [u32; 8] =
 /// `(sin(r) - r) / r^3` and `(cos(r) - 1) / r^2` in `r^2`, for `|r| <= pi / 4`.
 const SIN_TAIL: [f32; 3] = [-1.666_665_4e-1, 8.332_106e-3, -1.950_784_6e-4];
 const COS_TAIL: [f32; 4] = [-0.5, 4.166_664_6e-2, -1.388_730_4e-3, 2.443_12e-5];
+/// `(tan(r) - r) / r^3` likewise.
+const TAN_TAIL: [f32; 7] =
+    [3.333_335e-1, 1.333_265_2e-1, 5.406_138_3e-2, 2.127_437_5e-2, 1.085_667_2e-2, 6.235_207_5e-5, 4.390_037e-3];
 
 /// Within 3 ULP.
 pub(super) fn sin(x: Term) -> Term {
@@ -27,6 +30,14 @@ pub(super) fn sin(x: Term) -> Term {
 pub(super) fn cos(x: Term) -> Term {
     let [quadrant, r] = reduce(x.abs());
     sine_in(quadrant + 1, r)
+}
+
+/// Within 4 ULP, plus what a division errs beyond rounding.
+pub(super) fn tan(x: Term) -> Term {
+    let [quadrant, r] = reduce(x.abs());
+    let square = r * r;
+    let tangent = square.polynomial(&TAN_TAIL).fma(square * r, r);
+    (quadrant & 1).eq(0).select(tangent, x.like(-1.0) / tangent).flip_sign(x.sign_bit())
 }
 
 /// `sin(quadrant * pi / 2 + r)`.

@@ -42,26 +42,14 @@ fn number(body: &mut BodyBuilder, like: NodeId, value: i64) -> NodeId {
 
 fn unary(body: &mut BodyBuilder, op: Unary, x: NodeId) -> Result<NodeId> {
     let dtype = body.dtype(x);
-    let mut expanded = |scalar_op, only: DType| -> Result<NodeId> {
-        ensure!(dtype == only, "{op} is computed only in {only}, not in {dtype}");
-        Ok(body.unary(scalar_op, x))
-    };
     Ok(match op {
-        Unary::Exp => expanded(UnaryOp::Exp, DType::F32)?,
-        Unary::Log => expanded(UnaryOp::Log, DType::F32)?,
-        Unary::Sin => expanded(UnaryOp::Sin, DType::F32)?,
-        Unary::Cos => expanded(UnaryOp::Cos, DType::F32)?,
-        Unary::Tanh => expanded(UnaryOp::Tanh, DType::F32)?,
-        Unary::Sigmoid => expanded(UnaryOp::Sigmoid, DType::F32)?,
-        Unary::Erf => expanded(UnaryOp::Erf, DType::F32)?,
-        Unary::Clz => expanded(UnaryOp::Clz, DType::I32)?,
+        Unary::Clz => {
+            ensure!(dtype == DType::I32, "clz is computed only in i32, not in {dtype}");
+            body.unary(UnaryOp::Clz, x)
+        }
         Unary::Abs if dtype.is_unsigned() => x,
-        Unary::Abs => body.unary(UnaryOp::Abs, x),
         Unary::Negate => body.unary(UnaryOp::Neg, x),
-        Unary::Ceil => body.unary(UnaryOp::Ceil, x),
-        Unary::Floor => body.unary(UnaryOp::Floor, x),
         Unary::Round => body.unary(UnaryOp::RoundEven, x),
-        Unary::Sqrt => body.unary(UnaryOp::Sqrt, x),
         Unary::BitwiseNot | Unary::LogicalNot => {
             let all_ones = number(body, x, -1);
             body.binary(BinaryOp::Xor, x, all_ones)
@@ -71,11 +59,14 @@ fn unary(body: &mut BodyBuilder, op: Unary, x: NodeId) -> Result<NodeId> {
             let one = number(body, x, 1);
             body.binary(BinaryOp::Div, one, divisor)
         }
+        _ => match UnaryOp::from_name(op.name()) {
+            Some(namesake) => body.unary(namesake, x),
+            None => bail!("{op} has no scalar body"),
+        },
     })
 }
 
 fn binary(body: &mut BodyBuilder, op: Binary, a: NodeId, b: NodeId) -> Result<NodeId> {
-    let dtype = body.dtype(a);
     Ok(match op {
         Binary::Add => body.binary(BinaryOp::Add, a, b),
         Binary::Sub => body.binary(BinaryOp::Sub, a, b),
@@ -92,10 +83,8 @@ fn binary(body: &mut BodyBuilder, op: Binary, a: NodeId, b: NodeId) -> Result<No
         Binary::Minimum => extreme(body, BinaryOp::Min, a, b),
         Binary::IntDiv => integer_quotient(body, a, b),
         Binary::ArithmeticRightShift | Binary::LogicalLeftShift | Binary::LogicalRightShift => shift(body, op, a, b),
-        Binary::Pow => {
-            ensure!(dtype == DType::F32, "{op} is computed only in f32, not in {dtype}");
-            body.binary(BinaryOp::Pow, a, b)
-        }
+        Binary::Pow => body.binary(BinaryOp::Pow, a, b),
+        Binary::Atan2 => body.binary(BinaryOp::Atan2, a, b),
     })
 }
 

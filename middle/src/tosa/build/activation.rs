@@ -21,16 +21,9 @@ impl Builder {
     }
 
     pub fn elu(&mut self, x: Value, alpha: f64) -> Result<Value> {
-        let (is_negative, curve) = (self.is_negative(x)?, self.exp_minus_one(x)?);
+        let (is_negative, curve) = (self.is_negative(x)?, self.unary(Unary::Expm1, x)?);
         let curve = self.binary_scalar(Binary::Mul, curve, alpha)?;
         self.select(is_negative, curve, x)
-    }
-
-    /// `exp(x) - 1` for negative `x`, as `tanh(x / 2) * (exp(x) + 1)`, which keeps its digits near 0.
-    fn exp_minus_one(&mut self, x: Value) -> Result<Value> {
-        let (half, exp) = (self.binary_scalar(Binary::Mul, x, 0.5)?, self.unary(Unary::Exp, x)?);
-        let (tanh, sum) = (self.unary(Unary::Tanh, half)?, self.binary_scalar(Binary::Add, exp, 1.0)?);
-        self.mul(tanh, sum)
     }
 
     /// `alpha * x + beta`, clamped to between 0 and 1.
@@ -45,22 +38,8 @@ impl Builder {
         self.mul(x, gate)
     }
 
-    /// `log(1 + exp(x))`, as `max(x, 0) + log(1 + exp(-|x|))`, which cannot overflow.
     pub fn softplus(&mut self, x: Value) -> Result<Value> {
-        let magnitude = self.unary(Unary::Abs, x)?;
-        let below = self.unary(Unary::Negate, magnitude)?;
-        let small = self.unary(Unary::Exp, below)?;
-        let (positive, curve) = (self.relu(x)?, self.log_one_plus(small)?);
-        self.add(positive, curve)
-    }
-
-    /// `log(1 + x)` for finite `x > -1`. What rounding takes from the sum is added back.
-    pub fn log_one_plus(&mut self, x: Value) -> Result<Value> {
-        let sum = self.binary_scalar(Binary::Add, x, 1.0)?;
-        let (log, kept) = (self.unary(Unary::Log, sum)?, self.binary_scalar(Binary::Sub, sum, 1.0)?);
-        let lost = self.sub(x, kept)?;
-        let correction = self.div(lost, sum)?;
-        self.add(log, correction)
+        self.unary(Unary::Softplus, x)
     }
 
     pub fn log_softmax(&mut self, x: Value, axis: usize) -> Result<Value> {

@@ -90,7 +90,7 @@ fn binary_domain(op: Binary) -> fn(DType) -> bool {
         Add | Sub | Mul | Maximum | Minimum | Greater | GreaterEqual => is_number,
         LogicalAnd | LogicalOr | LogicalXor => is_bool,
         MulQ31 => |dtype| dtype == DType::I32,
-        Pow | Divide => DType::is_float,
+        Pow | Divide | Atan2 => DType::is_float,
         _ => DType::is_integer,
     }
 }
