@@ -75,6 +75,24 @@ fn open_matmuls_take_constant_contiguous_and_transposed_operands() {
 }
 
 #[test]
+fn weights_that_a_half_type_holds_are_stored_in_it() {
+    let module = module(["m 190"], |b, [rows]| {
+        let product = |dtype| {
+            let halves = random(dtype, &[190, 181], 3);
+            let weights = Tensor::from_vec(vec![190, 181], halves.scalars().map(|x| x.to_f64() as f32).collect())?;
+            let weights = b.constant(weights);
+            b.matmul(rows, weights)
+        };
+        [DType::BF16, DType::F16].into_iter().map(product).collect()
+    });
+    let native = compiler(Target::c("native").unwrap());
+    let stored: Vec<DType> =
+        native.program(module.clone()).unwrap().buffers.iter().map(|buffer| buffer.dtype).collect();
+    assert!(stored.contains(&DType::BF16) && stored.contains(&DType::F16), "{stored:?}");
+    check_target(&native, &module, &[1, 9].map(|m| floats(&[&[m, 190]])));
+}
+
+#[test]
 fn attention_takes_queries_in_vectors_and_one_at_a_time() {
     let module = module(["1 4 s 20", "1 2 t 20", "1 2 t 9", "1 1 s t"], |b, [query, key, value, mask]| {
         Ok(vec![b.attention(query, key, value, Some(mask), 0.3, true)?])

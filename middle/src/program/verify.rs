@@ -79,7 +79,10 @@ impl<'a> Verifier<'a> {
         ensure!(buffer.elements.indices().is_empty(), "its capacity mentions an index");
         if let Role::Constant(weights @ (Weights::Dense(source) | Weights::Packed { source, .. })) = &buffer.role {
             let (dtype, elements) = (source.dtype(), weights.elements());
-            let fits = dtype == buffer.dtype && buffer.elements == elements.into();
+            let is_narrowed = matches!(weights, Weights::Packed { .. })
+                && (dtype, buffer.dtype.bytes()) == (DType::F32, 2)
+                && buffer.dtype.is_float();
+            let fits = (dtype == buffer.dtype || is_narrowed) && buffer.elements == elements.into();
             ensure!(fits, "its weights are {dtype}[{elements}], not {}[{}]", buffer.dtype, buffer.elements);
         }
         Ok(())

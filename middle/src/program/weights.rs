@@ -2,7 +2,9 @@
 
 use std::io::{self, Write};
 
-use crate::Tensor;
+use half::f16;
+
+use crate::{DType, Tensor};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Weights {
@@ -34,20 +36,40 @@ impl Weights {
         }
     }
 
-    /// Writes the elements in small pieces, so `out` should be buffered.
-    pub fn write_to(&self, out: &mut dyn Write) -> io::Result<()> {
+    /// The narrowest type that holds every element of a tensor exactly.
+    pub fn narrowest_type(source: &Tensor) -> DType {
+        let words = || source.bytes().as_chunks().0.iter().map(|&bytes| f32::from_le_bytes(bytes));
+        let holds = |narrow: DType| words().all(|x| widen(narrow, narrowed(narrow, x)).to_bits() == x.to_bits());
+        [DType::BF16, DType::F16]
+            .into_iter()
+            .find(|&narrow| source.dtype() == DType::F32 && holds(narrow))
+            .unwrap_or(source.dtype())
+    }
+
+    /// Writes the elements as `dtype`: the source's own, or its [`Self::narrowest_type`]. The pieces are small,
+    /// so `out` should be buffered.
+    pub fn write_to(&self, dtype: DType, out: &mut dyn Write) -> io::Result<()> {
         match self {
             Self::Dense(tensor) => out.write_all(tensor.bytes()),
             Self::Packed { source, offset, axes, columns } => {
-                let mut walk = Walk { source, columns: *columns, row: Vec::new(), out };
+                let mut walk = Walk { source, dtype, columns: *columns, row: Vec::new(), out };
                 walk.write(axes, *offset, 0)
             }
         }
     }
 }
 
+fn narrowed(dtype: DType, x: f32) -> u16 {
+    if dtype == DType::BF16 { (x.to_bits() >> 16) as u16 } else { f16::from_f32(x).to_bits() }
+}
+
+fn widen(dtype: DType, bits: u16) -> f32 {
+    if dtype == DType::BF16 { f32::from_bits(u32::from(bits) << 16) } else { f16::from_bits(bits).to_f32() }
+}
+
 struct Walk<'a> {
     source: &'a Tensor,
+    dtype: DType,
     columns: usize,
     row: Vec<u8>,
     out: &'a mut dyn Write,
@@ -63,6 +85,11 @@ impl Walk<'_> {
                     2 => self.gather::<2>(axis, offset, column),
                     4 => self.gather::<4>(axis, offset, column),
                     _ => self.gather::<8>(axis, offset, column),
+                }
+                if self.dtype != self.source.dtype() {
+                    let halves =
+                        self.row.as_chunks().0.iter().map(|&bytes| narrowed(self.dtype, f32::from_le_bytes(bytes)));
+                    self.row = halves.flat_map(u16::to_le_bytes).collect();
                 }
                 self.out.write_all(&self.row)
             }
@@ -87,13 +114,19 @@ mod tests {
     use super::*;
 
     #[test]
+    fn only_exact_values_are_narrowed() {
+        let narrowest = |x: f32| Weights::narrowest_type(&Tensor::from_vec(vec![2], vec![-0.0, x]).unwrap());
+        assert_eq!([131_072.0, 1025.0, 2049.0, 0.1].map(narrowest), [DType::BF16, DType::F16, DType::F32, DType::F32]);
+    }
+
+    #[test]
     fn the_last_panel_is_filled_with_zeros() {
         let source = Tensor::from_vec(vec![3, 2], vec![1u8, 2, 3, 4, 5, 6]).unwrap();
         let axis = |extent, stride, column_step| PackedAxis { extent, stride, column_step };
         let packed =
             Weights::Packed { source, offset: 0, axes: vec![axis(2, 4, 2), axis(2, 1, 0), axis(2, 2, 1)], columns: 3 };
         let mut bytes = Vec::new();
-        packed.write_to(&mut bytes).unwrap();
+        packed.write_to(DType::U8, &mut bytes).unwrap();
         assert_eq!(bytes, [1, 3, 2, 4, 5, 0, 6, 0]);
     }
 }

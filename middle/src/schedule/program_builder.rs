@@ -18,7 +18,7 @@ pub struct ProgramBuilder {
     pub(super) data_dependent: Vec<Symbol>,
     pub(super) threads_per_group: usize,
     kernel_ids: HashMap<Kernel, KernelId>,
-    packed: HashMap<(BufferId, i64, Vec<PackedAxis>, usize), BufferId>,
+    packed: HashMap<(BufferId, DType, i64, Vec<PackedAxis>, usize), BufferId>,
 }
 
 /// How a kernel reports a run-time error.
@@ -76,14 +76,21 @@ impl ProgramBuilder {
         if let Role::Constant(Weights::Dense(value)) = &self.program.buffer(buffer).role { Some(value) } else { None }
     }
 
-    /// A constant buffer's elements in another order, as [`Weights::Packed`] describes it.
-    pub fn pack(&mut self, buffer: BufferId, offset: i64, axes: Vec<PackedAxis>, columns: usize) -> Option<BufferId> {
-        let key = (buffer, offset, axes.clone(), columns);
+    /// A constant buffer's elements in another order, and perhaps a narrower type, as [`Weights::Packed`] describes it.
+    pub fn pack(
+        &mut self,
+        buffer: BufferId,
+        dtype: DType,
+        offset: i64,
+        axes: Vec<PackedAxis>,
+        columns: usize,
+    ) -> Option<BufferId> {
+        let key = (buffer, dtype, offset, axes.clone(), columns);
         if let Some(&packed) = self.packed.get(&key) {
             return Some(packed);
         }
         let source = self.as_constant(buffer)?.clone();
-        let (dtype, weights) = (source.dtype(), Weights::Packed { source, offset, axes, columns });
+        let weights = Weights::Packed { source, offset, axes, columns };
         let packed = self.buffer(dtype, weights.elements().into(), Role::Constant(weights));
         self.packed.insert(key, packed);
         Some(packed)

@@ -4,7 +4,7 @@
 use tosac_middle::expr::Guard;
 use tosac_middle::kernel::{Access, Builder, Stmt, Value};
 use tosac_middle::linalg::{BodyBuilder, Load};
-use tosac_middle::program::{BufferId, PackedAxis};
+use tosac_middle::program::{BufferId, PackedAxis, Weights};
 use tosac_middle::schedule::{Point, ProgramBuilder, Stage, Tile};
 use tosac_middle::{DType, Expr, Index, TensorType};
 
@@ -12,8 +12,14 @@ use super::contraction::Product;
 use super::loops;
 use crate::Cpu;
 
+/// Weights that a 16-bit type holds exactly are stored in it, and widened in registers. That pays where they come
+/// from far and may serve few rows.
+const NARROW_FROM_ELEMENTS: usize = 1 << 15;
+const NARROW_UP_TO_ROWS: i64 = 16;
+
 pub struct RightOperand {
     buffer: BufferId,
+    /// As stored, which may be narrower than the sum's.
     dtype: DType,
     /// The offset of column 0, in the stage's indices.
     base: Expr,
@@ -28,7 +34,7 @@ impl RightOperand {
         let base = load.index[0].with_indices(&at_first_column);
         let step = product.columns.last().and_then(|&last| load.index[0].stride(last));
         if let Some(packed) = step.and_then(|step| Self::pack(load.source, base, step, product, width, program)) {
-            return Self { dtype, ..packed };
+            return packed;
         }
         if step == Some(Expr::ONE) {
             return Self { buffer: load.source, dtype, base, panel: None };
@@ -58,12 +64,24 @@ impl RightOperand {
         let axes =
             outer.iter().map(axis).chain([Some(panels)]).chain(product.depth.iter().map(axis)).chain([Some(within)]);
         let origin: Vec<(Index, Expr)> = base.indices().into_iter().map(|index| (index, Expr::ZERO)).collect();
-        let buffer =
-            program.pack(source, base.with_indices(&origin).as_constant()?, axes.collect::<Option<_>>()?, columns)?;
+        let weights = program.as_constant(source)?;
+        let few_rows = product.problem.rows.lower_bound().is_some_and(|least| least <= NARROW_UP_TO_ROWS);
+        let dtype = if few_rows && weights.len() >= NARROW_FROM_ELEMENTS {
+            Weights::narrowest_type(weights)
+        } else {
+            weights.dtype()
+        };
+        let buffer = program.pack(
+            source,
+            dtype,
+            base.with_indices(&origin).as_constant()?,
+            axes.collect::<Option<_>>()?,
+            columns,
+        )?;
 
         let panel_size = product.problem.depth.as_usize()? * width;
         let base = flatten(&outer) * (panels.extent * panel_size) + flatten(&product.depth) * width;
-        Some(Self { buffer, dtype: DType::F32, base, panel: Some((width, panel_size)) })
+        Some(Self { buffer, dtype, base, panel: Some((width, panel_size)) })
     }
 
     /// Copies an operand that is known only at run time so that its columns are contiguous.
@@ -100,7 +118,8 @@ impl RightOperand {
             }
             None => b.load(array, base + column, &exists),
         };
-        columns.positions().into_iter().map(vector).collect()
+        let stored: Vec<Value> = columns.positions().into_iter().map(vector).collect();
+        stored.into_iter().map(|vector| b.convert(vector, DType::F32)).collect()
     }
 
     /// Fetches a part of the next panel. The tiles `0..tiles` that run over this panel fetch it all between them.

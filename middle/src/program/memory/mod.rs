@@ -104,7 +104,7 @@ impl MemoryPlan {
         };
         for buffer in &program.buffers {
             if let Role::Constant(weights) = &buffer.role {
-                weights.write_to(out)?;
+                weights.write_to(buffer.dtype, out)?;
                 pad(weights.elements() * buffer.dtype.bytes(), out)?;
             }
         }
