@@ -70,6 +70,8 @@ need_build_tools() {
 
 need_test_tools() {
   need gcc:build-essential g++:build-essential make:build-essential clang:clang cmake:cmake
+  need qemu-aarch64:qemu-user
+  has aarch64-linux-gnu-gcc || need gcc-aarch64-linux-gnu libc6-dev-arm64-cross
   # With micromamba, vulkan-env.sh installs a more recent driver and layer.
   has micromamba || need libvulkan1 mesa-vulkan-drivers vulkan-validationlayers spirv-val:spirv-tools
   need_rust

@@ -8,11 +8,13 @@ use tosac_middle::{DType, Expr, Result, Scalar};
 use crate::support::{check_target, compiler, floats, module, random};
 
 /// A processor that the host lacks keeps its tiles, and runs them as plain loops.
+pub fn processor(name: &str) -> Target {
+    let cpu = Cpu::from_name(name).unwrap();
+    Target::C(if cpu.runs_here() { cpu } else { Cpu { name: "portable", features: &[], ..cpu } })
+}
+
 fn processors() -> [Target; 3] {
-    ["portable", "x86-64-v3", "x86-64-v4"].map(|name| {
-        let cpu = Cpu::from_name(name).unwrap();
-        Target::C(if cpu.runs_here() { cpu } else { Cpu { features: &[], ..cpu } })
-    })
+    ["portable", "x86-64-v3", "x86-64-v4"].map(processor)
 }
 
 fn check(module: &Module, calls: &[Vec<Tensor>]) {

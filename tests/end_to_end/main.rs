@@ -4,6 +4,7 @@ mod c_folder;
 mod cli;
 mod cpu_schedules;
 mod fusion;
+mod integer_schedules;
 mod onnx;
 mod random;
 mod recorded;

@@ -35,16 +35,16 @@ pub fn random(dtype: DType, shape: &[usize], seed: u64) -> Tensor {
     Tensor::from_scalars(dtype, shape.to_vec(), elements).unwrap()
 }
 
-/// Float inputs with shapes such as `"2 n 8"`, in which a name is an open dimension.
+/// Inputs such as `"2 n 8"`, which holds floats, or `"i8: 2 n 8"`. A name is an open dimension.
 pub fn module<const N: usize>(
     shapes: [&str; N],
     build: impl FnOnce(&mut Builder, [Value; N]) -> Result<Vec<Value>>,
 ) -> Module {
     let extent = |word: &str| word.parse().map_or_else(|_| DeclaredDim::Named(word.into()), DeclaredDim::Fixed);
-    let declare = |(position, shape): (usize, &&str)| DeclaredInput {
-        name: format!("x{position}"),
-        dtype: DType::F32,
-        shape: Some(shape.split(' ').map(extent).collect()),
+    let declare = |(position, input): (usize, &&str)| {
+        let (dtype, shape) = input.split_once(": ").unwrap_or(("f32", input));
+        let (dtype, shape) = (DType::from_name(dtype).unwrap(), Some(shape.split(' ').map(extent).collect()));
+        DeclaredInput { name: format!("x{position}"), dtype, shape }
     };
     let mut b = Builder::new();
     let declared: Vec<_> = shapes.iter().enumerate().map(declare).collect();

@@ -1,5 +1,7 @@
 //! A compiled folder of C, used as a C programmer uses it.
 
+mod processors;
+
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
