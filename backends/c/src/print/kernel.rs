@@ -280,7 +280,11 @@ impl Printer<'_> {
         if ty.lanes == 1 {
             self.line(&format!("{assignment} {};", name(value)));
         } else if let Some((uniform, function, arguments)) = self.contiguous("store", address, ty.dtype) {
-            self.line(&format!("{}{function}({arguments}, {});", only_if(&uniform), self.selector.stored(value)));
+            let (function, vector) = match self.selector.saturating(value) {
+                Some(vector) if !function.ends_with("masked") => (format!("vi_store_saturated_{}", ty.dtype), vector),
+                _ => (function, self.selector.stored(value)),
+            };
+            self.line(&format!("{}{function}({arguments}, {vector});", only_if(&uniform)));
         } else {
             self.braced("", |printer| {
                 let of_lane = printer.spill(&[value]);

@@ -61,7 +61,7 @@ impl<'a> Selector<'a> {
         let ty = self.kernel.ty(value);
         ty.lanes > 1
             && match self.definitions.get(&value) {
-                Some(Inst::Binary(BinaryOp::Mul, ..)) => ty.dtype.is_integer(),
+                Some(Inst::Binary(BinaryOp::Mul | BinaryOp::Min | BinaryOp::Max, ..)) => ty.dtype.is_integer(),
                 Some(Inst::Convert(_)) => ty.dtype.bytes() < 4,
                 other => matches!(other, Some(Inst::Unary(UnaryOp::RoundEven, _))),
             }
@@ -134,6 +134,22 @@ impl<'a> Selector<'a> {
             Some(&Inst::Convert(a)) if self.kernel.ty(a).dtype == DType::I32 => (self.name)(a),
             _ => (self.name)(value),
         }
+    }
+
+    /// If a byte is an `i32` that was clamped to the top of its type, a vector that saturates to it.
+    pub fn saturating(&self, value: Value) -> Option<String> {
+        let dtype = self.kernel.ty(value).dtype;
+        let (&Inst::Convert(wide), DType::I8 | DType::U8) = (self.definitions.get(&value)?, dtype) else { return None };
+        let unclamped = |value: Value, op: BinaryOp, end: i128| match self.definitions.get(&value) {
+            Some(&Inst::Binary(own, bound, x)) if own == op => {
+                (self.ranges[bound.position()] == Range { low: end, high: end }).then_some(x)
+            }
+            _ => None,
+        };
+        let Range { low, high } = Range::of(dtype);
+        let is_exact = self.kernel.ty(wide).dtype == DType::I32 && self.fits(wide, dtype);
+        let above = unclamped(wide, BinaryOp::Min, high).filter(|_| is_exact)?;
+        Some((self.name)(unclamped(above, BinaryOp::Max, low).unwrap_or(above)))
     }
 
     fn convert(&self, a: Value, from: DType, to: DType) -> Option<String> {

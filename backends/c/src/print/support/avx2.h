@@ -78,6 +78,9 @@ TOSAC_INLINE void vi_store_u16(void *p, vi a) {
     const vi low = vi_and(a, vi_splat(0xffff));
     _mm_storeu_si128((__m128i *)p, _mm_packus_epi32(_mm256_castsi256_si128(low), _mm256_extracti128_si256(low, 1)));
 }
+TOSAC_INLINE __m128i vi_saturated_halves(vi a) { return _mm_packs_epi32(_mm256_castsi256_si128(a), _mm256_extracti128_si256(a, 1)); }
+TOSAC_INLINE void vi_store_saturated_i8(void *p, vi a) { _mm_storel_epi64((__m128i *)p, _mm_packs_epi16(vi_saturated_halves(a), _mm_setzero_si128())); }
+TOSAC_INLINE void vi_store_saturated_u8(void *p, vi a) { _mm_storel_epi64((__m128i *)p, _mm_packus_epi16(vi_saturated_halves(a), _mm_setzero_si128())); }
 TOSAC_INLINE vi vi_gather(const void *p, vi a) { return _mm256_i32gather_epi32((const int *)p, a, 4); }
 TOSAC_INLINE vi vi_lookup_byte(const void *p, vi a) {
     const vi words = vi_gather(p, vi_and(_mm256_srli_epi32(a, 2), vi_splat(63)));

@@ -73,6 +73,8 @@ TOSAC_INLINE void vi_store_u8(void *p, vi a) { _mm_storeu_si128((__m128i *)p, _m
 TOSAC_INLINE void vi_store_u16(void *p, vi a) { _mm256_storeu_si256((__m256i *)p, _mm512_cvtepi32_epi16(a)); }
 TOSAC_INLINE void vi_store_u8_masked(void *p, ptrdiff_t at, vm m, vi a) { _mm_mask_storeu_epi8((uint8_t *)p + at, m, _mm512_cvtepi32_epi8(a)); }
 TOSAC_INLINE void vi_store_u16_masked(void *p, ptrdiff_t at, vm m, vi a) { _mm256_mask_storeu_epi16((uint16_t *)p + at, m, _mm512_cvtepi32_epi16(a)); }
+TOSAC_INLINE void vi_store_saturated_i8(void *p, vi a) { _mm_storeu_si128((__m128i *)p, _mm512_cvtsepi32_epi8(a)); }
+TOSAC_INLINE void vi_store_saturated_u8(void *p, vi a) { _mm_storeu_si128((__m128i *)p, _mm512_cvtusepi32_epi8(vi_max(a, vi_splat(0)))); }
 TOSAC_INLINE vi vi_gather(const void *p, vi a) { return _mm512_i32gather_epi32(a, p, 4); }
 TOSAC_INLINE vi vi_lookup_byte(const void *p, vi a) {
     const uint8_t *const table = (const uint8_t *)p;

@@ -83,11 +83,14 @@ TOSAC_INLINE vi vi_load_u8(const uint8_t *p) { return vm_from(vmovl_u16(vget_low
 TOSAC_INLINE vi vi_load_i16(const int16_t *p) { return vmovl_s16(vld1_s16(p)); }
 TOSAC_INLINE vi vi_load_u16(const uint16_t *p) { return vm_from(vmovl_u16(vld1_u16(p))); }
 TOSAC_INLINE vi vi_load_pairs(const int8_t *p) { return vreinterpretq_s32_s16(vmovl_s8(vld1_s8(p))); }
-TOSAC_INLINE void vi_store_u8(void *p, vi a) {
-    const int16x4_t halves = vmovn_s32(a);
-    const int32_t bytes = vget_lane_s32(vreinterpret_s32_s8(vmovn_s16(vcombine_s16(halves, halves))), 0);
-    memcpy(p, &bytes, sizeof bytes);
+TOSAC_INLINE void vi_store_four_bytes(void *p, int8x8_t bytes) {
+    const int32_t word = vget_lane_s32(vreinterpret_s32_s8(bytes), 0);
+    memcpy(p, &word, sizeof word);
 }
+TOSAC_INLINE int16x8_t vi_twice(int16x4_t halves) { return vcombine_s16(halves, halves); }
+TOSAC_INLINE void vi_store_u8(void *p, vi a) { vi_store_four_bytes(p, vmovn_s16(vi_twice(vmovn_s32(a)))); }
+TOSAC_INLINE void vi_store_saturated_i8(void *p, vi a) { vi_store_four_bytes(p, vqmovn_s16(vi_twice(vqmovn_s32(a)))); }
+TOSAC_INLINE void vi_store_saturated_u8(void *p, vi a) { vi_store_four_bytes(p, vreinterpret_s8_u8(vqmovun_s16(vi_twice(vqmovn_s32(a))))); }
 TOSAC_INLINE void vi_store_u16(void *p, vi a) { vst1_s16((int16_t *)p, vmovn_s32(a)); }
 TOSAC_INLINE vi vi_gather(const void *p, vi a) {
     int32_t lanes[4];

@@ -69,6 +69,8 @@ TOSAC_LANEWISE(vi, vi_load_u16(const uint16_t *p), p[lane])
 TOSAC_LANEWISE(vi, vi_load_pairs(const int8_t *p), i32_load_pairs(p + 2 * lane))
 static inline void vi_store_u8(void *p, vi a) { TOSAC_EACH_LANE ((uint8_t *)p)[lane] = (uint8_t)A; }
 static inline void vi_store_u16(void *p, vi a) { TOSAC_EACH_LANE ((uint16_t *)p)[lane] = (uint16_t)A; }
+static inline void vi_store_saturated_i8(void *p, vi a) { vi_store_u8(p, vi_min(vi_max(a, vi_splat(-128)), vi_splat(127))); }
+static inline void vi_store_saturated_u8(void *p, vi a) { vi_store_u8(p, vi_min(vi_max(a, vi_splat(0)), vi_splat(255))); }
 TOSAC_LANEWISE(vi, vi_gather(const void *p, vi a), i32_load((const int32_t *)p + A))
 TOSAC_LANEWISE(vi, vi_lookup_byte(const void *p, vi a), ((const uint8_t *)p)[A & 255])
 TOSAC_LANEWISE(vf, vf_from_f16(vi a), f32_from_f16((uint16_t)A))

@@ -264,7 +264,7 @@ impl WordSums {
                 .for_each(|line| b.push(Stmt::Prefetch(array, first + line)));
         }
         let load = |(column, _): (Expr, Guard)| {
-            let offset = (panel * words + position) * width + column - place.columns.start;
+            let offset = (panel * words + position) * width + column - place.columns.start / width * width;
             if parts == 1 { b.load(array, offset, &Guard::ALWAYS) } else { b.load_word(array, offset * parts, parts) }
         };
         place.columns.positions().into_iter().map(load).collect()
