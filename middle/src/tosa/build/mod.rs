@@ -13,6 +13,7 @@ mod fold;
 mod gather;
 mod integer_products;
 mod interface;
+mod linear_fit;
 mod loops;
 mod pad;
 mod pool;

@@ -17,10 +17,12 @@ pub const OPERATORS: Table = &[
 ];
 
 /// Gives both inputs `spare_bits` more bits, and then one scale, which is returned too.
-fn align(b: &mut Builder, n: &Node, spare_bits: i32) -> Result<([Bounded; 2], f64)> {
-    let inputs = [n.centered(b, 0)?, n.centered(b, 1)?];
+fn align(b: &mut Builder, inputs: [(Value, Format); 2], spare_bits: i32) -> Result<([Bounded; 2], f64)> {
     let common = 2.0 * inputs[0].1.wide_scale().max(inputs[1].1.wide_scale());
-    let [left, right] = inputs.map(|(x, format)| raise(b, x, spare_bits, format.wide_scale() / common));
+    let [left, right] = inputs.map(|(x, format)| {
+        let x = b.centered(format.holding(x))?;
+        raise(b, x, spare_bits, format.wide_scale() / common)
+    });
     Ok(([left?, right?], common / 2f64.powi(spare_bits)))
 }
 
@@ -40,10 +42,17 @@ fn raise(b: &mut Builder, x: Bounded, spare_bits: i32, real: f64) -> Result<Boun
 }
 
 fn add_or_subtract(b: &mut Builder, n: &Node, op: Binary) -> Result<Value> {
-    let output = n.output_format()?;
-    let ([left, right], scale) = align(b, n, if output.is_16_bit() { 15 } else { 20 })?;
-    let sum = Bounded { value: b.binary(op, left.value, right.value)?, magnitude: left.magnitude + right.magnitude };
-    scale_by(b, sum, scale / output.wide_scale(), output.activated(n.options::<Activated>()?.activation)?)
+    let (inputs, output) = ([n.quantized(b, 0)?, n.quantized(b, 1)?], n.output_format()?);
+    let to = output.activated(n.options::<Activated>()?.activation)?;
+    let exact = |b: &mut Builder, [x, y]: [Value; 2]| {
+        let ([left, right], scale) =
+            align(b, [(x, inputs[0].1), (y, inputs[1].1)], if output.is_16_bit() { 15 } else { 20 })?;
+        let sum =
+            Bounded { value: b.binary(op, left.value, right.value)?, magnitude: left.magnitude + right.magnitude };
+        scale_by(b, sum, scale / output.wide_scale(), to)
+    };
+    let [first, second] = inputs.map(|(_, format)| format.wide_scale() / output.wide_scale());
+    b.nearly_linear(inputs.map(|(x, _)| x), [first, if op == Binary::Sub { -second } else { second }], to, exact)
 }
 
 fn multiply(b: &mut Builder, n: &Node) -> Result<Value> {
