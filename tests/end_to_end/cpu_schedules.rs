@@ -67,6 +67,21 @@ fn convolutions_write_into_the_padding_and_concatenations_of_others() {
 }
 
 #[test]
+fn a_concatenation_that_grows_copies_nothing() {
+    let module = module(["1 5 6 8"], |b, [image]| {
+        let mut features = vec![convolve(b, image, [8, 1, 1], 1, Padding::Valid)?];
+        for outputs in [9, 10, 11, 12] {
+            let joined = b.concat(&features, 3)?;
+            features.push(convolve(b, joined, [outputs, 1, 1], 1, Padding::Valid)?);
+        }
+        Ok(vec![b.concat(&features, 3)?])
+    });
+    let native = compiler(Target::c("native").unwrap());
+    assert_eq!(native.program(module.clone()).unwrap().steps.len(), 5);
+    check_target(&native, &module, &[floats(&[&[1, 5, 6, 8]])]);
+}
+
+#[test]
 fn open_matmuls_take_constant_contiguous_and_transposed_operands() {
     let module = module(["m 19", "19 n", "n 19"], |b, [left, contiguous, transposed]| {
         let (constant, transposed) = (b.constant(random(DType::F32, &[19, 83], 3)), b.transpose(transposed, &[1, 0])?);

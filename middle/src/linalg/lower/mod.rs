@@ -34,12 +34,20 @@ struct Lowering {
     types: Vec<TensorType>,
     /// The block being built.
     ops: Vec<Op>,
-    /// That block's padded tensors, so that windows over one input share one.
-    padded: HashMap<(TensorId, Vec<[Expr; 2]>, Scalar), TensorId>,
+    assembled: Assembled,
     /// The constants of rank 0, which bodies hold in place of a load.
     scalars: HashMap<TensorId, Scalar>,
     origin: Arc<str>,
     next_binder: u32,
+}
+
+/// What the block being built has put together so far.
+#[derive(Default)]
+struct Assembled {
+    /// So that windows over one input share one padded tensor.
+    padded: HashMap<(TensorId, Vec<[Expr; 2]>, Scalar), TensorId>,
+    /// By axis and operands, so that a concatenation which grows layer by layer copies nothing again.
+    joined: HashMap<(usize, Vec<TensorId>), TensorId>,
 }
 
 impl Lowering {
@@ -100,10 +108,10 @@ impl Lowering {
     }
 
     fn block(&mut self, build: impl FnOnce(&mut Self) -> Result<Vec<TensorId>>) -> Result<Block> {
-        let outer = (std::mem::take(&mut self.ops), std::mem::take(&mut self.padded), self.origin.clone());
+        let outer = (std::mem::take(&mut self.ops), std::mem::take(&mut self.assembled), self.origin.clone());
         let results = build(self)?;
         let ops = std::mem::take(&mut self.ops);
-        (self.ops, self.padded, self.origin) = outer;
+        (self.ops, self.assembled, self.origin) = outer;
         Ok(Block { ops, results })
     }
 

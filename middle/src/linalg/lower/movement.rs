@@ -66,18 +66,28 @@ impl Lowering {
             return input;
         }
         let key = (input, padding, fill);
-        if let Some(&padded) = self.padded.get(&key) {
+        if let Some(&padded) = self.assembled.padded.get(&key) {
             return padded;
         }
         let shape = self.shape(input).into_iter().zip(&key.1).map(|(extent, &[before, after])| extent + before + after);
         let ty = TensorType::new(fill.dtype(), shape);
         let pieces = vec![piece(input, key.1.iter().map(|&[before, _]| before).collect())];
         let padded = self.push_one(OpKind::Assemble { pieces, fill: Some(fill) }, &ty);
-        self.padded.insert(key, padded);
+        self.assembled.padded.insert(key, padded);
         padded
     }
 
     fn concat(&mut self, operands: &[TensorId], axis: usize, ty: &TensorType) -> TensorId {
+        let (earlier, last) = operands.split_at(operands.len() - 1);
+        let result = match self.assembled.joined.get(&(axis, earlier.to_vec())) {
+            Some(&joined) => self.join(&[joined, last[0]], axis, ty),
+            None => self.join(operands, axis, ty),
+        };
+        self.assembled.joined.insert((axis, operands.to_vec()), result);
+        result
+    }
+
+    fn join(&mut self, operands: &[TensorId], axis: usize, ty: &TensorType) -> TensorId {
         let mut offset = vec![Expr::ZERO; ty.rank()];
         let mut pieces = Vec::new();
         for &operand in operands.iter().filter(|&&operand| self.ty(operand).shape[axis] != Expr::ZERO) {
