@@ -12,6 +12,8 @@ enum { IDLE, POSTED, RUNNING, STOPPED };
 /* A waiting thread offers its core every few tens of microseconds, and a worker sleeps after a millisecond or two. */
 enum { SPINS_PER_YIELD = 1024, SPINS_BEFORE_SLEEP = 64 * SPINS_PER_YIELD };
 
+enum { WORKER_STACK_BYTES = 2 << 20 };
+
 static void relax(unsigned spins) {
     if (spins % SPINS_PER_YIELD == 0) sched_yield();
 #if defined(__x86_64__) || defined(__i386__)
@@ -102,13 +104,18 @@ int model_pool_start(model_pool *pool, int threads) {
         pthread_mutex_destroy(&pool->lock);
         return error;
     }
+    /* Kernels keep scratch on the stack, and some systems give a thread very little. */
+    pthread_attr_t attributes;
+    const int has_attributes = (error = pthread_attr_init(&attributes)) == 0;
+    if (!error) error = pthread_attr_setstacksize(&attributes, WORKER_STACK_BYTES);
     while (!error && pool->worker_count < threads - 1) {
         struct model_pool_worker *worker = &pool->workers[pool->worker_count];
         worker->status = IDLE;
         worker->pool = pool;
-        error = pthread_create(&worker->thread, NULL, serve, worker);
+        error = pthread_create(&worker->thread, &attributes, serve, worker);
         pool->worker_count += !error;
     }
+    if (has_attributes) pthread_attr_destroy(&attributes);
     if (error) model_pool_stop(pool);
     return error;
 }
