@@ -144,7 +144,13 @@ pub fn encode(b: &mut Builder, x: Value, dtype: DType, saturate: bool, rounding:
         let x = if b.dtype(x).is_float() { x } else { b.cast(x, DType::F32)? };
         format.encode(b, x, saturate, rounding)?
     } else {
-        let whole = b.cast_truncating(x, DType::I32)?;
+        let mut whole = b.cast_truncating(x, DType::I32)?;
+        // A float out of range has no defined result. ONNX's reference gives 0.
+        if let Some([least, greatest]) = integer_range(dtype).filter(|_| b.dtype(x).is_float()) {
+            let inside = b.clamp(x, least, greatest)?;
+            let fits = b.equal(inside, x)?;
+            whole = where_or(b, fits, whole, 0.0)?;
+        }
         low_bits(b, whole, dtype)?
     };
     Ok(Operand { value, dtype })

@@ -317,7 +317,9 @@ impl<S: Copy + Eq + Hash> BodyBuilder<S> {
     }
 
     pub fn binary(&mut self, op: BinaryOp, a: NodeId, b: NodeId) -> NodeId {
-        self.node(Node::Binary(op, a, b), self.dtype(a))
+        let adds_nothing =
+            op == BinaryOp::Add && self.dtype(a).is_integer() && self.as_constant(b).is_some_and(|b| b.bits() == 0);
+        if adds_nothing { a } else { self.node(Node::Binary(op, a, b), self.dtype(a)) }
     }
 
     pub fn compare(&mut self, op: CompareOp, a: NodeId, b: NodeId) -> NodeId {

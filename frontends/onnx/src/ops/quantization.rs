@@ -84,12 +84,20 @@ fn quantize_linear(importer: &mut Importer, n: &Node) -> Result<Vec<Operand>> {
     Ok(vec![narrow::encode(b, moved, dtype, saturate, Rounding::Even)?])
 }
 
+/// The extreme of 0 and all the elements. Those of the rows come first, since rows can be shared among threads.
+fn extreme(b: &mut Builder, x: Value, reduction: ReduceOp, op: Binary) -> Result<Value> {
+    let axes: Vec<usize> = (0..b.rank(x)).collect();
+    // An image's row is all of one channel.
+    let (outer, row) = axes.split_at(axes.len().saturating_sub(1).min(2));
+    let rows = b.reduce(reduction, x, row, false)?;
+    let rows = b.binary_scalar(op, rows, 0.0)?;
+    b.reduce(reduction, rows, outer, false)
+}
+
 /// Spreads the range of `x`, with 0 in it, over `u8`.
 pub fn quantize_dynamically(b: &mut Builder, x: Value) -> Result<Scaled> {
     ensure!(b.dtype(x) == DType::F32, "it cannot take a tensor of {}", b.dtype(x));
-    let axes: Vec<usize> = (0..b.rank(x)).collect();
-    let (least, greatest) = (b.reduce(ReduceOp::Min, x, &axes, false)?, b.reduce(ReduceOp::Max, x, &axes, false)?);
-    let (low, high) = (b.clamp(least, f64::NEG_INFINITY, 0.0)?, b.relu(greatest)?);
+    let (low, high) = (extreme(b, x, ReduceOp::Min, Binary::Minimum)?, extreme(b, x, ReduceOp::Max, Binary::Maximum)?);
     let range = b.sub(high, low)?;
     let (has_range, step) =
         (b.binary_scalar(Binary::Greater, range, 0.0)?, b.binary_scalar(Binary::Divide, range, 255.0)?);

@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use super::cost::{self, Candidate, Upstream};
 use super::{FusionPolicy, substitute};
 use crate::TensorType;
-use crate::linalg::{Block, BodyBuilder, Op, OpKind, TensorId};
+use crate::linalg::{Block, Body, BodyBuilder, Op, OpKind, TensorId};
 
 pub(super) fn inline_producers(block: &mut Block, types: &[TensorType], policy: FusionPolicy) {
     remove_unused(block);
@@ -28,8 +28,10 @@ pub(super) fn inline_producers(block: &mut Block, types: &[TensorType], policy: 
             && let Op { kind: OpKind::Generic(reader), results, origins } = &mut kept[only]
         {
             let (shape, reader_shape) = (&types[tensor.position()].shape, &types[results[0].position()].shape);
-            let upstream = upstream.get(&tensor).copied();
-            if cost::should_inline(&Candidate { tensor, producer, shape, upstream, reader, reader_shape }, policy) {
+            let stays_narrow = is_displaced(tensor, reader, &upstream, types);
+            let upstream = upstream.get(&tensor).map(|&(kind, _)| kind);
+            let candidate = Candidate { tensor, producer, shape, upstream, reader, reader_shape };
+            if !stays_narrow && cost::should_inline(&candidate, policy) {
                 *reader = reader.map_loads(|builder, load, dtype| match load.source == tensor {
                     true => substitute(builder, &load, producer, shape, &mut BodyBuilder::load),
                     false => builder.load(load, dtype),
@@ -52,6 +54,17 @@ pub(super) fn inline_producers(block: &mut Block, types: &[TensorType], policy: 
     block.ops = kept.into_iter().rev().collect();
 }
 
+/// Whether the tensor narrows a contraction's result, and another contraction will take the reader as its epilogue.
+/// One of them has to be stored, and this is where it is smallest.
+fn is_displaced(tensor: TensorId, reader: &Body, upstream: &Upstreams, types: &[TensorType]) -> bool {
+    let tiled = |tensor| upstream.get(&tensor).filter(|(kind, _)| *kind == Upstream::Tiled).map(|&(_, root)| root);
+    let bytes = |tensor: TensorId| types[tensor.position()].dtype.bytes();
+    tiled(tensor).is_some_and(|root| {
+        let has_rival = reader.loads().any(|(_, load)| tiled(load.source).is_some_and(|other| other > root));
+        bytes(tensor) < bytes(root) && (has_rival || reader.reductions().next().is_some())
+    })
+}
+
 fn remove_unused(block: &mut Block) {
     let mut used: HashSet<TensorId> = block.results.iter().copied().collect();
     block.ops.reverse();
@@ -66,8 +79,10 @@ fn remove_unused(block: &mut Block) {
     block.ops.reverse();
 }
 
-/// The tensors that are a reduction's result, or could be computed in its kernel at no cost.
-fn upstream_reductions(block: &Block, types: &[TensorType]) -> HashMap<TensorId, Upstream> {
+/// The tensors that are a reduction's result, or could be computed in its kernel at no cost, each with that result.
+type Upstreams = HashMap<TensorId, (Upstream, TensorId)>;
+
+fn upstream_reductions(block: &Block, types: &[TensorType]) -> Upstreams {
     let mut upstream = HashMap::new();
     for op in &block.ops {
         let OpKind::Generic(body) = &op.kind else { continue };
@@ -76,7 +91,8 @@ fn upstream_reductions(block: &Block, types: &[TensorType]) -> HashMap<TensorId,
             body.reductions().next().map(|_| if cost::is_windowed(body) { Upstream::Tiled } else { Upstream::Plain });
         let sources = body.loads().filter(|(_, load)| elements(load.source) == elements(op.results[0]));
         let inherited = sources.filter_map(|(_, load)| upstream.get(&load.source).copied()).max();
-        upstream.extend(own.or(inherited).map(|kind| (op.results[0], kind)));
+        let found = own.map(|kind| (kind, op.results[0])).or(inherited);
+        upstream.extend(found.map(|found| (op.results[0], found)));
     }
     upstream
 }
