@@ -3,9 +3,10 @@
 import onnx_microsoft
 import onnx_operators
 import onnx_quantized
+import onnx_rare
 import onnx_structure
 
 if __name__ == "__main__":
-    for module in [onnx_operators, onnx_microsoft, onnx_quantized, onnx_structure]:
+    for module in [onnx_operators, onnx_microsoft, onnx_quantized, onnx_rare, onnx_structure]:
         for record in module.RECORDERS:
             record()

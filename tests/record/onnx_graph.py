@@ -9,6 +9,7 @@ import onnx
 import onnxruntime
 from cases import CASES, write_case
 from onnx import TensorProto, helper, numpy_helper
+from onnx.reference import ReferenceEvaluator
 
 Shape = Sequence[int | str]
 Sizes = Mapping[str, int]
@@ -85,17 +86,29 @@ class Graph:
         shapes = [self.op("Shape", result) for result in results]
         return self.model(self.op("Concat", *elements, axis=0), self.op("Concat", *shapes, axis=0))
 
-    def record(self, name: str, sizes: Sequence[Sizes] = ({},), model: onnx.ModelProto | None = None) -> None:
-        """Writes a case with one data set for each of `sizes`."""
+    def record(
+        self,
+        name: str,
+        sizes: Sequence[Sizes] = ({},),
+        model: onnx.ModelProto | None = None,
+        reference: bool = False,
+        rtol: float = 1e-4,
+        atol: float = 1e-5,
+    ) -> None:
+        """Writes a case with one data set for each of `sizes`, from ONNX Runtime or from ONNX's `reference`."""
         serialized = (model or self.gathered()).SerializeToString()
-        options = onnxruntime.SessionOptions()
-        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-        session = onnxruntime.InferenceSession(serialized, options, providers=["CPUExecutionProvider"])
+        session: Any = ReferenceEvaluator(serialized) if reference else runtime_session(serialized)
         data_sets = []
         for each in sizes:
             inputs = [make(each) for make in self.makers]
             data_sets.append((inputs, session.run(None, {info.name: x for info, x in zip(self.inputs, inputs)})))
-        write_case(CASES / "onnx" / name, serialized, ".onnx", data_sets)
+        write_case(CASES / "onnx" / name, serialized, ".onnx", data_sets, rtol, atol)
+
+
+def runtime_session(model: bytes) -> onnxruntime.InferenceSession:
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
 
 
 def element_type(dtype: type) -> int:

@@ -1,4 +1,7 @@
-"""Cases for the quantized operators. Integer results must match bit for bit."""
+"""Cases for the quantized operators. Integer results must match bit for bit.
+
+Record them on a processor with VNNI or on Arm: with AVX2 alone, ONNX Runtime saturates sums of u8 times i8.
+"""
 
 from collections.abc import Sequence
 from typing import Any
@@ -20,7 +23,9 @@ def integers(g: Graph, dtype: Any, *shape: int) -> np.ndarray:
 
 
 def integer_input(g: Graph, dtype: Any, *shape: int | str) -> str:
-    return g.input(shape, dtype, lambda sizes: integers(g, dtype, *[sizes[n] if isinstance(n, str) else n for n in shape]))
+    return g.input(
+        shape, dtype, lambda sizes: integers(g, dtype, *[sizes[n] if isinstance(n, str) else n for n in shape])
+    )
 
 
 def scales(g: Graph, typical: float, *shape: int) -> np.ndarray:
@@ -145,6 +150,19 @@ def qdq() -> None:
     record_exactly(g, "qdq", [{"n": 1}, {"n": 2}])
 
 
+def qdq_block() -> None:
+    """A pool and three convolutions, two of which meet in one Add."""
+    g = Graph()
+    outer, inner = centred(g, U8, 0.01), centred(g, U8, 0.02)
+    x = g.op("DequantizeLinear", integer_input(g, U8, 1, 16, 12, 12), *outer)
+    x = requantized(g, g.op("MaxPool", x, kernel_shape=[2, 2], strides=[2, 2]), outer)
+    shortcut = requantized(g, g.op("Conv", x, *layer(g, outer, 24, 16, 1, 1)), inner)
+    y = requantized(g, g.op("Relu", g.op("Conv", x, *layer(g, outer, 8, 16, 3, 3), pads=[1, 1, 1, 1])), inner)
+    y = requantized(g, g.op("Conv", y, *layer(g, inner, 24, 8, 1, 1)), centred(g, U8, 0.03))
+    y = g.op("QuantizeLinear", g.op("Relu", g.op("Add", y, shortcut)), scales(g, 0.02), U8(0))
+    g.record("qdq_block", model=g.model(y))
+
+
 def dequantize() -> None:
     """The operators whose results are floats."""
     g = Graph()
@@ -156,7 +174,9 @@ def dequantize() -> None:
     x = g.input([3, 40])
     for dtype, low in [(INT4, -8), (UINT4, 0)]:
         weights, zero_points = (g.rng.integers(low, low + 16, (rows, 3)).astype(dtype) for rows in (40, 3))
-        g.check("MatMul", x, g.op("DequantizeLinear", weights, scales(g, 0.1, 3, 3), zero_points, axis=0, block_size=16))
+        g.check(
+            "MatMul", x, g.op("DequantizeLinear", weights, scales(g, 0.1, 3, 3), zero_points, axis=0, block_size=16)
+        )
     g.results.append(g.many(3, "DynamicQuantizeLinear", x)[1])
     for dtype in (U8, I8):
         weights, (scale, zero_point) = integers(g, dtype, 40, 5), grid(g, dtype, 0.01, 5)
@@ -170,4 +190,4 @@ def dequantize() -> None:
     g.record("dequantize")
 
 
-RECORDERS = [quantize, integer_products, qlinear, qdq, dequantize]
+RECORDERS = [quantize, integer_products, qlinear, qdq, qdq_block, dequantize]

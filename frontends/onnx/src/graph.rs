@@ -1,9 +1,10 @@
 //! Walks graphs and function bodies, and keeps track of what each name stands for.
 
 use std::collections::HashMap;
+use std::rc::Rc;
 
 use tosac_middle::tosa::{Builder, Value};
-use tosac_middle::{DType, Result, Tensor, ensure, error};
+use tosac_middle::{DType, Result, Tensor, bail, ensure, error};
 
 use crate::model::{self, Model};
 use crate::node::{self, Node};
@@ -38,11 +39,20 @@ impl Operand {
     }
 }
 
+/// What a name stands for.
+#[derive(Clone)]
+pub enum Item {
+    Tensor(Operand),
+    Sequence(Rc<[Operand]>),
+}
+
+type Frame<'a> = HashMap<&'a str, Result<Item>>;
+
 /// What the main graph or one call of a function can see.
 pub struct Scope<'a> {
     opset: i64,
     /// The names of each enclosing graph. A weight that cannot be read is an error only where it is used.
-    frames: Vec<HashMap<&'a str, Result<Operand>>>,
+    frames: Vec<Frame<'a>>,
     /// The attributes of the call.
     attributes: HashMap<&'a str, &'a AttributeProto>,
     /// The inputs that the call left out.
@@ -59,6 +69,20 @@ impl Scope<'_> {
     }
 
     fn lookup(&self, name: &str) -> Result<Operand> {
+        match self.item(name)? {
+            Item::Tensor(operand) => Ok(operand),
+            Item::Sequence(_) => bail!("{name:?} is a sequence, which only the operators for sequences can take"),
+        }
+    }
+
+    pub fn sequence(&self, name: &str) -> Result<Rc<[Operand]>> {
+        match self.item(name)? {
+            Item::Sequence(tensors) => Ok(tensors),
+            Item::Tensor(_) => bail!("{name:?} is a tensor, not a sequence"),
+        }
+    }
+
+    fn item(&self, name: &str) -> Result<Item> {
         let found = self.frames.iter().rev().find_map(|frame| frame.get(name)).cloned();
         found.ok_or_else(|| error!("{name:?} is not an input, a weight or the output of an earlier node"))?
     }
@@ -93,19 +117,23 @@ impl<'a> Importer<'a> {
         ensure!(graph.sparse_initializer.is_empty(), "sparse initializers are not supported");
         let inputs = model::inputs(graph);
         ensure!(inputs.len() == arguments.len(), "its graph has {} inputs, not {}", inputs.len(), arguments.len());
-        let mut frame: HashMap<_, _> = inputs.iter().zip(arguments).map(|(input, a)| (&*input.name, Ok(*a))).collect();
+        let mut frame: HashMap<_, _> =
+            inputs.iter().zip(arguments).map(|(input, a)| (&*input.name, Ok(Item::Tensor(*a)))).collect();
         for weight in &graph.initializer {
             let place = format!("weight {:?}", weight.name);
             self.builder.set_origin(&place);
             let tensor = tensor::decode(weight, &self.model.external).map_err(|cause| cause.within(place));
-            frame.insert(&weight.name, tensor.and_then(|tensor| Operand::constant(&mut self.builder, tensor)));
+            frame.insert(
+                &weight.name,
+                tensor.and_then(|tensor| Operand::constant(&mut self.builder, tensor)).map(Item::Tensor),
+            );
         }
         self.body(frame, &graph.node, graph.output.iter().map(|output| output.name.as_str()))
     }
 
     fn body(
         &mut self,
-        frame: HashMap<&'a str, Result<Operand>>,
+        frame: Frame<'a>,
         nodes: &'a [NodeProto],
         outputs: impl Iterator<Item = &'a str>,
     ) -> Result<Vec<Operand>> {
@@ -117,19 +145,26 @@ impl<'a> Importer<'a> {
     }
 
     fn node(&mut self, proto: &'a NodeProto) -> Result<()> {
-        let inputs = proto.input.iter().map(|name| self.scope.optional(name));
+        let (function, convert) = (self.model.function(proto), ops::find(proto));
+        // An operator for sequences looks its first input up by name.
+        let takes_sequence = function.is_none() && matches!(convert, Some(Convert::Listed(_)));
+        let inputs = proto.input.iter().enumerate().map(|(position, name)| {
+            let is_sequence = takes_sequence && position == 0 && self.scope.sequence(name).is_ok();
+            if is_sequence { Ok(None) } else { self.scope.optional(name) }
+        });
         let node = Node::new(proto, self.scope.opset, inputs.collect::<Result<_>>()?, self.attributes(proto)?);
         self.builder.set_origin(&node::describe(proto));
-        let results = match self.model.function(proto) {
-            Some(function) => self.call(function, &node)?,
-            None => self.convert(&node)?,
+        let results: Vec<Item> = match (function, convert) {
+            (Some(function), _) => self.call(function, &node)?.into_iter().map(Item::Tensor).collect(),
+            (_, Some(Convert::Listed(convert))) => vec![convert(self, &node)?],
+            _ => self.convert(&node)?.into_iter().map(Item::Tensor).collect(),
         };
         node.check_consumed()?;
         let frame = self.scope.frames.last_mut().expect("a node is inside a body");
         for (position, name) in proto.output.iter().enumerate().filter(|(_, name)| !name.is_empty()) {
             let result =
                 results.get(position).ok_or_else(|| error!("its output {position}, {name:?}, is not supported"));
-            frame.insert(name, Ok(*result?));
+            frame.insert(name, Ok(result?.clone()));
         }
         Ok(())
     }
@@ -165,12 +200,13 @@ impl<'a> Importer<'a> {
 
     fn apply(&mut self, convert: Option<Convert>, node: &Node<'a>) -> Result<Vec<Operand>> {
         let b = &mut self.builder;
-        let values = match convert.ok_or_else(|| error!("the operator is not supported"))? {
-            Convert::Typed(convert) => return convert(self, node),
-            Convert::Unary(op) => vec![b.unary(op, node.input(0)?)?],
-            Convert::Binary(op) => vec![b.binary(op, node.input(0)?, node.input(1)?)?],
-            Convert::One(convert) => vec![convert(b, node)?],
-            Convert::Many(convert) => convert(b, node)?,
+        let values = match convert {
+            Some(Convert::Typed(convert)) => return convert(self, node),
+            Some(Convert::Unary(op)) => vec![b.unary(op, node.input(0)?)?],
+            Some(Convert::Binary(op)) => vec![b.binary(op, node.input(0)?, node.input(1)?)?],
+            Some(Convert::One(convert)) => vec![convert(b, node)?],
+            Some(Convert::Many(convert)) => convert(b, node)?,
+            Some(Convert::Listed(_)) | None => bail!("the operator is not supported"),
         };
         if let Some(first) = node.peek(0).filter(|first| first.dtype.is_code()) {
             let operator = node.proto.op_type.as_str();
@@ -195,7 +231,7 @@ impl<'a> Importer<'a> {
         let mut frame = HashMap::new();
         for (position, name) in function.input.iter().enumerate() {
             match node.optional_operand(position) {
-                Some(operand) => drop(frame.insert(name.as_str(), Ok(operand))),
+                Some(operand) => drop(frame.insert(name.as_str(), Ok(Item::Tensor(operand)))),
                 None => scope.omitted.push(name),
             }
         }

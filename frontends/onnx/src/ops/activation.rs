@@ -11,7 +11,8 @@ use crate::node::Node;
 pub const OPERATORS: Table = &[
     ("Celu", One(celu)),
     ("Elu", One(|b, n| b.elu(n.input(0)?, n.or("alpha", 1.0)?))),
-    ("Gelu", One(|b, n| b.gelu(n.input(0)?, n.choice("approximate", &[("none", false), ("tanh", true)])?))),
+    ("GeGLU", One(|b, n| gelu(b, n).and_then(|gate| b.mul(gate, n.input(1)?)))),
+    ("Gelu", One(gelu)),
     ("HardSigmoid", One(|b, n| b.hard_sigmoid(n.input(0)?, n.or("alpha", 0.2)?, n.or("beta", 0.5)?))),
     ("HardSwish", One(|b, n| b.hard_swish(n.input(0)?))),
     ("Hardmax", One(|b, n| along_axis(b, n, hardmax))),
@@ -26,6 +27,7 @@ pub const OPERATORS: Table = &[
     ("Softmax", One(|b, n| along_axis(b, n, Builder::softmax))),
     ("Softplus", One(|b, n| b.softplus(n.input(0)?))),
     ("Softsign", One(|b, n| softsign(b, n.input(0)?))),
+    ("SwiGLU", One(|b, n| swish(b, n.input(0)?, n.or("alpha", 1.0)?).and_then(|gate| b.mul(gate, n.input(1)?)))),
     ("Swish", One(|b, n| swish(b, n.input(0)?, n.or("alpha", 1.0)?))),
     ("Tanh", Convert::Unary(Unary::Tanh)),
     ("ThresholdedRelu", One(|b, n| thresholded_relu(b, n.input(0)?, n.or("alpha", 1.0)?))),
@@ -37,6 +39,10 @@ pub const MICROSOFT: Table = &[
     ("Gelu", One(|b, n| b.gelu(n.input(0)?, false))),
     ("QuickGelu", One(|b, n| swish(b, n.input(0)?, n.or("alpha", 1.702)?))),
 ];
+
+fn gelu(b: &mut Builder, n: &Node) -> Result<Value> {
+    b.gelu(n.input(0)?, n.choice("approximate", &[("none", false), ("tanh", true)])?)
+}
 
 fn biased_gelu(b: &mut Builder, n: &Node, tanh: bool) -> Result<Value> {
     let x = plus_optional(b, n.input(0)?, n.optional(1))?;
@@ -81,7 +87,7 @@ fn softsign(b: &mut Builder, x: Value) -> Result<Value> {
     b.div(x, divisor)
 }
 
-fn swish(b: &mut Builder, x: Value, alpha: f64) -> Result<Value> {
+pub fn swish(b: &mut Builder, x: Value, alpha: f64) -> Result<Value> {
     let argument = scaled(b, x, alpha)?;
     let gate = b.unary(Unary::Sigmoid, argument)?;
     b.mul(x, gate)

@@ -12,6 +12,7 @@ use crate::node::Node;
 use crate::tensor;
 
 pub const OPERATORS: Table = &[
+    ("BitCast", Typed(|i, n| bit_cast(&mut i.builder, n))),
     ("Cast", Typed(|i, n| cast(&mut i.builder, n, tensor::dtype(n.required::<i64>("to")?)?))),
     ("CastLike", Typed(|i, n| cast(&mut i.builder, n, n.operand(1)?.dtype))),
     ("Constant", Typed(constant)),
@@ -20,6 +21,9 @@ pub const OPERATORS: Table = &[
     ("EyeLike", Typed(eye_like)),
     ("Identity", One(|_, n| n.input(0))),
     ("OneHot", Typed(one_hot)),
+    // Optionals are not supported, but these also take a tensor.
+    ("OptionalGetElement", One(|_, n| n.input(0))),
+    ("OptionalHasElement", One(|b, n| Ok(b.scalar(n.optional(0).is_some())))),
     ("Range", One(range)),
     ("Shape", One(shape)),
     ("Size", One(|b, n| b.size(DType::I64, b.ty(n.input(0)?).elements()))),
@@ -39,6 +43,14 @@ fn cast(b: &mut Builder, n: &Node, dtype: DType) -> Result<Vec<Operand>> {
     }
     let y = b.cast_truncating(x, dtype)?;
     Ok(vec![Operand::widen(b, y)?])
+}
+
+fn bit_cast(b: &mut Builder, n: &Node) -> Result<Vec<Operand>> {
+    let (x, dtype) = (n.operand(0)?, tensor::dtype(n.required::<i64>("to")?)?);
+    let is_plain = |dtype: DType| !dtype.is_float() && narrow::packed_bits(dtype).is_none();
+    let fits = x.dtype.bytes() == dtype.bytes() && is_plain(x.dtype) && is_plain(dtype);
+    ensure!(fits || x.dtype == dtype, "it is not supported from {} to {dtype}", x.dtype);
+    Ok(vec![if fits { Operand { value: b.cast(x.value, dtype.carrier())?, dtype } } else { x }])
 }
 
 fn constant(importer: &mut Importer, n: &Node) -> Result<Vec<Operand>> {

@@ -2,7 +2,7 @@
 
 use tosac_middle::scalar::ReduceOp;
 use tosac_middle::tosa::{Builder, Value};
-use tosac_middle::{DType, Result};
+use tosac_middle::{DType, Result, Scalar};
 
 use super::Convert::One;
 use super::Table;
@@ -17,7 +17,7 @@ pub const OPERATORS: Table = &[
     ("ReverseSequence", One(reverse_sequence)),
     ("Scatter", One(scatter_elements)),
     ("ScatterElements", One(scatter_elements)),
-    ("ScatterND", One(|b, n| b.scatter_nd(n.input(0)?, n.input(1)?, n.input(2)?, reduction(n)?))),
+    ("ScatterND", One(|b, n| scatter(b, n, Builder::scatter_nd))),
     ("Trilu", One(trilu)),
 ];
 
@@ -30,8 +30,27 @@ fn reduction(n: &Node) -> Result<Option<ReduceOp>> {
 }
 
 fn scatter_elements(b: &mut Builder, n: &Node) -> Result<Value> {
-    let x = n.input(0)?;
-    b.scatter_elements(x, n.input(1)?, n.input(2)?, n.axis(b, x, 0)?, reduction(n)?)
+    let axis = n.axis(b, n.input(0)?, 0)?;
+    scatter(b, n, |b, x, indices, updates, combine| b.scatter_elements(x, indices, updates, axis, combine))
+}
+
+fn scatter(
+    b: &mut Builder,
+    n: &Node,
+    apply: impl Fn(&mut Builder, Value, Value, Value, Option<ReduceOp>) -> Result<Value>,
+) -> Result<Value> {
+    let (x, indices, updates) = (n.input(0)?, n.input(1)?, n.input(2)?);
+    if n.or("reduction", "")? != "mean" {
+        return apply(b, x, indices, updates, reduction(n)?);
+    }
+    let dtype = b.dtype(x);
+    let wide = if dtype.is_float() || dtype == DType::U64 { dtype } else { DType::I64 };
+    let (x, updates, one) = (b.cast(x, wide)?, b.cast(updates, wide)?, Scalar::from_i64(wide, 1));
+    let (own, each) = (b.full(&b.shape(x), one)?, b.full(&b.shape(updates), one)?);
+    let (sums, counts) =
+        (apply(b, x, indices, updates, Some(ReduceOp::Sum))?, apply(b, own, indices, each, Some(ReduceOp::Sum))?);
+    let means = if dtype.is_float() { b.div(sums, counts)? } else { b.floor_div(sums, counts)? };
+    b.cast(means, dtype)
 }
 
 fn reverse_sequence(b: &mut Builder, n: &Node) -> Result<Value> {

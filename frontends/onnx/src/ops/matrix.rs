@@ -1,14 +1,15 @@
 //! Matrix products.
 
-use tosac_middle::tosa::{Builder, Value};
-use tosac_middle::{Result, ensure};
+use tosac_middle::tosa::{Binary, Builder, Loop, Step, Unary, Value, counted_loop};
+use tosac_middle::{Expr, Result, Scalar, ensure};
 
 use super::Convert::One;
-use super::support::{dims, rank_from, scaled};
+use super::support::{dims, positions, rank_from, scaled, where_or};
 use super::{Table, activation};
 use crate::node::Node;
 
-pub const OPERATORS: Table = &[("Gemm", One(gemm)), ("MatMul", One(|b, n| b.matmul(n.input(0)?, n.input(1)?)))];
+pub const OPERATORS: Table =
+    &[("Det", One(determinant)), ("Gemm", One(gemm)), ("MatMul", One(|b, n| b.matmul(n.input(0)?, n.input(1)?)))];
 
 pub const MICROSOFT: Table = &[("FusedGemm", One(fused_gemm)), ("FusedMatMul", One(fused_matmul))];
 
@@ -43,6 +44,38 @@ fn gemm(b: &mut Builder, n: &Node) -> Result<Value> {
 fn fused_gemm(b: &mut Builder, n: &Node) -> Result<Value> {
     let y = gemm(b, n)?;
     activation::fused(b, n, y, [n.get("activation_alpha")?, n.get("activation_beta")?])
+}
+
+/// Gaussian elimination, with the greatest entry of each column as its pivot.
+fn determinant(b: &mut Builder, n: &Node) -> Result<Value> {
+    let (x, shape) = (n.input(0)?, b.shape(n.input(0)?));
+    let outer = &shape[..rank_from(b, x, 2)? - 2];
+    let size = b.require_equal(shape[outer.len()], shape[outer.len() + 1], "the rows and the columns")?;
+    let count: Expr = outer.iter().copied().product();
+    let ones = b.full(&[count, Expr::ONE, Expr::ONE], Scalar::from_i64(b.dtype(x), 1))?;
+    let (carried, rows) = ([b.reshape(x, &[count, size, size])?, ones], positions(b, size, 1, 3)?);
+    let result = counted_loop(b, &Loop { limit: size, carried: &carried, running: None }, |b, step, carried| {
+        let (matrix, at) = (carried[0], b.with_rank(step, 1)?);
+        let (column, is_left) = (b.gather(matrix, at, 2, 0)?, b.greater_equal(rows, step)?);
+        let magnitudes = b.unary(Unary::Abs, column)?;
+        let magnitudes = where_or(b, is_left, magnitudes, -1.0)?;
+        let best = b.arg_max(magnitudes, 1, false)?;
+        // The current row moves to the pivot's place. The pivot's row is not needed again.
+        let (pivot_row, current, best) =
+            (b.gather(matrix, best, 1, 1)?, b.gather(matrix, at, 1, 0)?, b.unsqueeze(best, 2)?);
+        let (is_vacated, stays) = (b.equal(rows, best)?, b.equal(best, step)?);
+        let (matrix, pivot) = (b.select(is_vacated, current, matrix)?, b.gather(pivot_row, at, 2, 0)?);
+        let (column, is_singular) = (b.gather(matrix, at, 2, 0)?, b.binary_scalar(Binary::Equal, pivot, 0.0)?);
+        let (ratios, negated) = (b.div(column, pivot)?, b.unary(Unary::Negate, pivot)?);
+        let (ratios, factor) = (b.select(is_singular, pivot, ratios)?, b.select(stays, pivot, negated)?);
+        let removed = b.mul(ratios, pivot_row)?;
+        Ok(Step {
+            carried: vec![b.sub(matrix, removed)?, b.mul(carried[1], factor)?],
+            stacked: Vec::new(),
+            running: None,
+        })
+    })?;
+    b.reshape(result.carried[1], outer)
 }
 
 fn fused_matmul(b: &mut Builder, n: &Node) -> Result<Value> {

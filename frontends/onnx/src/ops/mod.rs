@@ -6,13 +6,17 @@ mod attention;
 mod constant;
 mod control;
 pub mod convolution;
+mod decoder;
 mod einsum;
 mod fused_attention;
 mod heads;
+mod image;
 mod indexing;
 mod layout;
+mod loss;
 pub mod matrix;
 mod normalization;
+mod packing;
 mod pooling;
 mod qlinear;
 mod quantization;
@@ -22,7 +26,9 @@ mod reduction;
 mod resize;
 mod sampling;
 mod selection;
+mod sequence;
 mod signal;
+mod spectra;
 pub mod support;
 
 use std::collections::HashMap;
@@ -31,7 +37,7 @@ use std::sync::LazyLock;
 use tosac_middle::Result;
 use tosac_middle::tosa::{Binary, Builder, Unary, Value};
 
-use crate::graph::{Importer, Operand};
+use crate::graph::{Importer, Item, Operand};
 use crate::model::is_standard;
 use crate::node::Node;
 use crate::proto::NodeProto;
@@ -45,6 +51,8 @@ pub enum Convert {
     Many(fn(&mut Builder, &Node) -> Result<Vec<Value>>),
     /// For operators that choose the types of their results, or hold tensors or graphs.
     Typed(for<'a> fn(&mut Importer<'a>, &Node<'a>) -> Result<Vec<Operand>>),
+    /// For operators that take or give a sequence.
+    Listed(fn(&mut Importer, &Node) -> Result<Item>),
 }
 
 type Table = &'static [(&'static str, Convert)];
@@ -57,11 +65,15 @@ pub const TABLES: &[(&str, Table)] = &[
     ("", constant::OPERATORS),
     ("", control::OPERATORS),
     ("", convolution::OPERATORS),
+    ("", decoder::OPERATORS),
     ("", einsum::OPERATORS),
+    ("", image::OPERATORS),
     ("", indexing::OPERATORS),
     ("", layout::OPERATORS),
+    ("", loss::OPERATORS),
     ("", matrix::OPERATORS),
     ("", normalization::OPERATORS),
+    ("", packing::OPERATORS),
     ("", pooling::OPERATORS),
     ("", quantization::OPERATORS),
     ("", quantized_products::OPERATORS),
@@ -70,7 +82,9 @@ pub const TABLES: &[(&str, Table)] = &[
     ("", resize::OPERATORS),
     ("", sampling::OPERATORS),
     ("", selection::OPERATORS),
+    ("", sequence::OPERATORS),
     ("", signal::OPERATORS),
+    ("", spectra::OPERATORS),
     (MICROSOFT, activation::MICROSOFT),
     (MICROSOFT, convolution::MICROSOFT),
     (MICROSOFT, fused_attention::MICROSOFT),

@@ -7,11 +7,13 @@ use tosac_middle::{DType, Expr, Result, ensure};
 use super::Convert::{Many, One};
 use super::Table;
 use super::reduction::norm;
-use super::support::{along, axes_or_all, channels_last, dims, plus_optional, positions, rank_from, where_or, zeros};
+use super::support::{
+    along, axes_or_all, channels_last, dims, plus_optional, positions, rank_from, scaled, where_or, zeros,
+};
 use crate::node::Node;
 
 pub const OPERATORS: Table = &[
-    ("BatchNormalization", One(batch)),
+    ("BatchNormalization", Many(batch)),
     ("GroupNormalization", One(group)),
     ("InstanceNormalization", One(instance)),
     ("LRN", One(local_response)),
@@ -45,24 +47,42 @@ fn channel_affine(b: &mut Builder, n: &Node, x: Value) -> Result<Value> {
     affine(b, x, scale, Some(bias))
 }
 
-fn batch(b: &mut Builder, n: &Node) -> Result<Value> {
+fn batch(b: &mut Builder, n: &Node) -> Result<Vec<Value>> {
     // The shapes of the statistics show whether they are spatial.
-    n.ignore(&["momentum", "spatial"]);
-    n.only_default("training_mode", 0)?;
-    let x = n.input(0)?;
+    n.ignore(&["spatial"]);
+    let (x, momentum) = (n.input(0)?, n.or("momentum", 0.9)?);
     let mut parameter = |position| {
         let parameter = b.cast(n.input(position)?, b.dtype(x))?;
         let mut shape = b.shape(parameter);
         shape.resize(shape.len().max(b.rank(x).saturating_sub(1)), Expr::ONE);
         b.reshape(parameter, &shape)
     };
-    let (scale, bias, mean, variance) = (parameter(1)?, parameter(2)?, parameter(3)?, parameter(4)?);
+    let (scale, bias, mut statistics) = (parameter(1)?, parameter(2)?, [parameter(3)?, parameter(4)?]);
+    let mut running = Vec::new();
+    if n.flag("training_mode")? {
+        let current = channel_statistics(b, x)?;
+        for (old, new) in std::mem::replace(&mut statistics, current).into_iter().zip(current) {
+            let (old, new) = (scaled(b, old, momentum)?, scaled(b, new, 1.0 - momentum)?);
+            let blend = b.add(old, new)?;
+            running.push(b.reshape(blend, &[b.dim(x, 1)])?);
+        }
+    }
+    let [mean, variance] = statistics;
     let variance = b.binary_scalar(Binary::Add, variance, n.or("epsilon", EPSILON)?)?;
     let deviation = b.unary(Unary::Sqrt, variance)?;
     let scale = b.div(scale, deviation)?;
     let shift = b.mul(mean, scale)?;
     let bias = b.sub(bias, shift)?;
-    affine(b, x, scale, Some(bias))
+    Ok([vec![affine(b, x, scale, Some(bias))?], running].concat())
+}
+
+/// The mean and the variance of each channel, which broadcast to `x`.
+fn channel_statistics(b: &mut Builder, x: Value) -> Result<[Value; 2]> {
+    let axes: Vec<usize> = (0..rank_from(b, x, 2)?).filter(|&axis| axis != 1).collect();
+    let mean = b.mean(x, &axes, true)?;
+    let deviations = b.sub(x, mean)?;
+    let squares = b.mul(deviations, deviations)?;
+    Ok([mean, b.mean(squares, &axes, true)?])
 }
 
 fn instance(b: &mut Builder, n: &Node) -> Result<Value> {

@@ -1,8 +1,8 @@
 //! Reductions, running ones included.
 
 use tosac_middle::scalar::ReduceOp;
-use tosac_middle::tosa::{Binary, Builder, Unary, Value};
-use tosac_middle::{DType, Result};
+use tosac_middle::tosa::{Binary, Builder, Loop, Step, Unary, Value, counted_loop};
+use tosac_middle::{DType, Result, Scalar};
 
 use super::Convert::One;
 use super::Table;
@@ -14,6 +14,7 @@ pub const OPERATORS: Table = &[
     ("ArgMin", One(|b, n| arg_extreme(b, n, Builder::arg_min))),
     ("CumProd", One(|b, n| cumulative(b, n, ReduceOp::Product))),
     ("CumSum", One(|b, n| cumulative(b, n, ReduceOp::Sum))),
+    ("LogCumSumExp", One(log_cum_sum_exp)),
     ("ReduceL1", One(|b, n| reduce(b, n, |b, x, axes, keep| norm(b, x, 1, axes, keep)))),
     ("ReduceL2", One(|b, n| reduce(b, n, |b, x, axes, keep| norm(b, x, 2, axes, keep)))),
     ("ReduceLogSum", One(|b, n| reduce(b, n, log_sum))),
@@ -81,6 +82,26 @@ fn log_sum_exp(b: &mut Builder, x: Value, axes: &[usize], keep: bool) -> Result<
     let logarithm = log_sum(b, exponentials, axes, keep)?;
     let shift = b.reshape(shift, &b.shape(logarithm))?;
     b.add(logarithm, shift)
+}
+
+/// One step at a time, since no one shift keeps every prefix from underflowing.
+fn log_cum_sum_exp(b: &mut Builder, n: &Node) -> Result<Value> {
+    let axis = n.axis(b, n.input(0)?, 0)?;
+    let x = b.move_axis(n.input(0)?, axis, 0)?;
+    let nothing = b.full(&b.shape(x)[1..], Scalar::lowest(b.dtype(x)))?;
+    let result =
+        counted_loop(b, &Loop { limit: b.dim(x, 0), carried: &[nothing], running: None }, |b, step, so_far| {
+            let next = b.row(x, step)?;
+            let (low, high) = (b.minimum(so_far[0], next)?, b.maximum(so_far[0], next)?);
+            // Equal infinities have no difference.
+            let (differ, gap) = (b.less(low, high)?, b.sub(low, high)?);
+            let gap = where_or(b, differ, gap, 0.0)?;
+            let ratio = b.unary(Unary::Exp, gap)?;
+            let gain = b.unary(Unary::Log1p, ratio)?;
+            let sum = b.add(high, gain)?;
+            Ok(Step { carried: vec![sum], stacked: vec![sum], running: None })
+        })?;
+    b.move_axis(result.stacked[0], 0, axis)
 }
 
 fn arg_extreme(

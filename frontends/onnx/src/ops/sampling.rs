@@ -1,15 +1,17 @@
-//! GridSample and RoiAlign, which interpolate at positions that the data gives.
+//! DeformConv, GridSample and RoiAlign, which interpolate at positions that the data gives.
 
 use tosac_middle::scalar::ReduceOp;
-use tosac_middle::tosa::{Binary, Builder, Loop, Step, Unary, Value, counted_loop};
+use tosac_middle::tosa::{Binary, Builder, Convolution, Loop, Padding, Step, Unary, Value, counted_loop};
 use tosac_middle::{DType, Expr, Result, ensure};
 
 use super::Convert::One;
 use super::Table;
+use super::convolution::geometry;
 use super::support::{along, channels_last, dims, entry, positions, rank_from, scaled, where_or, zeros};
 use crate::node::Node;
 
-pub const OPERATORS: Table = &[("GridSample", One(grid_sample)), ("RoiAlign", One(roi_align))];
+pub const OPERATORS: Table =
+    &[("DeformConv", One(deform_conv)), ("GridSample", One(grid_sample)), ("RoiAlign", One(roi_align))];
 
 /// A position along one axis, or a flat one along several, with its weight.
 #[derive(Clone, Copy)]
@@ -128,6 +130,43 @@ fn grid_sample(b: &mut Builder, n: &Node) -> Result<Value> {
         taps = crossed(b, &taps, &along_axis, extent, outside)?;
     }
     channels_last(b, x, |b, x| sample(b, x, &taps, Binary::Add))
+}
+
+/// Samples the input at every displaced tap, which leaves a convolution of one tap.
+fn deform_conv(b: &mut Builder, n: &Node) -> Result<Value> {
+    let (x, weights, offsets) = (n.input(0)?, n.input(1)?, n.input(2)?);
+    let ((how, kernel), sets) = (geometry(b, n, [x, weights])?, n.or("offset_group", 1usize)?);
+    let ([batch, channels, height, width], [_, _, rows, columns]) = (dims(b, x)?, dims(b, offsets)?);
+    ensure!(b.dtype(x).is_float() && sets > 0, "it is supported for floats with one or more offset groups");
+    let margins = how.padding.resolve(&[height, width], &kernel, &how.stride, &how.dilation)?;
+    let grid = [batch, sets.into(), kernel[0].into(), kernel[1].into(), rows, columns];
+    let offsets = b.reshape(offsets, &[&grid[..4], &[2.into()], &grid[4..]].concat())?;
+
+    let images = b.iota(batch * sets)?;
+    let position = b.reshape(images, &[&grid[..2], &[Expr::ONE; 4]].concat())?;
+    let weight = n.optional(4).map(|mask| b.reshape(mask, &grid)).transpose()?;
+    let mut taps = vec![Tap { position, weight: weight.unwrap_or_else(|| b.scalar_like(x, 1.0)) }];
+    for (axis, extent) in [height, width].into_iter().enumerate() {
+        let mut regular = b.size(DType::I32, -margins[axis][0])?;
+        for (at, step) in [(2 + axis, how.dilation[axis]), (4 + axis, how.stride[axis])] {
+            let steps = positions(b, grid[at], at, grid.len())?;
+            let distances = scaled(b, steps, step as f64)?;
+            regular = b.add(regular, distances)?;
+        }
+        let (regular, offset) = (b.cast(regular, b.dtype(x))?, entry(b, offsets, 4, axis)?);
+        let at = b.add(regular, offset)?;
+        let along_axis = linear(b, at)?;
+        taps = crossed(b, &taps, &along_axis, extent, Outside::Zero)?;
+    }
+    let x = b.reshape(x, &[batch * sets, channels / sets, height, width])?;
+    let x = b.move_axis(x, 1, 3)?;
+    let samples = sample(b, x, &taps, Binary::Add)?;
+    let (samples, area) = (b.transpose(samples, &[0, 4, 5, 1, 6, 2, 3])?, grid[2] * grid[3]);
+    let samples = b.reshape(samples, &[batch, rows, columns, channels * area])?;
+    let weights = b.reshape(weights, &[b.dim(weights, 0), Expr::ONE, Expr::ONE, b.dim(weights, 1) * area])?;
+    let pointwise = Convolution { padding: Padding::Valid, stride: vec![1; 2], dilation: vec![1; 2], ..how };
+    let y = b.convolution(samples, weights, n.optional(3), &pointwise)?;
+    b.move_axis(y, 3, 1)
 }
 
 /// How the regions of a RoiAlign divide along one axis. Each value is `[R, 1, 1]`, but for `starts`.

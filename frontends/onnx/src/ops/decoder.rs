@@ -1,0 +1,133 @@
+//! Layers of language models that carry state from token to token, or choose among experts.
+
+use tosac_middle::tosa::{Builder, Convolution, Loop, Padding, Step, Unary, Value, counted_loop};
+use tosac_middle::{DType, Expr, Result, ensure};
+
+use super::Convert::{Many, One};
+use super::Table;
+use super::activation::swish;
+use super::matrix::transposed;
+use super::support::{along, channels_last, dims, fixed, plus_optional, positions, scaled, zeros};
+use crate::node::Node;
+
+pub const OPERATORS: Table = &[
+    ("CausalConvWithState", Many(causal_conv)),
+    ("GroupedMatMul", One(grouped_matmul)),
+    ("LinearAttention", Many(linear_attention)),
+    ("TensorScatter", One(tensor_scatter)),
+];
+
+fn causal_conv(b: &mut Builder, n: &Node) -> Result<Vec<Value>> {
+    let (x, weights, dilation) = (n.input(0)?, n.input(1)?, n.or("dilation", 1usize)?);
+    let ([batch, channels, length], [_, _, taps]) = (dims(b, x)?, dims(b, weights)?);
+    let history = (taps - 1) * dilation;
+    let past = n.optional(3).map_or_else(|| zeros(b, b.dtype(x), &[batch, channels, history]), Ok)?;
+    b.require_equal(dims::<3>(b, past)?[2], history, "the length of the state and the kernel's reach")?;
+    let (whole, bias) = (b.concat(&[past, x], 2)?, n.optional(2));
+    let groups = fixed(channels, "the number of channels")?;
+    let how = Convolution { padding: Padding::Valid, stride: vec![1], dilation: vec![dilation], groups };
+    let weights = b.move_axis(weights, 1, 2)?;
+    let mut y = x;
+    if length != Expr::ZERO {
+        y = channels_last(b, whole, |b, whole| b.convolution(whole, weights, bias, &how))?;
+    }
+    if n.choice("activation", &[("none", false), ("silu", true), ("swish", true)])? {
+        y = swish(b, y, 1.0)?;
+    }
+    Ok(vec![y, b.slice_axis(whole, 2, length, history)?])
+}
+
+fn grouped_matmul(b: &mut Builder, n: &Node) -> Result<Value> {
+    let (x, weights, groups) = (n.input(0)?, n.input(1)?, n.input(2)?);
+    let ([tokens, depth], [_, _, _], [_, _]) = (dims(b, x)?, dims(b, weights)?, dims(b, groups)?);
+    let (x, chosen) = (b.reshape(x, &[tokens, Expr::ONE, Expr::ONE, depth])?, b.gather(weights, groups, 0, 0)?);
+    let chosen = if n.flag("transB")? { transposed(b, chosen)? } else { chosen };
+    let y = b.matmul(x, chosen)?;
+    let (y, bias) = (b.squeeze(y, 2)?, n.optional(3).map(|bias| b.gather(bias, groups, 0, 0)).transpose()?);
+    plus_optional(b, y, bias)
+}
+
+/// From `[B, T, heads * X]` to `[T, B, state_heads, repeats, X]`. Where there are fewer heads, neighbours share one.
+fn by_state_head(b: &mut Builder, x: Value, heads: usize, state_heads: usize) -> Result<Value> {
+    let [batch, length, width] = dims(b, x)?;
+    let (shared, repeats) = ((state_heads / heads).max(1), (heads / state_heads).max(1));
+    let x = b.reshape(x, &[batch, length, heads.into(), Expr::ONE, width / heads])?;
+    let x = b.tile(x, &[1, 1, 1, shared, 1].map(Expr::from))?;
+    let x = b.reshape(x, &[batch, length, state_heads.into(), repeats.into(), width / heads])?;
+    b.move_axis(x, 1, 0)
+}
+
+/// Each head's state is a matrix from keys to values, which decays and takes in one token at each step.
+fn linear_attention(b: &mut Builder, n: &Node) -> Result<Vec<Value>> {
+    n.ignore(&["chunk_size"]);
+    let (query_heads, key_heads): (usize, usize) = (n.required("q_num_heads")?, n.required("kv_num_heads")?);
+    let heads = Some(n.or("v_num_heads", 0)?).filter(|&heads| heads > 0).unwrap_or(key_heads);
+    let is_multiple = |many: usize| many > 0 && many.is_multiple_of(key_heads);
+    let fits = is_multiple(query_heads) && is_multiple(heads) && (query_heads == key_heads || heads == key_heads);
+    ensure!(fits, "{query_heads} query heads, {key_heads} key heads and {heads} value heads do not fit together");
+    let rules =
+        [("gated_delta", (true, true)), ("gated", (true, false)), ("delta", (false, true)), ("linear", (false, false))];
+    let (is_gated, is_delta) = n.choice("update_rule", &rules)?;
+
+    let query = by_state_head(b, n.input(0)?, query_heads, heads)?;
+    let (key, value) = (by_state_head(b, n.input(1)?, key_heads, heads)?, by_state_head(b, n.input(2)?, heads, heads)?);
+    let decay = is_gated.then(|| by_state_head(b, n.input(4)?, heads, heads)).transpose()?;
+    let rate = is_delta.then(|| {
+        let rates = n.input(5)?;
+        by_state_head(b, rates, if dims::<3>(b, rates)?[2] == Expr::ONE { 1 } else { heads }, heads)
+    });
+    let (rate, [length, batch, _, repeats, key_size], value_size) =
+        (rate.transpose()?, dims(b, query)?, b.dim(value, 4));
+    let shape = [batch, heads.into(), key_size, value_size];
+    let state = n.optional(3).map_or_else(|| zeros(b, DType::F32, &shape), Ok)?;
+
+    let result = counted_loop(b, &Loop { limit: length, carried: &[state], running: None }, |b, step, carried| {
+        let (mut state, key, mut update) = (carried[0], b.row(key, step)?, b.row(value, step)?);
+        if let Some(decay) = decay {
+            let decay = b.row(decay, step)?;
+            let kept = b.unary(Unary::Exp, decay)?;
+            let kept = transposed(b, kept)?;
+            state = b.mul(state, kept)?;
+        }
+        if let Some(rate) = rate {
+            let (recalled, rate) = (b.matmul(key, state)?, b.row(rate, step)?);
+            let error = b.sub(update, recalled)?;
+            update = b.mul(error, rate)?;
+        }
+        let (column, query) = (transposed(b, key)?, b.row(query, step)?);
+        let written = b.mul(column, update)?;
+        let state = b.add(state, written)?;
+        let stacked = [b.matmul(query, state)?].into_iter().chain(n.wants(2).then_some(state)).collect();
+        Ok(Step { carried: vec![state], stacked, running: None })
+    })?;
+
+    let stacked = result.stacked.iter().map(|&rows| b.move_axis(rows, 0, 1)).collect::<Result<Vec<_>>>()?;
+    let scale = match n.or("scale", 0.0)? {
+        0.0 => (fixed(key_size, "the size of a key")? as f64).sqrt().recip(),
+        scale => scale,
+    };
+    let y = b.reshape(stacked[0], &[batch, length, repeats * heads * value_size])?;
+    Ok([&[scaled(b, y, scale)?, result.carried[0]], &stacked[1..]].concat())
+}
+
+/// Writes each batch entry's update into a cache, from that entry's own position on.
+fn tensor_scatter(b: &mut Builder, n: &Node) -> Result<Value> {
+    let (cache, update) = (n.input(0)?, n.input(1)?);
+    let (axis, rank) = (n.axis(b, cache, -2)?, b.rank(cache));
+    ensure!(
+        axis > 0 && b.rank(update) == rank,
+        "an update of {} does not fit axis {axis} of {}",
+        b.ty(update),
+        b.ty(cache)
+    );
+    let places = positions(b, b.dim(update, axis), axis, rank)?;
+    let starts = n.optional(2).map(|starts| along(b, starts, 0, rank)).transpose()?;
+    let places = b.cast(places, DType::I64)?;
+    let mut places = plus_optional(b, places, starts)?;
+    if n.choice("mode", &[("linear", false), ("circular", true)])? {
+        let capacity = b.size(DType::I64, b.dim(cache, axis))?;
+        places = b.floor_mod(places, capacity)?;
+    }
+    let places = b.broadcast_to(places, &b.shape(update))?;
+    b.scatter_elements(cache, places, update, axis, None)
+}
