@@ -21,7 +21,7 @@ pub struct ModelOptions {
     /// The prefix of the files and of the names in C [default: the model file's name]
     #[arg(long, value_parser = Name::new)]
     pub name: Option<Name>,
-    /// The processor that the C is tuned for: native, portable, x86-64-v3, x86-64-v4, x86-64-v4-vnni, armv8-a or
+    /// The processor that the C is tuned for: native, portable, x86-64-v3[-vnni], x86-64-v4[-vnni], armv8-a or
     /// armv8.2-a+dotprod [default: native]
     #[arg(long, value_parser = Cpu::from_name)]
     cpu: Option<Cpu>,

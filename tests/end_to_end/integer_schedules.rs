@@ -7,13 +7,13 @@ use tosac_middle::kernel::{DotOp, Inst, Stmt};
 use tosac_middle::tosa::{
     Binary, Builder, Convolution, Destination, Multiplier, Padding, Pool, Quantized, RescaleRounding, Value,
 };
-use tosac_middle::{DType, Result, Scalar};
+use tosac_middle::{DType, Expr, Result, Scalar};
 
 use crate::cpu_schedules::processor;
 use crate::support::{check_target, compiler, module, random};
 
 fn check(module: &Module, calls: &[Vec<Tensor>]) {
-    let processors = ["portable", "x86-64-v3", "x86-64-v4", "x86-64-v4-vnni"].map(processor);
+    let processors = ["portable", "x86-64-v3", "x86-64-v3-vnni", "x86-64-v4", "x86-64-v4-vnni"].map(processor);
     for target in processors.into_iter().chain([Target::vulkan("native").unwrap()]) {
         check_target(&compiler(target), module, calls);
     }
@@ -135,6 +135,8 @@ pub fn narrow_vectors() -> Module {
             ceil: false,
         };
         let mut results = vec![b.max_pool(image, &pool)?, b.table(image, harsh(DType::I8, &[256], 1))?];
+        let line = b.reshape(bytes, &[1, 1, 37, 1].map(Expr::from))?;
+        results.push(b.average_pool(line, &Pool { stride: vec![1; 2], ..pool }, false)?);
         for dtype in [DType::U8, DType::I16, DType::I32] {
             results.push(b.table(bytes, harsh(dtype, &[256], 2))?);
         }

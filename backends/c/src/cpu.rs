@@ -53,6 +53,14 @@ const KNOWN: &[Cpu] = &[
         features: &["avx2", "fma", "f16c"],
         ..PORTABLE
     },
+    Cpu {
+        name: "x86-64-v3-vnni",
+        lanes: 8,
+        l2_bytes: 1 << 20,
+        byte_dot: Some(DotOp::U8),
+        features: &["avx2", "fma", "f16c", "avxvnni"],
+        ..PORTABLE
+    },
     AVX512,
     Cpu {
         name: "x86-64-v4-vnni",
@@ -116,7 +124,7 @@ mod host {
         macro_rules! detect {
             ($($name:tt)*) => { match feature { $($name => is_x86_feature_detected!($name),)* _ => false } };
         }
-        detect!("avx2" "fma" "f16c" "avx512f" "avx512dq" "avx512vl" "avx512bw" "avx512vnni")
+        detect!("avx2" "fma" "f16c" "avxvnni" "avx512f" "avx512dq" "avx512vl" "avx512bw" "avx512vnni")
     }
 
     pub fn l2_bytes() -> Option<usize> {

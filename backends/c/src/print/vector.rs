@@ -113,7 +113,7 @@ impl<'a> Selector<'a> {
             }
             (Add | Sub | Mul | ShiftLeft, _) => wrapped(dtype, plain),
             (ShiftRight, _) if dtype == DType::U32 => self.apply("vi_shr_unsigned", &[a, b]),
-            (Min | Max, _) if dtype != DType::U32 => plain,
+            (Min | Max | Div, _) if dtype != DType::U32 => plain,
             (And | Or | Xor | ShiftRight | MulHigh | MulQ31, _) => plain,
             _ => return None,
         })

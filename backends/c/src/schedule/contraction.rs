@@ -12,7 +12,7 @@ use tosac_middle::{DType, Expr, Index, Scalar};
 
 use super::grid;
 use super::integer::{Operands, Place, WordSums};
-use super::microkernel::{Accumulators, Problem};
+use super::microkernel::{Accumulators, Problem, TileShape};
 use super::right_operand::RightOperand;
 use crate::Cpu;
 
@@ -37,6 +37,13 @@ pub struct Product {
     pub integers: Option<Operands>,
 }
 
+impl Product {
+    fn best_tile(&self, cpu: &Cpu) -> (TileShape, f64) {
+        let scratch = self.integers.as_ref().map_or(0, |integers| integers.scratch_registers(cpu));
+        self.problem.best_tile(&Cpu { vector_registers: cpu.vector_registers - scratch, ..cpu.clone() })
+    }
+}
+
 pub fn extent(indices: &[Index]) -> Expr {
     indices.iter().map(|index| index.extent).product()
 }
@@ -56,7 +63,7 @@ pub fn recognise(stage: &Stage, cpu: &Cpu, program: &mut ProgramBuilder) -> Opti
         };
         let transposing = if is_ready { 0.0 } else { 1.5 * size(columns) * size(depth) };
         let scattering = if is_contiguous(stage.output_offset) { 0.0 } else { 1.5 * size(rows) * size(columns) };
-        (product.problem.best_tile(cpu).1 + transposing + scattering) * size(extent(&product.outer))
+        (product.best_tile(cpu).1 + transposing + scattering) * size(extent(&product.outer))
     };
     options.min_by(|a, b| penalty(a).total_cmp(&penalty(b)))
 }
@@ -112,7 +119,7 @@ fn oriented(stage: &Stage, found: Contraction, cpu: &Cpu, program: &ProgramBuild
 }
 
 pub fn schedule(stage: &Stage, product: &Product, cpu: &Cpu, program: &mut ProgramBuilder) {
-    let (shape, cycles) = product.problem.best_tile(cpu);
+    let (shape, cycles) = product.best_tile(cpu);
     let (rows, columns) = (
         Tiling::new(product.problem.rows, shape.rows, 1),
         Tiling::new(product.problem.columns, shape.vectors, cpu.lanes),

@@ -101,12 +101,18 @@ TOSAC_INLINE vi vi_mul_q31(vi a, vi b) {
     const vi odd = _mm256_add_epi64(_mm256_mul_epi32(vi_odd_lanes(a), vi_odd_lanes(b)), half);
     return _mm256_blend_epi32(_mm256_srli_epi64(even, 31), _mm256_add_epi64(odd, odd), 0xaa);
 }
-#if defined(__GNUC__)
-/* Left to itself, a compiler reorders the additions and runs out of registers. */
-TOSAC_INLINE vi vi_accumulate(vi a, vi sum) { __asm__("vpaddd %1, %0, %0" : "+x"(sum) : "x"(a)); return sum; }
+
+/* Given the intrinsics, GCC reorders the additions or copies the sums, and runs out of registers. */
+#if defined(__GNUC__) && defined(__AVXVNNI__)
+TOSAC_INLINE vi vi_dot_i16(vi a, vi b, vi c) { __asm__("%{vex%} vpdpwssd %2, %1, %0" : "+x"(c) : "x"(a), "x"(b)); return c; }
+TOSAC_INLINE vi vi_dot_u8(vi a, vi b, vi c) { __asm__("%{vex%} vpdpbusd %2, %1, %0" : "+x"(c) : "x"(a), "x"(b)); return c; }
 #else
-#define vi_accumulate vi_add
+#define TOSAC_LACKS_DOT_U8
+#if defined(__GNUC__)
+TOSAC_INLINE vi vi_dot_i16(vi a, vi b, vi c) { __asm__("vpaddd %1, %0, %0" : "+x"(c) : "x"(_mm256_madd_epi16(a, b))); return c; }
+#else
+TOSAC_INLINE vi vi_dot_i16(vi a, vi b, vi c) { return vi_add(_mm256_madd_epi16(a, b), c); }
 #endif
-TOSAC_INLINE vi vi_dot_i16(vi a, vi b, vi c) { return vi_accumulate(_mm256_madd_epi16(a, b), c); }
+#endif
 TOSAC_INLINE vi vi_dot_u8_short(vi a, vi b, vi c) { return vi_dot_i16(_mm256_maddubs_epi16(a, b), vi_splat(0x10001), c); }
 TOSAC_INLINE vi vi_short_fma(vi a, vi b, vi c) { return vi_dot_i16(a, vi_and(b, vi_splat(0xffff)), c); }

@@ -102,20 +102,12 @@ TOSAC_INLINE vi vi_mul_q31(vi a, vi b) {
 TOSAC_INLINE vi vi_dot_i16(vi a, vi b, vi c) { __asm__("vpdpwssd %2, %1, %0" : "+v"(c) : "v"(a), "v"(b)); return c; }
 TOSAC_INLINE vi vi_dot_u8(vi a, vi b, vi c) { __asm__("vpdpbusd %2, %1, %0" : "+v"(c) : "v"(a), "v"(b)); return c; }
 #else
-TOSAC_INLINE vi vi_dot_i16(vi a, vi b, vi c) {
+#define TOSAC_LACKS_DOT_U8
 #if defined(__GNUC__)
-    __asm__("vpaddd %1, %0, %0" : "+v"(c) : "v"(_mm512_madd_epi16(a, b)));
-    return c;
+TOSAC_INLINE vi vi_dot_i16(vi a, vi b, vi c) { __asm__("vpaddd %1, %0, %0" : "+v"(c) : "v"(_mm512_madd_epi16(a, b))); return c; }
 #else
-    return vi_add(_mm512_madd_epi16(a, b), c);
+TOSAC_INLINE vi vi_dot_i16(vi a, vi b, vi c) { return vi_add(_mm512_madd_epi16(a, b), c); }
 #endif
-}
-/* Even and odd bytes go apart, so that no 16-bit sum saturates. */
-TOSAC_INLINE vi vi_dot_u8(vi a, vi b, vi c) {
-    const vi even = _mm512_maddubs_epi16(vi_and(a, vi_splat(0xff00ff)), b);
-    const vi odd = _mm512_maddubs_epi16(vi_and(a, vi_splat(~0xff00ff)), b);
-    return vi_dot_i16(odd, vi_splat(0x10001), vi_dot_i16(even, vi_splat(0x10001), c));
-}
 #endif
 TOSAC_INLINE vi vi_dot_u8_short(vi a, vi b, vi c) { return vi_dot_i16(_mm512_maddubs_epi16(a, b), vi_splat(0x10001), c); }
 TOSAC_INLINE vi vi_short_fma(vi a, vi b, vi c) { return vi_dot_i16(a, vi_and(b, vi_splat(0xffff)), c); }

@@ -5,6 +5,22 @@ static inline vm vi_le(vi a, vi b) { return vm_not(vi_lt(b, a)); }
 static inline vm vm_load(const int32_t *p) { return vi_ne(vi_load(p), vi_splat(0)); }
 static inline void vm_store(int32_t *p, vm a) { vi_store(p, vi_select(a, vi_splat(1), vi_splat(0))); }
 
+/* A lane whose result is not used may hold any divisor. */
+TOSAC_INLINE vi vi_div(vi a, vi b) {
+    int32_t lanes[TOSAC_LANES], divisors[TOSAC_LANES];
+    vi_store(lanes, a);
+    vi_store(divisors, b);
+    TOSAC_EACH_LANE lanes[lane] = divisors[lane] ? (int32_t)((double)lanes[lane] / divisors[lane]) : 0;
+    return vi_load(lanes);
+}
+
+#if defined(TOSAC_LACKS_DOT_U8)
+/* Even and odd bytes go apart, so that no 16-bit sum saturates. */
+TOSAC_INLINE vi vi_dot_u8(vi a, vi b, vi c) {
+    return vi_dot_u8_short(vi_and(a, vi_splat(0xff00ff)), b, vi_dot_u8_short(vi_and(a, vi_splat(~0xff00ff)), b, c));
+}
+#endif
+
 /* Vectors of 64-bit integers are arrays, which the C compiler loops over. */
 typedef struct { int64_t at[TOSAC_LANES]; } vl;
 TOSAC_INLINE vl vl_splat(int64_t x) { vl r; TOSAC_EACH_LANE r.at[lane] = x; return r; }

@@ -84,6 +84,14 @@ impl Operands {
         self.byte_dot(cpu).unwrap_or(DotOp::I16).parts()
     }
 
+    /// The registers that a tile cannot use, since a dot product takes several instructions or flips signs.
+    pub fn scratch_registers(&self, cpu: &Cpu) -> usize {
+        match cpu.byte_dot {
+            Some(dot @ (DotOp::I8 | DotOp::U8)) => usize::from(self.left.dtype != dot.part()),
+            _ => 1,
+        }
+    }
+
     fn byte_dot(&self, cpu: &Cpu) -> Option<DotOp> {
         cpu.byte_dot.filter(|_| self.is_constant && self.left.dtype.bytes() == 1)
     }
