@@ -155,7 +155,7 @@ struct Blocking {
     tiles_per_block: usize,
     /// Whether groups go through all blocks for each panel, rather than all panels for each block.
     panels_first: bool,
-    /// How many tiles use a panel before the next is needed.
+    /// How many tiles share the prefetching of the next panel; 1 where panels stay in cache and need none.
     tiles_per_panel: usize,
 }
 
@@ -168,26 +168,22 @@ impl Blocking {
         let row_bytes = term_bytes * product.depth.iter().map(|index| size(index.extent)).max().unwrap_or(1);
         let (left_bytes, right_bytes) = (row_bytes * size(rows.extent), 4 * size(depth) * size(width));
         let tiles = size(rows.count());
-        // Each thread should read its own part of the larger operand.
-        let panels_first = right_bytes > left_bytes && left_bytes <= cpu.l2_bytes / 2;
-        let in_cache = match right_bytes <= cpu.l2_bytes / 4 {
-            true => cpu.l1_bytes / 2 / (row_bytes * rows.steps),
-            false => cpu.l2_bytes / 3 / (row_bytes * rows.steps),
-        };
         let groups = size(columns.count()) * size(extent(&product.outer));
-        let blocks_for_threads = (grid::ENOUGH_GROUPS as usize).div_ceil(groups);
-        let fitting = if panels_first { tiles } else { in_cache.max(2) };
-        let tiles_per_block = fitting.min(tiles.div_ceil(if panels_first || right_bytes <= cpu.l2_bytes / 4 {
-            blocks_for_threads
+        let for_threads = tiles.div_ceil((grid::ENOUGH_GROUPS as usize).div_ceil(groups));
+        let fitting = |bytes: usize| (bytes / (row_bytes * rows.steps)).max(2);
+        if right_bytes > left_bytes && left_bytes <= cpu.l2_bytes / 2 {
+            // Each thread should read its own part of the larger operand.
+            Self { tiles_per_block: for_threads, panels_first: true, tiles_per_panel: tiles }
+        } else if right_bytes <= cpu.l2_bytes / 4 {
+            Self {
+                tiles_per_block: fitting(cpu.l1_bytes / 2).min(for_threads),
+                panels_first: false,
+                tiles_per_panel: 1,
+            }
         } else {
-            1
-        }));
-        Self { tiles_per_block, panels_first, tiles_per_panel: if panels_first { tiles } else { tiles_per_block } }
-            .without_prefetch_if(!panels_first && right_bytes <= cpu.l2_bytes / 4)
-    }
-
-    fn without_prefetch_if(self, stays_in_cache: bool) -> Self {
-        Self { tiles_per_panel: if stays_in_cache { 1 } else { self.tiles_per_panel }, ..self }
+            let tiles_per_block = fitting(cpu.l2_bytes / 3).min(tiles);
+            Self { tiles_per_block, panels_first: false, tiles_per_panel: tiles_per_block }
+        }
     }
 }
 
