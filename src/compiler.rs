@@ -1,10 +1,11 @@
 //! Takes a module through the passes, for one target.
 
+use std::collections::BTreeMap;
 use std::num::NonZeroUsize;
 use std::path::Path;
 
-use tosac_manifest::MANIFEST_FILE;
 use tosac_manifest::vulkan::Gpu;
+use tosac_manifest::{MANIFEST_FILE, Quantization};
 use tosac_middle::program::Program;
 use tosac_middle::{bail, error, linalg, tosa};
 
@@ -75,9 +76,13 @@ impl Compiler<'_> {
     /// Writes a self-contained folder, whole or not at all. Files that an earlier compilation wrote there are
     /// replaced, and no others are touched.
     pub fn compile(&self, module: Module, name: &Name, folder: &Path) -> Result<Manifest> {
+        let quantization = module.quantization.clone();
         let program = self.program(module)?;
         let earlier = Manifest::read(folder).map(|old| [old.files, vec![MANIFEST_FILE.into()]].concat());
-        output_folder::publish(folder, &earlier.unwrap_or_default(), |scratch| self.write(program, name, scratch))?;
+        output_folder::publish(folder, &earlier.unwrap_or_default(), |scratch| {
+            self.write(program, name, scratch)?;
+            describe_quantization(&quantization, scratch)
+        })?;
         Ok(Manifest::read(folder)?)
     }
 
@@ -164,6 +169,15 @@ impl Compiler<'_> {
         }
         Ok(ir)
     }
+}
+
+/// Adds the scales of inputs and outputs, which no backend needs, to a folder's manifest.
+fn describe_quantization(by_name: &BTreeMap<String, Quantization>, folder: &Path) -> Result<()> {
+    let mut manifest = Manifest::read(folder)?;
+    for port in manifest.inputs.iter_mut().chain(&mut manifest.outputs) {
+        port.quantization = by_name.get(&port.name).copied();
+    }
+    manifest.write(folder).map_err(|cause| error!("cannot write {MANIFEST_FILE}: {cause}"))
 }
 
 fn no_code() -> crate::Error {

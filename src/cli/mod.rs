@@ -2,6 +2,7 @@
 
 mod bench;
 mod compile;
+mod eval;
 mod inputs;
 mod options;
 mod profile;
@@ -24,6 +25,8 @@ pub enum Command {
     Bench(bench::Bench),
     /// Compare a target with an independent engine, or with stored outputs
     Verify(verify::Verify),
+    /// Measure a classifier's accuracy on labelled data
+    Eval(eval::Eval),
     /// List the processor and the Vulkan devices
     Devices,
 }
@@ -35,6 +38,7 @@ impl Command {
             Self::Run(command) => command.execute(),
             Self::Bench(command) => command.execute(),
             Self::Verify(command) => command.execute(),
+            Self::Eval(command) => command.execute(),
             Self::Devices => list_devices(),
         }
     }

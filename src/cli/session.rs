@@ -18,7 +18,7 @@ pub struct SessionOptions {
     pub input: Vec<String>,
     /// How many threads the C target uses [default: every core]
     #[arg(long, value_name = "N")]
-    threads: Option<NonZeroUsize>,
+    pub threads: Option<NonZeroUsize>,
     /// Each input has one more leading axis, which counts successive calls on one instance
     #[arg(long, requires = "input")]
     pub steps: bool,
@@ -84,7 +84,8 @@ impl SessionOptions {
         self.input.iter().map(|argument| inputs::read(argument)).collect()
     }
 
-    fn open_folder(&self, folder: &Path, without_inputs: WithoutInputs) -> Result<(Model, Vec<Tensor>)> {
+    /// The manifest of a folder that suits the options.
+    pub fn read_folder(&self, folder: &Path) -> Result<Manifest> {
         let manifest = Manifest::read(folder)?;
         if let Some(option) = self.model.only_for_models() {
             wrong_usage(format_args!("{option} applies to a model file, and {} is compiled already", folder.display()));
@@ -93,6 +94,18 @@ impl SessionOptions {
             (None, _) | (Some(TargetName::C), Target::C) | (Some(TargetName::Vulkan), Target::Vulkan) => {}
             (_, own) => bail!("{} was compiled for {own}, and runs on no other target", folder.display()),
         }
+        Ok(manifest)
+    }
+
+    pub fn load_folder(&self, folder: &Path) -> Result<Model> {
+        with_progress(|progress| {
+            progress("building and loading");
+            Model::load(folder, self.threads())
+        })
+    }
+
+    fn open_folder(&self, folder: &Path, without_inputs: WithoutInputs) -> Result<(Model, Vec<Tensor>)> {
+        let manifest = self.read_folder(folder)?;
         let mut given = self.read_inputs()?;
         if given.is_empty() && without_inputs == WithoutInputs::MakeThemUp {
             let size_of = |name: &str| manifest.dimensions.iter().find(|own| own.name == name).map(first_size);
@@ -100,11 +113,7 @@ impl SessionOptions {
         }
         let names: Vec<String> = manifest.inputs.into_iter().map(|port| port.name).collect();
         let inputs = inputs::arrange(&names, &given)?;
-        let model = with_progress(|progress| {
-            progress("building and loading");
-            Model::load(folder, self.threads())
-        })?;
-        Ok((model, inputs))
+        Ok((self.load_folder(folder)?, inputs))
     }
 }
 
@@ -112,14 +121,20 @@ fn first_size(dimension: &Dimension) -> i64 {
     if let Source::Carried { initial, .. } = dimension.source { initial } else { dimension.min.max(1) }
 }
 
-fn random_for_module(module: &Module) -> Result<Vec<Given>> {
+pub fn input_ports(module: &Module) -> Vec<Port> {
     let types = module.graph.inputs.iter().map(|&input| module.graph.ty(input));
     let port = |(name, ty): (&String, &tosac_middle::TensorType)| Port {
         name: name.clone(),
         dtype: ty.dtype.into(),
         shape: ty.shape.iter().map(|&extent| extent.into()).collect(),
+        quantization: module.quantization.get(name).copied(),
     };
-    let ports: Vec<Port> = module.input_names.iter().zip(types.clone()).map(port).collect();
+    module.input_names.iter().zip(types).map(port).collect()
+}
+
+fn random_for_module(module: &Module) -> Result<Vec<Given>> {
+    let types = module.graph.inputs[..module.input_names.len()].iter().map(|&input| module.graph.ty(input));
+    let ports = input_ports(module);
     let symbols: Vec<_> = types.flat_map(|ty| &ty.shape).flat_map(|extent| extent.symbols()).collect();
     inputs::random(&ports, |name| symbols.iter().find(|symbol| symbol.name() == name).map(|symbol| symbol.min.max(1)))
 }

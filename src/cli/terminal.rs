@@ -26,6 +26,13 @@ pub fn with_progress<T>(work: impl FnOnce(&dyn Fn(&str)) -> T) -> T {
     work(&|step| spinner.set_message(step.to_owned()))
 }
 
+/// A bar that counts to `length`, and clears itself. Off a terminal, nothing is shown.
+pub fn progress_bar(length: usize) -> ProgressBar {
+    let style =
+        ProgressStyle::with_template("{wide_bar} {pos}/{len} {msg} ({eta} left)").expect("the template is valid");
+    ProgressBar::new(length as u64).with_style(style).with_finish(ProgressFinish::AndClear)
+}
+
 /// Ends the program as for any other wrong usage, with status 2.
 pub fn wrong_usage(message: impl Display) -> ! {
     clap::Error::raw(clap::error::ErrorKind::ArgumentConflict, format!("{message}\n")).exit()

@@ -10,4 +10,5 @@ mod random;
 mod recorded;
 mod support;
 mod tflite;
+mod tflite_quantized;
 mod vulkan;

@@ -70,7 +70,6 @@ fn a_refusal_names_its_node_and_its_cause() {
         refusal("fused_tanh"),
         r#"ADD "add_2": the fused activation TANH is supported only in recurrent operators"#
     );
-    assert!(refusal("hybrid").starts_with(r#"quantized and hybrid models are not supported: tensor "constant_0""#));
     assert_eq!(refusal("lstm_of_a_vector"), r#"LSTM "lstm_15": its input has rank 1, not 2 or 3"#);
     assert_eq!(refusal("endless_nesting"), r#"IF "if_2": subgraph 0 calls itself"#);
 }

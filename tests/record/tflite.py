@@ -59,12 +59,6 @@ def unsupported(g: Graph) -> None:
     g.show("Mystery", [g.op("ATAN2", [g.op("ATAN2", [x, x]), x])])
 
 
-def hybrid(g: Graph) -> None:
-    weights = g.constant(np.ones((3, 2), np.int8))
-    g.table.tensors[weights].quantization = schema.QuantizationParametersT(scale=[0.5], zeroPoint=[0])
-    g.show("FULLY_CONNECTED", [g.random_input(1, 2), weights], options("FullyConnected"))
-
-
 def unknown_option(g: Graph) -> None:
     g.show("FULLY_CONNECTED", [g.random_input(1, 2), g.weights(3, 2)], options("FullyConnected", quantSpec=[1]))
 
@@ -111,7 +105,7 @@ def main() -> None:
     record_open_shapes()
     (FOLDER / "lookup.tflite").write_bytes(built(lookup).serialize())
     (FOLDER / "refused").mkdir()
-    for build in (endless_nesting, fused_tanh, hybrid, lstm_of_a_vector, unknown_option, unsupported):
+    for build in (endless_nesting, fused_tanh, lstm_of_a_vector, unknown_option, unsupported):
         (FOLDER / "refused" / f"{build.__name__}.tflite").write_bytes(built(build).serialize())
 
 

@@ -6,6 +6,7 @@ use tosac_middle::tosa::{Builder, DeclaredDim, DeclaredInput, ImportOptions, Mod
 use tosac_middle::{DType, Result, ensure, error};
 
 use crate::file::schema::{Model, Subgraph, TensorInfo};
+use crate::file::tensors::Quantization;
 use crate::node::{Node, Operand, VariableKey};
 use crate::{ops, survey};
 
@@ -50,7 +51,14 @@ pub fn import(model: &Model, options: &ImportOptions) -> Result<Module> {
         let dtype = tensor.dtype()?;
         outputs.push((port_name(tensor, "output", position), b.cast(result.tensor()?, dtype)?));
     }
-    b.finish(outputs)
+    let mut module = b.finish(outputs)?;
+    for (kind, ports) in [("input", &entry.inputs), ("output", &entry.outputs)] {
+        let tensors = ports.iter().map(|&index| entry.tensor(index)).enumerate();
+        let formats = tensors
+            .filter_map(|(position, tensor)| Some((port_name(tensor, kind, position), ops::port_format(tensor)?)));
+        module.quantization.extend(formats);
+    }
+    Ok(module)
 }
 
 fn port_name(tensor: &TensorInfo, kind: &str, position: usize) -> String {
@@ -139,9 +147,12 @@ impl<'a> Importer<'a> {
         let operands = operator.inputs.iter().map(|&index| (index >= 0).then(|| self.read(scope, index)).transpose());
         let operands = operands.collect::<Result<_>>()?;
         let mut node = Node::new(operator, scope.subgraph, operands);
-        let results = ops::find(kind, scope.subgraph.is_quantized(operator))
-            .ok_or_else(|| error!("it is not supported"))?
-            .apply(self, &mut node)?;
+        let quantization = scope.subgraph.quantization(operator);
+        if quantization == Quantization::Hybrid {
+            ops::dequantize_operands(&mut self.b, &mut node, kind)?;
+        }
+        let results =
+            ops::find(kind, quantization).ok_or_else(|| error!("it is not supported"))?.apply(self, &mut node)?;
         ensure!(!node.has_unread_options(), "it has options that are not supported");
         let (listed, given) = (operator.outputs.len(), results.len());
         ensure!(listed == given, "it lists {listed} outputs, but gives {given}");

@@ -3,7 +3,7 @@
 use std::cell::Cell;
 
 use tosac_middle::tosa::{Builder, Value};
-use tosac_middle::{DType, Expr, Result, bail, ensure, error};
+use tosac_middle::{DType, Expr, Result, Scalar, bail, ensure, error};
 
 use crate::file::options::Options;
 use crate::file::schema::{Operator, Subgraph, TensorInfo};
@@ -138,6 +138,11 @@ impl<'a> Node<'a> {
     pub fn output(&self, position: usize) -> Result<&'a TensorInfo> {
         let index = self.operator.outputs.get(position).ok_or_else(|| error!("output {position} is missing"))?;
         Ok(self.subgraph.tensor(*index))
+    }
+
+    /// The element of the first output that stands for 0.
+    pub fn zero(&self, dtype: DType) -> Result<Scalar> {
+        Ok(Scalar::from_i64(dtype, self.output(0)?.zero_point()))
     }
 
     pub fn output_dtype(&self, position: usize) -> Result<DType> {

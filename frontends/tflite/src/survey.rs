@@ -7,6 +7,7 @@ use tosac_middle::tosa::Unsupported;
 
 use crate::file::options::{CallOnce, Composite, If, While};
 use crate::file::schema::{Model, Operator};
+use crate::file::tensors::Quantization;
 use crate::ops;
 
 /// The subgraphs that can run, if all that they hold is supported.
@@ -40,8 +41,12 @@ fn check_operators(model: &Model, subgraphs: &BTreeSet<usize>, names: &[String])
     for subgraph in subgraphs.iter().map(|&subgraph| &model.subgraphs[subgraph]) {
         for (position, operator) in subgraph.operators.iter().enumerate() {
             let name = &names[operator.code as usize];
-            if ops::find(name, subgraph.is_quantized(operator)).is_none() {
-                let kind = if ops::find(name, false).is_some() { format!("quantized {name}") } else { name.clone() };
+            if ops::find(name, subgraph.quantization(operator)).is_none() {
+                let kind = if ops::find(name, Quantization::None).is_some() {
+                    format!("quantized {name}")
+                } else {
+                    name.clone()
+                };
                 unsupported.add(kind, subgraph.operator_name(position));
             }
         }

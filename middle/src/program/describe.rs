@@ -59,7 +59,7 @@ impl MemoryPlan {
 impl From<&Port> for manifest::Port {
     fn from(port: &Port) -> Self {
         let shape = port.ty.shape.iter().map(|&extent| extent.into()).collect();
-        Self { name: port.name.clone(), dtype: port.ty.dtype.into(), shape }
+        Self { name: port.name.clone(), dtype: port.ty.dtype.into(), shape, quantization: None }
     }
 }
 

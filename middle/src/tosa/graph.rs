@@ -1,6 +1,9 @@
 //! Graphs, and the module that gives one an interface.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
+
+pub use tosac_manifest::Quantization as PortQuantization;
 
 use super::Op;
 use crate::{Expr, Tensor, TensorType};
@@ -63,4 +66,6 @@ pub struct Module {
     pub input_names: Vec<String>,
     pub output_names: Vec<String>,
     pub states: Vec<State>,
+    /// What the integers of some inputs and outputs stand for, by name. It has no effect on results.
+    pub quantization: BTreeMap<String, PortQuantization>,
 }

@@ -15,7 +15,7 @@ mod verify;
 mod visit;
 
 pub use build::*;
-pub use graph::{Check, Graph, Module, Node, State, Value};
+pub use graph::{Check, Graph, Module, Node, PortQuantization, State, Value};
 pub use infer::{MAX_ELEMENTS, MAX_RANK};
 pub use interpret::Interpreter;
 pub use op::*;

@@ -17,7 +17,7 @@ use crate::expr::Atom;
 use crate::{Expr, Result, Symbol, TensorType, bail, ensure, error};
 
 pub fn verify(module: &Module) -> Result<()> {
-    let Module { graph, input_names, output_names, states } = module;
+    let Module { graph, input_names, output_names, states, .. } = module;
     let counts = [input_names.len() + states.len(), output_names.len() + states.len()];
     ensure!(counts == [graph.inputs.len(), graph.outputs.len()], "the names and states do not match the graph");
     let mut scope = Scope::default();

@@ -1,6 +1,7 @@
 //! The command line, run as a user runs it.
 
 mod contract;
+mod eval;
 mod failures;
 
 use std::collections::BTreeMap;

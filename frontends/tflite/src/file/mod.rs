@@ -6,7 +6,7 @@ mod opcodes;
 pub mod options;
 pub mod schema;
 mod sparse;
-mod tensors;
+pub mod tensors;
 
 use std::fs::File;
 use std::path::Path;

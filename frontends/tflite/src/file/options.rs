@@ -1,4 +1,4 @@
-//! The options of builtin operators. A field that starts with `_` has no effect on float results.
+//! The options of builtin operators. A field that starts with `_` has no effect on results.
 
 use bytes::Bytes;
 use tosac_middle::{Result, bail, ensure, error};
@@ -62,7 +62,7 @@ options! {
 
     Conv2d [1] {
         0 padding: i8, 1 stride_x: i32, 2 stride_y: i32, 3 activation: i8,
-        4 dilation_x: i32 = 1, 5 dilation_y: i32 = 1, 6 _bias_type: i8,
+        4 dilation_x: i32 = 1, 5 dilation_y: i32 = 1, 6 bias_type: i8,
     }
     /// The weights' shape decides the multiplier.
     DepthwiseConv2d [2] {
@@ -75,7 +75,7 @@ options! {
     }
     TransposeConv [49] { 0 padding: i8, 1 stride_x: i32, 2 stride_y: i32, 3 activation: i8, 4 _bias_type: i8 }
     FullyConnected [8] {
-        0 activation: i8, 1 weights_format: i8, 2 keep_rank: bool, 3 _asymmetric_inputs: bool, 4 _bias_type: i8,
+        0 activation: i8, 1 weights_format: i8, 2 keep_rank: bool, 3 _asymmetric_inputs: bool, 4 bias_type: i8,
     }
     BatchMatMul [101] { 0 transpose_left: bool, 1 transpose_right: bool, 2 _asymmetric_inputs: bool }
 

@@ -76,8 +76,6 @@ tables! {
         3 options_kind: u8,
         4 options: Option<Table>,
         5 custom_options: Bytes,
-        /// Tensors that only state the scales of an operator's inner values.
-        8 intermediates: Vec<i32>,
         /// As for a buffer.
         9 custom_offset: u64,
         10 custom_size: u64,

@@ -31,8 +31,19 @@ const ELEMENT_TYPES: [Result<DType, &str>; 23] = [
     Err("float8_e5m2"),
 ];
 
+const INT4: i8 = 17;
+
 /// The most bytes in a tensor that the file does not spell out: a variable, or a sparse constant.
 const LARGEST_IMPLICIT: usize = 1 << 30;
+
+/// How much of an operator is quantized.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Quantization {
+    None,
+    /// Some inputs are, and it gives floats.
+    Hybrid,
+    Full,
+}
 
 impl TensorInfo {
     pub fn dtype(&self) -> Result<DType> {
@@ -41,6 +52,16 @@ impl TensorInfo {
             Some(Err(name)) => bail!("tensor {:?} has type {name}, which is not supported here", self.name),
             None => bail!("tensor {:?} has the unknown type {}", self.name, self.element_type),
         }
+    }
+
+    /// The type of its elements in the graph, where a constant of 4 bits has 8.
+    pub fn unpacked_dtype(&self) -> Result<DType> {
+        if self.element_type == INT4 { Ok(DType::I8) } else { self.dtype() }
+    }
+
+    /// The integer that stands for 0.
+    pub fn zero_point(&self) -> i64 {
+        self.quantization.zero_points.first().copied().filter(|_| self.is_quantized()).unwrap_or(0)
     }
 
     /// Converters leave scales on float and index tensors too, where they mean nothing.
@@ -55,8 +76,13 @@ impl TensorInfo {
         extents.map_err(|_| error!("tensor {:?} has the shape {:?}", self.name, self.shape))
     }
 
+    /// What a variable holds after a reset. Only `i8` starts at its zero point.
     pub fn zeros(&self) -> Result<Tensor> {
-        Tensor::from_bytes(self.dtype()?, self.extents()?, self.zero_bytes()?)
+        let mut bytes = self.zero_bytes()?;
+        if self.dtype()? == DType::I8 {
+            bytes.fill(self.zero_point() as u8);
+        }
+        Tensor::from_bytes(self.dtype()?, self.extents()?, bytes)
     }
 
     pub(super) fn zero_bytes(&self) -> Result<Vec<u8>> {
@@ -72,9 +98,25 @@ impl TensorInfo {
 }
 
 impl Subgraph {
-    pub fn is_quantized(&self, operator: &Operator) -> bool {
-        operator.inputs.iter().chain(&operator.outputs).any(|&index| index >= 0 && self.tensor(index).is_quantized())
+    pub fn quantization(&self, operator: &Operator) -> Quantization {
+        let any_of = |list: &[i32]| list.iter().any(|&index| index >= 0 && self.tensor(index).is_quantized());
+        let gives_floats = |&index: &i32| self.tensor(index).dtype().is_ok_and(DType::is_float);
+        match (any_of(&operator.inputs), any_of(&operator.outputs)) {
+            (false, false) => Quantization::None,
+            (true, false) if operator.outputs.first().is_some_and(gives_floats) => Quantization::Hybrid,
+            _ => Quantization::Full,
+        }
     }
+}
+
+/// The low half of a byte comes first.
+fn unpack_nibbles(packed: &[u8], extents: &[usize]) -> Vec<u8> {
+    let mut elements: Vec<u8> =
+        packed.iter().flat_map(|&byte| [byte << 4, byte].map(|high| (high as i8 >> 4) as u8)).collect();
+    if extents.iter().all(|extent| extent % 2 == 1) {
+        elements.pop();
+    }
+    elements
 }
 
 impl Model {
@@ -83,11 +125,12 @@ impl Model {
         let name = &tensor.name;
         ensure!(tensor.external_buffer == 0, "tensor {name:?} is kept in another file, which is not supported");
         let data = self.buffers.get(tensor.buffer as usize).map(|buffer| buffer.data.clone()).unwrap_or_default();
-        let (dtype, extents) = (tensor.dtype()?, tensor.extents()?);
+        let (dtype, extents) = (tensor.unpacked_dtype()?, tensor.extents()?);
         let data = match &tensor.sparsity {
             Some(sparsity) => super::sparse::expand(tensor, sparsity, &data)?.into(),
             None if data.is_empty() && !extents.contains(&0) => bail!("tensor {name:?} is read before it has a value"),
             None if dtype == DType::Bool => data.iter().map(|&byte| u8::from(byte != 0)).collect(),
+            None if tensor.element_type == INT4 => unpack_nibbles(&data, &extents).into(),
             None => data,
         };
         Tensor::from_bytes(dtype, extents, data).map_err(|error| error.within(format_args!("tensor {name:?}")))

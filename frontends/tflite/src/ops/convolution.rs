@@ -128,12 +128,18 @@ fn fully_connected(b: &mut Builder, n: &Node) -> Result<Value> {
 }
 
 fn batch_matmul(b: &mut Builder, n: &Node) -> Result<Value> {
+    n.float(b, 0)?;
+    let [left, right] = matrices(b, n)?;
+    b.matmul(left, right)
+}
+
+/// The operands of BATCH_MATMUL, transposed as its options say.
+pub fn matrices(b: &mut Builder, n: &Node) -> Result<[Value; 2]> {
     let o: BatchMatMul = n.options()?;
     let mut operand = |position, transposed| {
-        let x = n.float(b, position)?;
+        let x = n.input(position)?;
         let rows = b.rank(x).checked_sub(2).ok_or_else(|| error!("input {position} is not a matrix"))?;
         if transposed { b.move_axis(x, rows, rows + 1) } else { Ok(x) }
     };
-    let (left, right) = (operand(0, o.transpose_left)?, operand(1, o.transpose_right)?);
-    b.matmul(left, right)
+    Ok([operand(0, o.transpose_left)?, operand(1, o.transpose_right)?])
 }

@@ -63,7 +63,7 @@ pub const OPERATORS: Table = &[
     ("NOT_EQUAL", One(|b, n| b.equal(n.input(0)?, n.input(1)?).and_then(|equal| b.not(equal)))),
     ("SELECT", One(select_rows)),
     ("SELECT_V2", One(|b, n| b.select(n.input(0)?, n.input(1)?, n.input(2)?))),
-    // Changes of type. Sparse and half-precision tensors are already expanded when they are read.
+    // Changes of type. Sparse, half-precision and quantized tensors are already expanded.
     ("CAST", One(cast)),
     ("DENSIFY", One(|_, n| n.input(0))),
     ("DEQUANTIZE", One(|b, n| n.float(b, 0))),

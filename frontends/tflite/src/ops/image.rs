@@ -129,7 +129,7 @@ fn blocks_first(axes: usize, rank: usize) -> Vec<usize> {
 
 fn space_to_batch(b: &mut Builder, n: &Node) -> Result<Value> {
     let (x, (block, margins)) = (n.input(0)?, block_and_margins(b, n)?);
-    let padded = b.pad(x, &margins, Scalar::zero(b.dtype(x)))?;
+    let padded = b.pad(x, &margins, n.zero(b.dtype(x))?)?;
     let mut shape = b.shape(padded);
     let mut split = shape.clone();
     for (axis, &extent) in block.iter().enumerate().rev() {

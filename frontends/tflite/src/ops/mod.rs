@@ -20,8 +20,11 @@ use std::sync::LazyLock;
 use tosac_middle::Result;
 use tosac_middle::tosa::{Builder, Value};
 
+use crate::file::tensors::Quantization;
 use crate::importer::Importer;
 use crate::node::{Node, Operand};
+
+pub use quantized::{dequantize_operands, port_format};
 
 #[derive(Clone, Copy)]
 pub enum Lowering {
@@ -51,12 +54,16 @@ const FAMILIES: &[Table] = &[
     spectrum::OPERATORS,
 ];
 
-/// The lowering of an operator, given whether any of its tensors is quantized.
-pub fn find(name: &str, is_quantized: bool) -> Option<Lowering> {
+pub fn find(name: &str, quantization: Quantization) -> Option<Lowering> {
     type ByName = LazyLock<HashMap<&'static str, Lowering>>;
     static PLAIN: ByName = LazyLock::new(|| FAMILIES.concat().into_iter().collect());
     static QUANTIZED: ByName = LazyLock::new(|| quantized::FAMILIES.concat().into_iter().collect());
-    let table = if is_quantized && !quantized::IGNORE_SCALES.contains(&name) { &QUANTIZED } else { &PLAIN };
+    let table = match quantization {
+        Quantization::None => &PLAIN,
+        _ if quantized::IGNORE_SCALES.contains(&name) => &PLAIN,
+        Quantization::Hybrid => quantized::has_hybrid_form(name).then_some(&PLAIN)?,
+        Quantization::Full => &QUANTIZED,
+    };
     table.get(name).copied()
 }
 

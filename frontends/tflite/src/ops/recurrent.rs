@@ -177,19 +177,27 @@ fn run_sequence(b: &mut Builder, n: &mut Node, cell: &Cell, settings: Settings, 
     if is_step { b.squeeze(outputs, 0) } else { b.move_axis(outputs, 0, time_axis) }
 }
 
-/// Each filter keeps its last responses, and weighs them over time. A unit sums `rank` filters.
 fn svdf(b: &mut Builder, n: &mut Node) -> Result<Vec<Value>> {
-    let o: Svdf = n.options()?;
-    let rank = Expr::from(positive("rank", o.rank)?);
-    let ((x, [batch, _]), (time_weights, [filters, memory])) = (n.ranked(b, 0)?, n.ranked(b, 2)?);
-    let responses = b.dense(x, n.input(1)?, None)?;
+    let responses = b.dense(n.float(b, 0)?, n.input(1)?, None)?;
+    let sums = weigh_over_time(b, n, responses, Builder::mul)?;
+    Ok(vec![cell_activation(b, sums, n.options::<Svdf>()?.activation)?])
+}
+
+/// Each filter of an SVDF keeps its last responses, and weighs them over time. A unit sums `rank` filters.
+pub fn weigh_over_time(
+    b: &mut Builder,
+    n: &mut Node,
+    responses: Value,
+    multiply: impl FnOnce(&mut Builder, Value, Value) -> Result<Value>,
+) -> Result<Value> {
+    let rank = Expr::from(positive("rank", n.options::<Svdf>()?.rank)?);
+    let ((_, [batch, _]), (time_weights, [filters, memory])) = (n.ranked(b, 0)?, n.ranked(b, 2)?);
     let (responses, history) = (b.unsqueeze(responses, 2)?, b.reshape(n.input(4)?, &[batch, filters, memory])?);
     let kept = b.slice_axis(history, 2, Expr::ONE, memory - 1)?;
     let history = b.concat(&[kept, responses], 2)?;
     n.update(b, 4, history)?;
-    let weighted = b.mul(history, time_weights)?;
+    let weighted = multiply(b, history, time_weights)?;
     let by_unit = b.reshape(weighted, &[batch, filters / rank, rank * memory])?;
     let sums = b.reduce(ReduceOp::Sum, by_unit, &[2], false)?;
-    let biased = n.optional(3)?.map_or(Ok(sums), |bias| b.add(sums, bias))?;
-    Ok(vec![cell_activation(b, biased, o.activation)?])
+    n.optional(3)?.map_or(Ok(sums), |bias| b.add(sums, bias))
 }

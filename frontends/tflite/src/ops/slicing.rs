@@ -1,7 +1,7 @@
 //! Slices, splits and padding.
 
 use tosac_middle::tosa::{Binary, Builder, PadMode, Value};
-use tosac_middle::{DType, Expr, Result, Scalar, bail, ensure};
+use tosac_middle::{DType, Expr, Result, bail, ensure};
 
 use super::Lowering::{Many, Move, One};
 use super::Table;
@@ -33,7 +33,7 @@ fn pad(b: &mut Builder, n: &Node) -> Result<Value> {
     let padding = pairs(b, n, 1, b.rank(x))?;
     match n.optional(2)? {
         Some(value) => b.pad_with(x, &padding, value),
-        None => b.pad(x, &padding, Scalar::zero(b.dtype(x))),
+        None => b.pad(x, &padding, n.zero(b.dtype(x))?),
     }
 }
 

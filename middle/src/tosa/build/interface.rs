@@ -172,7 +172,13 @@ impl Builder {
         }
         let (output_names, results): (Vec<_>, Vec<_>) = outputs.into_iter().unzip();
         self.frame.parameters = inputs;
-        Ok(Module { graph: self.into_graph(&[results, next_values].concat())?, input_names, output_names, states })
+        Ok(Module {
+            graph: self.into_graph(&[results, next_values].concat())?,
+            input_names,
+            output_names,
+            states,
+            ..Module::default()
+        })
     }
 
     /// The initial and next values of an input that an output feeds.

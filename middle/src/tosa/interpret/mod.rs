@@ -36,7 +36,7 @@ impl Interpreter {
 
     /// Takes the inputs and gives the outputs in the model's order. A call that fails leaves the state as it was.
     pub fn run(&mut self, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
-        let Module { graph, input_names, output_names, states } = &self.module;
+        let Module { graph, input_names, output_names, states, .. } = &self.module;
         ensure!(
             inputs.len() == input_names.len(),
             "the model takes {} inputs, not {}",

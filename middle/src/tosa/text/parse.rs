@@ -23,7 +23,7 @@ fn module(p: &mut Parser) -> Result<Module> {
     while p.eat("state") {
         states.push(State { name: p.string()?, initial: p.expect("=").and_then(|()| p.read())? });
     }
-    Ok(Module { graph: graph(p)?, input_names, output_names, states })
+    Ok(Module { graph: graph(p)?, input_names, output_names, states, ..Module::default() })
 }
 
 fn graph(p: &mut Parser) -> Result<Graph> {

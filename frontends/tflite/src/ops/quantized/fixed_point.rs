@@ -1,4 +1,4 @@
-//! Exponentials and reciprocals in 32-bit fixed point. A number has 31 bits of fraction, less its `whole_bits`.
+//! Exponentials, reciprocals and roots in 32-bit fixed point. A number has 31 bits of fraction, less its `whole_bits`.
 
 use tosac_middle::tosa::{Binary, Unary};
 
@@ -42,6 +42,32 @@ fn twice_inverse_of_one_plus(x: Term) -> Term {
 pub fn reciprocal(x: Term, whole_bits: i32) -> (Term, Term) {
     let headroom = x.unary(Unary::Clz);
     (twice_inverse_of_one_plus((x << headroom) & ONE).doubled(1), x.like(whole_bits) - headroom)
+}
+
+/// `1 / (1 + exp(-x))`.
+pub fn logistic(x: Term, whole_bits: i32) -> Term {
+    let above = twice_inverse_of_one_plus(exp_of_negative(-x.unary(Unary::Abs), whole_bits)).doubled(1);
+    x.at_least(1).select(above, x.at_least(0).select(fixed(0.5, 0), x.like(ONE) - above))
+}
+
+pub fn tanh(x: Term, whole_bits: i32) -> Term {
+    let decay = exp_of_negative(-x.unary(Unary::Abs), whole_bits + 1);
+    let above = (twice_inverse_of_one_plus(decay) - fixed(1.0, 2)).doubled(2);
+    x.at_least(1).select(above, x.at_least(0).select(0, -above))
+}
+
+/// The fraction and the exponent of `1 / sqrt(x)` for an integer, by five steps of Newton's method.
+pub fn inverse_root(x: Term) -> (Term, Term) {
+    let pairs = ((x.unary(Unary::Clz) - 1) >> 1) - 1;
+    let normal = pairs.at_least(0).select(x << (pairs * 2), x >> 2);
+    let half = (normal >> 1).shifted_away(1);
+    let root = (0..5).fold(x.like(fixed(1.0, 3)), |guess, _| {
+        let cube = guess.times(guess).times(guess).doubled(6);
+        (guess.times(fixed(1.5, 3)) - half.times(cube)).doubled(3)
+    });
+    let (fraction, exponent) = (root.times(fixed(0.5f64.sqrt(), 0)), pairs - 11);
+    let is_over_one = x.at_least(2);
+    (is_over_one.select(fraction << exponent.clamp(0, 31), ONE), is_over_one.select(exponent.clamp(-31, 0), 0))
 }
 
 /// The greatest integer that fits these whole bits after a left shift.

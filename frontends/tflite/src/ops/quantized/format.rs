@@ -1,6 +1,8 @@
 //! The scales and zero points of an operator's tensors.
 
-use tosac_middle::tosa::{Bounded, Builder, Destination, Multiplier, Quantized, RescaleRounding, Value};
+use tosac_middle::tosa::{
+    Bounded, Builder, Destination, Multiplier, PortQuantization, Quantized, RescaleRounding, Value,
+};
 use tosac_middle::{DType, Result, Scalar, ensure};
 
 use crate::file::schema::TensorInfo;
@@ -15,16 +17,27 @@ pub struct Format {
     pub zero_point: i32,
 }
 
+/// Old converters give a vector the axis of the weights that it goes with.
+pub fn quantized_axis(tensor: &TensorInfo) -> usize {
+    if tensor.shape.len() == 1 { 0 } else { tensor.quantization.axis as usize }
+}
+
+/// How a model's input or output is quantized, if it has one scale.
+pub fn port_format(tensor: &TensorInfo) -> Option<PortQuantization> {
+    let Format { scale, zero_point, .. } = Format::of(tensor).ok().filter(|_| tensor.is_quantized())?;
+    Some(PortQuantization { scale, zero_point })
+}
+
 /// One format for the whole tensor, or one for each position of its quantized axis.
 pub fn formats(tensor: &TensorInfo) -> Result<Vec<Format>> {
-    let (name, dtype, stated) = (&tensor.name, tensor.dtype()?, &tensor.quantization);
+    let (name, dtype, stated) = (&tensor.name, tensor.unpacked_dtype()?, &tensor.quantization);
     ensure!(
         stated.details_kind == 0,
         "tensor {name:?} is quantized by blocks or in a custom way, which is not supported"
     );
     let count = stated.scales.len();
     ensure!(dtype.is_integer() && dtype.bits() <= 32 && count > 0, "tensor {name:?} of {dtype} is not quantized");
-    let extent = tensor.shape.get(stated.axis as usize).map(|&extent| extent as usize);
+    let extent = tensor.shape.get(quantized_axis(tensor)).map(|&extent| extent as usize);
     ensure!(
         count == 1 || extent == Some(count),
         "the {count} scales of tensor {name:?} do not fit its axis {}",
@@ -72,6 +85,11 @@ impl Format {
         self.dtype == DType::I16
     }
 
+    /// The zero point of a range that is the same on both sides of 0.
+    pub fn middle(self) -> i32 {
+        if self.dtype == DType::U8 { 128 } else { 0 }
+    }
+
     pub fn holding(self, value: Value) -> Quantized {
         Quantized { value, zero_point: self.zero_point }
     }
@@ -109,6 +127,14 @@ impl Node<'_> {
     pub fn output_format(&self) -> Result<Format> {
         Format::narrow(self.output(0)?)
     }
+}
+
+/// For a kernel that writes one format, whatever the file says.
+pub fn expect_format(stated: Format, written: Format) -> Result<()> {
+    let Format { dtype, scale, zero_point } = written;
+    let agrees = (stated.dtype, stated.zero_point) == (dtype, zero_point) && (stated.scale / scale - 1.0).abs() < 0.01;
+    ensure!(agrees, "its result must be {dtype} with the scale {scale} and the zero point {zero_point}");
+    Ok(())
 }
 
 /// Multiplies by a real number as most kernels do.

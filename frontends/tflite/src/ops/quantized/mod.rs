@@ -1,19 +1,36 @@
 //! Operators on quantized tensors, each with the rounding of its reference kernel.
 //!
-//! The reference is TensorFlow Lite Micro, or LiteRT's reference kernels for what that does not run. Whether a
-//! ratio of scales is worked out in `f32` or in `f64` is part of a kernel's arithmetic.
+//! The reference is TensorFlow Lite Micro, or LiteRT's reference kernels for what that does not run.
 
+mod activation;
 mod arithmetic;
+mod conversion;
 mod fixed_point;
 mod format;
 mod products;
+mod recurrent;
 mod reduction;
+mod resize;
+mod sigmoid;
 mod softmax;
 mod term;
 
+pub use conversion::{dequantize_operands, has_hybrid_form};
+pub use format::port_format;
+
 use super::Table;
 
-pub const FAMILIES: &[Table] = &[arithmetic::OPERATORS, products::OPERATORS, reduction::OPERATORS, softmax::OPERATORS];
+pub const FAMILIES: &[Table] = &[
+    activation::OPERATORS,
+    arithmetic::OPERATORS,
+    conversion::OPERATORS,
+    products::OPERATORS,
+    recurrent::OPERATORS,
+    reduction::OPERATORS,
+    resize::OPERATORS,
+    sigmoid::OPERATORS,
+    softmax::OPERATORS,
+];
 
 /// Operators that treat quantized elements as plain integers.
 pub const IGNORE_SCALES: &[&str] = &[
@@ -35,6 +52,7 @@ pub const IGNORE_SCALES: &[&str] = &[
     "MINIMUM",
     "MIRROR_PAD",
     "PACK",
+    "PAD",
     "PADV2",
     "RANK",
     "READ_VARIABLE",
@@ -48,6 +66,7 @@ pub const IGNORE_SCALES: &[&str] = &[
     "SELECT_V2",
     "SHAPE",
     "SLICE",
+    "SPACE_TO_BATCH_ND",
     "SPACE_TO_DEPTH",
     "SPLIT",
     "SPLIT_V",

@@ -1,21 +1,26 @@
 //! Convolutions and matrix products.
 
-use tosac_middle::tosa::{Bounded, Builder, Convolution, Multiplier, Quantized, RescaleRounding, Value};
-use tosac_middle::{DType, Expr, Result, ensure};
+use tosac_middle::tosa::{Bounded, Builder, Convolution, Destination, Multiplier, Quantized, RescaleRounding, Value};
+use tosac_middle::{DType, Expr, Result, Tensor, ensure};
 
 use super::format::{Format, formats};
+use super::term::compute;
 use crate::file::options::{Conv2d, DepthwiseConv2d, FullyConnected, TransposeConv};
 use crate::node::{Node, fixed};
 use crate::ops::Lowering::One;
 use crate::ops::Table;
-use crate::ops::convolution::{channel_ratio, cropped_to_shape, ungrouped};
+use crate::ops::convolution::{channel_ratio, cropped_to_shape, matrices, ungrouped};
 
 pub const OPERATORS: Table = &[
+    ("BATCH_MATMUL", One(batch_matmul)),
     ("CONV_2D", One(conv_2d)),
     ("DEPTHWISE_CONV_2D", One(depthwise_conv_2d)),
     ("FULLY_CONNECTED", One(fully_connected)),
     ("TRANSPOSE_CONV", One(transpose_conv)),
 ];
+
+/// The code of the element type.
+const INT32: i8 = 2;
 
 /// The operands of a product with weights, which are input 1.
 struct Layer {
@@ -30,8 +35,8 @@ struct Layer {
 }
 
 impl Layer {
-    /// `axis` is the one of the weights that counts output channels.
-    fn read(b: &mut Builder, n: &Node, [input, bias]: [usize; 2], axis: i32) -> Result<Self> {
+    /// `axis` is the one of the weights that counts output channels. `bias_type` is the option of that name.
+    fn read(b: &mut Builder, n: &Node, [input, bias]: [usize; 2], axis: i32, bias_type: i8) -> Result<Self> {
         let ((x, input), stated, mut bias) = (n.quantized(b, input)?, n.input_info(1)?, n.optional(bias)?);
         let weight_formats = formats(stated)?;
         let zero_point = weight_formats[0].zero_point;
@@ -40,7 +45,7 @@ impl Layer {
             let is_shared = weight_formats.iter().all(|format| format.zero_point == zero_point);
             ensure!(is_shared, "its weights have a zero point for each channel, which is not supported");
         }
-        if input.is_16_bit() && bias.is_none() {
+        if input.is_16_bit() && bias.is_none() && bias_type != INT32 {
             bias = Some(b.scalar(0i64));
         }
         let is_wide = bias.is_some_and(|bias| b.dtype(bias) == DType::I64);
@@ -48,13 +53,10 @@ impl Layer {
         Ok(Self { x: input.holding(x), weights, bias, input, weight_formats, is_wide })
     }
 
-    /// The kernels that have one multiplier only round the product of the scales to `f32`.
-    fn finish(&self, b: &mut Builder, n: &Node, sums: Bounded, activation: i8, rounds_scale: bool) -> Result<Value> {
+    fn finish(&self, b: &mut Builder, n: &Node, sums: Bounded, activation: i8) -> Result<Value> {
         let output = n.output_format()?;
         let multiplier = |weights: &Format| {
-            let product = self.input.wide_scale() * weights.wide_scale();
-            let multiplier =
-                Multiplier::of(if rounds_scale { (product as f32).into() } else { product } / output.wide_scale());
+            let multiplier = Multiplier::of(self.input.wide_scale() * weights.wide_scale() / output.wide_scale());
             if self.is_wide { shortened(multiplier) } else { multiplier }
         };
         let multipliers: Vec<Multiplier> = self.weight_formats.iter().map(multiplier).collect();
@@ -64,7 +66,7 @@ impl Layer {
 
     fn convolve(&self, b: &mut Builder, n: &Node, how: &Convolution, activation: i8) -> Result<Value> {
         let sums = b.integer_convolution(self.x, self.weights, self.bias, how)?;
-        self.finish(b, n, sums, activation, self.input.dtype == DType::U8)
+        self.finish(b, n, sums, activation)
     }
 }
 
@@ -78,32 +80,64 @@ fn conv_2d(b: &mut Builder, n: &Node) -> Result<Value> {
     let ((_, [_, _, _, channels]), (_, [_, _, _, group])) = (n.ranked(b, 0)?, n.ranked(b, 1)?);
     let window = ungrouped(o.padding, &[o.stride_y, o.stride_x], &[o.dilation_y, o.dilation_x])?;
     let how = Convolution { groups: channel_ratio(channels, group)?, ..window };
-    Layer::read(b, n, [0, 2], 0)?.convolve(b, n, &how, o.activation)
+    Layer::read(b, n, [0, 2], 0, o.bias_type)?.convolve(b, n, &how, o.activation)
 }
 
 fn depthwise_conv_2d(b: &mut Builder, n: &Node) -> Result<Value> {
     let (o, (_, [_, _, _, channels])): (DepthwiseConv2d, _) = (n.options()?, n.ranked(b, 0)?);
     let window = ungrouped(o.padding, &[o.stride_y, o.stride_x], &[o.dilation_y, o.dilation_x])?;
-    let mut layer = Layer::read(b, n, [0, 2], 3)?;
+    let mut layer = Layer::read(b, n, [0, 2], 3, 0)?;
     layer.weights.value = b.transpose(layer.weights.value, &[3, 1, 2, 0])?;
     layer.convolve(b, n, &Convolution { groups: fixed("the number of channels", channels)?, ..window }, o.activation)
 }
 
 fn transpose_conv(b: &mut Builder, n: &Node) -> Result<Value> {
-    let (o, layer): (TransposeConv, _) = (n.options()?, Layer::read(b, n, [2, 3], 0)?);
+    let (o, layer): (TransposeConv, _) = (n.options()?, Layer::read(b, n, [2, 3], 0, 0)?);
     let how = cropped_to_shape(b, n, layer.weights.value, ungrouped(o.padding, &[o.stride_y, o.stride_x], &[1, 1])?)?;
     let sums = b.integer_transposed_convolution(layer.x, layer.weights, layer.bias, &how)?;
-    layer.finish(b, n, sums, o.activation, layer.input.dtype == DType::U8)
+    layer.finish(b, n, sums, o.activation)
 }
 
 fn fully_connected(b: &mut Builder, n: &Node) -> Result<Value> {
     let (o, (weights, [_, depth])): (FullyConnected, _) = (n.options()?, n.ranked(b, 1)?);
     ensure!(o.weights_format == 0, "shuffled weights are not supported");
-    let mut layer = Layer::read(b, n, [0, 2], 0)?;
+    let mut layer = Layer::read(b, n, [0, 2], 0, o.bias_type)?;
     if !o.keep_rank {
         layer.x.value = b.reshape_inferring(layer.x.value, &[Expr::from(-1), depth])?;
     }
     layer.weights.value = b.transpose(weights, &[1, 0])?;
     let sums = b.integer_matmul(layer.x, layer.weights, layer.bias)?;
-    layer.finish(b, n, sums, o.activation, layer.weight_formats.len() == 1)
+    if let (DType::U8, [weights]) = (n.output_dtype(0)?, &layer.weight_formats[..]) {
+        let output = n.output_format()?;
+        let real = layer.input.wide_scale() * weights.wide_scale() / output.wide_scale();
+        return scale_as_doubles(b, sums, real, output.activated(o.activation)?);
+    }
+    layer.finish(b, n, sums, o.activation)
+}
+
+/// Gives the `u8` that a product in `f64` rounds to. An estimate is corrected by the sums at which results step up.
+fn scale_as_doubles(b: &mut Builder, sums: Bounded, real: f64, to: Destination) -> Result<Value> {
+    let least_sum = |result: i32| {
+        let steps = f64::from(result - to.zero_point);
+        let near = ((steps - 0.5) / real) as i32;
+        (-1..=1)
+            .map(|offset| near.saturating_add(offset))
+            .find(|&sum| (f64::from(sum) * real).round() >= steps)
+            .unwrap_or(i32::MAX)
+    };
+    let thresholds = Tensor::from_vec(vec![257], (0..=256).map(least_sum).collect())?;
+    let estimate =
+        b.rescale(sums, &[Multiplier::of(real)], RescaleRounding::Single, Destination::of(DType::U8, to.zero_point))?;
+    compute(b, [sums.value, estimate], |[sum, estimate]| {
+        let [reached, passed] = [estimate, estimate + 1].map(|result| sum.at_least(result.look_up(&thresholds)));
+        passed.select(estimate + 1, reached.select(estimate, estimate - 1)).store(Destination { zero_point: 0, ..to })
+    })
+}
+
+fn batch_matmul(b: &mut Builder, n: &Node) -> Result<Value> {
+    n.quantized(b, 1)?;
+    let mut layer = Layer::read(b, n, [0, 2], 0, 0)?;
+    [layer.x.value, layer.weights.value] = matrices(b, n)?;
+    let sums = b.integer_matmul(layer.x, layer.weights, layer.bias)?;
+    layer.finish(b, n, sums, 0)
 }

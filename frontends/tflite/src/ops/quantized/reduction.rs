@@ -1,10 +1,13 @@
-//! Pooling, means and sums.
+//! Pooling, means, sums and norms.
 
 use tosac_middle::scalar::ReduceOp;
 use tosac_middle::tosa::{Bounded, Builder, Multiplier, Op, RescaleRounding, Value};
-use tosac_middle::{Expr, Result};
+use tosac_middle::{DType, Expr, Result, ensure};
 
-use crate::file::options::{Pool2d, Reducer};
+use super::fixed_point::inverse_root;
+use super::format::{Format, expect_format};
+use super::term::compute;
+use crate::file::options::{Activated, Pool2d, Reducer};
 use crate::node::{Node, fixed};
 use crate::ops::Lowering::One;
 use crate::ops::Table;
@@ -13,6 +16,7 @@ use crate::ops::reduction::reduced_axes;
 
 pub const OPERATORS: Table = &[
     ("AVERAGE_POOL_2D", One(|b, n| pool(b, n, |b, x, pool| b.average_pool(x, pool, false)))),
+    ("L2_NORMALIZATION", One(l2_normalization)),
     ("MAX_POOL_2D", One(|b, n| pool(b, n, Builder::max_pool))),
     ("MEAN", One(|b, n| mean_or_sum(b, n, true))),
     ("SUM", One(|b, n| mean_or_sum(b, n, false))),
@@ -39,4 +43,20 @@ fn mean_or_sum(b: &mut Builder, n: &Node, is_mean: bool) -> Result<Value> {
         (fraction, exponent) = (((i64::from(fraction) << shift) / count as i64) as i32, exponent - shift);
     }
     b.rescale(sum, &[Multiplier { fraction, exponent }], RescaleRounding::Double, output.whole_range())
+}
+
+fn l2_normalization(b: &mut Builder, n: &Node) -> Result<Value> {
+    let ((x, input), output) = (n.centered(b, 0)?, n.output_format()?);
+    ensure!(!input.is_16_bit(), "it takes only 8-bit tensors");
+    expect_format(output, Format { scale: 1.0 / 128.0, zero_point: input.middle(), ..input })?;
+    let (axis, to) = (b.axis(x.value, -1)?, output.activated(n.options::<Activated>()?.activation)?);
+    compute(b, [x.value], |[x]| {
+        let (fraction, exponent) = inverse_root((x * x).sum(axis));
+        if input.dtype == DType::U8 {
+            (x << 7).scaled_by(fraction, exponent)
+        } else {
+            x.scaled_by(fraction, exponent + 7)
+        }
+        .store(to)
+    })
 }

@@ -5,7 +5,7 @@ use tosac_middle::tosa::{Builder, Multiplier, Unary, Value};
 use tosac_middle::{DType, Result, Scalar, Tensor, ensure};
 
 use super::fixed_point::{exp_of_negative, input_radius, reciprocal};
-use super::format::Format;
+use super::format::{Format, expect_format};
 use super::term::{Term, compute};
 use crate::file::options::Softmax;
 use crate::node::Node;
@@ -34,21 +34,9 @@ fn softmax(b: &mut Builder, n: &Node) -> Result<Value> {
     let exponentials = exponentials(b, scale)?;
     compute(b, [x, greatest], |[x, greatest]| {
         let exponential = (greatest - x).look_up(&exponentials);
-        let (inverse, shift) = reciprocal(sum(exponential.shifted_to_nearest(SUM_BITS), axis), SUM_BITS);
+        let (inverse, shift) = reciprocal(exponential.shifted_to_nearest(SUM_BITS).sum(axis), SUM_BITS);
         exponential.times(inverse).shifted_to_nearest(shift + (31 - bits)).store(output.whole_range())
     })
-}
-
-/// For a kernel that writes one format, whatever the file says.
-pub fn expect_format(stated: Format, written: Format) -> Result<()> {
-    let Format { dtype, scale, zero_point } = written;
-    let agrees = (stated.dtype, stated.zero_point) == (dtype, zero_point) && (stated.scale / scale - 1.0).abs() < 0.01;
-    ensure!(agrees, "its result must be {dtype} with the scale {scale} and the zero point {zero_point}");
-    Ok(())
-}
-
-fn sum(x: Term, axis: usize) -> Term {
-    x.then(|b, x| b.reduce(ReduceOp::Sum, x, &[axis], true))
 }
 
 /// `exp(-scale * distance)` for each distance between two 8-bit values.
@@ -66,12 +54,12 @@ fn exponentials(b: &mut Builder, scale: f64) -> Result<Tensor> {
 
 fn softmax_16(b: &mut Builder, values: [Value; 2], axis: usize, scale: f64) -> Result<Value> {
     let format = |span: f32, zero_point| Format { dtype: DType::I16, scale: span / 65535.0, zero_point };
-    let exponentials = samples(format(10.0, 32767), format(2.0, 0), f32::exp)?;
+    let exponentials = samples(format(10.0, 32767), format(2.0, 0), libm::expf)?;
     let inverses = samples(format(1.0, -32768), format(2.0, 0), |x| 1.0 / (1.0 + x))?;
     compute(b, values, |[x, greatest]| {
         let exponent = (x - greatest).scaled(Multiplier::of(scale / (10.0 / 65535.0)));
         let exponential = interpolate(exponent + 32767, &exponentials);
-        let total = sum(exponential, axis);
+        let total = exponential.sum(axis);
         let headroom = total.unary(Unary::Clz);
         let inverse = interpolate((total << (headroom - 1)).shifted_to_nearest(14) - (3 << 15), &inverses);
         (exponential * inverse).shifted_to_nearest(x.like(31) - headroom).clamp(0, 32767).cast(DType::I16)
@@ -79,7 +67,7 @@ fn softmax_16(b: &mut Builder, values: [Value; 2], axis: usize, scale: f64) -> R
 }
 
 /// A function of 16-bit values at 513 points, each moved to halve the error in the middle of its step.
-pub fn samples(input: Format, output: Format, function: impl Fn(f32) -> f32) -> Result<Tensor> {
+fn samples(input: Format, output: Format, function: impl Fn(f32) -> f32) -> Result<Tensor> {
     let ends = |format: Format| [-32768, 32767].map(|end| format.scale * (end - format.zero_point) as f32);
     let ([first, last], [lowest, highest]) = (ends(input), ends(output));
     let (step, gain) = ((last - first) / 512.0, 65536.0 / (highest - lowest));
@@ -93,8 +81,8 @@ pub fn samples(input: Format, output: Format, function: impl Fn(f32) -> f32) -> 
 }
 
 /// Reads such samples at `x`, which saturates to 16 bits.
-pub fn interpolate<'a>(x: Term<'a>, samples: &Tensor) -> Term<'a> {
-    let x = x.clamp(-32768, 32767);
+fn interpolate<'a>(x: Term<'a>, samples: &Tensor) -> Term<'a> {
+    let x = x.saturated_to_16_bits();
     let [start, end] = [256, 257].map(|middle| ((x >> 7) + middle).look_up(samples));
     start + (((end - start).cast(DType::I16).cast(DType::I32) * (x & 127) + 64) >> 7)
 }

@@ -3,6 +3,7 @@
 use std::cell::RefCell;
 use std::ops;
 
+use tosac_middle::scalar::ReduceOp;
 use tosac_middle::tosa::{Binary, Builder, Destination, Multiplier, RescaleRounding, Unary, Value};
 use tosac_middle::{DType, Error, Result, Tensor};
 
@@ -108,6 +109,10 @@ impl Term<'_> {
         (self + to.zero_point).clamp(to.min.to_i64() as i32, to.max.to_i64() as i32).cast(to.min.dtype())
     }
 
+    pub fn saturated_to_16_bits(self) -> Self {
+        self.clamp(i16::MIN.into(), i16::MAX.into())
+    }
+
     pub fn at_least(self, other: impl Operand) -> Self {
         self.binary(Binary::GreaterEqual, other)
     }
@@ -115,6 +120,10 @@ impl Term<'_> {
     pub fn select(self, if_true: impl Operand, if_false: impl Operand) -> Self {
         let (if_true, if_false) = (if_true.beside(self), if_false.beside(self));
         self.then(|b, condition| b.select(condition, if_true, if_false))
+    }
+
+    pub fn sum(self, axis: usize) -> Self {
+        self.then(|b, x| b.reduce(ReduceOp::Sum, x, &[axis], true))
     }
 
     /// The entry at each position.
@@ -129,6 +138,12 @@ impl Term<'_> {
 
     pub fn scaled(self, by: Multiplier) -> Self {
         self.then(|b, x| b.rescale(x.into(), &[by], RescaleRounding::Double, Destination::of(DType::I32, 0)))
+    }
+
+    /// As [`Self::scaled`], by a multiplier that is computed.
+    pub fn scaled_by(self, fraction: Self, exponent: Self) -> Self {
+        let high = (self << exponent.clamp(0, 31)).times(fraction);
+        exponent.at_least(0).select(high, (high + (high >> 31)).shifted_to_nearest(-exponent))
     }
 
     /// `self / 2^shift`, with ties upwards. The shift is positive.

@@ -1,0 +1,1 @@
+J€nDLC+m:;O%Tn5B9qPV#l'.0,cG];*eW*sS`zt=j\:A(x`U$ap".uZVoP8$uYI>}phd[>6&<@8bb/hZkz3e7H~|~g[=9lgiorI?_TO?irf|/XRMQK+UFy)w3svN%0-4HX d5J{yxRE]!Km6^^N}c 1tES4)F!Mj#A1&2Y_CJw@(D,

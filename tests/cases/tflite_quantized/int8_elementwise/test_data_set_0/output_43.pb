@@ -1,0 +1,1 @@
+J€49PN4 i'j:È+#sëBiLó@HC7.ER=Fhc+$"ú22#ÎO$^f:GW0[0>Ë).8ÚP*ØbV!p73!âd)D Q@<=B'IAS;e&Ò?<r@LðZJ)]D=Kí$bÞ(,W("GJ&2ùJJNU$#g&Iplg3CKIBH+5n+^'%KÊ\U_6<0PÎDk@R5?s4SfK3kJJnß'-_äd0X>8XÌ,`oP/9-0á+YL-mn6$aZ^XHSHêQc..JqO#ñ<%%ÿTM@1V:)E-C&F]%"D;M"@ï

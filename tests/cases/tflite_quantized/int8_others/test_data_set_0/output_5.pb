@@ -1,0 +1,1 @@
+JTbce7G_\FHWO^d]f`[v[^fnYEhf.glQjXST`ZaPtW]C[Y_`NM`;5qrJc__W0Pth.I][YhO[PcMDoB\K_R]y]

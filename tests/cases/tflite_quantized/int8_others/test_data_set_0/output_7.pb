@@ -1,0 +1,1 @@
+	J~obhlzp^YuJtZ]`sqtdsy`|xommVhXyeLE}X]vkuSeraiL1bdL^lcsamn?kfgYqdNdiqmihfhQsxYHVflnAYpbku\Zno^

@@ -1,0 +1,1 @@
+	Jlu{`ilYr~fwpo]JBxm ts3rx~.rdiN{PysI~lj%{q#zW~|Gg`Q@by{7vK>zN}loUZ

@@ -1,0 +1,1 @@
+J€w•xŽy¡rumŒSjpsXlkaR‰tiPgo]€’—7mnO‚;}2”iil‘š2o‹—3kvqœ†w(Jll‘o{{‘œ~SŒHƒTpŠ[y‡PŒ™¢™YPZum˜ƒ¢q!f˜hB{qj|7Q{{V|%lb„›[ƒŠK{u},y˜gq6ˆRwŸPoŽNŠyIž{•4‡–€“Bmoœ:[lEM£“)f†fiO–<zWv`‰I  „>n"Ÿj9šŽ…“E~r\’u‡Lrnpo†%tH6ˆm3…‹knžBM¡8‚Q$•„3šsKu@Ÿ,¡”{*C›

@@ -1,0 +1,1 @@
+JLpoqQApg~{Cx:_m

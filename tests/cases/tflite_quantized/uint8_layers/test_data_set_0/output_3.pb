@@ -1,0 +1,1 @@
+J ~ss{sss~s•„¢ss„sƒss~sxz’ss}swssvw~‚ss{xvsˆss¢tssstssssss‘ssss{vsxs’Œss‡ssss~s ‡ssssxss|s¢sss„sts~ss•‹€{sssssssssutszsssss“s|stsuvssuxssssŠs~ssus–~œtszs€ssws„¢sssszssws~‡us‰s|s|ts¢s|ssvsssxss¢wˆsszssssts“Š}w‡ssss|s¢y‰ssss|s|ws¢s}szsvsstsš‚‰}sssss†ss‹€v|sxywussŠtsuss{usss~ss

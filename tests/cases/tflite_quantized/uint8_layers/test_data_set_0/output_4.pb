@@ -1,0 +1,1 @@
+JÈwwwwwwwwswwwwwwwwwww]w]wwwwwwwwwwwwwwwwwwww]wwgwwwwwwwwww]wwwwwwwwwwwwwwwwwwwwwwwwwwwwwwwwwwbwwwwwwwwwwwwwwwwwwwwwwwwwwwwwrwwrw]wwwwwwwwwwwcwwwwwwwbwwwwwwwwwewwwwwwwwww]]wwwwwwwwwwwwwwwwwwwwwwlww]w]ww

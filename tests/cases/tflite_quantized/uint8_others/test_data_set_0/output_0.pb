@@ -1,0 +1,1 @@
+	JØUmoŒ¼ƒ²°®_Ac^sxOTŒ\¾˜Fªªtx›»kœ¦›”¨‚›faŸY{zŒˆ±n¤hvÀÐ[M©Éb‘b‹ßŸ:mb«ƒ®•w”„‰…¶ß‚eŒ†ž‰yy‡¿ÖJŸ<‚§uw{‘I«‚†•š¨niyW›kSQ0pv¦†VµxÒ‡Ÿ|¶uª¥ {}|fhes\sbJh…”’`„yƒ®d‚Ÿ”¡rq<±›s“…Yq{c”š®ŠˆOX[ˆ„lœY?„jrÞ€’l|gŸ}Q¦›“žmM±¨¾>
