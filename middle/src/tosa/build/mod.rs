@@ -10,6 +10,7 @@ mod composite;
 mod convolution;
 mod elementwise;
 mod fold;
+mod fourier;
 mod gather;
 mod integer_products;
 mod interface;
