@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use indicatif::HumanBytes;
-use tosac::{Compiler, Name, Result, Stage};
+use tosac::{Compiler, Name, Result, Stage, Target};
 
 use super::options::{ModelOptions, TargetName};
 use super::terminal::{print, with_progress, wrong_usage};
@@ -38,9 +38,15 @@ impl Compile {
         let Some(folder) = self.output else { return Ok(()) };
         let stem = self.model.file_stem().unwrap_or_default().to_string_lossy();
         let name = self.options.name.unwrap_or_else(|| Name::like(&stem));
+        let is_for_firmware = matches!(&compiler.target, Target::C(cpu) if cpu.is_microcontroller);
         let manifest = with_progress(|progress| Compiler { progress, ..compiler }.compile(module, &name, &folder))?;
         if self.emit.is_some() {
             return Ok(());
+        }
+        if let (true, Some(build), Some(arena)) = (is_for_firmware, &manifest.build, manifest.arena_bytes) {
+            print(format_args!("{}: {name} for {}", folder.display(), build.cpu))?;
+            print(format_args!("RAM:   {arena} bytes for the arena with its inputs and outputs, plus the stack"))?;
+            return print(format_args!("flash: {} bytes for the weights, plus the code", manifest.weights_bytes));
         }
         let arena = manifest
             .arena_bytes

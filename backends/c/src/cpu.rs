@@ -17,6 +17,8 @@ pub struct Cpu {
     pub byte_dot: Option<DotOp>,
     /// Instruction set extensions, as GCC names them.
     pub features: &'static [&'static str],
+    /// Whether it has no operating system, and so little memory that saving it comes before speed.
+    pub is_microcontroller: bool,
 }
 
 const PORTABLE: Cpu = Cpu {
@@ -27,7 +29,12 @@ const PORTABLE: Cpu = Cpu {
     l2_bytes: 256 << 10,
     byte_dot: None,
     features: &[],
+    is_microcontroller: false,
 };
+
+/// It lists no features, since its code runs anywhere and the firmware's own options choose the instructions.
+const CORTEX_M0: Cpu = Cpu { name: "cortex-m0", lanes: 1, is_microcontroller: true, ..PORTABLE };
+const CORTEX_M4: Cpu = Cpu { name: "cortex-m4", byte_dot: Some(DotOp::I8), ..CORTEX_M0 };
 
 const AVX512: Cpu = Cpu {
     name: "x86-64-v4",
@@ -44,6 +51,9 @@ const NEON: Cpu =
 
 /// From least to most capable.
 const KNOWN: &[Cpu] = &[
+    CORTEX_M0,
+    CORTEX_M4,
+    Cpu { name: "cortex-m7", ..CORTEX_M4 },
     PORTABLE,
     Cpu {
         name: "x86-64-v3",

@@ -1,4 +1,4 @@
-# Build this folder alone, or call add_subdirectory on it and link model_library, and model_pool for threads.
+# Build this folder alone, or call add_subdirectory on it and link model_library.
 cmake_minimum_required(VERSION 3.13)
 project(model_project C)
 
@@ -11,17 +11,4 @@ if(CMAKE_C_COMPILER_ID MATCHES "GNU|Clang")
 endif()
 if(UNIX)
     target_link_libraries(model_library PUBLIC m)
-endif()
-
-find_package(Threads)
-if(CMAKE_USE_PTHREADS_INIT)
-    add_library(model_pool STATIC EXCLUDE_FROM_ALL model_pool.c)
-    target_include_directories(model_pool INTERFACE ${CMAKE_CURRENT_SOURCE_DIR})
-    target_compile_options(model_pool PRIVATE -O2)
-    target_link_libraries(model_pool PUBLIC Threads::Threads)
-endif()
-
-if(CMAKE_SOURCE_DIR STREQUAL CMAKE_CURRENT_SOURCE_DIR)
-    add_executable(model_example example/main.c)
-    target_link_libraries(model_example PRIVATE model_library)
 endif()

@@ -2,7 +2,14 @@
 #include "model.h"
 
 #include <stdint.h>
+#if __STDC_HOSTED__
 #include <string.h>
+#else
+/* C compilers ask these of every environment. */
+void *memcpy(void *to, const void *from, size_t bytes);
+void *memmove(void *to, const void *from, size_t bytes);
+void *memset(void *to, int value, size_t bytes);
+#endif
 
 typedef void kernel_function(void *const *arrays, const ptrdiff_t *sizes, ptrdiff_t begin, ptrdiff_t end);
 

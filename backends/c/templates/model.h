@@ -1,14 +1,3 @@
-/* A neural network, compiled by tosac.
- *
- *     model_instance instance;
- *     int error = model_init(&instance, weights, arena, arena_bytes);
- *     if (!error) error = model_run(&instance, inputs, outputs);
- *     if (error) puts(model_error_message(error));
- *
- * `weights` is the content of weights.bin, and `arena` is working memory. The code allocates nothing and has
- * no global state, so instances can run at once on different threads, and can share their weights.
- * Tensors are dense, row-major and little-endian. example/main.c is a whole program.
- */
 #ifndef TOSAC_MODEL_H
 #define TOSAC_MODEL_H
 
@@ -42,7 +31,7 @@ typedef struct model_instance {
     const void *weights;
     void *arena;
     size_t arena_bytes;
-    /* Set these after model_init to use threads. model_pool.h has a ready pool. */
+    /* Set these after model_init to use threads. */
     model_parallel_for *parallel_for;
     void *parallel_context;
     /* If set, it is called as each dispatch ends, with its number in the program. For profiling. */

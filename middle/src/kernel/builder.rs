@@ -61,7 +61,8 @@ impl Builder {
 
     /// The array through which the kernel reaches a buffer in this way. It is added on first use.
     pub fn parameter(&mut self, buffer: BufferId, dtype: DType, access: Access) -> ArrayId {
-        if let Some(&(.., array)) = self.parameters.iter().find(|known| (known.0, known.1) == (buffer, access)) {
+        let serves = |known: Access| known == access || known == Access::ReadWrite;
+        if let Some(&(.., array)) = self.parameters.iter().find(|known| known.0 == buffer && serves(known.1)) {
             return array;
         }
         let array = self.array(dtype, Storage::Parameter(access));
@@ -314,6 +315,14 @@ impl Builder {
 
     pub fn if_else(&mut self, condition: Value, then: impl FnOnce(&mut Self), otherwise: impl FnOnce(&mut Self)) {
         let (then_body, else_body) = (self.nested(&Guard::ALWAYS, then), self.nested(&Guard::ALWAYS, otherwise));
+        self.push(Stmt::If { condition, then_body, else_body });
+    }
+
+    /// Builds one block for where a guard that mentions no lane holds, and one for elsewhere.
+    pub fn when_else(&mut self, guard: &Guard, mut build: impl FnMut(&mut Self, bool)) {
+        let condition = self.test(guard);
+        let then_body = self.nested(guard, |b| build(b, true));
+        let else_body = self.nested(&Guard::ALWAYS, |b| build(b, false));
         self.push(Stmt::If { condition, then_body, else_body });
     }
 

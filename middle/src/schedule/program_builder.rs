@@ -17,6 +17,7 @@ pub struct ProgramBuilder {
     /// Sizes that are not known when a call starts.
     pub(super) data_dependent: Vec<Symbol>,
     pub(super) threads_per_group: usize,
+    dispatches: usize,
     kernel_ids: HashMap<Kernel, KernelId>,
     packed: HashMap<(BufferId, DType, i64, Vec<PackedAxis>, usize), BufferId>,
 }
@@ -104,7 +105,13 @@ impl ProgramBuilder {
         Fault { status, code: self.program.faults.len() as i32 }
     }
 
+    /// How many there have been so far.
+    pub fn dispatches(&self) -> usize {
+        self.dispatches
+    }
+
     pub fn dispatch(&mut self, builder: Builder) {
+        self.dispatches += 1;
         let arguments = builder.arguments();
         let kernel = *self.kernel_ids.entry(builder.finish()).or_insert_with_key(|kernel| {
             let mut kernel = kernel.clone();

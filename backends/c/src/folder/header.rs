@@ -5,22 +5,29 @@ use std::collections::HashSet;
 use tosac_manifest::Source;
 use tosac_middle::program::{MemoryPlan, Port, Program};
 
-use super::Name;
+use super::{Name, firmware};
 use super::text::{comment, identifier};
+use crate::Cpu;
 
-pub(super) fn header(program: &Program, plan: &MemoryPlan, name: &Name) -> String {
+pub(super) fn header(program: &Program, plan: &MemoryPlan, cpu: &Cpu, name: &Name) -> String {
     let prefix = name.as_str().to_ascii_uppercase();
     let ports = program.inputs.iter().chain(&program.outputs);
     let rank = ports.map(|port| port.ty.rank()).max().unwrap_or(0);
-    let sections = [
+    let mut sections = vec![
         port_lines(program, &program.inputs, &prefix, "INPUT"),
         port_lines(program, &program.outputs, &prefix, "OUTPUT"),
         vec![format!("#define {prefix}_MAX_RANK {rank}")],
         dimension_lines(program, &prefix),
         memory_lines(plan, &prefix),
     ];
-    let interface = sections.map(|lines| lines.join("\n")).join("\n\n");
-    name.apply(include_str!("../../templates/model.h")).replace("/* @interface */", &interface)
+    let usage = if cpu.is_microcontroller {
+        sections.push(firmware::header_lines(program, plan, name));
+        include_str!("../../templates/firmware_usage.h")
+    } else {
+        include_str!("../../templates/hosted_usage.h")
+    };
+    let interface = sections.iter().map(|lines| lines.join("\n")).collect::<Vec<_>>().join("\n\n");
+    name.apply(&[usage, include_str!("../../templates/model.h")].concat()).replace("/* @interface */", &interface)
 }
 
 fn port_lines(program: &Program, ports: &[Port], prefix: &str, kind: &str) -> Vec<String> {

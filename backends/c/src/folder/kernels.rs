@@ -30,7 +30,9 @@ pub(super) fn files(program: &Program, cpu: &Cpu, name: &Name) -> Vec<(String, S
         format!("\n/* {} */\n{function}", origins.unwrap_or_default())
     });
     let prelude = format!("{name}_kernels.h");
-    let mut files = vec![(prelude.clone(), print::prelude(cpu))];
+    let has_floats = program.kernels.iter().flat_map(|kernel| &kernel.values).any(|ty| ty.dtype.is_float());
+    let math = if has_floats || !cpu.is_microcontroller { "#include <math.h>\n" } else { "" };
+    let mut files = vec![(prelude.clone(), math.to_owned() + &print::prelude(cpu))];
     for (position, text) in balance(&texts.collect::<Vec<_>>()).into_iter().enumerate() {
         files.push((format!("{name}_kernels_{position}.c"), format!("#include \"{prelude}\"\n{text}")));
     }

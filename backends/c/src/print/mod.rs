@@ -9,8 +9,14 @@ pub use kernel::kernel;
 
 use crate::Cpu;
 
-/// What the text of [`kernel`] calls. Without the processor's compiler flags, vectors become plain loops.
+/// What the text of [`kernel`] calls, but for `math.h`. Without the processor's compiler flags, vectors become plain loops.
 pub fn prelude(cpu: &Cpu) -> String {
+    let (index, scalars, dots) =
+        (include_str!("support/index.h"), include_str!("support/scalar.h"), include_str!("support/dot.h"));
+    if cpu.is_microcontroller {
+        let available = "defined(__GNUC__) && defined(__ARM_FEATURE_SIMD32) && defined(__ARMEL__)";
+        return format!("{index}\n{scalars}\n#if {available}\n{}#else\n{dots}#endif\n", include_str!("support/dsp.h"));
+    }
     let plain = include_str!("support/plain.h");
     let intrinsics = match cpu.features {
         features if features.contains(&"avx512f") => Some((
@@ -27,9 +33,6 @@ pub fn prelude(cpu: &Cpu) -> String {
     };
     let vectors = intrinsics
         .map_or(plain.into(), |(available, layer)| format!("#if {available}\n{layer}\n#else\n{plain}#endif\n"));
-    let (scalars, derived) = (
-        concat!(include_str!("support/scalar.h"), "\n", include_str!("support/dot.h")),
-        include_str!("support/derived.h"),
-    );
-    format!("#define TOSAC_LANES {}\n\n{}\n{scalars}\n{vectors}\n{derived}", cpu.lanes, include_str!("support/index.h"))
+    let derived = include_str!("support/derived.h");
+    format!("#define TOSAC_LANES {}\n\n{index}\n{scalars}\n{dots}\n{vectors}\n{derived}", cpu.lanes)
 }

@@ -5,6 +5,7 @@ mod contraction;
 mod grid;
 mod integer;
 mod loops;
+mod micro;
 mod microkernel;
 mod right_operand;
 mod winograd;
@@ -20,12 +21,12 @@ use crate::Cpu;
 const MOST_STACK_BYTES: usize = 240 << 10;
 
 pub fn fusion_policy(cpu: &Cpu) -> FusionPolicy {
-    FusionPolicy { guarded_contractions: false, row_reductions: true, max_operands: cpu.vector_registers }
+    FusionPolicy { guarded_contractions: cpu.is_microcontroller, row_reductions: true, max_operands: cpu.vector_registers }
 }
 
 pub fn schedule(mut function: Function, cpu: &Cpu) -> Result<Program> {
     linalg::fuse(&mut function, fusion_policy(cpu));
-    build_program(&function, cpu)
+    if cpu.is_microcontroller { micro::schedule(&function, cpu) } else { build_program(&function, cpu) }
 }
 
 impl Scheduler for Cpu {

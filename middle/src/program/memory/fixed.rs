@@ -32,7 +32,7 @@ pub(super) fn pack(
             (neighbours[at].iter().filter_map(range_of).collect(), requests[at].bytes);
         let is_free = |&offset: &u64| taken.iter().all(|&(from, to)| offset + bytes <= from || to <= offset);
         let offset = match packing {
-            Packing::Tight => first_gap(taken, shared_start, bytes),
+            Packing::Tight | Packing::Overlapping => first_gap(taken, shared_start, bytes),
             Packing::Centred => {
                 let mut centred = middles.iter().map(|middle| (middle - bytes / 2) / alignment * alignment);
                 centred.find(is_free).unwrap_or_else(|| {

@@ -1,7 +1,9 @@
 //! Gives every buffer a place in one reused arena, or in the weights file.
 
 mod fixed;
+mod lead;
 mod liveness;
+mod overlapping;
 mod slots;
 #[cfg(test)]
 mod tests;
@@ -13,6 +15,7 @@ pub use tosac_manifest::Place;
 use super::{BufferId, Program, Role};
 use crate::{Expr, Result, ensure};
 use liveness::Lifetime;
+use overlapping::Overlaps;
 
 /// No buffer of constant size is larger, so that sums of sizes stay far from overflow.
 const LARGEST_BUFFER_BYTES: u64 = 1 << 40;
@@ -35,6 +38,8 @@ pub struct MemoryPlan {
     /// Where the weights file holds the initial value of each of [`Program::states`].
     pub initial_states: Vec<u64>,
     pub weights_bytes: u64,
+    /// Only for [`Packing::Overlapping`]: the bytes that must be alive as a call starts, and then at each step.
+    pub needs: Vec<u64>,
 }
 
 /// What the places of buffers with constant sizes aim at.
@@ -45,6 +50,8 @@ pub enum Packing {
     /// Buffers that share memory have the same middle. Threads take the halves of each tensor in the same order,
     /// so each then writes over lines that its own side of the machine holds.
     Centred,
+    /// The smallest arena. Where the order of a kernel's accesses allows it, its output lies over its input.
+    Overlapping,
 }
 
 pub fn plan_memory(program: &Program, alignment: u64, packing: Packing) -> Result<MemoryPlan> {
@@ -71,12 +78,18 @@ pub fn plan_memory(program: &Program, alignment: u64, packing: Packing) -> Resul
     }
     let initial_states =
         program.states.iter().map(|state| take(&mut weights_bytes, state.initial.bytes().len() as u64)).collect();
-    let fixed_bytes = fixed::pack(fixed, state_bytes, packing, alignment, &mut places);
+    let (fixed_bytes, needs) = if packing == Packing::Overlapping {
+        let overlaps = Overlaps::new(program, fixed, alignment);
+        (overlaps.pack(state_bytes, alignment, &mut places), overlaps.needs())
+    } else {
+        (fixed::pack(fixed, state_bytes, packing, alignment, &mut places), Vec::new())
+    };
     let slots = slots::share(open, &mut places);
-    Ok(MemoryPlan { alignment, places, state_bytes, fixed_bytes, slots, initial_states, weights_bytes })
+    Ok(MemoryPlan { alignment, places, state_bytes, fixed_bytes, slots, initial_states, weights_bytes, needs })
 }
 
 /// A buffer that needs a place in the arena.
+#[derive(Clone)]
 struct Request<Bytes> {
     position: usize,
     lifetime: Lifetime,

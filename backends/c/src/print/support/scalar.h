@@ -1,6 +1,10 @@
-#include <math.h>
 #include <stdint.h>
+#if __STDC_HOSTED__ || !defined(__GNUC__)
 #include <string.h>
+#else
+/* Without a C library, the compiler would call even a copy of one word. */
+#define memcpy __builtin_memcpy
+#endif
 
 #if defined(__GNUC__)
 #define TOSAC_INLINE static inline __attribute__((always_inline, unused))

@@ -1,0 +1,53 @@
+//! What is particular to a microcontroller's folder: the smallest arena, and weights as a constant array.
+
+use tosac_middle::program::{MemoryPlan, Packing, Place, Program, plan_memory};
+use tosac_middle::{Result, ensure, error};
+
+use super::Name;
+
+/// That of the widest element.
+const ALIGNMENT: u64 = 8;
+/// For the weights, which become text, and for the arena, whose offsets have 32 bits.
+const MOST_BYTES: u64 = 64 << 20;
+const BYTES_PER_LINE: usize = 28;
+
+pub(crate) fn plan(program: &Program) -> Result<MemoryPlan> {
+    let plan = plan_memory(program, ALIGNMENT, Packing::Overlapping)?;
+    let unbounded = || error!("a microcontroller needs a bound on each open dimension: give --shape or --dim");
+    for (what, bytes) in [("weights", plan.weights_bytes), ("arena", plan.arena_bytes().ok_or_else(unbounded)?)] {
+        ensure!(bytes <= MOST_BYTES, "the {what} would take {bytes} bytes, over a microcontroller's limit of 64 MiB");
+    }
+    Ok(plan)
+}
+
+pub(super) fn header_lines(program: &Program, plan: &MemoryPlan, name: &Name) -> Vec<String> {
+    let prefix = name.as_str().to_ascii_uppercase();
+    let mut lines = vec![format!("/* Places in the arena. For one that moves with a dimension, see {name}_tensor. */")];
+    for (kind, ports) in [("INPUT", &program.inputs), ("OUTPUT", &program.outputs)] {
+        for (index, port) in ports.iter().enumerate() {
+            if let Place::Fixed(offset) = plan.place(port.buffer) {
+                lines.push(format!("#define {prefix}_{kind}_{index}_OFFSET {offset}"));
+            }
+        }
+    }
+    // C has no empty arrays.
+    let block = |bytes: u64| format!("typedef union {{ unsigned char bytes[{}]; long long aligned; }}", bytes.max(1));
+    lines.extend([
+        String::new(),
+        format!("{} {name}_arena;", block(plan.arena_bytes().unwrap_or(0))),
+        format!("{} {name}_constants;", block(plan.weights_bytes)),
+        format!("extern const {name}_constants {name}_weights;"),
+    ]);
+    lines
+}
+
+pub(super) fn weights_source(program: &Program, plan: &MemoryPlan, name: &Name) -> Result<String> {
+    let mut bytes = Vec::new();
+    plan.write_weights(program, &mut bytes).map_err(|cause| error!("cannot arrange the weights: {cause}"))?;
+    bytes.resize(bytes.len().max(1), 0);
+    let mut text = format!("#include \"{name}.h\"\n\nconst {name}_constants {name}_weights = {{{{\n");
+    for line in bytes.chunks(BYTES_PER_LINE) {
+        text.extend(line.iter().map(|byte| format!("{byte},")).chain(["\n".into()]));
+    }
+    Ok(text + "}};\n")
+}

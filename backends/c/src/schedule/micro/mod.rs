@@ -1,0 +1,162 @@
+//! Schedules for microcontrollers: one thread, no vectors, little code and, above all, little memory.
+//!
+//! Every kernel writes its result from first element to last, so that the planner can lay it over its input.
+
+mod chain;
+mod dots;
+mod layer;
+mod taps;
+
+use std::cell::RefCell;
+use std::collections::BTreeSet;
+
+use chain::Chain;
+use layer::Layer;
+use tosac_middle::kernel::{Access, Builder};
+use tosac_middle::linalg::{Attention, Function};
+use tosac_middle::program::{BufferId, Program, Role, Step};
+use tosac_middle::schedule::{Point, ProgramBuilder, Scheduler, Stage, View, build_program};
+use tosac_middle::{Expr, Result};
+
+use crate::Cpu;
+use crate::folder::firmware;
+
+/// Each link that is tried schedules the whole model again.
+const MOST_LINKS: usize = 8;
+/// Chains cost time and code, so they must save one part of the arena in this many.
+const WORTHWHILE_PART: u64 = 16;
+
+/// Links the layer that needs most memory to a neighbour, for as long as that helps.
+pub fn schedule(function: &Function, cpu: &Cpu) -> Result<Program> {
+    let (plain, stages) = build(function, cpu, &BTreeSet::new())?;
+    let possible = possible_links(&plain, &stages);
+    let mut best = Trial::new(plain, BTreeSet::new())?;
+    let mut current = best.clone();
+    for _ in 0..MOST_LINKS {
+        let mut trials = Vec::new();
+        for link in current.links_at_peak().filter(|link| possible.contains(link)) {
+            let links: BTreeSet<usize> = current.links.iter().copied().chain([link]).collect();
+            trials.push(Trial::new(build(function, cpu, &links)?.0, links)?);
+        }
+        match trials.into_iter().min_by_key(Trial::worst_needs) {
+            Some(trial) if trial.worst_needs() < current.worst_needs() => current = trial,
+            _ => break,
+        }
+        if current.arena_bytes < best.arena_bytes - best.arena_bytes / WORTHWHILE_PART {
+            best = current.clone();
+        }
+    }
+    Ok(best.program)
+}
+
+/// A link `k` chains the dispatches that are numbered `k` and `k + 1` when there are no links.
+#[derive(Clone)]
+struct Trial {
+    program: Program,
+    links: BTreeSet<usize>,
+    /// For each dispatch.
+    needs: Vec<u64>,
+    arena_bytes: u64,
+}
+
+impl Trial {
+    fn new(program: Program, links: BTreeSet<usize>) -> Result<Self> {
+        let plan = firmware::plan(&program)?;
+        let of_steps = program.steps.iter().zip(plan.needs.into_iter().skip(1));
+        let needs = of_steps.filter(|(step, _)| matches!(step, Step::Dispatch(_))).map(|(_, bytes)| bytes).collect();
+        Ok(Self { arena_bytes: plan.fixed_bytes, program, links, needs })
+    }
+
+    /// The greatest first, so that lowering one of two equal peaks counts as progress.
+    fn worst_needs(&self) -> Vec<u64> {
+        let mut needs = self.needs.clone();
+        needs.sort_unstable_by(|a, b| b.cmp(a));
+        needs
+    }
+
+    /// The links that would extend the neediest dispatch at either end.
+    fn links_at_peak(&self) -> impl Iterator<Item = usize> {
+        let peak = (0..self.needs.len()).max_by_key(|&at| self.needs[at]).unwrap_or(0);
+        (0..).filter(|link| !self.links.contains(link)).take(peak + 1).skip(peak.saturating_sub(1))
+    }
+}
+
+/// Those between neighbours of which the second alone reads what the first alone writes.
+fn possible_links(program: &Program, stages: &[(usize, Stage)]) -> BTreeSet<usize> {
+    let (mut uses, mut dispatches) = (vec![0; program.buffers.len()], Vec::new());
+    for (position, step) in program.steps.iter().enumerate() {
+        match step {
+            Step::Dispatch(dispatch) => {
+                dispatch.arguments.iter().for_each(|buffer| uses[buffer.position()] += 1);
+                dispatches.push((position, dispatch));
+            }
+            Step::Check(_) => {}
+            _ => return BTreeSet::new(),
+        }
+    }
+    let is_private = |buffer: BufferId| uses[buffer.position()] == 2 && program.buffer(buffer).role == Role::Temporary;
+    let links = stages.windows(2).filter(|pair| {
+        let [(first, producer), (second, reader)] = pair else { return false };
+        let (position, dispatch) = dispatches[*first];
+        let mut arguments = program.kernel(dispatch.kernel).parameters().zip(&dispatch.arguments);
+        dispatches[*second].0 == position + 1
+            && arguments.all(|((_, access), &buffer)| access != Access::Write || is_private(buffer))
+            && Chain::new(&[producer.clone(), reader.clone()]).is_some()
+    });
+    links.map(|pair| pair[0].0).collect()
+}
+
+/// Also returns each stage, with the number that its dispatch has when there are no links.
+fn build(function: &Function, cpu: &Cpu, links: &BTreeSet<usize>) -> Result<(Program, Vec<(usize, Stage)>)> {
+    let scheduler = Microcontroller { cpu, links, progress: RefCell::default() };
+    let program = build_program(function, &scheduler)?;
+    Ok((program, scheduler.progress.into_inner().stages))
+}
+
+struct Microcontroller<'a> {
+    cpu: &'a Cpu,
+    links: &'a BTreeSet<usize>,
+    progress: RefCell<Progress>,
+}
+
+#[derive(Default)]
+struct Progress {
+    stages: Vec<(usize, Stage)>,
+    /// The stages of the chain that is not complete yet.
+    waiting: Vec<Stage>,
+    /// How many dispatches fewer there are than without links.
+    saved: usize,
+}
+
+impl Scheduler for Microcontroller<'_> {
+    fn threads_per_group(&self) -> usize {
+        1
+    }
+
+    fn generic(&self, stage: Stage, program: &mut ProgramBuilder) -> Result<()> {
+        let mut progress = self.progress.borrow_mut();
+        let number = program.dispatches() + progress.saved;
+        progress.stages.push((number, stage.clone()));
+        progress.waiting.push(stage);
+        if self.links.contains(&number) {
+            progress.saved += 1;
+            return Ok(());
+        }
+        let stages = std::mem::take(&mut progress.waiting);
+        if let Some(chain) = Chain::new(&stages) {
+            chain.dispatch(self.cpu, program);
+            return Ok(());
+        }
+        progress.saved -= stages.len() - 1;
+        for stage in &stages {
+            let (layer, mut b) = (Layer::new(stage, self.cpu, program), Builder::new(Expr::ONE, 1));
+            layer.emit(&mut b, &layer.loops(), Point::default());
+            program.dispatch(b);
+        }
+        Ok(())
+    }
+
+    fn attention(&self, attention: &Attention<View>, output: &View, program: &mut ProgramBuilder) -> Result<()> {
+        self.cpu.attention(attention, output, program)
+    }
+}
