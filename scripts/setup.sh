@@ -2,7 +2,8 @@
 # Functions that install what is missing from Debian's packages. They ask for sudo only if something is missing.
 
 repository=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
-PATH=$PATH:${CARGO_HOME:-$HOME/.cargo}/bin
+qemu_folder=${XDG_CACHE_HOME:-$HOME/.cache}/tosac-qemu
+PATH=$PATH:${CARGO_HOME:-$HOME/.cargo}/bin:$qemu_folder/bin
 
 has() { command -v "$1" >/dev/null; }
 
@@ -68,10 +69,28 @@ need_build_tools() {
   need_rust
 }
 
+# QEMU is unpacked, not installed, since apt would remove any parts of another version that the machine has.
+need_cortex_m_tools() {
+  need arm-none-eabi-gcc:gcc-arm-none-eabi
+  has qemu-system-arm && return 0
+  prepare_apt qemu-system-arm
+  mkdir -p "$qemu_folder/bin"
+  (
+    cd "$qemu_folder" || exit
+    LC_ALL=C apt-get install --simulate --no-install-recommends qemu-system-arm | awk '$1 == "Inst" { print $2 }' |
+      xargs apt-get --quiet download >&2
+    for package in *.deb; do dpkg --extract "$package" . && rm "$package"; done
+    printf '#!/usr/bin/env bash\nLD_LIBRARY_PATH=%q exec %q "$@"\n' \
+      "$(printf '%s:' "$PWD"/{,usr/}lib/*-linux-*)$PWD/usr/lib" "$PWD/usr/bin/qemu-system-arm" >bin/qemu-system-arm
+    chmod +x bin/qemu-system-arm
+  )
+}
+
 need_test_tools() {
   need gcc:build-essential g++:build-essential make:build-essential clang:clang cmake:cmake
   need qemu-aarch64:qemu-user
   has aarch64-linux-gnu-gcc || need gcc-aarch64-linux-gnu libc6-dev-arm64-cross
+  need_cortex_m_tools
   # With micromamba, vulkan-env.sh installs a more recent driver and layer.
   has micromamba || need libvulkan1 mesa-vulkan-drivers vulkan-validationlayers spirv-val:spirv-tools
   need_rust

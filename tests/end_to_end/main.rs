@@ -5,6 +5,7 @@ mod cli;
 mod cpu_schedules;
 mod fusion;
 mod integer_schedules;
+mod microcontrollers;
 mod onnx;
 mod random;
 mod recorded;

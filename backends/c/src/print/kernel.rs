@@ -1,11 +1,12 @@
 //! A kernel as one C function.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use tosac_middle::expr::Guard;
 use tosac_middle::kernel::{Access, Address, ArrayId, Inst, Kernel, Stmt, Storage, Type, Value};
 use tosac_middle::{DType, Expr, Index, Symbol};
 
+use super::saturation::{Saturation, saturations};
 use super::{index, scalar, vector};
 use crate::Cpu;
 
@@ -14,11 +15,17 @@ use crate::Cpu;
 pub fn kernel(kernel: &Kernel, name: &str, cpu: &Cpu) -> String {
     let mut used = HashSet::new();
     kernel.visit(&mut |stmt| used.extend(stmt.operands()));
+    let saturations = if cpu.is_microcontroller { saturations(kernel) } else { HashMap::new() };
+    for bypassed in saturations.values().flat_map(|saturation| &saturation.bypassed) {
+        used.remove(bypassed);
+    }
     let mut printer = Printer {
         kernel,
         symbols: kernel.symbols(),
         lane: Index::lane(cpu.lanes),
         used,
+        saturations,
+        has_few_registers: cpu.is_microcontroller,
         selector: vector::Selector::new(kernel, self::name),
         text: String::new(),
         depth: 0,
@@ -39,6 +46,8 @@ struct Printer<'a> {
     symbols: Vec<Symbol>,
     lane: Index,
     used: HashSet<Value>,
+    saturations: HashMap<Value, Saturation>,
+    has_few_registers: bool,
     selector: vector::Selector<'a>,
     text: String,
     depth: usize,
@@ -83,6 +92,11 @@ impl Printer<'_> {
     }
 
     fn element(&self, array: ArrayId, offset: Expr) -> String {
+        // Otherwise GCC keeps a pointer for each of several neighbouring elements.
+        let (constant, rest) = (offset.constant_term(), offset - offset.constant_term());
+        if self.has_few_registers && constant > 0 && rest != Expr::ZERO && rest.is_nonnegative() {
+            return format!("(a{} + ({}))[{constant}]", array.0, self.expr(rest));
+        }
         format!("a{}[{}]", array.0, self.expr(offset))
     }
 
@@ -154,6 +168,9 @@ impl Printer<'_> {
 
     fn define(&mut self, value: Value, inst: &Inst) {
         let (ty, result) = (self.kernel.ty(value), name(value));
+        if let Some(&Saturation { function, operand, bits, .. }) = self.saturations.get(&value) {
+            return self.line(&format!("const int32_t {result} = {function}({}, {bits});", name(operand)));
+        }
         let operands = inst.operands();
         let has_vectors = operands.iter().chain([&value]).any(|&any| self.kernel.ty(any).lanes > 1);
         let direct = if has_vectors { self.vector(inst, ty.dtype) } else { Some(self.scalar(inst, ty.dtype, &name)) };

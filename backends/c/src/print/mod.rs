@@ -2,6 +2,7 @@
 
 mod index;
 mod kernel;
+mod saturation;
 mod scalar;
 mod vector;
 
@@ -15,7 +16,8 @@ pub fn prelude(cpu: &Cpu) -> String {
         (include_str!("support/index.h"), include_str!("support/scalar.h"), include_str!("support/dot.h"));
     if cpu.is_microcontroller {
         let available = "defined(__GNUC__) && defined(__ARM_FEATURE_SIMD32) && defined(__ARMEL__)";
-        return format!("{index}\n{scalars}\n#if {available}\n{}#else\n{dots}#endif\n", include_str!("support/dsp.h"));
+        let (saturate, dsp) = (include_str!("support/saturate.h"), include_str!("support/dsp.h"));
+        return format!("{index}\n{scalars}\n{saturate}\n#if {available}\n{dsp}#else\n{dots}#endif\n");
     }
     let plain = include_str!("support/plain.h");
     let intrinsics = match cpu.features {
