@@ -5,8 +5,8 @@ use std::collections::HashSet;
 use tosac_manifest::Source;
 use tosac_middle::program::{MemoryPlan, Port, Program};
 
-use super::{Name, firmware};
 use super::text::{comment, identifier};
+use super::{Name, firmware};
 use crate::Cpu;
 
 pub(super) fn header(program: &Program, plan: &MemoryPlan, cpu: &Cpu, name: &Name) -> String {

@@ -21,7 +21,11 @@ use crate::Cpu;
 const MOST_STACK_BYTES: usize = 240 << 10;
 
 pub fn fusion_policy(cpu: &Cpu) -> FusionPolicy {
-    FusionPolicy { guarded_contractions: cpu.is_microcontroller, row_reductions: true, max_operands: cpu.vector_registers }
+    FusionPolicy {
+        guarded_contractions: cpu.is_microcontroller,
+        row_reductions: true,
+        max_operands: cpu.vector_registers,
+    }
 }
 
 pub fn schedule(mut function: Function, cpu: &Cpu) -> Result<Program> {

@@ -174,7 +174,13 @@ mod tests {
     use crate::kernel::{Access, Builder, Storage};
 
     /// Of a kernel whose pass `i` reads at `read(i)` and then writes at `write(i)`.
-    fn lead_of(groups: i64, passes: i64, types: [DType; 2], read: fn(Expr) -> Expr, write: fn(Expr) -> Expr) -> Option<u64> {
+    fn lead_of(
+        groups: i64,
+        passes: i64,
+        types: [DType; 2],
+        read: fn(Expr) -> Expr,
+        write: fn(Expr) -> Expr,
+    ) -> Option<u64> {
         let mut b = Builder::new(groups.into(), 1);
         let input = b.array(types[0], Storage::Parameter(Access::Read));
         let output = b.array(types[1], Storage::Parameter(Access::Write));

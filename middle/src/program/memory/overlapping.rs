@@ -124,7 +124,8 @@ impl Overlaps {
         let bounds: Vec<(Option<u64>, u64)> = bounds.collect();
         let edges = bounds.iter().flat_map(|&(below, above)| [below, Some(above)]);
         let mut choices: Vec<u64> = edges.chain([Some(0), size.checked_sub(bytes)]).flatten().collect();
-        choices.retain(|&at| at + bytes <= size && bounds.iter().all(|&(below, above)| Some(at) <= below || at >= above));
+        choices
+            .retain(|&at| at + bytes <= size && bounds.iter().all(|&(below, above)| Some(at) <= below || at >= above));
         choices.sort_unstable();
         choices.dedup();
         choices

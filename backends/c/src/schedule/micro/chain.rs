@@ -131,7 +131,8 @@ impl<'a> Chain<'a> {
         let mut stages = self.stages.to_vec();
         for (at, window) in self.windows.iter().enumerate() {
             let buffer = program.temporary(&TensorType::new(stages[at].dtype(), [window.length])).buffer;
-            let (tensor, start) = (std::mem::replace(&mut stages[at].output, buffer), step * window.advance + window.start);
+            let (tensor, start) =
+                (std::mem::replace(&mut stages[at].output, buffer), step * window.advance + window.start);
             stages[at].output_offset = stages[at].output_offset - start;
             stages[at + 1].body = stages[at + 1].body.map_loads(|body, load, dtype| match load.source == tensor {
                 true => body.load(Load { source: buffer, index: vec![load.index[0] - start], ..load }, dtype),

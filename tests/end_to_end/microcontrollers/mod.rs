@@ -1,0 +1,137 @@
+//! Folders for Cortex-M: on emulated boards, under the sanitizers, and against a check of their memory plans.
+
+mod networks;
+mod ownership;
+
+use std::fs;
+use std::process::Command;
+
+use networks::{MULTIPLY_ADDS, WIDEST_TENSOR, any_network, classifier, of_height};
+use ownership::spoiled_reads;
+use tempfile::TempDir;
+use tosac::{Case, Compiler, DType, ImportOptions, Manifest, Model, Module, Name, Target};
+use tosac_middle::Symbol;
+use tosac_middle::program::{MemoryPlan, Packing, Place, Program, plan_memory};
+
+use crate::support::{check_target, compiler, output_of, random, repository_path};
+
+fn cortex(cpu: &str) -> Compiler<'static> {
+    compiler(Target::c(cpu).unwrap())
+}
+
+/// A scratch folder with `model/` and `input.bin`.
+struct Bench {
+    scratch: TempDir,
+    manifest: Manifest,
+    expected: Vec<u8>,
+}
+
+impl Bench {
+    fn new(module: Module, cpu: &str) -> Self {
+        let (scratch, compiler) = (TempDir::new().unwrap(), cortex(cpu));
+        let manifest = compiler.compile(module.clone(), &Name::like("model"), &scratch.path().join("model")).unwrap();
+        let port = &manifest.inputs[0];
+        let shape = port.shape.iter().map(|extent| extent.count(&Default::default()).unwrap() as usize);
+        let input = random(port.dtype.into(), &shape.collect::<Vec<_>>(), 1);
+        fs::write(scratch.path().join("input.bin"), input.bytes()).unwrap();
+        let expected = Model::interpret(module).unwrap().run(&[input]).unwrap()[0].bytes().to_vec();
+        assert!(expected.iter().any(|&byte| byte != expected[0]), "an even result would hide mistakes");
+        Self { scratch, manifest, expected }
+    }
+
+    /// Checks the `output.bin` that the command writes, and returns what it prints.
+    fn run(&self, command: &mut Command) -> String {
+        let printed = output_of(command.current_dir(&self.scratch));
+        assert_eq!(fs::read(self.scratch.path().join("output.bin")).unwrap(), self.expected);
+        printed
+    }
+
+    /// The instructions and the bytes of stack that a call takes.
+    fn run_on_board(&self, cpu: &str) -> [u64; 2] {
+        let printed = self.run(Command::new(repository_path("examples/cortex-m/run")).args(["model", cpu]));
+        let figure = |label: &str| printed.lines().find_map(|line| line.strip_prefix(label)?.trim().parse().ok());
+        ["instructions", "stack"].map(|label| figure(label).unwrap_or_else(|| panic!("no {label} in {printed}")))
+    }
+
+    fn run_with_sanitizers(&self) {
+        let sources = self.manifest.build.iter().flat_map(|build| &build.sources).map(|file| format!("model/{file}"));
+        let mut gcc = Command::new("gcc");
+        gcc.args(["-std=c99", "-pedantic", "-Wall", "-Wextra", "-Werror", "-Imodel", "-o", "program"]);
+        gcc.args(["-fsanitize=address,undefined", "-fno-sanitize-recover=all"]).args(sources);
+        output_of(
+            gcc.arg(repository_path("tests/end_to_end/microcontrollers/exact_arena.c")).current_dir(&self.scratch),
+        );
+        self.run(&mut Command::new(self.scratch.path().join("program")));
+    }
+}
+
+#[test]
+fn a_classifier_fits_a_cortex_m4_and_gives_the_same_bits() {
+    let bench = Bench::new(classifier(), "cortex-m4");
+    let [instructions, stack] = bench.run_on_board("cortex-m4");
+    assert!((MULTIPLY_ADDS / 2..MULTIPLY_ADDS * 5 / 2).contains(&instructions), "{instructions} instructions");
+    assert!(stack < 1024, "{stack} bytes of stack");
+    // Only a chain by rows needs less than one whole tensor.
+    assert!(bench.manifest.arena_bytes.unwrap() < WIDEST_TENSOR * 2 / 3, "{:?}", bench.manifest.arena_bytes);
+    let symbols = output_of(Command::new("arm-none-eabi-nm").args(["-u", "model.o"]).current_dir(&bench.scratch));
+    let allowed = ["U", "memcpy", "memmove", "memset", "__aeabi_ldivmod", "__aeabi_uldivmod"];
+    assert!(symbols.split_whitespace().all(|symbol| allowed.contains(&symbol)), "it needs {symbols}");
+    bench.run_with_sanitizers();
+}
+
+#[test]
+fn the_other_cores_give_the_same_bits() {
+    for (cpu, seed) in [("cortex-m0", 0), ("cortex-m7", 2)] {
+        Bench::new(any_network(seed), cpu).run_on_board(cpu);
+    }
+}
+
+#[test]
+fn random_networks_stay_right_within_their_arenas() {
+    (3..9).for_each(|seed| Bench::new(any_network(seed), "cortex-m4").run_with_sanitizers());
+}
+
+fn planned(module: Module, cpu: &str) -> (Program, MemoryPlan) {
+    let program = cortex(cpu).program(module).unwrap();
+    let plan = plan_memory(&program, 1, Packing::Overlapping).unwrap();
+    (program, plan)
+}
+
+#[test]
+fn no_read_meets_another_buffers_bytes() {
+    let mut overlapping = 0;
+    for seed in 0..40 {
+        let (program, plan) = planned(any_network(seed), if seed % 4 == 0 { "cortex-m0" } else { "cortex-m4" });
+        assert_eq!(spoiled_reads(&program, &plan), 0, "seed {seed}");
+        overlapping += usize::from(plan.fixed_bytes < plan_memory(&program, 1, Packing::Tight).unwrap().fixed_bytes);
+    }
+    assert!(overlapping >= 20, "only {overlapping} plans overlap anything");
+}
+
+#[test]
+fn the_check_of_plans_sees_a_wrong_overlap() {
+    let (program, mut plan) = planned(of_height(6.into()), "cortex-m0");
+    let (input, output) = (program.inputs[0].buffer, program.outputs[0].buffer);
+    assert_eq!(spoiled_reads(&program, &plan), 0);
+    plan.places.iter_mut().filter(|place| matches!(place, Place::Fixed(_))).for_each(|place| *place = Place::Fixed(0));
+    assert_eq!(plan.place(input), plan.place(output));
+    assert!(spoiled_reads(&program, &plan) > 0);
+}
+
+#[test]
+fn open_dimensions_need_bounds() {
+    let open = |max: Option<i32>| of_height(Symbol::new("height", 1, max.map(Into::into)).into());
+    let calls = [1, 4, 7].map(|height| vec![random(DType::I8, &[1, height, height, 4], 0)]);
+    check_target(&cortex("cortex-m4"), &open(Some(7)), &calls);
+    let refusal = |max| cortex("cortex-m4").program(open(max)).unwrap_err().to_string();
+    assert!(refusal(None).contains("give --shape or --dim"));
+    assert!(refusal(Some(10_000)).contains("limit of 64 MiB"));
+}
+
+#[test]
+fn floats_attention_and_control_flow_run_too() {
+    for case in ["models/shapes/recorded/tflite", "tests/cases/onnx/attention", "tests/cases/tflite/control_flow"] {
+        let case = Case::read(&repository_path(case)).unwrap();
+        case.verify(&cortex("cortex-m4"), &ImportOptions::default()).unwrap();
+    }
+}
