@@ -9,8 +9,8 @@ use crate::program::{Program, Step};
 
 /// More buffers than this are packed without a search, whose time grows with the square of their number.
 const MOST_BUFFERS: usize = 1024;
-/// How many places a search for one size of arena may try.
-const MOST_TRIES: usize = 8192;
+/// About how many pairs of ranges a search for one size of arena may compare.
+const MOST_COMPARISONS: usize = 1 << 18;
 
 pub(super) struct Overlaps {
     /// In the order of their first uses.
@@ -99,10 +99,9 @@ impl Overlaps {
     /// Puts each buffer at an end of a free range, and goes back on a choice that leaves a later one no room.
     fn search(&self, neighbours: &[Vec<usize>], size: u64) -> Option<Vec<u64>> {
         let (mut offsets, mut untried) = (Vec::new(), Vec::<Vec<u64>>::new());
-        for _ in 0..MOST_TRIES {
-            if offsets.len() == self.requests.len() {
-                return Some(offsets);
-            }
+        let mut comparisons_left = MOST_COMPARISONS;
+        while offsets.len() < self.requests.len() {
+            comparisons_left = comparisons_left.checked_sub((neighbours[offsets.len()].len() + 2).pow(2))?;
             untried.push(self.choices(&neighbours[offsets.len()], &offsets, size));
             while untried.last()?.is_empty() {
                 untried.pop();
@@ -110,7 +109,7 @@ impl Overlaps {
             }
             offsets.push(untried.last_mut()?.pop()?);
         }
-        None
+        Some(offsets)
     }
 
     /// For the buffer after those that have `offsets`. The highest is last, since it leaves most room below.

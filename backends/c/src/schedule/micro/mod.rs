@@ -29,9 +29,8 @@ const WORTHWHILE_PART: u64 = 16;
 /// Links the layer that needs most memory to a neighbour, for as long as that helps.
 pub fn schedule(function: &Function, cpu: &Cpu) -> Result<Program> {
     let (plain, stages) = build(function, cpu, &BTreeSet::new())?;
-    let possible = possible_links(&plain, &stages);
     let mut best = Trial::new(plain, BTreeSet::new())?;
-    let mut current = best.clone();
+    let (possible, mut current) = (possible_links(&best.program, &stages), best.clone());
     for _ in 0..MOST_LINKS {
         let mut trials = Vec::new();
         for link in current.links_at_peak().filter(|link| possible.contains(link)) {
