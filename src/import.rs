@@ -33,7 +33,9 @@ impl ModelFormat {
 
 /// Reads an ONNX or TFLite file as a TOSA module. The module maps the file, which must not change meanwhile.
 pub fn import(path: &Path, options: &ImportOptions) -> Result<Module> {
-    match ModelFormat::of(path)? {
+    let format = ModelFormat::of(path)?;
+    ensure!(options.signature.is_none() || format == ModelFormat::Tflite, "only a TFLite model has signatures");
+    match format {
         ModelFormat::Onnx => tosac_onnx::import(path, options),
         ModelFormat::Tflite => tosac_tflite::import(path, options),
     }

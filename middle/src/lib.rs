@@ -5,6 +5,7 @@
 pub mod dtype;
 pub mod error;
 pub mod expr;
+pub mod file;
 pub mod kernel;
 pub mod linalg;
 pub mod program;

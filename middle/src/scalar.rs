@@ -193,6 +193,8 @@ named_enum! {
         Pow = "pow",
         /// As C's `atan2`, and removed likewise.
         Atan2 = "atan2",
+        /// As C's `fmod`, and removed likewise.
+        Fmod = "fmod",
         /// On `i32`: [`mul_high`].
         MulHigh = "mul_high",
         /// On `i32`: [`mul_q31`]. The operands are not both the lowest value.

@@ -28,6 +28,9 @@ pub struct ModelOptions {
     /// The device that the shaders are made for [default: native]
     #[arg(long, value_parser = ["native", "baseline"])]
     gpu: Option<String>,
+    /// The signature of a TFLite file that is the model [default: its first subgraph]
+    #[arg(long, value_name = "NAME")]
+    signature: Option<String>,
     /// Fix an input's shape, as in image=1x3x224x224
     #[arg(long, value_name = "INPUT=EXTENTS", value_parser = parse_shape)]
     shape: Vec<(String, Vec<usize>)>,
@@ -58,6 +61,7 @@ impl ModelOptions {
     pub fn import_options(&self) -> Result<ImportOptions> {
         let bindings = self.bind.iter().map(|(input, value)| Ok((input.clone(), binding(value)?)));
         Ok(ImportOptions {
+            signature: self.signature.clone(),
             shapes: self.shape.clone(),
             ranges: self.dim.clone(),
             bindings: bindings.collect::<Result<_>>()?,
@@ -72,6 +76,7 @@ impl ModelOptions {
             ("--name", self.name.is_some()),
             ("--cpu", self.cpu.is_some()),
             ("--gpu", self.gpu.is_some()),
+            ("--signature", self.signature.is_some()),
             ("--shape", !self.shape.is_empty()),
             ("--dim", !self.dim.is_empty()),
             ("--bind", !self.bind.is_empty()),

@@ -1,6 +1,5 @@
 //! Imports ONNX models into TOSA.
 
-mod file;
 mod graph;
 mod model;
 mod narrow;

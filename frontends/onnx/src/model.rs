@@ -5,12 +5,12 @@ use std::ops::RangeInclusive;
 use std::path::Path;
 
 use prost::Message;
+use tosac_middle::file::{self, ExternalData};
 use tosac_middle::tosa::{Builder, DeclaredDim, DeclaredInput, ImportOptions, Module, Value};
 use tosac_middle::{DType, Result, bail, ensure, error};
 use tract_onnx::pb::tensor_shape_proto::{Dimension, dimension};
 use tract_onnx::pb::type_proto;
 
-use crate::file::{self, ExternalData};
 use crate::graph::{Importer, Operand};
 use crate::proto::{FunctionProto, GraphProto, ModelProto, NodeProto, OperatorSetIdProto, ValueInfoProto};
 use crate::{survey, tensor};

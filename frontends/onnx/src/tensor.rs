@@ -2,11 +2,12 @@
 
 use std::path::Path;
 
+use bytes::Bytes;
 use prost::Message;
+use tosac_middle::file::{self, ExternalData};
 use tosac_middle::{DType, Result, Scalar, Tensor, error};
 use tract_onnx::pb::tensor_proto::DataType;
 
-use crate::file::{self, ExternalData};
 use crate::narrow::{pack, packed_bits, unpack};
 use crate::proto::TensorProto;
 
@@ -62,10 +63,22 @@ pub fn decode(proto: &TensorProto, external: &ExternalData) -> Result<Tensor> {
     Tensor::from_bytes(dtype, shape, codes)
 }
 
+/// The bytes that a tensor's entries point to. `needed` is their number where the entries give none.
+fn external_bytes(proto: &TensorProto, external: &ExternalData, needed: usize) -> Result<Bytes> {
+    let entry = |key: &str| proto.external_data.iter().find(|entry| entry.key == key).map(|entry| entry.value.as_str());
+    let number = |key: &str, default: usize| match entry(key) {
+        Some(text) => text.parse().map_err(|_| error!("its external data has the {key} {text:?}")),
+        None => Ok(default),
+    };
+    let location = entry("location").ok_or_else(|| error!("its external data has no location"))?;
+    let (offset, length) = (number("offset", 0)?, number("length", needed)?);
+    external.read(location, offset, length)
+}
+
 fn stored(proto: &TensorProto, dtype: DType, shape: Vec<usize>, external: &ExternalData) -> Result<Tensor> {
     if proto.is_external {
         let needed = shape.iter().fold(dtype.bytes(), |size, &extent| size.saturating_mul(extent));
-        return Tensor::from_bytes(dtype, shape, external.read(&proto.external_data, needed)?);
+        return Tensor::from_bytes(dtype, shape, external_bytes(proto, external, needed)?);
     }
     let from_bits = |bits: u64| Scalar::from_bits(dtype, bits);
     match dtype {

@@ -228,7 +228,7 @@ fn binary_takes(op: BinaryOp, dtype: DType) -> bool {
     match op {
         BinaryOp::And | BinaryOp::Or | BinaryOp::Xor => !dtype.is_float(),
         BinaryOp::ShiftLeft | BinaryOp::ShiftRight => dtype.is_integer(),
-        BinaryOp::Pow | BinaryOp::Atan2 => dtype.is_float(),
+        BinaryOp::Pow | BinaryOp::Atan2 | BinaryOp::Fmod => dtype.is_float(),
         BinaryOp::MulHigh | BinaryOp::MulQ31 => dtype == DType::I32,
         _ => dtype != DType::Bool,
     }

@@ -34,6 +34,7 @@ pub enum Node<Source = TensorId> {
     Compare(CompareOp, NodeId, NodeId),
     Select(NodeId, NodeId, NodeId),
     Convert(NodeId),
+    Bitcast(NodeId),
     /// Combines `value` over all values of the `binders`, which are the reduction iterators.
     Reduce {
         op: ReduceOp,
@@ -73,7 +74,7 @@ impl<S> Node<S> {
         match *self {
             Self::Const(_) | Self::FromIndex(_) | Self::Test(_) => Vec::new(),
             Self::Load(ref load) => load.lookups.iter().map(|&(_, value)| value).collect(),
-            Self::Unary(_, a) | Self::Convert(a) | Self::Reduce { value: a, .. } => vec![a],
+            Self::Unary(_, a) | Self::Convert(a) | Self::Bitcast(a) | Self::Reduce { value: a, .. } => vec![a],
             Self::Binary(_, a, b) | Self::Compare(_, a, b) => vec![a, b],
             Self::Select(a, b, c) => vec![a, b, c],
         }
@@ -92,7 +93,7 @@ impl<S> Node<S> {
     pub fn operations(&self) -> f64 {
         match self {
             Self::Const(_) => 0.0,
-            Self::Binary(BinaryOp::Pow | BinaryOp::Atan2, ..) => 60.0,
+            Self::Binary(BinaryOp::Pow | BinaryOp::Atan2 | BinaryOp::Fmod, ..) => 60.0,
             Self::Unary(op, _) if *op >= UnaryOp::Exp => 16.0,
             Self::Unary(UnaryOp::Sqrt, _) | Self::Binary(BinaryOp::Div | BinaryOp::MulHigh | BinaryOp::MulQ31, ..) => {
                 6.0
@@ -256,7 +257,7 @@ impl<S: Copy + Eq + Hash> BodyBuilder<S> {
                 match &mut node {
                     Node::Const(_) | Node::FromIndex(_) | Node::Test(_) => Vec::new(),
                     Node::Load(load) => load.lookups.iter_mut().map(|(_, value)| value).collect(),
-                    Node::Unary(_, a) | Node::Convert(a) | Node::Reduce { value: a, .. } => vec![a],
+                    Node::Unary(_, a) | Node::Convert(a) | Node::Bitcast(a) | Node::Reduce { value: a, .. } => vec![a],
                     Node::Binary(_, a, b) | Node::Compare(_, a, b) => vec![a, b],
                     Node::Select(a, b, c) => vec![a, b, c],
                 }
@@ -406,6 +407,7 @@ impl<S: Copy + Eq + Hash> BodyBuilder<S> {
                 Node::Binary(op, a, b) => self.binary(*op, copy(a), copy(b)),
                 Node::Compare(op, a, b) => self.compare(*op, copy(a), copy(b)),
                 Node::Select(a, b, c) => self.select(copy(a), copy(b), copy(c)),
+                Node::Bitcast(a) => self.node(Node::Bitcast(copy(a)), *dtype),
                 Node::Convert(a) => self.convert(copy(a), *dtype),
                 Node::Reduce { op, binders, value } => {
                     let binders = binders.iter().flat_map(|&binder| at(binder.into()).indices()).collect();

@@ -170,6 +170,7 @@ impl Reader {
                 lookups: p.optional("with", |p| p.list("(", ")", lookup))?.unwrap_or_default(),
             }),
             "select" => Node::Select(first(p)?, next(p)?, next(p)?),
+            "bitcast" => Node::Bitcast(first(p)?),
             "convert" => Node::Convert(first(p)?),
             "reduce" => {
                 Node::Reduce { op: p.read()?, binders: p.list("(", ")", Parser::index_declaration)?, value: first(p)? }

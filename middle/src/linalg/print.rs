@@ -53,6 +53,7 @@ impl<S: Display> Display for Node<S> {
             Self::Binary(op, a, b) => write!(f, "{op} {a}, {b}"),
             Self::Compare(op, a, b) => write!(f, "{op} {a}, {b}"),
             Self::Select(a, b, c) => write!(f, "select {a}, {b}, {c}"),
+            Self::Bitcast(a) => write!(f, "bitcast {a}"),
             Self::Convert(a) => write!(f, "convert {a}"),
             Self::Reduce { op, binders, value } => {
                 write!(f, "reduce {op} ({}) {value}", list(binders.iter().copied().map(ranged)))

@@ -173,6 +173,7 @@ impl Verifier<'_> {
             Node::Compare(..) => operands[0] == operands[1] && dtype == DType::Bool,
             Node::Select(..) => operands == [DType::Bool, dtype, dtype],
             Node::Convert(_) => true,
+            Node::Bitcast(_) => operands[0].bytes() == dtype.bytes(),
         };
         ensure!(fits, "`{node}` cannot give {dtype} from {operands:?}");
         Ok(())

@@ -196,6 +196,7 @@ impl<'a> Emitter<'a> {
             Node::Binary(op, ..) => b.binary(op, operands[0], operands[1]),
             Node::Compare(op, ..) => b.compare(op, operands[0], operands[1]),
             Node::Select(..) => b.select(operands[0], operands[1], operands[2]),
+            Node::Bitcast(_) => b.bitcast(operands[0], dtype),
             Node::Convert(_) | Node::Reduce { .. } => b.convert(operands[0], dtype),
         };
         point.set(node, value);

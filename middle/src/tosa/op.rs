@@ -21,6 +21,8 @@ pub enum Op {
     },
     /// Float to integer rounds to even and saturates, with NaN to 0. Integer to integer wraps.
     Cast(DType),
+    /// An extension: the same bits, from a float of 32 or 64 bits to an integer of its width, or back.
+    Bitcast(DType),
 
     /// Scales `i32` or `i64` elements in fixed point, and narrows them.
     Rescale(Rescale),
@@ -255,6 +257,8 @@ named_enum! {
         Divide = "divide",
         /// An extension: C's `atan2(y, x)`.
         Atan2 = "atan2",
+        /// An extension: C's `fmod`, the exact remainder of a float division.
+        Fmod = "fmod",
     }
 }
 

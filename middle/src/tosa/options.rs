@@ -5,6 +5,8 @@ use crate::Tensor;
 /// The options of every frontend.
 #[derive(Clone, Debug, Default)]
 pub struct ImportOptions {
+    /// `--signature`: which of a TFLite file's entry points is the model.
+    pub signature: Option<String>,
     /// `--shape`: an input's name, and its extents.
     pub shapes: Vec<(String, Vec<usize>)>,
     /// `--dim`.

@@ -131,7 +131,7 @@ fn an_index_outside_any_axis_is_an_error() {
 
 #[test]
 fn remainders_and_powers_are_exact() {
-    let (a, b) = ([1e6, -7.5, 5.0, 0.3, 2.0], [0.7, 2.0, f32::INFINITY, 0.1, -2.0]);
+    let (a, b) = ([1e30, -7.5, 5.0, 0.3, 2.0], [0.7, 2.0, f32::INFINITY, 0.1, -2.0]);
     let expected: Vec<f32> = a.iter().zip(b).map(|(a, b)| a % b).collect();
     assert_eq!(
         compute([floats(&[5], &a), floats(&[5], &b)], |b, [x, y]| b.truncated_mod(x, y)),

@@ -12,6 +12,7 @@ impl Op {
             Self::Select => "select",
             Self::Clamp { .. } => "clamp",
             Self::Cast(_) => "cast",
+            Self::Bitcast(_) => "bitcast",
             Self::Rescale(_) => "rescale",
             Self::Table => "table",
             Self::MatMul => "matmul",

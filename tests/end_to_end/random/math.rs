@@ -35,7 +35,7 @@ const OF_ONE_ARGUMENT: [(Unary, f64); 25] = [
     (Unary::Tan, 4.0),
     (Unary::Softplus, 4.0),
 ];
-const OF_TWO_ARGUMENTS: [(Binary, f64); 2] = [(Binary::Atan2, 3.0), (Binary::Pow, 16.0)];
+const OF_TWO_ARGUMENTS: [(Binary, f64); 3] = [(Binary::Fmod, 0.0), (Binary::Atan2, 3.0), (Binary::Pow, 16.0)];
 
 /// Every function of `x`, and perhaps then of `x` and `y`, computed in `dtype`.
 fn functions(dtype: DType, with_pairs: bool) -> Module {

@@ -47,7 +47,7 @@ fn binary_operators() {
         let (op, (shape, _)) = (Binary::ALL[position / 2], g.shape_and_axis());
         let dtype = match op {
             LogicalAnd | LogicalOr | LogicalXor => DType::Bool,
-            Pow | Divide => DType::F32,
+            Pow | Divide | Atan2 | Fmod => DType::F32,
             Add | Sub | Mul | Maximum | Minimum | Equal | Greater | GreaterEqual if position % 2 == 0 => DType::F32,
             _ => g.pick(&INTEGERS),
         };

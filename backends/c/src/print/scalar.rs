@@ -49,7 +49,7 @@ pub(super) fn binary(op: BinaryOp, dtype: DType, a: &str, b: &str) -> String {
         BinaryOp::Min | BinaryOp::Max if a == b => return a.into(),
         BinaryOp::Min => return format!("{a} < {b} ? {a} : {b}"),
         BinaryOp::Max => return format!("{a} > {b} ? {a} : {b}"),
-        BinaryOp::Pow | BinaryOp::Atan2 => return format!("{op}({a}, {b})"),
+        BinaryOp::Pow | BinaryOp::Atan2 | BinaryOp::Fmod => return format!("{op}({a}, {b})"),
         BinaryOp::MulHigh | BinaryOp::MulQ31 => return format!("i32_{op}({a}, {b})"),
         BinaryOp::Add => "+",
         BinaryOp::Sub => "-",

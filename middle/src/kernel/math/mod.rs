@@ -8,6 +8,7 @@ mod angles;
 mod exponential;
 mod hyperbolic;
 mod logarithm;
+mod remainder;
 mod term;
 #[cfg(test)]
 mod tests;
@@ -48,6 +49,7 @@ fn expand(emitter: &RefCell<Emitter>, value: Value, inst: &Inst) -> Option<Vec<S
         _ if ty.dtype != DType::F32 => return None,
         Inst::Unary(op, x) => function(op)?(term(x)),
         Inst::Binary(BinaryOp::Pow, x, y) => logarithm::pow(term(x), term(y)),
+        Inst::Binary(BinaryOp::Fmod, x, y) => remainder::fmod(term(x), term(y)),
         Inst::Binary(BinaryOp::Atan2, y, x) => angles::atan2(term(y), term(x)),
         _ => return None,
     };

@@ -259,6 +259,18 @@ fn pow_keeps_its_bound() {
 }
 
 #[test]
+fn fmod_is_exact_for_any_quotient() {
+    let mut rng = SmallRng::seed_from_u64(4);
+    let specials = [special_values(), [1, 3, 0x7f_ffff].map(f32::from_bits).into()].concat();
+    let mut arguments: Vec<[f32; 2]> = specials.iter().flat_map(|&x| specials.iter().map(move |&y| [x, y])).collect();
+    for _ in 0..SAMPLES {
+        let [x, y] = rng.random::<[u32; 2]>();
+        arguments.extend([[x, y], [x, y >> 9], [x, x.wrapping_sub(y >> 4)]].map(|bits| bits.map(f32::from_bits)));
+    }
+    check(&expanded(DType::F32, |b, [x, y]| b.binary(BinaryOp::Fmod, x, y)), &arguments, libm::fmod, 0.0, false);
+}
+
+#[test]
 fn leading_zeros_are_counted() {
     for dtype in [DType::I32, DType::U32] {
         let kernel = expanded(dtype, |b, [x, _]| b.unary(UnaryOp::Clz, x));

@@ -1,7 +1,7 @@
 //! Elementwise operators. Each gives only its scalar body; broadcasting is done once for all.
 
 use super::Lowering;
-use crate::linalg::{BodyBuilder, NodeId, OpKind, TensorId, identity_map};
+use crate::linalg::{BodyBuilder, Node, NodeId, OpKind, TensorId, identity_map};
 use crate::scalar::{BinaryOp, CompareOp, UnaryOp};
 use crate::tosa::{Binary, Op, Unary};
 use crate::{DType, Expr, Result, Scalar, TensorType, bail, ensure};
@@ -32,6 +32,7 @@ fn scalar_body(body: &mut BodyBuilder, op: &Op, elements: &[NodeId]) -> Result<N
         (Op::Select, &[condition, if_true, if_false]) => Ok(body.select(condition, if_true, if_false)),
         (&Op::Clamp { min, max }, &[x]) => Ok(clamp(body, x, min, max)),
         (&Op::Cast(dtype), &[x]) => Ok(cast(body, x, dtype.carrier())),
+        (&Op::Bitcast(dtype), &[x]) => Ok(body.node(Node::Bitcast(x), dtype)),
         _ => bail!("{op:?} has no scalar body for {} operands", elements.len()),
     }
 }
@@ -84,6 +85,7 @@ fn binary(body: &mut BodyBuilder, op: Binary, a: NodeId, b: NodeId) -> Result<No
         Binary::IntDiv => integer_quotient(body, a, b),
         Binary::ArithmeticRightShift | Binary::LogicalLeftShift | Binary::LogicalRightShift => shift(body, op, a, b),
         Binary::Pow => body.binary(BinaryOp::Pow, a, b),
+        Binary::Fmod => body.binary(BinaryOp::Fmod, a, b),
         Binary::Atan2 => body.binary(BinaryOp::Atan2, a, b),
     })
 }

@@ -202,7 +202,7 @@ impl Lowering {
         }
         Ok(match (op, operands) {
             (Tosa::Const(value), []) => self.constant(value.reinterpreted(ty.dtype.carrier())?),
-            (Tosa::Unary(_) | Tosa::Binary(_) | Tosa::Select | Tosa::Clamp { .. } | Tosa::Cast(_), _) => {
+            (Tosa::Unary(_) | Tosa::Binary(_) | Tosa::Select | Tosa::Clamp { .. } | Tosa::Cast(_) | Tosa::Bitcast(_), _) => {
                 self.elementwise(op, operands, ty)?
             }
             (Tosa::Rescale(rescale), &[input]) => self.rescale(input, rescale, ty)?,

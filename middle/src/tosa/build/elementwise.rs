@@ -73,6 +73,13 @@ impl Builder {
         self.op(Op::Cast(dtype), &[x])
     }
 
+    /// The same bits as another type of the same width. Floats of 16 bits are refused.
+    pub fn bitcast(&mut self, x: Value, dtype: DType) -> Result<Value> {
+        let from = self.dtype(x);
+        let wraps = from.is_integer() && dtype.is_integer() && from.bits() == dtype.bits();
+        self.op(if wraps || from == dtype { Op::Cast(dtype) } else { Op::Bitcast(dtype) }, &[x])
+    }
+
     /// As a cast in C, which rounds a float towards zero.
     pub fn cast_truncating(&mut self, x: Value, dtype: DType) -> Result<Value> {
         let whole = if self.dtype(x).is_float() && dtype.is_integer() { self.round_towards_zero(x)? } else { x };
@@ -98,40 +105,12 @@ impl Builder {
 
     /// The remainder with the sign of `a`, as C's `%` and `fmod`.
     pub fn truncated_mod(&mut self, a: Value, b: Value) -> Result<Value> {
+        if self.dtype(a).is_float() {
+            return self.binary(Binary::Fmod, a, b);
+        }
         let quotient = self.div(a, b)?;
-        if !self.dtype(a).is_float() {
-            let multiple = self.mul(quotient, b)?;
-            return self.sub(a, multiple);
-        }
-        self.float_remainder(a, b)
-    }
-
-    /// Exact while the quotient is a whole number that the type holds exactly.
-    fn float_remainder(&mut self, a: Value, b: Value) -> Result<Value> {
-        let (dividend, divisor) = (self.unary(Unary::Abs, a)?, self.unary(Unary::Abs, b)?);
-        let quotient = self.div(dividend, divisor)?;
-        let quotient = self.unary(Unary::Round, quotient)?;
-        // Halves of the factors multiply without rounding.
-        let (quotient, parts) = (self.split_digits(quotient)?, self.split_digits(divisor)?);
-        let mut rest = dividend;
-        for (q, d) in [(0, 0), (0, 1), (1, 0), (1, 1)] {
-            let product = self.mul(quotient[q], parts[d])?;
-            rest = self.sub(rest, product)?;
-        }
-        let (overshot, raised) = (self.is_negative(rest)?, self.add(rest, divisor)?);
-        let rest = self.select(overshot, raised, rest)?;
-        let (is_negative, negated) = (self.is_negative(a)?, self.unary(Unary::Negate, rest)?);
-        let (rest, is_whole_dividend) = (self.select(is_negative, negated, rest)?, self.less(dividend, divisor)?);
-        self.select(is_whole_dividend, a, rest)
-    }
-
-    /// The high and the low half of a float's digits, which add up to it.
-    fn split_digits(&mut self, x: Value) -> Result<[Value; 2]> {
-        let half_digits = if self.dtype(x) == DType::F64 { 27 } else { 12 };
-        let shifted = self.binary_scalar(Binary::Mul, x, f64::from(1 << half_digits))?;
-        let spread = self.add(shifted, x)?;
-        let high = self.sub(spread, shifted)?;
-        Ok([high, self.sub(x, high)?])
+        let multiple = self.mul(quotient, b)?;
+        self.sub(a, multiple)
     }
 
     /// The truncated remainder, and whether it differs in sign from `b`.

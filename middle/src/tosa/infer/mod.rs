@@ -90,7 +90,7 @@ fn binary_domain(op: Binary) -> fn(DType) -> bool {
         Add | Sub | Mul | Maximum | Minimum | Greater | GreaterEqual => is_number,
         LogicalAnd | LogicalOr | LogicalXor => is_bool,
         MulQ31 => |dtype| dtype == DType::I32,
-        Pow | Divide | Atan2 => DType::is_float,
+        Pow | Divide | Atan2 | Fmod => DType::is_float,
         _ => DType::is_integer,
     }
 }
@@ -119,6 +119,12 @@ impl Inference<'_> {
                 let from = self.operands[0].dtype;
                 let is_defined = from.carrier() == dtype.carrier() || !(from.is_code() || dtype.is_code());
                 ensure!(is_defined, "there is no cast from {from} to {dtype}");
+                (*dtype, self.shape())
+            }
+            Op::Bitcast(dtype) => {
+                let from = self.operands[0].dtype;
+                let is_defined = from.bits() == dtype.bits() && from.bits() >= 32 && from.is_float() != dtype.is_float();
+                ensure!(is_defined, "there is no bitcast from {from} to {dtype}");
                 (*dtype, self.shape())
             }
             Op::Rescale(rescale) => (self.rescaled_type(rescale)?, self.shape()),

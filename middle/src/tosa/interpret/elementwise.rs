@@ -23,6 +23,7 @@ pub(super) fn evaluate(op: &Op, operands: &[Tensor], dtype: DType, shape: Vec<us
             let choices = elements(1).zip(elements(2));
             Box::new(first.zip(choices).map(|(condition, (a, b))| if condition.bits() != 0 { a } else { b }))
         }
+        Op::Bitcast(_) => Box::new(first.map(|a| Scalar::from_bits(dtype, a.bits()))),
         _ => Box::new(first.map(|a| cast(a, dtype))),
     };
     Tensor::from_scalars(dtype, shape.clone(), results)
@@ -97,6 +98,7 @@ fn binary(op: Binary, a: Scalar, b: Scalar) -> Scalar {
         Binary::Sub if dtype.is_float() => float(|x, y| x - y),
         Binary::Mul if dtype.is_float() => float(|x, y| x * y),
         Binary::Divide => float(|x, y| x / y),
+        Binary::Fmod => float(libm::fmod),
         Binary::Atan2 => float(libm::atan2),
         Binary::Pow => float(libm::pow),
         Binary::Add => bits(a.bits().wrapping_add(b.bits())),

@@ -166,7 +166,7 @@ pub(super) fn evaluate(op: &Op, operands: &[Tensor], result: &TensorType, sizes:
     }
     match &op {
         Op::Const(tensor) => Ok(tensor.clone()),
-        Op::Unary(_) | Op::Binary(_) | Op::Select | Op::Clamp { .. } | Op::Cast(_) => {
+        Op::Unary(_) | Op::Binary(_) | Op::Select | Op::Clamp { .. } | Op::Cast(_) | Op::Bitcast(_) => {
             elementwise::evaluate(&op, operands, dtype, shape)
         }
         Op::Rescale(rescale) => integer::rescale(&operands[0], rescale),

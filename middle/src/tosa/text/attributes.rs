@@ -41,7 +41,7 @@ pub(super) fn attributes(op: &mut Op) -> Vec<(&'static str, &mut dyn Attribute)>
         Op::CondIf { .. } | Op::WhileLoop { .. } => Vec::new(),
         Op::Const(value) => named![value],
         Op::Clamp { min, max } => named![min, max],
-        Op::Cast(to) => named![to],
+        Op::Cast(to) | Op::Bitcast(to) => named![to],
         Op::Rescale(Rescale { multiplier, shift, rounding, output_zp, min, max, magnitude }) => {
             named![multiplier, shift, rounding, output_zp, min, max, magnitude]
         }
@@ -85,6 +85,7 @@ pub(super) fn blank(name: &str) -> Option<Op> {
             Op::Select,
             Op::Clamp { min: zero, max: zero },
             Op::Cast(DType::I32),
+            Op::Bitcast(DType::I32),
             Op::Rescale(Rescale {
                 multiplier: Vec::new(),
                 shift: Vec::new(),

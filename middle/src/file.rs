@@ -6,9 +6,8 @@ use std::fs::File;
 use std::path::{Component, Path, PathBuf};
 
 use bytes::Bytes;
-use tosac_middle::{Result, ensure, error};
 
-use crate::proto::StringStringEntryProto;
+use crate::{Result, ensure, error};
 
 pub fn map(path: &Path) -> Result<Bytes> {
     let unreadable = |cause| error!("cannot read {}: {cause}", path.display());
@@ -31,15 +30,7 @@ impl ExternalData {
         Self { model: model.to_owned(), maps: RefCell::default() }
     }
 
-    /// The bytes that a tensor's entries point to. `needed` is their number where the entries give none.
-    pub fn read(&self, entries: &[StringStringEntryProto], needed: usize) -> Result<Bytes> {
-        let entry = |key: &str| entries.iter().find(|entry| entry.key == key).map(|entry| entry.value.as_str());
-        let number = |key: &str, default: usize| match entry(key) {
-            Some(text) => text.parse().map_err(|_| error!("its external data has the {key} {text:?}")),
-            None => Ok(default),
-        };
-        let location = entry("location").ok_or_else(|| error!("its external data has no location"))?;
-        let (offset, length) = (number("offset", 0)?, number("length", needed)?);
+    pub fn read(&self, location: &str, offset: usize, length: usize) -> Result<Bytes> {
         let mut maps = self.maps.borrow_mut();
         if !maps.contains_key(location) {
             maps.insert(location.to_owned(), map(&self.locate(location)?)?);
