@@ -1,17 +1,32 @@
 //! TFLite models against LiteRT's results, which tests/record/tflite.py records, and what the frontend refuses.
 
+use std::collections::BTreeSet;
 use std::fs;
 
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
 use tosac::{DimName, DimRange, ImportOptions, Module, Result, Target, Tensor};
+use tosac_middle::tosa::{Composite, Op, optimize};
 
-use crate::recorded::recorded_cases;
+use crate::recorded::{check_case, recorded_cases};
 use crate::support::{compiler, compilers, repository_path};
 
-recorded_cases!("tests/cases/tflite": convolutions, elementwise, images, integers, mediapipe, products, reductions);
-recorded_cases!("tests/cases/tflite": data_dependent, detection, indexing, shapes, slices);
-recorded_cases!("tests/cases/tflite": bidirectional_lstms, control_flow, lstms, resources, rnns);
+/// Tests each case on every target, and lists them for the count of builtins.
+macro_rules! counted_cases {
+    ($($name:ident),*) => {
+        recorded_cases!("tests/cases/tflite": $($name),*);
+        const COUNTED_CASES: &[&str] = &[$(stringify!($name)),*];
+    };
+}
+
+counted_cases! {
+    convolutions, elementwise, images, integers, mediapipe, products, reductions,
+    data_dependent, detection, indexing, shapes, slices,
+    bidirectional_lstms, control_flow, lstms, resources, rnns,
+    composites, stablehlo_arithmetic, stablehlo_indexing, stablehlo_windows,
+    clamped_slices, empty_tensors, integer_widths, negative_indices, overhangs, ties,
+    appended_weights, external_weights
+}
 recorded_cases!("tests/cases/tflite" with super::open_axes(0..3) => open_shapes);
 
 fn open_axes(axes: std::ops::Range<usize>) -> ImportOptions {
@@ -37,6 +52,70 @@ fn model_bytes(case: &str) -> Vec<u8> {
     fs::read(repository_path("tests/cases/tflite").join(case).join("model.tflite")).unwrap()
 }
 
+/// The tests of those cases are what shows that each matches LiteRT, on C and on Vulkan.
+#[test]
+fn at_least_140_builtins_have_recorded_results() {
+    let model = |case| repository_path("tests/cases/tflite").join(case).join("model.tflite");
+    let operators = COUNTED_CASES.iter().flat_map(|case| tosac_tflite::operators(&model(case), None).unwrap());
+    let builtins: BTreeSet<String> = operators.filter(|name| !name.contains(' ')).collect();
+    assert!(builtins.len() >= 140, "only {}: {builtins:?}", builtins.len());
+    let manual = fs::read_to_string(repository_path("docs/tflite.md")).unwrap();
+    assert!(manual.contains(&format!("{} builtins", builtins.len())), "the manual must count {}", builtins.len());
+    assert_eq!(builtins.iter().find(|name| !manual.contains(&format!("`{name}`"))), None);
+}
+
+fn with_signature(name: &str) -> ImportOptions {
+    ImportOptions { signature: Some(name.into()), ..ImportOptions::default() }
+}
+
+#[test]
+fn a_signature_chooses_the_subgraph_and_names_its_ports() {
+    let ports = |options| {
+        import("signatures/model.tflite", &options).map(|module| [module.input_names, module.output_names].concat())
+    };
+    assert_eq!(ports(ImportOptions::default()).unwrap(), ["input_0", "neg_1"]);
+    assert_eq!(ports(with_signature("encode")).unwrap(), ["text", "code"]);
+    assert_eq!(ports(with_signature("decode")).unwrap(), ["token", "cache", "next", "logits"]);
+    assert!(ports(with_signature("sample")).unwrap_err().0.contains("RANDOM_UNIFORM: 1 node"));
+    for compiler in compilers() {
+        check_case("tests/cases/tflite/signatures", compiler.target, &with_signature("decode"));
+    }
+}
+
+#[test]
+fn a_wrong_signature_gets_the_list() {
+    let refusal = |file| tosac::import(&repository_path(file), &with_signature("prefill")).unwrap_err().0;
+    assert_eq!(
+        refusal("tests/cases/tflite/signatures/model.tflite"),
+        r#"the model has no signature "prefill"; it has "decode", "encode", "sample""#
+    );
+    assert_eq!(refusal("tests/cases/tflite/lookup.tflite"), r#"the model has no signature "prefill", nor any other"#);
+    assert_eq!(refusal("models/shapes/model.onnx"), "only a TFLite model has signatures");
+}
+
+#[test]
+fn composites_from_pytorch_end_as_one_operator_each() {
+    let module = optimize(import("composites/model.tflite", &ImportOptions::default()).unwrap()).unwrap();
+    let nodes = module.graph.nodes.iter();
+    let composites: Vec<_> = nodes.filter(|node| matches!(node.op, Op::Composite(_))).collect();
+    let [norm, attention] = composites[..] else { panic!("{module}") };
+    assert!(matches!(norm.op, Op::Composite(Composite::RmsNorm { .. })), "{module}");
+    assert!(matches!(attention.op, Op::Composite(Composite::Attention { .. })), "{module}");
+    assert_eq!(module.graph.ty(attention.inputs[1]).to_string(), "f32[1, 2, 5, 8]", "shared heads are not repeated");
+}
+
+#[test]
+fn missing_weights_are_named() {
+    let appended = model_bytes("appended_weights");
+    assert!(import_bytes(&appended[..appended.len() - 8]).unwrap_err().0.ends_with("is truncated or damaged"));
+    let folder = tempfile::tempdir().unwrap();
+    fs::write(folder.path().join("model.tflite"), model_bytes("external_weights")).unwrap();
+    let refusal = || tosac::import(&folder.path().join("model.tflite"), &ImportOptions::default()).unwrap_err().0;
+    assert!(refusal().contains(r#"tensor "constant_1": cannot read"#) && refusal().contains("weights.bin"));
+    fs::write(folder.path().join("weights.bin"), [0; 8]).unwrap();
+    assert!(refusal().contains("weights.bin is truncated"));
+}
+
 #[test]
 fn a_signature_opens_an_axis_only_on_request() {
     let input_type = |options| {
@@ -51,13 +130,19 @@ fn a_signature_opens_an_axis_only_on_request() {
 }
 
 #[test]
-fn every_unsupported_operator_is_listed() {
-    let lines = [
+fn every_unsupported_operator_is_listed_with_a_remedy() {
+    let starts = [
         "the model uses operators that are not supported:",
-        r#"  ATAN2: 2 nodes, such as "atan2_1""#,
-        r#"  custom "Mystery": 1 node, "mystery_3""#,
+        r#"  Flex "Erf": 2 nodes, such as "flexerf_1""#,
+        r#"  RANDOM_UNIFORM: 1 node, "random_uniform_4""#,
+        r#"  custom "Mystery": 1 node, "mystery_5""#,
+        "Flex operators run only inside TensorFlow. Convert the model again without SELECT_TF_OPS",
+        "The file does not say what a custom operator computes. Convert the model with builtin operators",
+        "Make the random numbers an input of the model.",
     ];
-    assert_eq!(refusal("unsupported"), lines.join("\n"));
+    let refusal = refusal("unsupported");
+    assert_eq!(refusal.lines().count(), starts.len(), "{refusal}");
+    assert!(refusal.lines().zip(starts).all(|(line, start)| line.starts_with(start)), "{refusal}");
 }
 
 #[test]
@@ -79,9 +164,15 @@ fn an_index_out_of_range_is_an_error_even_if_negative() {
     let module = import("lookup.tflite", &ImportOptions::default()).unwrap();
     for compiler in compilers().into_iter().chain([compiler(Target::Interpreter)]) {
         let mut model = compiler.prepare(module.clone()).unwrap();
-        for (index, is_valid) in [(-1, false), (3, false), (2, true)] {
-            let result = model.run(&[Tensor::from_vec(vec![1], vec![index]).unwrap()]);
-            assert_eq!(result.is_ok(), is_valid, "{}, index {index}: {result:?}", compiler.target.name());
+        let ports = module.graph.inputs.iter().map(|&input| module.graph.ty(input).static_shape().unwrap());
+        let zeros: Vec<_> = ports.map(|shape| Tensor::from_vec(shape, vec![0i64]).unwrap()).collect();
+        for operator in 0..zeros.len() {
+            for (index, is_valid) in [(-1i64, false), (3, false), (1 << 32, false), (-1 << 32, false), (2, true)] {
+                let mut inputs = zeros.clone();
+                inputs[operator] = Tensor::from_vec(zeros[operator].shape().to_vec(), vec![index]).unwrap();
+                let (target, result) = (compiler.target.name(), model.run(&inputs));
+                assert_eq!(result.is_ok(), is_valid, "{target}, operator {operator}, index {index}: {result:?}");
+            }
         }
     }
 }
@@ -102,7 +193,8 @@ fn a_foreign_or_truncated_file_gets_one_message() {
 #[test]
 fn a_damaged_file_is_refused_or_gives_a_valid_graph() {
     let mut rng = SmallRng::seed_from_u64(0);
-    for case in ["control_flow", "convolutions", "detection", "images", "indexing", "lstms", "products", "slices"] {
+    let cases = ["control_flow", "convolutions", "detection", "images", "indexing", "lstms", "products", "slices"];
+    for case in cases.into_iter().chain(["stablehlo_indexing", "stablehlo_windows"]) {
         let whole = model_bytes(case);
         for _ in 0..100 {
             let (mut bytes, position) = (whole.clone(), rng.random_range(0..whole.len()));

@@ -4,7 +4,10 @@ import shutil
 from collections.abc import Callable
 
 import numpy as np
+import tflite_edges as edges
+import tflite_files as files
 import tflite_operators as operators
+import tflite_stablehlo as stablehlo
 import tflite_stateful as stateful
 from ai_edge_litert import schema_py_generated as schema
 from cases import CASES, write_case
@@ -22,10 +25,14 @@ def built(build: Build) -> Model:
     return model
 
 
-def record(build: Build, kernels: str = "BUILTIN_REF") -> None:
+def record(build: Build, kernels: str = "BUILTIN_REF", exact: bool = False) -> None:
     model = built(build)
     file, inputs = model.serialize(), model.main.samples
-    write_case(FOLDER / build.__name__, file, ".tflite", [(inputs, run(file, [inputs], kernels)[0])])
+    case = (FOLDER / build.__name__, file, ".tflite", [(inputs, run(file, [inputs], kernels)[0])])
+    if exact:
+        write_case(*case, rtol=0, atol=0)
+    else:
+        write_case(*case)
 
 
 def record_steps(build: Build) -> None:
@@ -56,7 +63,7 @@ def record_open_shapes() -> None:
 
 def unsupported(g: Graph) -> None:
     x = g.random_input(2)
-    g.show("Mystery", [g.op("ATAN2", [g.op("ATAN2", [x, x]), x])])
+    g.show("Mystery", [g.op("FlexErf", [g.op("FlexErf", [x])]), g.op("RANDOM_UNIFORM", [g.ints([2])])])
 
 
 def unknown_option(g: Graph) -> None:
@@ -77,7 +84,18 @@ def lstm_of_a_vector(g: Graph) -> None:
 
 
 def lookup(g: Graph) -> None:
-    g.show("GATHER", [g.weights(3), g.input(np.zeros(1, np.int32))], options("Gather"))
+    """Each input is the index of one operator, into an axis of 3."""
+    table, one = g.weights(3, 2), g.floats([1])
+
+    def index(*shape: int) -> int:
+        return g.input(np.zeros(shape, np.int64))
+
+    g.show("GATHER", [table, index(1)], options("Gather"))
+    g.show("GATHER_ND", [table, index(1, 1)])
+    g.show("EMBEDDING_LOOKUP", [index(1), table])
+    g.show("SCATTER_ND", [index(1, 1), one, g.ints([3])])
+    g.show("SPARSE_TO_DENSE", [index(1), g.ints([3]), one, g.floats(0)], options("SparseToDense"))
+    g.show("SLICE", [g.weights(3), index(1), g.ints([1])])
 
 
 def main() -> None:
@@ -94,15 +112,27 @@ def main() -> None:
         operators.slices,
         stateful.control_flow,
         stateful.detection,
+        stablehlo.stablehlo_arithmetic,
+        stablehlo.stablehlo_indexing,
+        stablehlo.stablehlo_windows,
+        edges.overhangs,
     ):
         record(build)
     # The reference kernel of LOCAL_RESPONSE_NORMALIZATION drops the last tap. The usual one does as TensorFlow does.
     record(operators.reductions, kernels="BUILTIN_WITHOUT_DEFAULT_DELEGATES")
+    record(stablehlo.composites, kernels="BUILTIN_WITHOUT_DEFAULT_DELEGATES")
+    for build in (edges.clamped_slices, edges.integer_widths, edges.negative_indices, edges.ties):
+        record(build, exact=True)
+    # The reference kernel of REDUCE_MAX gives a finite number for minus infinities.
+    record(edges.empty_tensors, kernels="BUILTIN_WITHOUT_DEFAULT_DELEGATES", exact=True)
     # LiteRT has this custom operator only in its XNNPACK delegate.
     record(operators.mediapipe, kernels="AUTO")
     for build in (stateful.bidirectional_lstms, stateful.lstms, stateful.resources, stateful.rnns):
         record_steps(build)
     record_open_shapes()
+    files.record_signatures(FOLDER / "signatures")
+    files.record_appended_weights(FOLDER / "appended_weights")
+    files.record_external_weights(FOLDER / "external_weights")
     (FOLDER / "lookup.tflite").write_bytes(built(lookup).serialize())
     (FOLDER / "refused").mkdir()
     for build in (endless_nesting, fused_tanh, lstm_of_a_vector, unknown_option, unsupported):

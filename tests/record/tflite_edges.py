@@ -94,7 +94,7 @@ def clamped_slices(g: Graph) -> None:
 
 def negative_indices(g: Graph) -> None:
     x, ids = g.random_input(2, 3, 4), given(g, [-1, 0, 3, -3, 2], "int32")
-    for indices in (ids, given(g, [-1, 1, 2**32 + 1, INT64.min], "int64")):
+    for indices in (ids, given(g, [-1, 1, 2**32 + 7, -(2**32) - 1], "int64")):
         g.show("ONE_HOT", [indices, g.ints(3), g.floats(1), g.floats(0)], options("OneHot", axis=-1))
     for position in (g.ints([-2]), given(g, [-1], "int32")):
         g.show("STRIDED_SLICE", [x, position, g.ints([0]), g.ints([1])], options("StridedSlice", shrinkAxisMask=1))

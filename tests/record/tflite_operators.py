@@ -102,7 +102,7 @@ def products(g: Graph) -> None:
     g.show("FULLY_CONNECTED", [x, sparse_weights(g), g.weights(4)], options("FullyConnected"))
     g.show("BATCH_MATMUL", [x, g.weights(4, 2)], options("BatchMatMul"))
     g.show("BATCH_MATMUL", [x, g.random_input(2, 1, 5, 3)], options("BatchMatMul", adjX=True, adjY=True))
-    for lengths in ([1, 8], [4, 2]):
+    for lengths in ([1, 8], [4, 2], [1, 128]):
         spectrum = g.op("RFFT2D", [x, g.ints(lengths)], dtype="complex64")
         spectrum = g.op("RESHAPE", [spectrum, g.ints([2, -1])], dtype="complex64")
         for name in ("REAL", "IMAG", "COMPLEX_ABS"):

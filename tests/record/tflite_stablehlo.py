@@ -2,6 +2,7 @@
 
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
+from flatbuffers import flexbuffers
 from tflite_graph import Graph, options
 
 
@@ -83,3 +84,50 @@ def stablehlo_indexing(g: Graph) -> None:
     updates = g.random_input(3, 4, 2)
     for name in (None, "MULTIPLY", "MAXIMUM", "MINIMUM"):
         scatter(name, rows, updates, [0, 2], [1], [1], at=1)
+
+
+def composite(g: Graph, name: str, inputs: list[int], body: Graph, **attributes: float) -> int:
+    settings = options("StableHLOComposite", name=name, decompositionSubgraphIndex=body.number)
+    settings.compositeAttributes = list(flexbuffers.Dumps(attributes))
+    return g.op("STABLEHLO_COMPOSITE", inputs, settings)
+
+
+def rms_norm(g: Graph, shape: list[int], epsilon: float) -> Graph:
+    x, gain = g.parameter("float32", shape), g.parameter("float32", shape[-1:])
+    mean = g.op("MEAN", [g.op("MUL", [x, x], options("Mul")), g.ints([3])], options("Reducer"))
+    mean = g.op("RESHAPE", [g.op("ADD", [mean, g.floats(epsilon)], options("Add")), g.ints([*shape[:-1], 1])])
+    g.show("MUL", [g.op("MUL", [x, g.op("RSQRT", [mean])], options("Mul")), gain], options("Mul"))
+    return g
+
+
+def attention(g: Graph, shapes: list[list[int]], scale: float) -> Graph:
+    """Over [1, positions, heads, depth], with fewer heads of keys than of queries."""
+    query, key, value, mask = (g.parameter("float32", shape) for shape in shapes)
+    (_, queries, heads, depth), (_, keys, groups, _) = shapes[:2]
+    swap, root = g.ints([0, 2, 1, 3]), g.floats(scale**0.5)
+
+    def reshaped(x: int, *shape: int) -> int:
+        return g.op("RESHAPE", [x, g.ints(shape)])
+
+    def repeated(x: int) -> int:
+        x = reshaped(g.op("TRANSPOSE", [x, swap]), 1, groups, 1, keys, depth)
+        return g.op("BROADCAST_TO", [x, g.ints([1, groups, heads // groups, keys, depth])])
+
+    query = reshaped(g.op("TRANSPOSE", [g.op("MUL", [query, root], options("Mul")), swap]), heads, queries, depth)
+    key = g.op("MUL", [reshaped(repeated(key), 1, heads, keys, depth), root], options("Mul"))
+    key = reshaped(g.op("TRANSPOSE", [key, g.ints([0, 1, 3, 2])]), heads, depth, keys)
+    scores = g.op("ADD", [g.op("BATCH_MATMUL", [query, key], options("BatchMatMul")), mask], options("Add"))
+    weights = reshaped(g.op("SOFTMAX", [scores], options("Softmax", beta=1.0)), heads, queries, keys)
+    result = g.op("BATCH_MATMUL", [weights, reshaped(repeated(value), heads, keys, depth)], options("BatchMatMul"))
+    g.show("TRANSPOSE", [reshaped(result, 1, heads, queries, depth), swap])
+    return g
+
+
+def composites(g: Graph) -> None:
+    """The decompositions are spelled as litert-torch 0.10 spells them."""
+    shapes, epsilon, scale = [[1, 3, 4, 8], [1, 5, 2, 8], [1, 5, 2, 8], [1, 1, 3, 5]], 1e-6, 8**-0.5
+    query, *others = (g.random_input(*shape) for shape in shapes)
+    body = rms_norm(Graph(g.model), shapes[0], epsilon)
+    query = composite(g, "odml.rms_norm", [query, g.weights(8)], body, epsilon=epsilon)
+    body = attention(Graph(g.model), shapes, scale)
+    g.output(composite(g, "odml.scaled_dot_product_attention", [query, *others], body, scale=scale))

@@ -5,7 +5,8 @@ use std::collections::{BTreeMap, HashMap};
 use tosac_middle::tosa::{Builder, DeclaredDim, DeclaredInput, ImportOptions, Module, Value};
 use tosac_middle::{DType, Result, ensure, error};
 
-use crate::file::schema::{Model, Subgraph, TensorInfo};
+use crate::file::entry::Entry;
+use crate::file::schema::{Model, Operator, Subgraph};
 use crate::file::tensors::Quantization;
 use crate::node::{Node, Operand, VariableKey};
 use crate::{ops, survey};
@@ -34,35 +35,27 @@ struct Scope<'a> {
 }
 
 pub fn import(model: &Model, options: &ImportOptions) -> Result<Module> {
-    let reached = survey::supported_subgraphs(model)?;
+    let Entry { subgraph, input_names, output_names } = model.entry(options.signature.as_deref())?;
+    let reached = survey::reached_subgraphs(model, subgraph);
+    survey::check_operators(model, &reached)?;
     let (variables, states) = Default::default();
     let mut importer = Importer { b: Builder::new(), variables, states, callers: Vec::new(), model, operators: 0 };
-    let entry = &model.subgraphs[0];
-    let inputs = importer.declare_inputs(entry, options)?;
+    let entry = &model.subgraphs[subgraph];
+    let inputs = importer.declare_inputs(entry, &input_names, options)?;
     reached.into_iter().try_for_each(|subgraph| importer.declare_variable_tensors(subgraph))?;
-    let results = importer.call(0, inputs)?;
+    let results = importer.call(subgraph as i32, inputs)?;
     let Importer { mut b, variables, states, .. } = importer;
     for (key, state) in states {
         b.set_state(state, variables[&key])?;
     }
     let mut outputs = Vec::new();
-    for (position, (&index, result)) in entry.outputs.iter().zip(results).enumerate() {
-        let tensor = entry.tensor(index);
-        let dtype = tensor.dtype()?;
-        outputs.push((port_name(tensor, "output", position), b.cast(result.tensor()?, dtype)?));
+    for ((&index, name), result) in entry.outputs.iter().zip(&output_names).zip(results) {
+        outputs.push((name.clone(), b.cast(result.tensor()?, entry.tensor(index).dtype()?)?));
     }
     let mut module = b.finish(outputs)?;
-    for (kind, ports) in [("input", &entry.inputs), ("output", &entry.outputs)] {
-        let tensors = ports.iter().map(|&index| entry.tensor(index)).enumerate();
-        let formats = tensors
-            .filter_map(|(position, tensor)| Some((port_name(tensor, kind, position), ops::port_format(tensor)?)));
-        module.quantization.extend(formats);
-    }
+    let ports = entry.inputs.iter().zip(input_names).chain(entry.outputs.iter().zip(output_names));
+    module.quantization.extend(ports.filter_map(|(&index, name)| Some((name, ops::port_format(entry.tensor(index))?))));
     Ok(module)
-}
-
-fn port_name(tensor: &TensorInfo, kind: &str, position: usize) -> String {
-    if tensor.name.is_empty() { format!("{kind}_{position}") } else { tensor.name.clone() }
 }
 
 /// Half-precision tensors are computed in `f32`.
@@ -75,8 +68,8 @@ pub fn widen(b: &mut Builder, value: Value) -> Result<Value> {
 }
 
 impl<'a> Importer<'a> {
-    fn declare_inputs(&mut self, entry: &Subgraph, options: &ImportOptions) -> Result<Vec<Operand>> {
-        let declare = |(position, &index): (usize, &i32)| {
+    fn declare_inputs(&mut self, entry: &Subgraph, names: &[String], options: &ImportOptions) -> Result<Vec<Operand>> {
+        let declare = |(&index, name): (&i32, &String)| {
             let tensor = entry.tensor(index);
             let dims = tensor.extents()?.into_iter().enumerate().map(|(axis, extent)| {
                 if tensor.signature.get(axis) == Some(&-1) {
@@ -85,10 +78,9 @@ impl<'a> Importer<'a> {
                     DeclaredDim::Fixed(extent)
                 }
             });
-            let name = port_name(tensor, "input", position);
-            Ok(DeclaredInput { name, dtype: tensor.dtype()?, shape: Some(dims.collect()) })
+            Ok(DeclaredInput { name: name.clone(), dtype: tensor.dtype()?, shape: Some(dims.collect()) })
         };
-        let declared: Vec<_> = entry.inputs.iter().enumerate().map(declare).collect::<Result<_>>()?;
+        let declared: Vec<_> = entry.inputs.iter().zip(names).map(declare).collect::<Result<_>>()?;
         let inputs = self.b.declare_inputs(&declared, options)?;
         inputs.into_iter().map(|input| widen(&mut self.b, input).map(Operand::Tensor)).collect()
     }
@@ -120,6 +112,10 @@ impl<'a> Importer<'a> {
         self.model.subgraphs.get(number as usize).ok_or_else(|| error!("there is no subgraph {number}"))
     }
 
+    pub fn kind(&self, operator: &Operator) -> String {
+        self.model.operator_codes[operator.code as usize].name()
+    }
+
     /// Lowers a subgraph in place.
     pub fn call(&mut self, number: i32, arguments: Vec<Operand>) -> Result<Vec<Operand>> {
         let subgraph = self.subgraph(number)?;
@@ -133,7 +129,7 @@ impl<'a> Importer<'a> {
         let mut scope = Scope { number: number as usize, subgraph, tensors };
         self.callers.push(number);
         for (position, operator) in subgraph.operators.iter().enumerate() {
-            let kind = self.model.operator_codes[operator.code as usize].name();
+            let kind = self.kind(operator);
             let origin = format!("{kind} {}", subgraph.operator_name(position));
             self.b.set_origin(&origin);
             self.lower(&mut scope, position, &kind).map_err(|error| error.within(origin))?;

@@ -1,5 +1,6 @@
 //! Reads a TFLite file.
 
+pub mod entry;
 mod flatbuffer;
 pub mod flexbuffer;
 mod opcodes;
@@ -8,22 +9,19 @@ pub mod schema;
 mod sparse;
 pub mod tensors;
 
-use std::fs::File;
+use std::collections::HashMap;
 use std::path::Path;
 
 use bytes::Bytes;
-use schema::{Model, Subgraph, TensorInfo};
+use schema::{Buffer, Model, Subgraph, TensorInfo};
+use tosac_middle::file::{self, ExternalData};
 use tosac_middle::{Result, ensure, error};
 
 const DAMAGED: &str = "the TFLite file is truncated or damaged";
 
 pub fn read(path: &Path) -> Result<Model> {
-    let map = File::open(path).and_then(|file| {
-        // SAFETY: the map is only read. As with any compiler's input, the file must not change meanwhile.
-        unsafe { memmap2::Mmap::map(&file) }
-    });
-    let map = map.map_err(|cause| error!("cannot read {}: {cause}", path.display()))?;
-    decode(Bytes::from_owner(map)).map_err(|cause| cause.within(path.display()))
+    let model = decode(file::map(path)?).and_then(|model| attach_external(model, &ExternalData::beside(path)));
+    model.map_err(|cause| cause.within(path.display()))
 }
 
 /// Every index of a tensor, a buffer or an operator code in the result is in range.
@@ -51,6 +49,27 @@ fn attach(data: &mut Bytes, file: &Bytes, offset: u64, size: u64) -> Result<()> 
         *data = file.slice(offset as usize..end as usize);
     }
     Ok(())
+}
+
+/// Gives each tensor that is kept in another file a buffer like any other.
+fn attach_external(mut model: Model, files: &ExternalData) -> Result<Model> {
+    let by_id: HashMap<_, _> = model.external_buffers.iter().map(|buffer| (buffer.id, buffer)).collect();
+    // Buffer 0 stands for no data.
+    model.buffers.resize_with(model.buffers.len().max(1), Buffer::default);
+    let tensors = model.subgraphs.iter_mut().flat_map(|subgraph| &mut subgraph.tensors);
+    for tensor in tensors.filter(|tensor| tensor.external_buffer != 0) {
+        let (name, buffer) = (&tensor.name, by_id.get(&tensor.external_buffer));
+        let found = buffer.and_then(|buffer| Some((buffer, model.external_files.get(buffer.file as usize)?)));
+        let (buffer, file) =
+            found.ok_or_else(|| error!("{DAMAGED}: it does not say which file holds tensor {name:?}"))?;
+        let packing = buffer.packing.as_str();
+        ensure!(matches!(packing, "" | "unpacked"), "tensor {name:?} is packed as {packing:?}, which is not supported");
+        let data = files.read(&file.path, buffer.offset as usize, buffer.length as usize);
+        let data = data.map_err(|cause| cause.within(format_args!("tensor {name:?}")))?;
+        tensor.buffer = model.buffers.len() as u32;
+        model.buffers.push(Buffer { data, ..Buffer::default() });
+    }
+    Ok(model)
 }
 
 fn indices_are_in_range(model: &Model, subgraph: &Subgraph) -> bool {

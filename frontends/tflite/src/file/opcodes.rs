@@ -35,7 +35,10 @@ impl OperatorCode {
     pub fn name(&self) -> String {
         let code = self.wide_code.max(self.narrow_code.into());
         match usize::try_from(code).ok().and_then(|code| BUILTINS.split(' ').nth(code)) {
-            Some("CUSTOM") => format!("custom {:?}", self.custom_name),
+            Some("CUSTOM") => match self.custom_name.strip_prefix("Flex") {
+                Some(in_tensorflow) => format!("Flex {in_tensorflow:?}"),
+                None => format!("custom {:?}", self.custom_name),
+            },
             Some(name) => name.into(),
             None => format!("builtin operator {code}"),
         }

@@ -58,6 +58,7 @@ options! {
     RepeatedTypes [40, 57, 55, 80, 37] { 0 _first: i8, 1 _second: i8 }
     LeakyRelu [75] { 0 slope: f32 }
     Gelu [116] { 0 approximate: bool }
+    FakeQuant [58] { 0 min: f32, 1 max: f32, 2 bits: i32, 3 narrow_range: bool }
     Bucketize [115] { 0 boundaries: Vec<f32> }
 
     Conv2d [1] {
@@ -122,6 +123,22 @@ options! {
         5 _asymmetric_inputs: bool,
     }
 
+    StablehloGather [SECOND_UNION + 16] {
+        0 window_axes: Vec<i64>, 1 dropped_axes: Vec<i64>, 2 indexed_axes: Vec<i64>, 3 vector_axis: i64,
+        4 sizes: Vec<i64>, 5 _sorted: bool,
+    }
+    StablehloScatter [SECOND_UNION + 7] {
+        0 _sorted: bool, 1 window_axes: Vec<i64>, 2 dropped_axes: Vec<i64>, 3 indexed_axes: Vec<i64>,
+        4 vector_axis: i64, 5 _unique: bool, 6 body: i32,
+    }
+    StablehloPad [SECOND_UNION + 10] { 0 before: Vec<i64>, 1 after: Vec<i64>, 2 between: Vec<i64> }
+    StablehloReduceWindow [SECOND_UNION + 13] {
+        0 sizes: Vec<i64>, 1 strides: Vec<i64>, 2 input_dilations: Vec<i64>, 3 dilations: Vec<i64>,
+        4 padding: Vec<i64>, 5 body: i32,
+    }
+    ReduceWindow [SECOND_UNION + 20] { 0 function: i32 }
+
+    Case [SECOND_UNION + 23] { 0 branches: Vec<i32> }
     If [92] { 0 then_subgraph: i32, 1 else_subgraph: i32 }
     While [93] { 0 condition: i32, 1 body: i32 }
     CallOnce [103] { 0 subgraph: i32 }

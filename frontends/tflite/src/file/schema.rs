@@ -8,10 +8,17 @@ tables! {
     Model {
         0 version: u32,
         1 operator_codes: Vec<OperatorCode>,
-        /// The first is the entry point.
         2 subgraphs: Vec<Subgraph>,
         4 buffers: Vec<Buffer>,
+        7 signatures: Vec<Signature>,
+        8 external_files: Vec<ExternalFile>,
+        9 external_buffers: Vec<ExternalBuffer>,
     }
+    /// A named entry point.
+    Signature { 0 inputs: Vec<Alias>, 1 outputs: Vec<Alias>, 2 name: String, 4 subgraph: u32 }
+    Alias { 0 name: String, 1 tensor: u32 }
+    ExternalFile { 0 path: String }
+    ExternalBuffer { 0 id: u32, 1 file: u32, 2 offset: u64, 3 length: u64, 4 packing: String }
     OperatorCode {
         /// The only code in old files. It stops at 127 in new ones.
         0 narrow_code: i8,
@@ -34,7 +41,7 @@ tables! {
         6 sparsity: Option<Sparsity>,
         /// The shape again, with -1 for each extent that may change. Empty if none may.
         7 signature: Vec<i32>,
-        /// Not 0 if the elements are in another file.
+        /// If not 0, the id of the external buffer that holds the elements.
         10 external_buffer: u32,
     }
     Quantization {

@@ -123,7 +123,6 @@ impl Model {
     /// The contents of a tensor that nothing computes.
     pub fn constant(&self, tensor: &TensorInfo) -> Result<Tensor> {
         let name = &tensor.name;
-        ensure!(tensor.external_buffer == 0, "tensor {name:?} is kept in another file, which is not supported");
         let data = self.buffers.get(tensor.buffer as usize).map(|buffer| buffer.data.clone()).unwrap_or_default();
         let (dtype, extents) = (tensor.unpacked_dtype()?, tensor.extents()?);
         let data = match &tensor.sparsity {

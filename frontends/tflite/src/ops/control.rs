@@ -1,11 +1,11 @@
 //! Branches, loops, calls and resource variables. Every variable passes through every region.
 
 use tosac_middle::tosa::{Region, Value};
-use tosac_middle::{Result, bail, ensure, error};
+use tosac_middle::{DType, Result, bail, ensure, error};
 
 use super::Lowering::General;
 use super::Table;
-use crate::file::options::{CallOnce, Composite, If, VarHandle, While};
+use crate::file::options::{CallOnce, Case, Composite, If, VarHandle, While};
 use crate::importer::Importer;
 use crate::node::{Node, Operand, VariableKey};
 
@@ -14,6 +14,7 @@ pub const OPERATORS: Table = &[
     ("CALL_ONCE", General(call_once)),
     ("IF", General(branch)),
     ("READ_VARIABLE", General(read_variable)),
+    ("STABLEHLO_CASE", General(|i, n| case(i, n, 0, &n.options::<Case>()?.branches))),
     ("STABLEHLO_COMPOSITE", General(|i, n| i.call(n.options::<Composite>()?.decomposition, n.operands_from(0)?))),
     ("VAR_HANDLE", General(var_handle)),
     ("WHILE", General(repeat)),
@@ -41,7 +42,7 @@ fn assign_variable(importer: &mut Importer, n: &Node) -> Result<Vec<Operand>> {
 
 /// Runs at compile time: what the subgraph assigns is the state after a reset.
 fn call_once(importer: &mut Importer, n: &Node) -> Result<Vec<Operand>> {
-    ensure!(importer.callers == [0], "it is supported only in the main subgraph");
+    ensure!(importer.callers.len() == 1, "it is supported only in the main subgraph");
     let earlier = std::mem::take(&mut importer.variables);
     importer.call(n.options::<CallOnce>()?.subgraph, Vec::new())?;
     for (key, initial) in std::mem::replace(&mut importer.variables, earlier) {
@@ -75,18 +76,44 @@ fn take_variables(importer: &mut Importer, mut values: Vec<Value>) -> Vec<Value>
     values
 }
 
-fn branch(importer: &mut Importer, n: &Node) -> Result<Vec<Operand>> {
-    let (o, condition, arguments): (If, _, _) = (n.options()?, n.input(0)?, n.operands_from(1)?);
+/// `lower` is told whether the condition holds.
+fn either(
+    importer: &mut Importer,
+    condition: Value,
+    lower: &dyn Fn(&mut Importer, bool) -> Result<Vec<Operand>>,
+) -> Result<Vec<Operand>> {
     if let Some(holds) = importer.b.as_condition(condition) {
-        return importer.call(if holds { o.then_subgraph } else { o.else_subgraph }, arguments);
+        return lower(importer, holds);
     }
-    let mut region = |subgraph| {
+    let mut region = |holds| {
         importer.b.open_region();
-        close_with_variables(importer, |importer| tensors(&importer.call(subgraph, arguments.clone())?))
+        close_with_variables(importer, |importer| tensors(&lower(importer, holds)?))
     };
-    let (then_region, else_region) = (region(o.then_subgraph)?, region(o.else_subgraph)?);
+    let (then_region, else_region) = (region(true)?, region(false)?);
     let results = importer.b.cond_if(condition, then_region, else_region)?;
     Ok(take_variables(importer, results).into_iter().map(Operand::Tensor).collect())
+}
+
+fn branch(importer: &mut Importer, n: &Node) -> Result<Vec<Operand>> {
+    let o: If = n.options()?;
+    either(importer, n.input(0)?, &|importer, holds| {
+        importer.call(if holds { o.then_subgraph } else { o.else_subgraph }, n.operands_from(1)?)
+    })
+}
+
+/// A binary search among the branches from number `first` on. An index outside them all takes the last.
+fn case(importer: &mut Importer, n: &Node, first: usize, branches: &[i32]) -> Result<Vec<Operand>> {
+    let (earlier, later) = match branches {
+        [] => bail!("it has no branch"),
+        &[only] => return importer.call(only, n.operands_from(1)?),
+        _ => branches.split_at(branches.len() / 2),
+    };
+    let (b, middle) = (&mut importer.b, first + earlier.len());
+    let (index, bound) = (b.bitcast(n.input(0)?, DType::U32)?, b.size(DType::U32, middle.into())?);
+    let is_earlier = b.less(index, bound)?;
+    either(importer, is_earlier, &|importer, is_earlier| {
+        if is_earlier { case(importer, n, first, earlier) } else { case(importer, n, middle, later) }
+    })
 }
 
 /// The operands of a loop. Only those that its body changes are carried, so constants stay constants.

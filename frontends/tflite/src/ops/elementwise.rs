@@ -40,6 +40,7 @@ pub const OPERATORS: Table = &[
     // Two operands or more.
     ("ADD", One(|b, n| activated(b, n, Builder::add))),
     ("ADD_N", One(|b, n| n.inputs()?[1..].iter().try_fold(n.input(0)?, |sum, &term| b.add(sum, term)))),
+    ("ATAN2", One(|b, n| b.binary(Binary::Atan2, n.input(0)?, n.input(1)?))),
     ("BITWISE_XOR", One(|b, n| b.binary(Binary::BitwiseXor, n.input(0)?, n.input(1)?))),
     ("DIV", One(|b, n| activated(b, n, Builder::div))),
     ("FLOOR_DIV", One(|b, n| b.floor_div(n.input(0)?, n.input(1)?))),

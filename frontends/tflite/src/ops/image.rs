@@ -7,6 +7,7 @@ use super::Lowering::One;
 use super::Table;
 use super::convolution::padding;
 use super::elementwise::{activate, square};
+use super::indexing::inverse_permutation;
 use super::slicing::pairs;
 use crate::file::options::{Blocks, Pool2d, ResizeBilinear, ResizeNearest};
 use crate::node::{Node, all_positive, positive};
@@ -147,10 +148,7 @@ fn batch_to_space(b: &mut Builder, n: &Node) -> Result<Value> {
     let mut shape = b.shape(x);
     shape[0] = shape[0] / block.iter().copied().product::<Expr>();
     let split = b.reshape(x, &[&block[..], &shape].concat())?;
-    let forward = blocks_first(block.len(), shape.len());
-    let mut backward: Vec<usize> = (0..forward.len()).collect();
-    backward.sort_by_key(|&axis| forward[axis]);
-    let moved = b.transpose(split, &backward)?;
+    let moved = b.transpose(split, &inverse_permutation(&blocks_first(block.len(), shape.len())))?;
     for (extent, &factor) in shape[1..].iter_mut().zip(&block) {
         *extent = *extent * factor;
     }

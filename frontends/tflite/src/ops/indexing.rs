@@ -6,6 +6,7 @@ use tosac_middle::{DType, Expr, Result, Scalar, ensure};
 
 use super::Lowering::One;
 use super::Table;
+use super::reduction::of_nothing;
 use crate::file::options::{Gather, OneHot, ReverseSequence, SparseToDense};
 use crate::node::{Node, new_axis};
 
@@ -34,6 +35,21 @@ pub fn checked_indices(b: &mut Builder, indices: Value) -> Result<Value> {
     let (is_valid, outside) =
         (b.binary_scalar(Binary::GreaterEqual, indices, 0.0)?, b.scalar_like(indices, i32::MAX.into()));
     b.select(is_valid, indices, outside)
+}
+
+/// Positions as `i32`. One that does not fit stays outside every axis.
+pub fn saturated(b: &mut Builder, positions: Value) -> Result<Value> {
+    let dtype = b.dtype(positions);
+    ensure!(dtype.is_integer(), "its indices have type {dtype}");
+    let fits = dtype == DType::I32 || dtype.bits() < 32;
+    let positions = if fits { positions } else { b.clamp(positions, i32::MIN.into(), i32::MAX.into())? };
+    b.cast(positions, DType::I32)
+}
+
+pub fn inverse_permutation(order: &[usize]) -> Vec<usize> {
+    let mut inverse: Vec<usize> = (0..order.len()).collect();
+    inverse.sort_by_key(|&axis| order[axis]);
+    inverse
 }
 
 fn gather(b: &mut Builder, n: &Node) -> Result<Value> {
@@ -155,12 +171,7 @@ fn segment_sum(b: &mut Builder, n: &Node) -> Result<Value> {
 
 /// An entry with a negative id is left out: it goes to an extra first segment, which is cut off.
 fn unsorted_segments(b: &mut Builder, n: &Node, op: ReduceOp) -> Result<Value> {
-    let (count, dtype) = (n.size(b, 2)?, b.dtype(n.input(0)?));
-    let empty = match (op, dtype) {
-        (ReduceOp::Max, DType::F32) => f32::MIN.into(),
-        (ReduceOp::Min, DType::F32) => f32::MAX.into(),
-        _ => op.identity(dtype),
-    };
+    let (count, empty) = (n.size(b, 2)?, of_nothing(op, b.dtype(n.input(0)?)));
     let ids = b.binary_scalar(Binary::Maximum, n.input(1)?, -1.0)?;
     let ids = b.binary_scalar(Binary::Add, ids, 1.0)?;
     let ids = checked_indices(b, ids)?;

@@ -1,6 +1,7 @@
 //! Lowers each operator to TOSA. Every family has a table of its operators.
 
 mod control;
+mod conversion;
 mod convolution;
 mod detection;
 mod elementwise;
@@ -13,6 +14,7 @@ mod selection;
 mod shape;
 mod slicing;
 mod spectrum;
+mod stablehlo;
 
 use std::collections::HashMap;
 use std::sync::LazyLock;
@@ -41,6 +43,7 @@ type Table = &'static [(&'static str, Lowering)];
 
 const FAMILIES: &[Table] = &[
     control::OPERATORS,
+    conversion::OPERATORS,
     convolution::OPERATORS,
     detection::OPERATORS,
     elementwise::OPERATORS,
@@ -52,6 +55,7 @@ const FAMILIES: &[Table] = &[
     shape::OPERATORS,
     slicing::OPERATORS,
     spectrum::OPERATORS,
+    stablehlo::OPERATORS,
 ];
 
 pub fn find(name: &str, quantization: Quantization) -> Option<Lowering> {

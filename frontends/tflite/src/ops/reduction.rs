@@ -2,7 +2,7 @@
 
 use tosac_middle::scalar::ReduceOp;
 use tosac_middle::tosa::{Binary, Builder, Unary, Value};
-use tosac_middle::{DType, Result, ensure};
+use tosac_middle::{DType, Expr, Result, Scalar, ensure};
 
 use super::Lowering::One;
 use super::Table;
@@ -36,8 +36,24 @@ pub fn reduced_axes(b: &mut Builder, n: &Node) -> Result<Vec<usize>> {
 }
 
 fn reduce(b: &mut Builder, n: &Node, op: ReduceOp) -> Result<Value> {
-    let axes = reduced_axes(b, n)?;
-    b.reduce(op, n.input(0)?, &axes, n.options::<Reducer>()?.keep_axes)
+    let (axes, x) = (reduced_axes(b, n)?, n.input(0)?);
+    let result = b.reduce(op, x, &axes, n.options::<Reducer>()?.keep_axes)?;
+    let (count, empty) = (axes.iter().map(|&axis| b.dim(x, axis)).product(), of_nothing(op, b.dtype(x)));
+    if Expr::ONE.is_at_most(count) || empty == op.identity(b.dtype(x)) {
+        return Ok(result);
+    }
+    let (count, empty) = (b.size(DType::I32, count)?, b.scalar(empty));
+    let is_empty = b.binary_scalar(Binary::Equal, count, 0.0)?;
+    b.select(is_empty, empty, result)
+}
+
+/// What no elements reduce to. It is finite.
+pub fn of_nothing(op: ReduceOp, dtype: DType) -> Scalar {
+    match (op, dtype) {
+        (ReduceOp::Max, DType::F32) => f32::MIN.into(),
+        (ReduceOp::Min, DType::F32) => f32::MAX.into(),
+        _ => op.identity(dtype),
+    }
 }
 
 fn mean(b: &mut Builder, n: &Node) -> Result<Value> {

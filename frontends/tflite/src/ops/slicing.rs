@@ -5,7 +5,7 @@ use tosac_middle::{DType, Expr, Result, bail, ensure};
 
 use super::Lowering::{Many, Move, One};
 use super::Table;
-use super::indexing::checked_indices;
+use super::indexing::{checked_indices, saturated};
 use crate::file::options::{MirrorPad, Split, Stack, StridedSlice};
 use crate::node::{Node, positive};
 
@@ -100,7 +100,7 @@ fn bounds(b: &mut Builder, n: &Node, position: usize, count: usize) -> Result<Ve
     if let Some(sizes) = b.as_sizes(vector) {
         return Ok(sizes.into_iter().map(Bound::Known).collect());
     }
-    let vector = b.cast(vector, DType::I32)?;
+    let vector = saturated(b, vector)?;
     let elements = b.split(vector, 0, &vec![Expr::ONE; count])?;
     elements.into_iter().map(|element| b.reshape(element, &[]).map(Bound::Computed)).collect()
 }

@@ -202,9 +202,10 @@ impl Lowering {
         }
         Ok(match (op, operands) {
             (Tosa::Const(value), []) => self.constant(value.reinterpreted(ty.dtype.carrier())?),
-            (Tosa::Unary(_) | Tosa::Binary(_) | Tosa::Select | Tosa::Clamp { .. } | Tosa::Cast(_) | Tosa::Bitcast(_), _) => {
-                self.elementwise(op, operands, ty)?
-            }
+            (
+                Tosa::Unary(_) | Tosa::Binary(_) | Tosa::Select | Tosa::Clamp { .. } | Tosa::Cast(_) | Tosa::Bitcast(_),
+                _,
+            ) => self.elementwise(op, operands, ty)?,
             (Tosa::Rescale(rescale), &[input]) => self.rescale(input, rescale, ty)?,
             (Tosa::Table, &[input, table]) => self.look_up(input, table, ty),
             (Tosa::MatMul, &[a, b, ..]) => self.matmul(a, b, operands.get(2).copied(), ty),

@@ -123,7 +123,8 @@ impl Inference<'_> {
             }
             Op::Bitcast(dtype) => {
                 let from = self.operands[0].dtype;
-                let is_defined = from.bits() == dtype.bits() && from.bits() >= 32 && from.is_float() != dtype.is_float();
+                let is_defined =
+                    from.bits() == dtype.bits() && from.bits() >= 32 && from.is_float() != dtype.is_float();
                 ensure!(is_defined, "there is no bitcast from {from} to {dtype}");
                 (*dtype, self.shape())
             }

@@ -45,14 +45,19 @@ pub(super) fn recognize(b: &mut Builder, result: Value) -> Result<Option<Value>>
     let [batch, heads, queries, _] = as_four_axes(&shape);
     let groups = matrices.exact_div(batch).filter(|&groups| groups != Expr::ZERO && heads.exact_div(groups).is_some());
     let ((query, query_scale), (key, key_scale)) = (unscaled(b, query), unscaled(b, key));
-    let scale = (scores.scale * query_scale * key_scale) as f32;
-    let Some(groups) = groups.filter(|_| scale.is_normal()) else { return Ok(None) };
+    let Some(groups) = groups else { return Ok(None) };
 
     let query = b.reshape(query, &[batch, heads, queries, depth])?;
     // In the rank that the exporter used, this transpose cancels or merges with its own.
     let leading = if b.rank(key) == 3 { vec![matrices] } else { vec![batch, groups] };
     let key = b.reshape(key, &[&leading[..], &[depth, keys]].concat())?;
     let key = b.move_axis(key, leading.len(), leading.len() + 1)?;
+    // A scale from before the exporter's transpose would hide that heads repeat.
+    let (key, earlier_scale) = unscaled(b, key);
+    let scale = (scores.scale * query_scale * key_scale * earlier_scale) as f32;
+    if !scale.is_normal() {
+        return Ok(None);
+    }
     let key = b.reshape(key, &[batch, groups, keys, depth])?;
     let value = b.reshape(value, &[batch, groups, keys, b.dim(result, 2)])?;
     let (key, value) = match (before_repeating(b, key)?, before_repeating(b, value)?) {

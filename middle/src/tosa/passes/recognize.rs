@@ -33,12 +33,11 @@ fn norm(b: &mut Builder, value: Value) -> Result<Option<Value>> {
         .and_then(|[x, root]| Some((x, b.argument_of(Unary::Sqrt, root)?)));
     let multiplied = |[x, inverse]: [Value; 2]| Some((x, b.argument_of(Unary::Rsqrt, inverse)?));
     let found = divided.or_else(|| b.either_order(Binary::Mul, value).into_iter().find_map(multiplied));
-    let Some((x, (mean_square, epsilon))) = found.and_then(|(x, sum)| Some((x, b.with_number(Binary::Add, sum)?)))
-    else {
-        return Ok(None);
-    };
-    let (axes, square) = (reduced_axes(b, x, mean_square), b.mul(x, x)?);
-    if axes.is_empty() || b.mean(square, &axes, true)? != mean_square {
+    let Some((x, sum)) = found else { return Ok(None) };
+    // The mean may have dropped its axes, and the sum have got them back.
+    let Some((mean_square, epsilon)) = b.with_number(Binary::Add, b.before_reshape(sum)) else { return Ok(None) };
+    let (axes, square) = (reduced_axes(b, x, sum), b.mul(x, x)?);
+    if axes.is_empty() || b.mean(square, &axes, b.rank(mean_square) == b.rank(x))? != mean_square {
         return Ok(None);
     }
     match b.operands_of(&Op::Binary(Binary::Sub), x) {

@@ -1,0 +1,50 @@
+//! Chooses the subgraph that is the model, and names its inputs and outputs.
+
+use std::collections::HashMap;
+
+use tosac_middle::{Result, bail, ensure};
+
+use super::DAMAGED;
+use super::schema::{Alias, Model, Signature, Subgraph};
+
+pub struct Entry {
+    pub subgraph: usize,
+    /// In the subgraph's order.
+    pub input_names: Vec<String>,
+    pub output_names: Vec<String>,
+}
+
+impl Model {
+    /// Without a signature, it is the first subgraph, and its ports have their tensors' names.
+    pub fn entry(&self, signature: Option<&str>) -> Result<Entry> {
+        let first = Signature::default();
+        let signature = signature.map_or(Ok(&first), |name| self.signature(name))?;
+        let number = signature.subgraph as usize;
+        let Some(subgraph) = self.subgraphs.get(number) else { bail!("{DAMAGED}: it lacks subgraph {number}") };
+        Ok(Entry {
+            subgraph: number,
+            input_names: port_names(subgraph, "input", &subgraph.inputs, &signature.inputs),
+            output_names: port_names(subgraph, "output", &subgraph.outputs, &signature.outputs),
+        })
+    }
+
+    fn signature(&self, name: &str) -> Result<&Signature> {
+        ensure!(!self.signatures.is_empty(), "the model has no signature {name:?}, nor any other");
+        let names: Vec<String> = self.signatures.iter().map(|signature| format!("{:?}", signature.name)).collect();
+        match self.signatures.iter().find(|signature| signature.name == name) {
+            Some(signature) => Ok(signature),
+            None => bail!("the model has no signature {name:?}; it has {}", names.join(", ")),
+        }
+    }
+}
+
+/// A tensor that is several ports has as many aliases.
+fn port_names(subgraph: &Subgraph, kind: &str, ports: &[i32], aliases: &[Alias]) -> Vec<String> {
+    let mut unused = HashMap::<_, Vec<_>>::new();
+    aliases.iter().rev().for_each(|alias| unused.entry(alias.tensor).or_default().push(&alias.name));
+    let name = |(position, &index): (usize, &i32)| {
+        let name = unused.get_mut(&(index as u32)).and_then(Vec::pop).unwrap_or(&subgraph.tensor(index).name);
+        if name.is_empty() { format!("{kind}_{position}") } else { name.clone() }
+    };
+    ports.iter().enumerate().map(name).collect()
+}

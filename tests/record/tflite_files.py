@@ -1,0 +1,79 @@
+"""Models that cover how a file is laid out: several signatures, and weights outside the flatbuffer."""
+
+from pathlib import Path
+
+from ai_edge_litert import schema_py_generated as schema
+from ai_edge_litert.interpreter import Interpreter
+from cases import write_case
+from tflite_graph import Graph, Model, options, run
+
+ALIGNMENT = 16
+
+
+def record_signatures(folder: Path) -> None:
+    """The case is the second signature's, whose aliases are listed in another order than its ports."""
+    model = Model()
+    encode, decode, unsupported = model.main, Graph(model), Graph(model)
+    encode.show("NEG", [encode.random_input(2)])
+    token, cache = decode.random_input(3), decode.random_input(2, 3)
+    decode.show("SUB", [token, cache], options("Sub"))
+    decode.show("MUL", [token, decode.weights(3)], options("Mul"))
+    unsupported.show("RANDOM_UNIFORM", [unsupported.parameter("int32", [1])], options("Random"))
+
+    def aliases(names: list[str], tensors: list[int]) -> list[object]:
+        return [schema.TensorMapT(name, tensor) for name, tensor in sorted(zip(names, tensors, strict=True))]
+
+    model.table.signatureDefs = [
+        schema.SignatureDefT(aliases(inputs, g.table.inputs), aliases(outputs, g.table.outputs), name, g.number)
+        for name, g, inputs, outputs in (
+            ("decode", decode, ["token", "cache"], ["next", "logits"]),
+            ("encode", encode, ["text"], ["code"]),
+            ("sample", unsupported, ["shape"], ["noise"]),
+        )
+    ]
+    file = model.serialize()
+    runner = Interpreter(model_content=file).get_signature_runner("decode")
+    results = runner(token=decode.samples[0], cache=decode.samples[1])
+    write_case(folder, file, ".tflite", [(decode.samples, [results["next"], results["logits"]])])
+
+
+def dense_layer() -> Model:
+    model = Model()
+    g = model.main
+    g.show("FULLY_CONNECTED", [g.random_input(2, 4), g.weights(3, 4), g.weights(3)], options("FullyConnected"))
+    return model
+
+
+def take_weights(model: Model) -> tuple[bytes, list[tuple[int, int]]]:
+    """Empties the buffers. Gives their bytes joined, and the offset and length of each."""
+    joined, places = b"", []
+    for buffer in model.table.buffers[1:]:
+        data, buffer.data = buffer.data.tobytes(), None
+        places.append((len(joined), len(data)))
+        joined += data + bytes(-len(data) % ALIGNMENT)
+    return joined, places
+
+
+def record_appended_weights(folder: Path) -> None:
+    """As in a model over 2 GB."""
+    model, start = dense_layer(), 64 * ALIGNMENT
+    weights, places = take_weights(model)
+    for buffer, (offset, size) in zip(model.table.buffers[1:], places, strict=True):
+        buffer.offset, buffer.size = start + offset, size
+    file, inputs = model.serialize().ljust(start, b"\0") + weights, model.main.samples
+    write_case(folder, file, ".tflite", [(inputs, run(file, [inputs])[0])])
+
+
+def record_external_weights(folder: Path) -> None:
+    """The results are those of the same model in one file."""
+    model = dense_layer()
+    inputs, outputs = model.main.samples, run(model.serialize(), [model.main.samples])[0]
+    weights, places = take_weights(model)
+    model.table.externalBufferGroups = [schema.ExternalBufferGroupT(), schema.ExternalBufferGroupT("weights.bin")]
+    model.table.externalBuffers = [
+        schema.ExternalBufferT(number, 1, offset, length, "unpacked") for number, (offset, length) in enumerate(places, 1)
+    ]
+    for tensor in model.main.table.tensors:
+        tensor.externalBuffer, tensor.buffer = tensor.buffer, 0
+    write_case(folder, model.serialize(), ".tflite", [(inputs, outputs)])
+    (folder / "weights.bin").write_bytes(weights)
