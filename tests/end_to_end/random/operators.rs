@@ -48,6 +48,7 @@ fn binary_operators() {
         let dtype = match op {
             LogicalAnd | LogicalOr | LogicalXor => DType::Bool,
             Pow | Divide | Atan2 | Fmod => DType::F32,
+            MulQ31 => DType::I32,
             Add | Sub | Mul | Maximum | Minimum | Equal | Greater | GreaterEqual if position % 2 == 0 => DType::F32,
             _ => g.pick(&INTEGERS),
         };
