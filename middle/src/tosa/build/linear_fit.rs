@@ -6,7 +6,7 @@ use crate::tosa::{Binary, Value};
 use crate::{DType, Result, Scalar, Tensor};
 
 /// Smaller tensors do not repay the search.
-const FEWEST_ELEMENTS: i64 = 1024;
+const FEWEST_ELEMENTS: i64 = 512;
 
 struct Plane {
     slopes: [i64; 2],
