@@ -41,12 +41,25 @@ impl Eval {
         let (mut model, batches) = open(&session, &self.path, data)?;
         let ranks = rank_labels(&mut model, &batches, &labels)?;
         let samples = ranks.len();
-        let [top1, top5] = [1, 5].map(|best| ranks.iter().filter(|&&rank| rank < best).count() as f64 / samples as f64);
+        let [top1, top5] =
+            [1, 5].map(|best| ranks.iter().filter(|rank| rank.above < best).count() as f64 / samples as f64);
+        let ties = ranks.iter().filter(|rank| rank.above == 0 && rank.is_shared).count();
         if self.json {
-            return print(serde_json::json!({"top1": top1, "top5": top5, "samples": samples}));
+            return print(serde_json::json!({"top1": top1, "top5": top5, "samples": samples, "top1_ties": ties}));
         }
-        print(format_args!("top-1 {:.2}%, top-5 {:.2}%, over {samples} samples", 100.0 * top1, 100.0 * top5))
+        let (top1, top5) = (100.0 * top1, 100.0 * top5);
+        let note =
+            if ties > 0 { format!("; top-1 counts {ties} whose label ties with another class") } else { String::new() };
+        print(format_args!("top-1 {top1:.2}%, top-5 {top5:.2}%, over {samples} samples{note}"))
     }
+}
+
+/// Where a sample's label stands among the classes.
+struct Rank {
+    /// How many have a higher score.
+    above: usize,
+    /// Whether another has the same score.
+    is_shared: bool,
 }
 
 fn open(session: &SessionOptions, path: &Path, data: Tensor) -> Result<(Model, Batches)> {
@@ -84,8 +97,7 @@ fn classes(labels: &Tensor, samples: usize) -> Result<Vec<usize>> {
     numbers.chunks(numbers.len() / samples).enumerate().map(class).collect()
 }
 
-/// For each sample, how many classes come before its own. Of equal scores, the lower class comes first.
-fn rank_labels(model: &mut Model, batches: &Batches, labels: &[usize]) -> Result<Vec<usize>> {
+fn rank_labels(model: &mut Model, batches: &Batches, labels: &[usize]) -> Result<Vec<Rank>> {
     let (bar, mut ranks, mut right) = (progress_bar(labels.len()), Vec::new(), 0);
     for labels in labels.chunks(batches.size) {
         model.reset()?;
@@ -96,9 +108,9 @@ fn rank_labels(model: &mut Model, batches: &Batches, labels: &[usize]) -> Result
         for (&label, scores) in labels.iter().zip(scores.chunks(classes)) {
             ensure!(label < classes, "label {} is {label}, but the model has {classes} classes", ranks.len());
             ensure!(!scores.iter().any(|score| score.is_nan()), "a score of sample {} is NaN", ranks.len());
-            let rank = (0..classes).filter(|&class| (scores[class], label) > (scores[label], class)).count();
-            right += usize::from(rank == 0);
-            ranks.push(rank);
+            let above = scores.iter().filter(|&&score| score > scores[label]).count();
+            right += usize::from(above == 0);
+            ranks.push(Rank { above, is_shared: scores.iter().filter(|&&score| score == scores[label]).count() > 1 });
         }
         bar.set_message(format!("top-1 {:.1}%", 100.0 * right as f64 / ranks.len() as f64));
         bar.set_position(ranks.len() as u64);

@@ -8,7 +8,7 @@ use tosac::Tensor;
 use super::Workspace;
 use crate::support::repository_path;
 
-/// The labels are the best class, the second of a tie, the fifth best, the worst and the best.
+/// The labels are the best class, the second of a tie, the fifth best, the worst and the first of a tie.
 fn labelled() -> Workspace {
     let workspace = Workspace::new();
     fs::copy(repository_path("tests/cases/tflite_quantized/scores.tflite"), workspace.path("scores.tflite")).unwrap();
@@ -26,7 +26,10 @@ fn every_target_ranks_the_labels() {
     workspace.succeed("compile scores.tflite -o scores");
     for model in ["scores", "scores.tflite --target vulkan", "scores.tflite --target interp"] {
         let printed = workspace.succeed(&format!("eval {model} --data x.npy --labels y.npy --json"));
-        assert_eq!(serde_json::from_str::<Value>(&printed).unwrap(), json!({"top1": 0.4, "top5": 0.8, "samples": 5}));
+        assert_eq!(
+            serde_json::from_str::<Value>(&printed).unwrap(),
+            json!({"top1": 0.6, "top5": 0.8, "samples": 5, "top1_ties": 2})
+        );
     }
     let manifest: Value = serde_json::from_slice(&fs::read(workspace.path("scores/manifest.json")).unwrap()).unwrap();
     assert_eq!(manifest["inputs"][0]["quantization"], json!({"scale": 0.5, "zero_point": -3}));
