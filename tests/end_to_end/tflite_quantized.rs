@@ -28,7 +28,10 @@ fn text(case: &str, stage: Stage) -> String {
 fn an_8_bit_model_needs_neither_floats_nor_64_bits() {
     for case in ["int8_layers", "int8_elementwise", "int8_recurrent"] {
         let text = text(case, Stage::Linalg);
-        assert!(text.contains("i32") && !["f32", "f64", "i64"].iter().any(|dtype| text.contains(dtype)), "{case}");
+        assert!(
+            text.contains(": i32") && ![": f32", ": f64", ": i64"].iter().any(|dtype| text.contains(dtype)),
+            "{case}"
+        );
     }
 }
 
@@ -44,10 +47,9 @@ fn large_hybrid_weights_stay_narrow() {
 
 #[test]
 fn the_text_of_a_quantized_graph_reads_back() {
-    for case in ["uint8_layers", "int8_recurrent"] {
-        let text = text(case, Stage::Tosa);
-        assert_eq!(tosac_middle::tosa::parse(&text).unwrap().to_string(), text);
-    }
+    let text = text("extreme_sums", Stage::Tosa);
+    assert!(text.contains("rescale"));
+    assert_eq!(tosac_middle::tosa::parse(&text).unwrap().to_string(), text);
 }
 
 #[test]

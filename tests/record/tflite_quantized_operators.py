@@ -155,12 +155,18 @@ def reductions(q: Quantized) -> None:
             settings.filterWidth, settings.fusedActivationFunction = width, activation
             shape = [2, windows(7, height, stride, padding), windows(6, width, stride, padding), 9]
             q.show(name, [x], settings, shape, x.format)
-    for axes, shape, to in [([1, 2], [2, 9], x.format), ([3], [2, 7, 6], q.centered(9)), ([0], [7, 6, 9], q.centered(9))]:
+    for axes, shape, to in [
+        ([1, 2], [2, 9], x.format),
+        ([3], [2, 7, 6], q.centered(9)),
+        ([0], [7, 6, 9], q.centered(9)),
+    ]:
         q.show("MEAN", [x, q.g.ints(axes)], options("Reducer"), shape, to)
     q.show("SUM", [x, q.g.ints([2])], options("Reducer", keepDims=True), [2, 7, 1, 9], q.centered(70))
     if not q.is_16_bit:
         q.show("REDUCE_MAX", [x, q.g.ints([1])], options("Reducer"), [2, 6, 9], x.format)
-        q.show("L2_NORMALIZATION", [x], options("L2Norm"), x.shape, Format(q.dtype, 2.0**-7, 128 * (q.dtype == "uint8")))
+        q.show(
+            "L2_NORMALIZATION", [x], options("L2Norm"), x.shape, Format(q.dtype, 2.0**-7, 128 * (q.dtype == "uint8"))
+        )
     to = Format(q.dtype, 2.0**-15) if q.is_16_bit else Format(q.dtype, 2.0**-8, np.iinfo(q.dtype).min)
     for shape, span, beta in [([30, 10], 6, 1.0), ([40, 2], 70, 1.0), ([2, 300], 30, 0.7)]:
         q.show("SOFTMAX", [q.input(shape, q.format(span))], options("Softmax", beta=beta), shape, to)
@@ -228,6 +234,8 @@ def hybrid(q: Quantized) -> None:
     columns = schema.DimensionMetadataT(schema.DimensionType.SPARSE_CSR)
     columns.arraySegmentsType = columns.arrayIndicesType = schema.SparseIndexVector.Int32Vector
     columns.arraySegments, columns.arrayIndices = schema.Int32VectorT([0, 2, 3]), schema.Int32VectorT([0, 3, 1])
-    g.table.tensors[sparse].sparsity = schema.SparsityParametersT([0, 1], [], [schema.DimensionMetadataT(0, 2), columns])
+    g.table.tensors[sparse].sparsity = schema.SparsityParametersT(
+        [0, 1], [], [schema.DimensionMetadataT(0, 2), columns]
+    )
     stated = Format("int8", 0.01)
     g.show("DEQUANTIZE", [q.op("DENSIFY", [q.describe(sparse, [2, 4], stated)], None, [2, 4], stated).index])
