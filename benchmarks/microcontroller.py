@@ -14,6 +14,7 @@ from measure import TOSAC
 BOARD = Path(__file__).resolve().parent.parent / "examples/cortex-m/run"
 NODE = re.compile(r"^\s*(%\d+): \w+\[([\d, ]*)\](?: = (\w+)\(([^)]*)\))?", re.MULTILINE)
 INPUT = re.compile(r"(%\d+): \w+\[([\d, ]*)\]")
+SECTION = re.compile(r"^\.(text|rodata)\S* +(\d+)", re.MULTILINE)
 COLUMNS = ["Model", "Arena", "Stack", "Code", "Constants", "Instructions", "Multiply-adds", "Instructions for each"]
 
 
@@ -69,7 +70,7 @@ def measure(model: Path, cpu: str, folder: Path) -> list[str]:
 
     call = {label: int(value) for label, value in map(str.split, output_of(folder, BOARD, "model", cpu).splitlines())}
     check_outputs(folder, len(manifest["outputs"]))
-    sections = re.findall(r"^\.(text|rodata)\S* +(\d+)", output_of(folder, "arm-none-eabi-size", "-A", "model.o"), re.M)
+    sections = SECTION.findall(output_of(folder, "arm-none-eabi-size", "-A", "model.o"))
     code, constants = (sum(int(size) for name, size in sections if name == kind) for kind in ("text", "rodata"))
     products = multiply_adds(output_of(folder, TOSAC, "compile", model, "--emit", "tosa"))
     figures = [manifest["arena_bytes"], call["stack"], code, constants, call["instructions"], products]
