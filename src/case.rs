@@ -8,7 +8,7 @@ use tosac_middle::{ensure, error};
 
 use crate::{Compiler, ImportOptions, Model, Result, Tensor, Tolerance, import, read_tensor, with_examples};
 
-/// A folder with `model.onnx` or `model.tflite`, `test_data_set_N/{input,output}_K.pb`, and perhaps `data.json`.
+/// A folder with `model.{onnx,tflite,tosa}`, `test_data_set_N/{input,output}_K.pb`, and perhaps `data.json`.
 #[derive(Clone, Debug)]
 pub struct Case {
     pub model: PathBuf,
@@ -35,8 +35,12 @@ struct Settings {
 
 impl Case {
     pub fn read(folder: &Path) -> Result<Self> {
-        let model = ["model.onnx", "model.tflite"].map(|file| folder.join(file)).into_iter().find(|file| file.exists());
-        let model = model.ok_or_else(|| error!("{} has no model.onnx or model.tflite", folder.display()))?;
+        let model = ["model.onnx", "model.tflite", "model.tosa"]
+            .map(|file| folder.join(file))
+            .into_iter()
+            .find(|file| file.exists());
+        let model =
+            model.ok_or_else(|| error!("{} has no model.onnx, model.tflite or model.tosa", folder.display()))?;
         let settings_file = folder.join("data.json");
         let Settings { tolerance, steps } = match fs::read(&settings_file) {
             Err(cause) if cause.kind() == io::ErrorKind::NotFound => Ok(Settings::default()),

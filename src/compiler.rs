@@ -113,6 +113,11 @@ impl Compiler<'_> {
         })
     }
 
+    /// The optimised graph as a file of TOSA 1.0. Fails if it needs an extension, and names the operators that do.
+    pub fn export_tosa(&self, module: Module) -> Result<Vec<u8>> {
+        tosac_tosa::export(self.optimize(module)?)
+    }
+
     /// The scheduled program, from which a folder is written.
     pub fn program(&self, module: Module) -> Result<Program> {
         let graph = &module.graph;

@@ -1,4 +1,4 @@
-//! An ahead-of-time compiler from ONNX and TFLite models to C and Vulkan.
+//! An ahead-of-time compiler from ONNX, TFLite and TOSA models to C and Vulkan.
 //!
 //! [`import`] reads a model. A [`Compiler`] writes it as a self-contained folder, which [`Model::load`] runs, or
 //! prepares it to run at once:

@@ -16,7 +16,7 @@ const CACHE_LINE_BYTES: usize = 64;
 
 #[derive(clap::Args)]
 pub struct Bench {
-    /// An ONNX or TFLite file, or a compiled folder; without --input, its inputs are random
+    /// An ONNX, TFLite or TOSA file, or a compiled folder; without --input, its inputs are random
     #[arg(value_name = "MODEL|DIR")]
     path: PathBuf,
     /// How long to measure, after a warm-up of a tenth of that

@@ -13,7 +13,7 @@ mod verify;
 
 use tosac::Result;
 
-/// An ahead-of-time compiler from ONNX and TFLite models to C and Vulkan.
+/// An ahead-of-time compiler from ONNX, TFLite and TOSA models to C and Vulkan.
 #[derive(clap::Parser)]
 #[command(name = "tosac", version)]
 pub enum Command {

@@ -9,7 +9,7 @@ use super::terminal::print;
 
 #[derive(clap::Args)]
 pub struct Run {
-    /// An ONNX or TFLite file, or a compiled folder
+    /// An ONNX, TFLite or TOSA file, or a compiled folder
     #[arg(value_name = "MODEL|DIR")]
     path: PathBuf,
     /// The folder that gets output_0, output_1 and so on

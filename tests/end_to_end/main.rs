@@ -12,4 +12,5 @@ mod recorded;
 mod support;
 mod tflite;
 mod tflite_quantized;
+mod tosa;
 mod vulkan;

@@ -20,7 +20,7 @@ pub use infer::{MAX_ELEMENTS, MAX_RANK};
 pub use interpret::Interpreter;
 pub use op::*;
 pub use options::{Binding, DimName, DimRange, ImportOptions};
-pub use passes::{decompose, optimize};
+pub use passes::{decompose, expand_composites, optimize};
 pub use text::parse;
 pub use unsupported::Unsupported;
 pub use verify::verify;

@@ -15,12 +15,17 @@ impl Unsupported {
 
     /// Fails if anything was added.
     pub fn check(&self) -> Result<()> {
+        self.check_as("the model uses operators that are not supported")
+    }
+
+    /// The same, under another heading.
+    pub fn check_as(&self, heading: &str) -> Result<()> {
         let line = |(operator, (count, node)): (_, &(usize, String))| match count {
             1 => format!("\n  {operator}: 1 node, {node}"),
             _ => format!("\n  {operator}: {count} nodes, such as {node}"),
         };
         let lines: String = self.0.iter().map(line).collect();
-        ensure!(lines.is_empty(), "the model uses operators that are not supported:{lines}");
+        ensure!(lines.is_empty(), "{heading}:{lines}");
         Ok(())
     }
 }

@@ -3,6 +3,7 @@
 mod contract;
 mod eval;
 mod failures;
+mod tosa;
 
 use std::collections::BTreeMap;
 use std::fs;

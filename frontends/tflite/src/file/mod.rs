@@ -1,7 +1,6 @@
 //! Reads a TFLite file.
 
 pub mod entry;
-mod flatbuffer;
 pub mod flexbuffer;
 mod opcodes;
 pub mod options;
@@ -14,6 +13,7 @@ use std::path::Path;
 
 use bytes::Bytes;
 use schema::{Buffer, Model, Subgraph, TensorInfo};
+use tosac_flatbuffer::attach;
 use tosac_middle::file::{self, ExternalData};
 use tosac_middle::{Result, ensure, error};
 
@@ -27,28 +27,20 @@ pub fn read(path: &Path) -> Result<Model> {
 /// Every index of a tensor, a buffer or an operator code in the result is in range.
 pub fn decode(file: Bytes) -> Result<Model> {
     ensure!(file.get(4..8) == Some(b"TFL3"), "not a TFLite model: the file lacks the identifier TFL3");
-    let mut model: Model = flatbuffer::decode(&file, 0).map_err(|_| error!("{DAMAGED}"))?;
+    let damaged = || error!("{DAMAGED}");
+    let mut model: Model = tosac_flatbuffer::decode(&file, 0).map_err(|_| damaged())?;
     ensure!(model.version == 3, "the file has schema version {}, and only version 3 is supported", model.version);
     ensure!(!model.subgraphs.is_empty(), "the model has no subgraph");
     for buffer in &mut model.buffers {
-        attach(&mut buffer.data, &file, buffer.offset, buffer.size)?;
+        attach(&mut buffer.data, &file, buffer.offset, buffer.size).ok_or_else(damaged)?;
     }
     for operator in model.subgraphs.iter_mut().flat_map(|subgraph| &mut subgraph.operators) {
-        attach(&mut operator.custom_options, &file, operator.custom_offset, operator.custom_size)?;
+        attach(&mut operator.custom_options, &file, operator.custom_offset, operator.custom_size)
+            .ok_or_else(damaged)?;
     }
     let in_range = model.subgraphs.iter().all(|subgraph| indices_are_in_range(&model, subgraph));
     ensure!(in_range, "{DAMAGED}: it refers to a tensor, a buffer or an operator code that it lacks");
     Ok(model)
-}
-
-/// Finds data that lies after the flatbuffer, which itself cannot pass 2 GB.
-fn attach(data: &mut Bytes, file: &Bytes, offset: u64, size: u64) -> Result<()> {
-    if offset > 1 {
-        let end = offset.saturating_add(size);
-        ensure!(end <= file.len() as u64, "{DAMAGED}");
-        *data = file.slice(offset as usize..end as usize);
-    }
-    Ok(())
 }
 
 /// Gives each tensor that is kept in another file a buffer like any other.

@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 
-use super::flatbuffer::{Table, tables};
+use tosac_flatbuffer::{Table, tables};
 
 tables! {
     Model {

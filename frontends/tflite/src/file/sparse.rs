@@ -2,8 +2,8 @@
 
 use tosac_middle::{Result, error};
 
-use super::flatbuffer::Table;
 use super::schema::{Integers8, Integers16, Integers32, SparseLevel, Sparsity, TensorInfo};
+use tosac_flatbuffer::Table;
 
 pub fn expand(tensor: &TensorInfo, sparsity: &Sparsity, stored: &[u8]) -> Result<Vec<u8>> {
     let (mut dense, size) = (tensor.zero_bytes()?, tensor.dtype()?.bytes());

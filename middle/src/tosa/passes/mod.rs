@@ -23,6 +23,14 @@ pub fn optimize(module: Module) -> Result<Module> {
     rewrite(module, &convolution::absorb_neighbours)
 }
 
+/// Replaces every composite by its decomposition.
+pub fn expand_composites(module: Module) -> Result<Module> {
+    rewrite(module, &|b, value, _| match b.parts(value) {
+        Some((Op::Composite(composite), operands)) => b.decomposition(&composite, &operands).map(Some),
+        _ => Ok(None),
+    })
+}
+
 /// Replaces each composite that `keep` declines by its decomposition, and each transposed convolution by a
 /// plain one.
 pub fn decompose(module: Module, keep: impl Fn(&Composite) -> bool) -> Result<Module> {

@@ -119,6 +119,7 @@ impl Decode for Table {
 }
 
 /// Declares structs that decode from tables. A field is `id name: type`, and then any default but zero or empty.
+#[macro_export]
 macro_rules! tables {
     ($($(#[$doc:meta])* $name:ident {
         $($(#[$field_doc:meta])* $id:literal $field:ident: $ty:ty $(= $default:expr)?),* $(,)?
@@ -128,19 +129,16 @@ macro_rules! tables {
 
         impl Default for $name {
             fn default() -> Self {
-                Self { $($field: tables!(@default $($default)?),)* }
+                Self { $($field: $crate::tables!(@default $($default)?),)* }
             }
         }
 
-        impl $crate::file::flatbuffer::Decode for $name {
-            fn decode(
-                reader: &mut $crate::file::flatbuffer::Reader,
-                position: usize,
-            ) -> $crate::file::flatbuffer::Decoded<Self> {
+        impl $crate::Decode for $name {
+            fn decode(reader: &mut $crate::Reader, position: usize) -> $crate::Decoded<Self> {
                 let mut table = Self::default();
                 let [$($field),*] = reader.fields(position, [$($id),*])?;
                 $(if let Some(position) = $field {
-                    table.$field = $crate::file::flatbuffer::Decode::decode(reader, position)?;
+                    table.$field = $crate::Decode::decode(reader, position)?;
                 })*
                 Ok(table)
             }
@@ -149,4 +147,3 @@ macro_rules! tables {
     (@default) => { Default::default() };
     (@default $default:expr) => { $default };
 }
-pub(crate) use tables;

@@ -1,0 +1,223 @@
+//! Walks a file's blocks, and builds each operator.
+
+mod control;
+mod elementwise;
+mod movement;
+mod node;
+mod scope;
+mod windows;
+
+use std::collections::{BTreeMap, HashMap};
+
+use node::Node;
+use scope::Scope;
+use tosac_middle::tosa::{Builder, DeclaredDim, DeclaredInput, ImportOptions, Module, Unsupported, Value};
+use tosac_middle::{DType, Result, Scalar, Tensor, TensorType, ensure, error};
+
+use crate::schema::{Block, Custom, File, Operator, TensorInfo};
+use crate::{operators, types};
+
+const MAX_DEPTH: usize = 64;
+const MAX_VARIABLE_BYTES: usize = 1 << 30;
+
+#[derive(Clone, Copy)]
+enum Lowering {
+    One(fn(&mut Builder, &Node) -> Result<Value>),
+    General(fn(&mut Importer, &Node) -> Result<Vec<Value>>),
+    /// It only states that a tensor is a constant or a variable, which the tensor's own entry shows.
+    Declaration,
+}
+
+type Table = &'static [(&'static str, Lowering)];
+
+fn find(code: u32) -> Option<(&'static str, Lowering)> {
+    let name = operators::name(code)?;
+    let tables = [control::OPERATORS, elementwise::OPERATORS, movement::OPERATORS, windows::OPERATORS];
+    tables.into_iter().flatten().find(|(known, _)| *known == name).copied()
+}
+
+struct Importer<'a> {
+    b: Builder,
+    /// By the name of a region, or else of a block.
+    graphs: HashMap<&'a str, &'a Block>,
+    /// The value that each variable has at this point.
+    variables: BTreeMap<&'a str, Value>,
+    depth: usize,
+    /// Blocks may be shared, so a small file could unfold to a great size.
+    work_left: usize,
+}
+
+pub fn import(file: &File, options: &ImportOptions) -> Result<Module> {
+    let blocks = || file.regions.iter().flat_map(|region| &region.blocks);
+    check_operators(blocks())?;
+    let regions = file.regions.iter().filter_map(|region| Some((&*region.name, region.blocks.first()?)));
+    let graphs: HashMap<_, _> = blocks().map(|block| (&*block.name, block)).chain(regions).collect();
+    let main = graphs.get("main").copied().or(blocks().next()).ok_or_else(|| error!("the model has no graph"))?;
+    let work_left = 16 * blocks().map(work).sum::<usize>() + (1 << 16);
+    let mut importer = Importer { b: Builder::new(), graphs, variables: BTreeMap::new(), depth: 0, work_left };
+
+    let scope = Scope::new(main);
+    let declared = main.inputs.iter().map(|name| declare(scope.info(name)?)).collect::<Result<Vec<_>>>()?;
+    let inputs = importer.b.declare_inputs(&declared, options)?;
+    let inputs = inputs.into_iter().map(|input| widen(&mut importer.b, input)).collect::<Result<Vec<_>>>()?;
+    let states = importer.declare_variables(blocks())?;
+    let results = importer.block(main, &inputs)?;
+
+    let Importer { mut b, variables, .. } = importer;
+    for (name, state) in states {
+        let next = b.cast(variables[name], b.dtype(state))?;
+        b.set_state(state, next)?;
+    }
+    let mut outputs = Vec::new();
+    for (name, value) in main.outputs.iter().zip(results) {
+        outputs.push((name.clone(), b.cast(value, scope.info(name)?.dtype()?)?));
+    }
+    b.finish(outputs)
+}
+
+fn work(block: &Block) -> usize {
+    1 + block.operators.len() + block.tensors.len() + block.shapes.len()
+}
+
+/// One refusal names all that is lacking.
+fn check_operators<'a>(blocks: impl Iterator<Item = &'a Block>) -> Result<()> {
+    let mut unsupported = Unsupported::default();
+    for (position, operator) in blocks.flat_map(|block| block.operators.iter().enumerate()) {
+        let kind = match operators::name(operator.code) {
+            _ if find(operator.code).is_some() => continue,
+            Some("CUSTOM") => {
+                let Custom { name, domain } = operator.attributes()?;
+                format!("CUSTOM {name:?} of the domain {domain:?}")
+            }
+            Some(name) => format!("{name}, which is newer than TOSA 1.0"),
+            None => format!("operator number {}", operator.code),
+        };
+        unsupported.add(kind, operator.label(position));
+    }
+    unsupported.check()
+}
+
+fn declare(info: &TensorInfo) -> Result<DeclaredInput> {
+    let extent = |&extent: &i32| usize::try_from(extent).map_or(DeclaredDim::Open, DeclaredDim::Fixed);
+    let shape = (!info.is_unranked).then(|| info.shape.iter().map(extent).collect());
+    Ok(DeclaredInput { name: info.name.clone(), dtype: info.dtype()?, shape })
+}
+
+/// The type in which values of a file's type are computed.
+fn held(dtype: DType) -> DType {
+    if dtype.is_float() { DType::F32 } else { dtype }
+}
+
+fn widen(b: &mut Builder, x: Value) -> Result<Value> {
+    b.cast(x, held(b.dtype(x)))
+}
+
+impl<'a> Importer<'a> {
+    /// Gives each variable's state.
+    fn declare_variables(&mut self, blocks: impl Iterator<Item = &'a Block>) -> Result<BTreeMap<&'a str, Value>> {
+        let mut declarations = BTreeMap::<&str, &TensorInfo>::new();
+        for info in blocks.flat_map(|block| &block.tensors).filter(|info| info.is_variable) {
+            let known = declarations.entry(info.variable_key()).or_insert(info);
+            if known.data.is_empty() {
+                *known = info;
+            }
+        }
+        let mut states = BTreeMap::new();
+        for (name, info) in declarations {
+            let initial = initial_value(info).map_err(|cause| cause.within(format_args!("variable {name:?}")))?;
+            let state = self.b.state(name, initial);
+            self.variables.insert(name, widen(&mut self.b, state)?);
+            states.insert(name, state);
+        }
+        Ok(states)
+    }
+
+    fn block(&mut self, block: &'a Block, inputs: &[Value]) -> Result<Vec<Value>> {
+        ensure!(self.depth <= MAX_DEPTH, "control flow nests more than {MAX_DEPTH} deep");
+        ensure!(work(block) <= self.work_left, "the model's graphs refer to each other too often");
+        let (wanted, given) = (block.inputs.len(), inputs.len());
+        ensure!(wanted == given, "the graph {:?} takes {wanted} inputs, but is given {given}", block.name);
+        self.work_left -= work(block);
+        let mut scope = Scope::new(block);
+        for (name, &value) in block.inputs.iter().zip(inputs) {
+            scope.write(self, name, value)?;
+        }
+        self.depth += 1;
+        for position in scope.execution_order() {
+            self.operator(&mut scope, &block.operators[position], position)?;
+        }
+        self.depth -= 1;
+        block.outputs.iter().map(|name| scope.read(self, name)).collect()
+    }
+
+    fn operator(&mut self, scope: &mut Scope<'a>, operator: &'a Operator, position: usize) -> Result<()> {
+        let (name, lowering) = find(operator.code).ok_or_else(|| error!("an operator is not supported"))?;
+        let origin = format!("{name} {}", operator.label(position));
+        let mut build = || {
+            self.b.set_origin(&origin);
+            let inputs = operator.inputs.iter().map(|name| scope.read(self, name)).collect::<Result<_>>()?;
+            let node = Node { operator, inputs, scope };
+            let results = match lowering {
+                Lowering::One(lower) => vec![lower(&mut self.b, &node)?],
+                Lowering::General(lower) => lower(self, &node)?,
+                Lowering::Declaration => return Ok(()),
+            };
+            let (made, listed) = (results.len(), operator.outputs.len());
+            ensure!(made == listed, "it gives {made} results, but the file lists {listed}");
+            operator.outputs.iter().zip(results).try_for_each(|(name, value)| scope.write(self, name, value))
+        };
+        build().map_err(|cause: tosac_middle::Error| cause.within(&origin))
+    }
+}
+
+/// A variable with no data starts as zeros.
+fn initial_value(info: &TensorInfo) -> Result<Tensor> {
+    if !info.data.is_empty() {
+        return info.constant();
+    }
+    let (dtype, shape) = (info.dtype()?, info.fixed_shape()?);
+    let size = shape.iter().copied().fold(dtype.bytes(), usize::saturating_mul);
+    ensure!(size <= MAX_VARIABLE_BYTES, "it takes more than {MAX_VARIABLE_BYTES} bytes");
+    Tensor::from_bytes(dtype, shape, vec![0; size])
+}
+
+impl TensorInfo {
+    fn dtype(&self) -> Result<DType> {
+        let dtype = types::dtype(self.element_type).map_err(|cause| cause.within(format_args!("{:?}", self.name)))?;
+        ensure!(self.scale_type == 0, "{:?} has scaled blocks, which are newer than TOSA 1.0", self.name);
+        Ok(dtype)
+    }
+
+    fn fixed_shape(&self) -> Result<Vec<usize>> {
+        let extent = |&extent: &i32| extent.try_into().map_err(|_| error!("{:?} needs a fixed shape", self.name));
+        self.shape.iter().map(extent).collect()
+    }
+
+    fn constant(&self) -> Result<Tensor> {
+        self.dtype()?;
+        types::tensor(self.element_type, self.fixed_shape()?, &self.data)
+            .map_err(|cause| cause.within(format_args!("{:?}", self.name)))
+    }
+
+    /// One element of this tensor's type, in the type that holds it.
+    fn element(&self, b: &mut Builder, data: &bytes::Bytes) -> Result<Scalar> {
+        let stored = b.constant(types::tensor(self.element_type, Vec::new(), data)?);
+        let held = widen(b, stored)?;
+        Ok(b.require_constant(held)?.at(0))
+    }
+
+    fn variable_key(&self) -> &str {
+        if self.variable_name.is_empty() { &self.name } else { &self.variable_name }
+    }
+
+    /// Holds a value to the type that the file states.
+    fn admit(&self, b: &mut Builder, value: Value) -> Result<Value> {
+        let (mut ty, dtype) = (TensorType::new(b.dtype(value), b.shape(value)), self.dtype()?);
+        let fits = ty.dtype == held(dtype) && (self.is_unranked || self.shape.len() == ty.rank());
+        ensure!(fits, "{:?} is {ty}, but the file says {dtype}{:?}", self.name, self.shape);
+        for (extent, &stated) in ty.shape.iter_mut().zip(&self.shape).filter(|(_, stated)| **stated >= 0) {
+            *extent = i64::from(stated).into();
+        }
+        b.conform(value, &ty, "a tensor's shape and the one in the file")
+    }
+}

@@ -1,0 +1,25 @@
+//! Reads and writes TOSA flatbuffers.
+
+mod export;
+mod import;
+mod operators;
+mod schema;
+#[cfg(test)]
+mod tests;
+mod types;
+
+use std::path::Path;
+
+use tosac_middle::Result;
+use tosac_middle::tosa::{ImportOptions, Module};
+
+pub use export::export;
+
+/// What a file holds in its second four bytes.
+const IDENTIFIER: &str = "TOSA";
+
+/// Reads a model. Its weights stay in the mapped file, which must not change while they are in use.
+pub fn import(path: &Path, options: &ImportOptions) -> Result<Module> {
+    let file = schema::decode(&tosac_middle::file::map(path)?).map_err(|cause| cause.within(path.display()))?;
+    import::import(&file, options)
+}

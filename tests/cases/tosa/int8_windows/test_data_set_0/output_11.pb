@@ -1,0 +1,1 @@
+JZYsAëyòYsfZ.IyòLmfZBpIq7Lj/KBpA?CRjh\ko7Ao9ã26vg;9ò\6vgUýK\=clURZbWcl]s]RZbWPM]z]
