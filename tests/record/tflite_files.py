@@ -71,7 +71,8 @@ def record_external_weights(folder: Path) -> None:
     weights, places = take_weights(model)
     model.table.externalBufferGroups = [schema.ExternalBufferGroupT(), schema.ExternalBufferGroupT("weights.bin")]
     model.table.externalBuffers = [
-        schema.ExternalBufferT(number, 1, offset, length, "unpacked") for number, (offset, length) in enumerate(places, 1)
+        schema.ExternalBufferT(number, 1, offset, length, "unpacked")
+        for number, (offset, length) in enumerate(places, 1)
     ]
     for tensor in model.main.table.tensors:
         tensor.externalBuffer, tensor.buffer = tensor.buffer, 0

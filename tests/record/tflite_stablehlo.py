@@ -81,7 +81,7 @@ def stablehlo_indexing(g: Graph) -> None:
         g.show("STABLEHLO_SCATTER", [x, indices, updates], settings)
 
     scatter("ADD", pairs, g.random_input(2, 3, 2, 2), [2, 3], [0], [1, 0], at=2)
-    updates = g.random_input(3, 4, 2)
+    rows, updates = g.input(np.array([[2], [-1], [2], [7]], np.int32)), g.random_input(3, 4, 2)
     for name in (None, "MULTIPLY", "MAXIMUM", "MINIMUM"):
         scatter(name, rows, updates, [0, 2], [1], [1], at=1)
 
