@@ -85,6 +85,11 @@ def newest() -> None:
         g.check("Pack", digits, axis=0, output_type=word, **spelling)
         g.check("Unpack", g.results[-1], 7, axis=0, **spelling)
     g.check("BitCast", g.op("Cast", g.op("Neg", indices(g, 99, 3)), to=TensorProto.INT8), to=TensorProto.UINT8)
+    g.check(
+        "BitCast",
+        g.op("BitwiseXor", g.op("BitCast", x, to=TensorProto.INT32), np.int32([1 << 23])),
+        to=TensorProto.FLOAT,
+    )
     g.record("newest", [{"t": 1}, {"t": 3}], reference=True)
 
 

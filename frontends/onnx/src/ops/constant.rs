@@ -47,10 +47,15 @@ fn cast(b: &mut Builder, n: &Node, dtype: DType) -> Result<Vec<Operand>> {
 
 fn bit_cast(b: &mut Builder, n: &Node) -> Result<Vec<Operand>> {
     let (x, dtype) = (n.operand(0)?, tensor::dtype(n.required::<i64>("to")?)?);
-    let is_plain = |dtype: DType| !dtype.is_float() && narrow::packed_bits(dtype).is_none();
+    let is_plain = |dtype: DType| !matches!(dtype, DType::F16 | DType::BF16) && narrow::packed_bits(dtype).is_none();
     let fits = x.dtype.bytes() == dtype.bytes() && is_plain(x.dtype) && is_plain(dtype);
     ensure!(fits || x.dtype == dtype, "it is not supported from {} to {dtype}", x.dtype);
-    Ok(vec![if fits { Operand { value: b.cast(x.value, dtype.carrier())?, dtype } } else { x }])
+    let value = match (x.dtype, dtype) {
+        _ if !fits => x.value,
+        (DType::Bool, _) | (_, DType::Bool) => b.cast(x.value, dtype.carrier())?,
+        _ => b.bitcast(x.value, dtype.carrier())?,
+    };
+    Ok(vec![Operand { value, dtype }])
 }
 
 fn constant(importer: &mut Importer, n: &Node) -> Result<Vec<Operand>> {
