@@ -60,8 +60,7 @@ def quantize() -> None:
     for dtype in (INT4, UINT4):
         g.check("QuantizeLinear", x, scales(g, 4, 2), np.array([1, 6], dtype), axis=0)
     for source in (x, g.op("Abs", x), g.op("Neg", g.op("Abs", x)), g.op("Mul", x, 0.0)):
-        quantized, _, zero_point = g.many(3, "DynamicQuantizeLinear", source)
-        g.results += [quantized, zero_point]
+        g.results += g.many(3, "DynamicQuantizeLinear", source)[::2]
     record_exactly(g, "quantize", [{"n": 3}, {"n": 7}])
 
 
@@ -86,8 +85,8 @@ def integer_products() -> None:
     # Pairs of these products do not fit in 16 bits.
     full = g.input([2, 64], U8, lambda _: np.full(128, 255))
     g.check("MatMulInteger", full, np.tile(np.array([-128, 127], I8), (64, 1)))
-    a, weights = [full, *grid(g, U8, 0.1)], [integers(g, I8, 3, 64), scales(g, 0.01, 3), np.zeros(3, I8)]
-    g.check(f"{MICROSOFT}.QGemm", *a, *weights, np.int32([-900, 0, 40000]), *centred(g, U8, 2), transB=1, alpha=0.75)
+    rows, columns = [full, *grid(g, U8, 0.1)], [integers(g, I8, 3, 64), scales(g, 0.01, 3), np.zeros(3, I8)]
+    g.check(f"{MICROSOFT}.QGemm", *rows, *columns, np.int32([-900, 0, 40000]), *centred(g, U8, 2), transB=1, alpha=0.75)
     record_exactly(g, "integer_products", [{"n": 1}, {"n": 7}])
 
 

@@ -1,5 +1,7 @@
 """Cases for operators that few models use. Those that ONNX Runtime lacks are recorded from ONNX's reference."""
 
+from typing import Any
+
 import numpy as np
 from onnx import TensorProto, helper
 from onnx_graph import MICROSOFT, Graph, floats
@@ -52,7 +54,7 @@ def geometry_and_losses() -> None:
     g.check("CenterCropPad", x, [7, 2], axes=[1, -1])
     g.check("Col2Im", g.input([2, 8, 9]), [5, 5], [2, 2], strides=[2, 1], dilations=[1, 2], pads=[1, 0, 0, 0])
     offsets, mask = g.op("Mul", g.input([2, 16, 2, 4]), 2.0), g.input([2, 8, 2, 4])
-    window = {"strides": [2, 1], "pads": [1, 0, 0, 1], "dilations": [1, 2]}
+    window: dict[str, Any] = {"strides": [2, 1], "pads": [1, 0, 0, 1], "dilations": [1, 2]}
     g.check("DeformConv", x, g.random(6, 2, 2, 2), offsets, g.random(6), mask, group=2, offset_group=2, **window)
     g.check("Det", g.op("Slice", x, [1], [5], [3]))
     g.check("Det", g.input([2, 2, 2], make=lambda _: [0, 1, 2, 3, 0, 1, 0, 2]))
