@@ -62,10 +62,12 @@ pub fn find(name: &str, quantization: Quantization) -> Option<Lowering> {
     type ByName = LazyLock<HashMap<&'static str, Lowering>>;
     static PLAIN: ByName = LazyLock::new(|| FAMILIES.concat().into_iter().collect());
     static QUANTIZED: ByName = LazyLock::new(|| quantized::FAMILIES.concat().into_iter().collect());
+    static HYBRID: ByName = LazyLock::new(|| quantized::HYBRID.iter().copied().collect());
     let table = match quantization {
         Quantization::None => &PLAIN,
         _ if quantized::IGNORE_SCALES.contains(&name) => &PLAIN,
-        Quantization::Hybrid => quantized::has_hybrid_form(name).then_some(&PLAIN)?,
+        Quantization::Hybrid if quantized::has_hybrid_form(name) => &PLAIN,
+        Quantization::Hybrid => &HYBRID,
         Quantization::Full => &QUANTIZED,
     };
     table.get(name).copied()

@@ -15,7 +15,7 @@ mod sigmoid;
 mod softmax;
 mod term;
 
-pub use conversion::{dequantize_operands, has_hybrid_form};
+pub use conversion::{HYBRID, dequantize_operands, has_hybrid_form};
 pub use format::port_format;
 
 use super::Table;
