@@ -14,14 +14,18 @@ fn export(module: Module) -> Result<Vec<u8>> {
     compiler(Target::Interpreter).export_tosa(module)
 }
 
-/// Exports a case's model, and checks the file that comes out against the case's results.
-fn check_export(folder: &str) {
-    let (case, options) = (Case::read(&repository_path(folder)).unwrap(), ImportOptions::default());
+/// Exports a module, and checks the file that comes out against a case's results.
+fn check_through_file(module: Module, case: Case) -> Result<f64> {
     let scratch = tempfile::tempdir().unwrap();
     let model = scratch.path().join("exported");
-    fs::write(&model, export(tosac::import(&case.model, &options).unwrap()).unwrap()).unwrap();
-    let result = Case { model, ..case }.verify(&compiler(Target::Interpreter), &options);
-    result.unwrap_or_else(|error| panic!("{folder}: {error}"));
+    fs::write(&model, export(module)?).unwrap();
+    Case { model, ..case }.verify(&compiler(Target::Interpreter), &ImportOptions::default())
+}
+
+fn check_export(folder: &str) {
+    let case = Case::read(&repository_path(folder)).unwrap();
+    let module = tosac::import(&case.model, &ImportOptions::default()).unwrap();
+    check_through_file(module, case).unwrap_or_else(|error| panic!("{folder}: {error}"));
 }
 
 #[test]
@@ -30,8 +34,25 @@ fn exported_files_give_the_recorded_results() {
     for case in cases.into_iter().chain(["requantization", "spectra", "control_flow", "variables"]) {
         check_export(&format!("tests/cases/tosa/{case}"));
     }
+    check_export("tests/cases/tflite_quantized/int8_elementwise");
+    check_export("tests/cases/tflite_quantized/int8_functions");
     check_export("models/shapes/recorded/onnx");
     check_export("models/shapes/recorded/tflite");
+}
+
+#[test]
+fn an_exported_integer_softmax_keeps_its_bits() {
+    let case = Case::read(&repository_path("tests/cases/tflite_quantized/int8_others")).unwrap();
+    let mut module = tosac::import(&case.model, &ImportOptions::default()).unwrap();
+    // The case's other outputs include an unsigned one.
+    let kept: Vec<usize> =
+        (0..module.output_names.len()).filter(|&k| module.output_names[k].starts_with("softmax")).collect();
+    assert!(!kept.is_empty());
+    module.graph.outputs = kept.iter().map(|&k| module.graph.outputs[k]).collect();
+    module.output_names = kept.iter().map(|&k| module.output_names[k].clone()).collect();
+    let mut data_sets = case.data_sets.clone();
+    data_sets.iter_mut().for_each(|set| set.outputs = kept.iter().map(|&k| set.outputs[k].clone()).collect());
+    check_through_file(module, Case { data_sets, ..case }).unwrap();
 }
 
 #[test]

@@ -1,15 +1,15 @@
-//! Files that are odd or damaged, made from the recorded ones.
+//! Files that are odd or damaged, made from the recorded ones, and the details of an export.
 
 use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
-use tosac_middle::Result;
-use tosac_middle::tosa::{ImportOptions, Module};
+use tosac_middle::tosa::{Builder, Destination, ImportOptions, Module, Multiplier, Op, RescaleRounding};
+use tosac_middle::{DType, Result, TensorType};
 
 use crate::schema::{self, Attributes, Block, Custom, File, Graphs};
-use crate::{IDENTIFIER, import, operators};
+use crate::{IDENTIFIER, export, import, operators};
 
 fn cases() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/cases/tosa")
@@ -95,4 +95,16 @@ fn a_file_that_is_cut_short_is_refused() {
     for length in (8..bytes.len() - 8).step_by(7) {
         assert_eq!(load(&bytes.slice(..length)).unwrap_err().0, schema::DAMAGED, "at {length} bytes");
     }
+}
+
+#[test]
+fn a_rescale_by_zero_is_defined_for_every_sum() {
+    let mut b = Builder::new();
+    let sums = b.named_input("sums", TensorType::new(DType::I32, [2usize]));
+    let (scales, to) = ([0.0, 0.25].map(Multiplier::of), Destination::of(DType::I8, 3));
+    let scaled = b.rescale(sums.into(), &scales, RescaleRounding::Double, to).unwrap();
+    let file = export(b.finish(vec![("scaled".into(), scaled)]).unwrap()).unwrap();
+    let module = load(&file.into()).unwrap();
+    let [node] = &module.graph.nodes[..] else { panic!("{module}") };
+    assert!(matches!(&node.op, Op::Rescale(how) if how.shift == [32, 32]), "{module}");
 }

@@ -127,7 +127,10 @@ impl BlockWriter<'_> {
         let dtype = how.min.dtype();
         let is_direct = how.output_zp == 0 || (dtype == I8 && i8::try_from(how.output_zp).is_ok());
         let (scaled_type, zero_point) = if is_direct { (dtype, how.output_zp) } else { (I32, 0) };
-        let [multipliers, shifts] = [(I32, &how.multiplier), (I8, &how.shift)].map(|(dtype, list)| {
+        // A dead channel may have a great bias, which TOSA defines only under a long shift, even times 0.
+        let shift_for = |(&multiplier, &shift): (&i64, &i64)| if multiplier == 0 { 32 } else { shift };
+        let shifts: Vec<i64> = how.multiplier.iter().zip(&how.shift).map(shift_for).collect();
+        let [multipliers, shifts] = [(I32, &how.multiplier), (I8, &shifts)].map(|(dtype, list)| {
             Tensor::from_scalars(dtype, vec![list.len()], list.iter().map(|&entry| Scalar::from_i64(dtype, entry)))
         });
         let attributes = schema::Rescale {
