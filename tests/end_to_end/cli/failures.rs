@@ -115,7 +115,7 @@ fn a_damaged_folder_is_refused() {
         ("/outputs", json!([]), "does not describe its code"),
         ("/outputs/0/shape", json!([1 << 30]), "outside the arena"),
         ("/weights_bytes", json!(1), "the model needs 1"),
-        ("/build/cpu", json!("cortex-m4"), "which this processor is not"),
+        ("/build/cpu", json!("rv64gcv"), "which this processor is not"),
     ];
     for (field, value, cause) in changes {
         let mut changed = manifest.clone();
