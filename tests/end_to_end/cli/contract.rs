@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
+use std::process::Command;
 
 use serde_json::json;
 use tosac::Tensor;
@@ -69,7 +70,7 @@ fn dimensions_stay_open_until_they_are_fixed() {
 }
 
 #[test]
-fn state_carries_over_between_steps() {
+fn state_carries_over_between_steps_in_new_and_stored_folders() {
     let workspace = Workspace::new();
     workspace.save_floats("entries.npy", &[3, 1, 2], &[1.0, 2.0, 3.0, 4.0, 5.0, 6.0]);
     workspace.save_floats("scale.npy", &[3, 1, 1], &[1.0, 10.0, 100.0]);
@@ -92,6 +93,11 @@ fn state_carries_over_between_steps() {
         check("kept");
         workspace.succeed(&format!("bench kept {inputs} --seconds 0.01"));
     }
+
+    // The same two folders as the first release wrote them, which every later one must still run.
+    let stored = repository_path("tests/cases/folders/format-1.tar.gz");
+    output_of(Command::new("tar").arg("--extract").arg("--file").arg(stored).current_dir(workspace.path("")));
+    ["c", "vulkan"].into_iter().for_each(check);
 }
 
 #[test]
