@@ -52,6 +52,16 @@ impl DType {
         }
     }
 
+    /// The unsigned integer type of the same size.
+    pub fn unsigned(self) -> Self {
+        match self.bytes() {
+            1 => Self::U8,
+            2 => Self::U16,
+            4 => Self::U32,
+            _ => Self::U64,
+        }
+    }
+
     pub fn is_code(self) -> bool {
         self.carrier() != self
     }

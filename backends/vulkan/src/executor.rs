@@ -209,11 +209,12 @@ impl Executor {
     }
 
     fn binding(&self, span: Span) -> Result<Span> {
-        let (device, bytes) = (&self.context.physical.info, span.bytes);
+        // A shader may reach narrow elements through whole words. Alignment leaves room for the last one.
+        let (device, bytes) = (&self.context.physical.info, span.bytes.next_multiple_of(WORD_BYTES));
         let (name, limit) = (&device.name, device.gpu.binding_bytes);
         match bytes {
             0 => Ok(self.memory.spare.whole()),
-            _ if bytes <= limit.into() => Ok(span),
+            _ if bytes <= limit.into() => Ok(Span { bytes, ..span }),
             _ => Err(Error(format!("a tensor takes {bytes} bytes at these sizes, but {name} binds at most {limit}"))),
         }
     }

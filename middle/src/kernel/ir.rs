@@ -69,6 +69,8 @@ named_enum! {
 }
 
 /// An element of an array for each lane. Lanes where the guard fails touch no memory.
+///
+/// An element of a `u8` or `u16` parameter may also be read as a `u32`, and written from the low bits of one.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Address {
     pub array: ArrayId,

@@ -1,18 +1,26 @@
 //! The kernel IR, which both targets print: structured loops over scalars and vectors.
 
 mod builder;
+mod emulate;
+mod fold;
 mod ir;
 mod math;
 mod parse;
+mod pool;
 mod print;
+mod rewrite;
+mod term;
 #[cfg(test)]
 mod tests;
 mod verify;
 mod work;
 
 pub use builder::{Builder, lanes_of};
+pub use emulate::emulate_types;
+pub use fold::fold_masks;
 pub use ir::*;
 pub use math::expand_math;
 pub use parse::parse;
 pub(crate) use parse::read_kernel;
+pub(crate) use pool::read_from_pool;
 pub use work::Work;

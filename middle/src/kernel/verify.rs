@@ -110,7 +110,8 @@ impl Verifier<'_> {
                 self.enter(Name::Variable(variable), None);
             }
             Stmt::Store(ref address, value) => {
-                self.expect(value, Type { dtype: self.array(address.array, Access::Read)?, lanes })?;
+                let dtype = self.element(address.array, Access::Read, self.operand(value)?.dtype)?;
+                self.expect(value, Type { dtype, lanes })?;
             }
             Stmt::If { condition, .. } => self.expect(condition, Type { dtype: DType::Bool, lanes: 1 })?,
             Stmt::Prefetch(array, _) => {
@@ -127,7 +128,7 @@ impl Verifier<'_> {
             Inst::Const(value) => with_dtype(value.dtype()),
             Inst::FromIndex(_) => applies(result.dtype.is_integer(), result)?,
             Inst::Test(_) => with_dtype(DType::Bool),
-            Inst::Load(ref address) => with_dtype(self.array(address.array, Access::Write)?),
+            Inst::Load(ref address) => with_dtype(self.element(address.array, Access::Write, result.dtype)?),
             Inst::LoadWord(array, _, parts) => {
                 let part = self.array(array, Access::Write)?;
                 let fills_word = matches!((parts, part), (2, DType::I8 | DType::I16) | (4, DType::I8 | DType::U8));
@@ -136,7 +137,7 @@ impl Verifier<'_> {
             }
             Inst::Lookup { array, position, .. } => {
                 self.expect(position, with_dtype(DType::I32))?;
-                with_dtype(self.array(array, Access::Write)?)
+                with_dtype(self.element(array, Access::Write, result.dtype)?)
             }
             Inst::Dot(_, a, b, sum) => applies(result.dtype == DType::I32, self.common(&[a, b, sum])?)?,
             Inst::Get(variable) => {
@@ -202,6 +203,13 @@ impl Verifier<'_> {
 
     fn variable(&self, variable: Variable) -> Result<Type> {
         self.kernel.variables.get(variable.position()).copied().ok_or_else(|| error!("{variable} is not declared"))
+    }
+
+    /// The type through which an element is reached: `wanted` where [`Address`] allows that, else its own.
+    fn element(&self, id: ArrayId, forbidden: Access, wanted: DType) -> Result<DType> {
+        let dtype = self.array(id, forbidden)?;
+        let is_parameter = matches!(self.kernel.array(id).storage, Storage::Parameter(_));
+        Ok(if is_parameter && matches!((dtype, wanted), (DType::U8 | DType::U16, DType::U32)) { wanted } else { dtype })
     }
 
     fn array(&self, id: ArrayId, forbidden: Access) -> Result<DType> {

@@ -7,6 +7,7 @@ mod contraction;
 mod emit;
 mod layout;
 mod placement;
+mod pool;
 mod program_builder;
 mod sequential;
 mod sort;
@@ -30,6 +31,11 @@ use crate::linalg::Attention;
 pub trait Scheduler {
     /// The size of a group, for the kernels that all targets share: 1 on a CPU.
     fn threads_per_group(&self) -> usize;
+
+    /// How many buffers one dispatch may bind, if there is a limit.
+    fn most_arguments(&self) -> Option<usize> {
+        None
+    }
 
     /// Adds the dispatches that compute a stage, which is never statically empty.
     fn generic(&self, stage: Stage, program: &mut ProgramBuilder) -> Result<()>;

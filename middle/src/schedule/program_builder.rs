@@ -17,6 +17,7 @@ pub struct ProgramBuilder {
     /// Sizes that are not known when a call starts.
     pub(super) data_dependent: Vec<Symbol>,
     pub(super) threads_per_group: usize,
+    pub(super) most_arguments: Option<usize>,
     dispatches: usize,
     kernel_ids: HashMap<Kernel, KernelId>,
     packed: HashMap<(BufferId, DType, i64, Vec<PackedAxis>, usize), BufferId>,
@@ -111,9 +112,10 @@ impl ProgramBuilder {
     }
 
     pub fn dispatch(&mut self, builder: Builder) {
+        let (mut arguments, mut kernel) = (builder.arguments(), builder.finish());
+        self.pool_arguments(&mut kernel, &mut arguments);
         self.dispatches += 1;
-        let arguments = builder.arguments();
-        let kernel = *self.kernel_ids.entry(builder.finish()).or_insert_with_key(|kernel| {
+        let kernel = *self.kernel_ids.entry(kernel).or_insert_with_key(|kernel| {
             let mut kernel = kernel.clone();
             crate::kernel::expand_math(&mut kernel);
             self.program.kernels.push(kernel);

@@ -15,6 +15,8 @@ use tosac_middle::{DType, Expr, Result, Tensor, TensorType};
 use tosac_spirv::Gpu;
 use tosac_vulkan::Model;
 
+use crate::support::output_of;
+
 pub const ALWAYS: &Guard = &Guard::ALWAYS;
 
 #[derive(Default)]
@@ -96,6 +98,15 @@ pub fn validate_shaders(folder: &Path) {
         let report = Command::new("spirv-val").args(["--target-env", "vulkan1.1"]).arg(shader.unwrap().path()).output();
         let report = report.expect("spirv-val is installed, as scripts/vulkan-env.sh does it");
         assert!(report.status.success(), "{}", String::from_utf8_lossy(&report.stderr));
+    }
+}
+
+/// Checks that each module declares the one capability which every Vulkan 1.1 device has, and no extension.
+pub fn assert_baseline(folder: &Path) {
+    for shader in fs::read_dir(folder.join(SHADER_FOLDER)).unwrap() {
+        let text = output_of(Command::new("spirv-dis").arg(shader.unwrap().path()));
+        let declares = |line: &&str| line.starts_with("OpCapability") || line.starts_with("OpExtension");
+        assert_eq!(text.lines().map(str::trim).filter(declares).collect::<Vec<_>>(), ["OpCapability Shader"]);
     }
 }
 

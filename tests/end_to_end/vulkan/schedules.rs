@@ -4,15 +4,18 @@ use tempfile::TempDir;
 use tosac::{Module, Name, Target, Tensor};
 use tosac_middle::DType;
 use tosac_middle::scalar::ReduceOp;
-use tosac_middle::tosa::{Convolution, Padding};
+use tosac_middle::tosa::{Convolution, Destination, Multiplier, Padding, RescaleRounding};
 
-use super::harness::validate_shaders;
+use super::harness::{assert_baseline, validate_shaders};
 use crate::support::{check_target, compiler, floats, module, random};
 
 fn check(gpu: &str, module: &Module, calls: &[Vec<Tensor>]) {
     let (compiler, folder) = (compiler(Target::vulkan(gpu).unwrap()), TempDir::new().unwrap());
     compiler.compile(module.clone(), &Name::like("model"), folder.path()).unwrap();
     validate_shaders(folder.path());
+    if gpu == "baseline" {
+        assert_baseline(folder.path());
+    }
     check_target(&compiler, module, calls);
 }
 
@@ -92,6 +95,13 @@ fn attention_takes_grouped_heads_and_rows_that_are_all_masked() {
         [floats(&[&[2, 6, s, 20], &[2, 2, t, 20], &[2, 2, t, 72]]), vec![mask]].concat()
     };
     check("native", &module, &[[1, 1], [1, 40], [13, 70], [16, 32], [3, 0], [0, 3]].map(call));
+    // With its mask it has five tensors, so two are copied into one binding.
+    check(
+        "baseline",
+        &module,
+        &[[1, 1], [13, 70], [3, 0]]
+            .map(|[s, t]| floats(&[&[2, 6, s, 20], &[2, 2, t, 20], &[2, 2, t, 72], &[2, 1, s, t]])),
+    );
 }
 
 #[test]
@@ -108,4 +118,19 @@ fn fusion_stays_within_four_bindings() {
         Ok(vec![b.add(product, difference)?])
     });
     check("baseline", &module, &[floats(&[&[2, 5], &[3, 5], &[4, 5], &[9, 5], &[9, 5], &[5]])]);
+}
+
+#[test]
+fn a_quantized_layer_and_its_constants_fit_the_baseline() {
+    let module = module(["i8: n 37", "i64: n 9", "bool: 9"], |b, [x, wide, chosen]| {
+        let weights = b.constant(random(DType::I8, &[37, 9], 1));
+        let (x, weights) = (b.cast(x, DType::I32)?, b.cast(weights, DType::I32)?);
+        let sums = b.matmul(x, weights)?;
+        let multipliers: Vec<_> = (1..10).map(|channel| Multiplier::of(0.001 * f64::from(channel))).collect();
+        let layer = b.rescale(sums.into(), &multipliers, RescaleRounding::Double, Destination::of(DType::I8, 3))?;
+        let widened = b.cast(layer, DType::I64)?;
+        Ok(vec![layer, b.select(chosen, widened, wide)?])
+    });
+    let call = |n| vec![random(DType::I8, &[n, 37], 2), random(DType::I64, &[n, 9], 3), random(DType::Bool, &[9], 4)];
+    check("baseline", &module, &[1, 7].map(call));
 }

@@ -157,7 +157,7 @@ fn what_the_chosen_gpu_lacks_is_named() {
         sketch.map(input, dtype, Role::Output, |_, _, x| x);
         sketch.compile_for(&Gpu::baseline()).unwrap_err().0
     };
-    assert_eq!(refusal(DType::I64, 4), "node: the chosen GPU lacks what its shader needs: shaderInt64");
+    assert_eq!(refusal(DType::F64, 4), "node: the chosen GPU lacks what its shader needs: shaderFloat64");
     assert_eq!(
         refusal(DType::F32, 1 << 26),
         "node: a tensor takes 268435456 bytes, but the chosen GPU binds at most 134217728"

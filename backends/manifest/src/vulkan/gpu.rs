@@ -25,7 +25,7 @@ pub enum Feature {
     Int64,
     Float16,
     Float64,
-    /// 8-bit elements in buffers, which booleans need too.
+    /// 8-bit elements in buffers, booleans among them.
     Storage8,
     Storage16,
     /// NaN, infinities and the sign of zero survive optimisation.

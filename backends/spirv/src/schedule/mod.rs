@@ -33,14 +33,20 @@ pub fn fusion_policy(gpu: &Gpu) -> FusionPolicy {
 /// Fuses a function, and builds its kernels.
 pub fn schedule(mut function: Function, gpu: &Gpu) -> Result<Program> {
     linalg::fuse(&mut function, fusion_policy(gpu));
-    build_program(&function, &GpuScheduler)
+    build_program(&function, &GpuScheduler { bindings: gpu.bindings as usize })
 }
 
-struct GpuScheduler;
+struct GpuScheduler {
+    bindings: usize,
+}
 
 impl Scheduler for GpuScheduler {
     fn threads_per_group(&self) -> usize {
         THREADS
+    }
+
+    fn most_arguments(&self) -> Option<usize> {
+        Some(self.bindings)
     }
 
     fn generic(&self, stage: Stage, program: &mut ProgramBuilder) -> Result<()> {

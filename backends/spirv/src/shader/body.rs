@@ -1,6 +1,7 @@
 //! A kernel's statements as SPIR-V. A GPU's threads are its lanes, so a vector becomes one scalar for each lane.
 
 use rspirv::spirv::{MemorySemantics, Op, Scope, StorageClass, Word};
+use tosac_manifest::vulkan::Gpu;
 use tosac_middle::expr::Guard;
 use tosac_middle::kernel::{Address, Inst, Kernel, Stmt, Storage, Type, Value};
 use tosac_middle::{DType, Expr, Index, Result, bail};
@@ -43,11 +44,11 @@ impl Lane {
 
 impl<'a> Body<'a> {
     /// Declares the kernel's arrays and variables. Parameters are bound in order, from 0.
-    pub fn new(kernel: &'a Kernel) -> Self {
+    pub fn new(kernel: &'a Kernel, gpu: &Gpu) -> Self {
         let mut module = Module::new();
         let (mut arrays, mut binding) = (Vec::new(), 0);
         for &array in &kernel.arrays {
-            arrays.push(module.declare_array(array, binding));
+            arrays.push(module.declare_array(array, binding, gpu));
             binding += u32::from(matches!(array.storage, Storage::Parameter(_)));
         }
         let declare = |ty: &Type| {
@@ -85,9 +86,16 @@ impl<'a> Body<'a> {
                 }
             }
             Stmt::Store(address, value) => {
-                for lane in Lane::all(self.kernel.ty(*value)) {
+                let ty = self.kernel.ty(*value);
+                for lane in Lane::all(ty) {
                     let (array, offset, guard) = self.address(address, lane)?;
-                    self.module.write_array(array, offset, guard, self.values[value.position()][lane.position]);
+                    self.module.write_array(
+                        array,
+                        ty.dtype,
+                        offset,
+                        guard,
+                        self.values[value.position()][lane.position],
+                    );
                 }
             }
             Stmt::For { index, start, end, body } => {
@@ -141,12 +149,12 @@ impl<'a> Body<'a> {
             Inst::Test(ref guard) => self.indices.test(module, &lane.pick_guard(guard))?,
             Inst::Load(ref address) => {
                 let (array, offset, guard) = self.address(address, lane)?;
-                self.module.read_array(array, offset, guard)
+                self.module.read_array(array, dtype, offset, guard)
             }
             Inst::Lookup { array, start, position, .. } => {
                 let start = self.indices.wrapping(module, start)?;
                 let offset = module.op(Op::IAdd, DType::I32, [start, word(position)]);
-                module.read_array(self.arrays[array.position()], offset, None)
+                module.read_array(self.arrays[array.position()], dtype, offset, None)
             }
             Inst::LoadWord(..) | Inst::Dot(..) => bail!("shaders do not pack integers into words"),
             Inst::Get(variable) => module.load(dtype, self.variables[variable.position()][lane.position]),

@@ -2,19 +2,21 @@
 
 use rspirv::dr::Operand;
 use rspirv::spirv::{BuiltIn, Decoration, Op, StorageClass, Word};
-use tosac_manifest::vulkan::Feature;
+use tosac_manifest::vulkan::{Feature, Gpu};
 use tosac_middle::kernel::{Access, Array, Storage};
 use tosac_middle::{DType, Scalar};
 
+use super::lacks;
 use super::module::Module;
+use super::packed::Packing;
 
 #[derive(Clone, Copy)]
 pub(super) struct ArrayVariable {
     variable: Word,
     class: StorageClass,
-    dtype: DType,
-    /// The type in memory: a buffer holds a boolean as a byte.
+    /// The type in memory: a buffer holds a boolean as a byte, and packed elements in a `u32`.
     stored: DType,
+    packing: Option<Packing>,
 }
 
 /// The shared memory that an array takes. Vulkan counts a boolean there as 32 bits.
@@ -28,19 +30,21 @@ pub(super) fn shared_bytes(array: Array) -> usize {
 
 impl Module {
     /// `binding` is used by a parameter only.
-    pub fn declare_array(&mut self, Array { dtype, storage }: Array, binding: u32) -> ArrayVariable {
+    pub fn declare_array(&mut self, Array { dtype, storage }: Array, binding: u32, gpu: &Gpu) -> ArrayVariable {
         let (class, elements) = match storage {
-            Storage::Parameter(access) => return self.declare_buffer(dtype, access, binding),
+            Storage::Parameter(access) => return self.declare_buffer(dtype, access, binding, gpu),
             Storage::Private(elements) => (StorageClass::Function, elements),
             Storage::Shared(elements) => (StorageClass::Workgroup, elements),
         };
         let (element, length) = (self.ty(dtype), self.constant(elements.max(1) as i32));
         let ty = self.builder.type_array(element, length);
-        ArrayVariable { variable: self.variable(ty, class), class, dtype, stored: dtype }
+        ArrayVariable { variable: self.variable(ty, class), class, stored: dtype, packing: None }
     }
 
-    fn declare_buffer(&mut self, dtype: DType, access: Access, binding: u32) -> ArrayVariable {
+    fn declare_buffer(&mut self, dtype: DType, access: Access, binding: u32, gpu: &Gpu) -> ArrayVariable {
         let stored = if dtype == DType::Bool { DType::U8 } else { dtype };
+        let packing = (stored.bytes() < 4 && lacks(gpu, stored)).then(|| Packing::new(stored, access));
+        let stored = if packing.is_some() { DType::U32 } else { stored };
         match stored.bytes() {
             1 => self.features.extend([Feature::Storage8]),
             2 => self.features.extend([Feature::Storage16]),
@@ -53,10 +57,10 @@ impl Module {
         let variable = self.declare_block(&[array], class, binding);
         match access {
             Access::Read => self.builder.decorate(variable, Decoration::NonWritable, []),
-            Access::Write => self.builder.decorate(variable, Decoration::NonReadable, []),
-            Access::ReadWrite => {}
+            Access::Write if packing.is_none() => self.builder.decorate(variable, Decoration::NonReadable, []),
+            Access::Write | Access::ReadWrite => {}
         }
-        ArrayVariable { variable, class, dtype, stored }
+        ArrayVariable { variable, class, stored, packing }
     }
 
     /// Binds a structure whose members are 4 bytes apart.
@@ -104,28 +108,35 @@ impl Module {
     }
 
     fn array_element(&mut self, array: ArrayVariable, offset: Word) -> Word {
+        let offset = array.packing.map_or(offset, |packing| packing.word(self, offset));
         let path =
             if array.class == StorageClass::StorageBuffer { vec![self.constant(0), offset] } else { vec![offset] };
         self.element(array.stored, array.class, array.variable, &path)
     }
 
     /// Where `guard` fails, reads the first element, which every binding has, and gives zero. That spares a branch.
-    pub fn read_array(&mut self, array: ArrayVariable, offset: Word, guard: Option<Word>) -> Word {
+    pub fn read_array(&mut self, array: ArrayVariable, dtype: DType, offset: Word, guard: Option<Word>) -> Word {
         if let Some(guard) = guard {
-            let (first, zero) = (self.constant(0), self.constant(Scalar::zero(array.dtype)));
+            let (first, zero) = (self.constant(0), self.constant(Scalar::zero(dtype)));
             let offset = self.select(DType::I32, guard, offset, first);
-            let value = self.read_array(array, offset, None);
-            return self.select(array.dtype, guard, value, zero);
+            let value = self.read_array(array, dtype, offset, None);
+            return self.select(dtype, guard, value, zero);
         }
         let pointer = self.array_element(array, offset);
-        let stored = self.load(array.stored, pointer);
-        self.convert(stored, array.stored, array.dtype)
+        let stored = match array.packing {
+            Some(packing) => packing.read(self, pointer, offset),
+            None => self.load(array.stored, pointer),
+        };
+        self.convert(stored, array.stored, dtype)
     }
 
-    pub fn write_array(&mut self, array: ArrayVariable, offset: Word, guard: Option<Word>, value: Word) {
+    pub fn write_array(&mut self, array: ArrayVariable, dtype: DType, offset: Word, guard: Option<Word>, value: Word) {
         let selection = guard.map(|guard| self.begin_if(guard));
-        let (pointer, stored) = (self.array_element(array, offset), self.convert(value, array.dtype, array.stored));
-        self.statement(Op::Store, [pointer, stored]);
+        let (pointer, stored) = (self.array_element(array, offset), self.convert(value, dtype, array.stored));
+        match array.packing {
+            Some(packing) => packing.write(self, pointer, offset, stored),
+            None => self.statement(Op::Store, [pointer, stored]),
+        }
         if let Some(selection) = selection {
             self.end_if(selection);
         }

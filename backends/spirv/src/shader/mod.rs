@@ -4,14 +4,15 @@ mod body;
 mod index;
 mod memory;
 mod module;
+mod packed;
 mod scalar;
 
 use std::collections::BTreeSet;
 
 use body::Body;
 use rspirv::spirv::{BuiltIn, Op};
-use tosac_manifest::vulkan::{GRID_WIDTH, Gpu};
-use tosac_middle::kernel::{Kernel, Stmt};
+use tosac_manifest::vulkan::{Feature, GRID_WIDTH, Gpu};
+use tosac_middle::kernel::{Kernel, Stmt, emulate_types};
 use tosac_middle::{DType, Expr, Result, bail, ensure};
 
 /// A SPIR-V module for Vulkan 1.1, and what a host must know to run it.
@@ -31,8 +32,14 @@ pub struct Shader {
 }
 
 impl Shader {
-    /// Fails if the kernel needs more than `gpu` has.
+    /// Emulates the types that `gpu` lacks. Fails if the kernel still needs more than it has.
     pub fn new(kernel: &Kernel, gpu: &Gpu) -> Result<Self> {
+        let mut kernel = kernel.clone();
+        emulate_types(&mut kernel, &|dtype| lacks(gpu, dtype))?;
+        Self::build(&kernel, gpu)
+    }
+
+    fn build(kernel: &Kernel, gpu: &Gpu) -> Result<Self> {
         let folds = !kernel.group.extent.is_at_most(i64::from(GRID_WIDTH));
         let mut dimensions = BTreeSet::new();
         if folds {
@@ -45,7 +52,7 @@ impl Shader {
         });
 
         let bindings = kernel.parameters().count() as u32;
-        let mut body = Body::new(kernel);
+        let mut body = Body::new(kernel, gpu);
         for (&atom, value) in dimensions.iter().zip(body.module.read_dimensions(dimensions.len(), bindings)) {
             body.indices.define(atom, value);
         }
@@ -66,6 +73,19 @@ impl Shader {
         let dimensions = dimensions.into_iter().map(Expr::from).collect();
         Ok(Self { words, needs, dimensions, magnitudes, iterations: iterations(&kernel.body) })
     }
+}
+
+/// Whether the device cannot both compute on a type and keep it in a buffer.
+fn lacks(gpu: &Gpu, dtype: DType) -> bool {
+    let needs: &[Feature] = match dtype {
+        DType::I32 | DType::U32 | DType::F32 => &[],
+        DType::I64 | DType::U64 => &[Feature::Int64],
+        DType::F64 => &[Feature::Float64],
+        DType::F16 => &[Feature::Float16, Feature::Storage16],
+        DType::I16 | DType::U16 | DType::BF16 => &[Feature::Int16, Feature::Storage16],
+        _ => &[Feature::Int8, Feature::Storage8],
+    };
+    !needs.iter().all(|feature| gpu.features.contains(feature))
 }
 
 /// A grid that `folds` may be dispatched in rows, whose last has groups to spare.

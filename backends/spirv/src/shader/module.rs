@@ -6,7 +6,7 @@ use rspirv::binary::Assemble;
 use rspirv::dr::{Builder, InsertPoint, Instruction, Operand};
 use rspirv::spirv::{
     AddressingModel, Capability, Decoration, ExecutionMode, ExecutionModel, FunctionControl, GlslStd450Op, LoopControl,
-    MemoryModel, Op, SelectionControl, StorageClass, Word,
+    MemoryModel, Op, Scope, SelectionControl, StorageClass, Word,
 };
 use tosac_manifest::vulkan::{Feature, Gpu};
 use tosac_middle::{DType, Scalar};
@@ -184,6 +184,15 @@ impl Module {
     pub fn load(&mut self, dtype: DType, pointer: Word) -> Word {
         let ty = self.ty(dtype);
         self.builder.load(ty, None, pointer, None, []).expect(BLOCK_IS_OPEN)
+    }
+
+    /// An atomic instruction on a `u32`, which the whole device sees as one step and which orders nothing else.
+    pub fn atomic(&mut self, op: Op, pointer: Word, operand: Option<Word>) -> Word {
+        let (ty, id) = (self.ty(DType::U32), self.builder.id());
+        let (scope, relaxed) = (self.constant(Scope::Device as i32), self.constant(0));
+        let operands = [pointer, scope, relaxed].into_iter().chain(operand).map(Operand::IdRef).collect();
+        self.push(Instruction::new(op, Some(ty), Some(id), operands));
+        id
     }
 
     /// Points at a scalar within a variable.

@@ -9,42 +9,33 @@ mod exponential;
 mod hyperbolic;
 mod logarithm;
 mod remainder;
-mod term;
 #[cfg(test)]
 mod tests;
 mod trigonometry;
 
 use std::cell::RefCell;
-use std::mem::take;
 
-use term::{Emitter, Term};
-
+use super::rewrite::rewrite;
+use super::term::{self, Emitter, Term};
 use super::{Inst, Kernel, Stmt, Value};
 use crate::DType;
 use crate::scalar::{BinaryOp, UnaryOp};
 
 /// Expands the functions on `f32` and the count of leading zeros, and removes the values that nothing reads.
 pub fn expand_math(kernel: &mut Kernel) {
-    let (values, variables) = (take(&mut kernel.values), take(&mut kernel.variables));
-    let emitter = RefCell::new(Emitter { values, variables, lanes: 1, stmts: Vec::new() });
-    expand_block(&emitter, &mut kernel.body);
-    Emitter { values: kernel.values, variables: kernel.variables, .. } = emitter.into_inner();
-    remove_dead_values(&mut kernel.body, &mut vec![false; kernel.values.len()]);
+    rewrite(kernel, |emitter, stmt| match stmt {
+        Stmt::Let(value, ref inst) => match expand(emitter, value, inst) {
+            Some(result) => result.finish_as(value),
+            None => emitter.borrow_mut().stmts.push(stmt),
+        },
+        _ => emitter.borrow_mut().stmts.push(stmt),
+    });
 }
 
-fn expand_block(emitter: &RefCell<Emitter>, block: &mut Vec<Stmt>) {
-    for mut stmt in take(block) {
-        nested_blocks(&mut stmt).into_iter().for_each(|nested| expand_block(emitter, nested));
-        let expansion = if let Stmt::Let(value, inst) = &stmt { expand(emitter, *value, inst) } else { None };
-        block.extend(expansion.unwrap_or_else(|| vec![stmt]));
-    }
-}
-
-fn expand(emitter: &RefCell<Emitter>, value: Value, inst: &Inst) -> Option<Vec<Stmt>> {
+fn expand<'a>(emitter: &'a RefCell<Emitter>, value: Value, inst: &Inst) -> Option<Term<'a>> {
     let ty = emitter.borrow().values[value.position()];
-    emitter.borrow_mut().lanes = ty.lanes;
     let term = |operand: Value| Term::new(emitter, operand);
-    let result = match *inst {
+    Some(match *inst {
         Inst::Unary(UnaryOp::Clz, x) => leading_zeros(term(x)),
         _ if ty.dtype != DType::F32 => return None,
         Inst::Unary(op, x) => function(op)?(term(x)),
@@ -52,8 +43,7 @@ fn expand(emitter: &RefCell<Emitter>, value: Value, inst: &Inst) -> Option<Vec<S
         Inst::Binary(BinaryOp::Fmod, x, y) => remainder::fmod(term(x), term(y)),
         Inst::Binary(BinaryOp::Atan2, y, x) => angles::atan2(term(y), term(x)),
         _ => return None,
-    };
-    Some(result.finish_as(value))
+    })
 }
 
 fn function(op: UnaryOp) -> Option<fn(Term) -> Term> {
@@ -92,25 +82,4 @@ fn leading_zeros(mut x: Term) -> Term {
         (x, count) = (is_set.select(high, x), is_set.select(count - width, count));
     }
     is_negative.select(x.like(0), count - x)
-}
-
-fn nested_blocks(stmt: &mut Stmt) -> Vec<&mut Vec<Stmt>> {
-    match stmt {
-        Stmt::For { body, .. } => vec![body],
-        Stmt::If { then_body, else_body, .. } => vec![then_body, else_body],
-        _ => Vec::new(),
-    }
-}
-
-fn remove_dead_values(block: &mut Vec<Stmt>, is_read: &mut [bool]) {
-    block.reverse();
-    block.retain_mut(|stmt| {
-        if matches!(stmt, Stmt::Let(value, _) if !is_read[value.position()]) {
-            return false;
-        }
-        nested_blocks(stmt).into_iter().for_each(|nested| remove_dead_values(nested, is_read));
-        stmt.operands().into_iter().for_each(|operand| is_read[operand.position()] = true);
-        true
-    });
-    block.reverse();
 }

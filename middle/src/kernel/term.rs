@@ -5,7 +5,7 @@ use std::ops::{Add, BitAnd, BitOr, BitXor, Div, Mul, Neg, Shl, Shr, Sub};
 
 use crate::kernel::{Inst, Stmt, Type, Value, Variable};
 use crate::scalar::{BinaryOp, CompareOp, ReduceOp, UnaryOp};
-use crate::{DType, Scalar};
+use crate::{DType, Expr, Index, Scalar};
 
 /// The kernel's tables of types, and the statements of one expansion.
 pub(super) struct Emitter {
@@ -73,6 +73,10 @@ impl<'a> Term<'a> {
         Self { emitter, value }
     }
 
+    pub(super) fn compute(emitter: &'a RefCell<Emitter>, inst: Inst, dtype: DType) -> Self {
+        Self::new(emitter, Value::new(0)).emit(inst, dtype)
+    }
+
     fn with<R>(self, work: impl FnOnce(&mut Emitter) -> R) -> R {
         work(&mut self.emitter.borrow_mut())
     }
@@ -91,13 +95,25 @@ impl<'a> Term<'a> {
         self.emit_lanes(inst, Type { dtype, lanes: self.with(|emitter| emitter.lanes) })
     }
 
-    /// The statements so far. The last computes this term, and now defines `value` instead.
-    pub(super) fn finish_as(self, value: Value) -> Vec<Stmt> {
-        let mut stmts = self.with(|emitter| std::mem::take(&mut emitter.stmts));
-        if let Some(Stmt::Let(last, _)) = stmts.last_mut() {
-            *last = value;
-        }
-        stmts
+    /// The last statement computes this term, and now defines `value` instead.
+    pub(super) fn finish_as(self, value: Value) {
+        self.with(|emitter| {
+            if let Some(Stmt::Let(last, _)) = emitter.stmts.last_mut() {
+                *last = value;
+            }
+        });
+    }
+
+    /// Gives `value` this term's type, and defines it as a copy.
+    pub(super) fn copy_to(self, value: Value) {
+        self.with(|emitter| {
+            emitter.values[value.position()] = emitter.values[self.value.position()];
+            emitter.stmts.push(Stmt::Let(value, Inst::Bitcast(self.value)));
+        });
+    }
+
+    pub(super) fn value(self) -> Value {
+        self.value
     }
 
     pub(super) fn dtype(self) -> DType {
@@ -112,11 +128,11 @@ impl<'a> Term<'a> {
         self.emit(Inst::Unary(op, self.value), self.dtype())
     }
 
-    fn binary(self, op: BinaryOp, other: impl Operand<'a>) -> Self {
+    pub(super) fn binary(self, op: BinaryOp, other: impl Operand<'a>) -> Self {
         self.emit(Inst::Binary(op, self.value, self.like(other).value), self.dtype())
     }
 
-    fn compare(self, op: CompareOp, other: impl Operand<'a>) -> Self {
+    pub(super) fn compare(self, op: CompareOp, other: impl Operand<'a>) -> Self {
         self.emit(Inst::Compare(op, self.value, self.like(other).value), DType::Bool)
     }
 
@@ -194,6 +210,44 @@ impl<'a> Term<'a> {
         (self.bits() & 0xffff_f000).float_from_bits()
     }
 
+    /// The bits of any type, extended with zeros to the unsigned type `word`.
+    pub(super) fn into_word(self, word: DType) -> Self {
+        let dtype = self.dtype();
+        if dtype == DType::Bool { self } else { self.bitcast(dtype.unsigned()) }.convert(word)
+    }
+
+    /// Undoes [`Self::into_word`].
+    pub(super) fn word_as(self, dtype: DType) -> Self {
+        if dtype == DType::Bool { self.convert(dtype) } else { self.convert(dtype.unsigned()).bitcast(dtype) }
+    }
+
+    fn into_variable(self) -> Variable {
+        self.with(|emitter| {
+            let variable = Variable::new(emitter.variables.len());
+            emitter.variables.push(emitter.values[self.value.position()]);
+            emitter.stmts.push(Stmt::Set(variable, self.value));
+            variable
+        })
+    }
+
+    /// Applies `step` once for each value of a new index, in a loop.
+    pub(super) fn iterate<const N: usize>(
+        index: Index,
+        initial: [Self; N],
+        step: impl FnOnce([Self; N]) -> [Self; N],
+    ) -> [Self; N] {
+        let (first, variables) = (initial[0], initial.map(Self::into_variable));
+        let current = || std::array::from_fn(|k| first.emit(Inst::Get(variables[k]), initial[k].dtype()));
+        let start = first.with(|emitter| emitter.stmts.len());
+        let next = step(current());
+        first.with(|emitter| {
+            let mut body = emitter.stmts.split_off(start);
+            body.extend(variables.into_iter().zip(next).map(|(variable, next)| Stmt::Set(variable, next.value)));
+            emitter.stmts.push(Stmt::For { index, start: Expr::ZERO, end: index.extent, body });
+        });
+        current()
+    }
+
     /// The values of `usual`, or those that `rare` builds if any lane of this term reaches `limit` or is NaN.
     pub(super) fn unless_below<const N: usize>(
         self,
@@ -210,14 +264,7 @@ impl<'a> Term<'a> {
             let zero = self.emit_lanes(Inst::Const(0f32.into()), scalar(DType::F32));
             all_below = self.emit_lanes(Inst::Compare(CompareOp::Equal, count.value, zero.value), scalar(DType::Bool));
         }
-        let variables = usual.map(|term| {
-            self.with(|emitter| {
-                let variable = Variable::new(emitter.variables.len());
-                emitter.variables.push(emitter.values[term.value.position()]);
-                emitter.stmts.push(Stmt::Set(variable, term.value));
-                variable
-            })
-        });
+        let variables = usual.map(Self::into_variable);
         let start = self.with(|emitter| emitter.stmts.len());
         for ((variable, usual), rare) in variables.into_iter().zip(usual).zip(rare()) {
             let chosen = is_below.select(usual, rare);

@@ -1,0 +1,67 @@
+//! Keeps a dispatch within the arguments that its target binds, by pooling the smallest that it only reads.
+
+use super::ProgramBuilder;
+use crate::expr::Guard;
+use crate::kernel::{Access, ArrayId, Kernel, read_from_pool};
+use crate::program::{BufferId, Role, Weights};
+use crate::{DType, Expr, Tensor};
+
+impl ProgramBuilder {
+    /// Leaves a dispatch that writes too many buffers as it is, for the target to refuse.
+    pub(super) fn pool_arguments(&mut self, kernel: &mut Kernel, arguments: &mut Vec<BufferId>) {
+        let Some(most) = self.most_arguments.filter(|&most| arguments.len() > most) else { return };
+        let reads =
+            kernel.parameters().zip(arguments.iter().copied()).filter(|((_, access), _)| *access == Access::Read);
+        let mut members: Vec<(ArrayId, BufferId)> = reads.map(|((array, _), buffer)| (array, buffer)).collect();
+        let count = arguments.len() - most + 1;
+        if members.len() < count {
+            return;
+        }
+        // Constants come first, since they are pooled once and for all.
+        let cost = |buffer| (self.as_constant(buffer).is_none(), self.program.buffer(buffer).elements.estimate());
+        members.sort_by_key(|&(_, buffer)| cost(buffer));
+        let (arrays, buffers): (Vec<ArrayId>, Vec<BufferId>) = members.into_iter().take(count).unzip();
+
+        let is_wide = buffers.iter().any(|&buffer| self.program.buffer(buffer).dtype.bytes() > 4);
+        let word = if is_wide { DType::U64 } else { DType::U32 };
+        let mut end = Expr::ZERO;
+        let take = |&buffer: &BufferId| {
+            let start = end;
+            end = start + self.program.buffer(buffer).elements;
+            start
+        };
+        let starts: Vec<Expr> = buffers.iter().map(take).collect();
+        let pool = match self.pooled_constants(&buffers, word) {
+            Some(words) => self.buffer(word, end, Role::Constant(Weights::Dense(words))),
+            None => {
+                let pool = self.buffer(word, end, Role::Temporary);
+                buffers.iter().zip(&starts).for_each(|(&buffer, &start)| self.copy_into_pool(buffer, pool, start));
+                pool
+            }
+        };
+        let kept = kernel.parameters().zip(arguments.iter()).filter(|((array, _), _)| !arrays.contains(array));
+        *arguments = kept.map(|(_, &buffer)| buffer).chain([pool]).collect();
+        read_from_pool(kernel, &arrays.into_iter().zip(starts).collect::<Vec<_>>(), word);
+    }
+
+    fn pooled_constants(&self, buffers: &[BufferId], word: DType) -> Option<Tensor> {
+        let tensors: Vec<&Tensor> = buffers.iter().map(|&buffer| self.as_constant(buffer)).collect::<Option<_>>()?;
+        let mut bytes = Vec::new();
+        for element in tensors.iter().flat_map(|tensor| tensor.bytes().chunks(tensor.dtype().bytes())) {
+            bytes.extend(element.iter().chain(&[0; 8]).take(word.bytes()));
+        }
+        Tensor::from_bytes(word, vec![bytes.len() / word.bytes()], bytes).ok()
+    }
+
+    fn copy_into_pool(&mut self, buffer: BufferId, pool: BufferId, start: Expr) {
+        let (source, word) = (self.program.buffer(buffer), self.program.buffer(pool).dtype);
+        let (dtype, elements) = (source.dtype, source.elements);
+        self.for_each(&[elements], |b, at| {
+            let (from, to) = (b.parameter(buffer, dtype, Access::Read), b.parameter(pool, word, Access::Write));
+            let element = b.load(from, at[0], &Guard::ALWAYS);
+            let bits = if dtype == DType::Bool { element } else { b.bitcast(element, dtype.unsigned()) };
+            let bits = b.convert(bits, word);
+            b.store(to, start + at[0], &Guard::ALWAYS, bits);
+        });
+    }
+}
