@@ -32,13 +32,14 @@ def sequences() -> None:
 
 
 def spectra() -> None:
-    """Lengths that are split into factors, once and twice."""
+    """Lengths that are split into factors: once, twice, and into two large primes."""
     g = Graph()
     real, full = g.op("Mul", g.input([1, 290, 1]), 0.1), g.op("Mul", g.input([1, 151, 2]), 0.1)
     g.check("DFT", real, 300, onesided=1)
     g.check("DFT", full, 264, inverse=1)
     g.check("DFT", full, inverse=1, onesided=1)
     g.check("Slice", g.op("DFT", full, 16384), [5], [16384], [1], [401])
+    g.check("Slice", g.op("DFT", real, 67 * 71), [5], [67 * 71], [1], [401])
     g.check("STFT", real, 17, g.op("HannWindow", 260))
     for window in ["HammingWindow", "BlackmanWindow"]:
         g.check(window, 7, periodic=0)

@@ -36,7 +36,7 @@ impl Builder {
         let Some(first) = first_factor(length) else {
             ensure!(
                 length <= LONGEST_UNSPLIT,
-                "a Fourier transform's length has the factor {length}, which is over {LONGEST_UNSPLIT} and does not split"
+                "a Fourier transform's length has the prime factor {length}, which is over {LONGEST_UNSPLIT}"
             );
             let roots = self.roots(dtype, [length; 2], length, turn)?;
             return self.complex_product(signal, roots, Self::matmul);
@@ -89,8 +89,8 @@ impl Builder {
     }
 }
 
-/// The greatest small factor that is no more than what it leaves, unless the length is small or has none.
+/// The greatest small factor that is no more than what it leaves, or else the least, unless the length is small or prime.
 fn first_factor(length: usize) -> Option<usize> {
-    let most = if length <= LARGEST_FACTOR { 0 } else { length.isqrt().min(LARGEST_FACTOR) };
-    (2..=most).rev().find(|&factor| length.is_multiple_of(factor))
+    let most = if length <= LARGEST_FACTOR { 0 } else { length.isqrt() };
+    (2..=most.min(LARGEST_FACTOR)).rev().chain(LARGEST_FACTOR..=most).find(|&factor| length.is_multiple_of(factor))
 }
