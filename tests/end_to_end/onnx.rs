@@ -10,6 +10,9 @@ recorded_cases!("tests/cases/onnx": microsoft_layers, microsoft_attention, micro
 recorded_cases!("tests/cases/onnx": control_flow, functions, float16, classifier, encoder);
 recorded_cases!("tests/cases/onnx": quantize, dequantize, integer_products, qlinear, qdq, qdq_block);
 recorded_cases!("tests/cases/onnx": sequences, spectra, geometry_and_losses, newest, narrow_types, narrow_weights);
+recorded_cases!("tests/cases/onnx": ties, overhangs, clamped_slices, negative_indices, negative_axes, opset_11);
+recorded_cases!("tests/cases/onnx": empty_tensors, empty_sequences, integer_widths, wide_intermediates);
+recorded_cases!("tests/cases/onnx": omitted_inputs, scalars);
 
 fn import(case: &str) -> Module {
     let case = Case::read(&repository_path(&format!("tests/cases/onnx/{case}"))).unwrap();

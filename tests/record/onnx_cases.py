@@ -1,5 +1,6 @@
 """Records ONNX Runtime's results for the models in tests/cases/onnx. Run it with requirements.txt installed."""
 
+import onnx_edges
 import onnx_microsoft
 import onnx_operators
 import onnx_quantized
@@ -7,6 +8,6 @@ import onnx_rare
 import onnx_structure
 
 if __name__ == "__main__":
-    for module in [onnx_operators, onnx_microsoft, onnx_quantized, onnx_rare, onnx_structure]:
+    for module in [onnx_operators, onnx_edges, onnx_microsoft, onnx_quantized, onnx_rare, onnx_structure]:
         for record in module.RECORDERS:
             record()

@@ -112,6 +112,17 @@ fn the_reference_runs_a_model_or_says_that_it_cannot() {
     assert!(reference(file.path(), &[x()]).unwrap_err().0.starts_with("tract "));
 }
 
+/// Not a recorded case, since Vulkan has no logarithm of `f64`.
+#[test]
+fn logarithms_of_integers_are_truncated() {
+    for (operator, expected) in [("ReduceLogSum", 8i64), ("ReduceLogSumExp", 1001)] {
+        let model = model(vec![node(operator, &["n"], "y")], &[info("n", INT64, &[4])]);
+        let module = import_model(&model, &ImportOptions::default()).unwrap();
+        let outputs = Interpreter::new(module).run(&[x(), Tensor::from_vec(vec![4], vec![1000i64; 4]).unwrap()]);
+        assert_eq!(outputs.unwrap(), [Tensor::from_vec(vec![1], vec![expected]).unwrap()]);
+    }
+}
+
 #[test]
 fn truncated_and_foreign_files_get_one_message() {
     let (folder, whole) = (tempfile::tempdir().unwrap(), model(vec![node("Abs", &["x"], "y")], &[]).encode_to_vec());

@@ -1,11 +1,11 @@
 //! Activation functions.
 
 use tosac_middle::tosa::{Binary, Builder, Unary, Value};
-use tosac_middle::{DType, Expr, Result, bail};
+use tosac_middle::{Expr, Result, Scalar, bail};
 
 use super::Convert::{self, One};
 use super::Table;
-use super::support::{plus_optional, positions, scaled, where_or};
+use super::support::{in_floats, plus_optional, positions, scaled, where_or};
 use crate::node::Node;
 
 pub const OPERATORS: Table = &[
@@ -22,7 +22,7 @@ pub const OPERATORS: Table = &[
     ("PRelu", One(|b, n| b.prelu(n.input(0)?, n.input(1)?))),
     ("Relu", One(|b, n| b.relu(n.input(0)?))),
     ("Selu", One(selu)),
-    ("Shrink", One(shrink)),
+    ("Shrink", One(|b, n| in_floats(b, n.input(0)?, |b, x| shrink(b, n, x)))),
     ("Sigmoid", Convert::Unary(Unary::Sigmoid)),
     ("Softmax", One(|b, n| along_axis(b, n, Builder::softmax))),
     ("Softplus", One(|b, n| b.softplus(n.input(0)?))),
@@ -70,15 +70,12 @@ fn mish(b: &mut Builder, n: &Node) -> Result<Value> {
     b.mul(x, gate)
 }
 
-fn shrink(b: &mut Builder, n: &Node) -> Result<Value> {
-    let (input, bias, limit) = (n.input(0)?, n.or("bias", 0.0)?, n.or("lambd", 0.5)?);
-    let dtype = b.dtype(input);
-    let x = b.cast(input, if dtype.is_float() { dtype } else { DType::F64 })?;
+fn shrink(b: &mut Builder, n: &Node, x: Value) -> Result<Value> {
+    let (bias, limit) = (n.or("bias", 0.0)?, n.or("lambd", 0.5)?);
     let (above, lowered) = (b.binary_scalar(Binary::Greater, x, limit)?, b.binary_scalar(Binary::Sub, x, bias)?);
     let (low, raised) = (b.scalar_like(x, -limit), b.binary_scalar(Binary::Add, x, bias)?);
     let (below, rest) = (b.greater(low, x)?, where_or(b, above, lowered, 0.0)?);
-    let y = b.select(below, raised, rest)?;
-    b.cast_truncating(y, dtype)
+    b.select(below, raised, rest)
 }
 
 fn softsign(b: &mut Builder, x: Value) -> Result<Value> {
@@ -113,7 +110,11 @@ fn along_axis(b: &mut Builder, n: &Node, apply: fn(&mut Builder, Value, usize) -
 }
 
 fn hardmax(b: &mut Builder, x: Value, axis: usize) -> Result<Value> {
-    let greatest = b.arg_max(x, axis, false)?;
+    // An empty axis has no greatest element, so it is given one.
+    let mut padding = vec![[Expr::ZERO; 2]; b.rank(x)];
+    padding[axis][1] = (Expr::ONE - b.dim(x, axis)).maximum(0);
+    let candidates = b.pad(x, &padding, Scalar::zero(b.dtype(x)))?;
+    let greatest = b.arg_max(candidates, axis, false)?;
     let greatest = b.unsqueeze(greatest, axis)?;
     let all = positions(b, b.dim(x, axis), axis, b.rank(x))?;
     let chosen = b.equal(all, greatest)?;

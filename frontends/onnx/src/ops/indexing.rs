@@ -7,7 +7,7 @@ use tosac_middle::{DType, Result, Scalar};
 use super::Convert::One;
 use super::Table;
 use super::constant::diagonals;
-use super::support::{rank_from, where_or};
+use super::support::{for_sums, rank_from, where_or};
 use crate::node::Node;
 
 pub const OPERATORS: Table = &[
@@ -44,7 +44,7 @@ fn scatter(
         return apply(b, x, indices, updates, reduction(n)?);
     }
     let dtype = b.dtype(x);
-    let wide = if dtype.is_float() || dtype == DType::U64 { dtype } else { DType::I64 };
+    let wide = for_sums(dtype);
     let (x, updates, one) = (b.cast(x, wide)?, b.cast(updates, wide)?, Scalar::from_i64(wide, 1));
     let (own, each) = (b.full(&b.shape(x), one)?, b.full(&b.shape(updates), one)?);
     let (sums, counts) =

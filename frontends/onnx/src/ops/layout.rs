@@ -1,6 +1,6 @@
 //! Operators that move elements without reading them.
 
-use tosac_middle::tosa::{Builder, PadMode, Value};
+use tosac_middle::tosa::{Builder, MAX_ELEMENTS, PadMode, Value};
 use tosac_middle::{Expr, Result, ensure, error};
 
 use super::Convert::{Many, One};
@@ -66,9 +66,20 @@ fn slice(b: &mut Builder, n: &Node) -> Result<Value> {
         "its starts, ends, axes and steps differ in length"
     );
     for (k, axis) in wrap_axes(&axes, b.rank(x))?.into_iter().enumerate() {
-        x = b.strided_slice(x, axis, Some(starts[k]), Some(ends[k]), steps[k])?;
+        let start = if steps[k] < 0 { backward_start(starts[k], b.dim(x, axis)) } else { starts[k] };
+        x = b.strided_slice(x, axis, Some(start), Some(ends[k]), steps[k])?;
     }
     Ok(x)
+}
+
+/// A backward slice that starts before its axis starts at the first element, where Python's would be empty.
+fn backward_start(start: Expr, extent: Expr) -> Expr {
+    match start.as_constant() {
+        Some(-1..) => start,
+        Some(start) => (extent + start.max(-MAX_ELEMENTS)).maximum(0),
+        None if start.is_nonnegative() => start,
+        None => start.maximum(-extent),
+    }
 }
 
 fn split(b: &mut Builder, n: &Node) -> Result<Vec<Value>> {

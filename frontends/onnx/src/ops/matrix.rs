@@ -53,6 +53,9 @@ fn determinant(b: &mut Builder, n: &Node) -> Result<Value> {
     let size = b.require_equal(shape[outer.len()], shape[outer.len() + 1], "the rows and the columns")?;
     let count: Expr = outer.iter().copied().product();
     let ones = b.full(&[count, Expr::ONE, Expr::ONE], Scalar::from_i64(b.dtype(x), 1))?;
+    if size == Expr::ZERO {
+        return b.reshape(ones, outer);
+    }
     let (carried, rows) = ([b.reshape(x, &[count, size, size])?, ones], positions(b, size, 1, 3)?);
     let result = counted_loop(b, &Loop { limit: size, carried: &carried, running: None }, |b, step, carried| {
         let (matrix, at) = (carried[0], b.with_rank(step, 1)?);

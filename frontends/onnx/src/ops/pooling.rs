@@ -108,6 +108,9 @@ fn locate_maxima(b: &mut Builder, x: Value, maxima: Value, pool: &Pool, column_m
             (value, position, rest) = (sample(value)?, sample(position)?, rest / pool.kernel[k]);
         }
         let (is_maximum, is_inside) = (b.equal(value, maxima)?, b.binary_scalar(Binary::GreaterEqual, position, 0.0)?);
+        // A NaN is its window's maximum, but does not equal it.
+        let is_nan = b.is_nan(value)?;
+        let is_maximum = b.or(is_maximum, is_nan)?;
         let chosen = b.and(is_maximum, is_inside)?;
         found = b.select(chosen, position, found)?;
     }

@@ -1,12 +1,12 @@
 //! RNN, GRU and LSTM.
 
-use tosac_middle::tosa::{Builder, Cell, CellKind, Coupling, Gru, Lstm, Sequence, Value};
+use tosac_middle::tosa::{Binary, Builder, Cell, CellKind, Coupling, Gru, Lstm, Sequence, Value};
 use tosac_middle::{Expr, Result, ensure};
 
 use super::Convert::Many;
 use super::Table;
 use super::activation::named_function;
-use super::support::{dims, entry, stack, zeros};
+use super::support::{along, dims, entry, stack, where_or, zeros};
 use crate::node::Node;
 
 pub const OPERATORS: Table = &[
@@ -60,6 +60,7 @@ fn recurrent(b: &mut Builder, n: &Node, defaults: &[&str], states: usize, cell: 
         let state = initial.iter().map(|&state| entry(b, state, 0, position)).collect::<Result<Vec<_>>>()?;
         let cell = cell(b, n, &direction)?;
         let (all, last) = b.recurrence(&cell, &Sequence { input, lengths: n.optional(4), reverse }, &state)?;
+        let last = last.into_iter().map(|state| unless_empty(b, state, n.optional(4))).collect::<Result<Vec<_>>>()?;
         outputs.iter_mut().zip([all].into_iter().chain(last)).for_each(|(output, value)| output.push(value));
     }
     let join = |(position, directions): (usize, &Vec<Value>)| {
@@ -68,6 +69,14 @@ fn recurrent(b: &mut Builder, n: &Node, defaults: &[&str], states: usize, cell: 
         if batch_first { b.move_axis(joined, axis + 1, 0) } else { Ok(joined) }
     };
     outputs.iter().enumerate().map(join).collect()
+}
+
+/// As in ONNX Runtime, the last state of a sequence without steps is zero, and not its initial state.
+fn unless_empty(b: &mut Builder, state: Value, lengths: Option<Value>) -> Result<Value> {
+    let Some(lengths) = lengths else { return Ok(state) };
+    let lengths = along(b, lengths, 0, 2)?;
+    let has_steps = b.binary_scalar(Binary::Greater, lengths, 0.0)?;
+    where_or(b, has_steps, state, 0.0)
 }
 
 /// One direction's row of a matrix, in `N` equal parts.

@@ -6,7 +6,7 @@ use tosac_middle::{DType, Result, Scalar};
 
 use super::Convert::One;
 use super::Table;
-use super::support::{axes_or_all, single, where_or};
+use super::support::{axes_or_all, for_sums, in_floats, single, where_or};
 use crate::node::Node;
 
 pub const OPERATORS: Table = &[
@@ -17,10 +17,13 @@ pub const OPERATORS: Table = &[
     ("LogCumSumExp", One(log_cum_sum_exp)),
     ("ReduceL1", One(|b, n| reduce(b, n, |b, x, axes, keep| norm(b, x, 1, axes, keep)))),
     ("ReduceL2", One(|b, n| reduce(b, n, |b, x, axes, keep| norm(b, x, 2, axes, keep)))),
-    ("ReduceLogSum", One(|b, n| reduce(b, n, log_sum))),
-    ("ReduceLogSumExp", One(|b, n| reduce(b, n, log_sum_exp))),
+    ("ReduceLogSum", One(|b, n| reduce(b, n, |b, x, axes, keep| in_floats(b, x, |b, x| log_sum(b, x, axes, keep))))),
+    (
+        "ReduceLogSumExp",
+        One(|b, n| reduce(b, n, |b, x, axes, keep| in_floats(b, x, |b, x| log_sum_exp(b, x, axes, keep)))),
+    ),
     ("ReduceMax", One(|b, n| reduce(b, n, |b, x, axes, keep| b.reduce(ReduceOp::Max, x, axes, keep)))),
-    ("ReduceMean", One(|b, n| reduce(b, n, Builder::mean))),
+    ("ReduceMean", One(|b, n| reduce(b, n, mean))),
     ("ReduceMin", One(|b, n| reduce(b, n, |b, x, axes, keep| b.reduce(ReduceOp::Min, x, axes, keep)))),
     ("ReduceProd", One(|b, n| reduce(b, n, |b, x, axes, keep| b.reduce(ReduceOp::Product, x, axes, keep)))),
     ("ReduceSum", One(|b, n| reduce(b, n, |b, x, axes, keep| b.reduce(ReduceOp::Sum, x, axes, keep)))),
@@ -46,15 +49,21 @@ pub fn power_of_magnitude(b: &mut Builder, x: Value, p: usize) -> Result<Value> 
     if p == 1 { Ok(magnitude) } else { b.binary_scalar(Binary::Pow, magnitude, p as f64) }
 }
 
-/// `x ^ (1 / p)`, truncated for integers.
+/// `x ^ (1 / p)`.
 pub fn root(b: &mut Builder, x: Value, p: usize) -> Result<Value> {
-    if p == 1 {
-        return Ok(x);
+    match p {
+        1 => Ok(x),
+        2 => b.unary(Unary::Sqrt, x),
+        _ => b.binary_scalar(Binary::Pow, x, 1.0 / p as f64),
     }
+}
+
+/// The sum of integers may overflow their type, though their mean cannot.
+fn mean(b: &mut Builder, x: Value, axes: &[usize], keep: bool) -> Result<Value> {
     let dtype = b.dtype(x);
-    let x = b.cast(x, if dtype.is_float() { dtype } else { DType::F64 })?;
-    let root = if p == 2 { b.unary(Unary::Sqrt, x)? } else { b.binary_scalar(Binary::Pow, x, 1.0 / p as f64)? };
-    b.cast_truncating(root, dtype)
+    let wide = b.cast(x, for_sums(dtype))?;
+    let mean = b.mean(wide, axes, keep)?;
+    b.cast(mean, dtype)
 }
 
 fn sum_of_powers(b: &mut Builder, x: Value, p: usize, axes: &[usize], keep: bool) -> Result<Value> {
@@ -63,8 +72,11 @@ fn sum_of_powers(b: &mut Builder, x: Value, p: usize, axes: &[usize], keep: bool
 }
 
 pub fn norm(b: &mut Builder, x: Value, p: usize, axes: &[usize], keep: bool) -> Result<Value> {
-    let sum = sum_of_powers(b, x, p, axes, keep)?;
-    root(b, sum, p)
+    if p == 1 {
+        return sum_of_powers(b, x, p, axes, keep);
+    }
+    // The powers of integers overflow long before their root does.
+    in_floats(b, x, |b, x| sum_of_powers(b, x, p, axes, keep).and_then(|sum| root(b, sum, p)))
 }
 
 fn log_sum(b: &mut Builder, x: Value, axes: &[usize], keep: bool) -> Result<Value> {

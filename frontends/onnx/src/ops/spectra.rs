@@ -44,7 +44,7 @@ fn window(b: &mut Builder, n: &Node, [mean, first, second]: [f64; 3]) -> Result<
     let size = count(b, n, 0)?;
     let period = size as f64 - if n.or("periodic", true)? { 0.0 } else { 1.0 };
     let angles = (0..size).map(|position| TAU * position as f64 / period);
-    result(b, n, vec![size], angles.map(|angle| mean - first * angle.cos() + second * (2.0 * angle).cos()))
+    result(b, n, vec![size], angles.map(|angle| mean + second * (2.0 * angle).cos() - first * angle.cos()))
 }
 
 /// Triangles whose corners are evenly spaced in mels, and rounded down to whole bins of the spectrum.

@@ -60,6 +60,19 @@ pub fn scaled(b: &mut Builder, x: Value, factor: f64) -> Result<Value> {
     if factor == 1.0 { Ok(x) } else { b.binary_scalar(Binary::Mul, x, factor) }
 }
 
+/// Applies a function of floats. Integers go through it as `f64`, and its result is truncated.
+pub fn in_floats(b: &mut Builder, x: Value, apply: impl FnOnce(&mut Builder, Value) -> Result<Value>) -> Result<Value> {
+    let dtype = b.dtype(x);
+    let x = b.cast(x, if dtype.is_float() { dtype } else { DType::F64 })?;
+    let y = apply(b, x)?;
+    b.cast_truncating(y, dtype)
+}
+
+/// The type in which elements are added up for their mean.
+pub fn for_sums(dtype: DType) -> DType {
+    if dtype.is_float() || dtype == DType::U64 { dtype } else { DType::I64 }
+}
+
 pub fn plus_optional(b: &mut Builder, x: Value, addend: Option<Value>) -> Result<Value> {
     addend.map_or(Ok(x), |addend| b.add(x, addend))
 }

@@ -28,8 +28,7 @@ impl Builder {
             let steps = self.cast(steps, crate::DType::I64)?;
             self.require_sizes(steps)?[0]
         } else {
-            let span = self.require_sizes(limit)?[0] - self.require_sizes(start)?[0];
-            (span * step.to_i64().signum()).ceil_div(step.to_i64().saturating_abs())
+            steps_between(self.require_sizes(start)?[0], self.require_sizes(limit)?[0], step.to_i64())
         };
         let positions = self.iota(count.maximum(0))?;
         let positions = self.cast(positions, dtype)?;
@@ -190,6 +189,15 @@ impl Builder {
     pub(super) fn static_dims(&self, x: Value, axes: std::ops::Range<usize>, what: &str) -> Result<Vec<usize>> {
         axes.map(|axis| self.expect_axis(x, axis)?.as_usize().ok_or_else(|| error!("{what} must be fixed"))).collect()
     }
+}
+
+/// How many steps from `start` reach or pass `limit`. Two constants may be further apart than an `i64` holds.
+fn steps_between(start: Expr, limit: Expr, step: i64) -> Expr {
+    let (Some(first), Some(last)) = (start.as_constant(), limit.as_constant()) else {
+        return ((limit - start) * step.signum()).ceil_div(step.saturating_abs());
+    };
+    let span = if (last > first) == (step > 0) { last.abs_diff(first) } else { 0 };
+    i64::try_from(span.div_ceil(step.unsigned_abs())).unwrap_or(i64::MAX).into()
 }
 
 pub(super) fn product(extents: &[Expr]) -> Expr {

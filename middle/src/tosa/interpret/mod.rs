@@ -62,7 +62,7 @@ pub(super) struct Sizes(HashMap<Symbol, i64>);
 impl Sizes {
     fn value(&self, expression: Expr) -> Result<i64> {
         let value = expression.as_constant().or_else(|| expression.evaluate(&self.0));
-        value.ok_or_else(|| error!("the size {expression} is not known"))
+        value.ok_or_else(|| error!("the size {expression} is not known; fix it with --shape or --dim"))
     }
 
     fn bind(&mut self, symbol: Symbol, value: i64) -> Result<()> {
