@@ -9,6 +9,7 @@ mod bounds;
 mod division;
 mod guard;
 mod print;
+mod row_major;
 #[cfg(test)]
 mod tests;
 
@@ -17,6 +18,7 @@ use std::collections::HashMap;
 
 pub use guard::Guard;
 use internment::Intern;
+pub use row_major::{flatten, unflatten};
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Expr(Repr);

@@ -2,7 +2,7 @@
 //!
 //! All row indices run as one loop, so a convolution needs no im2col buffer and its tiles cross image rows.
 
-use tosac_middle::expr::Guard;
+use tosac_middle::expr::{Guard, unflatten};
 use tosac_middle::kernel::{Builder, Storage};
 use tosac_middle::linalg::{Load, NodeId};
 use tosac_middle::program::BufferId;
@@ -201,14 +201,10 @@ struct Tiles<'a> {
     tiles_per_panel: usize,
 }
 
-/// A point with a flat position spread over several indices. Where accesses take them as one, the divisions cancel.
-pub fn spread(point: &Point, indices: &[Index], mut position: Expr) -> Point {
-    let mut values = vec![position; indices.len()];
-    for (axis, index) in indices.iter().enumerate().rev() {
-        values[axis] = if axis == 0 { position } else { position % index.extent };
-        position = position / index.extent;
-    }
-    point.with_all(indices, &values)
+/// A point with a flat position spread over several indices.
+pub fn spread(point: &Point, indices: &[Index], position: Expr) -> Point {
+    let shape: Vec<Expr> = indices.iter().map(|index| index.extent).collect();
+    point.with_all(indices, &unflatten(position, &shape))
 }
 
 pub fn repeat_all(b: &mut Builder, indices: &[Index], at: &[Expr], build: &mut dyn FnMut(&mut Builder, &[Expr])) {

@@ -1,7 +1,7 @@
 //! Operators that move or number elements and compute nothing. They become indexing maps.
 
 use super::Lowering;
-use crate::expr::Guard;
+use crate::expr::{Guard, flatten, unflatten};
 use crate::linalg::{Load, OpKind, Piece, TensorId};
 use crate::tosa::{Extension, Op};
 use crate::{Expr, Scalar, TensorType};
@@ -104,18 +104,4 @@ impl Lowering {
 
 fn piece(source: TensorId, offset: Vec<Expr>) -> Piece {
     Piece { source, axes: (0..offset.len()).map(Some).collect(), offset }
-}
-
-fn flatten(index: &[Expr], shape: &[Expr]) -> Expr {
-    index.iter().zip(shape).fold(Expr::ZERO, |position, (&at, &extent)| position * extent + at)
-}
-
-fn unflatten(mut position: Expr, shape: &[Expr]) -> Vec<Expr> {
-    let mut index = vec![Expr::ZERO; shape.len()];
-    let Some(outermost) = shape.iter().position(|&extent| extent != Expr::ONE) else { return index };
-    for axis in (outermost + 1..shape.len()).rev() {
-        (index[axis], position) = (position % shape[axis], position / shape[axis]);
-    }
-    index[outermost] = position;
-    index
 }
