@@ -25,12 +25,13 @@ impl Target {
         Cpu::from_name(cpu).map(Self::C)
     }
 
-    /// `native` or `baseline`.
+    /// `native`, `baseline`, or the path of a description in JSON.
     pub fn vulkan(gpu: &str) -> Result<Self> {
         match gpu {
             "native" => Ok(Self::Vulkan(tosac_vulkan::native_gpu()?)),
             "baseline" => Ok(Self::Vulkan(Gpu::baseline())),
-            _ => bail!("there is no GPU named {gpu:?}: choose native or baseline"),
+            _ if Path::new(gpu).exists() => Ok(Self::Vulkan(Gpu::read(gpu.as_ref())?)),
+            _ => bail!("there is no GPU named {gpu:?}: choose native, baseline, or a file from `tosac devices --json`"),
         }
     }
 

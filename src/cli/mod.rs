@@ -2,6 +2,7 @@
 
 mod bench;
 mod compile;
+mod devices;
 mod eval;
 mod inputs;
 mod options;
@@ -28,7 +29,7 @@ pub enum Command {
     /// Measure a classifier's accuracy on labelled data
     Eval(eval::Eval),
     /// List the processor and the Vulkan devices
-    Devices,
+    Devices(devices::Devices),
 }
 
 impl Command {
@@ -39,22 +40,7 @@ impl Command {
             Self::Bench(command) => command.execute(),
             Self::Verify(command) => command.execute(),
             Self::Eval(command) => command.execute(),
-            Self::Devices => list_devices(),
+            Self::Devices(command) => command.execute(),
         }
-    }
-}
-
-fn list_devices() -> Result<()> {
-    let cpu = tosac::Cpu::native();
-    terminal::print(format_args!(
-        "c: {} cores, {} ({})",
-        tosac::every_core(),
-        cpu.name,
-        cpu.compiler_flags().join(" ")
-    ))?;
-    match tosac_vulkan::devices() {
-        Ok(devices) if devices.is_empty() => terminal::print("vulkan: no device"),
-        Ok(devices) => devices.iter().try_for_each(|device| terminal::print(format_args!("vulkan: {device}"))),
-        Err(cause) => terminal::print(format_args!("vulkan: {cause}")),
     }
 }

@@ -25,8 +25,9 @@ pub struct ModelOptions {
     /// armv8.2-a+dotprod [default: native]
     #[arg(long, value_parser = Cpu::from_name)]
     cpu: Option<Cpu>,
-    /// The device that the shaders are made for [default: native]
-    #[arg(long, value_parser = ["native", "baseline"])]
+    /// The device that the shaders are made for: native, baseline, or a file from `tosac devices --json`
+    /// [default: native]
+    #[arg(long)]
     gpu: Option<String>,
     /// The signature of a TFLite file that is the model [default: its first subgraph]
     #[arg(long, value_name = "NAME")]

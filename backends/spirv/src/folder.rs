@@ -86,6 +86,7 @@ fn describe(kernel: &Kernel, shader: &Shader) -> plan::Kernel {
         groups: kernel.group.extent.into(),
         magnitudes: sizes(&shader.magnitudes),
         iterations: shader.iterations.into(),
+        subgroup_size: shader.needs.subgroup_sizes.first().copied(),
     }
 }
 

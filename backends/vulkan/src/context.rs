@@ -1,6 +1,5 @@
 //! An open device, and the objects that belong to it.
 
-use std::collections::BTreeSet;
 use std::mem::ManuallyDrop;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
@@ -8,10 +7,11 @@ use ash::prelude::VkResult;
 use ash::vk;
 use gpu_allocator::vulkan::{Allocator, AllocatorCreateDesc};
 use gpu_allocator::{AllocationSizes, AllocatorDebugSettings};
-use tosac_manifest::vulkan::{Feature, Gpu};
+use tosac_manifest::vulkan::Gpu;
 use tosac_manifest::{Error, Result};
 
-use crate::device::{FeatureFlags, PhysicalDevice, extension, physical_devices};
+use crate::capabilities::{FeatureFlags, extensions};
+use crate::device::{PhysicalDevice, physical_devices};
 use crate::loader::{Loader, failure};
 
 /// Buffers below this size share allocations.
@@ -31,7 +31,7 @@ impl Context {
     pub fn new(needs: &Gpu) -> Result<Arc<Self>> {
         let loader = Loader::new()?;
         let physical = choose(physical_devices(&loader)?, needs)?;
-        let device = create_device(&loader.instance, &physical, &needs.features).map_err(failure)?;
+        let device = create_device(&loader.instance, &physical, needs).map_err(failure)?;
         let allocator = Allocator::new(&AllocatorCreateDesc {
             instance: loader.instance.clone(),
             device: device.clone(),
@@ -94,23 +94,9 @@ fn choose(devices: Vec<PhysicalDevice>, needs: &Gpu) -> Result<PhysicalDevice> {
     able.ok_or_else(|| Error(refusal.unwrap_or_default()))
 }
 
-fn create_device(
-    instance: &ash::Instance,
-    physical: &PhysicalDevice,
-    features: &BTreeSet<Feature>,
-) -> VkResult<ash::Device> {
-    let extensions: BTreeSet<_> = features.iter().copied().filter_map(extension).collect();
-    let flag = |feature| vk::Bool32::from(features.contains(&feature));
-    let mut flags = FeatureFlags::default();
-    flags.storage8.storage_buffer8_bit_access = flag(Feature::Storage8);
-    flags.storage16.storage_buffer16_bit_access = flag(Feature::Storage16);
-    flags.narrow.shader_int8 = flag(Feature::Int8);
-    flags.narrow.shader_float16 = flag(Feature::Float16);
+fn create_device(instance: &ash::Instance, physical: &PhysicalDevice, needs: &Gpu) -> VkResult<ash::Device> {
+    let (extensions, mut flags) = (extensions(needs), FeatureFlags::of(needs));
     let mut chain = flags.chain(|name| extensions.contains(name));
-    chain.features.shader_int16 = flag(Feature::Int16);
-    chain.features.shader_int64 = flag(Feature::Int64);
-    chain.features.shader_float64 = flag(Feature::Float64);
-
     let names: Vec<_> = extensions.iter().map(|name| name.as_ptr()).collect();
     let queues =
         [vk::DeviceQueueCreateInfo::default().queue_family_index(physical.queue_family).queue_priorities(&[1.0])];

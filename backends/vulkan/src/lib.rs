@@ -4,6 +4,7 @@
 
 mod barriers;
 mod buffer;
+mod capabilities;
 mod context;
 mod device;
 mod executor;
@@ -13,5 +14,6 @@ mod model;
 mod pipeline;
 mod recording;
 
-pub use device::{DeviceInfo, DeviceKind, devices, native_gpu};
+pub use device::{DeviceInfo, devices, native_gpu};
 pub use model::Model;
+pub use tosac_manifest::vulkan::DeviceKind;

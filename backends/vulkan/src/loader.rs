@@ -24,7 +24,7 @@ pub(crate) fn lists(extensions: &[vk::ExtensionProperties], name: &CStr) -> bool
 }
 
 /// The loader stays open for good, since drivers leave threads and exit handlers behind.
-fn entry() -> Result<&'static ash::Entry> {
+pub(crate) fn entry() -> Result<&'static ash::Entry> {
     static ENTRY: OnceLock<Result<ash::Entry>> = OnceLock::new();
     let open = || {
         // SAFETY: this is the system's Vulkan loader, whose initialisers ask nothing of the caller.

@@ -45,7 +45,14 @@ impl Pipeline {
             let made = device.create_shader_module(&vk::ShaderModuleCreateInfo::default().code(&words), None);
             let module = context.own(made, ash::Device::destroy_shader_module)?;
 
-            let entry = vk::PipelineShaderStageCreateInfo::default().stage(stage).module(module.handle).name(c"main");
+            let mut entry =
+                vk::PipelineShaderStageCreateInfo::default().stage(stage).module(module.handle).name(c"main");
+            let mut subgroups = vk::PipelineShaderStageRequiredSubgroupSizeCreateInfo::default();
+            if let Some(size) = kernel.subgroup_size {
+                subgroups.required_subgroup_size = size;
+                entry =
+                    entry.flags(vk::PipelineShaderStageCreateFlags::REQUIRE_FULL_SUBGROUPS).push_next(&mut subgroups);
+            }
             let info = vk::ComputePipelineCreateInfo::default().stage(entry).layout(layout.handle);
             let made = device.create_compute_pipelines(vk::PipelineCache::null(), &[info], None);
             let made = made.map(|pipelines| pipelines[0]).map_err(|(_, result)| result);

@@ -1,11 +1,24 @@
 //! A Vulkan device as data: what a compiled model may use, or what one needs.
 
 use std::collections::BTreeSet;
+use std::path::Path;
+use std::{fmt, fs};
 
 use serde::{Deserialize, Serialize};
 
+use crate::{Error, Result};
+
+/// The most threads in a workgroup whose subgroups have a fixed size.
+pub const SUBGROUPED_THREADS: u32 = 256;
+
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Gpu {
+    /// Chooses among schedules. A folder needs no kind.
+    #[serde(default)]
+    pub kind: DeviceKind,
+    /// Multiprocessors, compute units or shader cores, where the driver says. A folder needs no number of them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub compute_units: Option<u32>,
     /// Threads in one workgroup.
     pub threads: u32,
     /// Memory that one workgroup shares.
@@ -15,6 +28,38 @@ pub struct Gpu {
     /// The size of one binding.
     pub binding_bytes: u32,
     pub features: BTreeSet<Feature>,
+    /// The sizes at which a pipeline can have its subgroups fixed, and full.
+    #[serde(default)]
+    pub subgroup_sizes: BTreeSet<u32>,
+    /// The products of float16 matrices, with float32 sums, that a subgroup computes as one.
+    #[serde(default)]
+    pub matrices: BTreeSet<MatrixShape>,
+}
+
+/// In order of preference.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum DeviceKind {
+    Discrete,
+    Integrated,
+    Virtual,
+    Software,
+    #[default]
+    Other,
+}
+
+/// The product of a `rows` by `depth` matrix and a `depth` by `columns` one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct MatrixShape {
+    pub rows: u32,
+    pub columns: u32,
+    pub depth: u32,
+}
+
+impl fmt::Display for MatrixShape {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}x{}x{}", self.rows, self.columns, self.depth)
+    }
 }
 
 /// What Vulkan 1.1 leaves optional.
@@ -34,6 +79,12 @@ pub enum Feature {
     SpecialFloat64,
     /// Conversions to float16 round to the nearest even value.
     RoundFloat16ToEven,
+    /// Sums over a subgroup.
+    SubgroupArithmetic,
+    /// The threads of a subgroup exchange values.
+    SubgroupShuffle,
+    /// Dot products of the four bytes of two words.
+    IntegerDot,
 }
 
 impl Feature {
@@ -51,6 +102,9 @@ impl Feature {
             Self::SpecialFloat32 => "shaderSignedZeroInfNanPreserveFloat32",
             Self::SpecialFloat64 => "shaderSignedZeroInfNanPreserveFloat64",
             Self::RoundFloat16ToEven => "shaderRoundingModeRTEFloat16",
+            Self::SubgroupArithmetic => "VK_SUBGROUP_FEATURE_ARITHMETIC_BIT",
+            Self::SubgroupShuffle => "VK_SUBGROUP_FEATURE_SHUFFLE_BIT",
+            Self::IntegerDot => "shaderIntegerDotProduct",
         }
     }
 }
@@ -58,7 +112,37 @@ impl Feature {
 impl Gpu {
     /// What every Vulkan 1.1 device has.
     pub fn baseline() -> Self {
-        Self { threads: 128, shared_bytes: 16 << 10, bindings: 4, binding_bytes: 128 << 20, features: BTreeSet::new() }
+        Self { threads: 128, shared_bytes: 16 << 10, bindings: 4, binding_bytes: 128 << 20, ..Self::default() }
+    }
+
+    /// Reads one description, or the first of a list of them.
+    pub fn read(path: &Path) -> Result<Self> {
+        let text = fs::read(path).map_err(|cause| Error(format!("cannot read {}: {cause}", path.display())))?;
+        Self::parse(&text).map_err(|cause| Error(format!("{} does not describe a GPU: {cause}", path.display())))
+    }
+
+    fn parse(text: &[u8]) -> Result<Self, String> {
+        let first = match serde_json::from_slice(text).map_err(|cause| cause.to_string())? {
+            serde_json::Value::Array(list) => list.into_iter().next().ok_or("the list is empty")?,
+            one => one,
+        };
+        let gpu: Self = serde_json::from_value(first).map_err(|cause| cause.to_string())?;
+        if let Some(shortfall) = gpu.shortfall(&Self::baseline()) {
+            return Err(format!("every Vulkan device has {shortfall}"));
+        }
+        if gpu.binding_bytes > i32::MAX as u32 {
+            return Err(format!("binding_bytes is at most {}", i32::MAX));
+        }
+        let sides = gpu.matrices.iter().flat_map(|shape| [shape.rows, shape.columns, shape.depth]);
+        match sides.chain(gpu.subgroup_sizes.iter().copied()).find(|&size| !size.is_power_of_two() || size > 128) {
+            Some(size) => Err(format!("a subgroup's size or a matrix's side is a power of two up to 128, not {size}")),
+            None => Ok(gpu),
+        }
+    }
+
+    /// Whether the driver runs shaders on the processor.
+    pub fn is_software(&self) -> bool {
+        self.kind == DeviceKind::Software
     }
 
     /// Grows to cover `other` too.
@@ -68,6 +152,8 @@ impl Gpu {
         self.bindings = self.bindings.max(other.bindings);
         self.binding_bytes = self.binding_bytes.max(other.binding_bytes);
         self.features.extend(&other.features);
+        self.subgroup_sizes.extend(&other.subgroup_sizes);
+        self.matrices.extend(&other.matrices);
     }
 
     /// Lists the parts of `needs` that this device does not meet, if there are any.
@@ -82,6 +168,8 @@ impl Gpu {
         let missing: Vec<String> = exceeded
             .map(|(needed, limit, what)| format!("{needed} {what} (the limit is {limit})"))
             .chain(needs.features.difference(&self.features).map(|feature| feature.vulkan_name().to_owned()))
+            .chain(needs.subgroup_sizes.difference(&self.subgroup_sizes).map(|size| format!("subgroups of {size}")))
+            .chain(needs.matrices.difference(&self.matrices).map(|shape| format!("{shape} cooperative matrices")))
             .collect();
         (!missing.is_empty()).then(|| missing.join(", "))
     }
@@ -99,5 +187,19 @@ mod tests {
         let mut larger = Gpu::baseline();
         larger.include(&needs);
         assert_eq!(larger.shortfall(&needs), None);
+        let matrices = [MatrixShape { rows: 16, columns: 8, depth: 16 }].into();
+        let needs = Gpu { subgroup_sizes: [32].into(), matrices, ..Gpu::default() };
+        assert_eq!(larger.shortfall(&needs).unwrap(), "subgroups of 32, 16x8x16 cooperative matrices");
+    }
+
+    #[test]
+    fn a_description_is_read_alone_or_from_a_list_and_must_be_possible() {
+        let parse = |gpu: &Gpu| Gpu::parse(&serde_json::to_vec(&[gpu]).unwrap());
+        let baseline = Gpu::baseline();
+        assert_eq!(Gpu::parse(&serde_json::to_vec(&baseline).unwrap()), Ok(baseline.clone()));
+        assert_eq!(parse(&baseline), Ok(baseline.clone()));
+        assert!(parse(&Gpu { threads: 0, ..baseline.clone() }).unwrap_err().contains("128 threads"));
+        assert!(parse(&Gpu { subgroup_sizes: [24].into(), ..baseline }).unwrap_err().contains("not 24"));
+        assert_eq!(Gpu::parse(b"[]").unwrap_err(), "the list is empty");
     }
 }

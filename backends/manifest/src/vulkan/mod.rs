@@ -3,5 +3,5 @@
 mod gpu;
 mod plan;
 
-pub use gpu::{Feature, Gpu};
+pub use gpu::{DeviceKind, Feature, Gpu, MatrixShape, SUBGROUPED_THREADS};
 pub use plan::*;

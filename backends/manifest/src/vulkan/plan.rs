@@ -60,6 +60,9 @@ pub struct Kernel {
     pub magnitudes: Vec<Size>,
     /// A bound on the loop iterations of one thread.
     pub iterations: Size,
+    /// The shader is right only in full subgroups of this size.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub subgroup_size: Option<u32>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -63,7 +63,7 @@ impl Shader {
         let shared_bytes: usize = kernel.arrays.iter().copied().map(memory::shared_bytes).sum();
         let (words, features) = body.module.finish(threads, gpu);
         let shared_bytes = shared_bytes.try_into().unwrap_or(u32::MAX);
-        let needs = Gpu { threads, shared_bytes, bindings, binding_bytes: 0, features };
+        let needs = Gpu { threads, shared_bytes, bindings, features, ..Gpu::default() };
         if let Some(shortfall) = gpu.shortfall(&needs) {
             bail!("the chosen GPU lacks what its shader needs: {shortfall}");
         }

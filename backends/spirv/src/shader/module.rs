@@ -124,6 +124,9 @@ impl Module {
                 (Capability::SignedZeroInfNanPreserve, FLOAT_CONTROLS)
             }
             Feature::RoundFloat16ToEven => (Capability::RoundingModeRTE, FLOAT_CONTROLS),
+            Feature::SubgroupArithmetic => (Capability::GroupNonUniformArithmetic, None),
+            Feature::SubgroupShuffle => (Capability::GroupNonUniformShuffle, None),
+            Feature::IntegerDot => (Capability::DotProduct, Some("SPV_KHR_integer_dot_product")),
         });
         let (capabilities, extensions): (BTreeSet<_>, BTreeSet<_>) = declarations.unzip();
         capabilities.into_iter().for_each(|capability| self.builder.capability(capability));

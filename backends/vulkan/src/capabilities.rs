@@ -1,0 +1,209 @@
+//! What a device can do: asked of its driver, and turned on.
+
+use std::collections::BTreeSet;
+use std::ffi::CStr;
+
+use ash::prelude::VkResult;
+use ash::{amd, arm, ext, khr, nv, vk};
+use tosac_manifest::Result;
+use tosac_manifest::vulkan::{DeviceKind, Feature, Gpu, MatrixShape, SUBGROUPED_THREADS};
+
+use crate::loader::{Loader, entry, failure, lists};
+
+/// The extensions that bring `needs` to Vulkan 1.1.
+pub(crate) fn extensions(needs: &Gpu) -> BTreeSet<&'static CStr> {
+    let of_feature = |feature: &Feature| match feature {
+        Feature::Int16 | Feature::Int64 | Feature::Float64 | Feature::Storage16 => None,
+        Feature::SubgroupArithmetic | Feature::SubgroupShuffle => None,
+        Feature::Int8 | Feature::Float16 => Some(khr::shader_float16_int8::NAME),
+        Feature::Storage8 => Some(khr::_8bit_storage::NAME),
+        Feature::SpecialFloat16 | Feature::SpecialFloat32 | Feature::SpecialFloat64 | Feature::RoundFloat16ToEven => {
+            Some(khr::shader_float_controls::NAME)
+        }
+        Feature::IntegerDot => Some(khr::shader_integer_dot_product::NAME),
+    };
+    let mut names: BTreeSet<_> = needs.features.iter().filter_map(of_feature).collect();
+    if !needs.subgroup_sizes.is_empty() {
+        names.insert(ext::subgroup_size_control::NAME);
+    }
+    if !needs.matrices.is_empty() {
+        names.extend([khr::cooperative_matrix::NAME, khr::vulkan_memory_model::NAME]);
+    }
+    names
+}
+
+/// The structures through which features are both asked for and turned on.
+#[derive(Default)]
+pub(crate) struct FeatureFlags {
+    core: vk::PhysicalDeviceFeatures,
+    storage16: vk::PhysicalDevice16BitStorageFeatures<'static>,
+    storage8: vk::PhysicalDevice8BitStorageFeatures<'static>,
+    narrow: vk::PhysicalDeviceShaderFloat16Int8Features<'static>,
+    dot: vk::PhysicalDeviceShaderIntegerDotProductFeatures<'static>,
+    subgroups: vk::PhysicalDeviceSubgroupSizeControlFeatures<'static>,
+    matrices: vk::PhysicalDeviceCooperativeMatrixFeaturesKHR<'static>,
+    memory_model: vk::PhysicalDeviceVulkanMemoryModelFeatures<'static>,
+}
+
+impl FeatureFlags {
+    /// The flags that turn `needs` on.
+    pub fn of(needs: &Gpu) -> Self {
+        let mut flags = Self::default();
+        for (feature, flag) in flags.by_feature() {
+            *flag = needs.features.contains(&feature).into();
+        }
+        let (has_subgroups, has_matrices) = (!needs.subgroup_sizes.is_empty(), !needs.matrices.is_empty());
+        flags.subgroups = flags.subgroups.subgroup_size_control(has_subgroups).compute_full_subgroups(has_subgroups);
+        flags.matrices.cooperative_matrix = has_matrices.into();
+        flags.memory_model.vulkan_memory_model = has_matrices.into();
+        flags
+    }
+
+    fn by_feature(&mut self) -> [(Feature, &mut vk::Bool32); 8] {
+        [
+            (Feature::Int8, &mut self.narrow.shader_int8),
+            (Feature::Int16, &mut self.core.shader_int16),
+            (Feature::Int64, &mut self.core.shader_int64),
+            (Feature::Float16, &mut self.narrow.shader_float16),
+            (Feature::Float64, &mut self.core.shader_float64),
+            (Feature::Storage8, &mut self.storage8.storage_buffer8_bit_access),
+            (Feature::Storage16, &mut self.storage16.storage_buffer16_bit_access),
+            (Feature::IntegerDot, &mut self.dot.shader_integer_dot_product),
+        ]
+    }
+
+    /// Links the structures of those extensions that `has` accepts.
+    pub fn chain(&mut self, has: impl Fn(&CStr) -> bool) -> vk::PhysicalDeviceFeatures2<'_> {
+        let optional: [(_, &mut dyn vk::ExtendsPhysicalDeviceFeatures2); _] = [
+            (khr::_8bit_storage::NAME, &mut self.storage8),
+            (khr::shader_float16_int8::NAME, &mut self.narrow),
+            (khr::shader_integer_dot_product::NAME, &mut self.dot),
+            (ext::subgroup_size_control::NAME, &mut self.subgroups),
+            (khr::cooperative_matrix::NAME, &mut self.matrices),
+            (khr::vulkan_memory_model::NAME, &mut self.memory_model),
+        ];
+        let chain = vk::PhysicalDeviceFeatures2::default().features(self.core).push_next(&mut self.storage16);
+        optional.into_iter().filter(|(name, _)| has(name)).fold(chain, |chain, (_, next)| chain.push_next(next))
+    }
+}
+
+/// A structure whose extension the device lacks stays zero.
+#[derive(Default)]
+struct Properties {
+    subgroups: vk::PhysicalDeviceSubgroupProperties<'static>,
+    floats: vk::PhysicalDeviceFloatControlsProperties<'static>,
+    sizes: vk::PhysicalDeviceSubgroupSizeControlProperties<'static>,
+    matrices: vk::PhysicalDeviceCooperativeMatrixPropertiesKHR<'static>,
+    nvidia: vk::PhysicalDeviceShaderSMBuiltinsPropertiesNV<'static>,
+    amd: vk::PhysicalDeviceShaderCoreProperties2AMD<'static>,
+    arm: vk::PhysicalDeviceShaderCoreBuiltinsPropertiesARM<'static>,
+}
+
+impl Properties {
+    fn chain(&mut self, has: impl Fn(&CStr) -> bool) -> vk::PhysicalDeviceProperties2<'_> {
+        let optional: [(_, &mut dyn vk::ExtendsPhysicalDeviceProperties2); _] = [
+            (khr::shader_float_controls::NAME, &mut self.floats),
+            (ext::subgroup_size_control::NAME, &mut self.sizes),
+            (khr::cooperative_matrix::NAME, &mut self.matrices),
+            (nv::shader_sm_builtins::NAME, &mut self.nvidia),
+            (amd::shader_core_properties2::NAME, &mut self.amd),
+            (arm::shader_core_builtins::NAME, &mut self.arm),
+        ];
+        let chain = vk::PhysicalDeviceProperties2::default().push_next(&mut self.subgroups);
+        optional.into_iter().filter(|(name, _)| has(name)).fold(chain, |chain, (_, next)| chain.push_next(next))
+    }
+
+    fn features(&self) -> impl Iterator<Item = (Feature, vk::Bool32)> {
+        let Self { floats, subgroups, .. } = self;
+        let rounds_each_width = floats.rounding_mode_independence == vk::ShaderFloatControlsIndependence::ALL;
+        let offers = |operations| subgroups.supported_operations.contains(operations).into();
+        [
+            (Feature::SpecialFloat16, floats.shader_signed_zero_inf_nan_preserve_float16),
+            (Feature::SpecialFloat32, floats.shader_signed_zero_inf_nan_preserve_float32),
+            (Feature::SpecialFloat64, floats.shader_signed_zero_inf_nan_preserve_float64),
+            (Feature::RoundFloat16ToEven, floats.shader_rounding_mode_rte_float16 & u32::from(rounds_each_width)),
+            (Feature::SubgroupArithmetic, offers(vk::SubgroupFeatureFlags::ARITHMETIC)),
+            (Feature::SubgroupShuffle, offers(vk::SubgroupFeatureFlags::SHUFFLE)),
+        ]
+        .into_iter()
+    }
+
+    fn subgroup_sizes(&self, flags: &FeatureFlags, threads: u32) -> BTreeSet<u32> {
+        let Self { sizes, .. } = self;
+        let can_fix = flags.subgroups.subgroup_size_control & flags.subgroups.compute_full_subgroups == vk::TRUE
+            && sizes.required_subgroup_size_stages.contains(vk::ShaderStageFlags::COMPUTE);
+        let is_offered = |size: &u32| {
+            (sizes.min_subgroup_size..=sizes.max_subgroup_size).contains(size)
+                && sizes.max_compute_workgroup_subgroups.saturating_mul(*size) >= threads.min(SUBGROUPED_THREADS)
+        };
+        (0..8).map(|power| 1 << power).filter(|size| can_fix && is_offered(size)).collect()
+    }
+
+    fn compute_units(&self) -> Option<u32> {
+        let counts = [self.nvidia.shader_sm_count, self.amd.active_compute_unit_count, self.arm.shader_core_count];
+        counts.into_iter().find(|&count| count > 0)
+    }
+}
+
+/// Describes a device that has Vulkan 1.1.
+pub(crate) fn describe(
+    loader: &Loader,
+    handle: vk::PhysicalDevice,
+    core: &vk::PhysicalDeviceProperties,
+) -> Result<Gpu> {
+    let instance = &loader.instance;
+    // SAFETY: the handle is from this instance.
+    let extensions = unsafe { instance.enumerate_device_extension_properties(handle) }.map_err(failure)?;
+    let has = |name: &CStr| lists(&extensions, name);
+    let (mut flags, mut properties) = (FeatureFlags::default(), Properties::default());
+    let mut chain = flags.chain(has);
+    // SAFETY: each chained structure belongs to Vulkan 1.1, or to an extension that the device lists.
+    unsafe {
+        instance.get_physical_device_features2(handle, &mut chain);
+        instance.get_physical_device_properties2(handle, &mut properties.chain(has));
+    }
+    flags.core = chain.features;
+    let limits = core.limits;
+    let threads = limits.max_compute_work_group_invocations.min(limits.max_compute_work_group_size[0]);
+    let subgroup_sizes = properties.subgroup_sizes(&flags, threads);
+    let has_matrices = flags.matrices.cooperative_matrix & flags.memory_model.vulkan_memory_model == vk::TRUE
+        && properties.matrices.cooperative_matrix_supported_stages.contains(vk::ShaderStageFlags::COMPUTE);
+    let supported = flags.by_feature().map(|(feature, flag)| (feature, *flag)).into_iter().chain(properties.features());
+    Ok(Gpu {
+        kind: match core.device_type {
+            vk::PhysicalDeviceType::DISCRETE_GPU => DeviceKind::Discrete,
+            vk::PhysicalDeviceType::INTEGRATED_GPU => DeviceKind::Integrated,
+            vk::PhysicalDeviceType::VIRTUAL_GPU => DeviceKind::Virtual,
+            vk::PhysicalDeviceType::CPU => DeviceKind::Software,
+            _ => DeviceKind::Other,
+        },
+        compute_units: properties.compute_units(),
+        threads,
+        shared_bytes: limits.max_compute_shared_memory_size,
+        bindings: limits.max_per_stage_descriptor_storage_buffers.min(limits.max_descriptor_set_storage_buffers),
+        // Shaders address bytes with signed 32-bit offsets.
+        binding_bytes: limits.max_storage_buffer_range.min(i32::MAX as u32),
+        features: supported.filter(|&(_, flag)| flag == vk::TRUE).map(|(feature, _)| feature).collect(),
+        subgroup_sizes,
+        matrices: if has_matrices { matrices(entry()?, instance, handle).map_err(failure)? } else { BTreeSet::new() },
+    })
+}
+
+fn matrices(
+    entry: &ash::Entry,
+    instance: &ash::Instance,
+    handle: vk::PhysicalDevice,
+) -> VkResult<BTreeSet<MatrixShape>> {
+    use vk::ComponentTypeKHR as Type;
+    let functions = khr::cooperative_matrix::Instance::new(entry, instance);
+    // SAFETY: the device lists the extension.
+    let offered = unsafe { functions.get_physical_device_cooperative_matrix_properties(handle) }?;
+    let usable = offered.iter().filter(|offer| {
+        [offer.a_type, offer.b_type, offer.c_type, offer.result_type]
+            == [Type::FLOAT16, Type::FLOAT16, Type::FLOAT32, Type::FLOAT32]
+            && offer.scope == vk::ScopeKHR::SUBGROUP
+            && offer.saturating_accumulation == vk::FALSE
+            && [offer.m_size, offer.n_size, offer.k_size].iter().all(|side| side.is_power_of_two() && *side <= 128)
+    });
+    Ok(usable.map(|offer| MatrixShape { rows: offer.m_size, columns: offer.n_size, depth: offer.k_size }).collect())
+}
