@@ -1,9 +1,11 @@
 //! Compares results with expected ones.
 
-use serde::Deserialize;
-use tosac_middle::{Scalar, bail, ensure};
+use std::fmt;
 
-use crate::{DType, Result, Tensor};
+use serde::Deserialize;
+use tosac_middle::{Scalar, bail, ensure, error};
+
+use crate::{DType, Error, Result, Tensor};
 
 /// A float passes if `|got - expected| <= atol + atol_of_largest * largest + rtol * |expected|`, where `largest` is
 /// the greatest finite magnitude in the expected tensor. Integers, infinities and NaN must match.
@@ -15,6 +17,24 @@ pub struct Tolerance {
     pub atol_of_largest: f64,
     /// If set, it replaces the others, for integers too: a bound on `|got - expected| / |expected|` over a tensor.
     pub relative_l2: Option<f64>,
+}
+
+/// How far a tensor is from the expected one. Both figures are infinite where types, shapes, infinities or NaN
+/// do not match.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Difference {
+    /// The largest `|got - expected|` of an element.
+    pub largest: f64,
+    /// `|got - expected| / |expected|` over the whole tensor.
+    pub relative_l2: f64,
+    /// Why the tolerance does not allow it, if it does not.
+    pub failure: Option<Error>,
+}
+
+impl fmt::Display for Difference {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "largest difference {:.2e}, relative L2 error {:.2e}", self.largest, self.relative_l2)
+    }
 }
 
 /// That of ONNX's own operator tests.
@@ -33,21 +53,42 @@ impl Tolerance {
     /// Returns the largest absolute difference, or an error that describes the first output that fails.
     pub fn compare(&self, got: &[Tensor], expected: &[Tensor]) -> Result<f64> {
         ensure!(got.len() == expected.len(), "there are {} outputs, but {} were expected", got.len(), expected.len());
-        got.iter().zip(expected).enumerate().try_fold(0.0, |largest: f64, (position, (got, expected))| {
-            self.check(got, expected).map_err(|cause| cause.within(format_args!("output {position}")))?;
-            Ok(differences(got, expected).fold(largest, f64::max))
+        got.iter().zip(expected).enumerate().try_fold(0.0, |all: f64, (position, (got, expected))| {
+            match self.measure(got, expected) {
+                Difference { failure: Some(cause), .. } => Err(cause.within(format_args!("output {position}"))),
+                Difference { largest, .. } => Ok(all.max(largest)),
+            }
         })
     }
 
-    fn check(&self, got: &Tensor, expected: &Tensor) -> Result<()> {
-        ensure!(got.ty() == expected.ty(), "it is {}, but {} was expected", got.ty(), expected.ty());
-        let magnitudes = || expected.scalars().map(|element| element.to_f64().abs());
+    /// The error of one tensor, whether it passes or not.
+    pub fn measure(&self, got: &Tensor, expected: &Tensor) -> Difference {
+        if got.ty() != expected.ty() {
+            let failure = Some(error!("it is {}, but {} was expected", got.ty(), expected.ty()));
+            return Difference { largest: f64::INFINITY, relative_l2: f64::INFINITY, failure };
+        }
+        let relative_l2 = norm(differences(got, expected)) / norm(finite_magnitudes(expected)).max(1e-30);
+        let failure = self.check(got, expected, relative_l2).err();
+        Difference { largest: differences(got, expected).fold(0.0, f64::max), relative_l2, failure }
+    }
+
+    /// Allows all that this does, and the rounding of values inside a model.
+    pub(crate) fn inside_a_model(self) -> Self {
+        let Self { rtol, atol, atol_of_largest, .. } = Self::WHOLE_MODEL;
+        Self {
+            rtol: self.rtol.max(rtol),
+            atol: self.atol.max(atol),
+            atol_of_largest: self.atol_of_largest.max(atol_of_largest),
+            ..self
+        }
+    }
+
+    fn check(&self, got: &Tensor, expected: &Tensor, relative_l2: f64) -> Result<()> {
         if let Some(bound) = self.relative_l2 {
-            let error = norm(differences(got, expected)) / norm(magnitudes()).max(1e-30);
-            ensure!(error <= bound, "its relative L2 error is {error:.3e}, over the bound of {bound}");
+            ensure!(relative_l2 <= bound, "its relative L2 error is {relative_l2:.3e}, over the bound of {bound}");
             return Ok(());
         }
-        let atol = self.atol + self.atol_of_largest * magnitudes().filter(|size| size.is_finite()).fold(0.0, f64::max);
+        let atol = self.atol + self.atol_of_largest * finite_magnitudes(expected).fold(0.0, f64::max);
         let mut wrong = (0..got.len()).filter(|&at| !self.is_close(got.at(at), expected.at(at), atol));
         if let Some(at) = wrong.next() {
             let (count, all) = (wrong.count() + 1, got.len());
@@ -78,7 +119,15 @@ impl Tolerance {
 }
 
 fn differences(got: &Tensor, expected: &Tensor) -> impl Iterator<Item = f64> {
-    got.scalars().zip(expected.scalars()).map(|(got, expected)| (got.to_f64() - expected.to_f64()).abs())
+    got.scalars().zip(expected.scalars()).map(|(got, expected)| match (got.to_f64(), expected.to_f64()) {
+        (got, expected) if got == expected || (got.is_nan() && expected.is_nan()) => 0.0,
+        (got, expected) if got.is_nan() || expected.is_nan() => f64::INFINITY,
+        (got, expected) => (got - expected).abs(),
+    })
+}
+
+fn finite_magnitudes(tensor: &Tensor) -> impl Iterator<Item = f64> {
+    tensor.scalars().map(|element| element.to_f64().abs()).filter(|size| size.is_finite())
 }
 
 fn norm(elements: impl Iterator<Item = f64>) -> f64 {
@@ -110,6 +159,15 @@ mod tests {
         let l2 = Tolerance { relative_l2: Some(0.1), ..Tolerance::EXACT };
         assert!(passes(l2, &[3.4, 4.0], &[3.0, 4.0]));
         assert!(!passes(l2, &[3.6, 4.0], &[3.0, 4.0]) && !passes(l2, &[f32::NAN, 4.0], &[3.0, 4.0]));
+    }
+
+    #[test]
+    fn errors_are_measured_whether_they_pass_or_not() {
+        let tensor = |elements: [f32; 3]| Tensor::from_vec(vec![3], elements.to_vec()).unwrap();
+        let measure = |got| Tolerance::EXACT.measure(&tensor(got), &tensor([3.0, 4.0, f32::NAN]));
+        let Difference { largest, relative_l2, failure } = measure([3.0, 4.5, f32::NAN]);
+        assert_eq!((largest, relative_l2, failure.is_some()), (0.5, 0.1, true));
+        assert_eq!(measure([3.0, 4.0, 0.0]).largest, f64::INFINITY);
     }
 
     #[test]

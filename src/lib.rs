@@ -20,6 +20,7 @@
 mod case;
 mod compare;
 mod compiler;
+mod divergence;
 mod import;
 mod model;
 mod npy;
@@ -29,8 +30,9 @@ mod steps;
 mod tensor_file;
 
 pub use case::{Case, DataSet};
-pub use compare::Tolerance;
+pub use compare::{Difference, Tolerance};
 pub use compiler::{Compiler, Stage, Target};
+pub use divergence::{Divergence, Search};
 pub use import::{ModelFormat, import};
 pub use model::{Model, every_core, view};
 pub use profile::{DispatchProfile, Limits, Profile};

@@ -5,6 +5,7 @@ mod compile;
 mod devices;
 mod eval;
 mod inputs;
+mod mismatch;
 mod options;
 mod profile;
 mod run;

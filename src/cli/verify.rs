@@ -2,9 +2,10 @@
 
 use std::path::{Path, PathBuf};
 
-use tosac::{Case, Compiler, Model, ModelFormat, Module, Result, Tensor, Tolerance};
+use tosac::{Case, Compiler, Error, Result, Tensor, Tolerance};
 use tosac_middle::ensure;
 
+use super::mismatch::{Mismatch, Reference, Trial};
 use super::options::TargetName;
 use super::session::{SessionOptions, WithoutInputs};
 use super::terminal::{print, with_progress, wrong_usage};
@@ -18,8 +19,12 @@ pub struct Verify {
     session: SessionOptions,
 }
 
-/// The engine that a result was compared with, and the largest difference.
-type Agreement = (&'static str, f64);
+struct Agreement {
+    reference: Reference,
+    largest: f64,
+    /// The error of each output.
+    lines: Vec<String>,
+}
 
 impl Verify {
     pub fn execute(self) -> Result<()> {
@@ -30,10 +35,13 @@ impl Verify {
         let mut failures = 0;
         for path in &self.paths {
             match if path.is_dir() { self.verify_case(path) } else { self.verify_model(path) } {
-                Ok((reference, difference)) => print(format_args!(
-                    "{}: {target} agrees with {reference}; the largest difference is {difference:.2e}",
-                    path.display()
-                ))?,
+                Ok(Agreement { reference, largest, lines }) => {
+                    let (path, reference) = (path.display(), reference.name());
+                    print(format_args!(
+                        "{path}: {target} agrees with {reference}; the largest difference is {largest:.2e}"
+                    ))?;
+                    lines.iter().try_for_each(|line| print(format_args!("  {line}")))?;
+                }
                 Err(cause) if self.paths.len() == 1 => return Err(cause),
                 Err(cause) => {
                     failures += 1;
@@ -46,37 +54,80 @@ impl Verify {
     }
 
     fn verify_case(&self, folder: &Path) -> Result<Agreement> {
-        let (case, options) = (Case::read(folder)?, self.session.model.import_options()?);
-        let difference =
-            with_progress(|progress| case.verify(&Compiler { progress, ..self.session.compiler()? }, &options))?;
-        Ok(("the stored outputs", difference))
+        let Case { model: path, data_sets, tolerance, steps } = Case::read(folder)?;
+        let mut all = Agreement { reference: Reference::Stored, largest: 0.0, lines: Vec::new() };
+        for set in data_sets {
+            let options = self.options_for(&set.inputs, steps)?;
+            let module = tosac::import(&path, &options)?;
+            let trial = Trial { path: &path, options, module, inputs: set.inputs, steps, tolerance };
+            let got = self.run(&trial).map_err(|cause| cause.within(&set.name))?;
+            let own =
+                self.judge(&trial, &got, Reference::Stored, &set.outputs).map_err(|cause| cause.within(&set.name))?;
+            all.largest = all.largest.max(own.largest);
+            all.lines.extend(own.lines.iter().map(|line| format!("{}: {line}", set.name)));
+        }
+        Ok(all)
     }
 
     fn verify_model(&self, path: &Path) -> Result<Agreement> {
         let (module, inputs) = self.session.import(path, WithoutInputs::MakeThemUp)?;
-        let outputs = self.session.run(&mut self.session.prepare(module.clone())?, &inputs)?;
-        let (reference, expected) = self.reference(path, module, &inputs)?;
-        let difference = Tolerance::WHOLE_MODEL.compare(&outputs, &expected);
-        Ok((reference, difference.map_err(|cause| cause.within(format_args!("the result differs from {reference}")))?))
+        let steps = self.session.steps;
+        let options = self.options_for(&inputs, steps)?;
+        let trial = Trial { path, options, module, inputs, steps, tolerance: Tolerance::WHOLE_MODEL };
+        let got = self.run(&trial)?;
+        let (reference, expected) = self.reference(&trial)?;
+        self.judge(&trial, &got, reference, &expected)
+            .map_err(|cause| cause.within(format_args!("the result differs from {}", reference.name())))
     }
 
-    fn reference(&self, path: &Path, module: Module, inputs: &[Tensor]) -> Result<(&'static str, Vec<Tensor>)> {
-        let options = self.session.model.import_options()?;
-        let is_plain_call = options.bindings.is_empty() && options.states.is_empty() && !self.session.steps;
-        if ModelFormat::of(path)? == ModelFormat::Onnx && is_plain_call {
-            let outputs = with_progress(|progress| {
-                progress("running tract");
-                tosac_onnx::reference(path, inputs)
-            });
-            match outputs {
-                Ok(outputs) => return Ok(("tract", outputs)),
-                Err(cause) => eprintln!("note: {cause}"),
-            }
+    fn options_for(&self, inputs: &[Tensor], steps: bool) -> Result<tosac::ImportOptions> {
+        let examples: Vec<_> = inputs.iter().map(|input| (None, input.clone())).collect();
+        tosac::with_examples(&self.session.model.import_options()?, &examples, steps)
+    }
+
+    fn run(&self, trial: &Trial) -> Result<Vec<Tensor>> {
+        let model = self.session.prepare(trial.module.clone())?;
+        during("running", || trial.run(model))
+    }
+
+    fn reference(&self, trial: &Trial) -> Result<(Reference, Vec<Tensor>)> {
+        match during("running tract", || trial.run_tract()) {
+            Some(Ok(outputs)) => return Ok((Reference::Tract, outputs)),
+            Some(Err(cause)) => eprintln!("note: {cause}"),
+            None => {}
         }
         ensure!(
             self.session.model.target != Some(TargetName::Interp),
             "only the interpreter can be the reference here, so choose --target c or --target vulkan"
         );
-        Ok(("the interpreter", self.session.run(&mut Model::interpret(module)?, inputs)?))
+        Ok((Reference::Interpreter, during("running the interpreter", || trial.interpret())?))
     }
+
+    /// A failure has the error of each output too, and then what is known of the cause.
+    fn judge(&self, trial: &Trial, got: &[Tensor], reference: Reference, expected: &[Tensor]) -> Result<Agreement> {
+        let line = |(position, name): (usize, &String)| {
+            let difference = trial.tolerance.measure(&got[position], expected.get(position)?);
+            let verdict = if difference.failure.is_some() { ", which fails" } else { "" };
+            Some(format!("output {position} {name:?}, {}: {difference}{verdict}", got[position].ty()))
+        };
+        let lines: Vec<String> = trial.module.output_names.iter().enumerate().filter_map(line).collect();
+        match trial.tolerance.compare(got, expected) {
+            Ok(largest) => Ok(Agreement { reference, largest, lines }),
+            Err(cause) => {
+                let compiler = self.session.compiler()?;
+                let findings = with_progress(|progress| {
+                    let compiler = &Compiler { progress, ..compiler };
+                    Mismatch { trial, compiler, reference, got, expected }.explain()
+                });
+                Err(Error([vec![cause.0], lines, findings].concat().join("\n  ")))
+            }
+        }
+    }
+}
+
+fn during<T>(step: &str, work: impl FnOnce() -> T) -> T {
+    with_progress(|progress| {
+        progress(step);
+        work()
+    })
 }

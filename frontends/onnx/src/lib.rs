@@ -1,5 +1,6 @@
 //! Imports ONNX models into TOSA.
 
+mod cut;
 mod graph;
 mod model;
 mod narrow;
@@ -13,6 +14,7 @@ mod tensor;
 #[cfg(test)]
 mod tests;
 
+pub use cut::Cuts;
 pub use model::import;
 pub use reference::reference;
 pub use tensor::{read_tensor, write_tensor};

@@ -19,9 +19,19 @@ const OPSETS: RangeInclusive<i64> = 7..=29;
 
 /// Reads an ONNX file as a TOSA module, whose weights stay in the mapped file.
 pub fn import(path: &Path, options: &ImportOptions) -> Result<Module> {
+    let (proto, graph) = read(path)?;
+    import_graph(path, &proto, &graph, options)
+}
+
+/// A file's model, and the main graph that was taken out of it.
+pub fn read(path: &Path) -> Result<(ModelProto, GraphProto)> {
     let foreign = || error!("{} is truncated, or is not an ONNX model", path.display());
-    let proto = ModelProto::decode(file::map(path)?).map_err(|_| foreign())?;
-    let graph = proto.graph.as_ref().filter(|_| !proto.opset_import.is_empty()).ok_or_else(foreign)?;
+    let mut proto = ModelProto::decode(file::map(path)?).map_err(|_| foreign())?;
+    let graph = proto.graph.take().filter(|_| !proto.opset_import.is_empty()).ok_or_else(foreign)?;
+    Ok((proto, graph))
+}
+
+pub fn import_graph(path: &Path, proto: &ModelProto, graph: &GraphProto, options: &ImportOptions) -> Result<Module> {
     let model = Model {
         opset: standard_opset(&proto.opset_import)?.unwrap_or(*OPSETS.end()),
         functions: proto.functions.iter().map(|f| ((&*f.domain, &*f.name, &*f.overload), f)).collect(),

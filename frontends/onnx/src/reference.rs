@@ -24,16 +24,21 @@ const TYPES: &[(DType, DatumType)] = &[
 
 /// The outputs that tract gives for all of a model's inputs, in the model's order.
 pub fn reference(path: &Path, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
+    reference_values(path, inputs, None)
+}
+
+/// The same, or with `names` those values in place of the outputs.
+pub fn reference_values(path: &Path, inputs: &[Tensor], names: Option<&[&str]>) -> Result<Vec<Tensor>> {
     // On a thread of its own, a panic in tract is only a failure of the reference.
     let outcome = std::thread::scope(|scope| {
         let thread = std::thread::Builder::new().name("tract".into()).stack_size(64 << 20);
-        thread.spawn_scoped(scope, || run(path, inputs)).ok()?.join().ok()
+        thread.spawn_scoped(scope, || run(path, inputs, names)).ok()?.join().ok()
     });
     let outputs = outcome.ok_or_else(|| error!("tract stopped on this model"))?;
     outputs.map_err(|cause| error!("tract cannot run this model: {cause:#}"))
 }
 
-fn run(path: &Path, inputs: &[Tensor]) -> TractResult<Vec<Tensor>> {
+fn run(path: &Path, inputs: &[Tensor], names: Option<&[&str]>) -> TractResult<Vec<Tensor>> {
     let onnx = tract::onnx().with_ignore_output_shapes(true).with_ignore_value_info(true);
     let mut model = onnx.model_for_path(path)?;
     ensure!(model.inputs.len() == inputs.len(), "it takes {} inputs, not {}", model.inputs.len(), inputs.len());
@@ -41,6 +46,7 @@ fn run(path: &Path, inputs: &[Tensor]) -> TractResult<Vec<Tensor>> {
     for (position, input) in inputs.iter().enumerate() {
         model.set_input_fact(position, InferenceFact::dt_shape(input.datum_type(), input.shape()))?;
     }
+    names.map_or(Ok(()), |names| model.select_outputs_by_name(names))?;
     let outputs = model.into_optimized()?.into_runnable()?.run(inputs)?;
     outputs.iter().map(|output| from_tract(output)).collect()
 }

@@ -1,6 +1,7 @@
 //! The TOSA graph that every frontend produces.
 
 mod build;
+mod cut;
 mod graph;
 mod infer;
 mod interpret;
@@ -15,6 +16,7 @@ mod verify;
 mod visit;
 
 pub use build::*;
+pub use cut::Cuts;
 pub use graph::{Check, Graph, Module, Node, PortQuantization, State, Value};
 pub use infer::{MAX_ELEMENTS, MAX_RANK};
 pub use interpret::Interpreter;
