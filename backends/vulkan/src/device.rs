@@ -24,6 +24,9 @@ pub struct DeviceInfo {
 pub(crate) struct PhysicalDevice {
     pub handle: vk::PhysicalDevice,
     pub queue_family: u32,
+    /// None if the queue has no timestamps.
+    pub timestamp_bits: u32,
+    pub tick_nanoseconds: f64,
     pub info: DeviceInfo,
 }
 
@@ -77,7 +80,13 @@ fn describe(loader: &Loader, handle: vk::PhysicalDevice) -> Result<Option<Physic
         allocation_bytes: maintenance.max_memory_allocation_size,
         loop_limit: loop_limit(&properties),
     };
-    Ok(Some(PhysicalDevice { handle, queue_family: family as u32, info }))
+    Ok(Some(PhysicalDevice {
+        handle,
+        queue_family: family as u32,
+        timestamp_bits: families[family].timestamp_valid_bits,
+        tick_nanoseconds: properties.limits.timestamp_period.into(),
+        info,
+    }))
 }
 
 /// Lavapipe 22 has the limit and 26 does not, so every release before 26 is taken to have it.

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
 use gpu_allocator::MemoryLocation;
 use tosac_manifest::vulkan::{self as plan, Plan, shader_path};
@@ -19,7 +20,7 @@ use crate::recording::{Command, Dispatch, Recording};
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Job {
     Upload,
-    Segment(usize),
+    Segment { segment: usize, is_timed: bool },
     ReadWord(usize),
     Download,
 }
@@ -69,6 +70,8 @@ pub(crate) struct Executor {
     /// Each with the dimensions that it was recorded for. It is removed when a buffer that it names moves.
     recordings: HashMap<Job, (Sizes, Recording)>,
     queued: Vec<Job>,
+    /// During a timed call, the time of each dispatch.
+    pub times: Option<Vec<Duration>>,
     pipelines: Vec<Pipeline>,
     memory: Memory,
     inputs: Staging,
@@ -87,6 +90,7 @@ impl Executor {
         Ok(Self {
             recordings: HashMap::new(),
             queued: Vec::new(),
+            times: None,
             pipelines: plan.kernels.iter().enumerate().map(pipeline).collect::<Result<_>>()?,
             memory: Memory::new(&context, plan, weights, manifest.weights_bytes)?,
             inputs: Staging::new(&context, MemoryLocation::CpuToGpu)?,
@@ -122,7 +126,7 @@ impl Executor {
     }
 
     pub fn queue_segment(&mut self, plan: &Plan, sizes: &Sizes, segment: usize) -> Result<()> {
-        self.queue(Job::Segment(segment), plan, sizes)
+        self.queue(Job::Segment { segment, is_timed: self.times.is_some() }, plan, sizes)
     }
 
     /// Runs what is queued, and gives the `i32` at the start of a buffer.
@@ -155,9 +159,14 @@ impl Executor {
     }
 
     fn flush(&mut self, plan: &Plan) -> Result<()> {
-        let commands: Vec<_> = self.queued.drain(..).map(|job| self.recordings[&job].1.commands).collect();
+        let commands: Vec<_> = self.queued.iter().map(|job| self.recordings[job].1.commands).collect();
         // SAFETY: a recording is removed when a buffer that it names moves, and pipelines live as long as `self`.
         unsafe { self.context.submit(&commands) }?;
+        for job in self.queued.drain(..) {
+            if let Some((timer, times)) = self.recordings[&job].1.timer.as_ref().zip(self.times.as_mut()) {
+                timer.add_to(times)?;
+            }
+        }
         match plan.status.map_or(0, |_| self.words.word(STATUS)) {
             0 => Ok(()),
             code => {
@@ -181,18 +190,26 @@ impl Executor {
                 let clear = plan.status.map(|status| start_of(status, WORD_BYTES).map(Command::Clear));
                 plan.inputs.iter().zip(&self.inputs.spans).map(upload).chain(clear).collect()
             }
-            Job::Segment(segment) => {
-                let named = |dispatch: &plan::Dispatch| {
-                    self.dispatch(dispatch, plan, sizes).map_err(|error| Error(format!("{}: {error}", dispatch.origin)))
+            Job::Segment { segment, is_timed } => {
+                let first = is_timed.then(|| plan.segments[..segment].iter().map(Vec::len).sum::<usize>());
+                let named = |(position, dispatch): (usize, &plan::Dispatch)| {
+                    self.dispatch(dispatch, first.map(|first| first + position), plan, sizes)
+                        .map_err(|error| Error(format!("{}: {error}", dispatch.origin)))
                 };
-                plan.segments[segment].iter().map(named).collect()
+                plan.segments[segment].iter().enumerate().map(named).collect()
             }
             Job::ReadWord(buffer) => status.chain([(&buffer, &self.words.spans[VALUE])]).map(download).collect(),
             Job::Download => status.chain(plan.outputs.iter().zip(&self.outputs.spans)).map(download).collect(),
         }
     }
 
-    fn dispatch(&self, dispatch: &plan::Dispatch, plan: &Plan, sizes: &Sizes) -> Result<Command<'_>> {
+    fn dispatch(
+        &self,
+        dispatch: &plan::Dispatch,
+        timed_as: Option<usize>,
+        plan: &Plan,
+        sizes: &Sizes,
+    ) -> Result<Command<'_>> {
         let kernel = &plan.kernels[dispatch.kernel];
         let argument = |(&buffer, &writes)| Ok(Touch { span: self.binding(self.span(plan, buffer, sizes)?)?, writes });
         let arguments = dispatch.arguments.iter().zip(&kernel.writes).map(argument).collect::<Result<_>>()?;
@@ -205,7 +222,7 @@ impl Executor {
             dimensions.extend((dimension.evaluate(sizes)? as i32).to_le_bytes());
         }
         let pipeline = &self.pipelines[dispatch.kernel];
-        Ok(Command::Dispatch(Dispatch { pipeline, arguments, dimensions, groups: groups as u32 }))
+        Ok(Command::Dispatch(Dispatch { pipeline, arguments, dimensions, groups: groups as u32, timed_as }))
     }
 
     fn binding(&self, span: Span) -> Result<Span> {

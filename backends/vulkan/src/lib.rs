@@ -13,6 +13,7 @@ mod memory;
 mod model;
 mod pipeline;
 mod recording;
+mod timer;
 
 pub use device::{DeviceInfo, devices, native_gpu};
 pub use model::Model;

@@ -1,6 +1,7 @@
 //! A loaded model: the host's side of a call.
 
 use std::path::Path;
+use std::time::Duration;
 
 use tosac_manifest::vulkan::{Plan, Step};
 use tosac_manifest::{Error, Instance, Manifest, Result, Sizes, Target, TensorView};
@@ -54,6 +55,13 @@ impl Instance for Model {
         self.carried = self.manifest.next_sizes(&sizes)?;
         self.output_shapes = shapes;
         Ok(())
+    }
+
+    fn run_timed(&mut self, inputs: &[TensorView], times: &mut [Duration]) -> Result<()> {
+        self.executor.times = Some(times.to_vec());
+        let result = self.run(inputs);
+        times.copy_from_slice(&self.executor.times.take().expect("a call keeps its times"));
+        result
     }
 
     fn outputs(&self) -> Vec<TensorView<'_>> {

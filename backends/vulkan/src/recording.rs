@@ -12,6 +12,7 @@ use crate::buffer::{Buffer, Span, lay_out};
 use crate::context::{Context, Owned};
 use crate::loader::failure;
 use crate::pipeline::Pipeline;
+use crate::timer::Timer;
 
 pub(crate) enum Command<'a> {
     Clear(Span),
@@ -30,6 +31,8 @@ pub(crate) struct Dispatch<'a> {
     /// The contents of the uniform buffer.
     pub dimensions: Vec<u8>,
     pub groups: u32,
+    /// Its position in the program, if it is timed.
+    pub timed_as: Option<usize>,
 }
 
 impl Command<'_> {
@@ -58,13 +61,17 @@ pub(crate) struct Recording {
     pub commands: vk::CommandBuffer,
     pool: Owned<vk::CommandPool>,
     descriptors: Option<Descriptors>,
+    pub timer: Option<Timer>,
 }
 
 impl Recording {
     pub fn new(context: &Arc<Context>, mut commands: Vec<Command>) -> Result<Self> {
         commands.retain(|command| !command.is_empty());
         let touches: Vec<_> = commands.iter().map(Command::touches).collect();
-        let barriers = barriers::place(&touches);
+        let timed: Vec<_> = commands.iter().filter_map(|command| command.as_dispatch()?.timed_as).collect();
+        let timer = (!timed.is_empty()).then(|| Timer::new(context, timed)).transpose()?;
+        // Timed dispatches must not overlap.
+        let barriers = if timer.is_some() { vec![true; touches.len()] } else { barriers::place(&touches) };
         barriers::verify(&touches, &barriers)?;
         let descriptors = Descriptors::new(context, &commands)?;
 
@@ -76,7 +83,7 @@ impl Recording {
         let info = vk::CommandBufferAllocateInfo::default().command_pool(pool.handle).command_buffer_count(1);
         // SAFETY: the pool is new, and nobody else has it.
         let buffer = unsafe { device.allocate_command_buffers(&info) }.map_err(failure)?[0];
-        let recording = Self { commands: buffer, pool, descriptors };
+        let recording = Self { commands: buffer, pool, descriptors, timer };
         recording.record(&commands, &barriers).map_err(failure)?;
         Ok(recording)
     }
@@ -103,6 +110,16 @@ impl Recording {
             };
             device.begin_command_buffer(buffer, &vk::CommandBufferBeginInfo::default())?;
             barrier(stages, accesses);
+            let mut queries = 0..;
+            let mut timestamp = || {
+                if let Some((timer, query)) = self.timer.as_ref().zip(queries.next()) {
+                    device.cmd_write_timestamp(buffer, Stage::BOTTOM_OF_PIPE, timer.pool.handle, query);
+                }
+            };
+            if let Some(timer) = &self.timer {
+                device.cmd_reset_query_pool(buffer, timer.pool.handle, 0, timer.timestamps());
+            }
+            timestamp();
             for (command, &needs_barrier) in commands.iter().zip(barriers) {
                 if needs_barrier {
                     barrier(stages, accesses);
@@ -119,6 +136,7 @@ impl Recording {
                         device.cmd_bind_descriptor_sets(buffer, point, pipeline.layout.handle, 0, &set, &[]);
                         let rows = groups.div_ceil(GRID_WIDTH);
                         device.cmd_dispatch(buffer, groups.div_ceil(rows), rows, 1);
+                        timestamp();
                     }
                 }
             }
