@@ -183,7 +183,7 @@ fn describe_quantization(by_name: &BTreeMap<String, Quantization>, folder: &Path
     for port in manifest.inputs.iter_mut().chain(&mut manifest.outputs) {
         port.quantization = by_name.get(&port.name).copied();
     }
-    manifest.write(folder).map_err(|cause| error!("cannot write {MANIFEST_FILE}: {cause}"))
+    manifest.rewrite(folder).map_err(|cause| error!("cannot write {MANIFEST_FILE}: {cause}"))
 }
 
 fn no_code() -> crate::Error {

@@ -3,6 +3,7 @@
 //! This crate does not depend on the compiler, so that running a folder does not pull the compiler in.
 
 mod arena;
+mod folder;
 mod instance;
 mod manifest;
 mod size;
@@ -10,6 +11,7 @@ mod solve;
 pub mod vulkan;
 
 pub use arena::{ArenaLayout, ArenaOffsets, Place};
+pub use folder::files_under;
 pub use instance::{Instance, TensorView};
 pub use manifest::*;
 pub use size::{Operation, Size, Sizes};

@@ -1,11 +1,11 @@
 //! `manifest.json`. Later releases may add fields; any other change needs a new [`FORMAT_VERSION`].
 
-use std::path::Path;
-use std::{fmt, fs, io};
+use std::collections::BTreeMap;
+use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Error, Result, Size, Sizes};
+use crate::{Result, Size, Sizes};
 
 pub const FORMAT_VERSION: u64 = 1;
 pub const MANIFEST_FILE: &str = "manifest.json";
@@ -28,6 +28,9 @@ pub struct Manifest {
     pub build: Option<Build>,
     /// The other files that the compiler wrote, relative to the folder. [`Manifest::write`] fills this in.
     pub files: Vec<String>,
+    /// The CRC-32 of each of those, which [`Manifest::write`] fills in too.
+    #[serde(default)]
+    pub checksums: BTreeMap<String, u32>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -141,62 +144,4 @@ impl Port {
     pub fn shape_for(&self, sizes: &Sizes) -> Result<Vec<usize>> {
         self.shape.iter().map(|extent| Ok(extent.count(sizes)? as usize)).collect()
     }
-}
-
-impl Manifest {
-    /// Reads a folder's manifest, and refuses one that is damaged or in a newer format.
-    pub fn read(folder: &Path) -> Result<Self> {
-        #[derive(Deserialize)]
-        struct Version {
-            format_version: u64,
-        }
-        let path = folder.join(MANIFEST_FILE);
-        let text = fs::read(&path).map_err(|cause| {
-            Error(format!("{} is not a compiled folder: cannot read {MANIFEST_FILE}: {cause}", folder.display()))
-        })?;
-        let damaged = |cause| Error(format!("{} is damaged, or is not from tosac: {cause}", path.display()));
-        match serde_json::from_slice::<Version>(&text).map_err(damaged)?.format_version {
-            FORMAT_VERSION => serde_json::from_slice(&text).map_err(damaged),
-            version => Err(Error(format!(
-                "{} has format version {version}, but this release reads version {FORMAT_VERSION}: \
-                 use a newer tosac, or compile the model again",
-                path.display()
-            ))),
-        }
-    }
-
-    /// Lists the files that `folder` holds and writes the manifest beside them, so it is called last.
-    pub fn write(&mut self, folder: &Path) -> io::Result<()> {
-        self.files = files_under(folder)?;
-        self.files.retain(|file| file != MANIFEST_FILE);
-        fs::write(folder.join(MANIFEST_FILE), serde_json::to_string_pretty(self)? + "\n")
-    }
-
-    /// Opens the folder's weights, and refuses a file of the wrong length.
-    pub fn open_weights(&self, folder: &Path) -> Result<fs::File> {
-        let path = folder.join(WEIGHTS_FILE);
-        let unreadable = |cause| Error(format!("cannot read {}: {cause}", path.display()));
-        let file = fs::File::open(&path).map_err(unreadable)?;
-        let (found, needed) = (file.metadata().map_err(unreadable)?.len(), self.weights_bytes);
-        if found != needed {
-            return Err(Error(format!("{} has {found} bytes, but the model needs {needed}", path.display())));
-        }
-        Ok(file)
-    }
-}
-
-/// The relative path of everything under a folder that is not a folder itself, sorted.
-pub fn files_under(folder: &Path) -> io::Result<Vec<String>> {
-    let mut files = Vec::new();
-    for entry in fs::read_dir(folder)? {
-        let entry = entry?;
-        let name = entry.file_name().to_string_lossy().into_owned();
-        if entry.file_type()?.is_dir() {
-            files.extend(files_under(&entry.path())?.iter().map(|inner| format!("{name}/{inner}")));
-        } else {
-            files.push(name);
-        }
-    }
-    files.sort();
-    Ok(files)
 }

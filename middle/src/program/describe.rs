@@ -22,6 +22,7 @@ impl Program {
             weights_bytes: plan.weights_bytes,
             build: None,
             files: Vec::new(),
+            checksums: Default::default(),
         }
     }
 

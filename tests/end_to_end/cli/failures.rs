@@ -110,7 +110,7 @@ fn a_damaged_folder_is_refused() {
     workspace.succeed("compile shapes.onnx -o out --cpu portable");
     let (line, manifest) = ("run out --input triangle.npy", workspace.manifest("out"));
     let changes: [(&str, Value, &str); 6] = [
-        ("/format_version", json!(2), "use a newer tosac"),
+        ("/format_version", json!(999), "use a newer tosac"),
         ("/inputs", json!(7), "is damaged"),
         ("/outputs", json!([]), "does not describe its code"),
         ("/outputs/0/shape", json!([1 << 30]), "outside the arena"),
@@ -120,6 +120,8 @@ fn a_damaged_folder_is_refused() {
     for (field, value, cause) in changes {
         let mut changed = manifest.clone();
         *changed.pointer_mut(field).unwrap() = value;
+        // As in a folder of the first release, no checksum gives the change away.
+        changed.as_object_mut().unwrap().retain(|key, _| !key.starts_with("checksum"));
         fs::write(workspace.path("out/manifest.json"), changed.to_string()).unwrap();
         workspace.refuse(line, cause);
     }

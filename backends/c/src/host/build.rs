@@ -72,11 +72,7 @@ fn host_source(name: &Name) -> String {
 fn read_code(folder: &Path, manifest: &Manifest) -> Result<Vec<(String, Vec<u8>)>> {
     let code =
         manifest.files.iter().filter(|file| !file.contains('/') && (file.ends_with(".c") || file.ends_with(".h")));
-    let read = |file: &String| match fs::read(folder.join(file)) {
-        Ok(text) => Ok((file.clone(), text)),
-        Err(cause) => Err(Error(format!("cannot read {}: {cause}", folder.join(file).display()))),
-    };
-    code.map(read).collect()
+    code.map(|file| Ok((file.clone(), manifest.read_file(folder, file)?))).collect()
 }
 
 fn variable(name: &str) -> Option<OsString> {

@@ -42,3 +42,9 @@ impl Block {
         self.bytes_mut().as_mut_ptr().cast()
     }
 }
+
+impl AsMut<[u8]> for Block {
+    fn as_mut(&mut self) -> &mut [u8] {
+        self.bytes_mut()
+    }
+}

@@ -5,7 +5,7 @@ mod library;
 mod memory;
 
 use std::ffi::c_void;
-use std::io::{self, Read};
+use std::io;
 use std::num::NonZeroUsize;
 use std::path::Path;
 use std::time::{Duration, Instant};
@@ -35,12 +35,8 @@ impl Model {
     /// A folder is a program: loading one runs its code with this process's rights.
     pub fn load(folder: &Path, threads: NonZeroUsize) -> Result<Self> {
         let manifest = Manifest::read(folder)?;
-        let mut weights_file = manifest.open_weights(folder)?;
+        let weights = manifest.read_weights(folder, Block::new)?;
         let library = Library::open(&build::shared_library(folder, &manifest)?, &manifest)?;
-        let mut weights = Block::new(manifest.weights_bytes as usize)?;
-        weights_file
-            .read_exact(weights.bytes_mut())
-            .map_err(|cause| Error(format!("cannot read the weights in {}: {cause}", folder.display())))?;
         let mut model = Self {
             host: Block::new(library.host_bytes)?,
             weights,
