@@ -1,14 +1,12 @@
 //! Builds a folder's sources into a shared library, which is kept in the user's cache.
 
-use std::ffi::OsString;
-use std::fs::{self, DirBuilder};
-use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::sync::Mutex;
-use std::{env, io, thread};
+use std::{env, fs, thread};
 
 use sha2::{Digest, Sha256};
+use tosac_cache::Cache;
 use tosac_manifest::{Error, Manifest, Result};
 
 use crate::folder::{COMMON_FLAGS, POOL_HEADER, POOL_SOURCE};
@@ -43,19 +41,17 @@ pub(super) fn shared_library(folder: &Path, manifest: &Manifest) -> Result<PathB
         key.update(part.len().to_le_bytes());
         key.update(part);
     }
-    let cache = cache_folder()?;
-    let library = cache.join(format!("{:x}.so", key.finalize()));
-    if !library.exists() {
-        // The library appears in one step, so parallel runs never load part of one.
-        let unwritable = |cause| cache_error(&cache, cause);
-        let scratch = tempfile::tempdir_in(&cache).map_err(unwritable)?;
-        files.iter().try_for_each(|(file, text)| fs::write(scratch.path().join(file), text)).map_err(unwritable)?;
-        let sources: Vec<String> =
-            build.sources.iter().rev().chain([&HOST_FILE.into()]).map(|file| format!("./{file}")).collect();
-        compiler.build(scratch.path(), &sources, &flags)?;
-        fs::rename(scratch.path().join(BUILT_FILE), &library).map_err(unwritable)?;
+    let (cache, key) = (Cache::open("builds")?, format!("{:x}.so", key.finalize()));
+    if let Some(library) = cache.get(&key) {
+        return Ok(library);
     }
-    Ok(library)
+    let scratch = cache.scratch()?;
+    (files.iter().try_for_each(|(file, text)| fs::write(scratch.path().join(file), text)))
+        .map_err(|cause| Error(format!("cannot write to {}: {cause}", scratch.path().display())))?;
+    let sources: Vec<String> =
+        build.sources.iter().rev().chain([&HOST_FILE.into()]).map(|file| format!("./{file}")).collect();
+    compiler.build(scratch.path(), &sources, &flags)?;
+    cache.adopt(&key, &scratch.path().join(BUILT_FILE))
 }
 
 /// No [`Name`] has a hyphen, so these are no files of a folder.
@@ -73,31 +69,6 @@ fn read_code(folder: &Path, manifest: &Manifest) -> Result<Vec<(String, Vec<u8>)
     let code =
         manifest.files.iter().filter(|file| !file.contains('/') && (file.ends_with(".c") || file.ends_with(".h")));
     code.map(|file| Ok((file.clone(), manifest.read_file(folder, file)?))).collect()
-}
-
-fn variable(name: &str) -> Option<OsString> {
-    env::var_os(name).filter(|value| !value.is_empty())
-}
-
-fn cache_error(cache: &Path, cause: impl std::fmt::Display) -> Error {
-    Error(format!("cannot keep builds in {}: {cause}; set TOSAC_CACHE_DIR to another folder", cache.display()))
-}
-
-fn cache_folder() -> Result<PathBuf> {
-    let user_cache = || variable("XDG_CACHE_HOME").map(PathBuf::from).or_else(|| Some(env::home_dir()?.join(".cache")));
-    let root = variable("TOSAC_CACHE_DIR").map(PathBuf::from).or_else(|| Some(user_cache()?.join("tosac")));
-    let cache = root.ok_or_else(|| Error("there is no home folder for the build cache: set TOSAC_CACHE_DIR".into()))?;
-    let cache = cache.join("builds");
-    let prepare = || {
-        DirBuilder::new().recursive(true).mode(0o700).create(&cache)?;
-        // Its files are loaded as code, so nobody else may be able to put one there.
-        let (folder, own_file) = (cache.metadata()?, tempfile::tempfile_in(&cache)?.metadata()?);
-        if folder.uid() != own_file.uid() || folder.mode() & 0o022 != 0 {
-            return Err(io::Error::other("other users can write there"));
-        }
-        cache.canonicalize()
-    };
-    prepare().map_err(|cause| cache_error(&cache, cause))
 }
 
 struct Compiler {

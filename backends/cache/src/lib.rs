@@ -1,0 +1,167 @@
+//! A folder of files that are dear to build: private to the user, safe for parallel runs, and bounded in size.
+//!
+//! It lies in `TOSAC_CACHE_DIR`, or else in `tosac` under `XDG_CACHE_HOME` or `~/.cache`.
+
+use std::fs::{self, DirBuilder, File};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
+use std::{env, io};
+
+use tempfile::TempDir;
+use tosac_manifest::{Error, Result};
+
+const MOST_BYTES: u64 = 256 << 20;
+/// Another process may be about to open an entry that was used this recently.
+const IN_USE: Duration = Duration::from_secs(60);
+/// A scratch folder of this age was left by a process that was killed.
+const ABANDONED: Duration = Duration::from_secs(24 * 60 * 60);
+const SCRATCH_PREFIX: &str = ".tmp";
+
+/// The entries of one kind. A key is a file name.
+pub struct Cache {
+    folder: PathBuf,
+    most_bytes: u64,
+}
+
+impl Cache {
+    pub fn open(kind: &str) -> Result<Self> {
+        let variable = |name| env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
+        let user_cache = || variable("XDG_CACHE_HOME").or_else(|| Some(env::home_dir()?.join(".cache")));
+        let root = variable("TOSAC_CACHE_DIR").or_else(|| Some(user_cache()?.join("tosac")));
+        let root = root.ok_or_else(|| Error("there is no home folder for the cache: set TOSAC_CACHE_DIR".into()))?;
+        Self::in_folder(&root.join(kind), MOST_BYTES)
+    }
+
+    fn in_folder(folder: &Path, most_bytes: u64) -> Result<Self> {
+        let folder = make_private(folder).and_then(|()| folder.canonicalize()).map_err(unusable(folder))?;
+        Ok(Self { folder, most_bytes })
+    }
+
+    /// The entry's file, which stays for at least a minute.
+    pub fn get(&self, key: &str) -> Option<PathBuf> {
+        let path = self.folder.join(key);
+        File::options().write(true).open(&path).ok()?.set_modified(SystemTime::now()).ok()?;
+        Some(path)
+    }
+
+    pub fn put(&self, key: &str, bytes: &[u8]) -> Result<PathBuf> {
+        let scratch = self.scratch()?;
+        let file = scratch.path().join(key);
+        fs::write(&file, bytes).map_err(unusable(&self.folder))?;
+        self.adopt(key, &file)
+    }
+
+    /// A folder in which to build a file for [`Self::adopt`].
+    pub fn scratch(&self) -> Result<TempDir> {
+        TempDir::with_prefix_in(SCRATCH_PREFIX, &self.folder).map_err(unusable(&self.folder))
+    }
+
+    /// Moves a file in, in one step, so that no other process sees part of it.
+    pub fn adopt(&self, key: &str, file: &Path) -> Result<PathBuf> {
+        let path = self.folder.join(key);
+        fs::rename(file, &path).and_then(|()| self.trim()).map_err(unusable(&self.folder))?;
+        Ok(path)
+    }
+
+    /// Removes the entries that were used longest ago. Another process may be doing the same, so one that has
+    /// vanished is no error.
+    fn trim(&self) -> io::Result<()> {
+        let mut files = Vec::new();
+        for entry in fs::read_dir(&self.folder)?.flatten() {
+            let Ok(about) = entry.metadata() else { continue };
+            let age = about.modified()?.elapsed().unwrap_or_default();
+            if about.is_file() {
+                files.push((age, about.len(), entry.path()));
+            } else if age > ABANDONED && entry.file_name().to_string_lossy().starts_with(SCRATCH_PREFIX) {
+                let _ = fs::remove_dir_all(entry.path());
+            }
+        }
+        files.sort();
+        let mut total = 0;
+        for (age, bytes, path) in files {
+            total += bytes;
+            if total > self.most_bytes && age > IN_USE {
+                let _ = fs::remove_file(path);
+            }
+        }
+        Ok(())
+    }
+}
+
+fn unusable(folder: &Path) -> impl Fn(io::Error) -> Error {
+    move |cause| {
+        Error(format!("cannot keep builds in {}: {cause}; set TOSAC_CACHE_DIR to another folder", folder.display()))
+    }
+}
+
+/// Entries are loaded as code, so nobody else may be able to put one there.
+#[cfg(unix)]
+fn make_private(folder: &Path) -> io::Result<()> {
+    use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+
+    DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
+    let (found, own_file) = (folder.metadata()?, tempfile::tempfile_in(folder)?.metadata()?);
+    if found.uid() != own_file.uid() || found.mode() & 0o022 != 0 {
+        return Err(io::Error::other("other users can write there"));
+    }
+    Ok(())
+}
+
+/// The folder inherits the access list of the user's profile.
+#[cfg(not(unix))]
+fn make_private(folder: &Path) -> io::Result<()> {
+    DirBuilder::new().recursive(true).create(folder)
+}
+
+#[cfg(all(test, unix))]
+mod tests {
+    use std::os::unix::fs::PermissionsExt;
+
+    use super::*;
+
+    fn age(path: &Path, by: Duration) {
+        File::open(path).unwrap().set_modified(SystemTime::now() - by).unwrap();
+    }
+
+    #[test]
+    fn what_was_used_longest_ago_goes_first() {
+        let root = TempDir::new().unwrap();
+        let cache = Cache::in_folder(root.path(), 30).unwrap();
+        for (key, minutes) in [("used", 9), ("old", 8), ("newer", 7)] {
+            age(&cache.put(key, &[0; 10]).unwrap(), IN_USE * minutes);
+        }
+        let (abandoned, building) = (cache.scratch().unwrap(), cache.scratch().unwrap());
+        age(abandoned.path(), ABANDONED * 2);
+        cache.get("used").unwrap();
+        cache.put("newest", &[0; 10]).unwrap();
+        assert_eq!(["used", "old", "newer"].map(|key| cache.get(key).is_some()), [true, false, true]);
+        assert!(!abandoned.path().exists() && building.path().exists());
+    }
+
+    #[test]
+    fn parallel_writers_and_readers_see_whole_entries() {
+        let root = TempDir::new().unwrap();
+        std::thread::scope(|scope| {
+            for byte in 0..4 {
+                let cache = Cache::in_folder(root.path(), 0).unwrap();
+                scope.spawn(move || {
+                    for _ in 0..20 {
+                        cache.put("key", &[byte; 1 << 16]).unwrap();
+                        let found = fs::read(cache.get("key").unwrap()).unwrap();
+                        assert!(found == [found[0]; 1 << 16]);
+                    }
+                });
+            }
+        });
+    }
+
+    #[test]
+    fn only_its_owner_can_write_there() {
+        let root = TempDir::new().unwrap();
+        let folder = root.path().join("builds");
+        Cache::in_folder(&folder, 0).unwrap();
+        assert_eq!(folder.metadata().unwrap().permissions().mode() & 0o777, 0o700);
+        fs::set_permissions(&folder, fs::Permissions::from_mode(0o777)).unwrap();
+        assert!(Cache::in_folder(&folder, 0).is_err_and(|error| error.0.contains("other users")));
+    }
+}
