@@ -1,117 +1,100 @@
-"""Times tosac beside the engines that users would otherwise choose, in turns, and prints a Markdown table.
-
-Each model is given with its inputs: MODEL[,INPUT.npy...]. The packages are those of benchmarks/requirements.txt.
-"""
+"""Times tosac beside the engines that users would otherwise choose, in turns, and prints a Markdown table."""
 
 import argparse
 import json
+import multiprocessing
 import statistics
 import subprocess
 import sys
 import time
-from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import ExitStack
+from importlib.metadata import version
 from pathlib import Path
 
-import numpy as np
+from engines import PACKAGES, PEERS, Call, relative_error
+from figures import Figures, Row, table
 from measure import TOSAC
+from models import Case, add_model_arguments, chosen_cases
 
-Call = Callable[[], object]
-ROUNDS = 3
+FEWEST_CALLS = 5
+# Long enough for the threads of the last engine to stop spinning.
+PAUSE_SECONDS = 0.25
+# A peer only has to compute the model. Quantized engines round each in their own way.
+FLOAT_ERROR, QUANTIZED_ERROR = 0.01, 0.3
 
-
-def load_onnxruntime(model: Path, inputs: list[np.ndarray], threads: int) -> Call:
-    import onnxruntime
-
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = threads
-    session = onnxruntime.InferenceSession(model, options)
-    feed = {port.name: value for port, value in zip(session.get_inputs(), inputs, strict=True)}
-    return lambda: session.run(None, feed)
+# Each peer has a process of its own, which keeps its loaded model here.
+loaded: Call
 
 
-def load_openvino(model: Path, inputs: list[np.ndarray], threads: int) -> Call:
-    # Without this module, OpenVINO reports no usage.
-    sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
-    import openvino
-
-    core = openvino.Core()
-    network = core.read_model(model)
-    network.reshape(dict(enumerate(list(value.shape) for value in inputs)))
-    compiled = core.compile_model(network, "CPU", {"INFERENCE_NUM_THREADS": threads, "INFERENCE_PRECISION_HINT": "f32"})
-    return lambda: compiled(inputs)
+def load_peer(peer: str, case: Case, threads: int) -> None:
+    global loaded
+    loaded = PEERS[case.model.suffix][peer](case, threads)
+    error = relative_error(loaded(), case.outputs())
+    if error > (QUANTIZED_ERROR if case.is_quantized() else FLOAT_ERROR):
+        raise RuntimeError(f"its result has a relative error of {error:.2g}")
 
 
-def load_litert(model: Path, inputs: list[np.ndarray], threads: int) -> Call:
-    from ai_edge_litert.interpreter import Interpreter
-
-    interpreter = Interpreter(str(model), num_threads=threads)
-    interpreter.allocate_tensors()
-    ports = [port["index"] for port in interpreter.get_input_details()]
-
-    def call() -> None:
-        for port, value in zip(ports, inputs, strict=True):
-            interpreter.set_tensor(port, value)
-        interpreter.invoke()
-
-    return call
+def time_peer(seconds: float) -> float:
+    loaded()
+    times: list[float] = []
+    end = time.perf_counter() + seconds
+    while (start := time.perf_counter()) < end or len(times) < FEWEST_CALLS:
+        loaded()
+        times.append(time.perf_counter() - start)
+    return 1e3 * statistics.median(times)
 
 
-PEERS = {
-    ".onnx": {"ONNX Runtime": load_onnxruntime, "OpenVINO": load_openvino},
-    ".tflite": {"LiteRT": load_litert, "OpenVINO": load_openvino},
-}
+def time_tosac(case: Case, threads: int, seconds: float) -> float:
+    command = [str(TOSAC), "bench", str(case.model), f"--threads={threads}", f"--seconds={seconds}", "--json"]
+    return json.loads(subprocess.check_output(command + [f"--input={file}" for file in case.input_files]))["median_ms"]
 
 
-def time_peer(peer: str, model: Path, inputs: list[Path], threads: int, seconds: float) -> float:
-    call = PEERS[model.suffix][peer](model, [np.load(file) for file in inputs], threads)
-    call()
-    stamps = [time.perf_counter()]
-    while len(stamps) < 6 or stamps[-1] - stamps[0] < seconds:
-        call()
-        stamps.append(time.perf_counter())
-    return 1e3 * float(np.median(np.diff(stamps)))
-
-
-def time_tosac(model: Path, inputs: list[Path], threads: int, seconds: float) -> float:
-    command = [TOSAC, "bench", model, f"--threads={threads}", f"--seconds={seconds}", "--json"]
-    report = subprocess.check_output([*map(str, command), *(f"--input={file}" for file in inputs)])
-    return json.loads(report)["median_ms"]
-
-
-def race(model: Path, inputs: list[Path], threads: int, seconds: float) -> tuple[float, dict[str, float]]:
-    """The least median of tosac, and that of each peer which runs the model, in milliseconds."""
-    ours, theirs = float("inf"), dict.fromkeys(PEERS[model.suffix], float("inf"))
-    for _ in range(ROUNDS):
-        ours = min(ours, time_tosac(model, inputs, threads, seconds))
-        for peer in list(theirs):
-            # In a process of its own, a peer's spinning threads end with its turn.
-            with ProcessPoolExecutor(1) as process:
-                turn = process.submit(time_peer, peer, model, inputs, threads, seconds)
-            if error := turn.exception():
-                print(f"{peer} does not run {model}: {error}", file=sys.stderr)
-                del theirs[peer]
+def race(case: Case, threads: int, rounds: int, seconds: float) -> Row:
+    """Each time is the least of the rounds' medians."""
+    with ExitStack() as stack:
+        processes, left_out = {}, []
+        for peer in PEERS[case.model.suffix]:
+            process = stack.enter_context(ProcessPoolExecutor(1, multiprocessing.get_context("spawn")))
+            if error := process.submit(load_peer, peer, case, threads).exception():
+                left_out.append(peer)
+                print(f"{peer} does not run {case.title}: {error}", file=sys.stderr)
             else:
-                theirs[peer] = min(theirs[peer], turn.result())
-    return ours, theirs
+                processes[peer] = process
+        if not processes:
+            sys.exit(f"error: no peer runs {case.title}")
+        ours, theirs = float("inf"), dict.fromkeys(processes, float("inf"))
+        for _ in range(rounds):
+            time.sleep(PAUSE_SECONDS)
+            ours = min(ours, time_tosac(case, threads, seconds))
+            for peer, process in processes.items():
+                time.sleep(PAUSE_SECONDS)
+                theirs[peer] = min(theirs[peer], process.submit(time_peer, seconds).result())
+    return Row(case.title, threads, ours, theirs, left_out)
+
+
+def processor_name() -> str:
+    lines = subprocess.check_output(["env", "LC_ALL=C", "lscpu"], text=True).splitlines()
+    return next(line.partition(":")[2].strip() for line in lines if line.startswith("Model name:"))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("models", nargs="+", metavar="MODEL,INPUT.npy")
-    parser.add_argument("--threads", type=int, default=1)
-    parser.add_argument("--seconds", type=float, default=1)
+    add_model_arguments(parser)
+    parser.add_argument("--threads", type=int, action="append", help="may be given more than once [default: 1]")
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--seconds", type=float, default=1, help="the length of a turn")
+    parser.add_argument("--output", type=Path, metavar="FILE", help="write the figures as JSON, for chart.py")
     options = parser.parse_args()
-    print("| Model | tosac, ms | Fastest peer, ms | Ratio |\n|---|---|---|---|")
-    ratios = []
-    for model, *inputs in ([Path(file) for file in entry.split(",")] for entry in options.models):
-        ours, theirs = race(model, inputs, options.threads, options.seconds)
-        if not theirs:
-            sys.exit(f"no peer runs {model}")
-        peer = min(theirs, key=theirs.__getitem__)
-        ratios.append(theirs[peer] / ours)
-        print(f"| {model} | {ours:.3f} | {theirs[peer]:.3f} ({peer}) | {ratios[-1]:.2f} |", flush=True)
-    print(f"\nThe geometric mean of the ratios is {statistics.geometric_mean(ratios):.2f}.")
+    figures = Figures(processor_name(), {peer: version(package) for peer, package in PACKAGES.items()}, [])
+    for case in chosen_cases(options):
+        subprocess.run([TOSAC, "verify", case.folder], check=True, stdout=sys.stderr)
+        for threads in options.threads or [1]:
+            figures.rows.append(race(case, threads, options.rounds, options.seconds))
+            print(figures.rows[-1], file=sys.stderr)
+        if options.output:
+            figures.write(options.output)
+    print(table(figures))
 
 
 if __name__ == "__main__":
