@@ -14,6 +14,7 @@ mod sort;
 mod stage;
 mod tiling;
 mod view;
+pub mod winograd;
 
 pub use contraction::Contraction;
 pub use emit::{Emitter, Point, ReductionStyle};

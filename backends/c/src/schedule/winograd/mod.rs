@@ -3,15 +3,13 @@
 //! The image is cut into patches. Each is transformed, multiplied with the transformed weights point by point,
 //! which is one matmul over channels for each point, and transformed back.
 
-mod transforms;
-
 use tosac_middle::expr::Guard;
 use tosac_middle::kernel::{Access, ArrayId, Builder, Stmt, Storage};
 use tosac_middle::program::BufferId;
+use tosac_middle::schedule::winograd::{Filtering, TAPS, both_ways};
 use tosac_middle::schedule::{Emitter, Point, ProgramBuilder, ReductionStyle, Stage, Tile, Tiling};
 use tosac_middle::{DType, Expr, Index, Result, Scalar, Tensor, TensorType};
 
-use self::transforms::{Filtering, TAPS, both_ways};
 use super::contraction::{Product, spread};
 use super::microkernel::{Accumulators, Problem, TileShape};
 use super::{MOST_STACK_BYTES, balanced_tile, grid};

@@ -1,7 +1,7 @@
 //! The matrices of Winograd's minimal filtering, derived from its interpolation points.
 
-use tosac_middle::kernel::{Builder, Value};
-use tosac_middle::scalar::BinaryOp;
+use crate::kernel::{Builder, Value};
+use crate::scalar::BinaryOp;
 
 pub const TAPS: usize = 3;
 
