@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+
 from models import Case, Tensors
 
 Call = Callable[[], Tensors]

@@ -15,6 +15,7 @@ import numpy as np
 import onnx
 from engines import relative_error
 from measure import TOSAC
+
 from models import Case, add_model_arguments, chosen_cases
 
 # This runs in a fresh interpreter. A process inherits ru_maxrss from its parent, but not VmHWM.

@@ -15,6 +15,7 @@ from pathlib import Path
 from engines import PACKAGES, PEERS, Call, relative_error
 from figures import Figures, Row, table
 from measure import TOSAC
+
 from models import Case, add_model_arguments, chosen_cases
 
 FEWEST_CALLS = 5
