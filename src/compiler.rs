@@ -5,7 +5,7 @@ use std::num::NonZeroUsize;
 use std::path::Path;
 
 use tosac_manifest::vulkan::Gpu;
-use tosac_manifest::{MANIFEST_FILE, Quantization};
+use tosac_manifest::{MANIFEST_FILE, PortMetadata, Quantization};
 use tosac_middle::program::Program;
 use tosac_middle::{bail, error, linalg, tosa};
 
@@ -77,12 +77,12 @@ impl Compiler<'_> {
     /// Writes a self-contained folder, whole or not at all. Files that an earlier compilation wrote there are
     /// replaced, and no others are touched.
     pub fn compile(&self, module: Module, name: &Name, folder: &Path) -> Result<Manifest> {
-        let quantization = module.quantization.clone();
+        let (quantization, metadata) = (module.quantization.clone(), module.metadata.clone());
         let program = self.program(module)?;
         let earlier = Manifest::read(folder).map(|old| [old.files, vec![MANIFEST_FILE.into()]].concat());
         output_folder::publish(folder, &earlier.unwrap_or_default(), |scratch| {
             self.write(program, name, scratch)?;
-            describe_quantization(&quantization, scratch)
+            describe_ports(&quantization, &metadata, scratch)
         })?;
         Ok(Manifest::read(folder)?)
     }
@@ -177,11 +177,16 @@ impl Compiler<'_> {
     }
 }
 
-/// Adds the scales of inputs and outputs, which no backend needs, to a folder's manifest.
-fn describe_quantization(by_name: &BTreeMap<String, Quantization>, folder: &Path) -> Result<()> {
+/// Adds the scales and the metadata of inputs and outputs, which no backend needs, to a folder's manifest.
+fn describe_ports(
+    quantization: &BTreeMap<String, Quantization>,
+    metadata: &BTreeMap<String, PortMetadata>,
+    folder: &Path,
+) -> Result<()> {
     let mut manifest = Manifest::read(folder)?;
     for port in manifest.inputs.iter_mut().chain(&mut manifest.outputs) {
-        port.quantization = by_name.get(&port.name).copied();
+        port.quantization = quantization.get(&port.name).copied();
+        port.metadata = metadata.get(&port.name).cloned().unwrap_or_default();
     }
     manifest.rewrite(folder).map_err(|cause| error!("cannot write {MANIFEST_FILE}: {cause}"))
 }

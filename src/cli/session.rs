@@ -128,6 +128,7 @@ pub fn input_ports(module: &Module) -> Vec<Port> {
         dtype: ty.dtype.into(),
         shape: ty.shape.iter().map(|&extent| extent.into()).collect(),
         quantization: module.quantization.get(name).copied(),
+        metadata: module.metadata.get(name).cloned().unwrap_or_default(),
     };
     module.input_names.iter().zip(types).map(port).collect()
 }

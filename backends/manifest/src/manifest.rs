@@ -56,6 +56,33 @@ pub struct Port {
     pub shape: Vec<Size>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub quantization: Option<Quantization>,
+    #[serde(flatten)]
+    pub metadata: PortMetadata,
+}
+
+/// What a model's author says of an input or an output. The compiled code does not act on it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct PortMetadata {
+    /// How a picture becomes this input.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub normalization: Option<Normalization>,
+    /// The names of the classes that this output scores.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub labels: Vec<String>,
+}
+
+/// A pixel `p`, from 0 to 255, becomes `(p - mean) / std`. Each list has one number, or one for each channel.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Normalization {
+    pub mean: Vec<f32>,
+    pub std: Vec<f32>,
+}
+
+impl Normalization {
+    pub fn is_valid(&self) -> bool {
+        let are_finite = |numbers: &[f32]| !numbers.is_empty() && numbers.iter().all(|number| number.is_finite());
+        are_finite(&self.mean) && are_finite(&self.std) && !self.std.contains(&0.0)
+    }
 }
 
 /// An element `q` stands for `scale * (q - zero_point)`.

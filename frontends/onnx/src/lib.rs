@@ -1,6 +1,7 @@
 //! Imports ONNX models into TOSA.
 
 mod cut;
+mod declaration;
 mod graph;
 mod model;
 mod narrow;
@@ -15,6 +16,7 @@ mod tensor;
 mod tests;
 
 pub use cut::Cuts;
+pub use declaration::declaration;
 pub use model::import;
 pub use reference::reference;
 pub use tensor::{read_tensor, write_tensor};

@@ -11,6 +11,7 @@ use tosac_middle::{DType, Result, bail, ensure, error};
 use tract_onnx::pb::tensor_shape_proto::{Dimension, dimension};
 use tract_onnx::pb::type_proto;
 
+use crate::declaration::port_quantization;
 use crate::graph::{Importer, Operand};
 use crate::proto::{FunctionProto, GraphProto, ModelProto, NodeProto, OperatorSetIdProto, ValueInfoProto};
 use crate::{survey, tensor};
@@ -53,7 +54,7 @@ pub fn import_graph(path: &Path, proto: &ModelProto, graph: &GraphProto, options
         let value = narrow_output(&mut builder, info, result);
         outputs.push((info.name.clone(), value.map_err(|cause| cause.within(format!("output {:?}", info.name)))?));
     }
-    builder.finish(outputs)
+    Ok(Module { quantization: port_quantization(graph, &model.external), ..builder.finish(outputs)? })
 }
 
 /// What all the graphs of a model share.
@@ -98,7 +99,7 @@ fn tensor_type(info: &ValueInfoProto) -> Option<&type_proto::Tensor> {
     Some(tensor)
 }
 
-fn declared_input(info: &ValueInfoProto) -> Result<DeclaredInput> {
+pub fn declared_input(info: &ValueInfoProto) -> Result<DeclaredInput> {
     let place = format!("input {:?}", info.name);
     let declared =
         tensor_type(info).ok_or_else(|| error!("{place} is not a tensor, and only tensors are supported"))?;

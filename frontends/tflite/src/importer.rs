@@ -52,10 +52,22 @@ pub fn import(model: &Model, options: &ImportOptions) -> Result<Module> {
     for ((&index, name), result) in entry.outputs.iter().zip(&output_names).zip(results) {
         outputs.push((name.clone(), b.cast(result.tensor()?, entry.tensor(index).dtype()?)?));
     }
-    let mut module = b.finish(outputs)?;
-    let ports = entry.inputs.iter().zip(input_names).chain(entry.outputs.iter().zip(output_names));
-    module.quantization.extend(ports.filter_map(|(&index, name)| Some((name, ops::port_format(entry.tensor(index))?))));
-    Ok(module)
+    b.finish(outputs)
+}
+
+pub fn declared_inputs(entry: &Subgraph, names: &[String]) -> Result<Vec<DeclaredInput>> {
+    let declare = |(&index, name): (&i32, &String)| {
+        let tensor = entry.tensor(index);
+        let dims = tensor.extents()?.into_iter().enumerate().map(|(axis, extent)| {
+            if tensor.signature.get(axis) == Some(&-1) {
+                DeclaredDim::Stored(extent)
+            } else {
+                DeclaredDim::Fixed(extent)
+            }
+        });
+        Ok(DeclaredInput { name: name.clone(), dtype: tensor.dtype()?, shape: Some(dims.collect()) })
+    };
+    entry.inputs.iter().zip(names).map(declare).collect()
 }
 
 /// Half-precision tensors are computed in `f32`.
@@ -69,19 +81,7 @@ pub fn widen(b: &mut Builder, value: Value) -> Result<Value> {
 
 impl<'a> Importer<'a> {
     fn declare_inputs(&mut self, entry: &Subgraph, names: &[String], options: &ImportOptions) -> Result<Vec<Operand>> {
-        let declare = |(&index, name): (&i32, &String)| {
-            let tensor = entry.tensor(index);
-            let dims = tensor.extents()?.into_iter().enumerate().map(|(axis, extent)| {
-                if tensor.signature.get(axis) == Some(&-1) {
-                    DeclaredDim::Stored(extent)
-                } else {
-                    DeclaredDim::Fixed(extent)
-                }
-            });
-            Ok(DeclaredInput { name: name.clone(), dtype: tensor.dtype()?, shape: Some(dims.collect()) })
-        };
-        let declared: Vec<_> = entry.inputs.iter().zip(names).map(declare).collect::<Result<_>>()?;
-        let inputs = self.b.declare_inputs(&declared, options)?;
+        let inputs = self.b.declare_inputs(&declared_inputs(entry, names)?, options)?;
         inputs.into_iter().map(|input| widen(&mut self.b, input).map(Operand::Tensor)).collect()
     }
 

@@ -2,6 +2,7 @@
 
 mod file;
 mod importer;
+mod metadata;
 mod node;
 mod ops;
 mod survey;
@@ -10,11 +11,31 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use tosac_middle::Result;
-use tosac_middle::tosa::{ImportOptions, Module};
+use tosac_middle::tosa::{Declaration, ImportOptions, Module};
 
 /// Reads a model. Its weights stay in the mapped file, which must not change while they are in use.
 pub fn import(path: &Path, options: &ImportOptions) -> Result<Module> {
-    importer::import(&file::read(path)?, options)
+    let model = file::read(path)?;
+    let module = importer::import(&model, options)?;
+    let Declaration { quantization, metadata, .. } = declare(path, &model, options.signature.as_deref())?;
+    Ok(Module { quantization, metadata, ..module })
+}
+
+/// What a model says of its inputs and outputs, without importing its operators.
+pub fn declaration(path: &Path, signature: Option<&str>) -> Result<Declaration> {
+    declare(path, &file::read(path)?, signature)
+}
+
+fn declare(path: &Path, model: &file::schema::Model, signature: Option<&str>) -> Result<Declaration> {
+    let entry = model.entry(signature)?;
+    let subgraph = &model.subgraphs[entry.subgraph];
+    let ports = subgraph.inputs.iter().zip(&entry.input_names).chain(subgraph.outputs.iter().zip(&entry.output_names));
+    let format = |(&index, name): (&i32, &String)| Some((name.clone(), ops::port_format(subgraph.tensor(index))?));
+    Ok(Declaration {
+        inputs: importer::declared_inputs(subgraph, &entry.input_names)?,
+        quantization: ports.filter_map(format).collect(),
+        metadata: metadata::read(&tosac_middle::file::map(path)?, model, &entry),
+    })
 }
 
 /// The kinds of operator that a model can run, supported or not. Only a builtin's name has no space.

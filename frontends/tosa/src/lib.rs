@@ -11,7 +11,7 @@ mod types;
 use std::path::Path;
 
 use tosac_middle::Result;
-use tosac_middle::tosa::{ImportOptions, Module};
+use tosac_middle::tosa::{Declaration, ImportOptions, Module};
 
 pub use export::export;
 
@@ -20,6 +20,14 @@ const IDENTIFIER: &str = "TOSA";
 
 /// Reads a model. Its weights stay in the mapped file, which must not change while they are in use.
 pub fn import(path: &Path, options: &ImportOptions) -> Result<Module> {
-    let file = schema::decode(&tosac_middle::file::map(path)?).map_err(|cause| cause.within(path.display()))?;
-    import::import(&file, options)
+    import::import(&read(path)?, options)
+}
+
+/// What a model says of its inputs, without importing its operators.
+pub fn declaration(path: &Path) -> Result<Declaration> {
+    Ok(Declaration { inputs: import::declared_inputs(&read(path)?)?, ..Declaration::default() })
+}
+
+fn read(path: &Path) -> Result<schema::File> {
+    schema::decode(&tosac_middle::file::map(path)?).map_err(|cause| cause.within(path.display()))
 }

@@ -60,7 +60,13 @@ impl MemoryPlan {
 impl From<&Port> for manifest::Port {
     fn from(port: &Port) -> Self {
         let shape = port.ty.shape.iter().map(|&extent| extent.into()).collect();
-        Self { name: port.name.clone(), dtype: port.ty.dtype.into(), shape, quantization: None }
+        Self {
+            name: port.name.clone(),
+            dtype: port.ty.dtype.into(),
+            shape,
+            quantization: None,
+            metadata: Default::default(),
+        }
     }
 }
 

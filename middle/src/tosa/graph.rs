@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 pub use tosac_manifest::Quantization as PortQuantization;
 
-use super::Op;
+use super::{Op, PortMetadata};
 use crate::{Expr, Tensor, TensorType};
 
 crate::id_type! {
@@ -68,4 +68,6 @@ pub struct Module {
     pub states: Vec<State>,
     /// What the integers of some inputs and outputs stand for, by name. It has no effect on results.
     pub quantization: BTreeMap<String, PortQuantization>,
+    /// What else the file says of them, which has no effect on results either.
+    pub metadata: BTreeMap<String, PortMetadata>,
 }

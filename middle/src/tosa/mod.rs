@@ -2,6 +2,7 @@
 
 mod build;
 mod cut;
+mod declaration;
 mod graph;
 mod infer;
 mod interpret;
@@ -17,6 +18,7 @@ mod visit;
 
 pub use build::*;
 pub use cut::Cuts;
+pub use declaration::{Declaration, Normalization, PortMetadata};
 pub use graph::{Check, Graph, Module, Node, PortQuantization, State, Value};
 pub use infer::{MAX_ELEMENTS, MAX_RANK};
 pub use interpret::Interpreter;

@@ -47,18 +47,30 @@ struct Importer<'a> {
     work_left: usize,
 }
 
-pub fn import(file: &File, options: &ImportOptions) -> Result<Module> {
+/// The file's graphs by name, and the one that is the model.
+fn graphs(file: &File) -> Result<(HashMap<&str, &Block>, &Block)> {
     let blocks = || file.regions.iter().flat_map(|region| &region.blocks);
-    check_operators(blocks())?;
     let regions = file.regions.iter().filter_map(|region| Some((&*region.name, region.blocks.first()?)));
     let graphs: HashMap<_, _> = blocks().map(|block| (&*block.name, block)).chain(regions).collect();
     let main = graphs.get("main").copied().or(blocks().next()).ok_or_else(|| error!("the model has no graph"))?;
+    Ok((graphs, main))
+}
+
+pub fn declared_inputs(file: &File) -> Result<Vec<DeclaredInput>> {
+    let (_, main) = graphs(file)?;
+    let scope = Scope::new(main);
+    main.inputs.iter().map(|name| declare(scope.info(name)?)).collect()
+}
+
+pub fn import(file: &File, options: &ImportOptions) -> Result<Module> {
+    let blocks = || file.regions.iter().flat_map(|region| &region.blocks);
+    check_operators(blocks())?;
+    let (graphs, main) = graphs(file)?;
     let work_left = 16 * blocks().map(work).sum::<usize>() + (1 << 16);
     let mut importer = Importer { b: Builder::new(), graphs, variables: BTreeMap::new(), depth: 0, work_left };
 
     let scope = Scope::new(main);
-    let declared = main.inputs.iter().map(|name| declare(scope.info(name)?)).collect::<Result<Vec<_>>>()?;
-    let inputs = importer.b.declare_inputs(&declared, options)?;
+    let inputs = importer.b.declare_inputs(&declared_inputs(file)?, options)?;
     let inputs = inputs.into_iter().map(|input| widen(&mut importer.b, input)).collect::<Result<Vec<_>>>()?;
     let states = importer.declare_variables(blocks())?;
     let results = importer.block(main, &inputs)?;

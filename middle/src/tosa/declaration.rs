@@ -1,0 +1,15 @@
+//! What a model file says of its inputs and outputs, before any node is imported.
+
+use std::collections::BTreeMap;
+
+pub use tosac_manifest::{Normalization, PortMetadata};
+
+use super::{DeclaredInput, PortQuantization};
+
+#[derive(Clone, Debug, Default)]
+pub struct Declaration {
+    pub inputs: Vec<DeclaredInput>,
+    /// By the name of an input or an output, as is `metadata`.
+    pub quantization: BTreeMap<String, PortQuantization>,
+    pub metadata: BTreeMap<String, PortMetadata>,
+}
