@@ -1,16 +1,17 @@
 //! The `tosac` command.
 
+// These macros panic on a closed pipe.
+#![warn(clippy::print_stdout, clippy::print_stderr)]
+
 mod cli;
 
 use std::process::ExitCode;
-
-use clap::Parser;
 
 /// Passes recurse over nested regions and expressions. Only the pages that they touch are ever committed.
 const STACK_BYTES: usize = 256 << 20;
 
 fn main() -> ExitCode {
-    let command = cli::Command::parse();
+    let command = cli::Command::from_arguments();
     let worker = std::thread::Builder::new().stack_size(STACK_BYTES).spawn(move || command.execute());
     let outcome = match worker {
         Ok(worker) => worker.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)),
@@ -19,7 +20,7 @@ fn main() -> ExitCode {
     match outcome {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
-            eprintln!("error: {error}");
+            cli::print_error(error);
             ExitCode::FAILURE
         }
     }

@@ -8,6 +8,8 @@ use tosac_middle::{bail, ensure, error};
 use crate::{DType, Result, Tensor};
 
 pub const MAGIC: &[u8] = b"\x93NUMPY";
+/// NumPy has the same limit.
+const MOST_HEADER_BYTES: usize = 10_000;
 
 /// Such as `f4`.
 fn type_code(dtype: DType) -> Option<String> {
@@ -21,8 +23,29 @@ fn type_code(dtype: DType) -> Option<String> {
     Some(format!("{kind}{}", dtype.bytes()))
 }
 
+/// npyz takes any length, and its time grows steeply with nesting, so the header is checked before it is parsed.
+fn read_header(reader: &mut impl Read) -> Result<NpyHeader> {
+    let damaged = |cause: io::Error| error!("its header is truncated or damaged: {cause}");
+    let mut header = vec![0; MAGIC.len() + 6];
+    reader.read_exact(&mut header).map_err(damaged)?;
+    // The length has two bytes in version 1, and four in later ones.
+    let end = match header[MAGIC.len()..] {
+        [1, _, a, b, ..] => 10 + usize::from(u16::from_le_bytes([a, b])),
+        [_, _, a, b, c, d] => (u32::from_le_bytes([a, b, c, d]) as usize).saturating_add(12),
+        _ => 0,
+    };
+    let start = header.len();
+    ensure!((start..=MOST_HEADER_BYTES).contains(&end), "its header is damaged: it claims {end} bytes");
+    header.resize(end, 0);
+    reader.read_exact(&mut header[start..]).map_err(damaged)?;
+    ensure!(!header[start..].contains(&b'['), "it holds records, not numbers");
+    ensure!(header[start..].iter().filter(|byte| b"({".contains(byte)).count() <= 3, "its header is damaged");
+    ensure!(!header.windows(3).any(|text| text == b"'|O"), "it holds pickled Python objects, not numbers");
+    NpyHeader::from_reader(&header[..]).map_err(damaged)
+}
+
 pub fn read(mut reader: impl Read) -> Result<Tensor> {
-    let header = NpyHeader::from_reader(&mut reader).map_err(|cause| error!("its header is damaged: {cause}"))?;
+    let header = read_header(&mut reader)?;
     let npyz::DType::Plain(stored) = header.dtype() else { bail!("it holds records, not numbers") };
     let code = format!("{}{}", stored.type_char(), stored.size_field());
     let dtype = DType::ALL.iter().copied().find(|&dtype| type_code(dtype).as_ref() == Some(&code));

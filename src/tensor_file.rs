@@ -1,12 +1,13 @@
 //! Files that hold one tensor.
 
 use std::fs::File;
-use std::io::{BufReader, BufWriter, Read};
+use std::io::{BufWriter, Read};
 use std::path::Path;
 
+use bytes::Bytes;
 use tosac_middle::{ensure, error};
 
-use crate::{Result, Tensor, npy, output_folder};
+use crate::{InputFile, Result, Tensor, npy, output_folder};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum TensorFormat {
@@ -25,17 +26,29 @@ impl TensorFormat {
     }
 }
 
-/// Reads a NumPy file, in any byte and memory order, or an ONNX `TensorProto` in a file named `.pb`.
+/// A pipe has no size to check beforehand.
+const MOST_PIPED_BYTES: u64 = 1 << 30;
+
+/// Reads a NumPy array in any byte and memory order, the only array of a `.npz` file, or an ONNX `TensorProto`.
 pub fn read_tensor(path: &Path) -> Result<Tensor> {
-    let unreadable = |cause| error!("cannot read {}: {cause}", path.display());
-    let (mut file, mut start) = (File::open(path).map_err(unreadable)?, Vec::new());
-    file.by_ref().take(npy::MAGIC.len() as u64).read_to_end(&mut start).map_err(unreadable)?;
-    if start == npy::MAGIC {
-        return npy::read(npy::MAGIC.chain(BufReader::new(file))).map_err(|cause| cause.within(path.display()));
+    InputFile::read(path)?.into_tensor().map_err(|cause| cause.within(path.display()))
+}
+
+/// All of a file, or of a pipe.
+pub(crate) fn contents(path: &Path) -> Result<Bytes> {
+    if path.is_file() {
+        return tosac_middle::file::map(path);
     }
-    let is_proto = path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("pb"));
-    ensure!(is_proto, "{} is neither a NumPy .npy file nor an ONNX tensor in a .pb file", path.display());
-    tosac_onnx::read_tensor(path)
+    ensure!(!path.is_dir(), "{} is a folder, not a file", path.display());
+    let mut bytes = Vec::new();
+    let length = File::open(path).and_then(|pipe| pipe.take(MOST_PIPED_BYTES).read_to_end(&mut bytes));
+    let length = length.map_err(|cause| error!("cannot read {}: {cause}", path.display()))? as u64;
+    ensure!(length < MOST_PIPED_BYTES, "{} is over the limit of {MOST_PIPED_BYTES} bytes for a pipe", path.display());
+    Ok(bytes.into())
+}
+
+pub(crate) fn is_named(path: &Path, extension: &str) -> bool {
+    path.extension().is_some_and(|own| own.eq_ignore_ascii_case(extension))
 }
 
 /// Writes `output_0`, `output_1` and so on, all of them or none. Only [`TensorFormat::Pb`] stores the names.

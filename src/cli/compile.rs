@@ -1,7 +1,7 @@
 //! `tosac compile`.
 
 use std::fs;
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, IsTerminal};
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
@@ -12,7 +12,7 @@ use tosac::{Compiler, Name, Result, Stage, Target};
 use tosac_middle::{ensure, error};
 
 use super::options::{ModelOptions, TargetName};
-use super::terminal::{print, with_progress, wrong_usage};
+use super::terminal::{print, print_bytes, with_progress, wrong_usage};
 
 #[derive(clap::Args)]
 pub struct Compile {
@@ -59,9 +59,11 @@ impl Compile {
         if self.emit == Some(Emit::TosaFlatbuffer) && self.output.is_none() && io::stdout().is_terminal() {
             wrong_usage("a TOSA file is not text: give -o DIR, or redirect standard output");
         }
+        self.options.check_picture_options(false);
+        let options = self.options.import_options(&self.model)?;
         let module = with_progress(|progress| {
             progress("reading the model");
-            tosac::import(&self.model, &self.options.import_options()?)
+            tosac::import(&self.model, &options)
         })?;
         let compiler = self.options.compiler()?;
         let stem = self.model.file_stem().unwrap_or_default().to_string_lossy();
@@ -73,7 +75,7 @@ impl Compile {
                 let bytes = compiler.export_tosa(module)?;
                 return match self.output {
                     Some(folder) => write_tosa(&bytes, &folder, &name, &self.model),
-                    None => io::stdout().write_all(&bytes).map_err(|cause| error!("cannot write the result: {cause}")),
+                    None => print_bytes(&bytes),
                 };
             }
             None => {}

@@ -4,20 +4,25 @@ mod bench;
 mod compile;
 mod devices;
 mod eval;
+mod help;
 mod inputs;
 mod mismatch;
 mod options;
+mod picture_options;
 mod profile;
 mod run;
 mod session;
+mod summary;
 mod terminal;
 mod verify;
 
+use clap::FromArgMatches;
+pub use terminal::print_error;
 use tosac::Result;
 
 /// An ahead-of-time compiler from ONNX, TFLite and TOSA models to C and Vulkan.
 #[derive(clap::Parser)]
-#[command(name = "tosac", version)]
+#[command(name = "tosac", version, after_help = help::overview())]
 pub enum Command {
     /// Write a model as a self-contained folder
     Compile(compile::Compile),
@@ -31,9 +36,16 @@ pub enum Command {
     Eval(eval::Eval),
     /// List the processor and the Vulkan devices
     Devices(devices::Devices),
+    /// Print a script that completes commands and options in a shell
+    Completions(help::Completions),
 }
 
 impl Command {
+    /// Ends the program after `--help` or `--version`, and on wrong usage.
+    pub fn from_arguments() -> Self {
+        Self::from_arg_matches(&help::definition().get_matches()).unwrap_or_else(|error| error.exit())
+    }
+
     pub fn execute(self) -> Result<()> {
         match self {
             Self::Compile(command) => command.execute(),
@@ -42,6 +54,7 @@ impl Command {
             Self::Verify(command) => command.execute(),
             Self::Eval(command) => command.execute(),
             Self::Devices(command) => command.execute(),
+            Self::Completions(command) => command.execute(),
         }
     }
 }

@@ -1,8 +1,15 @@
 //! The options that every command takes with a model.
 
+use std::ffi::{OsStr, OsString};
 use std::path::Path;
 
-use tosac::{Binding, Compiler, Cpu, DimName, DimRange, ImportOptions, Name, Result, Target};
+use clap::builder::{OsStringValueParser, TypedValueParser};
+use clap_lex::OsStrExt;
+use tosac::{Binding, Compiler, Cpu, DimName, DimRange, ImportOptions, Interface, Name, Result, Target};
+
+use super::inputs::Source;
+use super::picture_options::PictureArguments;
+use super::terminal::wrong_usage;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum TargetName {
@@ -38,15 +45,17 @@ pub struct ModelOptions {
     /// Bound an open dimension, as in seq=1..512 or image:0=1..8; one number fixes it
     #[arg(long, value_name = "DIM=MIN..MAX", value_parser = parse_range)]
     dim: Vec<DimRange>,
-    /// Make an input a constant: numbers between commas, or a .npy or .pb file
-    #[arg(long, value_name = "INPUT=VALUE", value_parser = parse_pair)]
-    bind: Vec<(String, String)>,
+    /// Make an input a constant: numbers between commas, or a file as for --input
+    #[arg(long, value_name = "INPUT=VALUE", value_parser = OsStringValueParser::new().try_map(parse_binding))]
+    bind: Vec<(String, OsString)>,
     /// Keep an output inside the instance as the next call's input, as in 'present.*=past.*'
     #[arg(long, value_name = "OUT=IN", value_parser = parse_pair)]
     state: Vec<(String, String)>,
     /// Run each IR's verifier between the passes
     #[arg(long)]
     verify_ir: bool,
+    #[command(flatten)]
+    pub pictures: PictureArguments,
 }
 
 impl ModelOptions {
@@ -59,16 +68,30 @@ impl ModelOptions {
         Ok(Compiler { verify_ir: self.verify_ir, ..Compiler::new(target) })
     }
 
-    pub fn import_options(&self) -> Result<ImportOptions> {
-        let bindings = self.bind.iter().map(|(input, value)| Ok((input.clone(), binding(value)?)));
-        Ok(ImportOptions {
+    /// A file that `--bind` names is fitted to its input in `model`.
+    pub fn import_options(&self, model: &Path) -> Result<ImportOptions> {
+        let options = ImportOptions {
             signature: self.signature.clone(),
             shapes: self.shape.clone(),
             ranges: self.dim.clone(),
-            bindings: bindings.collect::<Result<_>>()?,
             states: self.state.clone(),
             ..ImportOptions::default()
-        })
+        };
+        let binding = |(input, value): &(String, OsString)| {
+            let from_file = || {
+                let interface = Interface::of_model(model, &options)?;
+                Source::read(value)?.fit(interface.input(input)?, &self.pictures.options(), false).map(Binding::Tensor)
+            };
+            Ok((input.clone(), literals(value).map_or_else(from_file, Ok)?))
+        };
+        Ok(ImportOptions { bindings: self.bind.iter().map(binding).collect::<Result<_>>()?, ..options })
+    }
+
+    /// Options for pictures that apply to nothing would leave the user believing that they had an effect.
+    pub fn check_picture_options(&self, has_picture: bool) {
+        if self.pictures.are_given() && !has_picture && self.bind.iter().all(|(_, value)| literals(value).is_some()) {
+            wrong_usage("--mean, --std, --crop, --bgr and --layout apply to a picture file, and no input is one");
+        }
     }
 
     /// An option that was given, and that can have no effect on a compiled folder.
@@ -87,12 +110,15 @@ impl ModelOptions {
     }
 }
 
-fn binding(value: &str) -> Result<Binding> {
-    let literals: Vec<String> = value.split(',').map(|literal| literal.trim().into()).collect();
-    if literals.iter().all(|literal| literal.parse::<f64>().is_ok() || literal.parse::<bool>().is_ok()) {
-        return Ok(Binding::Literals(literals));
-    }
-    tosac::read_tensor(Path::new(value)).map(Binding::Tensor)
+fn literals(value: &OsStr) -> Option<Binding> {
+    let literals: Vec<String> = value.to_str()?.split(',').map(|literal| literal.trim().into()).collect();
+    let are_valid = literals.iter().all(|literal| literal.parse::<f64>().is_ok() || literal.parse::<bool>().is_ok());
+    are_valid.then_some(Binding::Literals(literals))
+}
+
+fn parse_binding(text: OsString) -> Result<(String, OsString), &'static str> {
+    let (input, value) = text.split_once("=").ok_or("it has no '='")?;
+    Ok((input.to_string_lossy().into(), value.into()))
 }
 
 fn parse_pair(text: &str) -> Result<(String, String), String> {

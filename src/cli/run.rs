@@ -2,10 +2,12 @@
 
 use std::path::PathBuf;
 
-use tosac::{Result, TensorFormat};
+use tosac::{Interface, Label, Labels, Result, TensorFormat};
+use tosac_middle::bail;
 
 use super::session::{SessionOptions, WithoutInputs};
-use super::terminal::print;
+use super::summary::Output;
+use super::terminal::{note, print};
 
 #[derive(clap::Args)]
 pub struct Run {
@@ -18,18 +20,48 @@ pub struct Run {
     /// The format of those files
     #[arg(long, default_value = "npy")]
     format: TensorFormat,
+    /// Show the best classes, with names from a text or JSON file [default: those in a TFLite file]
+    #[arg(long, value_name = "FILE")]
+    labels: Option<PathBuf>,
+    /// How many classes to show
+    #[arg(long, value_name = "N", default_value = "5")]
+    top: usize,
     #[command(flatten)]
     session: SessionOptions,
 }
 
 impl Run {
     pub fn execute(self) -> Result<()> {
+        let labels = self.labels.as_deref().map(Labels::read).transpose()?;
+        let interface = self.session.interface(&self.path)?;
         let (mut model, inputs) = self.session.open(&self.path, WithoutInputs::Refuse)?;
-        let outputs = self.session.run(&mut model, &inputs)?;
+        let tensors = self.session.run(&mut model, &inputs)?;
+        let outputs: Vec<Output> = (model.output_names().iter().zip(&tensors))
+            .map(|(name, tensor)| Output { name, tensor, quantization: interface.quantization.get(name).copied() })
+            .collect();
+        let labels = match &labels {
+            Some(labels) => given_labels(labels, &outputs)?,
+            None => outputs.iter().map(|output| packed_labels(&interface, output)).collect(),
+        };
         if let Some(folder) = &self.output {
-            tosac::write_outputs(folder, self.format, model.output_names(), &outputs)?;
+            tosac::write_outputs(folder, self.format, model.output_names(), &tensors)?;
         }
-        let mut named = model.output_names().iter().zip(&outputs);
-        named.try_for_each(|(name, tensor)| print(format_args!("{}: {tensor:?}", name.escape_debug())))
+        let lines = |(output, labels): (&Output, Vec<Label>)| [output.summary(), output.top_classes(&labels, self.top)];
+        outputs.iter().zip(labels).flat_map(lines).flatten().try_for_each(print)
     }
+}
+
+/// The labels of each output: none for one that they do not fit, but they must fit some output.
+fn given_labels(labels: &Labels, outputs: &[Output]) -> Result<Vec<Vec<Label>>> {
+    let fitted: Vec<_> = outputs.iter().map(|output| labels.for_classes(output.classes())).collect();
+    if let (Some(Err(cause)), true) = (fitted.first(), fitted.iter().all(Result::is_err)) {
+        bail!("--labels fits no output: in {:?}, which is {}, {cause}", outputs[0].name, outputs[0].tensor.ty());
+    }
+    Ok(fitted.into_iter().map(Result::unwrap_or_default).collect())
+}
+
+fn packed_labels(interface: &Interface, output: &Output) -> Vec<Label> {
+    let Some(labels) = interface.labels(output.name) else { return Vec::new() };
+    let unused = |cause: &_| note(format_args!("the model's own labels for {:?} are left out: {cause}", output.name));
+    labels.for_classes(output.classes()).inspect_err(unused).unwrap_or_default()
 }

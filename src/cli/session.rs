@@ -1,10 +1,11 @@
 //! What `run`, `bench` and `verify` share: a model or a folder, loaded, with its inputs.
 
+use std::ffi::OsString;
 use std::num::NonZeroUsize;
 use std::path::Path;
 
-use tosac::{Compiler, Manifest, Model, Module, Result, Tensor};
-use tosac_manifest::{Dimension, Port, Source, Target};
+use tosac::{Compiler, InputFile, Interface, Manifest, Model, ModelFormat, Module, Result, Tensor};
+use tosac_manifest::{Dimension, MANIFEST_FILE, Port, Source, Target};
 use tosac_middle::bail;
 
 use super::inputs::{self, Given};
@@ -13,9 +14,9 @@ use super::terminal::{with_progress, wrong_usage};
 
 #[derive(clap::Args)]
 pub struct SessionOptions {
-    /// A .npy or .pb file; those without a name go in the model's order
-    #[arg(short, long, value_name = "[NAME=]FILE")]
-    pub input: Vec<String>,
+    /// A .npy, .npz[:ARRAY], .pb, raw .bin, PNG or JPEG file; those without a name go in the model's order
+    #[arg(short, long, value_name = "[NAME=]FILE", value_hint = clap::ValueHint::FilePath)]
+    pub input: Vec<OsString>,
     /// How many threads the C target uses [default: every core]
     #[arg(long, value_name = "N")]
     pub threads: Option<NonZeroUsize>,
@@ -57,14 +58,14 @@ impl SessionOptions {
 
     /// The module, specialised to the inputs, and those inputs in order.
     pub fn import(&self, path: &Path, without_inputs: WithoutInputs) -> Result<(Module, Vec<Tensor>)> {
-        let options = self.model.import_options()?;
+        let options = self.model.import_options(path)?;
         let import = |given: &[Given]| {
             with_progress(|progress| {
                 progress("reading the model");
                 tosac::import(path, &tosac::with_examples(&options, given, self.steps)?)
             })
         };
-        let mut given = self.read_inputs()?;
+        let mut given = self.read_inputs(&Interface::of_model(path, &options)?)?;
         if given.is_empty() && without_inputs == WithoutInputs::MakeThemUp {
             given = random_for_module(&import(&[])?)?;
         }
@@ -80,12 +81,30 @@ impl SessionOptions {
         })
     }
 
-    fn read_inputs(&self) -> Result<Vec<Given>> {
-        self.input.iter().map(|argument| inputs::read(argument)).collect()
+    /// The inputs that a model file or a compiled folder takes with these options.
+    pub fn interface(&self, path: &Path) -> Result<Interface> {
+        if path.is_dir() {
+            return Ok(Interface::of_folder(&self.read_folder(path)?));
+        }
+        Interface::of_model(path, &self.model.import_options(path)?)
+    }
+
+    fn read_inputs(&self, interface: &Interface) -> Result<Vec<Given>> {
+        let (sources, pictures) = (inputs::assign(&self.input, interface)?, self.model.pictures.options());
+        let has_picture = sources.iter().any(|(source, _)| matches!(source.file, InputFile::Picture(_)));
+        self.model.check_picture_options(has_picture);
+        let fitted = sources
+            .iter()
+            .map(|(source, input)| Ok((Some(input.name.clone()), source.fit(input, &pictures, self.steps)?)));
+        fitted.collect()
     }
 
     /// The manifest of a folder that suits the options.
     pub fn read_folder(&self, folder: &Path) -> Result<Manifest> {
+        if !folder.join(MANIFEST_FILE).exists() {
+            // This says what the folder is instead.
+            ModelFormat::of(folder)?;
+        }
         let manifest = Manifest::read(folder)?;
         if let Some(option) = self.model.only_for_models() {
             wrong_usage(format_args!("{option} applies to a model file, and {} is compiled already", folder.display()));
@@ -106,7 +125,7 @@ impl SessionOptions {
 
     fn open_folder(&self, folder: &Path, without_inputs: WithoutInputs) -> Result<(Model, Vec<Tensor>)> {
         let manifest = self.read_folder(folder)?;
-        let mut given = self.read_inputs()?;
+        let mut given = self.read_inputs(&Interface::of_folder(&manifest))?;
         if given.is_empty() && without_inputs == WithoutInputs::MakeThemUp {
             let size_of = |name: &str| manifest.dimensions.iter().find(|own| own.name == name).map(first_size);
             given = inputs::random(&manifest.inputs, size_of)?;

@@ -1,19 +1,43 @@
-//! Results on standard output, and progress on standard error.
+//! Results on standard output; notes, errors and progress on standard error.
 
+use std::collections::BTreeSet;
 use std::fmt::Display;
 use std::io::{self, Write};
+use std::sync::Mutex;
 use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use tosac::Result;
 use tosac_middle::bail;
 
-/// Prints a line. A reader that has gone, such as `head`, is no error.
+/// Prints a line.
 pub fn print(line: impl Display) -> Result<()> {
-    match writeln!(io::stdout(), "{line}") {
+    print_bytes(format!("{line}\n").as_bytes())
+}
+
+/// A reader that has gone, such as `head`, is no error.
+pub fn print_bytes(bytes: &[u8]) -> Result<()> {
+    match io::stdout().write_all(bytes).and_then(|()| io::stdout().flush()) {
         Err(cause) if cause.kind() != io::ErrorKind::BrokenPipe => bail!("cannot write the result: {cause}"),
         _ => Ok(()),
     }
+}
+
+/// Says something on standard error, once however often it comes up.
+pub fn note(message: impl Display) {
+    static SAID: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
+    if SAID.lock().is_ok_and(|mut said| said.insert(message.to_string())) {
+        print_aside("note", message);
+    }
+}
+
+pub fn print_error(message: impl Display) {
+    print_aside("error", message);
+}
+
+/// If standard error is closed, there is nowhere left to say so.
+fn print_aside(kind: &str, message: impl Display) {
+    let _ = writeln!(io::stderr(), "{kind}: {message}");
 }
 
 /// Runs `work` under a spinner that shows the step it reports. Off a terminal, nothing is shown.

@@ -8,7 +8,7 @@ use tosac_middle::ensure;
 use super::mismatch::{Mismatch, Reference, Trial};
 use super::options::TargetName;
 use super::session::{SessionOptions, WithoutInputs};
-use super::terminal::{print, with_progress, wrong_usage};
+use super::terminal::{note, print, print_error, with_progress, wrong_usage};
 
 #[derive(clap::Args)]
 pub struct Verify {
@@ -45,7 +45,7 @@ impl Verify {
                 Err(cause) if self.paths.len() == 1 => return Err(cause),
                 Err(cause) => {
                     failures += 1;
-                    eprintln!("error: {}: {cause}", path.display());
+                    print_error(format_args!("{}: {cause}", path.display()));
                 }
             }
         }
@@ -57,7 +57,7 @@ impl Verify {
         let Case { model: path, data_sets, tolerance, steps } = Case::read(folder)?;
         let mut all = Agreement { reference: Reference::Stored, largest: 0.0, lines: Vec::new() };
         for set in data_sets {
-            let options = self.options_for(&set.inputs, steps)?;
+            let options = self.options_for(&path, &set.inputs, steps)?;
             let module = tosac::import(&path, &options)?;
             let trial = Trial { path: &path, options, module, inputs: set.inputs, steps, tolerance };
             let got = self.run(&trial).map_err(|cause| cause.within(&set.name))?;
@@ -72,7 +72,7 @@ impl Verify {
     fn verify_model(&self, path: &Path) -> Result<Agreement> {
         let (module, inputs) = self.session.import(path, WithoutInputs::MakeThemUp)?;
         let steps = self.session.steps;
-        let options = self.options_for(&inputs, steps)?;
+        let options = self.options_for(path, &inputs, steps)?;
         let trial = Trial { path, options, module, inputs, steps, tolerance: Tolerance::WHOLE_MODEL };
         let got = self.run(&trial)?;
         let (reference, expected) = self.reference(&trial)?;
@@ -80,9 +80,9 @@ impl Verify {
             .map_err(|cause| cause.within(format_args!("the result differs from {}", reference.name())))
     }
 
-    fn options_for(&self, inputs: &[Tensor], steps: bool) -> Result<tosac::ImportOptions> {
+    fn options_for(&self, model: &Path, inputs: &[Tensor], steps: bool) -> Result<tosac::ImportOptions> {
         let examples: Vec<_> = inputs.iter().map(|input| (None, input.clone())).collect();
-        tosac::with_examples(&self.session.model.import_options()?, &examples, steps)
+        tosac::with_examples(&self.session.model.import_options(model)?, &examples, steps)
     }
 
     fn run(&self, trial: &Trial) -> Result<Vec<Tensor>> {
@@ -93,7 +93,7 @@ impl Verify {
     fn reference(&self, trial: &Trial) -> Result<(Reference, Vec<Tensor>)> {
         match during("running tract", || trial.run_tract()) {
             Some(Ok(outputs)) => return Ok((Reference::Tract, outputs)),
-            Some(Err(cause)) => eprintln!("note: {cause}"),
+            Some(Err(cause)) => note(cause),
             None => {}
         }
         ensure!(

@@ -50,7 +50,7 @@ fn a_wrong_input_is_named() {
     let workspace = Workspace::new();
     workspace.succeed("compile shapes.onnx -o compiled --cpu portable");
     workspace.save_floats("small.npy", &[1, 2], &[0.0; 2]);
-    workspace.save("doubles.npy", Tensor::from_vec(vec![1, 16, 16], vec![0f64; 256]).unwrap());
+    workspace.save("doubles.npy", Tensor::from_vec(vec![1, 16, 16], vec![1e300f64; 256]).unwrap());
     fs::write(workspace.path("cut.npy"), &fs::read(workspace.path("triangle.npy")).unwrap()[..500]).unwrap();
     for subject in ["shapes.onnx", "compiled"] {
         for (inputs, cause) in [
@@ -59,7 +59,7 @@ fn a_wrong_input_is_named() {
             (" --input doubles.npy", "f64"),
             (" --input cut.npy", "truncated"),
             (" --input absent.npy", "cannot read absent.npy"),
-            (" --input shapes.onnx", "neither a NumPy"),
+            (" --input shapes.onnx", "is an ONNX model, not a tensor"),
             (" --input picture=triangle.npy", "no input \"picture\""),
             (" --input triangle.npy --input triangle.npy", "2"),
         ] {

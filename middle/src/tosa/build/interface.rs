@@ -93,6 +93,13 @@ impl Interface {
     }
 }
 
+impl ImportOptions {
+    /// Whether `--state` names an input.
+    pub fn is_state(&self, input: &str) -> bool {
+        self.states.iter().any(|(_, pattern)| match_pattern(pattern, input).is_some())
+    }
+}
+
 impl Builder {
     /// Applies the options to the model's inputs, and gives a value for each.
     pub fn declare_inputs(&mut self, declared: &[DeclaredInput], options: &ImportOptions) -> Result<Vec<Value>> {
