@@ -22,7 +22,7 @@ const MOST_RANDOM_ELEMENTS: usize = 1 << 30;
 /// A file from the command line.
 pub struct Source {
     /// The input that it is for, if that is known.
-    input: Option<String>,
+    pub input: Option<String>,
     shown: String,
     pub file: InputFile,
 }

@@ -93,9 +93,8 @@ impl SessionOptions {
         let (sources, pictures) = (inputs::assign(&self.input, interface)?, self.model.pictures.options());
         let has_picture = sources.iter().any(|(source, _)| matches!(source.file, InputFile::Picture(_)));
         self.model.check_picture_options(has_picture);
-        let fitted = sources
-            .iter()
-            .map(|(source, input)| Ok((Some(input.name.clone()), source.fit(input, &pictures, self.steps)?)));
+        let fitted =
+            sources.iter().map(|(source, input)| Ok((source.input.clone(), source.fit(input, &pictures, self.steps)?)));
         fitted.collect()
     }
 

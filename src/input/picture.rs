@@ -169,10 +169,9 @@ fn scaling(
 
 /// The JPEG decoder fills in missing rows and reports nothing, so this looks for the marker that ends the picture.
 fn is_cut_off_jpeg(file: &[u8]) -> bool {
-    const START_OF_SCAN: u8 = 0xda;
     let Some(mut rest) = file.strip_prefix(b"\xff\xd8") else { return false };
-    // The segments before the first scan may hold a thumbnail, with an end of its own.
-    while let &[0xff, 0xc0..START_OF_SCAN | 0xdb..0xff, high, low, ..] = rest {
+    // The segments before the first scan, whose marker is 0xda, may hold a thumbnail, with an end of its own.
+    while let &[0xff, 0xc0..=0xd9 | 0xdb..=0xfe, high, low, ..] = rest {
         rest = rest.get(2 + usize::from(u16::from_be_bytes([high, low]))..).unwrap_or_default();
     }
     !rest.windows(2).rev().any(|pair| pair == b"\xff\xd9")
