@@ -59,6 +59,7 @@ pub enum Stage {
     Program,
 }
 
+#[derive(Clone)]
 pub struct Compiler<'a> {
     pub target: Target,
     /// For the models that [`Self::prepare`] returns.
@@ -77,11 +78,23 @@ impl Compiler<'_> {
     /// Writes a self-contained folder, whole or not at all. Files that an earlier compilation wrote there are
     /// replaced, and no others are touched.
     pub fn compile(&self, module: Module, name: &Name, folder: &Path) -> Result<Manifest> {
+        self.compile_and(module, name, folder, |_| Ok(()))
+    }
+
+    /// `add` may write more files into the folder before it is published.
+    pub(crate) fn compile_and(
+        &self,
+        module: Module,
+        name: &Name,
+        folder: &Path,
+        add: impl FnOnce(&Path) -> Result<()>,
+    ) -> Result<Manifest> {
         let (quantization, metadata) = (module.quantization.clone(), module.metadata.clone());
         let program = self.program(module)?;
         let earlier = Manifest::read(folder).map(|old| [old.files, vec![MANIFEST_FILE.into()]].concat());
         output_folder::publish(folder, &earlier.unwrap_or_default(), |scratch| {
             self.write(program, name, scratch)?;
+            add(scratch)?;
             describe_ports(&quantization, &metadata, scratch)
         })?;
         Ok(Manifest::read(folder)?)
@@ -160,7 +173,7 @@ impl Compiler<'_> {
         self.verified("fusion", function, linalg::Function::verify)
     }
 
-    fn write(&self, program: Program, name: &Name, folder: &Path) -> Result<()> {
+    pub(crate) fn write(&self, program: Program, name: &Name, folder: &Path) -> Result<()> {
         (self.progress)("writing code and weights");
         match &self.target {
             Target::C(cpu) => tosac_c::write_folder(&program, cpu, name, folder),
@@ -191,6 +204,6 @@ fn describe_ports(
     manifest.rewrite(folder).map_err(|cause| error!("cannot write {MANIFEST_FILE}: {cause}"))
 }
 
-fn no_code() -> crate::Error {
+pub(crate) fn no_code() -> crate::Error {
     error!("the interpreter runs TOSA as it is, and makes no code: choose the target c or vulkan")
 }

@@ -24,11 +24,13 @@ mod divergence;
 mod file_kind;
 mod import;
 mod input;
+pub mod inspect;
 mod labels;
 mod model;
 mod npy;
 mod output_folder;
 mod profile;
+mod report;
 mod steps;
 mod tensor_file;
 
@@ -42,6 +44,7 @@ pub use input::{Extent, Fitted, InputFile, InputSpec, Interface, Layout, Npz, Pi
 pub use labels::{Label, Labels};
 pub use model::{Model, every_core, view};
 pub use profile::{DispatchProfile, Limits, Profile};
+pub use report::Report;
 pub use steps::{split_steps, stack_steps, with_examples};
 pub use tensor_file::{TensorFormat, read_tensor, write_outputs, write_tensor};
 pub use tosac_c::{Cpu, Name};

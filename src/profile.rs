@@ -87,7 +87,8 @@ fn sample(
     Ok(samples)
 }
 
-fn describe(program: &Program) -> Vec<DispatchProfile> {
+/// The dispatches, without times.
+pub(crate) fn describe(program: &Program) -> Vec<DispatchProfile> {
     let work: Vec<_> = program.kernels.iter().map(|kernel| kernel.work()).collect();
     let mut dispatches = Vec::new();
     program.visit(&mut |step| {

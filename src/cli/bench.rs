@@ -28,6 +28,9 @@ pub struct Bench {
     /// Time each kernel of a model file, and compare it with the machine's limits
     #[arg(long, conflicts_with = "steps")]
     profile: bool,
+    /// Write the profile as an HTML page, with the fused graph, the kernels and the arena
+    #[arg(long, value_name = "FILE", requires = "profile")]
+    report: Option<PathBuf>,
     #[command(flatten)]
     session: SessionOptions,
 }
@@ -48,7 +51,12 @@ impl Bench {
         let inputs: Vec<Tensor> = inputs.iter().map(aligned).collect::<Result<_>>()?;
         let views: Vec<TensorView> = inputs.iter().map(tosac::view).collect();
         let profile = with_progress(|progress| {
-            Compiler { progress, ..self.session.compiler()? }.profile(module, &views, self.seconds)
+            let compiler = Compiler { progress, ..self.session.compiler()? };
+            let profile = compiler.profile(module.clone(), &views, self.seconds)?;
+            if let Some(file) = &self.report {
+                compiler.report(module, &self.session.model.name_for(&self.path), Some(&profile))?.write(file)?;
+            }
+            Result::<_>::Ok(profile)
         })?;
         if self.json { print(serde_json::json!(profile)) } else { print(super::profile::table(&profile)) }
     }

@@ -8,7 +8,7 @@ use std::sync::LazyLock;
 use clap::ValueEnum;
 use clap::builder::PossibleValue;
 use indicatif::HumanBytes;
-use tosac::{Compiler, Name, Result, Stage, Target};
+use tosac::{Compiler, Manifest, Module, Name, Report, Result, Stage, Target};
 use tosac_middle::{ensure, error};
 
 use super::options::{ModelOptions, TargetName};
@@ -19,11 +19,14 @@ pub struct Compile {
     /// An ONNX, TFLite or TOSA file
     model: PathBuf,
     /// The folder to write
-    #[arg(short, long, value_name = "DIR", required_unless_present = "emit")]
+    #[arg(short, long, value_name = "DIR", required_unless_present_any = ["emit", "report"])]
     output: Option<PathBuf>,
     /// Print the text form of a stage, or write the graph as a TOSA file
     #[arg(long, value_name = "STAGE")]
     emit: Option<Emit>,
+    /// Also write an HTML page with the fused graph, the kernels and the arena [default: DIR/report.html]
+    #[arg(long, value_name = "FILE")]
+    report: Option<Option<PathBuf>>,
     #[command(flatten)]
     options: ModelOptions,
 }
@@ -59,6 +62,12 @@ impl Compile {
         if self.emit == Some(Emit::TosaFlatbuffer) && self.output.is_none() && io::stdout().is_terminal() {
             wrong_usage("a TOSA file is not text: give -o DIR, or redirect standard output");
         }
+        if self.report.is_some() && self.emit == Some(Emit::TosaFlatbuffer) {
+            wrong_usage("--report describes compiled code, and a TOSA file has none");
+        }
+        if self.report == Some(None) && self.output.is_none() {
+            wrong_usage("--report needs a FILE, or -o DIR");
+        }
         self.options.check_picture_options(false);
         let options = self.options.import_options(&self.model)?;
         let module = with_progress(|progress| {
@@ -66,9 +75,7 @@ impl Compile {
             tosac::import(&self.model, &options)
         })?;
         let compiler = self.options.compiler()?;
-        let stem = self.model.file_stem().unwrap_or_default().to_string_lossy();
-        let name = self.options.name.unwrap_or_else(|| Name::like(&stem));
-        let is_for_firmware = matches!(&compiler.target, Target::C(cpu) if cpu.is_microcontroller);
+        let name = self.options.name_for(&self.model);
         match self.emit {
             Some(Emit::Text(stage)) => print(compiler.emit(module.clone(), stage)?.trim_end())?,
             Some(Emit::TosaFlatbuffer) => {
@@ -80,26 +87,46 @@ impl Compile {
             }
             None => {}
         }
-        let Some(folder) = self.output else { return Ok(()) };
-        let manifest = with_progress(|progress| Compiler { progress, ..compiler }.compile(module, &name, &folder))?;
+        self.write(&compiler, module, &name)
+    }
+
+    fn write(&self, compiler: &Compiler, module: Module, name: &Name) -> Result<()> {
+        let in_folder = self.output.as_ref().map(|folder| folder.join(Report::FILE));
+        let report = self.report.as_ref().and_then(|file| file.as_ref().or(in_folder.as_ref()));
+        let manifest = with_progress(|progress| {
+            let compiler = Compiler { progress, ..compiler.clone() };
+            if let Some(file) = report.filter(|&file| Some(file) != in_folder.as_ref()) {
+                compiler.report(module.clone(), name, None)?.write(file)?;
+            }
+            let write = if report == in_folder.as_ref() { Compiler::compile_with_report } else { Compiler::compile };
+            self.output.as_ref().map(|folder| write(&compiler, module, name, folder)).transpose()
+        })?;
         if self.emit.is_some() {
             return Ok(());
         }
-        if let (true, Some(build), Some(arena)) = (is_for_firmware, &manifest.build, manifest.arena_bytes) {
-            print(format_args!("{}: {name} for {}", folder.display(), build.cpu))?;
-            print(format_args!("RAM:   {arena} bytes for the arena with its inputs and outputs, plus the stack"))?;
-            return print(format_args!("flash: {} bytes for the weights, plus the code", manifest.weights_bytes));
+        if let Some((folder, manifest)) = self.output.as_ref().zip(manifest) {
+            print_summary(folder, &manifest, &compiler.target)?;
         }
-        let arena = manifest
-            .arena_bytes
-            .map_or("that grows with the open dimensions".into(), |bytes| format!("of {}", HumanBytes(bytes)));
-        print(format_args!(
-            "{}: {name} for {}, with {} of weights and an arena {arena}",
-            folder.display(),
-            manifest.target,
-            HumanBytes(manifest.weights_bytes)
-        ))
+        report.map_or(Ok(()), |file| print(format_args!("{}: the report", file.display())))
     }
+}
+
+fn print_summary(folder: &Path, manifest: &Manifest, target: &Target) -> Result<()> {
+    let (folder, name) = (folder.display(), &manifest.name);
+    let is_for_firmware = matches!(target, Target::C(cpu) if cpu.is_microcontroller);
+    if let (true, Some(build), Some(arena)) = (is_for_firmware, &manifest.build, manifest.arena_bytes) {
+        print(format_args!("{folder}: {name} for {}", build.cpu))?;
+        print(format_args!("RAM:   {arena} bytes for the arena with its inputs and outputs, plus the stack"))?;
+        return print(format_args!("flash: {} bytes for the weights, plus the code", manifest.weights_bytes));
+    }
+    let memory = memory_text(manifest.weights_bytes, manifest.arena_bytes);
+    print(format_args!("{folder}: {name} for {}, with {memory}", manifest.target))
+}
+
+pub fn memory_text(weights_bytes: u64, arena_bytes: Option<u64>) -> String {
+    let arena =
+        arena_bytes.map_or("that grows with the open dimensions".into(), |bytes| format!("of {}", HumanBytes(bytes)));
+    format!("{} of weights and an arena {arena}", HumanBytes(weights_bytes))
 }
 
 fn write_tosa(bytes: &[u8], folder: &Path, name: &Name, model: &Path) -> Result<()> {

@@ -75,7 +75,7 @@ impl Mismatch<'_> {
         let (target, name) = (compiler.target.name(), reference.name());
         let prepare = |module| {
             (compiler.progress)("searching for the first node that differs");
-            Compiler { target: compiler.target.clone(), progress: &|_| {}, ..*compiler }.prepare(module)
+            Compiler { progress: &|_| {}, ..compiler.clone() }.prepare(module)
         };
         let search = Search { prepare: &prepare, tolerance: trial.tolerance };
         if reference == Reference::Interpreter {

@@ -6,6 +6,7 @@ mod devices;
 mod eval;
 mod help;
 mod inputs;
+mod inspect;
 mod mismatch;
 mod options;
 mod picture_options;
@@ -24,6 +25,8 @@ use tosac::Result;
 #[derive(clap::Parser)]
 #[command(name = "tosac", version, after_help = help::overview())]
 pub enum Command {
+    /// Describe a model or a compiled folder, and list all that keeps a model from compiling
+    Inspect(inspect::Inspect),
     /// Write a model as a self-contained folder
     Compile(compile::Compile),
     /// Run a model or a compiled folder on given inputs
@@ -48,6 +51,7 @@ impl Command {
 
     pub fn execute(self) -> Result<()> {
         match self {
+            Self::Inspect(command) => command.execute(),
             Self::Compile(command) => command.execute(),
             Self::Run(command) => command.execute(),
             Self::Bench(command) => command.execute(),

@@ -6,6 +6,9 @@ use std::path::Path;
 use clap::builder::{OsStringValueParser, TypedValueParser};
 use clap_lex::OsStrExt;
 use tosac::{Binding, Compiler, Cpu, DimName, DimRange, ImportOptions, Interface, Name, Result, Target};
+use tosac::{Manifest, ModelFormat};
+use tosac_manifest::{MANIFEST_FILE, Target as Compiled};
+use tosac_middle::bail;
 
 use super::inputs::Source;
 use super::picture_options::PictureArguments;
@@ -68,6 +71,10 @@ impl ModelOptions {
         Ok(Compiler { verify_ir: self.verify_ir, ..Compiler::new(target) })
     }
 
+    pub fn name_for(&self, model: &Path) -> Name {
+        self.name.clone().unwrap_or_else(|| Name::like(&model.file_stem().unwrap_or_default().to_string_lossy()))
+    }
+
     /// A file that `--bind` names is fitted to its input in `model`.
     pub fn import_options(&self, model: &Path) -> Result<ImportOptions> {
         let options = ImportOptions {
@@ -94,8 +101,25 @@ impl ModelOptions {
         }
     }
 
+    /// The manifest of a folder that suits the options.
+    pub fn read_folder(&self, folder: &Path) -> Result<Manifest> {
+        if !folder.join(MANIFEST_FILE).exists() {
+            // This says what the folder is instead.
+            ModelFormat::of(folder)?;
+        }
+        let manifest = Manifest::read(folder)?;
+        if let Some(option) = self.only_for_models() {
+            wrong_usage(format_args!("{option} applies to a model file, and {} is compiled already", folder.display()));
+        }
+        match (self.target, manifest.target) {
+            (None, _) | (Some(TargetName::C), Compiled::C) | (Some(TargetName::Vulkan), Compiled::Vulkan) => {}
+            (_, own) => bail!("{} was compiled for {own}, and runs on no other target", folder.display()),
+        }
+        Ok(manifest)
+    }
+
     /// An option that was given, and that can have no effect on a compiled folder.
-    pub fn only_for_models(&self) -> Option<&'static str> {
+    fn only_for_models(&self) -> Option<&'static str> {
         let given = [
             ("--name", self.name.is_some()),
             ("--cpu", self.cpu.is_some()),

@@ -4,13 +4,12 @@ use std::ffi::OsString;
 use std::num::NonZeroUsize;
 use std::path::Path;
 
-use tosac::{Compiler, InputFile, Interface, Manifest, Model, ModelFormat, Module, Result, Tensor};
-use tosac_manifest::{Dimension, MANIFEST_FILE, Port, Source, Target};
-use tosac_middle::bail;
+use tosac::{Compiler, InputFile, Interface, Model, Module, Result, Tensor};
+use tosac_manifest::{Dimension, Port, Source};
 
 use super::inputs::{self, Given};
-use super::options::{ModelOptions, TargetName};
-use super::terminal::{with_progress, wrong_usage};
+use super::options::ModelOptions;
+use super::terminal::with_progress;
 
 #[derive(clap::Args)]
 pub struct SessionOptions {
@@ -84,7 +83,7 @@ impl SessionOptions {
     /// The inputs that a model file or a compiled folder takes with these options.
     pub fn interface(&self, path: &Path) -> Result<Interface> {
         if path.is_dir() {
-            return Ok(Interface::of_folder(&self.read_folder(path)?));
+            return Ok(Interface::of_folder(&self.model.read_folder(path)?));
         }
         Interface::of_model(path, &self.model.import_options(path)?)
     }
@@ -98,23 +97,6 @@ impl SessionOptions {
         fitted.collect()
     }
 
-    /// The manifest of a folder that suits the options.
-    pub fn read_folder(&self, folder: &Path) -> Result<Manifest> {
-        if !folder.join(MANIFEST_FILE).exists() {
-            // This says what the folder is instead.
-            ModelFormat::of(folder)?;
-        }
-        let manifest = Manifest::read(folder)?;
-        if let Some(option) = self.model.only_for_models() {
-            wrong_usage(format_args!("{option} applies to a model file, and {} is compiled already", folder.display()));
-        }
-        match (self.model.target, manifest.target) {
-            (None, _) | (Some(TargetName::C), Target::C) | (Some(TargetName::Vulkan), Target::Vulkan) => {}
-            (_, own) => bail!("{} was compiled for {own}, and runs on no other target", folder.display()),
-        }
-        Ok(manifest)
-    }
-
     pub fn load_folder(&self, folder: &Path) -> Result<Model> {
         with_progress(|progress| {
             progress("building and loading");
@@ -123,7 +105,7 @@ impl SessionOptions {
     }
 
     fn open_folder(&self, folder: &Path, without_inputs: WithoutInputs) -> Result<(Model, Vec<Tensor>)> {
-        let manifest = self.read_folder(folder)?;
+        let manifest = self.model.read_folder(folder)?;
         let mut given = self.read_inputs(&Interface::of_folder(&manifest))?;
         if given.is_empty() && without_inputs == WithoutInputs::MakeThemUp {
             let size_of = |name: &str| manifest.dimensions.iter().find(|own| own.name == name).map(first_size);

@@ -3,6 +3,7 @@
 mod c_folder;
 mod cli;
 mod cpu_schedules;
+mod divergence;
 mod fusion;
 mod integer_schedules;
 mod microcontrollers;

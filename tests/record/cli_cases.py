@@ -1,4 +1,4 @@
-"""Records the two small models that the tests of the command line use, with ONNX Runtime's results."""
+"""Records the small models that the tests of the command line use, with ONNX Runtime's results."""
 
 import numpy as np
 import onnx.parser
@@ -20,6 +20,19 @@ sum_along (float[2, 2] x, int64[1] axes) => (float[2] y) {
 }
 """
 
+# Only `a`, `b` and `c` have stated types, so the last Relu cannot be checked.
+OBSTACLES = """
+<ir_version: 8, opset_import: ["": 17, "example": 1]>
+obstacles (float[n, 4] x, int64[1] axes) => (float[n] y, float[n, 4] z) <float[n, 4] a, float[n, 4] b, float[n, 4] c> {
+    a = example.Magic (x)
+    b = Relu <colour = 1> (a)
+    c = Relu <colour = 1> (b)
+    y = ReduceSum <keepdims = 0> (c, axes)
+    d = example.Mystery (c)
+    z = Relu (d)
+}
+"""
+
 
 def record(text: str, calls: list[Tensors]) -> None:
     model = onnx.parser.parse_model('<ir_version: 8, opset_import: ["": 17]>' + text)
@@ -36,3 +49,4 @@ def counting(*shape: int) -> np.ndarray:
 if __name__ == "__main__":
     record(CACHE, [[counting(new, 2), counting(new, 1), counting(length, 2)] for new, length in ((3, 2), (1, 0))])
     record(SUM_ALONG, [[counting(2, 2), np.array([axis])] for axis in (0, 1)])
+    onnx.save(onnx.parser.parse_model(OBSTACLES), CASES / "cli" / "obstacles.onnx")

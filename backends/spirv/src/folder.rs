@@ -12,9 +12,13 @@ use tosac_middle::{Expr, Result, ensure, error};
 
 use crate::Shader;
 
+pub fn memory_plan(program: &Program) -> Result<MemoryPlan> {
+    plan_memory(program, ALIGNMENT, Packing::Tight)
+}
+
 /// Fills an empty folder. Fails, naming a node, if the program needs more than `gpu` has.
 pub fn write_folder(program: &Program, gpu: &Gpu, name: &str, folder: &Path) -> Result<()> {
-    let memory = plan_memory(program, ALIGNMENT, Packing::Tight)?;
+    let memory = memory_plan(program)?;
     let mut planner = Planner {
         program,
         gpu,

@@ -56,7 +56,7 @@ impl<'a> Cuts<'a> {
 }
 
 /// A subgraph may read any name of the graphs around it.
-fn collect_reads<'a>(nodes: &'a [NodeProto], outputs: &'a [ValueInfoProto], read: &mut HashSet<&'a str>) {
+pub fn collect_reads<'a>(nodes: &'a [NodeProto], outputs: &'a [ValueInfoProto], read: &mut HashSet<&'a str>) {
     read.extend(outputs.iter().map(|output| output.name.as_str()));
     for node in nodes {
         read.extend(node.input.iter().map(String::as_str));

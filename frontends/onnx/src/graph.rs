@@ -1,8 +1,11 @@
 //! Walks graphs and function bodies, and keeps track of what each name stands for.
 
+mod obstacles;
+
 use std::collections::HashMap;
 use std::rc::Rc;
 
+pub use obstacles::obstacles;
 use tosac_middle::tosa::{Builder, Value};
 use tosac_middle::{DType, Result, Tensor, bail, ensure, error};
 
@@ -114,6 +117,12 @@ impl<'a> Importer<'a> {
 
     /// Converts the main graph or a subgraph, which also sees the names of the graphs around it.
     pub fn graph(&mut self, graph: &'a GraphProto, arguments: &[Operand]) -> Result<Vec<Operand>> {
+        let frame = self.frame(graph, arguments)?;
+        self.body(frame, &graph.node, graph.output.iter().map(|output| output.name.as_str()))
+    }
+
+    /// A graph's inputs and weights.
+    fn frame(&mut self, graph: &'a GraphProto, arguments: &[Operand]) -> Result<Frame<'a>> {
         ensure!(graph.sparse_initializer.is_empty(), "sparse initializers are not supported");
         let inputs = model::inputs(graph);
         ensure!(inputs.len() == arguments.len(), "its graph has {} inputs, not {}", inputs.len(), arguments.len());
@@ -128,7 +137,7 @@ impl<'a> Importer<'a> {
                 tensor.and_then(|tensor| Operand::constant(&mut self.builder, tensor)).map(Item::Tensor),
             );
         }
-        self.body(frame, &graph.node, graph.output.iter().map(|output| output.name.as_str()))
+        Ok(frame)
     }
 
     fn body(

@@ -7,6 +7,7 @@ mod model;
 mod narrow;
 mod node;
 mod ops;
+mod outline;
 mod proto;
 mod quantized;
 mod reference;
@@ -17,6 +18,8 @@ mod tests;
 
 pub use cut::Cuts;
 pub use declaration::declaration;
+pub use graph::obstacles;
 pub use model::import;
+pub use outline::outline;
 pub use reference::reference;
 pub use tensor::{read_tensor, write_tensor};

@@ -33,12 +33,8 @@ pub fn read(path: &Path) -> Result<(ModelProto, GraphProto)> {
 }
 
 pub fn import_graph(path: &Path, proto: &ModelProto, graph: &GraphProto, options: &ImportOptions) -> Result<Module> {
-    let model = Model {
-        opset: standard_opset(&proto.opset_import)?.unwrap_or(*OPSETS.end()),
-        functions: proto.functions.iter().map(|f| ((&*f.domain, &*f.name, &*f.overload), f)).collect(),
-        external: ExternalData::beside(path),
-    };
-    survey::check(&model, graph)?;
+    let model = Model::new(path, proto, standard_opset(&proto.opset_import)?);
+    survey::unsupported(&model, graph)?.check()?;
     ensure!(!graph.output.is_empty(), "the model has no outputs");
 
     let mut importer = Importer::new(&model);
@@ -66,6 +62,14 @@ pub struct Model<'a> {
 }
 
 impl<'a> Model<'a> {
+    pub fn new(path: &Path, proto: &'a ModelProto, opset: Option<i64>) -> Self {
+        Self {
+            opset: opset.unwrap_or(*OPSETS.end()),
+            functions: proto.functions.iter().map(|f| ((&*f.domain, &*f.name, &*f.overload), f)).collect(),
+            external: ExternalData::beside(path),
+        }
+    }
+
     /// The local function that a node calls, if it calls one.
     pub fn function(&self, node: &'a NodeProto) -> Option<&'a FunctionProto> {
         self.functions.get(&(&node.domain, &node.op_type, &node.overload)).copied()
@@ -94,7 +98,7 @@ pub fn inputs(graph: &GraphProto) -> Vec<&ValueInfoProto> {
     graph.input.iter().filter(|input| !weights.contains(input.name.as_str())).collect()
 }
 
-fn tensor_type(info: &ValueInfoProto) -> Option<&type_proto::Tensor> {
+pub fn tensor_type(info: &ValueInfoProto) -> Option<&type_proto::Tensor> {
     let type_proto::Value::TensorType(tensor) = info.r#type.as_ref()?.value.as_ref()?;
     Some(tensor)
 }
@@ -110,7 +114,7 @@ pub fn declared_input(info: &ValueInfoProto) -> Result<DeclaredInput> {
     })
 }
 
-fn declared_dim(dim: &Dimension) -> DeclaredDim {
+pub fn declared_dim(dim: &Dimension) -> DeclaredDim {
     match &dim.value {
         Some(dimension::Value::DimValue(extent)) => {
             usize::try_from(*extent).map_or(DeclaredDim::Open, DeclaredDim::Fixed)

@@ -6,7 +6,13 @@ use tosac_middle::tosa::{Builder, Value};
 use tosac_middle::{DType, Result, bail, ensure, error};
 
 use crate::graph::Operand;
+use crate::model::is_standard;
 use crate::proto::{AttributeProto, AttributeType, GraphProto, NodeProto, TensorProto};
+
+/// With its domain, unless it is a standard one.
+pub fn operator(node: &NodeProto) -> String {
+    if is_standard(&node.domain) { node.op_type.clone() } else { format!("{}.{}", node.domain, node.op_type) }
+}
 
 /// How messages name a node: by its name, or else by its first output.
 pub fn name(node: &NodeProto) -> String {

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use tosac_middle::tosa::Unsupported;
 use tosac_middle::{Result, ensure};
 
-use crate::model::{Model, is_standard};
+use crate::model::Model;
 use crate::proto::{FunctionProto, GraphProto, NodeProto};
 use crate::{node, ops};
 
@@ -14,12 +14,12 @@ const MOST_NODES: usize = 5_000_000;
 /// How deeply subgraphs and function calls may nest.
 const DEEPEST: usize = 64;
 
-pub fn check<'a>(model: &'a Model<'a>, graph: &'a GraphProto) -> Result<()> {
+/// Fails for a model that is too large or too deep.
+pub fn unsupported<'a>(model: &'a Model<'a>, graph: &'a GraphProto) -> Result<Unsupported> {
     let mut survey = Survey { model, unsupported: Unsupported::default(), functions: HashMap::new() };
     let size = survey.nodes(&graph.node, 0)?;
-    survey.unsupported.check()?;
     ensure!(size.nodes <= MOST_NODES, "with its functions inlined, the model has more than {MOST_NODES} nodes");
-    Ok(())
+    Ok(survey.unsupported)
 }
 
 #[derive(Clone, Copy, Default)]
@@ -44,9 +44,7 @@ impl<'a> Survey<'a> {
             if let Some(function) = self.model.function(node) {
                 nested.push(self.function(function, depth + 1)?);
             } else if ops::find(node).is_none() {
-                let domain = if is_standard(&node.domain) { String::new() } else { format!("{}.", node.domain) };
-                let operator = format!("{domain}{}", node.op_type).escape_debug().to_string();
-                self.unsupported.add(operator, node::name(node));
+                self.unsupported.add(node::operator(node).escape_debug().to_string(), node::name(node));
             }
             for graph in node.attribute.iter().filter_map(|attribute| attribute.graph.as_ref()) {
                 nested.push(self.nodes(&graph.node, depth + 1)?);

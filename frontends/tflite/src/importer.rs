@@ -1,8 +1,11 @@
 //! Walks the subgraphs of a model, and keeps track of its tensors and variables.
 
+mod obstacles;
+
 use std::collections::{BTreeMap, HashMap};
 
-use tosac_middle::tosa::{Builder, DeclaredDim, DeclaredInput, ImportOptions, Module, Value};
+pub use obstacles::obstacles;
+use tosac_middle::tosa::{Builder, DeclaredInput, ImportOptions, Module, Value};
 use tosac_middle::{DType, Result, ensure, error};
 
 use crate::file::entry::Entry;
@@ -38,8 +41,7 @@ pub fn import(model: &Model, options: &ImportOptions) -> Result<Module> {
     let Entry { subgraph, input_names, output_names } = model.entry(options.signature.as_deref())?;
     let reached = survey::reached_subgraphs(model, subgraph);
     survey::check_operators(model, &reached)?;
-    let (variables, states) = Default::default();
-    let mut importer = Importer { b: Builder::new(), variables, states, callers: Vec::new(), model, operators: 0 };
+    let mut importer = Importer::new(model);
     let entry = &model.subgraphs[subgraph];
     let inputs = importer.declare_inputs(entry, &input_names, options)?;
     reached.into_iter().try_for_each(|subgraph| importer.declare_variable_tensors(subgraph))?;
@@ -58,14 +60,7 @@ pub fn import(model: &Model, options: &ImportOptions) -> Result<Module> {
 pub fn declared_inputs(entry: &Subgraph, names: &[String]) -> Result<Vec<DeclaredInput>> {
     let declare = |(&index, name): (&i32, &String)| {
         let tensor = entry.tensor(index);
-        let dims = tensor.extents()?.into_iter().enumerate().map(|(axis, extent)| {
-            if tensor.signature.get(axis) == Some(&-1) {
-                DeclaredDim::Stored(extent)
-            } else {
-                DeclaredDim::Fixed(extent)
-            }
-        });
-        Ok(DeclaredInput { name: name.clone(), dtype: tensor.dtype()?, shape: Some(dims.collect()) })
+        Ok(DeclaredInput { name: name.clone(), dtype: tensor.dtype()?, shape: Some(tensor.declared_shape()?) })
     };
     entry.inputs.iter().zip(names).map(declare).collect()
 }
@@ -80,6 +75,11 @@ pub fn widen(b: &mut Builder, value: Value) -> Result<Value> {
 }
 
 impl<'a> Importer<'a> {
+    fn new(model: &'a Model) -> Self {
+        let (variables, states) = Default::default();
+        Self { b: Builder::new(), variables, states, callers: Vec::new(), model, operators: 0 }
+    }
+
     fn declare_inputs(&mut self, entry: &Subgraph, names: &[String], options: &ImportOptions) -> Result<Vec<Operand>> {
         let inputs = self.b.declare_inputs(&declared_inputs(entry, names)?, options)?;
         inputs.into_iter().map(|input| widen(&mut self.b, input).map(Operand::Tensor)).collect()
@@ -128,14 +128,16 @@ impl<'a> Importer<'a> {
         let tensors = subgraph.inputs.iter().copied().zip(arguments).collect();
         let mut scope = Scope { number: number as usize, subgraph, tensors };
         self.callers.push(number);
-        for (position, operator) in subgraph.operators.iter().enumerate() {
-            let kind = self.kind(operator);
-            let origin = format!("{kind} {}", subgraph.operator_name(position));
-            self.b.set_origin(&origin);
-            self.lower(&mut scope, position, &kind).map_err(|error| error.within(origin))?;
-        }
+        (0..subgraph.operators.len()).try_for_each(|position| self.operator(&mut scope, position))?;
         self.callers.pop();
         subgraph.outputs.iter().map(|&index| self.read(&mut scope, index)).collect()
+    }
+
+    fn operator(&mut self, scope: &mut Scope, position: usize) -> Result<()> {
+        let kind = self.kind(&scope.subgraph.operators[position]);
+        let origin = format!("{kind} {}", scope.subgraph.operator_name(position));
+        self.b.set_origin(&origin);
+        self.lower(scope, position, &kind).map_err(|error| error.within(origin))
     }
 
     fn lower(&mut self, scope: &mut Scope, position: usize, kind: &str) -> Result<()> {

@@ -5,11 +5,14 @@ mod importer;
 mod metadata;
 mod node;
 mod ops;
+mod outline;
 mod survey;
 
 use std::collections::BTreeSet;
 use std::path::Path;
 
+pub use importer::obstacles;
+pub use outline::outline;
 use tosac_middle::Result;
 use tosac_middle::tosa::{Declaration, ImportOptions, Module};
 

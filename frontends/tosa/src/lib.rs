@@ -11,7 +11,7 @@ mod types;
 use std::path::Path;
 
 use tosac_middle::Result;
-use tosac_middle::tosa::{Declaration, ImportOptions, Module};
+use tosac_middle::tosa::{Declaration, ImportOptions, Module, Obstacles, Outline};
 
 pub use export::export;
 
@@ -26,6 +26,15 @@ pub fn import(path: &Path, options: &ImportOptions) -> Result<Module> {
 /// What a model says of its inputs, without importing its operators.
 pub fn declaration(path: &Path) -> Result<Declaration> {
     Ok(Declaration { inputs: import::declared_inputs(&read(path)?)?, ..Declaration::default() })
+}
+
+pub fn outline(path: &Path) -> Result<Outline> {
+    import::outline(&read(path)?)
+}
+
+/// Every refusal of a model. Fails only for a file that is past reading.
+pub fn obstacles(path: &Path, options: &ImportOptions) -> Result<Obstacles> {
+    import::obstacles(&read(path)?, options)
 }
 
 fn read(path: &Path) -> Result<schema::File> {

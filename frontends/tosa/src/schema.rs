@@ -149,6 +149,12 @@ impl Operator {
     }
 }
 
+impl File {
+    pub fn blocks(&self) -> impl Iterator<Item = &Block> {
+        self.regions.iter().flat_map(|region| &region.blocks)
+    }
+}
+
 impl Pool {
     pub fn is_padded_within_window(&self) -> bool {
         self.pad.chunks(2).zip(&self.kernel).all(|(amounts, taps)| amounts.iter().all(|amount| amount < taps))

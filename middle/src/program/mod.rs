@@ -11,6 +11,6 @@ mod verify;
 mod weights;
 
 pub use ir::*;
-pub use memory::{MemoryPlan, Packing, Place, plan_memory};
+pub use memory::{Lifetime, MemoryPlan, Packing, Place, lifetimes, plan_memory};
 pub use parse::parse;
 pub use weights::{PackedAxis, Weights};

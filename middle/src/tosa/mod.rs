@@ -1,5 +1,6 @@
 //! The TOSA graph that every frontend produces.
 
+mod arithmetic;
 mod build;
 mod cut;
 mod declaration;
@@ -8,6 +9,7 @@ mod infer;
 mod interpret;
 mod op;
 mod options;
+mod outline;
 mod passes;
 #[cfg(test)]
 mod tests;
@@ -24,6 +26,7 @@ pub use infer::{MAX_ELEMENTS, MAX_RANK};
 pub use interpret::Interpreter;
 pub use op::*;
 pub use options::{Binding, DimName, DimRange, ImportOptions};
+pub use outline::{Obstacles, Outline, StatedTensor};
 pub use passes::{decompose, expand_composites, optimize};
 pub use text::parse;
 pub use unsupported::Unsupported;

@@ -152,6 +152,7 @@ fn verify_fails_on_a_wrong_stored_output() {
         fs::copy(repository_path("tests/cases/cli/sum_along").join(from), workspace.path("case").join(to)).unwrap();
     }
     workspace.refuse("verify case --target interp", "test_data_set_0: output 0: 2 of 2 elements differ");
+    workspace.refuse("verify case --target vulkan", "the interpreter agrees with vulkan, so suspect the import");
     fs::write(workspace.path("case/data.json"), r#"{"atol": 1}"#).unwrap();
     workspace.succeed("verify case --target interp");
     workspace.refuse("verify shapes.tflite --target interp --input triangle.npy", "only the interpreter");

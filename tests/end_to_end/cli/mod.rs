@@ -3,7 +3,10 @@
 mod contract;
 mod eval;
 mod failures;
+mod inspect;
+mod report;
 mod tosa;
+mod verify;
 
 use std::collections::BTreeMap;
 use std::fs;

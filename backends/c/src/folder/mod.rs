@@ -27,11 +27,14 @@ pub(crate) const COMMON_FLAGS: &[&str] = &["-O2", "-fno-fast-math", "-ffp-contra
 pub(crate) const POOL_HEADER: &str = include_str!("../../templates/model_pool.h");
 pub(crate) const POOL_SOURCE: &str = include_str!("../../templates/model_pool.c");
 
+pub fn memory_plan(program: &Program, cpu: &Cpu) -> Result<MemoryPlan> {
+    let packing = if cpu.features.is_empty() { Packing::Tight } else { Packing::Centred };
+    if cpu.is_microcontroller { firmware::plan(program) } else { plan_memory(program, ALIGNMENT, packing) }
+}
+
 /// Writes into `folder`, which is empty. All public names in the C start with `name`.
 pub fn write_folder(program: &Program, cpu: &Cpu, name: &Name, folder: &Path) -> Result<()> {
-    let packing = if cpu.features.is_empty() { Packing::Tight } else { Packing::Centred };
-    let plan =
-        if cpu.is_microcontroller { firmware::plan(program)? } else { plan_memory(program, ALIGNMENT, packing)? };
+    let plan = memory_plan(program, cpu)?;
     let mut manifest = program.manifest(&plan, name.as_str(), Target::C);
     let mut files = vec![
         (format!("{name}.c"), name.apply(include_str!("../../templates/model.c"))),

@@ -1,5 +1,6 @@
 //! The types and the contents of a file's tensors.
 
+use tosac_middle::tosa::DeclaredDim;
 use tosac_middle::{DType, Result, Tensor, bail, ensure, error};
 
 use super::schema::{Model, Operator, Subgraph, TensorInfo};
@@ -59,6 +60,11 @@ impl TensorInfo {
         if self.element_type == INT4 { Ok(DType::I8) } else { self.dtype() }
     }
 
+    /// The type of its elements in the file.
+    pub fn stored_dtype(&self) -> Result<DType> {
+        if self.element_type == INT4 { Ok(DType::I4) } else { self.dtype() }
+    }
+
     /// The integer that stands for 0.
     pub fn zero_point(&self) -> i64 {
         self.quantization.zero_points.first().copied().filter(|_| self.is_quantized()).unwrap_or(0)
@@ -74,6 +80,14 @@ impl TensorInfo {
     pub fn extents(&self) -> Result<Vec<usize>> {
         let extents: Result<_, _> = self.shape.iter().map(|&extent| usize::try_from(extent)).collect();
         extents.map_err(|_| error!("tensor {:?} has the shape {:?}", self.name, self.shape))
+    }
+
+    pub fn declared_shape(&self) -> Result<Vec<DeclaredDim>> {
+        let declare = |(axis, extent)| match self.signature.get(axis) {
+            Some(-1) => DeclaredDim::Stored(extent),
+            _ => DeclaredDim::Fixed(extent),
+        };
+        Ok(self.extents()?.into_iter().enumerate().map(declare).collect())
     }
 
     /// What a variable holds after a reset. Only `i8` starts at its zero point.

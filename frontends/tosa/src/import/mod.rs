@@ -4,12 +4,14 @@ mod control;
 mod elementwise;
 mod movement;
 mod node;
+mod outline;
 mod scope;
 mod windows;
 
 use std::collections::{BTreeMap, HashMap};
 
 use node::Node;
+pub use outline::{obstacles, outline};
 use scope::Scope;
 use tosac_middle::tosa::{Builder, DeclaredDim, DeclaredInput, ImportOptions, Module, Unsupported, Value};
 use tosac_middle::{DType, Result, Scalar, Tensor, TensorType, ensure, error};
@@ -49,10 +51,9 @@ struct Importer<'a> {
 
 /// The file's graphs by name, and the one that is the model.
 fn graphs(file: &File) -> Result<(HashMap<&str, &Block>, &Block)> {
-    let blocks = || file.regions.iter().flat_map(|region| &region.blocks);
     let regions = file.regions.iter().filter_map(|region| Some((&*region.name, region.blocks.first()?)));
-    let graphs: HashMap<_, _> = blocks().map(|block| (&*block.name, block)).chain(regions).collect();
-    let main = graphs.get("main").copied().or(blocks().next()).ok_or_else(|| error!("the model has no graph"))?;
+    let graphs: HashMap<_, _> = file.blocks().map(|block| (&*block.name, block)).chain(regions).collect();
+    let main = graphs.get("main").copied().or(file.blocks().next()).ok_or_else(|| error!("the model has no graph"))?;
     Ok((graphs, main))
 }
 
@@ -63,16 +64,11 @@ pub fn declared_inputs(file: &File) -> Result<Vec<DeclaredInput>> {
 }
 
 pub fn import(file: &File, options: &ImportOptions) -> Result<Module> {
-    let blocks = || file.regions.iter().flat_map(|region| &region.blocks);
-    check_operators(blocks())?;
-    let (graphs, main) = graphs(file)?;
-    let work_left = 16 * blocks().map(work).sum::<usize>() + (1 << 16);
-    let mut importer = Importer { b: Builder::new(), graphs, variables: BTreeMap::new(), depth: 0, work_left };
-
+    check_operators(file.blocks())?;
+    let (mut importer, main) = Importer::new(file)?;
     let scope = Scope::new(main);
-    let inputs = importer.b.declare_inputs(&declared_inputs(file)?, options)?;
-    let inputs = inputs.into_iter().map(|input| widen(&mut importer.b, input)).collect::<Result<Vec<_>>>()?;
-    let states = importer.declare_variables(blocks())?;
+    let inputs = importer.declare_inputs(file, options)?;
+    let states = importer.declare_variables(file.blocks())?;
     let results = importer.block(main, &inputs)?;
 
     let Importer { mut b, variables, .. } = importer;
@@ -110,9 +106,12 @@ fn check_operators<'a>(blocks: impl Iterator<Item = &'a Block>) -> Result<()> {
 }
 
 fn declare(info: &TensorInfo) -> Result<DeclaredInput> {
+    Ok(DeclaredInput { name: info.name.clone(), dtype: info.dtype()?, shape: declared_shape(info) })
+}
+
+fn declared_shape(info: &TensorInfo) -> Option<Vec<DeclaredDim>> {
     let extent = |&extent: &i32| usize::try_from(extent).map_or(DeclaredDim::Open, DeclaredDim::Fixed);
-    let shape = (!info.is_unranked).then(|| info.shape.iter().map(extent).collect());
-    Ok(DeclaredInput { name: info.name.clone(), dtype: info.dtype()?, shape })
+    (!info.is_unranked).then(|| info.shape.iter().map(extent).collect())
 }
 
 /// The type in which values of a file's type are computed.
@@ -125,6 +124,18 @@ fn widen(b: &mut Builder, x: Value) -> Result<Value> {
 }
 
 impl<'a> Importer<'a> {
+    /// Also gives the graph that is the model.
+    fn new(file: &'a File) -> Result<(Self, &'a Block)> {
+        let (graphs, main) = graphs(file)?;
+        let work_left = 16 * file.blocks().map(work).sum::<usize>() + (1 << 16);
+        Ok((Self { b: Builder::new(), graphs, variables: BTreeMap::new(), depth: 0, work_left }, main))
+    }
+
+    fn declare_inputs(&mut self, file: &File, options: &ImportOptions) -> Result<Vec<Value>> {
+        let inputs = self.b.declare_inputs(&declared_inputs(file)?, options)?;
+        inputs.into_iter().map(|input| widen(&mut self.b, input)).collect()
+    }
+
     /// Gives each variable's state.
     fn declare_variables(&mut self, blocks: impl Iterator<Item = &'a Block>) -> Result<BTreeMap<&'a str, Value>> {
         let mut declarations = BTreeMap::<&str, &TensorInfo>::new();

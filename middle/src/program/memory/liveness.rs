@@ -5,13 +5,13 @@ use crate::program::{BufferId, Program, Step};
 
 /// Inclusive positions in the order of the program's text.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Lifetime {
+pub struct Lifetime {
     pub first: usize,
     pub last: usize,
 }
 
 /// By buffer; `None` for one that nothing uses.
-pub(super) fn lifetimes(program: &Program) -> Vec<Option<Lifetime>> {
+pub fn lifetimes(program: &Program) -> Vec<Option<Lifetime>> {
     let mut walk = Walk { program, now: 0, loops: Vec::new(), uses: vec![None; program.buffers.len()] };
     program.inputs.iter().map(|port| port.buffer).chain(program.status).for_each(|buffer| walk.touch(buffer, false));
     walk.steps(&program.steps, None);

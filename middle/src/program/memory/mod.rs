@@ -14,7 +14,7 @@ pub use tosac_manifest::Place;
 
 use super::{BufferId, Program, Role};
 use crate::{Expr, Result, ensure};
-use liveness::Lifetime;
+pub use liveness::{Lifetime, lifetimes};
 use overlapping::Overlaps;
 
 /// No buffer of constant size is larger, so that sums of sizes stay far from overflow.
@@ -59,7 +59,7 @@ pub fn plan_memory(program: &Program, alignment: u64, packing: Packing) -> Resul
     let (mut state_bytes, mut weights_bytes) = (0, 0);
     let take = |end: &mut u64, bytes: u64| std::mem::replace(end, (*end + bytes).next_multiple_of(alignment));
     let (mut fixed, mut open) = (Vec::new(), Vec::new());
-    for (position, (buffer, lifetime)) in program.buffers.iter().zip(liveness::lifetimes(program)).enumerate() {
+    for (position, (buffer, lifetime)) in program.buffers.iter().zip(lifetimes(program)).enumerate() {
         let Some(elements) = buffer.elements.as_constant() else {
             ensure!(buffer.role != Role::State, "a state of {} elements has no fixed capacity", buffer.elements);
             open.extend(lifetime.map(|lifetime| Request { position, lifetime, bytes: buffer.bytes() }));

@@ -1,0 +1,87 @@
+//! Whether a model compiles, and all that is in the way.
+
+use std::path::Path;
+
+use serde::Serialize;
+use tosac_middle::error;
+use tosac_middle::program::{Program, Role, Step, Weights};
+use tosac_middle::tosa::Obstacles;
+
+use crate::{Compiler, Error, ImportOptions, Manifest, ModelFormat, Module, Name, Result, Target, Tensor};
+
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Verdict {
+    pub target: &'static str,
+    pub compiles: bool,
+    /// A message for each cause.
+    pub obstacles: Vec<String>,
+    /// Nodes that may hold more obstacles: they read a refused node's result, whose type the file does not state.
+    pub unchecked_nodes: usize,
+    /// Of the compiled folder, as is `arena_bytes`, which is also `None` while a dimension is unbounded.
+    pub weights_bytes: Option<u64>,
+    pub arena_bytes: Option<u64>,
+}
+
+impl Compiler<'_> {
+    /// Goes through every pass and writes the code, but not the weights.
+    pub(super) fn judge(&self, module: Module) -> Verdict {
+        let mut found = Obstacles::default();
+        let Some(program) = found.note(self.program(module)) else { return self.refusal(&found) };
+        match self.write_without_weights(program.clone()) {
+            Ok(Manifest { weights_bytes, arena_bytes, .. }) => {
+                Verdict { compiles: true, weights_bytes: Some(weights_bytes), arena_bytes, ..self.refusal(&found) }
+            }
+            Err(refusal) => {
+                self.try_shaders(&program, &mut found);
+                self.refusal(&including(found, refusal))
+            }
+        }
+    }
+
+    /// For a model whose import ended with `refusal`.
+    pub(super) fn judge_refused(&self, path: &Path, options: &ImportOptions, refusal: Error) -> Verdict {
+        let found = ModelFormat::of(path).and_then(|format| match format {
+            ModelFormat::Onnx => tosac_onnx::obstacles(path, options),
+            ModelFormat::Tflite => tosac_tflite::obstacles(path, options),
+            ModelFormat::Tosa => tosac_tosa::obstacles(path, options),
+        });
+        self.refusal(&including(found.unwrap_or_default(), refusal))
+    }
+
+    fn refusal(&self, found: &Obstacles) -> Verdict {
+        let (target, unchecked_nodes) = (self.target.name(), found.unchecked_nodes);
+        Verdict { target, obstacles: found.messages(), unchecked_nodes, ..Verdict::default() }
+    }
+
+    fn write_without_weights(&self, mut program: Program) -> Result<Manifest> {
+        for buffer in &mut program.buffers {
+            if let Role::Constant(weights) = &mut buffer.role {
+                *weights = Weights::Dense(Tensor::from_bytes(buffer.dtype, vec![0], Vec::new())?);
+            }
+        }
+        let scratch = tempfile::tempdir().map_err(|cause| error!("cannot make a temporary folder: {cause}"))?;
+        self.write(program, &Name::like("model"), scratch.path())?;
+        Ok(Manifest::read(scratch.path())?)
+    }
+
+    /// Writing a folder stops at the first kernel that needs more than the GPU has.
+    fn try_shaders(&self, program: &Program, found: &mut Obstacles) {
+        let Target::Vulkan(gpu) = &self.target else { return };
+        let refusals: Vec<_> = program.kernels.iter().map(|own| tosac_spirv::Shader::new(own, gpu).err()).collect();
+        program.visit(&mut |step| {
+            if let Step::Dispatch(dispatch) = step
+                && let Some(refusal) = &refusals[dispatch.kernel.position()]
+            {
+                found.add(refusal.clone().within(dispatch.origins.first().map_or("a copy", |origin| origin)));
+            }
+        });
+    }
+}
+
+/// The first refusal is mostly among those that a search found, but one of the whole model is not.
+fn including(mut found: Obstacles, refusal: Error) -> Obstacles {
+    if !found.messages().iter().any(|message| message.starts_with(&refusal.0)) {
+        found.add(refusal);
+    }
+    found
+}

@@ -1,0 +1,91 @@
+//! What the page shows, as JSON. Open dimensions have the typical sizes that cost models give them.
+
+use std::collections::HashMap;
+
+use serde_json::{Value, json};
+use tosac_manifest::{ArenaOffsets, Sizes};
+use tosac_middle::program::{Buffer, BufferId, Lifetime, MemoryPlan, Place, Program, Role, lifetimes};
+use tosac_middle::{Expr, ensure};
+
+use super::timeline::Timeline;
+use crate::compiler::no_code;
+use crate::{Name, Profile, Result, Target, profile};
+
+/// What depends on the target.
+struct Code {
+    target: String,
+    language: &'static str,
+    kernels: Vec<String>,
+    plan: MemoryPlan,
+}
+
+pub fn describe(program: &Program, target: &Target, name: &Name, profile: Option<&Profile>) -> Result<Value> {
+    let Code { target, language, kernels, plan } = code(program, target, name)?;
+    let estimates = profile::describe(program);
+    let costs = profile.map_or(&estimates, |profile| &profile.dispatches);
+    let is_same = costs.iter().map(|cost| cost.kernel).eq(estimates.iter().map(|cost| cost.kernel));
+    ensure!(is_same, "the profile is of another model, or of other options");
+    let timeline = Timeline::new(program, costs, profile.is_some());
+    let symbols = program.dimensions().into_iter().map(|(symbol, _)| symbol);
+    let sizes: Vec<_> = symbols.map(|symbol| (symbol, Expr::from(symbol).estimate())).collect();
+    let by_name: Sizes = sizes.iter().map(|(symbol, size)| (symbol.name().into(), *size)).collect();
+    let offsets = plan.arena_layout().offsets(&by_name)?;
+    Ok(json!({
+        "name": name.as_str(),
+        "target": target,
+        "language": language,
+        "sizes": sizes.iter().map(|(symbol, size)| (symbol.to_string(), size)).collect::<Vec<_>>(),
+        "weights_bytes": plan.weights_bytes,
+        "arena_bytes": plan.arena_bytes(),
+        "shown_arena_bytes": offsets.bytes,
+        "limits": profile.and_then(|profile| profile.limits),
+        "last_time": timeline.now,
+        "steps": timeline.entries,
+        "buffers": buffers(program, &plan, &offsets, timeline.now),
+        "kernels": kernels,
+    }))
+}
+
+fn code(program: &Program, target: &Target, name: &Name) -> Result<Code> {
+    let kernels = program.kernels.iter().enumerate();
+    match target {
+        Target::C(cpu) => Ok(Code {
+            target: format!("C for {}", cpu.name),
+            language: "C",
+            kernels: kernels
+                .map(|(at, own)| tosac_c::print::kernel(own, &format!("{name}_kernel_{at}"), cpu))
+                .collect(),
+            plan: tosac_c::memory_plan(program, cpu)?,
+        }),
+        Target::Vulkan(_) => Ok(Code {
+            target: "Vulkan".into(),
+            language: "kernel IR",
+            kernels: kernels.map(|(_, kernel)| kernel.to_string()).collect(),
+            plan: tosac_spirv::memory_plan(program)?,
+        }),
+        Target::Interpreter => Err(no_code()),
+    }
+}
+
+fn buffers(program: &Program, plan: &MemoryPlan, offsets: &ArenaOffsets, last_time: usize) -> Vec<Value> {
+    let ports = program.inputs.iter().chain(&program.outputs).map(|port| (port.buffer, &port.name));
+    let names: HashMap<_, _> = ports.chain(program.states.iter().map(|state| (state.buffer, &state.name))).collect();
+    let describe = |(position, (buffer, lifetime)): (usize, (&Buffer, Option<Lifetime>))| {
+        let id = BufferId::new(position);
+        let offset = match plan.place(id) {
+            Place::Fixed(offset) => Some(offset),
+            Place::Slot(slot) => Some(offsets.slots[slot]),
+            Place::Weights(_) => None,
+        };
+        let lifetime = if buffer.role == Role::State { Some(Lifetime { first: 0, last: last_time }) } else { lifetime };
+        let place = |(offset, Lifetime { first, last })| json!({"offset": offset, "first": first, "last": last});
+        json!({
+            "type": format!("{}[{}]", buffer.dtype, buffer.elements),
+            "bytes": buffer.bytes().estimate().max(0),
+            "role": if let Role::Constant(_) = buffer.role { "weights".into() } else { buffer.role.to_string() },
+            "name": names.get(&id).map(|name| format!("{name:?}")),
+            "place": offset.zip(lifetime).map(place),
+        })
+    };
+    program.buffers.iter().zip(lifetimes(program)).enumerate().map(describe).collect()
+}
