@@ -7,9 +7,9 @@ use std::path::Path;
 use tosac_manifest::vulkan::Gpu;
 use tosac_manifest::{MANIFEST_FILE, PortMetadata, Quantization};
 use tosac_middle::program::Program;
-use tosac_middle::{bail, error, linalg, tosa};
+use tosac_middle::{error, linalg, tosa};
 
-use crate::{Cpu, Manifest, Model, Module, Name, Result, every_core, output_folder};
+use crate::{Cpu, Manifest, Model, Module, Name, Result, VulkanOptions, every_core, output_folder, vulkan};
 
 #[derive(Clone, Debug)]
 pub enum Target {
@@ -27,12 +27,7 @@ impl Target {
 
     /// `native`, `baseline`, or the path of a description in JSON.
     pub fn vulkan(gpu: &str) -> Result<Self> {
-        match gpu {
-            "native" => Ok(Self::Vulkan(tosac_vulkan::native_gpu()?)),
-            "baseline" => Ok(Self::Vulkan(Gpu::baseline())),
-            _ if Path::new(gpu).exists() => Ok(Self::Vulkan(Gpu::read(gpu.as_ref())?)),
-            _ => bail!("there is no GPU named {gpu:?}: choose native, baseline, or a file from `tosac devices --json`"),
-        }
+        vulkan::describe(gpu, None).map(Self::Vulkan)
     }
 
     pub fn name(&self) -> &'static str {
@@ -66,13 +61,14 @@ pub struct Compiler<'a> {
     pub threads: NonZeroUsize,
     /// Whether each IR's verifier runs between the passes.
     pub verify_ir: bool,
+    pub vulkan: VulkanOptions,
     /// Is told of each long step as it starts.
     pub progress: &'a dyn Fn(&str),
 }
 
 impl Compiler<'_> {
     pub fn new(target: Target) -> Self {
-        Self { target, threads: every_core(), verify_ir: false, progress: &|_| {} }
+        Self { target, threads: every_core(), verify_ir: false, vulkan: VulkanOptions::default(), progress: &|_| {} }
     }
 
     /// Writes a self-contained folder, whole or not at all. Files that an earlier compilation wrote there are
@@ -90,10 +86,10 @@ impl Compiler<'_> {
         add: impl FnOnce(&Path) -> Result<()>,
     ) -> Result<Manifest> {
         let (quantization, metadata) = (module.quantization.clone(), module.metadata.clone());
-        let program = self.program(module)?;
+        let programs = self.programs(module)?;
         let earlier = Manifest::read(folder).map(|old| [old.files, vec![MANIFEST_FILE.into()]].concat());
         output_folder::publish(folder, &earlier.unwrap_or_default(), |scratch| {
-            self.write(program, name, scratch)?;
+            self.write(programs, name, scratch)?;
             add(scratch)?;
             describe_ports(&quantization, &metadata, scratch)
         })?;
@@ -105,15 +101,22 @@ impl Compiler<'_> {
         if let Target::Interpreter = self.target {
             return Model::interpret(self.optimize(module)?);
         }
-        self.load(self.program(module)?)
+        self.load(self.programs(module)?)
     }
 
-    pub(crate) fn load(&self, program: Program) -> Result<Model> {
+    /// One for each variant of a folder.
+    fn programs(&self, module: Module) -> Result<Vec<Program>> {
+        let for_gpu = |gpu: &Gpu| Self { target: Target::Vulkan(gpu.clone()), ..self.clone() }.program(module.clone());
+        let others: Vec<Program> = self.vulkan.other_gpus.iter().map(for_gpu).collect::<Result<_>>()?;
+        Ok([self.program(module)?].into_iter().chain(others).collect())
+    }
+
+    pub(crate) fn load(&self, programs: Vec<Program>) -> Result<Model> {
         // Through a folder, the compiler's own data is gone before the weights are loaded.
         let scratch = tempfile::tempdir().map_err(|cause| error!("cannot make a temporary folder: {cause}"))?;
-        self.write(program, &Name::like("model"), scratch.path())?;
+        self.write(programs, &Name::like("model"), scratch.path())?;
         (self.progress)("building and loading");
-        Model::load(scratch.path(), self.threads)
+        Model::load_on(scratch.path(), self.threads, self.vulkan.device.as_deref())
     }
 
     /// The text form of one stage.
@@ -173,11 +176,14 @@ impl Compiler<'_> {
         self.verified("fusion", function, linalg::Function::verify)
     }
 
-    pub(crate) fn write(&self, program: Program, name: &Name, folder: &Path) -> Result<()> {
+    pub(crate) fn write(&self, programs: Vec<Program>, name: &Name, folder: &Path) -> Result<()> {
         (self.progress)("writing code and weights");
         match &self.target {
-            Target::C(cpu) => tosac_c::write_folder(&program, cpu, name, folder),
-            Target::Vulkan(gpu) => tosac_spirv::write_folder(&program, gpu, name.as_str(), folder),
+            Target::C(cpu) => tosac_c::write_folder(&programs[0], cpu, name, folder),
+            Target::Vulkan(gpu) => {
+                let variants: Vec<_> = programs.iter().zip([gpu].into_iter().chain(&self.vulkan.other_gpus)).collect();
+                tosac_spirv::write_variants(&variants, name.as_str(), folder)
+            }
             Target::Interpreter => Err(no_code()),
         }
     }

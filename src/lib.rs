@@ -33,6 +33,7 @@ mod profile;
 mod report;
 mod steps;
 mod tensor_file;
+mod vulkan;
 
 pub use case::{Case, DataSet};
 pub use compare::{Difference, Tolerance};
@@ -51,3 +52,4 @@ pub use tosac_c::{Cpu, Name};
 pub use tosac_manifest::Manifest;
 pub use tosac_middle::tosa::{Binding, DimName, DimRange, ImportOptions, Module};
 pub use tosac_middle::{DType, Error, Result, Tensor};
+pub use vulkan::VulkanOptions;

@@ -38,10 +38,15 @@ impl Model {
     /// Loads a compiled folder. A folder is a program, so load only those that you trust. One of C is built
     /// with the system's compiler, or taken from the build cache, and runs on `threads` threads.
     pub fn load(folder: &Path, threads: NonZeroUsize) -> Result<Self> {
+        Self::load_on(folder, threads, None)
+    }
+
+    /// As [`Self::load`]. One for Vulkan runs on `device`: a position in `tosac devices`, or part of a name.
+    pub fn load_on(folder: &Path, threads: NonZeroUsize, device: Option<&str>) -> Result<Self> {
         let Manifest { target, inputs, outputs, .. } = Manifest::read(folder)?;
         let instance: Box<dyn Instance> = match target {
             Target::C => Box::new(tosac_c::Model::load(folder, threads)?),
-            Target::Vulkan => Box::new(tosac_vulkan::Model::load(folder)?),
+            Target::Vulkan => Box::new(crate::vulkan::load(folder, device)?),
         };
         let [input_names, output_names] =
             [inputs, outputs].map(|ports| ports.into_iter().map(|port| port.name).collect());

@@ -59,7 +59,7 @@ impl Compiler<'_> {
         duration: Duration,
     ) -> Result<Vec<DispatchProfile>> {
         let mut dispatches = describe(&program);
-        let mut model = self.load(program)?;
+        let mut model = self.load(vec![program])?;
         (self.progress)("profiling");
         let samples = sample(&mut model, inputs, dispatches.len(), duration)?;
         for (position, dispatch) in dispatches.iter_mut().enumerate() {

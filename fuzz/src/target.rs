@@ -107,7 +107,7 @@ fn compiled_folders(tosac: &Path, scratch: &Path) -> io::Result<Vec<Seed>> {
 pub fn read_folder(folder: &Path) -> tosac_manifest::Result<()> {
     // Checksums would turn every damaged copy away, but a stranger can write those too.
     let manifest = Manifest::parse(&fs::read(folder.join(MANIFEST_FILE)).unwrap_or_default())?;
-    let plan = Plan::read(folder, &manifest)?;
+    let plan = Plan::read_variants(folder, &manifest)?.swap_remove(0);
     let least: Sizes = manifest.dimensions.iter().map(|own| (own.name.clone(), own.min.max(1))).collect();
     let shapes = manifest.inputs.iter().map(|port| port.shape_for(&least)).collect::<Result<Vec<_>, _>>()?;
     let zeros = vec![0; 1 << 16];

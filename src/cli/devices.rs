@@ -40,8 +40,9 @@ fn list_devices() -> Result<()> {
         cpu.compiler_flags().join(" ")
     ))?;
     match tosac_vulkan::devices() {
-        Ok(devices) if devices.is_empty() => terminal::print("vulkan: no device"),
-        Ok(devices) => devices.iter().try_for_each(|device| terminal::print(format_args!("vulkan: {device}"))),
+        Ok(devices) => (0..)
+            .zip(devices)
+            .try_for_each(|(number, device)| terminal::print(format_args!("vulkan: {number}: {device}"))),
         Err(cause) => terminal::print(format_args!("vulkan: {cause}")),
     }
 }

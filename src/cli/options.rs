@@ -35,10 +35,13 @@ pub struct ModelOptions {
     /// armv8.2-a+dotprod [default: native]
     #[arg(long, value_parser = Cpu::from_name)]
     cpu: Option<Cpu>,
-    /// The device that the shaders are made for: native, baseline, or a file from `tosac devices --json`
-    /// [default: native]
+    /// The device that the shaders are made for: native, baseline, or a file from `tosac devices --json`. With
+    /// several, between commas, a folder has a variant for each [default: native]
     #[arg(long)]
     gpu: Option<String>,
+    /// The Vulkan device: its number in `tosac devices`, or part of its name [default: a discrete GPU]
+    #[arg(long, value_name = "N|NAME")]
+    pub device: Option<String>,
     /// The signature of a TFLite file that is the model [default: its first subgraph]
     #[arg(long, value_name = "NAME")]
     signature: Option<String>,
@@ -63,12 +66,22 @@ pub struct ModelOptions {
 
 impl ModelOptions {
     pub fn compiler(&self) -> Result<Compiler<'static>> {
-        let target = match self.target.unwrap_or(TargetName::C) {
-            TargetName::C => Target::C(self.cpu.clone().unwrap_or_else(Cpu::native)),
-            TargetName::Vulkan => Target::vulkan(self.gpu.as_deref().unwrap_or("native"))?,
-            TargetName::Interp => Target::Interpreter,
+        self.check_device(self.target == Some(TargetName::Vulkan));
+        let compiler = match self.target.unwrap_or(TargetName::C) {
+            TargetName::C => Compiler::new(Target::C(self.cpu.clone().unwrap_or_else(Cpu::native))),
+            TargetName::Vulkan => {
+                Compiler::for_vulkan(self.gpu.as_deref().unwrap_or("native"), self.device.as_deref())?
+            }
+            TargetName::Interp => Compiler::new(Target::Interpreter),
         };
-        Ok(Compiler { verify_ir: self.verify_ir, ..Compiler::new(target) })
+        Ok(Compiler { verify_ir: self.verify_ir, ..compiler })
+    }
+
+    /// Whoever names a device must not get the processor in its place.
+    fn check_device(&self, is_for_vulkan: bool) {
+        if self.device.is_some() && !is_for_vulkan {
+            super::terminal::wrong_usage("--device chooses a Vulkan device, so it needs --target vulkan");
+        }
     }
 
     pub fn name_for(&self, model: &Path) -> Name {
@@ -111,6 +124,7 @@ impl ModelOptions {
         if let Some(option) = self.only_for_models() {
             wrong_usage(format_args!("{option} applies to a model file, and {} is compiled already", folder.display()));
         }
+        self.check_device(manifest.target == Compiled::Vulkan);
         match (self.target, manifest.target) {
             (None, _) | (Some(TargetName::C), Compiled::C) | (Some(TargetName::Vulkan), Compiled::Vulkan) => {}
             (_, own) => bail!("{} was compiled for {own}, and runs on no other target", folder.display()),

@@ -100,7 +100,7 @@ impl SessionOptions {
     pub fn load_folder(&self, folder: &Path) -> Result<Model> {
         with_progress(|progress| {
             progress("building and loading");
-            Model::load(folder, self.threads())
+            Model::load_on(folder, self.threads(), self.model.device.as_deref())
         })
     }
 

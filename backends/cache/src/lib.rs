@@ -25,10 +25,18 @@ pub struct Cache {
 
 impl Cache {
     pub fn open(kind: &str) -> Result<Self> {
+        Self::under(&Self::root()?, kind)
+    }
+
+    /// The user's folder for all kinds.
+    pub fn root() -> Result<PathBuf> {
         let variable = |name| env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
         let user_cache = || variable("XDG_CACHE_HOME").or_else(|| Some(env::home_dir()?.join(".cache")));
         let root = variable("TOSAC_CACHE_DIR").or_else(|| Some(user_cache()?.join("tosac")));
-        let root = root.ok_or_else(|| Error("there is no home folder for the cache: set TOSAC_CACHE_DIR".into()))?;
+        root.ok_or_else(|| Error("there is no home folder for the cache: set TOSAC_CACHE_DIR".into()))
+    }
+
+    pub fn under(root: &Path, kind: &str) -> Result<Self> {
         Self::in_folder(&root.join(kind), MOST_BYTES)
     }
 

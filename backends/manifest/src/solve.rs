@@ -1,6 +1,6 @@
 //! Checks a call's inputs against the manifest, and finds its dimensions.
 
-use crate::{Dimension, Error, Manifest, Port, Result, Size, Sizes, Source, TensorView};
+use crate::{Dimension, ElementType, Error, Manifest, Port, Result, Size, Sizes, Source, TensorView};
 
 impl Manifest {
     /// The carried dimensions after a reset.
@@ -22,14 +22,30 @@ impl Manifest {
 
     /// Checks the number, types, shapes and lengths of the inputs. Returns `carried` and the inputs' dimensions.
     pub fn solve(&self, inputs: &[TensorView], carried: &Sizes) -> Result<Sizes> {
-        if inputs.len() != self.inputs.len() {
+        self.check_count(inputs.len())?;
+        self.inputs.iter().zip(inputs).try_for_each(|(port, input)| port.check(input))?;
+        self.unify(inputs.iter().map(|input| input.shape), carried)
+    }
+
+    /// As [`Self::solve`], for inputs that are not in host memory.
+    pub fn solve_shapes(&self, shapes: &[&[usize]], carried: &Sizes) -> Result<Sizes> {
+        self.check_count(shapes.len())?;
+        self.inputs.iter().zip(shapes).try_for_each(|(port, shape)| port.check_type(port.dtype, shape))?;
+        self.unify(shapes.iter().copied(), carried)
+    }
+
+    fn check_count(&self, given: usize) -> Result<()> {
+        if given != self.inputs.len() {
             let names: Vec<&str> = self.inputs.iter().map(|port| port.name.as_str()).collect();
-            return Err(Error(format!("the model takes the inputs {names:?}, but got {} in all", inputs.len())));
+            return Err(Error(format!("the model takes the inputs {names:?}, but got {given} in all")));
         }
+        Ok(())
+    }
+
+    fn unify<'a>(&self, shapes: impl Iterator<Item = &'a [usize]>, carried: &Sizes) -> Result<Sizes> {
         let mut sizes = carried.clone();
-        for (port, input) in self.inputs.iter().zip(inputs) {
-            port.check(input)?;
-            for (axis, (extent, &given)) in port.shape.iter().zip(input.shape).enumerate() {
+        for (port, shape) in self.inputs.iter().zip(shapes) {
+            for (axis, (extent, &given)) in port.shape.iter().zip(shape).enumerate() {
                 let Size::Dimension(name) = extent else { continue };
                 let given = i64::try_from(given).unwrap_or(i64::MAX);
                 let known = *sizes.entry(name.clone()).or_insert(given);
@@ -68,10 +84,10 @@ impl Manifest {
 }
 
 impl Port {
-    fn check(&self, input: &TensorView) -> Result<()> {
+    fn check_type(&self, dtype: ElementType, shape: &[usize]) -> Result<()> {
         let fits = |(extent, &given): (&Size, &usize)| !matches!(extent, Size::Constant(n) if *n as usize != given);
-        let (name, TensorView { dtype, shape, bytes }) = (&self.name, input);
-        if *dtype != self.dtype || shape.len() != self.shape.len() || !self.shape.iter().zip(*shape).all(fits) {
+        let name = &self.name;
+        if dtype != self.dtype || shape.len() != self.shape.len() || !self.shape.iter().zip(shape).all(fits) {
             let extents = self.shape.iter().map(|extent| match extent {
                 Size::Constant(value) => value.to_string(),
                 Size::Dimension(name) => name.clone(),
@@ -80,6 +96,12 @@ impl Port {
             let expected = format!("{}[{}]", self.dtype, extents.collect::<Vec<_>>().join(", "));
             return Err(Error(format!("input {name:?} must be {expected}, but is {dtype}{shape:?}")));
         }
+        Ok(())
+    }
+
+    fn check(&self, &TensorView { dtype, shape, bytes }: &TensorView) -> Result<()> {
+        self.check_type(dtype, shape)?;
+        let name = &self.name;
         if shape.iter().try_fold(dtype.bytes(), |all, &extent| all.checked_mul(extent)) != Some(bytes.len()) {
             return Err(Error(format!("input {name:?} is {dtype}{shape:?}, but has {} bytes", bytes.len())));
         }
@@ -90,7 +112,6 @@ impl Port {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::ElementType;
 
     fn solve(first: &[usize], second: &[usize]) -> Result<Sizes, String> {
         let manifest: Manifest = serde_json::from_str(

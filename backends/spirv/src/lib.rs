@@ -4,7 +4,7 @@ mod folder;
 mod schedule;
 mod shader;
 
-pub use folder::{memory_plan, write_folder};
+pub use folder::{memory_plan, write_folder, write_variants};
 pub use schedule::{fusion_policy, schedule};
 pub use shader::Shader;
 pub use tosac_manifest::vulkan::{DeviceKind, Feature, Gpu};

@@ -1,22 +1,32 @@
-//! Buffers, and spans of them.
+//! Buffers, and spans of them. A model has few buffers, so each has an allocation of its own.
 
+use std::ptr::NonNull;
 use std::sync::Arc;
 
+use ash::prelude::VkResult;
 use ash::vk;
-use gpu_allocator::vulkan::{Allocation, AllocationCreateDesc, AllocationScheme};
-use gpu_allocator::{AllocationError, MemoryLocation};
 use tosac_manifest::vulkan::ALIGNMENT;
 use tosac_manifest::{Error, Result};
 
 use crate::context::{Context, Owned};
+use crate::heaps::{self, Usage};
 use crate::loader::failure;
+
+pub(crate) const WORD_BYTES: u64 = 4;
 
 pub(crate) struct Buffer {
     raw: Owned<vk::Buffer>,
-    allocation: Allocation,
+    memory: Owned<vk::DeviceMemory>,
+    mapping: Option<NonNull<u8>>,
+    is_coherent: bool,
     /// A positive multiple of [`ALIGNMENT`].
     pub bytes: u64,
 }
+
+// SAFETY: the buffer owns its mapping, which any thread may use.
+unsafe impl Send for Buffer {}
+// SAFETY: the mapping is written only through `&mut self`.
+unsafe impl Sync for Buffer {}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Span {
@@ -41,32 +51,42 @@ pub(crate) fn misplaced() -> Error {
 
 impl Buffer {
     /// Has at least `bytes`. `purpose` names it in messages.
-    pub fn new(context: &Arc<Context>, bytes: u64, location: MemoryLocation, purpose: &str) -> Result<Self> {
-        let (name, limit) = (&context.physical.info.name, context.physical.info.allocation_bytes);
-        let refusal = |cause: &str| Error(format!("{name} cannot hold {bytes} bytes for {purpose}: {cause}"));
+    pub fn new(context: &Arc<Context>, bytes: u64, usage: Usage, purpose: &str) -> Result<Self> {
+        Self::allocate(context, bytes, usage).map_err(|cause| {
+            Error(format!("{} cannot hold {bytes} bytes for {purpose}: {cause}", context.physical.info.name))
+        })
+    }
+
+    /// Takes the place of a buffer of `before` bytes. It has room to spare if the device does, so that a size
+    /// which creeps up, as a cache's does, seldom allocates.
+    pub fn grown(context: &Arc<Context>, before: u64, bytes: u64, usage: Usage, purpose: &str) -> Result<Self> {
+        Self::allocate(context, bytes.max(before + before / 2), usage)
+            .or_else(|_| Self::new(context, bytes, usage, purpose))
+    }
+
+    fn allocate(context: &Arc<Context>, bytes: u64, usage: Usage) -> Result<Self> {
+        let (device, limit) = (&context.device, context.physical.info.allocation_bytes);
         let size = bytes.max(1).checked_next_multiple_of(ALIGNMENT).filter(|&size| size <= limit);
-        let size = size.ok_or_else(|| refusal(&format!("its buffers have at most {limit}")))?;
-        let usage = vk::BufferUsageFlags::STORAGE_BUFFER
-            | vk::BufferUsageFlags::UNIFORM_BUFFER
-            | vk::BufferUsageFlags::TRANSFER_SRC
-            | vk::BufferUsageFlags::TRANSFER_DST;
-        let device = &context.device;
-        // SAFETY: the size is positive and within the device's limit.
-        let made = unsafe { device.create_buffer(&vk::BufferCreateInfo::default().size(size).usage(usage), None) };
-        let raw = context.own(made, ash::Device::destroy_buffer).map_err(|error| refusal(&error.0))?;
-        // SAFETY: the buffer is this device's.
-        let requirements = unsafe { device.get_buffer_memory_requirements(raw.handle) };
-        let allocation_scheme = AllocationScheme::GpuAllocatorManaged;
-        let request = AllocationCreateDesc { name: purpose, requirements, location, linear: true, allocation_scheme };
-        let allocation = context.allocator().allocate(&request).map_err(|cause| match cause {
-            AllocationError::OutOfMemory => refusal("it is out of memory"),
-            other => refusal(&other.to_string()),
-        })?;
-        let buffer = Self { raw, allocation, bytes: size };
-        // SAFETY: the allocation meets the buffer's requirements, and lives as long as it does.
-        unsafe { device.bind_buffer_memory(buffer.raw.handle, buffer.allocation.memory(), buffer.allocation.offset()) }
-            .map_err(failure)?;
-        Ok(buffer)
+        let size = size.ok_or_else(|| Error(format!("its buffers have at most {limit}")))?;
+        let copied = vk::BufferUsageFlags::TRANSFER_SRC | vk::BufferUsageFlags::TRANSFER_DST;
+        let info = vk::BufferCreateInfo::default().size(size).usage(match usage {
+            Usage::Device => vk::BufferUsageFlags::STORAGE_BUFFER | copied,
+            Usage::Upload | Usage::Readback => copied,
+            Usage::Dimensions => vk::BufferUsageFlags::UNIFORM_BUFFER,
+        });
+        // SAFETY: the size is positive and within the device's limit. The memory meets the buffer's requirements,
+        // lives as long as it does, and is mapped only if the host can see it.
+        unsafe {
+            let raw = context.own(device.create_buffer(&info, None), ash::Device::destroy_buffer)?;
+            let (memory, flags) = heaps::allocate(context, device.get_buffer_memory_requirements(raw.handle), usage)?;
+            device.bind_buffer_memory(raw.handle, memory.handle, 0).map_err(failure)?;
+            let is_mapped = flags.contains(vk::MemoryPropertyFlags::HOST_VISIBLE)
+                && !(usage == Usage::Device && context.physical.is_discrete());
+            let mapping = is_mapped.then(|| device.map_memory(memory.handle, 0, vk::WHOLE_SIZE, Default::default()));
+            let mapping = mapping.transpose().map_err(failure)?.and_then(|start| NonNull::new(start.cast()));
+            let is_coherent = flags.contains(vk::MemoryPropertyFlags::HOST_COHERENT);
+            Ok(Self { raw, memory, mapping, is_coherent, bytes: size })
+        }
     }
 
     pub fn span(&self, offset: u64, bytes: u64) -> Result<Span> {
@@ -78,21 +98,49 @@ impl Buffer {
         Span { buffer: self.raw.handle, offset: 0, bytes: self.bytes }
     }
 
-    /// A span of a buffer that the host can see.
+    /// All but [`Usage::Device`] are mapped, and that too where the device shares the host's memory.
+    pub fn is_mapped(&self) -> bool {
+        self.mapping.is_some()
+    }
+
+    fn mapped(&self, span: Span) -> NonNull<[u8]> {
+        assert!(span.buffer == self.raw.handle && span.end() <= self.bytes, "the span is this buffer's");
+        // SAFETY: the mapping covers the buffer.
+        let start = unsafe { self.mapping.expect("the buffer is mapped").add(span.offset as usize) };
+        NonNull::slice_from_raw_parts(start, span.bytes as usize)
+    }
+
+    /// Shows what the device wrote before the last [`Self::invalidate`].
     pub fn host(&self, span: Span) -> &[u8] {
-        &self.allocation.mapped_slice().expect("the buffer is mapped")[span.offset as usize..span.end() as usize]
+        // SAFETY: the memory lives as long as `self`, and its owner borrows it only while the device is idle.
+        unsafe { self.mapped(span).as_ref() }
     }
 
+    /// The device sees a change after [`Self::flush`].
     pub fn host_mut(&mut self, span: Span) -> &mut [u8] {
-        &mut self.allocation.mapped_slice_mut().expect("the buffer is mapped")
-            [span.offset as usize..span.end() as usize]
+        // SAFETY: as in `host`.
+        unsafe { self.mapped(span).as_mut() }
     }
-}
 
-impl Drop for Buffer {
-    fn drop(&mut self) {
-        // If this fails, the allocator frees the memory when it is dropped.
-        let _ = self.raw.context.allocator().free(std::mem::take(&mut self.allocation));
+    pub fn word(&self, span: Span) -> i32 {
+        i32::from_le_bytes(std::array::from_fn(|byte| self.host(span)[byte]))
+    }
+
+    pub fn flush(&self) -> Result<()> {
+        self.unless_coherent(ash::Device::flush_mapped_memory_ranges)
+    }
+
+    pub fn invalidate(&self) -> Result<()> {
+        self.unless_coherent(ash::Device::invalidate_mapped_memory_ranges)
+    }
+
+    fn unless_coherent(&self, pass: unsafe fn(&ash::Device, &[vk::MappedMemoryRange]) -> VkResult<()>) -> Result<()> {
+        if self.is_coherent || !self.is_mapped() {
+            return Ok(());
+        }
+        let whole = vk::MappedMemoryRange::default().memory(self.memory.handle).size(vk::WHOLE_SIZE);
+        // SAFETY: the whole allocation is mapped, so the range needs no alignment.
+        unsafe { pass(&self.memory.context.device, &[whole]) }.map_err(failure)
     }
 }
 
@@ -100,8 +148,12 @@ impl Drop for Buffer {
 pub(crate) fn lay_out(sizes: impl IntoIterator<Item = u64>) -> (Vec<u64>, u64) {
     let mut end = 0u64;
     let take = |bytes: u64| {
-        let next = end.saturating_add(bytes.div_ceil(ALIGNMENT).saturating_mul(ALIGNMENT));
+        let next = end.saturating_add(aligned(bytes));
         std::mem::replace(&mut end, next)
     };
     (sizes.into_iter().map(take).collect(), end)
+}
+
+pub(crate) fn aligned(bytes: u64) -> u64 {
+    bytes.div_ceil(ALIGNMENT).saturating_mul(ALIGNMENT)
 }

@@ -8,7 +8,7 @@ use ash::{amd, arm, ext, khr, nv, vk};
 use tosac_manifest::Result;
 use tosac_manifest::vulkan::{DeviceKind, Feature, Gpu, MatrixShape, SUBGROUPED_THREADS};
 
-use crate::loader::{Loader, entry, failure, lists};
+use crate::loader::{Loader, failure};
 
 /// The extensions that bring `needs` to Vulkan 1.1.
 pub(crate) fn extensions(needs: &Gpu) -> BTreeSet<&'static CStr> {
@@ -55,7 +55,9 @@ impl FeatureFlags {
         let (has_subgroups, has_matrices) = (!needs.subgroup_sizes.is_empty(), !needs.matrices.is_empty());
         flags.subgroups = flags.subgroups.subgroup_size_control(has_subgroups).compute_full_subgroups(has_subgroups);
         flags.matrices.cooperative_matrix = has_matrices.into();
-        flags.memory_model.vulkan_memory_model = has_matrices.into();
+        // With that model on, the atomic stores of narrow elements need its device scope.
+        flags.memory_model =
+            flags.memory_model.vulkan_memory_model(has_matrices).vulkan_memory_model_device_scope(has_matrices);
         flags
     }
 
@@ -150,11 +152,9 @@ pub(crate) fn describe(
     loader: &Loader,
     handle: vk::PhysicalDevice,
     core: &vk::PhysicalDeviceProperties,
+    has: impl Fn(&CStr) -> bool + Copy,
 ) -> Result<Gpu> {
     let instance = &loader.instance;
-    // SAFETY: the handle is from this instance.
-    let extensions = unsafe { instance.enumerate_device_extension_properties(handle) }.map_err(failure)?;
-    let has = |name: &CStr| lists(&extensions, name);
     let (mut flags, mut properties) = (FeatureFlags::default(), Properties::default());
     let mut chain = flags.chain(has);
     // SAFETY: each chained structure belongs to Vulkan 1.1, or to an extension that the device lists.
@@ -167,6 +167,7 @@ pub(crate) fn describe(
     let threads = limits.max_compute_work_group_invocations.min(limits.max_compute_work_group_size[0]);
     let subgroup_sizes = properties.subgroup_sizes(&flags, threads);
     let has_matrices = flags.matrices.cooperative_matrix & flags.memory_model.vulkan_memory_model == vk::TRUE
+        && flags.memory_model.vulkan_memory_model_device_scope == vk::TRUE
         && properties.matrices.cooperative_matrix_supported_stages.contains(vk::ShaderStageFlags::COMPUTE);
     let supported = flags.by_feature().map(|(feature, flag)| (feature, *flag)).into_iter().chain(properties.features());
     Ok(Gpu {
@@ -185,7 +186,11 @@ pub(crate) fn describe(
         binding_bytes: limits.max_storage_buffer_range.min(i32::MAX as u32),
         features: supported.filter(|&(_, flag)| flag == vk::TRUE).map(|(feature, _)| feature).collect(),
         subgroup_sizes,
-        matrices: if has_matrices { matrices(entry()?, instance, handle).map_err(failure)? } else { BTreeSet::new() },
+        matrices: if has_matrices {
+            matrices(&loader.entry, instance, handle).map_err(failure)?
+        } else {
+            BTreeSet::new()
+        },
     })
 }
 

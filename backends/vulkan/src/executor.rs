@@ -1,64 +1,71 @@
 //! Records each job once for given dimensions, and submits jobs in batches.
 
 use std::collections::HashMap;
-use std::path::Path;
+use std::collections::hash_map::Entry;
+use std::fs::File;
 use std::sync::Arc;
 use std::time::Duration;
 
-use gpu_allocator::MemoryLocation;
-use tosac_manifest::vulkan::{self as plan, Plan, shader_path};
-use tosac_manifest::{Error, Manifest, Result, Sizes, TensorView};
+use ash::vk;
+use tosac_manifest::vulkan::Plan;
+use tosac_manifest::{Error, Result, Sizes, TensorView};
 
-use crate::barriers::Touch;
-use crate::buffer::{Buffer, Span, lay_out};
+use crate::bindings::Bindings;
+use crate::buffer::{Buffer, Span, WORD_BYTES, lay_out};
+use crate::commands::{Command, Sequence};
 use crate::context::Context;
+use crate::heaps::Usage;
 use crate::memory::Memory;
-use crate::pipeline::Pipeline;
-use crate::recording::{Command, Dispatch, Recording};
+use crate::pipeline::Program;
+use crate::queue::Queue;
+use crate::timer::Timer;
 
 /// The work of one command buffer. Each job that reads something back reads the status too.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Job {
+    Reset,
     Upload,
-    Segment { segment: usize, is_timed: bool },
+    Segment(usize),
     ReadWord(usize),
     Download,
 }
 
-const WORD_BYTES: u64 = 4;
+struct Recording {
+    commands: vk::CommandBuffer,
+    /// The dimensions and the generation of buffers that the commands are right for, if any.
+    valid_for: Option<(Sizes, u64)>,
+    timer: Option<Timer>,
+}
 
 /// Host memory for a list of tensors.
 struct Staging {
     buffer: Buffer,
-    location: MemoryLocation,
+    usage: Usage,
     spans: Vec<Span>,
+    /// Changes with the buffer.
+    generation: u64,
 }
 
 impl Staging {
     const PURPOSE: &str = "inputs and outputs";
 
-    fn new(context: &Arc<Context>, location: MemoryLocation) -> Result<Self> {
-        Ok(Self { buffer: Buffer::new(context, 0, location, Self::PURPOSE)?, location, spans: Vec::new() })
+    fn new(context: &Arc<Context>, usage: Usage) -> Result<Self> {
+        Ok(Self { buffer: Buffer::new(context, 0, usage, Self::PURPOSE)?, usage, spans: Vec::new(), generation: 0 })
     }
 
-    /// Makes a span of each length. Returns whether the memory had to move, which voids earlier spans.
-    fn prepare(&mut self, context: &Arc<Context>, lengths: &[u64]) -> Result<bool> {
-        let (offsets, bytes) = lay_out(lengths.iter().copied());
-        let moves = bytes > self.buffer.bytes;
-        if moves {
-            self.buffer = Buffer::new(context, bytes, self.location, Self::PURPOSE)?;
+    /// Makes a span of each length.
+    fn prepare(&mut self, context: &Arc<Context>, lengths: impl Iterator<Item = u64> + Clone) -> Result<()> {
+        if self.spans.iter().map(|span| span.bytes).eq(lengths.clone()) {
+            return Ok(());
         }
-        let spans = offsets.into_iter().zip(lengths).map(|(offset, &bytes)| self.buffer.span(offset, bytes));
+        let (offsets, bytes) = lay_out(lengths.clone());
+        if bytes > self.buffer.bytes {
+            self.buffer = Buffer::grown(context, self.buffer.bytes, bytes, self.usage, Self::PURPOSE)?;
+            self.generation += 1;
+        }
+        let spans = offsets.into_iter().zip(lengths).map(|(offset, bytes)| self.buffer.span(offset, bytes));
         self.spans = spans.collect::<Result<_>>()?;
-        Ok(moves)
-    }
-
-    fn bytes(&self, position: usize) -> &[u8] {
-        self.buffer.host(self.spans[position])
-    }
-
-    fn word(&self, position: usize) -> i32 {
-        i32::from_le_bytes(std::array::from_fn(|byte| self.bytes(position)[byte]))
+        Ok(())
     }
 }
 
@@ -67,190 +74,176 @@ const STATUS: usize = 0;
 const VALUE: usize = 1;
 
 pub(crate) struct Executor {
-    /// Each with the dimensions that it was recorded for. It is removed when a buffer that it names moves.
-    recordings: HashMap<Job, (Sizes, Recording)>,
+    pub queue: Queue,
+    recordings: HashMap<Job, Recording>,
     queued: Vec<Job>,
     /// During a timed call, the time of each dispatch.
     pub times: Option<Vec<Duration>>,
-    pipelines: Vec<Pipeline>,
-    memory: Memory,
+    bindings: Bindings,
+    pub memory: Memory,
+    arena_is_for: Option<Sizes>,
     inputs: Staging,
     outputs: Staging,
     words: Staging,
-    context: Arc<Context>,
+    pub program: Arc<Program>,
 }
 
 impl Executor {
-    pub fn new(folder: &Path, manifest: &Manifest, plan: &Plan) -> Result<Self> {
-        let weights = manifest.open_weights(folder)?;
-        let context = Context::new(&plan.needs)?;
-        let pipeline = |(position, kernel)| Pipeline::new(&context, kernel, &shader_path(folder, position));
-        let mut words = Staging::new(&context, MemoryLocation::GpuToCpu)?;
-        words.prepare(&context, &[WORD_BYTES; 2])?;
+    pub fn new(program: Program, weights: File) -> Result<Self> {
+        let context = &program.context;
+        let (mut queue, mut words) = (Queue::new(context)?, Staging::new(context, Usage::Readback)?);
+        words.prepare(context, [WORD_BYTES; 2].into_iter())?;
         Ok(Self {
+            memory: Memory::new(context, &mut queue, &program.plan, weights)?,
+            queue,
             recordings: HashMap::new(),
             queued: Vec::new(),
             times: None,
-            pipelines: plan.kernels.iter().enumerate().map(pipeline).collect::<Result<_>>()?,
-            memory: Memory::new(&context, plan, weights, manifest.weights_bytes)?,
-            inputs: Staging::new(&context, MemoryLocation::CpuToGpu)?,
-            outputs: Staging::new(&context, MemoryLocation::GpuToCpu)?,
+            bindings: Bindings::new(&program)?,
+            arena_is_for: None,
+            inputs: Staging::new(context, Usage::Upload)?,
+            outputs: Staging::new(context, Usage::Readback)?,
             words,
-            context,
+            program: Arc::new(program),
         })
     }
 
-    pub fn reset(&mut self, plan: &Plan) -> Result<()> {
-        let (mut commands, sizes) = (vec![Command::Clear(self.memory.state.whole())], Sizes::new());
-        for state in &plan.states {
-            let from = self.span(plan, state.initial, &sizes)?;
-            commands.push(Command::Copy { from, to: self.span(plan, state.buffer, &sizes)?.first(from.bytes)? });
+    pub fn reset(&mut self) -> Result<()> {
+        if self.program.plan.arena.state_bytes == 0 {
+            return Ok(());
         }
-        Recording::run_once(&self.context, commands)
+        self.queued.clear();
+        self.queue(Job::Reset, &Sizes::new())?;
+        self.submit()
+    }
+
+    pub fn prepare_arena(&mut self, sizes: &Sizes) -> Result<()> {
+        if self.arena_is_for.as_ref() != Some(sizes) {
+            self.arena_is_for = None;
+            self.memory.prepare(&self.program.context, &self.program.plan, sizes)?;
+            self.arena_is_for = Some(sizes.clone());
+        }
+        Ok(())
     }
 
     /// Starts a call, and forgets what a failed one left queued.
-    pub fn begin(&mut self, plan: &Plan, sizes: &Sizes, inputs: &[TensorView]) -> Result<()> {
+    pub fn begin(&mut self, sizes: &Sizes, inputs: &[TensorView]) -> Result<()> {
+        self.queue.check()?;
         self.queued.clear();
-        if self.memory.prepare(&self.context, plan, sizes)? {
-            self.recordings.clear();
-        }
-        let lengths: Vec<u64> = inputs.iter().map(|input| input.bytes.len() as u64).collect();
-        if self.inputs.prepare(&self.context, &lengths)? {
-            self.recordings.remove(&Job::Upload);
-        }
+        self.prepare_arena(sizes)?;
+        self.inputs.prepare(&self.program.context, inputs.iter().map(|input| input.bytes.len() as u64))?;
         for (input, &span) in inputs.iter().zip(&self.inputs.spans) {
             self.inputs.buffer.host_mut(span).copy_from_slice(input.bytes);
         }
-        self.queue(Job::Upload, plan, sizes)
+        self.inputs.buffer.flush()?;
+        self.queue(Job::Upload, sizes)
     }
 
-    pub fn queue_segment(&mut self, plan: &Plan, sizes: &Sizes, segment: usize) -> Result<()> {
-        self.queue(Job::Segment { segment, is_timed: self.times.is_some() }, plan, sizes)
+    pub fn queue_segment(&mut self, sizes: &Sizes, segment: usize) -> Result<()> {
+        self.queue(Job::Segment(segment), sizes)
     }
 
     /// Runs what is queued, and gives the `i32` at the start of a buffer.
-    pub fn read_word(&mut self, plan: &Plan, sizes: &Sizes, buffer: usize) -> Result<i32> {
-        self.queue(Job::ReadWord(buffer), plan, sizes)?;
-        self.flush(plan)?;
-        Ok(self.words.word(VALUE))
+    pub fn read_word(&mut self, sizes: &Sizes, buffer: usize) -> Result<i32> {
+        self.queue(Job::ReadWord(buffer), sizes)?;
+        self.submit_and_check()?;
+        Ok(self.words.buffer.word(self.words.spans[VALUE]))
     }
 
     /// Runs what is queued, and brings outputs of these lengths to the host.
-    pub fn finish(&mut self, plan: &Plan, sizes: &Sizes, lengths: &[u64]) -> Result<()> {
-        if self.outputs.prepare(&self.context, lengths)? {
-            self.recordings.remove(&Job::Download);
-        }
-        self.queue(Job::Download, plan, sizes)?;
-        self.flush(plan)
+    pub fn finish(&mut self, sizes: &Sizes, lengths: impl Iterator<Item = u64> + Clone) -> Result<()> {
+        self.outputs.prepare(&self.program.context, lengths)?;
+        self.queue(Job::Download, sizes)?;
+        self.submit_and_check()?;
+        self.outputs.buffer.invalidate()
     }
 
     pub fn output(&self, position: usize) -> &[u8] {
-        self.outputs.bytes(position)
+        self.outputs.buffer.host(self.outputs.spans[position])
     }
 
-    fn queue(&mut self, job: Job, plan: &Plan, sizes: &Sizes) -> Result<()> {
-        if self.recordings.get(&job).is_none_or(|(recorded_for, _)| recorded_for != sizes) {
-            let recording = Recording::new(&self.context, self.commands(job, plan, sizes)?)?;
-            self.recordings.insert(job, (sizes.clone(), recording));
+    fn queue(&mut self, job: Job, sizes: &Sizes) -> Result<()> {
+        let is_timed = self.times.is_some() && matches!(job, Job::Segment(_));
+        let generation = match job {
+            Job::Reset => 0,
+            Job::Upload => self.memory.generation + self.inputs.generation,
+            Job::Segment(_) | Job::ReadWord(_) => self.memory.generation,
+            Job::Download => self.memory.generation + self.outputs.generation,
+        };
+        let is_right = |recording: &Recording| {
+            recording.timer.is_some() == is_timed
+                && recording.valid_for.as_ref().is_some_and(|own| own.0 == *sizes && own.1 == generation)
+        };
+        if !self.recordings.get(&job).is_some_and(is_right) {
+            self.record(job, sizes, is_timed)?.valid_for = Some((sizes.clone(), generation));
         }
         self.queued.push(job);
         Ok(())
     }
 
-    fn flush(&mut self, plan: &Plan) -> Result<()> {
-        let commands: Vec<_> = self.queued.iter().map(|job| self.recordings[job].1.commands).collect();
-        // SAFETY: a recording is removed when a buffer that it names moves, and pipelines live as long as `self`.
-        unsafe { self.context.submit(&commands) }?;
+    fn record(&mut self, job: Job, sizes: &Sizes, is_timed: bool) -> Result<&mut Recording> {
+        self.recordings.entry(job).and_modify(|recording| recording.valid_for = None);
+        let commands = Sequence::new(self.commands(job, sizes)?)?;
+        let recording = match self.recordings.entry(job) {
+            Entry::Occupied(entry) => entry.into_mut(),
+            Entry::Vacant(entry) => {
+                entry.insert(Recording { commands: self.queue.command_buffer()?, valid_for: None, timer: None })
+            }
+        };
+        recording.timer =
+            is_timed.then(|| Timer::new(&self.program.context, commands.dispatch_positions())).transpose()?;
+        // SAFETY: the command buffer is the queue's, and the spans were just taken from live buffers.
+        unsafe { self.queue.record(recording.commands, &commands, recording.timer.as_ref()) }?;
+        Ok(recording)
+    }
+
+    fn submit(&mut self) -> Result<()> {
+        // SAFETY: each was recorded for the present buffers. A plan has each segment once, and a loop submits
+        // in every turn, so none is there twice.
+        unsafe { self.queue.run(self.queued.iter().map(|job| self.recordings[job].commands)) }?;
         for job in self.queued.drain(..) {
-            if let Some((timer, times)) = self.recordings[&job].1.timer.as_ref().zip(self.times.as_mut()) {
+            if let Some((timer, times)) = self.recordings[&job].timer.as_ref().zip(self.times.as_mut()) {
                 timer.add_to(times)?;
             }
         }
-        match plan.status.map_or(0, |_| self.words.word(STATUS)) {
-            0 => Ok(()),
-            code => {
-                let fault = plan.faults.get((code as usize).wrapping_sub(1));
-                Err(Error(fault.cloned().unwrap_or_else(|| format!("a shader reported the unknown fault {code}"))))
-            }
-        }
+        Ok(())
     }
 
-    fn span(&self, plan: &Plan, buffer: usize, sizes: &Sizes) -> Result<Span> {
-        self.memory.span(&plan.buffers[buffer], sizes)
+    fn submit_and_check(&mut self) -> Result<()> {
+        self.submit()?;
+        check_status(&self.program.plan, &self.words.buffer, self.words.spans[STATUS])
     }
 
-    fn commands(&self, job: Job, plan: &Plan, sizes: &Sizes) -> Result<Vec<Command<'_>>> {
-        let start_of = |buffer: usize, bytes| self.span(plan, buffer, sizes)?.first(bytes);
-        let upload = |(&buffer, &from): (&usize, &Span)| Ok(Command::Copy { from, to: start_of(buffer, from.bytes)? });
-        let download = |(&buffer, &to): (&usize, &Span)| Ok(Command::Copy { from: start_of(buffer, to.bytes)?, to });
+    fn commands(&mut self, job: Job, sizes: &Sizes) -> Result<Vec<Command>> {
+        let (plan, memory) = (&self.program.plan, &self.memory);
+        let span = |buffer: usize| memory.span(&plan.buffers[buffer], sizes);
+        let upload = |(buffer, from): (usize, Span)| Ok(Command::Copy { from, to: span(buffer)?.first(from.bytes)? });
+        let download = |(&buffer, &to): (&usize, &Span)| Ok(Command::Copy { from: span(buffer)?.first(to.bytes)?, to });
         let status = plan.status.iter().zip([&self.words.spans[STATUS]]);
         match job {
+            Job::Reset => {
+                let initial = plan.states.iter().map(|state| upload((state.buffer, span(state.initial)?)));
+                [Ok(Command::Fill(memory.state.whole(), 0))].into_iter().chain(initial).collect()
+            }
             Job::Upload => {
-                let clear = plan.status.map(|status| start_of(status, WORD_BYTES).map(Command::Clear));
-                plan.inputs.iter().zip(&self.inputs.spans).map(upload).chain(clear).collect()
+                let clear = plan.status.map(|status| Ok(Command::Fill(span(status)?.first(WORD_BYTES)?, 0)));
+                plan.inputs.iter().copied().zip(self.inputs.spans.iter().copied()).map(upload).chain(clear).collect()
             }
-            Job::Segment { segment, is_timed } => {
-                let first = is_timed.then(|| plan.segments[..segment].iter().map(Vec::len).sum::<usize>());
-                let named = |(position, dispatch): (usize, &plan::Dispatch)| {
-                    self.dispatch(dispatch, first.map(|first| first + position), plan, sizes)
-                        .map_err(|error| Error(format!("{}: {error}", dispatch.origin)))
-                };
-                plan.segments[segment].iter().enumerate().map(named).collect()
-            }
+            Job::Segment(segment) => self.bindings.bind(&self.program, memory, segment, sizes),
             Job::ReadWord(buffer) => status.chain([(&buffer, &self.words.spans[VALUE])]).map(download).collect(),
             Job::Download => status.chain(plan.outputs.iter().zip(&self.outputs.spans)).map(download).collect(),
         }
     }
+}
 
-    fn dispatch(
-        &self,
-        dispatch: &plan::Dispatch,
-        timed_as: Option<usize>,
-        plan: &Plan,
-        sizes: &Sizes,
-    ) -> Result<Command<'_>> {
-        let kernel = &plan.kernels[dispatch.kernel];
-        let argument = |(&buffer, &writes)| Ok(Touch { span: self.binding(self.span(plan, buffer, sizes)?)?, writes });
-        let arguments = dispatch.arguments.iter().zip(&kernel.writes).map(argument).collect::<Result<_>>()?;
-        let groups = kernel.groups.count(sizes)?;
-        if groups > 0 {
-            self.check_limits(kernel, sizes)?;
+/// Hands what the device wrote in `words` to the host, and fails if `status` holds a shader's fault.
+pub(crate) fn check_status(plan: &Plan, words: &Buffer, status: Span) -> Result<()> {
+    words.invalidate()?;
+    match plan.status.map_or(0, |_| words.word(status)) {
+        0 => Ok(()),
+        code => {
+            let fault = plan.faults.get((code as usize).wrapping_sub(1));
+            Err(Error(fault.cloned().unwrap_or_else(|| format!("a shader reported the unknown fault {code}"))))
         }
-        let mut dimensions = Vec::new();
-        for dimension in &kernel.dimensions {
-            dimensions.extend((dimension.evaluate(sizes)? as i32).to_le_bytes());
-        }
-        let pipeline = &self.pipelines[dispatch.kernel];
-        Ok(Command::Dispatch(Dispatch { pipeline, arguments, dimensions, groups: groups as u32, timed_as }))
-    }
-
-    fn binding(&self, span: Span) -> Result<Span> {
-        // A shader may reach narrow elements through whole words. Alignment leaves room for the last one.
-        let (device, bytes) = (&self.context.physical.info, span.bytes.next_multiple_of(WORD_BYTES));
-        let (name, limit) = (&device.name, device.gpu.binding_bytes);
-        match bytes {
-            0 => Ok(self.memory.spare.whole()),
-            _ if bytes <= limit.into() => Ok(Span { bytes, ..span }),
-            _ => Err(Error(format!("a tensor takes {bytes} bytes at these sizes, but {name} binds at most {limit}"))),
-        }
-    }
-
-    fn check_limits(&self, kernel: &plan::Kernel, sizes: &Sizes) -> Result<()> {
-        for magnitude in kernel.magnitudes.iter().chain([&kernel.groups]) {
-            if magnitude.evaluate(sizes)? > i32::MAX.into() {
-                return Err(Error("these sizes are too large for the 32-bit indices of a shader".into()));
-            }
-        }
-        let device = &self.context.physical.info;
-        let Some(limit) = device.loop_limit else { return Ok(()) };
-        let iterations = kernel.iterations.count(sizes)?;
-        if iterations >= limit {
-            return Err(Error(format!(
-                "its shader may loop {iterations} times, but {} silently stops at {limit}: use lavapipe 26 or a GPU",
-                device.name
-            )));
-        }
-        Ok(())
     }
 }

@@ -4,6 +4,7 @@ use std::ffi::{CStr, c_void};
 use std::sync::{Mutex, OnceLock, PoisonError};
 
 use ash::ext::debug_utils;
+use ash::khr::portability_enumeration;
 use ash::vk;
 use tosac_manifest::{Error, Result};
 
@@ -15,6 +16,9 @@ pub(crate) fn failure(result: vk::Result) -> Error {
             "the Vulkan device was lost: its driver crashed, or stopped work that ran too long".into()
         }
         vk::Result::ERROR_INCOMPATIBLE_DRIVER => "no driver for Vulkan 1.1 or later is installed".into(),
+        vk::Result::ERROR_FEATURE_NOT_PRESENT | vk::Result::ERROR_EXTENSION_NOT_PRESENT => {
+            "the Vulkan driver refused a feature that it lists: compile the model with --gpu baseline".into()
+        }
         other => format!("Vulkan failed with {other:?}"),
     })
 }
@@ -24,52 +28,74 @@ pub(crate) fn lists(extensions: &[vk::ExtensionProperties], name: &CStr) -> bool
 }
 
 /// The loader stays open for good, since drivers leave threads and exit handlers behind.
-pub(crate) fn entry() -> Result<&'static ash::Entry> {
+pub(crate) fn system_entry() -> Result<ash::Entry> {
     static ENTRY: OnceLock<Result<ash::Entry>> = OnceLock::new();
     let open = || {
         // SAFETY: this is the system's Vulkan loader, whose initialisers ask nothing of the caller.
         let entry = unsafe { ash::Entry::load() };
         entry.map_err(|cause| Error(format!("Vulkan is not installed: cannot open its loader: {cause}")))
     };
-    ENTRY.get_or_init(open).as_ref().map_err(Clone::clone)
+    ENTRY.get_or_init(open).clone()
 }
 
 /// The first error that a validation layer found and nobody has collected.
 type Finding = Mutex<Option<String>>;
 
 pub(crate) struct Loader {
+    pub entry: ash::Entry,
     pub instance: ash::Instance,
+    is_own: bool,
     messenger: Option<(debug_utils::Instance, vk::DebugUtilsMessengerEXT)>,
     /// Boxed, because the messenger holds its address.
     finding: Box<Finding>,
 }
 
 impl Loader {
-    pub fn new() -> Result<Self> {
-        let entry = entry()?;
+    pub fn new(entry: ash::Entry) -> Result<Self> {
         // SAFETY: the call takes no handle.
         let available = unsafe { entry.enumerate_instance_extension_properties(None) }.map_err(failure)?;
         let can_listen = lists(&available, debug_utils::NAME);
-        let extensions = Vec::from_iter(can_listen.then_some(debug_utils::NAME.as_ptr()));
+        let wanted = [debug_utils::NAME, portability_enumeration::NAME].into_iter();
+        let extensions: Vec<_> = wanted.filter(|name| lists(&available, name)).map(CStr::as_ptr).collect();
+        // Without this flag, the loader hides drivers that sit on another API, such as MoltenVK.
+        let flags = match lists(&available, portability_enumeration::NAME) {
+            true => vk::InstanceCreateFlags::ENUMERATE_PORTABILITY_KHR,
+            false => vk::InstanceCreateFlags::empty(),
+        };
         let application = vk::ApplicationInfo::default().engine_name(c"tosac").api_version(vk::API_VERSION_1_1);
-        let info =
-            vk::InstanceCreateInfo::default().application_info(&application).enabled_extension_names(&extensions);
+        let info = vk::InstanceCreateInfo::default()
+            .flags(flags)
+            .application_info(&application)
+            .enabled_extension_names(&extensions);
         // SAFETY: `info` borrows all that it points at, and names only extensions that are listed.
         let instance = unsafe { entry.create_instance(&info, None) }.map_err(failure)?;
-        let mut loader = Self { instance, messenger: None, finding: Box::default() };
+        let mut loader = Self { entry, instance, is_own: true, messenger: None, finding: Box::default() };
         if can_listen {
-            loader.listen(entry)?;
+            loader.listen()?;
         }
         Ok(loader)
     }
 
-    fn listen(&mut self, entry: &ash::Entry) -> Result<()> {
+    /// # Safety
+    /// The instance is from `entry`, and outlives the result.
+    pub unsafe fn borrow(entry: &ash::Entry, instance: vk::Instance) -> Result<Self> {
+        // SAFETY: the caller's promise.
+        unsafe {
+            if entry.get_instance_proc_addr(instance, c"vkGetPhysicalDeviceProperties2".as_ptr()).is_none() {
+                return Err(Error("the instance was not made for Vulkan 1.1 or later".into()));
+            }
+            let instance = ash::Instance::load(entry.static_fn(), instance);
+            Ok(Self { entry: entry.clone(), instance, is_own: false, messenger: None, finding: Box::default() })
+        }
+    }
+
+    fn listen(&mut self) -> Result<()> {
         let info = vk::DebugUtilsMessengerCreateInfoEXT::default()
             .message_severity(vk::DebugUtilsMessageSeverityFlagsEXT::ERROR)
             .message_type(vk::DebugUtilsMessageTypeFlagsEXT::VALIDATION)
             .pfn_user_callback(Some(keep_finding))
             .user_data(std::ptr::from_ref::<Finding>(&self.finding).cast_mut().cast());
-        let functions = debug_utils::Instance::new(entry, &self.instance);
+        let functions = debug_utils::Instance::new(&self.entry, &self.instance);
         // SAFETY: the extension is enabled, and `finding` outlives the messenger.
         let messenger = unsafe { functions.create_debug_utils_messenger(&info, None) }.map_err(failure)?;
         self.messenger = Some((functions, messenger));
@@ -104,7 +130,9 @@ impl Drop for Loader {
             if let Some((functions, messenger)) = &self.messenger {
                 functions.destroy_debug_utils_messenger(*messenger, None);
             }
-            self.instance.destroy_instance(None);
+            if self.is_own {
+                self.instance.destroy_instance(None);
+            }
         }
     }
 }

@@ -1,121 +1,175 @@
 //! An instance's memory on the device: weights, state and the arena.
 
 use std::fs::File;
-use std::io::Read;
+use std::io::{Read, Seek, SeekFrom};
 use std::sync::Arc;
 
-use gpu_allocator::MemoryLocation;
 use tosac_manifest::vulkan::{self as plan, Plan};
-use tosac_manifest::{Error, Place, Result, Sizes, WEIGHTS_FILE};
+use tosac_manifest::{Error, Place, Result, Size, Sizes, WEIGHTS_FILE};
 
-use crate::buffer::{Buffer, Span, misplaced};
+use crate::buffer::{Buffer, Span, aligned, misplaced};
+use crate::commands::Command;
 use crate::context::Context;
-use crate::recording::{Command, Recording};
+use crate::heaps::Usage;
+use crate::layout::{Layout, Stretch};
+use crate::queue::Queue;
 
 /// Weights are cut into buffers of about this size. Every device can allocate 1 GiB.
 const WEIGHT_BUFFER_BYTES: u64 = 256 << 20;
-/// Weights pass through the host in pieces of this size.
+/// Where the host cannot write the device's memory, weights pass through its own in pieces of this size.
 const UPLOAD_BYTES: u64 = 16 << 20;
 
+/// Addresses of a plan, in as many buffers as they take.
+#[derive(Default)]
+struct Region {
+    layout: Layout,
+    parts: Vec<Arc<Buffer>>,
+}
+
+impl Region {
+    fn span(&self, address: u64, bytes: u64) -> Result<Span> {
+        let (part, offset) = self.layout.find(address, bytes).ok_or_else(misplaced)?;
+        self.parts[part].span(offset, bytes)
+    }
+}
+
 pub(crate) struct Memory {
-    /// Consecutive parts of the weights file, each with its offset there.
-    weights: Vec<(u64, Buffer)>,
+    weights: Region,
     /// The start of the planned arena. It is a buffer of its own, so that the rest can grow.
-    pub state: Buffer,
+    pub state: Arc<Buffer>,
     state_bytes: u64,
-    arena: Buffer,
+    arena: Region,
     slots: Vec<u64>,
     /// Stands in for empty tensors, since a binding cannot be empty.
-    pub spare: Buffer,
+    pub spare: Arc<Buffer>,
+    /// Changes when a buffer is given up, which voids earlier spans.
+    pub generation: u64,
 }
 
 impl Memory {
-    pub fn new(context: &Arc<Context>, plan: &Plan, mut weights: File, weights_bytes: u64) -> Result<Self> {
-        let on_device = |bytes, purpose| Buffer::new(context, bytes, MemoryLocation::GpuOnly, purpose);
-        let offsets = plan.buffers.iter().filter_map(|buffer| match buffer.place {
-            Place::Weights(offset) if offset < weights_bytes => Some(offset),
-            _ => None,
-        });
-        let mut staging = Buffer::new(context, weights_bytes.min(UPLOAD_BYTES), MemoryLocation::CpuToGpu, "uploads")?;
-        let upload = |part: &[u64]| {
-            let buffer = on_device(part[1] - part[0], "weights")?;
-            stream(context, &mut weights, &mut staging, &buffer, part[1] - part[0])?;
-            Ok((part[0], buffer))
-        };
+    /// The arena is made by [`Self::prepare`].
+    pub fn new(context: &Arc<Context>, queue: &mut Queue, plan: &Plan, weights: File) -> Result<Self> {
+        let on_device = |bytes, purpose| Buffer::new(context, bytes, Usage::Device, purpose).map(Arc::new);
         Ok(Self {
-            weights: cut(offsets.collect(), weights_bytes, WEIGHT_BUFFER_BYTES)
-                .windows(2)
-                .map(upload)
-                .collect::<Result<_>>()?,
+            weights: Upload { context, queue, file: weights, staging: None }.weights(plan)?,
             state: on_device(plan.arena.state_bytes, "the state")?,
             state_bytes: plan.arena.state_bytes,
-            arena: on_device(plan.arena.fixed_bytes - plan.arena.state_bytes, "the arena")?,
+            arena: Region::default(),
             slots: Vec::new(),
             spare: on_device(1, "empty tensors")?,
+            generation: 0,
         })
     }
 
-    /// Lays the arena out for a call. Returns whether it had to move, which voids earlier spans.
-    pub fn prepare(&mut self, context: &Arc<Context>, plan: &Plan, sizes: &Sizes) -> Result<bool> {
+    /// Lays the arena out for a call. After a failure, it has no spans.
+    pub fn prepare(&mut self, context: &Arc<Context>, plan: &Plan, sizes: &Sizes) -> Result<()> {
+        self.arena.layout = Layout::default();
         let offsets = plan.arena.offsets(sizes)?;
-        let bytes = offsets.bytes - self.state_bytes;
-        let moves = bytes > self.arena.bytes;
-        if moves {
-            self.arena = Buffer::new(context, bytes, MemoryLocation::GpuOnly, "the arena")?;
-        }
         self.slots = offsets.slots;
-        Ok(moves)
+        let (whole, limit) = (self.state_bytes..offsets.bytes, context.physical.info.allocation_bytes);
+        let layout = if offsets.bytes - self.state_bytes <= limit {
+            Layout::new([whole], limit)
+        } else {
+            let in_arena = plan.used_buffers().filter(|buffer| !matches!(buffer.place, Place::Weights(_)));
+            let range = |buffer: &plan::Buffer| {
+                let start = self.address(buffer)?;
+                Ok(start..start.saturating_add(aligned(buffer.bytes.count(sizes)?)))
+            };
+            let ranges: Vec<_> = in_arena.map(range).collect::<Result<_>>()?;
+            Layout::new(ranges.into_iter().filter(|range| whole.contains(&range.start)), limit)
+        };
+        let held: Vec<u64> = self.arena.parts.iter().map(|part| part.bytes).collect();
+        let before = || held.iter().copied().chain(std::iter::repeat(0));
+        if layout.parts.iter().zip(before()).any(|(&needed, before)| needed > before) {
+            // The old arena goes first, so that the device never holds both.
+            self.arena.parts.clear();
+            self.generation += 1;
+            let grow = |(&bytes, before)| {
+                Buffer::grown(context, if bytes > before { before } else { 0 }, bytes, Usage::Device, "the arena")
+            };
+            self.arena.parts =
+                layout.parts.iter().zip(before()).map(|sizes| grow(sizes).map(Arc::new)).collect::<Result<_>>()?;
+        }
+        self.arena.layout = layout;
+        Ok(())
+    }
+
+    fn address(&self, buffer: &plan::Buffer) -> Result<u64> {
+        let start = match buffer.place {
+            Place::Fixed(offset) | Place::Weights(offset) => Some(offset),
+            Place::Slot(slot) => self.slots.get(slot).copied(),
+        };
+        start.and_then(|start| start.checked_add(buffer.skip)).ok_or_else(misplaced)
     }
 
     pub fn span(&self, buffer: &plan::Buffer, sizes: &Sizes) -> Result<Span> {
-        let bytes = buffer.bytes.count(sizes)?;
+        let (address, bytes) = (self.address(buffer)?, buffer.bytes.count(sizes)?);
         match buffer.place {
             _ if bytes == 0 => self.spare.span(0, 0),
-            Place::Fixed(offset) if offset < self.state_bytes => self.state.span(offset, bytes),
-            Place::Fixed(offset) => self.arena.span(offset - self.state_bytes, bytes),
-            Place::Slot(slot) => self.arena.span(self.slots.get(slot).ok_or_else(misplaced)? - self.state_bytes, bytes),
-            Place::Weights(offset) => {
-                let (start, part) = self.weights.iter().rfind(|(start, _)| *start <= offset).ok_or_else(misplaced)?;
-                part.span(offset - start, bytes)
+            Place::Weights(_) => self.weights.span(address, bytes),
+            _ if address < self.state_bytes => self.state.span(address, bytes),
+            _ => self.arena.span(address, bytes),
+        }
+    }
+
+    /// Whoever holds these keeps the present spans valid.
+    pub fn buffers(&self) -> Vec<Arc<Buffer>> {
+        self.weights.parts.iter().chain(&self.arena.parts).chain([&self.state, &self.spare]).cloned().collect()
+    }
+}
+
+struct Upload<'a> {
+    context: &'a Arc<Context>,
+    queue: &'a mut Queue,
+    file: File,
+    staging: Option<Buffer>,
+}
+
+impl Upload<'_> {
+    /// Only the plan's own weights, since the file may hold other variants' too.
+    fn weights(mut self, plan: &Plan) -> Result<Region> {
+        let tensors = plan.buffers.iter().filter_map(|buffer| match *buffer {
+            plan::Buffer { place: Place::Weights(start), bytes: Size::Constant(bytes @ 0..), skip } => {
+                Some(start..start.saturating_add(skip).saturating_add(aligned(bytes as u64)))
+            }
+            _ => None,
+        });
+        let layout = Layout::new(tensors, WEIGHT_BUFFER_BYTES.min(self.context.physical.info.allocation_bytes));
+        let new_part = |&bytes: &u64| Buffer::new(self.context, bytes, Usage::Device, "weights");
+        let mut parts: Vec<Buffer> = layout.parts.iter().map(new_part).collect::<Result<_>>()?;
+        let piece = layout.parts.iter().copied().max().unwrap_or(0).min(UPLOAD_BYTES);
+        for Stretch { addresses, part, offset } in &layout.stretches {
+            self.file.seek(SeekFrom::Start(addresses.start)).map_err(unreadable)?;
+            let target = &mut parts[*part];
+            let span = target.span(*offset, addresses.end - addresses.start)?;
+            if target.is_mapped() {
+                self.file.read_exact(target.host_mut(span)).map_err(unreadable)?;
+            } else {
+                self.stream(span, piece)?;
             }
         }
+        parts.iter().try_for_each(Buffer::flush)?;
+        Ok(Region { layout, parts: parts.into_iter().map(Arc::new).collect() })
     }
-}
 
-/// The bounds of parts that split no tensor, and pass `most` bytes only to hold a single one.
-fn cut(mut tensor_offsets: Vec<u64>, end: u64, most: u64) -> Vec<u64> {
-    tensor_offsets.extend([0, end]);
-    tensor_offsets.sort_unstable();
-    tensor_offsets.dedup();
-    let (mut bounds, mut start) = (vec![0], 0);
-    for tensor in tensor_offsets.windows(2) {
-        if tensor[1] - start > most && tensor[0] > start {
-            start = tensor[0];
-            bounds.push(start);
+    fn stream(&mut self, target: Span, piece: u64) -> Result<()> {
+        let staging = match &mut self.staging {
+            Some(staging) => staging,
+            none => none.insert(Buffer::new(self.context, piece, Usage::Upload, "uploads")?),
+        };
+        for offset in (target.offset..target.end()).step_by(piece as usize) {
+            let from = staging.span(0, piece.min(target.end() - offset))?;
+            self.file.read_exact(staging.host_mut(from)).map_err(unreadable)?;
+            staging.flush()?;
+            // SAFETY: both buffers outlive the call.
+            unsafe {
+                self.queue.run_once(vec![Command::Copy { from, to: Span { offset, bytes: from.bytes, ..target } }])
+            }?;
         }
+        Ok(())
     }
-    bounds.push(end);
-    bounds
 }
 
-/// Copies the file's next `bytes` to the device.
-fn stream(context: &Arc<Context>, file: &mut File, staging: &mut Buffer, target: &Buffer, bytes: u64) -> Result<()> {
-    for offset in (0..bytes).step_by(staging.bytes as usize) {
-        let from = staging.span(0, staging.bytes.min(bytes - offset))?;
-        file.read_exact(staging.host_mut(from))
-            .map_err(|cause| Error(format!("cannot read {WEIGHTS_FILE}: {cause}")))?;
-        Recording::run_once(context, vec![Command::Copy { from, to: target.span(offset, from.bytes)? }])?;
-    }
-    Ok(())
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn weights_are_cut_between_tensors() {
-        assert_eq!(cut(vec![40, 0, 80, 100, 350, 350], 400, 100), [0, 100, 350, 400]);
-        assert_eq!(cut(vec![0], 500, 100), [0, 500]);
-    }
+fn unreadable(cause: std::io::Error) -> Error {
+    Error(format!("cannot read {WEIGHTS_FILE}: {cause}"))
 }

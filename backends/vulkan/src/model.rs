@@ -1,109 +1,127 @@
 //! A loaded model: the host's side of a call.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
-use tosac_manifest::vulkan::{Plan, Step};
-use tosac_manifest::{Error, Instance, Manifest, Result, Sizes, Target, TensorView};
+use tosac_manifest::vulkan::Step;
+use tosac_manifest::{ElementType, Error, Instance, Manifest, Port, Result, Size, Sizes, Source, TensorView};
 
+use crate::DeviceInfo;
+use crate::context::Context;
+use crate::device::{named, physical_devices};
 use crate::executor::Executor;
+use crate::folder::Folder;
+use crate::loader::{self, Loader};
+use crate::pipeline::Program;
+
+/// How a model opens a device of its own.
+#[derive(Clone, Default)]
+pub struct Options {
+    /// A position in [`devices`](crate::devices), or part of a name. By default, the first that can run the folder.
+    pub device: Option<String>,
+    /// A folder under which pipelines are kept from one run to the next. By default, nothing is written.
+    pub cache: Option<PathBuf>,
+    /// In place of the system's Vulkan loader.
+    pub entry: Option<ash::Entry>,
+}
 
 /// A compiled folder on a device, with its state.
 pub struct Model {
-    manifest: Manifest,
-    plan: Plan,
-    executor: Executor,
-    carried: Sizes,
-    /// Those of the last call, or none if it failed.
+    pub(crate) manifest: Manifest,
+    pub(crate) executor: Executor,
+    pub(crate) carried: Sizes,
+    variant: usize,
+    /// The type, shape and length of each input that `sizes` was solved for.
+    solved_for: Option<Vec<(ElementType, Vec<usize>, usize)>>,
+    sizes: Sizes,
     output_shapes: Vec<Vec<usize>>,
+    has_outputs: bool,
 }
 
 impl Model {
     /// Builds the pipelines and uploads the weights, on the most preferred device that can run the folder.
     pub fn load(folder: &Path) -> Result<Self> {
-        let manifest = Manifest::read(folder)?;
-        if manifest.target != Target::Vulkan {
-            return Err(Error(format!("{} was compiled for {}, not for vulkan", folder.display(), manifest.target)));
+        Self::load_with(folder, &Options::default())
+    }
+
+    pub fn load_with(folder: &Path, options: &Options) -> Result<Self> {
+        let folder = Folder::open(folder)?;
+        let loader = Loader::new(options.entry.clone().map_or_else(loader::system_entry, Ok)?)?;
+        let mut devices = physical_devices(&loader)?;
+        if let Some(name) = &options.device {
+            devices = vec![named(devices, name)?];
         }
-        let plan = Plan::read(folder, &manifest)?;
-        let executor = Executor::new(folder, &manifest, &plan)?;
-        let mut model = Self { manifest, plan, executor, carried: Sizes::new(), output_shapes: Vec::new() };
+        let able = devices.iter().position(|device| folder.variants_for(&device.info).is_ok());
+        let device = devices.swap_remove(able.unwrap_or(0));
+        let variant = folder.variants_for(&device.info)?[0];
+        let context = Context::new(loader, device, &folder.variants[variant].needs)?;
+        Self::new(context, folder, variant, options.cache.as_deref())
+    }
+
+    pub(crate) fn new(context: Arc<Context>, mut folder: Folder, variant: usize, cache: Option<&Path>) -> Result<Self> {
+        let (plan, weights) = (folder.variants.swap_remove(variant), folder.manifest.open_weights(folder.path)?);
+        let mut model = Self {
+            executor: Executor::new(Program::new(context, &folder, plan, cache)?, weights)?,
+            carried: folder.manifest.initial_sizes(),
+            variant,
+            solved_for: None,
+            sizes: Sizes::new(),
+            output_shapes: vec![Vec::new(); folder.manifest.outputs.len()],
+            has_outputs: false,
+            manifest: folder.manifest,
+        };
+        if model.manifest.dimensions.is_empty() {
+            model.executor.prepare_arena(&model.sizes)?;
+        }
         model.reset()?;
         Ok(model)
     }
-}
 
-impl Instance for Model {
-    fn manifest(&self) -> &Manifest {
-        &self.manifest
+    pub fn device(&self) -> &DeviceInfo {
+        &self.executor.program.context.physical.info
     }
 
-    fn run(&mut self, inputs: &[TensorView]) -> Result<()> {
-        self.output_shapes.clear();
-        let sizes = self.manifest.solve(inputs, &self.carried)?;
-        self.executor.begin(&self.plan, &sizes, inputs)?;
-        let mut call = Call { plan: &self.plan, executor: &mut self.executor, sizes };
-        call.steps(&self.plan.steps)?;
-        let sizes = call.sizes;
+    /// Which of the folder's variants runs, counted from 0 in the order of `--gpu`.
+    pub fn variant(&self) -> usize {
+        self.variant
+    }
 
-        let ports = &self.manifest.outputs;
-        let shapes: Vec<_> = ports.iter().map(|port| port.shape_for(&sizes)).collect::<Result<_>>()?;
-        let lengths = ports.iter().zip(&shapes).map(|(port, shape)| {
-            shape.iter().fold(port.dtype.bytes() as u64, |bytes, &extent| bytes.saturating_mul(extent as u64))
+    /// An output of the last call, if that succeeded. Unlike [`Instance::outputs`], this allocates nothing.
+    pub fn output(&self, position: usize) -> Option<TensorView<'_>> {
+        let dtype = self.manifest.outputs.get(position).filter(|_| self.has_outputs)?.dtype;
+        Some(TensorView { dtype, shape: &self.output_shapes[position], bytes: self.executor.output(position) })
+    }
+
+    /// Checks the inputs, and sets `sizes`. With the last call's dimensions, it allocates nothing.
+    fn solve(&mut self, inputs: &[TensorView]) -> Result<()> {
+        let given = inputs.iter().map(|input| (input.dtype, input.shape, input.bytes.len()));
+        let is_as_before = self.solved_for.as_ref().is_some_and(|before| {
+            before.iter().map(|(dtype, shape, bytes)| (*dtype, shape.as_slice(), *bytes)).eq(given.clone())
         });
-        self.executor.finish(&self.plan, &sizes, &lengths.collect::<Vec<_>>())?;
-        self.carried = self.manifest.next_sizes(&sizes)?;
-        self.output_shapes = shapes;
+        if !is_as_before || !agrees(&self.carried, &self.sizes) {
+            self.sizes = self.manifest.solve(inputs, &self.carried)?;
+            self.solved_for = Some(given.map(|(dtype, shape, bytes)| (dtype, shape.to_vec(), bytes)).collect());
+        }
+        // A size that is not read yet is 0, so that what comes before the reading is recorded only once.
+        for dimension in self.manifest.dimensions.iter().filter(|dimension| dimension.source == Source::Data) {
+            set(&mut self.sizes, &dimension.name, 0);
+        }
         Ok(())
     }
 
-    fn run_timed(&mut self, inputs: &[TensorView], times: &mut [Duration]) -> Result<()> {
-        self.executor.times = Some(times.to_vec());
-        let result = self.run(inputs);
-        times.copy_from_slice(&self.executor.times.take().expect("a call keeps its times"));
-        result
-    }
-
-    fn outputs(&self) -> Vec<TensorView<'_>> {
-        let ports = self.manifest.outputs.iter().zip(&self.output_shapes).enumerate();
-        ports
-            .map(|(position, (port, shape))| TensorView {
-                dtype: port.dtype,
-                shape,
-                bytes: self.executor.output(position),
-            })
-            .collect()
-    }
-
-    fn reset(&mut self) -> Result<()> {
-        self.carried = self.manifest.initial_sizes();
-        self.executor.reset(&self.plan)
-    }
-}
-
-/// Walks the steps. The device runs only when the host needs a value, so most calls take one submission.
-struct Call<'a> {
-    plan: &'a Plan,
-    executor: &'a mut Executor,
-    sizes: Sizes,
-}
-
-impl Call<'_> {
+    /// The device runs only when the host needs a value, so most calls take one submission.
     fn steps(&mut self, steps: &[Step]) -> Result<()> {
         steps.iter().try_for_each(|step| self.step(step))
     }
 
     fn step(&mut self, step: &Step) -> Result<()> {
         match step {
-            Step::Segment(segment) => self.executor.queue_segment(self.plan, &self.sizes, *segment)?,
-            Step::Check { nonnegative, message } => {
-                if nonnegative.evaluate(&self.sizes)? < 0 {
-                    return Err(Error(message.clone()));
-                }
-            }
+            Step::Segment(segment) => self.executor.queue_segment(&self.sizes, *segment)?,
+            Step::Check { nonnegative, message } => check(nonnegative, message, &self.sizes)?,
             Step::ReadSize { dimension, buffer } => {
                 let size = self.read(*buffer)?;
-                self.sizes.insert(dimension.clone(), size.into());
+                set(&mut self.sizes, dimension, size.into());
             }
             Step::If { condition, then_steps, else_steps } => {
                 let taken = if self.read(*condition)? != 0 { then_steps } else { else_steps };
@@ -121,6 +139,76 @@ impl Call<'_> {
     }
 
     fn read(&mut self, buffer: usize) -> Result<i32> {
-        self.executor.read_word(self.plan, &self.sizes, buffer)
+        self.executor.read_word(&self.sizes, buffer)
+    }
+}
+
+fn set(sizes: &mut Sizes, name: &str, value: i64) {
+    match sizes.get_mut(name) {
+        Some(known) => *known = value,
+        None => _ = sizes.insert(name.into(), value),
+    }
+}
+
+pub(crate) fn agrees(carried: &Sizes, sizes: &Sizes) -> bool {
+    carried.iter().all(|(name, value)| sizes.get(name) == Some(value))
+}
+
+pub(crate) fn check(nonnegative: &Size, message: &str, sizes: &Sizes) -> Result<()> {
+    if nonnegative.evaluate(sizes)? < 0 { Err(Error(message.into())) } else { Ok(()) }
+}
+
+/// Gives the carried dimensions their values after a call with `sizes`.
+pub(crate) fn advance(manifest: &Manifest, carried: &mut Sizes, sizes: &Sizes) -> Result<()> {
+    for dimension in &manifest.dimensions {
+        if let Source::Carried { next, .. } = &dimension.source {
+            set(carried, &dimension.name, next.evaluate(sizes)?);
+        }
+    }
+    Ok(())
+}
+
+pub(crate) fn tensor_bytes(port: &Port, shape: &[usize]) -> u64 {
+    shape.iter().fold(port.dtype.bytes() as u64, |bytes, &extent| bytes.saturating_mul(extent as u64))
+}
+
+impl Instance for Model {
+    fn manifest(&self) -> &Manifest {
+        &self.manifest
+    }
+
+    fn run(&mut self, inputs: &[TensorView]) -> Result<()> {
+        self.has_outputs = false;
+        self.solve(inputs)?;
+        self.executor.begin(&self.sizes, inputs)?;
+        self.steps(&self.executor.program.clone().plan.steps)?;
+        for (port, shape) in self.manifest.outputs.iter().zip(&mut self.output_shapes) {
+            shape.clear();
+            for extent in &port.shape {
+                shape.push(extent.count(&self.sizes)? as usize);
+            }
+        }
+        let lengths =
+            self.manifest.outputs.iter().zip(&self.output_shapes).map(|(port, shape)| tensor_bytes(port, shape));
+        self.executor.finish(&self.sizes, lengths)?;
+        advance(&self.manifest, &mut self.carried, &self.sizes)?;
+        self.has_outputs = true;
+        Ok(())
+    }
+
+    fn run_timed(&mut self, inputs: &[TensorView], times: &mut [Duration]) -> Result<()> {
+        self.executor.times = Some(times.to_vec());
+        let result = self.run(inputs);
+        times.copy_from_slice(&self.executor.times.take().expect("a call keeps its times"));
+        result
+    }
+
+    fn outputs(&self) -> Vec<TensorView<'_>> {
+        (0..).map_while(|position| self.output(position)).collect()
+    }
+
+    fn reset(&mut self) -> Result<()> {
+        self.carried = self.manifest.initial_sizes();
+        self.executor.reset()
     }
 }

@@ -11,7 +11,7 @@ use crate::loader::failure;
 
 /// A timestamp before a run of dispatches, and one after each of them.
 pub(crate) struct Timer {
-    pub pool: Owned<vk::QueryPool>,
+    pool: Owned<vk::QueryPool>,
     /// The position of each dispatch in the program.
     positions: Vec<usize>,
 }
@@ -28,7 +28,24 @@ impl Timer {
         Ok(Self { pool: context.own(made, ash::Device::destroy_query_pool)?, positions })
     }
 
-    pub fn timestamps(&self) -> u32 {
+    /// Records the first timestamp, and returns a function that records the next.
+    ///
+    /// # Safety
+    /// The command buffer is recording, and stays so while the function is called, once for each dispatch.
+    pub unsafe fn start(&self, buffer: vk::CommandBuffer) -> impl FnMut() {
+        let (device, pool, mut query) = (&self.pool.context.device, self.pool.handle, 0);
+        let mut stamp = move || {
+            // SAFETY: the query was reset, and is written once.
+            unsafe { device.cmd_write_timestamp(buffer, vk::PipelineStageFlags::BOTTOM_OF_PIPE, pool, query) };
+            query += 1;
+        };
+        // SAFETY: the pool has that many queries.
+        unsafe { device.cmd_reset_query_pool(buffer, pool, 0, self.timestamps()) };
+        stamp();
+        stamp
+    }
+
+    fn timestamps(&self) -> u32 {
         self.positions.len() as u32 + 1
     }
 

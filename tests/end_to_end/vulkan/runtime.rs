@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::Path;
 
-use tosac_manifest::vulkan::{Plan, shader_path};
+use tosac_manifest::vulkan::{Plan, shader_file};
 use tosac_manifest::{Instance, Manifest};
 use tosac_middle::kernel::{Access, Builder, Value};
 use tosac_middle::program::{CarriedSize, Role, StateSlot, Step};
@@ -29,9 +29,11 @@ fn two_steps() -> Sketch {
 }
 
 fn edit_plan(folder: &Path, edit: impl FnOnce(&mut Plan)) {
-    let mut plan = Plan::read(folder, &Manifest::read(folder).unwrap()).unwrap();
+    let mut manifest = Manifest::read(folder).unwrap();
+    let mut plan = Plan::read_variants(folder, &manifest).unwrap().remove(0);
     edit(&mut plan);
-    plan.write(folder).unwrap();
+    plan.write(folder, 0).unwrap();
+    manifest.write(folder).unwrap();
 }
 
 /// This fails if the layer, or its checks of shaders' accesses, are off. So it vouches for all the other tests.
@@ -52,14 +54,29 @@ fn a_folder_that_cannot_run_is_refused_with_the_cause() {
         damage(folder.path());
         Model::load(folder.path()).err().unwrap().0
     };
-    let cut = refusal(&|folder| fs::write(shader_path(folder, 1), [0; 8]).unwrap());
-    assert!(cut.contains("kernel_1.spv has 8 bytes, but the model needs"), "{cut}");
+    let flip = |folder: &Path, file: &str, position: usize| {
+        let mut bytes = fs::read(folder.join(file)).unwrap();
+        bytes[position] ^= 1;
+        fs::write(folder.join(file), bytes).unwrap();
+    };
+    for file in [&shader_file(1), "plan.json"] {
+        let changed = refusal(&|folder| flip(folder, file, 100));
+        assert!(changed.contains(&format!("{file} is damaged, or was changed")), "{changed}");
+    }
+    // With sums that agree, as if there were none.
+    let no_shader = refusal(&|folder| {
+        flip(folder, &shader_file(1), 0);
+        Manifest::read(folder).unwrap().write(folder).unwrap();
+    });
+    assert!(no_shader.ends_with("kernel_1.spv is damaged: it is not the model's shader"), "{no_shader}");
     let dangling = refusal(&|folder| edit_plan(folder, |plan| plan.segments[0][0].kernel = 2));
     assert!(dangling.ends_with("plan.json is damaged: its parts do not fit together"), "{dangling}");
     let demanding = refusal(&|folder| edit_plan(folder, |plan| plan.needs.threads = 1 << 20));
     assert!(demanding.contains("lacks what the model was compiled to use: 1048576 threads"), "{demanding}");
-    let huge = refusal(&|folder| edit_plan(folder, |plan| plan.arena.fixed_bytes = 1 << 60));
-    assert!(huge.contains("cannot hold 1152921504606846976 bytes for the arena"), "{huge}");
+    let huge = refusal(&|folder| {
+        edit_plan(folder, |plan| (plan.arena.state_bytes, plan.arena.fixed_bytes) = (1 << 60, 1 << 60));
+    });
+    assert!(huge.contains("cannot hold 1152921504606846976 bytes for the state"), "{huge}");
 }
 
 #[test]

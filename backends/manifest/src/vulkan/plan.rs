@@ -1,6 +1,7 @@
-//! `plan.json`: the buffers, shaders and steps of a call. Its parts refer to each other by position.
+//! `plan.json`: the buffers, shaders and steps of a call, for one variant. Its parts refer to each other by position.
 
-use std::path::{Path, PathBuf};
+use std::fmt::Display;
+use std::path::Path;
 use std::{fs, io};
 
 use serde::{Deserialize, Serialize};
@@ -8,7 +9,6 @@ use serde::{Deserialize, Serialize};
 use super::Gpu;
 use crate::{ArenaLayout, Error, Manifest, Place, Result, Size};
 
-pub const PLAN_FILE: &str = "plan.json";
 pub const SHADER_FOLDER: &str = "shaders";
 
 /// The strictest alignment that a device may ask of a binding.
@@ -17,9 +17,15 @@ pub const ALIGNMENT: u64 = 256;
 /// The most workgroups that every device takes along one axis. A larger grid is folded into rows.
 pub const GRID_WIDTH: u32 = 65_535;
 
+/// Every device binds a uniform buffer of this many words.
+const MOST_DIMENSIONS: usize = 4096;
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Plan {
     pub needs: Gpu,
+    /// The device that it was scheduled for, by which the best of a folder's variants is chosen.
+    #[serde(default)]
+    pub made_for: Gpu,
     pub arena: ArenaLayout,
     pub buffers: Vec<Buffer>,
     /// The buffer of each of the manifest's inputs, and of each of its outputs.
@@ -38,6 +44,9 @@ pub struct Plan {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Buffer {
     pub place: Place,
+    /// A window of a tensor starts this many bytes past its place: a multiple of [`ALIGNMENT`].
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub skip: u64,
     pub bytes: Size,
 }
 
@@ -50,6 +59,9 @@ pub struct State {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Kernel {
+    /// The number of its [`shader_file`], which variants may share. In format 1, that is the kernel's position.
+    #[serde(default)]
+    pub shader: Option<usize>,
     pub shader_bytes: usize,
     /// Whether the shader writes each of its storage buffers, which are bound from 0.
     pub writes: Vec<bool>,
@@ -84,49 +96,88 @@ pub enum Step {
     While { test: Vec<Step>, condition: usize, body: Vec<Step> },
 }
 
-pub fn shader_path(folder: &Path, kernel: usize) -> PathBuf {
-    folder.join(SHADER_FOLDER).join(format!("kernel_{kernel}.spv"))
+/// The first variant's is `plan.json`, and the next one's `plan_1.json`.
+fn plan_file(variant: usize) -> String {
+    if variant == 0 { "plan.json".into() } else { format!("plan_{variant}.json") }
+}
+
+/// Relative to the folder.
+pub fn shader_file(shader: usize) -> String {
+    format!("{SHADER_FOLDER}/kernel_{shader}.spv")
+}
+
+fn is_zero(bytes: &u64) -> bool {
+    *bytes == 0
 }
 
 impl Plan {
-    pub fn write(&self, folder: &Path) -> io::Result<()> {
-        fs::write(folder.join(PLAN_FILE), serde_json::to_string(self)? + "\n")
+    pub fn write(&self, folder: &Path, variant: usize) -> io::Result<()> {
+        fs::write(folder.join(plan_file(variant)), serde_json::to_string(self)? + "\n")
     }
 
-    /// Refuses a plan that refers to something which it, or `manifest`, lacks.
-    pub fn read(folder: &Path, manifest: &Manifest) -> Result<Self> {
-        let path = folder.join(PLAN_FILE);
-        let text = fs::read(&path).map_err(|cause| Error(format!("cannot read {}: {cause}", path.display())))?;
-        let damaged = |cause: &dyn std::fmt::Display| Error(format!("{} is damaged: {cause}", path.display()));
-        let plan: Self = serde_json::from_slice(&text).map_err(|cause| damaged(&cause))?;
-        if plan.is_consistent(manifest) { Ok(plan) } else { Err(damaged(&"its parts do not fit together")) }
+    /// A folder's plans, of which it has at least one. Refuses one that refers to something which it, or
+    /// `manifest`, lacks.
+    pub fn read_variants(folder: &Path, manifest: &Manifest) -> Result<Vec<Self>> {
+        let others = (1..).map(plan_file).take_while(|file| manifest.files.contains(file));
+        let read = |file: String| {
+            let damaged = |cause: &dyn Display| Error(format!("{} is damaged: {cause}", folder.join(&file).display()));
+            let plan: Self =
+                serde_json::from_slice(&manifest.read_file(folder, &file)?).map_err(|cause| damaged(&cause))?;
+            if plan.is_consistent(manifest) { Ok(plan) } else { Err(damaged(&"its parts do not fit together")) }
+        };
+        [plan_file(0)].into_iter().chain(others).map(read).collect()
+    }
+
+    /// In the order of the program.
+    pub fn dispatches(&self) -> impl Iterator<Item = &Dispatch> {
+        self.segments.iter().flatten()
+    }
+
+    /// The buffers that copies and dispatches touch, with repeats.
+    pub fn used_buffers(&self) -> impl Iterator<Item = &Buffer> {
+        self.used_positions().map(|&buffer| &self.buffers[buffer])
+    }
+
+    fn used_positions(&self) -> impl Iterator<Item = &usize> {
+        let of_states = self.states.iter().flat_map(|state| [&state.buffer, &state.initial]);
+        let of_dispatches = self.dispatches().flat_map(|dispatch| &dispatch.arguments);
+        self.inputs.iter().chain(&self.outputs).chain(&self.status).chain(of_states).chain(of_dispatches)
     }
 
     fn is_consistent(&self, manifest: &Manifest) -> bool {
-        let of_states = self.states.iter().flat_map(|state| [&state.buffer, &state.initial]);
-        let of_dispatches = self.segments.iter().flatten().flat_map(|dispatch| &dispatch.arguments);
-        let mut buffers =
-            self.inputs.iter().chain(&self.outputs).chain(&self.status).chain(of_states).chain(of_dispatches);
-        let fits_kernel = |dispatch: &Dispatch| {
-            self.kernels.get(dispatch.kernel).is_some_and(|kernel| kernel.writes.len() == dispatch.arguments.len())
+        let is_placed = |buffer: &Buffer| match buffer.place {
+            Place::Fixed(offset) => offset <= self.arena.fixed_bytes,
+            Place::Slot(slot) => slot < self.arena.slots.len(),
+            Place::Weights(offset) => offset <= manifest.weights_bytes,
         };
         (self.inputs.len(), self.outputs.len()) == (manifest.inputs.len(), manifest.outputs.len())
             && self.arena.alignment == ALIGNMENT
             && self.arena.state_bytes <= self.arena.fixed_bytes
-            && buffers.all(|&buffer| buffer < self.buffers.len())
-            && self.buffers.iter().all(|buffer| !matches!(buffer.place, Place::Slot(k) if k >= self.arena.slots.len()))
-            && self.segments.iter().flatten().all(fits_kernel)
-            && self.has_all_of(&self.steps)
+            && self.used_positions().all(|&buffer| buffer < self.buffers.len())
+            && self.buffers.iter().all(is_placed)
+            && self.dispatches().all(|dispatch| self.can_make(dispatch))
+            && self.has_all_of(&self.steps, &mut vec![false; self.segments.len()])
     }
 
-    fn has_all_of(&self, steps: &[Step]) -> bool {
+    /// Whether every device that meets `needs` can.
+    fn can_make(&self, dispatch: &Dispatch) -> bool {
+        self.kernels.get(dispatch.kernel).is_some_and(|kernel| {
+            kernel.writes.len() == dispatch.arguments.len()
+                && kernel.writes.len() <= self.needs.bindings as usize
+                && kernel.dimensions.len() <= MOST_DIMENSIONS
+                && kernel.subgroup_size.is_none_or(|size| self.needs.subgroup_sizes.contains(&size))
+        })
+    }
+
+    /// No segment may be `seen` twice.
+    fn has_all_of(&self, steps: &[Step], seen: &mut [bool]) -> bool {
         steps.iter().all(|step| match step {
-            Step::Segment(segment) => *segment < self.segments.len(),
+            Step::Segment(segment) => seen.get_mut(*segment).is_some_and(|seen| !std::mem::replace(seen, true)),
             Step::Check { .. } => true,
             Step::ReadSize { buffer, .. } => *buffer < self.buffers.len(),
             Step::If { condition, then_steps: first, else_steps: second }
             | Step::While { test: first, condition, body: second } => {
-                *condition < self.buffers.len() && self.has_all_of(first) && self.has_all_of(second)
+                *condition < self.buffers.len() && self.has_all_of(first, seen) && self.has_all_of(second, seen)
             }
         })
     }

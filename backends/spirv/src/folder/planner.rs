@@ -1,89 +1,81 @@
-//! Writes a program as a compiled folder: shaders, a plan, weights and a manifest.
+//! Describes one program as a plan, and builds its shaders.
 
-use std::fs::{self, File};
-use std::io::{self, BufWriter};
-use std::path::Path;
+use std::io;
 
-use tosac_manifest::vulkan::{self as plan, ALIGNMENT, Gpu, Plan, SHADER_FOLDER, shader_path};
-use tosac_manifest::{Place, Size, Target, WEIGHTS_FILE};
+use tosac_manifest::vulkan::{self as plan, Gpu, Plan};
+use tosac_manifest::{Place, Size};
 use tosac_middle::kernel::{Access, Kernel};
-use tosac_middle::program::{Dispatch, MemoryPlan, Packing, Port, Program, Step, plan_memory};
-use tosac_middle::{Expr, Result, ensure, error};
+use tosac_middle::program::{Dispatch, MemoryPlan, Port, Program, Step};
+use tosac_middle::{Expr, Result, ensure};
 
 use crate::Shader;
 
-pub fn memory_plan(program: &Program) -> Result<MemoryPlan> {
-    plan_memory(program, ALIGNMENT, Packing::Tight)
+/// A program that a device can run.
+pub(super) struct Steps<'a> {
+    planner: Planner<'a>,
+    steps: Vec<plan::Step>,
+    shaders: Vec<Shader>,
 }
 
-/// Fills an empty folder. Fails, naming a node, if the program needs more than `gpu` has.
-pub fn write_folder(program: &Program, gpu: &Gpu, name: &str, folder: &Path) -> Result<()> {
-    let memory = memory_plan(program)?;
-    let mut planner = Planner {
-        program,
-        gpu,
-        needs: Gpu::default(),
-        shaders: vec![None; program.kernels.len()],
-        segments: Vec::new(),
-    };
-    let steps = planner.steps(&program.steps)?;
-    let Planner { needs, shaders, segments, .. } = planner;
-    let shaders = shaders.into_iter().zip(&program.kernels).map(|(built, kernel)| match built {
-        Some(shader) => Ok(shader),
-        None => Shader::new(kernel, gpu),
-    });
-    let shaders: Vec<Shader> = shaders.collect::<Result<_>>()?;
-    let (buffers, states) = buffers_and_states(program, &memory);
-    let positions = |ports: &[Port]| ports.iter().map(|port| port.buffer.position()).collect();
-    let plan = Plan {
-        needs,
-        arena: memory.arena_layout(),
-        buffers,
-        inputs: positions(&program.inputs),
-        outputs: positions(&program.outputs),
-        states,
-        status: program.status.map(|status| status.position()),
-        faults: program.faults.clone(),
-        kernels: program.kernels.iter().zip(&shaders).map(|(kernel, shader)| describe(kernel, shader)).collect(),
-        segments,
-        steps,
-    };
-    let write = || -> io::Result<()> {
-        write_shaders(&shaders, folder)?;
-        plan.write(folder)?;
-        memory.write_weights(program, &mut BufWriter::new(File::create(folder.join(WEIGHTS_FILE))?))?;
-        program.manifest(&memory, name, Target::Vulkan).write(folder)
-    };
-    write().map_err(|cause| error!("cannot write to {}: {cause}", folder.display()))
-}
+impl<'a> Steps<'a> {
+    pub fn new(program: &'a Program, gpu: &'a Gpu) -> Result<Self> {
+        let shaders = vec![None; program.kernels.len()];
+        let mut planner = Planner { program, gpu, needs: Gpu::default(), shaders, segments: Vec::new() };
+        let steps = planner.steps(&program.steps)?;
+        let shaders = planner.shaders.drain(..).zip(&program.kernels);
+        let shaders = shaders.map(|(built, kernel)| built.map_or_else(|| Shader::new(kernel, gpu), Ok));
+        Ok(Self { shaders: shaders.collect::<Result<_>>()?, planner, steps })
+    }
 
-fn write_shaders(shaders: &[Shader], folder: &Path) -> io::Result<()> {
-    fs::create_dir(folder.join(SHADER_FOLDER))?;
-    shaders.iter().enumerate().try_for_each(|(kernel, shader)| {
-        let bytes: Vec<u8> = shader.words.iter().flat_map(|word| word.to_le_bytes()).collect();
-        fs::write(shader_path(folder, kernel), bytes)
-    })
+    /// `store` keeps a shader, and gives the number of its file.
+    pub fn into_plan(
+        self,
+        memory: &MemoryPlan,
+        mut store: impl FnMut(&[u32]) -> io::Result<usize>,
+    ) -> io::Result<Plan> {
+        let Planner { program, gpu, needs, segments, .. } = self.planner;
+        let (buffers, states) = buffers_and_states(program, memory);
+        let positions = |ports: &[Port]| ports.iter().map(|port| port.buffer.position()).collect();
+        let kernels = program.kernels.iter().zip(&self.shaders);
+        let kernels = kernels.map(|(kernel, shader)| Ok(describe(kernel, shader, store(&shader.words)?)));
+        Ok(Plan {
+            needs,
+            made_for: gpu.clone(),
+            arena: memory.arena_layout(),
+            buffers,
+            inputs: positions(&program.inputs),
+            outputs: positions(&program.outputs),
+            states,
+            status: program.status.map(|status| status.position()),
+            faults: program.faults.clone(),
+            kernels: kernels.collect::<io::Result<_>>()?,
+            segments,
+            steps: self.steps,
+        })
+    }
 }
 
 /// The program's buffers, and then one for each state's initial value.
 fn buffers_and_states(program: &Program, memory: &MemoryPlan) -> (Vec<plan::Buffer>, Vec<plan::State>) {
     let placed = program.buffers.iter().zip(&memory.places);
     let mut buffers: Vec<_> =
-        placed.map(|(buffer, &place)| plan::Buffer { place, bytes: buffer.bytes().into() }).collect();
+        placed.map(|(buffer, &place)| plan::Buffer { place, skip: 0, bytes: buffer.bytes().into() }).collect();
     let mut states = Vec::new();
     for (state, &offset) in program.states.iter().zip(&memory.initial_states) {
         states.push(plan::State { buffer: state.buffer.position(), initial: buffers.len() });
         buffers.push(plan::Buffer {
             place: Place::Weights(offset),
+            skip: 0,
             bytes: Expr::from(state.initial.bytes().len()).into(),
         });
     }
     (buffers, states)
 }
 
-fn describe(kernel: &Kernel, shader: &Shader) -> plan::Kernel {
+fn describe(kernel: &Kernel, shader: &Shader, file: usize) -> plan::Kernel {
     let sizes = |expressions: &[Expr]| expressions.iter().copied().map(Size::from).collect();
     plan::Kernel {
+        shader: Some(file),
         shader_bytes: size_of_val(shader.words.as_slice()),
         writes: kernel.parameters().map(|(_, access)| access != Access::Read).collect(),
         dimensions: sizes(&shader.dimensions),

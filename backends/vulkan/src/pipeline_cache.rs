@@ -1,0 +1,58 @@
+//! Keeps what the driver made of a plan's shaders on disk. A cache that cannot be used costs only time.
+
+use std::fs;
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::path::Path;
+use std::sync::Arc;
+
+use ash::vk;
+use tosac_cache::Cache;
+
+use crate::context::{Context, Owned};
+
+/// Old entries are removed, so they have a folder in which an application keeps nothing else.
+const FOLDER: &str = "tosac-pipelines";
+
+pub(crate) struct PipelineCache {
+    cache: Owned<vk::PipelineCache>,
+    files: Cache,
+    key: String,
+    loaded_bytes: usize,
+}
+
+impl PipelineCache {
+    pub fn open(context: &Arc<Context>, root: &Path, shaders: &impl Hash) -> Option<Self> {
+        let (files, mut hasher) = (Cache::under(root, FOLDER).ok()?, DefaultHasher::new());
+        shaders.hash(&mut hasher);
+        let key = format!("{}-{:016x}", context.physical.info.identity, hasher.finish());
+        let entry = files.get(&key).and_then(|file| fs::read(file).ok()).unwrap_or_default();
+        let data = checked(&entry);
+        let info = vk::PipelineCacheCreateInfo::default().initial_data(data);
+        // SAFETY: the data is empty, or is what this driver gave for this device.
+        let made = unsafe { context.device.create_pipeline_cache(&info, None) };
+        let cache = context.own(made, ash::Device::destroy_pipeline_cache).ok()?;
+        Some(Self { cache, files, key, loaded_bytes: data.len() })
+    }
+
+    pub fn handle(&self) -> vk::PipelineCache {
+        self.cache.handle
+    }
+
+    /// Writes the entry, if the driver has added to it.
+    pub fn save(&self) {
+        // SAFETY: the cache is this device's.
+        let data = unsafe { self.cache.context.device.get_pipeline_cache_data(self.cache.handle) };
+        if let Some(mut entry) = data.ok().filter(|data| data.len() > self.loaded_bytes) {
+            entry.extend(crc32fast::hash(&entry).to_le_bytes());
+            let _ = self.files.put(&self.key, &entry);
+        }
+    }
+}
+
+/// Drivers trust the data, so that of a damaged entry is dropped.
+fn checked(entry: &[u8]) -> &[u8] {
+    match entry.split_last_chunk() {
+        Some((data, &sum)) if crc32fast::hash(data) == u32::from_le_bytes(sum) => data,
+        _ => &[],
+    }
+}
