@@ -186,12 +186,20 @@ pub(crate) fn describe(
         binding_bytes: limits.max_storage_buffer_range.min(i32::MAX as u32),
         features: supported.filter(|&(_, flag)| flag == vk::TRUE).map(|(feature, _)| feature).collect(),
         subgroup_sizes,
+        loop_limit: loop_limit(core),
         matrices: if has_matrices {
             matrices(&loader.entry, instance, handle).map_err(failure)?
         } else {
             BTreeSet::new()
         },
     })
+}
+
+/// Lavapipe 22 has the limit and 26 does not, so every release before 26 is taken to have it.
+fn loop_limit(properties: &vk::PhysicalDeviceProperties) -> Option<u32> {
+    let is_lavapipe = properties.vendor_id == vk::VendorId::MESA.as_raw() as u32
+        && properties.device_type == vk::PhysicalDeviceType::CPU;
+    (is_lavapipe && vk::api_version_major(properties.driver_version) < 26).then_some(65_535)
 }
 
 fn matrices(

@@ -34,6 +34,9 @@ pub struct Gpu {
     /// The products of float16 matrices, with float32 sums, that a subgroup computes as one.
     #[serde(default)]
     pub matrices: BTreeSet<MatrixShape>,
+    /// The count of iterations in one thread at which the driver silently ends loops, if it does.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub loop_limit: Option<u32>,
 }
 
 /// In order of preference.

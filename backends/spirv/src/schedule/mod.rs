@@ -3,6 +3,7 @@
 mod attention;
 mod contraction;
 mod rows;
+pub(crate) mod software;
 mod tile;
 
 use tosac_manifest::vulkan::Gpu;
@@ -27,13 +28,17 @@ const MOST_OPERANDS: u32 = 14;
 
 pub fn fusion_policy(gpu: &Gpu) -> FusionPolicy {
     let max_operands = gpu.bindings.saturating_sub(OTHER_BINDINGS).min(MOST_OPERANDS) as usize;
-    FusionPolicy { guarded_contractions: true, row_reductions: true, max_operands }
+    FusionPolicy { guarded_contractions: !gpu.is_software(), row_reductions: true, max_operands }
 }
 
 /// Fuses a function, and builds its kernels.
 pub fn schedule(mut function: Function, gpu: &Gpu) -> Result<Program> {
     linalg::fuse(&mut function, fusion_policy(gpu));
-    build_program(&function, &GpuScheduler { bindings: gpu.bindings as usize })
+    let scheduler = GpuScheduler { bindings: gpu.bindings as usize };
+    if gpu.is_software() {
+        return build_program(&function, &software::SoftwareScheduler::new(gpu, scheduler));
+    }
+    build_program(&function, &scheduler)
 }
 
 struct GpuScheduler {

@@ -35,6 +35,9 @@ impl Shader {
     /// Emulates the types that `gpu` lacks. Fails if the kernel still needs more than it has.
     pub fn new(kernel: &Kernel, gpu: &Gpu) -> Result<Self> {
         let mut kernel = kernel.clone();
+        if gpu.is_software() {
+            crate::schedule::software::merge_accesses(&mut kernel, gpu);
+        }
         emulate_types(&mut kernel, &|dtype| lacks(gpu, dtype))?;
         Self::build(&kernel, gpu)
     }
