@@ -5,6 +5,7 @@ mod cli;
 mod cpu_schedules;
 mod divergence;
 mod fusion;
+mod input_files;
 mod integer_schedules;
 mod microcontrollers;
 mod onnx;

@@ -68,3 +68,55 @@ fn labels(output: &TensorNotes, archive: &mut ZipArchive<Cursor<&[u8]>>, bytes_l
     member.take(size).read_to_string(&mut text).ok()?;
     Some(text.trim_start_matches('\u{feff}').lines().map(|line| line.trim().into()).collect())
 }
+
+#[cfg(test)]
+mod tests {
+    use std::io::Write;
+
+    use tosac_flatbuffer::{encode, writable_tables};
+    use zip::write::{SimpleFileOptions, ZipWriter};
+
+    use super::*;
+    use crate::file::schema::Buffer;
+
+    writable_tables! {
+        File { 6 entries: Vec<Named> }
+        Named { 0 name: String, 1 buffer: u32 }
+        Notes { 3 subgraphs: Vec<Graph> }
+        Graph { 2 inputs: Vec<Input>, 3 outputs: Vec<Output> }
+        Input { 4 steps: Vec<Unit> }
+        Unit { 0 kind: u8, 1 options: FloatBits }
+        FloatBits { 0 mean: Vec<u32>, 1 deviation: Vec<u32> }
+        Output { 6 files: Vec<Packed> }
+        Packed { 0 name: String, 2 kind: u8 }
+    }
+
+    fn read_with(deviation: f32, labels: &[u8]) -> BTreeMap<String, PortMetadata> {
+        let options = FloatBits { mean: vec![127.5f32.to_bits()], deviation: vec![deviation.to_bits()] };
+        let files = vec![Packed { name: "readme".into(), kind: 1 }, Packed { name: "labels".into(), kind: 2 }];
+        let graph =
+            Graph { inputs: vec![Input { steps: vec![Unit { kind: 1, options }] }], outputs: vec![Output { files }] };
+        let notes = Buffer { data: encode(&Notes { subgraphs: vec![graph] }, "M001").into(), ..Buffer::default() };
+        let mut archive = ZipWriter::new(Cursor::new(Vec::new()));
+        archive
+            .start_file("labels", SimpleFileOptions::default().compression_method(zip::CompressionMethod::Stored))
+            .unwrap();
+        archive.write_all(labels).unwrap();
+        let root = encode(&File { entries: vec![Named { name: ENTRY_NAME.into(), buffer: 0 }] }, "TFL3");
+        let file = [root, archive.finish().unwrap().into_inner()].concat();
+        let entry = Entry { subgraph: 0, input_names: vec!["x".into()], output_names: vec!["y".into()] };
+        read(&file.into(), &Model { buffers: vec![notes], ..Model::default() }, &entry)
+    }
+
+    #[test]
+    fn normalisation_and_packed_labels_are_read() {
+        let metadata = read_with(64.0, b"cat\r\ndog\r\n");
+        assert_eq!(metadata["x"].normalization, Some(Normalization { mean: vec![127.5], std: vec![64.0] }));
+        assert_eq!(metadata["y"].labels, ["cat", "dog"]);
+    }
+
+    #[test]
+    fn parts_that_make_no_sense_are_absent() {
+        assert!(read_with(0.0, b"\xff").values().all(|own| *own == PortMetadata::default()));
+    }
+}

@@ -5,6 +5,7 @@ mod eval;
 mod failures;
 mod inspect;
 mod report;
+mod files;
 mod tosa;
 mod verify;
 
