@@ -31,7 +31,7 @@ pub enum Labels {
 
 impl Label {
     fn new(text: &str) -> Self {
-        let is_synset = |word: &str| word.len() == 9 && word.strip_prefix('n').is_some_and(is_number);
+        let is_synset = |word: &str| word.len() == 9 && word.strip_prefix('n').and_then(parse_number).is_some();
         let (synset, name) = match first_column(text) {
             Some((synset, name)) if is_synset(synset) => (Some(synset.into()), name),
             _ => (None, text),
@@ -139,18 +139,28 @@ fn from_lines(text: &str) -> Result<Labels> {
     // A printed Python dictionary has a number and a name on each line too.
     let dictionary = text.strip_prefix('{').and_then(|text| text.strip_suffix('}'));
     let lines = || dictionary.unwrap_or(text).split(['\n', '\r']).map(str::trim);
-    let with_number = |line: &str| {
-        let (number, name) = first_column(line).filter(|(number, _)| is_number(number))?;
-        Some((number.parse().ok()?, Label::new(name.strip_suffix(',').unwrap_or(name))))
+    let with_numbers = |columns: Columns| {
+        let rows = lines().map(|line| line.trim_matches([',', ';'])).filter(|line| !line.is_empty());
+        let row = |line| columns(line).and_then(|(number, name)| Some((parse_number(number)?, Label::new(name))));
+        let rows: Vec<_> = rows.map(row).collect();
+        // Above rows that count from 0, a line without a number is a header.
+        let has_header = matches!(rows[..], [None, ..]) && rows.iter().flatten().any(|(class, _)| *class == 0);
+        let rows: Vec<_> = rows.into_iter().skip(usize::from(has_header)).collect::<Option<_>>()?;
+        // Names may start with a number too, as "10 cents" does.
+        rows.iter().any(|(class, _)| *class <= 1).then_some(rows)
     };
-    let rows: Vec<_> = lines().filter(|line| !line.is_empty()).map(with_number).collect();
-    // Above rows that count from 0, a line without a number is a header.
-    let has_header = matches!(rows[..], [None, Some((0, _)), ..]);
-    match rows.into_iter().skip(usize::from(has_header)).collect::<Option<Vec<_>>>() {
-        // Names may start with a number too, as "10 cents" does, but then none is near 0 or some repeat.
-        Some(rows) if rows.iter().any(|(class, _)| *class <= 1) => numbered(rows),
-        _ => Ok(Labels::Listed(lines().map(Label::new).collect())),
+    match with_numbers(first_column).or_else(|| with_numbers(last_column)) {
+        Some(rows) => numbered(rows),
+        None => Ok(Labels::Listed(lines().map(Label::new).collect())),
     }
+}
+
+/// Takes one column from a line, and also gives the rest.
+type Columns = fn(&str) -> Option<(&str, &str)>;
+
+/// A space does not separate it, as in "type 1".
+fn last_column(line: &str) -> Option<(&str, &str)> {
+    line.rsplit_once([',', ';', '\t']).map(|(rest, last)| (last.trim().trim_matches('"'), rest.trim()))
 }
 
 /// A line's first word, and what follows its separator.
@@ -160,8 +170,8 @@ fn first_column(line: &str) -> Option<(&str, &str)> {
     Some((first.trim_matches('"'), rest.trim_start_matches(is_separator))).filter(|(_, rest)| !rest.is_empty())
 }
 
-fn is_number(word: &str) -> bool {
-    !word.is_empty() && word.bytes().all(|byte| byte.is_ascii_digit())
+fn parse_number(word: &str) -> Option<usize> {
+    word.parse().ok().filter(|_| !word.starts_with('+'))
 }
 
 fn unquoted(text: &str) -> String {

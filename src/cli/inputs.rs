@@ -69,7 +69,11 @@ impl Source {
 
     /// The arrays of an archive each become a file of their own.
     fn spread(self, interface: &Interface) -> Result<Vec<Self>> {
-        let (None, InputFile::Arrays(arrays)) = (&self.input, &self.file) else { return Ok(vec![self]) };
+        let InputFile::Arrays(arrays) = &self.file else { return Ok(vec![self]) };
+        if let Some(input) = &self.input {
+            let array = arrays.array_for(input).map_err(|cause| cause.within(&self.shown))?;
+            return Ok(vec![Self { file: InputFile::Tensor(array), ..self }]);
+        }
         let source = |(array, input): (&str, Option<String>)| {
             Ok(Self { input, shown: format!("{}:{array}", self.shown), file: InputFile::Tensor(arrays.array(array)?) })
         };
@@ -80,6 +84,14 @@ impl Source {
     /// The file as a tensor for one input. Says what was done to it.
     pub fn fit(&self, input: &InputSpec, pictures: &PictureOptions, steps: bool) -> Result<Tensor> {
         reported(&self.shown, input, self.file.fit(input, pictures, steps))
+    }
+
+    /// Whether the options have their effect on this file.
+    pub fn is_picture(&self, pictures: &PictureOptions) -> bool {
+        match &self.file {
+            InputFile::Tensor(array) => pictures.apply_to(array),
+            file => matches!(file, InputFile::Picture(_)),
+        }
     }
 
     pub fn into_tensor(self) -> Result<Tensor> {

@@ -88,15 +88,26 @@ impl ModelOptions {
         self.name.clone().unwrap_or_else(|| Name::like(&model.file_stem().unwrap_or_default().to_string_lossy()))
     }
 
-    /// A file that `--bind` names is fitted to its input in `model`.
-    pub fn import_options(&self, model: &Path) -> Result<ImportOptions> {
-        let options = ImportOptions {
+    fn without_bindings(&self) -> ImportOptions {
+        ImportOptions {
             signature: self.signature.clone(),
             shapes: self.shape.clone(),
             ranges: self.dim.clone(),
             states: self.state.clone(),
             ..ImportOptions::default()
-        };
+        }
+    }
+
+    /// The inputs that are left to give. This reads no file that `--bind` names, since a pipe can be read only once.
+    pub fn interface(&self, model: &Path) -> Result<Interface> {
+        let mut interface = Interface::of_model(model, &self.without_bindings())?;
+        interface.inputs.retain(|input| self.bind.iter().all(|(bound, _)| *bound != input.name));
+        Ok(interface)
+    }
+
+    /// A file that `--bind` names is fitted to its input in `model`.
+    pub fn import_options(&self, model: &Path) -> Result<ImportOptions> {
+        let options = self.without_bindings();
         let binding = |(input, value): &(String, OsString)| {
             let from_file = || {
                 let interface = Interface::of_model(model, &options)?;
@@ -110,7 +121,7 @@ impl ModelOptions {
     /// Options for pictures that apply to nothing would leave the user believing that they had an effect.
     pub fn check_picture_options(&self, has_picture: bool) {
         if self.pictures.are_given() && !has_picture && self.bind.iter().all(|(_, value)| literals(value).is_some()) {
-            wrong_usage("--mean, --std, --crop, --bgr and --layout apply to a picture file, and no input is one");
+            wrong_usage("--mean, --std, --crop, --bgr and --layout apply to a picture, and no input is one");
         }
     }
 

@@ -9,6 +9,8 @@ use super::session::{SessionOptions, WithoutInputs};
 use super::summary::Output;
 use super::terminal::{note, print};
 
+const USUAL_TOP: usize = 5;
+
 #[derive(clap::Args)]
 pub struct Run {
     /// An ONNX, TFLite or TOSA file, or a compiled folder
@@ -23,9 +25,9 @@ pub struct Run {
     /// Show the best classes, with names from a text or JSON file [default: those in a TFLite file]
     #[arg(long, value_name = "FILE")]
     labels: Option<PathBuf>,
-    /// How many classes to show
-    #[arg(long, value_name = "N", default_value = "5")]
-    top: usize,
+    /// How many classes to show; without labels, this shows their numbers [default: 5]
+    #[arg(long, value_name = "N")]
+    top: Option<usize>,
     #[command(flatten)]
     session: SessionOptions,
 }
@@ -46,7 +48,14 @@ impl Run {
         if let Some(folder) = &self.output {
             tosac::write_outputs(folder, self.format, model.output_names(), &tensors)?;
         }
-        let lines = |(output, labels): (&Output, Vec<Label>)| [output.summary(), output.top_classes(&labels, self.top)];
+        let has_labels = labels.iter().any(|own| !own.is_empty());
+        let lines = |(output, labels): (&Output, Vec<Label>)| {
+            let is_ranked = if has_labels { !labels.is_empty() } else { self.top.is_some() };
+            [
+                output.summary(),
+                if is_ranked { output.top_classes(&labels, self.top.unwrap_or(USUAL_TOP)) } else { Vec::new() },
+            ]
+        };
         outputs.iter().zip(labels).flat_map(lines).flatten().try_for_each(print)
     }
 }

@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::num::NonZeroUsize;
 use std::path::Path;
 
-use tosac::{Compiler, InputFile, Interface, Model, Module, Result, Tensor};
+use tosac::{Compiler, Interface, Model, Module, Result, Tensor};
 use tosac_manifest::{Dimension, Port, Source};
 
 use super::inputs::{self, Given};
@@ -85,12 +85,12 @@ impl SessionOptions {
         if path.is_dir() {
             return Ok(Interface::of_folder(&self.model.read_folder(path)?));
         }
-        Interface::of_model(path, &self.model.import_options(path)?)
+        self.model.interface(path)
     }
 
     fn read_inputs(&self, interface: &Interface) -> Result<Vec<Given>> {
         let (sources, pictures) = (inputs::assign(&self.input, interface)?, self.model.pictures.options());
-        let has_picture = sources.iter().any(|(source, _)| matches!(source.file, InputFile::Picture(_)));
+        let has_picture = sources.iter().any(|(source, _)| source.is_picture(&pictures));
         self.model.check_picture_options(has_picture);
         let fitted =
             sources.iter().map(|(source, input)| Ok((source.input.clone(), source.fit(input, &pictures, self.steps)?)));

@@ -33,17 +33,19 @@ impl Output<'_> {
         }
     }
 
-    /// The best classes of each sample. There is a label for each of [`Self::classes`].
+    /// The best classes of each sample. A class without a label has only its number.
     pub fn top_classes(&self, labels: &[Label], count: usize) -> Vec<String> {
-        let rows = self.tensor.len().checked_div(labels.len()).unwrap_or(0);
+        let classes = self.classes();
+        let rows = self.tensor.len().checked_div(classes).unwrap_or(0);
         let mut lines = Vec::new();
         for row in 0..rows.min(MOST_ROWS) {
-            let scores = (0..labels.len()).map(|class| (class, self.real(self.tensor.at(row * labels.len() + class))));
+            let scores = (0..classes).map(|class| (class, self.real(self.tensor.at(row * classes + class))));
             let mut scores: Vec<(usize, f64)> = scores.filter(|(_, score)| !score.is_nan()).collect();
             scores.sort_by(|a, b| b.1.total_cmp(&a.1));
             lines.extend((rows > 1).then(|| format!("  row {row} of {rows}:")));
             let line = |&(class, score): &(usize, f64)| {
-                format!("  {score:8.4}  {} ({class})", labels[class].name.replace(char::is_control, " "))
+                let name = labels.get(class).map(|label| label.name.as_str()).filter(|name| !name.is_empty());
+                format!("  {score:8.4}  {} ({class})", name.unwrap_or("class").replace(char::is_control, " "))
             };
             lines.extend(scores.iter().take(count).map(line));
         }

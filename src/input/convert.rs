@@ -3,12 +3,23 @@
 use tosac_manifest::Quantization;
 use tosac_middle::{Scalar, ensure};
 
-use super::{Fitted, InputSpec};
+use super::scaling::scale_array;
+use super::{Fitted, InputSpec, PictureOptions};
 use crate::{DType, Result, Tensor};
 
 impl InputSpec {
-    /// Floats are rounded to a float input and quantized for a quantized one. No other value may change.
-    pub fn convert(&self, tensor: &Tensor) -> Result<Fitted> {
+    /// Floats are rounded to a float input and quantized for a quantized one. No other value may change, except that
+    /// `u8` data is scaled as pixels for a float input, and for a quantized one if `pictures` has a normalisation.
+    pub fn convert(&self, tensor: &Tensor, pictures: &PictureOptions) -> Result<Fitted> {
+        if tensor.dtype() == DType::U8
+            && (self.dtype.is_float() || self.quantization.and(pictures.normalization.as_ref()).is_some())
+        {
+            return scale_array(tensor, self, pictures);
+        }
+        self.convert_numbers(tensor)
+    }
+
+    pub(super) fn convert_numbers(&self, tensor: &Tensor) -> Result<Fitted> {
         let (from, to) = (tensor.dtype(), self.dtype);
         if from == to {
             return Ok(Fitted { tensor: tensor.clone(), changes: Vec::new() });

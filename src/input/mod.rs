@@ -5,6 +5,7 @@ mod interface;
 mod layout;
 mod npz;
 mod picture;
+mod scaling;
 mod shape;
 
 use std::path::Path;
@@ -78,8 +79,8 @@ impl InputFile {
     /// the model to refuse. With `steps`, the content and the result have one more leading axis than the input.
     pub fn fit(&self, input: &InputSpec, pictures: &PictureOptions, steps: bool) -> Result<Fitted> {
         match self {
-            Self::Tensor(tensor) => input.fit_tensor(tensor, steps),
-            Self::Arrays(arrays) => input.fit_tensor(&arrays.array_for(&input.name)?, steps),
+            Self::Tensor(tensor) => input.fit_tensor(tensor, pictures, steps),
+            Self::Arrays(arrays) => input.fit_tensor(&arrays.array_for(&input.name)?, pictures, steps),
             Self::Picture(_) if steps => bail!("a picture has no axis that could count steps"),
             Self::Picture(picture) => picture.fit(input, pictures),
             Self::Raw(bytes) => input.fit_raw(bytes, steps),

@@ -6,9 +6,10 @@ use image::imageops::FilterType;
 use image::metadata::Orientation;
 use image::{DynamicImage, ImageDecoder, ImageError, ImageReader};
 use tosac_manifest::Normalization;
-use tosac_middle::{bail, ensure, error};
+use tosac_middle::{ensure, error};
 
 use super::layout::Frame;
+use super::scaling::Scaling;
 use super::{Fitted, InputSpec, Layout};
 use crate::{DType, Result, Tensor};
 
@@ -25,6 +26,13 @@ pub struct PictureOptions {
     pub bgr: bool,
     /// Whether the middle is cut out in the input's proportions. If not, the whole picture is stretched.
     pub crop: bool,
+}
+
+impl PictureOptions {
+    /// Whether all that is set applies to an array. One of bytes can be normalised, but is laid out already.
+    pub fn apply_to(&self, array: &Tensor) -> bool {
+        array.dtype() == DType::U8 && self.normalization.is_some() && !self.crop && !self.bgr
+    }
 }
 
 /// A decoded picture, the right way up.
@@ -69,23 +77,16 @@ impl Picture {
         let colours = ["grey", "", if options.bgr { "BGR" } else { "RGB" }, if options.bgr { "BGRA" } else { "RGBA" }];
         changes.push(format!("laid out as {} {:?}", colours[frame.channels - 1], frame.shape(size)));
 
-        let (scaling, takes_reals) = scaling(input, options, frame.channels, &mut changes)?;
-        let of_channel = |numbers: &[f32], channel: usize| numbers[channel % numbers.len()];
-        let value = |pixel: &[u16; 4], channel: usize| {
-            let level = level(pixel, channel, frame.channels, options.bgr);
-            let value = (level - of_channel(&scaling.mean, channel)) / of_channel(&scaling.std, channel);
-            if takes_reals { value } else { (value + 0.5).floor() }
-        };
+        let scaling = Scaling::choose(input, options, frame.channels, &mut changes)?;
+        let value =
+            |pixel: &[u16; 4], channel| scaling.apply(level(pixel, channel, frame.channels, options.bgr), channel);
         let rgba = image.into_rgba16();
         let (pixels, _) = rgba.as_chunks::<4>();
         let values = (0..pixels.len() * frame.channels).map(|at| match frame.layout {
             Layout::Nchw => value(&pixels[at % pixels.len()], at / pixels.len()),
             Layout::Nhwc => value(&pixels[at / frame.channels], at % frame.channels),
         });
-        let input = InputSpec { quantization: input.quantization.filter(|_| takes_reals), ..input.clone() };
-        let converted = input.convert(&Tensor::from_vec(frame.shape(size), values.collect())?)?;
-        changes.extend(converted.changes.into_iter().filter(|_| input.quantization.is_some()));
-        Ok(Fitted { tensor: converted.tensor, changes })
+        scaling.finish(&Tensor::from_vec(frame.shape(size), values.collect())?, input, changes)
     }
 
     fn is_drawn_in_alpha(&self) -> bool {
@@ -126,45 +127,6 @@ fn level(pixel: &[u16; 4], channel: usize, channels: usize, bgr: bool) -> f32 {
         0..3 if bgr => sample(2 - channel),
         _ => sample(channel),
     }) as f32
-}
-
-/// What is done to each level, and whether that gives a real value and not the integer that the input stores.
-fn scaling(
-    input: &InputSpec,
-    options: &PictureOptions,
-    channels: usize,
-    changes: &mut Vec<String>,
-) -> Result<(Normalization, bool)> {
-    let takes_reals = input.dtype.is_float() || input.quantization.is_some();
-    ensure!(
-        takes_reals || options.normalization.is_none(),
-        "--mean and --std do not apply to {input}, which has no scale and takes the pixels as they are"
-    );
-    if let Some(stated) = options.normalization.as_ref().or(input.normalization.as_ref()).filter(|_| takes_reals) {
-        let Normalization { mean, std } = stated;
-        let source = if options.normalization.is_some() { "" } else { ", as the model's metadata says" };
-        ensure!(stated.is_valid(), "the mean {mean:?} and the deviation {std:?} cannot normalise a picture");
-        ensure!(
-            [mean, std].iter().all(|numbers| [1, channels].contains(&numbers.len())),
-            "--mean and --std each need one number, or one for each channel, of which {input} has {channels}"
-        );
-        changes.push(format!("pixels of 0 to 255 normalised as (p - {mean:?}) / {std:?}{source}"));
-        return Ok((stated.clone(), true));
-    }
-    let offset = match input.dtype {
-        DType::U8 => 0.0,
-        DType::I8 => 128.0,
-        _ if !takes_reals => 0.0,
-        _ => bail!(
-            "the model does not say how pixels are scaled. Give what it was trained with:\n  \
-             --std 255                                         0 to 1\n  \
-             --mean 127.5 --std 127.5                          -1 to 1, as most TensorFlow models\n  \
-             --mean 0.485,0.456,0.406 --std 0.229,0.224,0.225  ImageNet's, as most PyTorch models\n  \
-             --std 1                                           0 to 255"
-        ),
-    };
-    changes.push(format!("pixels stored as {} to {}", 0.0 - offset, 255.0 - offset));
-    Ok((Normalization { mean: vec![offset], std: vec![1.0] }, false))
 }
 
 /// The JPEG decoder fills in missing rows and reports nothing, so this looks for the marker that ends the picture.

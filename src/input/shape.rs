@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use tosac_middle::{bail, ensure};
 
-use super::{Extent, Fitted, InputSpec};
+use super::{Extent, Fitted, InputSpec, PictureOptions};
 use crate::{DType, Result, Tensor};
 
 impl InputSpec {
@@ -28,9 +28,9 @@ impl InputSpec {
         candidates.into_iter().flatten().find(|shape| self.admits(shape))
     }
 
-    pub(super) fn fit_tensor(&self, tensor: &Tensor, steps: bool) -> Result<Fitted> {
+    pub(super) fn fit_tensor(&self, tensor: &Tensor, pictures: &PictureOptions, steps: bool) -> Result<Fitted> {
         let (leading, given) = tensor.shape().split_at(usize::from(steps).min(tensor.shape().len()));
-        let mut fitted = self.convert(tensor)?;
+        let mut fitted = self.convert(tensor, pictures)?;
         match self.shape_like(given) {
             Some(shape) if shape != given => {
                 fitted.changes.push(format!("reshaped from {given:?} to {shape:?}"));

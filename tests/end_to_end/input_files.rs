@@ -6,6 +6,7 @@ use std::path::Path;
 use image::{DynamicImage, GrayImage, ImageBuffer, ImageFormat, Luma, Rgb, RgbImage, Rgba, RgbaImage};
 use tosac::{DType, Extent, InputFile, InputSpec, Labels, Layout, PictureOptions, Result, Tensor};
 use tosac_manifest::{Normalization, Quantization};
+use tosac_middle::Scalar;
 
 /// Such as `"f32: 1 3 ? 2..8"`.
 fn input(text: &str) -> InputSpec {
@@ -87,6 +88,12 @@ fn pixels_are_scaled_only_as_stated() {
     assert_eq!(first(&with_metadata, &options), [0., 2., -1.]);
     assert_eq!(first(&quantized("i8: 2 2 3"), &options), [-3., 1., -5.]);
     assert_eq!(first(&with_metadata, &PictureOptions::default()), [-2., 0., 2.]);
+    for (spec, shape, values) in
+        [("f32: 3 2 2", [3, 2, 2], [0., 0., 0., 0., 1.]), ("f32: 2 2 3", [2, 2, 3], [0., 1., -3., 0., 1.])]
+    {
+        let array = InputFile::Tensor(Tensor::from_vec(shape.into(), vec![10u8; 12]).unwrap());
+        assert_eq!(fit(array, &input(spec), &options).unwrap().1[..5], values);
+    }
     assert_refused(plainly(&counting_png(), "f32: 2 2 3"), "does not say how pixels are scaled");
     assert_refused(fit_bytes(&counting_png(), &input("f32: 2 2"), &options), "one for each channel");
     assert_refused(fit_bytes(&counting_png(), &input("u8: 2 2 3"), &options), "has no scale");
@@ -137,14 +144,15 @@ fn a_jpeg_is_turned_upright_and_must_be_whole_and_bounded() {
 
 #[test]
 fn types_are_converted_unless_a_value_would_change() {
-    fn convert<T: tosac_middle::Element + Send>(value: T, input: InputSpec) -> Result<f64> {
-        Ok(input.convert(&Tensor::from_vec(vec![1], vec![value])?)?.tensor.at(0).to_f64())
+    fn convert(value: impl Into<Scalar>, input: InputSpec) -> Result<f64> {
+        Ok(input.convert(&Tensor::scalar(value), &PictureOptions::default())?.tensor.at(0).to_f64())
     }
-    assert_eq!(convert(0.1f64, input("f32: 1")), Ok(0.1f32.into()));
+    let (double, byte) = (|value| Scalar::from_f64(DType::F64, value), Scalar::from_i64(DType::U8, 1));
+    assert_eq!(convert(double(0.1), input("f32: 1")), Ok(0.1f32.into()));
     assert_eq!(convert(-7i64, input("i32: 1")), Ok(-7.));
     assert_eq!(convert(3f32, input("i64: 1")), Ok(3.));
     assert_eq!(convert(1i64, input("bool: 1")), Ok(1.));
-    assert_eq!(convert(1.3f64, quantized("i8: 1")), Ok(0.));
+    assert_eq!(convert(double(1.3), quantized("i8: 1")), Ok(0.));
     assert_eq!(convert(1e9f32, quantized("i8: 1")), Ok(127.));
     assert_eq!(convert(-100i64, quantized("i8: 1")), Ok(-100.));
     for changed in [
@@ -154,12 +162,13 @@ fn types_are_converted_unless_a_value_would_change() {
         convert(2i32, input("bool: 1")),
         convert(0.5f32, input("i32: 1")),
         convert(f32::NAN, input("i32: 1")),
-        convert(1e300f64, input("f32: 1")),
+        convert(double(1e300), input("f32: 1")),
     ] {
         assert_refused(changed, "cannot hold");
     }
     assert_refused(convert(f32::NAN, quantized("i8: 1")), "NaN");
-    assert_refused(convert(1u8, quantized("i8: 1")), "real values or quantized ones");
+    assert_refused(convert(byte, input("f32: 1")), "how pixels are scaled");
+    assert_refused(convert(byte, quantized("i8: 1")), "real values or quantized ones");
 }
 
 #[test]
@@ -199,6 +208,7 @@ fn labels_are_read_as_people_save_them() {
         "1 sea lion, seal\n0 cat\n",
         "1: cat\n2: sea lion, seal\n",
         "index,name\n0,cat\n1,\"sea lion, seal\"\n",
+        "name;id\n;\nsea lion, seal;1\ncat;0\n",
         "n02123045 cat\nn02077923\tsea lion, seal\n",
         "{0: 'cat',\n 1: 'sea lion, seal'}\n",
         r#"["cat", "sea lion, seal"]"#,

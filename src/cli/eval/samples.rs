@@ -46,6 +46,13 @@ impl Samples {
         Ok(Self { data, count, batch, shown: argument.display().to_string(), input, pictures })
     }
 
+    pub fn are_pictures(&self) -> bool {
+        match &self.data {
+            Data::Array(array) => self.pictures.apply_to(array),
+            Data::Files(_) => true,
+        }
+    }
+
     /// The first samples fill up the last batch.
     pub fn batch_from(&self, first: usize) -> Result<Tensor> {
         let samples = (first..first + self.batch).map(|sample| self.sample(sample % self.count));
@@ -70,7 +77,7 @@ impl Samples {
                 let length = array.bytes().len() / self.count;
                 let bytes = array.bytes().slice(number * length..(number + 1) * length);
                 let sample = Tensor::from_bytes(array.dtype(), array.shape()[1..].into(), bytes)?;
-                (format!("{}, sample {number}", self.shown), self.input.convert(&sample))
+                (format!("{}, sample {number}", self.shown), self.input.convert(&sample, &self.pictures))
             }
             Data::Files(files) => {
                 let fitted = InputFile::read(&files[number])?.fit(&self.input, &self.pictures, false);

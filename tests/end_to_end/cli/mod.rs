@@ -79,11 +79,12 @@ impl Workspace {
     }
 }
 
-/// A failure prints no result, and one message that names its cause.
+/// A failure prints no result, and after any notes one message that names its cause.
 #[track_caller]
 fn assert_fails(command: &mut Command, status: i32, cause: &str) {
     let output = command.output().unwrap();
-    let message = String::from_utf8_lossy(&output.stderr);
+    let said = String::from_utf8_lossy(&output.stderr);
+    let message = said.split_inclusive('\n').skip_while(|line| line.starts_with("note: ")).collect::<String>();
     assert_eq!(output.status.code(), Some(status), "{command:?}: {message}");
     assert!(message.starts_with("error: ") && message.contains(cause), "{command:?}: {message}");
     assert!(output.stdout.is_empty() && message.matches("error: ").count() == 1, "{command:?}: {message}");
