@@ -55,3 +55,39 @@ fn quantized_tensors(node: &NodeProto) -> impl Iterator<Item = (&String, &[Strin
     let tensors = [(node.input.first(), operand_scale), (node.output.first(), result_scale)];
     tensors.into_iter().filter_map(|(name, scale)| Some((name?, node.input.get(scale?..)?)))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::proto::{TensorProto, ValueInfoProto};
+
+    #[test]
+    fn a_port_has_the_scale_that_its_operators_agree_on() {
+        let names = |names: &str| names.split(' ').map(String::from).collect::<Vec<_>>();
+        let ports = |all| names(all).into_iter().map(|name| ValueInfoProto { name, ..Default::default() }).collect();
+        let node = |kind: &str, inputs, output| NodeProto {
+            op_type: kind.into(),
+            input: names(inputs),
+            output: names(output),
+            ..Default::default()
+        };
+        let graph = GraphProto {
+            input: ports("x torn"),
+            output: ports("y"),
+            initializer: vec![
+                TensorProto { name: "half".into(), data_type: 1, float_data: vec![0.5], ..Default::default() },
+                TensorProto { name: "zero".into(), data_type: 3, int32_data: vec![-3], ..Default::default() },
+            ],
+            node: vec![
+                node("DequantizeLinear", "x half zero", "a"),
+                node("DequantizeLinear", "torn half zero", "b"),
+                node("DequantizeLinear", "torn half", "c"),
+                node("QuantizeLinear", "a half", "y"),
+            ],
+            ..GraphProto::default()
+        };
+        let expected =
+            [("x", -3), ("y", 0)].map(|(name, zero_point)| (name.into(), PortQuantization { scale: 0.5, zero_point }));
+        assert_eq!(port_quantization(&graph, &ExternalData::beside(Path::new("model.onnx"))), expected.into());
+    }
+}

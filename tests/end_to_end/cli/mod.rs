@@ -3,9 +3,9 @@
 mod contract;
 mod eval;
 mod failures;
+mod files;
 mod inspect;
 mod report;
-mod files;
 mod tosa;
 mod verify;
 
