@@ -20,7 +20,8 @@ pub enum Target {
 }
 
 impl Target {
-    /// `native`, `portable`, or an instruction set such as `x86-64-v3` or `armv8-a`.
+    /// `native`, `portable`, or an instruction set such as `x86-64-v3` or `armv8-a`. With several names between
+    /// commas, a folder holds code for each, and takes the best that the processor can run.
     pub fn c(cpu: &str) -> Result<Self> {
         Cpu::from_name(cpu).map(Self::C)
     }
@@ -104,13 +105,6 @@ impl Compiler<'_> {
         self.load(self.programs(module)?)
     }
 
-    /// One for each variant of a folder.
-    fn programs(&self, module: Module) -> Result<Vec<Program>> {
-        let for_gpu = |gpu: &Gpu| Self { target: Target::Vulkan(gpu.clone()), ..self.clone() }.program(module.clone());
-        let others: Vec<Program> = self.vulkan.other_gpus.iter().map(for_gpu).collect::<Result<_>>()?;
-        Ok([self.program(module)?].into_iter().chain(others).collect())
-    }
-
     pub(crate) fn load(&self, programs: Vec<Program>) -> Result<Model> {
         // Through a folder, the compiler's own data is gone before the weights are loaded.
         let scratch = tempfile::tempdir().map_err(|cause| error!("cannot make a temporary folder: {cause}"))?;
@@ -154,6 +148,17 @@ impl Compiler<'_> {
         self.verified("scheduling", program, Program::verify)
     }
 
+    /// One for each variant of a folder.
+    fn programs(&self, module: Module) -> Result<Vec<Program>> {
+        let fallbacks: Vec<Target> = match &self.target {
+            Target::C(cpu) => cpu.variants().into_iter().skip(1).map(Target::C).collect(),
+            _ => self.vulkan.other_gpus.iter().cloned().map(Target::Vulkan).collect(),
+        };
+        let program_for = |target| Self { target, ..self.clone() }.program(module.clone());
+        let others: Vec<Program> = fallbacks.into_iter().map(program_for).collect::<Result<_>>()?;
+        Ok([self.program(module)?].into_iter().chain(others).collect())
+    }
+
     fn optimize(&self, module: Module) -> Result<Module> {
         (self.progress)("optimising");
         let module = self.verified("import", module, tosa::verify)?;
@@ -179,7 +184,7 @@ impl Compiler<'_> {
     pub(crate) fn write(&self, programs: Vec<Program>, name: &Name, folder: &Path) -> Result<()> {
         (self.progress)("writing code and weights");
         match &self.target {
-            Target::C(cpu) => tosac_c::write_folder(&programs[0], cpu, name, folder),
+            Target::C(cpu) => tosac_c::write_folder(programs, cpu, name, folder),
             Target::Vulkan(gpu) => {
                 let variants: Vec<_> = programs.iter().zip([gpu].into_iter().chain(&self.vulkan.other_gpus)).collect();
                 tosac_spirv::write_variants(&variants, name.as_str(), folder)

@@ -32,7 +32,7 @@ pub struct ModelOptions {
     #[arg(long, value_parser = Name::new)]
     pub name: Option<Name>,
     /// The processor that the C is tuned for: native, portable, x86-64-v3[-vnni], x86-64-v4[-vnni], armv8-a or
-    /// armv8.2-a+dotprod [default: native]
+    /// armv8.2-a+dotprod; with several between commas, the library picks the best at run time [default: native]
     #[arg(long, value_parser = Cpu::from_name)]
     cpu: Option<Cpu>,
     /// The device that the shaders are made for: native, baseline, or a file from `tosac devices --json`. With

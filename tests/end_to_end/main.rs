@@ -1,5 +1,6 @@
 //! Tests of the whole compiler, in one binary so that they are linked once.
 
+mod build_script;
 mod c_folder;
 mod cli;
 mod cpu_schedules;
@@ -11,6 +12,7 @@ mod microcontrollers;
 mod onnx;
 mod random;
 mod recorded;
+mod reproducible;
 mod support;
 mod tflite;
 mod tflite_quantized;

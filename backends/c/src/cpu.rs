@@ -1,7 +1,9 @@
 //! The processor as data: schedules read nothing else about it.
 
+use std::collections::BTreeSet;
+
 use tosac_middle::kernel::DotOp;
-use tosac_middle::{Result, bail};
+use tosac_middle::{Result, bail, ensure};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Cpu {
@@ -19,7 +21,13 @@ pub struct Cpu {
     pub features: &'static [&'static str],
     /// Whether it has no operating system, and so little memory that saving it comes before speed.
     pub is_microcontroller: bool,
+    /// Lesser processors for which a folder holds code too. Schedules ignore them.
+    pub fallbacks: CpuSet,
 }
+
+/// Some of the processors that have a name.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct CpuSet(u32);
 
 const PORTABLE: Cpu = Cpu {
     name: "portable",
@@ -30,6 +38,7 @@ const PORTABLE: Cpu = Cpu {
     byte_dot: None,
     features: &[],
     is_microcontroller: false,
+    fallbacks: CpuSet(0),
 };
 
 /// It lists no features, since its code runs anywhere and the firmware's own options choose the instructions.
@@ -89,7 +98,27 @@ const KNOWN: &[Cpu] = &[
 ];
 
 impl Cpu {
-    pub fn from_name(name: &str) -> Result<Self> {
+    /// One name, or several between commas. Of several, it is the most capable, with the others as its fallbacks.
+    pub fn from_name(names: &str) -> Result<Self> {
+        let named = names.split(',').map(|name| Self::single(name.trim())).collect::<Result<Vec<_>>>()?;
+        let rank = |cpu: &Self| KNOWN.iter().position(|known| known.name == cpu.name).unwrap_or(0);
+        let best = named.iter().max_by_key(|cpu| rank(cpu)).cloned().unwrap_or(PORTABLE);
+        let others = named.iter().filter(|cpu| cpu.name != best.name).fold(0, |set, cpu| set | 1 << rank(cpu));
+        ensure!(
+            others == 0 || named.iter().all(|cpu| !cpu.is_microcontroller),
+            "a microcontroller cannot be one of several processors: compile a folder for each"
+        );
+        Ok(Self { fallbacks: CpuSet(others), ..best })
+    }
+
+    /// This processor and then each fallback, from most to least capable.
+    pub fn variants(&self) -> Vec<Self> {
+        let fallbacks = KNOWN.iter().enumerate().rev().filter(|(rank, _)| self.fallbacks.0 >> rank & 1 == 1);
+        let own = Self { fallbacks: CpuSet::default(), ..self.clone() };
+        [own].into_iter().chain(fallbacks.map(|(_, cpu)| cpu.clone())).collect()
+    }
+
+    fn single(name: &str) -> Result<Self> {
         if name == "native" {
             return Ok(Self::native());
         }
@@ -117,6 +146,11 @@ impl Cpu {
         self.features.iter().all(|feature| host::has(feature))
     }
 
+    /// Whether this machine's C compiler can be expected to take [`Self::compiler_flags`].
+    pub(crate) fn has_host_architecture(&self) -> bool {
+        if self.features.contains(&"neon") { cfg!(target_arch = "aarch64") } else { cfg!(target_arch = "x86_64") }
+    }
+
     /// For GCC and Clang. Without them the same source compiles to plain loops.
     pub fn compiler_flags(&self) -> Vec<String> {
         let flag = |&feature| match feature {
@@ -125,6 +159,31 @@ impl Cpu {
             _ => Some(format!("-m{feature}")),
         };
         self.features.iter().filter_map(flag).collect()
+    }
+
+    /// MSVC has one option for each vector width, and defines no macro for the extensions that come with it.
+    pub(crate) fn msvc_flags(&self) -> Vec<String> {
+        let width = [("avx512f", "/arch:AVX512"), ("avx2", "/arch:AVX2")];
+        let Some((_, width)) = width.iter().find(|(feature, _)| self.features.contains(feature)) else {
+            return Vec::new();
+        };
+        let unnamed = ["fma", "f16c", "avxvnni", "avx512vnni"].into_iter().filter(|own| self.features.contains(own));
+        [width.to_string()].into_iter().chain(unnamed.map(|feature| format!("/D{}", feature_macro(feature)))).collect()
+    }
+}
+
+/// Every feature of a known processor, once.
+pub(crate) fn all_features() -> impl Iterator<Item = &'static str> {
+    let features = KNOWN.iter().flat_map(|cpu| cpu.features.iter().copied());
+    features.collect::<BTreeSet<_>>().into_iter()
+}
+
+/// What a C compiler defines where it may use a feature.
+pub(crate) fn feature_macro(feature: &str) -> String {
+    match feature {
+        "neon" => "__ARM_NEON".into(),
+        "dotprod" => "__ARM_FEATURE_DOTPROD".into(),
+        _ => format!("__{}__", feature.to_ascii_uppercase()),
     }
 }
 
@@ -158,5 +217,20 @@ mod host {
 
     pub fn l2_bytes() -> Option<usize> {
         None
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_list_is_ordered_by_capability() {
+        let cpu = Cpu::from_name("x86-64-v3, portable,x86-64-v4,portable").unwrap();
+        let expected = ["x86-64-v4", "x86-64-v3", "portable"].map(|name| Cpu::from_name(name).unwrap());
+        assert_eq!(cpu.variants(), expected);
+        for wrong in ["", "portable,", "cortex-m4,portable", "cortex-m0,cortex-m4"] {
+            assert!(Cpu::from_name(wrong).is_err(), "{wrong}");
+        }
     }
 }

@@ -7,7 +7,7 @@ mod limits;
 pub mod print;
 mod schedule;
 
-pub use cpu::Cpu;
+pub use cpu::{Cpu, CpuSet};
 pub use folder::{Name, memory_plan, write_folder};
 pub use host::Model;
 pub use limits::limits_program;

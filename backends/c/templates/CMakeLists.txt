@@ -5,8 +5,12 @@ project(model_project C)
 add_library(model_library STATIC @sources)
 target_include_directories(model_library INTERFACE ${CMAKE_CURRENT_SOURCE_DIR})
 target_compile_features(model_library PRIVATE c_std_99)
-if(CMAKE_C_COMPILER_ID MATCHES "GNU|Clang")
-    # These come after the project's own options: the results depend on IEEE arithmetic.
+# These come after the project's own options: the results depend on IEEE arithmetic.
+if(MSVC)
+    # The run-time checks of a debug build rule out /O2.
+    target_compile_options(model_library PRIVATE /fp:precise $<$<NOT:$<CONFIG:Debug>>:/O2>
+        $<$<C_COMPILER_ID:Clang>:/clang:-ffp-contract=off>)
+elseif(CMAKE_C_COMPILER_ID MATCHES "GNU|Clang")
     target_compile_options(model_library PRIVATE @flags)
 endif()
 if(UNIX)

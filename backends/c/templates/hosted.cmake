@@ -1,11 +1,21 @@
 
+# Kernels keep scratch on the stack, and WebAssembly's default of 64 KiB would overflow unnoticed.
+if(EMSCRIPTEN)
+    target_link_options(model_library INTERFACE -sSTACK_SIZE=1048576)
+elseif(CMAKE_SYSTEM_NAME STREQUAL "WASI" OR CMAKE_C_COMPILER_TARGET MATCHES "^wasm")
+    target_link_options(model_library INTERFACE -Wl,-z,stack-size=1048576)
+endif()
+
 # For threads, link model_pool too.
-find_package(Threads)
-if(CMAKE_USE_PTHREADS_INIT)
-    add_library(model_pool STATIC EXCLUDE_FROM_ALL model_pool.c)
-    target_include_directories(model_pool INTERFACE ${CMAKE_CURRENT_SOURCE_DIR})
+add_library(model_pool STATIC EXCLUDE_FROM_ALL model_pool.c)
+target_include_directories(model_pool INTERFACE ${CMAKE_CURRENT_SOURCE_DIR})
+target_compile_features(model_pool PRIVATE c_std_99)
+if(NOT MSVC)
     target_compile_options(model_pool PRIVATE -O2)
-    target_link_libraries(model_pool PUBLIC Threads::Threads)
+endif()
+if(UNIX)
+    find_package(Threads)
+    target_link_libraries(model_pool PUBLIC ${CMAKE_THREAD_LIBS_INIT})
 endif()
 
 if(CMAKE_SOURCE_DIR STREQUAL CMAKE_CURRENT_SOURCE_DIR)

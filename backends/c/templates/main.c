@@ -12,6 +12,13 @@
 
 #include "../model.h"
 
+#if defined(_WIN32)
+#include <malloc.h>
+#define release _aligned_free
+#else
+#define release free
+#endif
+
 static void fail(const char *subject, const char *cause) {
     fprintf(stderr, "error: %s: %s\n", subject, cause);
     exit(1);
@@ -23,7 +30,12 @@ static void check(int error) {
 
 static void *allocate(size_t bytes) {
     void *block = NULL;
-    if (posix_memalign(&block, MODEL_ALIGNMENT, bytes ? bytes : 1)) fail("memory", "there is not enough");
+#if defined(_WIN32)
+    block = _aligned_malloc(bytes ? bytes : 1, MODEL_ALIGNMENT);
+#else
+    if (posix_memalign(&block, MODEL_ALIGNMENT, bytes ? bytes : 1)) block = NULL;
+#endif
+    if (!block) fail("memory", "there is not enough");
     return block;
 }
 
@@ -59,7 +71,7 @@ int main(int argc, char **argv) {
     size_t arena_bytes;
     check(model_arena_bytes(instance.dims, &arena_bytes));
     check(model_move_arena(&instance, allocate(arena_bytes), arena_bytes));
-    free(first_arena);
+    release(first_arena);
 
     model_tensor tensor;
     const void *inputs[MODEL_INPUTS + 1] = {NULL};
@@ -80,15 +92,15 @@ int main(int argc, char **argv) {
         size_t bytes = tensor.element_bytes;
         printf("%s: [", tensor.name);
         for (int axis = 0; axis < tensor.rank; ++axis) {
-            printf(axis ? ", %td" : "%td", tensor.shape[axis]);
+            printf(axis ? ", %ld" : "%ld", (long)tensor.shape[axis]);
             bytes *= (size_t)tensor.shape[axis];
         }
         printf("]\n");
         if (file_count > MODEL_INPUTS) write_file(files[MODEL_INPUTS + k], outputs[k], bytes);
-        free(outputs[k]);
+        release(outputs[k]);
     }
-    for (int k = 0; k < MODEL_INPUTS; ++k) free((void *)inputs[k]);
-    free(instance.arena);
-    free(weights);
+    for (int k = 0; k < MODEL_INPUTS; ++k) release((void *)inputs[k]);
+    release(instance.arena);
+    release(weights);
     return 0;
 }

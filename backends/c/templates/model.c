@@ -63,6 +63,14 @@ struct step {
     uint32_t first, second;
 };
 
+/* The steps and the kernels for one processor. The most capable comes first. */
+struct variant {
+    const char *cpu;
+    unsigned features;
+    const unsigned *built_with; /* Those of the features that the compiler's options turned on. */
+    uint32_t first_step, first_fault;
+};
+
 #include "model_program.h"
 
 /* The sizes and places of one call. */
@@ -152,9 +160,13 @@ static int32_t read_integer(const struct call *call, uint32_t buffer) {
     return value;
 }
 
+static const struct variant *variant_of(const struct call *call) {
+    return &variants[VARIANT_COUNT > 1 ? call->instance->variant : 0];
+}
+
 static int reported_fault(const struct call *call) {
     const int32_t status = HAS_STATUS ? read_integer(call, STATUS_BUFFER) : 0;
-    return status ? MODEL_ERROR_CHECK + (int)status - 1 : MODEL_OK;
+    return status ? MODEL_ERROR_CHECK + (int)variant_of(call)->first_fault + (int)status - 1 : MODEL_OK;
 }
 
 struct job {
@@ -186,7 +198,7 @@ static void dispatch(struct call *call, const struct kernel *kernel, const uint3
 }
 
 static int follow_steps(struct call *call) {
-    for (uint32_t next = 0; !call->layout.overflowed;) {
+    for (uint32_t next = variant_of(call)->first_step; !call->layout.overflowed;) {
         const struct step *step = &steps[next++];
         if (step->operation == DISPATCH) {
             dispatch(call, &kernels[step->first], &lists[step->second]);
@@ -219,6 +231,7 @@ static int is_aligned(const void *pointer, size_t alignment) {
 }
 
 int model_run(model_instance *instance, const void *const *inputs, void *const *outputs) {
+    if (instance->variant < 0) return MODEL_ERROR_PROCESSOR;
     for (int k = 0; inputs && k < MODEL_INPUTS; ++k) {
         if (!is_aligned(inputs[k], ports[k].element_bytes)) return MODEL_ERROR_ARGUMENT;
     }
@@ -261,10 +274,25 @@ int model_move_arena(model_instance *instance, void *arena, size_t arena_bytes) 
     return MODEL_OK;
 }
 
+/* The first that can run here, or -1. One that was built without its options is plain, slow loops, and a last resort. */
+static int choose_variant(void) {
+    const unsigned present = processor_features();
+    int last_resort = -1;
+    for (int k = 0; k < VARIANT_COUNT; ++k) {
+        if (*variants[k].built_with & ~present) continue;
+        if (*variants[k].built_with == variants[k].features) return k;
+        last_resort = k;
+    }
+    return last_resort;
+}
+
 int model_init(model_instance *instance, const void *weights, void *arena, size_t arena_bytes) {
+    *instance = (model_instance){.variant = choose_variant()};
+    if (instance->variant < 0) return MODEL_ERROR_PROCESSOR;
     if (!weights && MODEL_WEIGHTS_BYTES == 0) weights = arena;
     if (!weights || !is_aligned(weights, MODEL_ALIGNMENT)) return MODEL_ERROR_ARGUMENT;
-    *instance = (model_instance){.weights = weights};
+    instance->weights = weights;
+    instance->cpu = variants[instance->variant].cpu;
     const int error = model_move_arena(instance, arena, arena_bytes);
     if (error) return error;
     for (int k = 0; k < MODEL_DIMS; ++k) instance->dims[k] = instance->last_dims[k] = dimensions[k].initial;
@@ -332,6 +360,7 @@ const char *model_error_message(int error) {
         "an input has the wrong shape, or disagrees with another input or with the state",
         "a dimension is out of range",
         "the arena is too small for these dimensions",
+        "this processor lacks instructions that the code was built with: add portable to tosac's --cpu",
     };
     if (error < 0 || error >= MODEL_ERROR_CHECK + MESSAGE_COUNT) return "unknown error";
     return error < MODEL_ERROR_CHECK ? general[error] : messages[error - MODEL_ERROR_CHECK];

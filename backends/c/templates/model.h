@@ -12,11 +12,12 @@ extern "C" {
 /* What the functions return. */
 enum {
     MODEL_OK,
-    MODEL_ERROR_ARGUMENT, /* A pointer is null or misaligned, or there is no such input or output. */
-    MODEL_ERROR_SHAPE,    /* An input has the wrong shape, or disagrees with another input or with the state. */
-    MODEL_ERROR_RANGE,    /* A dimension is out of range, or so large that a size overflows. */
-    MODEL_ERROR_ARENA,    /* The arena is too small for these dimensions. */
-    MODEL_ERROR_CHECK     /* This and every code above it: one of the network's own checks failed. */
+    MODEL_ERROR_ARGUMENT,  /* A pointer is null or misaligned, or there is no such input or output. */
+    MODEL_ERROR_SHAPE,     /* An input has the wrong shape, or disagrees with another input or with the state. */
+    MODEL_ERROR_RANGE,     /* A dimension is out of range, or so large that a size overflows. */
+    MODEL_ERROR_ARENA,     /* The arena is too small for these dimensions. */
+    MODEL_ERROR_PROCESSOR, /* This processor lacks instructions that the code was built with. */
+    MODEL_ERROR_CHECK      /* This and every code above it: one of the network's own checks failed. */
 };
 
 /* A sentence for any code, in static storage. */
@@ -31,6 +32,9 @@ typedef struct model_instance {
     const void *weights;
     void *arena;
     size_t arena_bytes;
+    /* The code that model_init chose for this processor: its position in the manifest, and its name for --cpu. */
+    int variant;
+    const char *cpu;
     /* Set these after model_init to use threads. */
     model_parallel_for *parallel_for;
     void *parallel_context;

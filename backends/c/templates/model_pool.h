@@ -1,4 +1,5 @@
-/* An optional pool of POSIX threads, for gcc and clang.
+/* An optional pool of threads: POSIX threads with gcc or clang, or those of Windows. In WebAssembly without threads,
+ * the caller does all the work.
  *
  *     static model_pool pool;
  *     model_pool_start(&pool, 4);
@@ -12,8 +13,16 @@
 #ifndef TOSAC_MODEL_POOL_H
 #define TOSAC_MODEL_POOL_H
 
-#include <pthread.h>
 #include <stddef.h>
+
+#if defined(_WIN32) || (defined(__wasm__) && !defined(_REENTRANT))
+typedef void *model_pool_thread, *model_pool_lock, *model_pool_signal;
+#else
+#include <pthread.h>
+typedef pthread_t model_pool_thread;
+typedef pthread_mutex_t model_pool_lock;
+typedef pthread_cond_t model_pool_signal;
+#endif
 
 #ifdef __cplusplus
 extern "C" {
@@ -22,20 +31,25 @@ extern "C" {
 #define MODEL_POOL_MAX_THREADS 256
 
 /* The fields are private. Each thread watches a pair of cache lines of its own. */
+#if defined(_MSC_VER)
+struct __declspec(align(128)) model_pool_worker {
+#else
 struct __attribute__((aligned(128))) model_pool_worker {
-    int status;
+#endif
+    long status;
     void (*task)(void *argument, ptrdiff_t begin, ptrdiff_t end);
     void *argument;
     ptrdiff_t begin, end;
     struct model_pool *pool;
-    pthread_t thread;
+    model_pool_thread thread;
 };
 
 /* The fields are private. On the heap, a pool needs memory that is aligned to 128 bytes. */
 typedef struct model_pool {
-    int worker_count, has_sleepers;
-    pthread_mutex_t lock;
-    pthread_cond_t wake;
+    int worker_count;
+    long has_sleepers;
+    model_pool_lock lock;
+    model_pool_signal wake;
     struct model_pool_worker workers[MODEL_POOL_MAX_THREADS - 1];
 } model_pool;
 

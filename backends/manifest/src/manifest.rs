@@ -42,10 +42,42 @@ pub enum Target {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Build {
+    /// As `--cpu` takes it.
     pub cpu: String,
-    /// The compiler's options that turn on the processor's instructions, such as `-mavx2`.
+    /// Those of the only variant, and none if there are several.
     pub flags: Vec<String>,
+    /// All that the library is made of.
     pub sources: Vec<String>,
+    /// From most to least capable. A folder of release 0.1.0 lists none.
+    #[serde(default)]
+    pub variants: Vec<BuildVariant>,
+}
+
+/// The kernels for one processor.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct BuildVariant {
+    pub cpu: String,
+    /// The options of GCC and Clang that turn on the processor's instructions, such as `-mavx2`.
+    pub flags: Vec<String>,
+    /// The only files that should get those options.
+    pub sources: Vec<String>,
+}
+
+impl Build {
+    pub fn new(sources: Vec<String>, variants: Vec<BuildVariant>) -> Self {
+        let cpu = variants.iter().map(|variant| variant.cpu.as_str()).collect::<Vec<_>>().join(",");
+        let flags = if let [only] = &variants[..] { only.flags.clone() } else { Vec::new() };
+        Self { cpu, flags, sources, variants }
+    }
+
+    /// The options for one of the sources. The driver gets none, since it is what checks the processor.
+    pub fn flags_for(&self, source: &str) -> &[String] {
+        if self.variants.is_empty() {
+            return &self.flags;
+        }
+        let variant = self.variants.iter().find(|variant| variant.sources.iter().any(|own| own == source));
+        variant.map_or(&[], |variant| &variant.flags)
+    }
 }
 
 /// An input or an output. An input's extents are constants and bare dimensions.

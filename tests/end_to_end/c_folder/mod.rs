@@ -1,6 +1,8 @@
 //! A compiled folder of C, used as a C programmer uses it.
 
+mod platforms;
 mod processors;
+mod variants;
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -48,6 +50,12 @@ impl Folder {
         gcc.args(STRICT).args(options).args(&self.build.flags).args(["-O0", "-ffp-contract=off", "-I"]).arg(&self.path);
         output_of(gcc.args(self.sources()).args(more).args(["-pthread", "-lm", "-o", "program"]));
         self.on_weights("program")
+    }
+
+    /// Builds the library and the example with CMake, in `build`.
+    fn cmake(&self, options: &[&str]) {
+        output_of(self.command("cmake").arg("-S").arg(&self.path).args(["-B", "build"]).args(options));
+        output_of(self.command("cmake").args(["--build", "build"]));
     }
 
     fn on_weights(&self, program: &str) -> Command {
@@ -101,8 +109,7 @@ fn with_awkward_names() -> Module {
 #[test]
 fn cmake_builds_the_example() {
     let folder = Folder::new(shapes(), "shapes", "native");
-    output_of(folder.command("cmake").args(["-S", "shapes", "-B", "build"]));
-    output_of(folder.command("cmake").args(["--build", "build"]));
+    folder.cmake(&[]);
     folder.check_sample(folder.on_weights("build/shapes_example"));
 }
 
@@ -134,7 +141,8 @@ fn buffers_of_exactly_the_stated_sizes_are_enough() {
 
 #[test]
 fn dimensions_state_and_errors_work_through_the_header() {
-    for cpu in ["portable", "native"] {
+    // Built without options, the list runs its second variant.
+    for cpu in ["portable", "native", "armv8-a,portable"] {
         let folder = Folder::new(cache(), "cache", cpu);
         output_of(&mut folder.program(MEMORY_CHECKS, &[test_source("cache.c")]));
     }
@@ -163,8 +171,14 @@ fn instances_and_pools_are_clean_under_the_thread_sanitizer() {
 }
 
 #[test]
+fn an_idle_pool_sleeps() {
+    let folder = Folder::new(Builder::new().finish(Vec::new()).unwrap(), "net", "portable");
+    output_of(&mut folder.program(&[], &[test_source("idle.c"), folder.path.join("net_pool.c")]));
+}
+
+#[test]
 fn two_models_link_into_one_cpp_program() {
-    let (first, second) = (Folder::new(shapes(), "shapes", "portable"), Folder::new(cache(), "cache", "portable"));
+    let (first, second) = (Folder::new(shapes(), "shapes", "native"), Folder::new(cache(), "cache", "native,portable"));
     let folders =
         [("SHAPES", &first), ("CACHE", &second)].map(|(name, own)| format!("-D{name}_FOLDER={}", own.path.display()));
     output_of(first.command("cmake").arg("-S").arg(test_source("two_models")).args(["-B", "build"]).args(folders));

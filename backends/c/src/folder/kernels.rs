@@ -6,7 +6,9 @@ use tosac_middle::program::{Program, Step};
 
 use super::Name;
 use super::text::comment;
-use crate::{Cpu, print};
+use super::variants::{Variant, feature_bit};
+use crate::cpu::feature_macro;
+use crate::print;
 
 /// Each file pays for the vector headers, so less text than this is not split.
 const ONE_FILE_BYTES: usize = 24 << 10;
@@ -17,26 +19,39 @@ pub(super) fn function_name(name: &Name, kernel: usize) -> String {
     format!("{name}_kernel_{kernel}")
 }
 
-/// The name and the text of each file, headers too.
-pub(super) fn files(program: &Program, cpu: &Cpu, name: &Name) -> Vec<(String, String)> {
+/// The name and the text of each of a variant's files, its header too.
+pub(super) fn files(program: &Program, variant: &Variant, name: &Name) -> Vec<(String, String)> {
     let mut origins = vec![None; program.kernels.len()];
     program.visit(&mut |step| {
         if let Step::Dispatch(dispatch) = step {
             origins[dispatch.kernel.position()].get_or_insert_with(|| comment(&dispatch.origins.join(", ")));
         }
     });
-    let texts = program.kernels.iter().zip(origins).enumerate().map(|(position, (kernel, origins))| {
-        let function = print::kernel(kernel, &function_name(name, position), cpu);
-        format!("\n/* {} */\n{function}", origins.unwrap_or_default())
+    let Variant { cpu, kernels, suffix, .. } = variant;
+    let texts = kernels.clone().map(|position| {
+        let function = print::kernel(&program.kernels[position], &function_name(name, position), cpu);
+        format!("\n/* {} */\n{function}", origins[position].take().unwrap_or_default())
     });
-    let prelude = format!("{name}_kernels.h");
+    let texts: Vec<String> = [built_with(variant, name)].into_iter().chain(texts).collect();
+    let prelude = format!("{name}_kernels{suffix}.h");
     let has_floats = program.kernels.iter().flat_map(|kernel| &kernel.values).any(|ty| ty.dtype.is_float());
     let math = if has_floats || !cpu.is_microcontroller { "#include <math.h>\n" } else { "" };
     let mut files = vec![(prelude.clone(), math.to_owned() + &print::prelude(cpu))];
-    for (position, text) in balance(&texts.collect::<Vec<_>>()).into_iter().enumerate() {
-        files.push((format!("{name}_kernels_{position}.c"), format!("#include \"{prelude}\"\n{text}")));
+    for (position, text) in balance(&texts).into_iter().enumerate() {
+        files.push((format!("{name}_kernels{suffix}_{position}.c"), format!("#include \"{prelude}\"\n{text}")));
     }
     files
+}
+
+/// It is data, so that the driver can read it on a processor that cannot run these files.
+fn built_with(variant: &Variant, name: &Name) -> String {
+    let features = variant.cpu.features.iter();
+    let terms = features.map(|&own| format!("#ifdef {}\n    | {}\n#endif\n", feature_macro(own), feature_bit(own)));
+    format!(
+        "\n/* The processor's features that the compiler was allowed to use. */\nconst unsigned {} = 0\n{}    ;\n",
+        variant.built_with(name),
+        terms.collect::<String>()
+    )
 }
 
 /// The number of files depends only on the text, so that every machine writes the same folder.

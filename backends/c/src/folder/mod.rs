@@ -1,20 +1,23 @@
 //! Writes a program as a folder of C that needs nothing of tosac.
 
+mod cmake;
 pub(crate) mod firmware;
 mod header;
 mod kernels;
 mod name;
 mod tables;
 mod text;
+mod variants;
 
 use std::fs::{self, File};
 use std::io::{self, BufWriter};
 use std::path::Path;
 
 pub use name::Name;
-use tosac_manifest::{Build, Target, WEIGHTS_FILE};
+use tosac_manifest::{Build, BuildVariant, Target, WEIGHTS_FILE};
 use tosac_middle::program::{MemoryPlan, Packing, Program, plan_memory};
 use tosac_middle::{Result, error};
+use variants::Variant;
 
 use crate::Cpu;
 
@@ -25,51 +28,59 @@ const ALIGNMENT: u64 = 64;
 pub(crate) const COMMON_FLAGS: &[&str] = &["-O2", "-fno-fast-math", "-ffp-contract=off", "-fno-math-errno"];
 
 pub(crate) const POOL_HEADER: &str = include_str!("../../templates/model_pool.h");
-pub(crate) const POOL_SOURCE: &str = include_str!("../../templates/model_pool.c");
+pub(crate) const POOL_SOURCE: &str =
+    concat!(include_str!("../../templates/pool_system.c"), include_str!("../../templates/model_pool.c"));
 
+/// Where a folder for `cpu` places the buffers of a program.
 pub fn memory_plan(program: &Program, cpu: &Cpu) -> Result<MemoryPlan> {
     let packing = if cpu.features.is_empty() { Packing::Tight } else { Packing::Centred };
     if cpu.is_microcontroller { firmware::plan(program) } else { plan_memory(program, ALIGNMENT, packing) }
 }
 
-/// Writes into `folder`, which is empty. All public names in the C start with `name`.
-pub fn write_folder(program: &Program, cpu: &Cpu, name: &Name, folder: &Path) -> Result<()> {
-    let plan = memory_plan(program, cpu)?;
-    let mut manifest = program.manifest(&plan, name.as_str(), Target::C);
+/// Writes into `folder`, which is empty. `programs` are for the first of [`Cpu::variants`], or for more of them, in
+/// that order. All public names in the C start with `name`.
+pub fn write_folder(programs: Vec<Program>, cpu: &Cpu, name: &Name, folder: &Path) -> Result<()> {
+    let (program, variants) = variants::join(programs, cpu)?;
+    let plan = memory_plan(&program, cpu)?;
     let mut files = vec![
         (format!("{name}.c"), name.apply(include_str!("../../templates/model.c"))),
-        (format!("{name}.h"), header::header(program, &plan, cpu, name)),
-        (format!("{name}_program.h"), tables::tables(program, &plan, name)?),
+        (format!("{name}.h"), header::header(&program, &plan, cpu, name)),
+        (format!("{name}_program.h"), tables::tables(&program, &variants, &plan, name)?),
     ];
-    files.extend(kernels::files(program, cpu, name));
-    if cpu.is_microcontroller {
-        files.push((format!("{name}_weights.c"), firmware::weights_source(program, &plan, name)?));
+    if variants.iter().any(Variant::needs_features) {
+        files.push((format!("{name}_processor.h"), include_str!("../../templates/model_processor.h").into()));
     }
-    let build = Build {
-        cpu: cpu.name.to_string(),
-        flags: cpu.compiler_flags(),
-        sources: files.iter().map(|(file, _)| file.clone()).filter(|file| file.ends_with(".c")).collect(),
-    };
+    let mut builds = Vec::new();
+    for variant in &variants {
+        let own = kernels::files(&program, variant, name);
+        builds.push(BuildVariant {
+            cpu: variant.cpu.name.into(),
+            flags: variant.cpu.compiler_flags(),
+            sources: sources(&own),
+        });
+        files.extend(own);
+    }
     if cpu.is_microcontroller {
-        files.push(("CMakeLists.txt".into(), cmake_lists(&build, name, "")));
-    } else {
+        files.push((format!("{name}_weights.c"), firmware::weights_source(&program, &plan, name)?));
+    }
+    let build = Build::new(sources(&files), builds);
+    files.push(("CMakeLists.txt".into(), cmake::lists(&build, &variants, name)));
+    if !cpu.is_microcontroller {
         files.extend([
             (format!("{name}_pool.h"), name.apply(POOL_HEADER)),
             (format!("{name}_pool.c"), name.apply(POOL_SOURCE)),
             ("example/main.c".into(), name.apply(include_str!("../../templates/main.c"))),
-            ("CMakeLists.txt".into(), cmake_lists(&build, name, include_str!("../../templates/hosted.cmake"))),
         ]);
     }
+    let mut manifest = program.manifest(&plan, name.as_str(), Target::C);
     manifest.build = Some(build);
-    write_files(&files, program, &plan, folder)
+    write_files(&files, &program, &plan, folder)
         .and_then(|()| manifest.write(folder))
         .map_err(|cause| error!("cannot write to {}: {cause}", folder.display()))
 }
 
-fn cmake_lists(build: &Build, name: &Name, more: &str) -> String {
-    let flags: Vec<&str> = COMMON_FLAGS.iter().copied().chain(build.flags.iter().map(String::as_str)).collect();
-    let template = name.apply(&[include_str!("../../templates/CMakeLists.txt"), more].concat());
-    template.replace("@sources", &build.sources.join(" ")).replace("@flags", &flags.join(" "))
+fn sources(files: &[(String, String)]) -> Vec<String> {
+    files.iter().map(|(file, _)| file.clone()).filter(|file| file.ends_with(".c")).collect()
 }
 
 fn write_files(files: &[(String, String)], program: &Program, plan: &MemoryPlan, folder: &Path) -> io::Result<()> {

@@ -9,9 +9,10 @@ use super::text::identifier;
 const LONGEST: usize = 64;
 
 /// `NAME.h` would hide one of these system headers from a program that has the folder on its include path.
-const SYSTEM_HEADERS: &str = "alloca assert complex ctype dirent dlfcn endian errno error fcntl features fenv float \
-    getopt glob immintrin inttypes limits locale malloc math memory poll pthread regex sched search semaphore setjmp \
-    signal stdarg stdatomic stdbool stddef stdint stdio stdlib string strings threads time unistd wchar wctype";
+const SYSTEM_HEADERS: &str = "alloca assert complex cpuid ctype dirent dlfcn endian errno error fcntl features fenv float \
+    getopt glob immintrin intrin inttypes limits locale malloc math memory poll pthread regex sched search semaphore setjmp \
+    signal stdarg stdatomic stdbool stddef stdint stdio stdlib string strings threads time unistd \
+    wchar wctype windows";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Name(String);

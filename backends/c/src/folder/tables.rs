@@ -10,19 +10,22 @@ use tosac_middle::{Expr, Result, Symbol, bail, error};
 use super::Name;
 use super::kernels::function_name;
 use super::text::{comment, string_literal};
+use super::variants::{Variant, feature_bit};
+use crate::cpu::all_features;
 
-pub(super) fn tables(program: &Program, plan: &MemoryPlan, name: &Name) -> Result<String> {
+pub(super) fn tables(program: &Program, variants: &[Variant], plan: &MemoryPlan, name: &Name) -> Result<String> {
     let dimensions = program.dimensions().into_iter().enumerate().map(|(at, (symbol, _))| (symbol, at)).collect();
     let mut tables = Tables { dimensions, ..Tables::default() };
     // A kernel's status counts from the first message.
     tables.messages.rows = program.faults.iter().map(|fault| string_literal(fault)).collect();
-    tables.add_steps(&program.steps)?;
-    tables.steps.push("{FINISH, 0, 0}".into());
+    let variant_rows = variants.iter().map(|variant| tables.add_variant(program, variant, name));
+    let variant_rows = variant_rows.collect::<Result<Vec<_>>>()?;
     let slots = plan.slots.iter().map(|sizes| tables.fold("MAXIMUM", sizes.iter(), |own, &size| own.formula(size)));
     let slots = slots.collect::<Result<Vec<_>>>()?;
     let counts = [
         ("SLOT_COUNT", slots.len()),
         ("SLOT_LIST", tables.list(slots)),
+        ("VARIANT_COUNT", variants.len()),
         ("STATE_COUNT", program.states.len()),
         ("MESSAGE_COUNT", tables.messages.rows.len()),
         ("MOST_ARRAYS", program.kernels.iter().map(|kernel| kernel.parameters().count()).max().unwrap_or(0)),
@@ -33,6 +36,9 @@ pub(super) fn tables(program: &Program, plan: &MemoryPlan, name: &Name) -> Resul
     text.extend(counts.map(|(constant, value)| format!("enum {{ {constant} = {value} }};\n")));
     text += &format!("static const size_t state_bytes = {}, fixed_bytes = {};\n\n", plan.state_bytes, plan.fixed_bytes);
     text.extend((0..program.kernels.len()).map(|at| format!("kernel_function {};\n", function_name(name, at))));
+    text.extend(variants.iter().map(|variant| format!("extern const unsigned {};\n", variant.built_with(name))));
+    text += &table("struct variant variants", &variant_rows);
+    text += &processor_query(variants, name);
     text += &table("struct kernel kernels", &tables.kernel_rows(program, name)?);
     text += &table("struct dimension dimensions", &tables.dimension_rows(program)?);
     text += &table("struct port ports", &tables.port_rows(program)?);
@@ -45,6 +51,15 @@ pub(super) fn tables(program: &Program, plan: &MemoryPlan, name: &Name) -> Resul
     text += &table("uint32_t lists", &list_rows.collect::<Vec<_>>());
     tables.messages.rows.push("\"\"".into());
     Ok(text + &table("char *const messages", &tables.messages.rows))
+}
+
+/// Defines `processor_features`. Code that runs anywhere asks nothing of the system.
+fn processor_query(variants: &[Variant], name: &Name) -> String {
+    if !variants.iter().any(Variant::needs_features) {
+        return "\nstatic unsigned processor_features(void) { return 0; }\n".into();
+    }
+    let bit = |own: &str| format!("enum {{ FEATURE_{} = {} }};\n", own.to_ascii_uppercase(), feature_bit(own));
+    format!("\n{}#include \"{name}_processor.h\"\n", all_features().map(bit).collect::<String>())
 }
 
 /// C has no empty arrays, so an empty table gets a row of zeros.
@@ -197,6 +212,17 @@ impl Tables {
             Ok(format!("{{{name}, {element}, {}, {shape}, {bytes}, {}}}", ty.rank(), buffer.0))
         });
         rows.collect()
+    }
+
+    /// Adds its steps, and returns its row.
+    fn add_variant(&mut self, program: &Program, variant: &Variant, name: &Name) -> Result<String> {
+        let first_step = self.steps.len();
+        self.dispatches = 0;
+        self.add_steps(&program.steps[variant.steps.clone()])?;
+        self.steps.push("{FINISH, 0, 0}".into());
+        let features: u32 = variant.cpu.features.iter().map(|feature| feature_bit(feature)).sum();
+        let (cpu, built_with) = (string_literal(variant.cpu.name), variant.built_with(name));
+        Ok(format!("{{{cpu}, {features}, &{built_with}, {first_step}, {}}}", variant.first_fault))
     }
 
     fn add_steps(&mut self, steps: &[Step]) -> Result<()> {

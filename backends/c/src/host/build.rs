@@ -7,7 +7,7 @@ use std::{env, fs, thread};
 
 use sha2::{Digest, Sha256};
 use tosac_cache::Cache;
-use tosac_manifest::{Error, Manifest, Result};
+use tosac_manifest::{Build, Error, Manifest, Result};
 
 use crate::folder::{COMMON_FLAGS, POOL_HEADER, POOL_SOURCE};
 use crate::{Cpu, Name};
@@ -19,7 +19,8 @@ pub(super) fn shared_library(folder: &Path, manifest: &Manifest) -> Result<PathB
     let Some(build) = &manifest.build else {
         return Err(Error(format!("{} was compiled for {}, not for c", folder.display(), manifest.target)));
     };
-    if !Cpu::from_name(&build.cpu).is_ok_and(|cpu| cpu.runs_here()) {
+    let variants = Cpu::from_name(&build.cpu).map(|cpu| cpu.variants()).unwrap_or_default();
+    if !variants.iter().any(Cpu::runs_here) {
         return Err(Error(format!(
             "{} was compiled for {}, which this processor is not: compile the model here, or with --cpu portable",
             folder.display(),
@@ -28,14 +29,13 @@ pub(super) fn shared_library(folder: &Path, manifest: &Manifest) -> Result<PathB
     }
     let name = Name::new(&manifest.name).map_err(|cause| Error(format!("the folder is damaged: {cause}")))?;
     let compiler = Compiler::from_environment();
-    let flags: Vec<&str> =
-        [COMMON_FLAGS, LIBRARY_FLAGS].concat().into_iter().chain(build.flags.iter().map(String::as_str)).collect();
+    let units = units(build, &variants);
     let mut files = read_code(folder, manifest)?;
     files.push((HOST_FILE.into(), host_source(&name).into_bytes()));
 
     let version = compiler.run(Path::new("."), &["--version"])?;
     let mut key = Sha256::new();
-    let settings = format!("{:?} {flags:?} {:?} {}", compiler.words, build.sources, env::consts::ARCH);
+    let settings = format!("{:?} {units:?} {}", compiler.words, env::consts::ARCH);
     let contents = files.iter().flat_map(|(file, text)| [file.as_bytes(), text]);
     for part in [settings.as_bytes(), &version].into_iter().chain(contents) {
         key.update(part.len().to_le_bytes());
@@ -48,10 +48,22 @@ pub(super) fn shared_library(folder: &Path, manifest: &Manifest) -> Result<PathB
     let scratch = cache.scratch()?;
     (files.iter().try_for_each(|(file, text)| fs::write(scratch.path().join(file), text)))
         .map_err(|cause| Error(format!("cannot write to {}: {cause}", scratch.path().display())))?;
-    let sources: Vec<String> =
-        build.sources.iter().rev().chain([&HOST_FILE.into()]).map(|file| format!("./{file}")).collect();
-    compiler.build(scratch.path(), &sources, &flags)?;
+    compiler.build(scratch.path(), &units)?;
     cache.adopt(&key, &scratch.path().join(BUILT_FILE))
+}
+
+/// The compiler's arguments for each source. A variant for another architecture is built as plain C.
+fn units(build: &Build, variants: &[Cpu]) -> Vec<Vec<String>> {
+    let is_foreign = |source: &String| {
+        let mut owners = build.variants.iter().filter(|own| own.sources.contains(source));
+        owners.any(|own| variants.iter().any(|cpu| cpu.name == own.cpu && !cpu.has_host_architecture()))
+    };
+    let unit = |source: &String| {
+        let common = COMMON_FLAGS.iter().chain(LIBRARY_FLAGS).map(|&flag| flag.to_owned());
+        let own = if is_foreign(source) { &[] } else { build.flags_for(source) };
+        common.chain(own.iter().cloned()).chain(["-c".into(), format!("./{source}")]).collect()
+    };
+    build.sources.iter().rev().chain([&HOST_FILE.into()]).map(unit).collect()
 }
 
 /// No [`Name`] has a hyphen, so these are no files of a folder.
@@ -100,16 +112,16 @@ impl Compiler {
         Ok(output.stdout)
     }
 
-    fn build(&self, folder: &Path, sources: &[String], flags: &[&str]) -> Result<()> {
-        let objects: Vec<String> = (0..sources.len()).map(|position| format!("{position}.o")).collect();
-        let queue = Mutex::new(sources.iter().zip(&objects));
+    fn build(&self, folder: &Path, units: &[Vec<String>]) -> Result<()> {
+        let objects: Vec<String> = (0..units.len()).map(|position| format!("{position}.o")).collect();
+        let queue = Mutex::new(units.iter().zip(&objects));
         let work = || {
-            while let Some((source, object)) = queue.lock().ok().and_then(|mut queue| queue.next()) {
-                self.run(folder, &[flags, &["-c", source, "-o", object]].concat())?;
+            while let Some((unit, object)) = queue.lock().ok().and_then(|mut queue| queue.next()) {
+                self.run(folder, &unit.iter().map(String::as_str).chain(["-o", object]).collect::<Vec<_>>())?;
             }
             Ok(())
         };
-        let jobs = thread::available_parallelism().map_or(1, usize::from).min(sources.len());
+        let jobs = thread::available_parallelism().map_or(1, usize::from).min(units.len());
         thread::scope(|scope| {
             let workers: Vec<_> = (0..jobs).map(|_| scope.spawn(work)).collect();
             workers

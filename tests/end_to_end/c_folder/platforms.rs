@@ -1,0 +1,45 @@
+//! Folders built for Windows and for WebAssembly.
+
+use super::*;
+
+impl Folder {
+    /// Links `choice.c` and the pool with the library that CMake built.
+    pub(super) fn link_choice(&self, c_compiler: &str, options: &[&str]) {
+        let mut command = self.command(c_compiler);
+        command.args(STRICT).arg("-Inet").arg(test_source("choice.c")).arg("net/net_pool.c");
+        output_of(command.args(["build/libnet_library.a", "-lm", "-o", "choice"]).args(options));
+    }
+
+    fn under_node(&self, program: &str) -> Command {
+        let mut node = self.command("node");
+        node.args(["--no-warnings", "--experimental-wasi-unstable-preview1"]).arg(test_source("run_wasi.mjs"));
+        node.arg(program);
+        node
+    }
+}
+
+#[test]
+fn mingw_builds_the_library_the_example_and_the_pool() {
+    const MINGW: &str = "x86_64-w64-mingw32-gcc";
+    let folder = Folder::new(shapes(), "net", "x86-64-v3,portable");
+    let (c_compiler, flags) = (format!("-DCMAKE_C_COMPILER={MINGW}"), format!("-DCMAKE_C_FLAGS={}", STRICT.join(" ")));
+    folder.cmake(&["-DCMAKE_SYSTEM_NAME=Windows", &c_compiler, &flags]);
+    folder.link_choice(MINGW, &[]);
+    let code = output_of(folder.command("x86_64-w64-mingw32-objdump").args(["--disassemble", "choice.exe"]));
+    assert!(code.contains("vfmadd"), "the tuned variant is plain C");
+    let is_aligned_spill = |line: &&str| line.contains("vmova") && line.contains("%ymm") && line.contains("(%rsp)");
+    assert_eq!(code.lines().find(is_aligned_spill), None);
+}
+
+#[test]
+fn webassembly_runs_the_portable_variant() {
+    let folder = Folder::new(shapes(), "net", "x86-64-v3,portable");
+    let flags = format!("-DCMAKE_C_FLAGS=-msimd128 {}", STRICT.join(" "));
+    let target = ["-DCMAKE_SYSTEM_NAME=Generic", "-DCMAKE_C_COMPILER=clang", "-DCMAKE_C_COMPILER_TARGET=wasm32-wasi"];
+    folder.cmake(&[&target[..], &[&flags]].concat());
+    let mut example = folder.under_node("build/net_example");
+    example.arg("net/weights.bin");
+    folder.check_sample(example);
+    folder.link_choice("clang", &["--target=wasm32-wasi", "-Wl,-z,stack-size=1048576"]);
+    assert_eq!(output_of(&mut folder.under_node("choice")), "portable\n");
+}
