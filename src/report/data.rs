@@ -7,9 +7,10 @@ use tosac_manifest::{ArenaOffsets, Sizes};
 use tosac_middle::program::{Buffer, BufferId, Lifetime, MemoryPlan, Place, Program, Role, lifetimes};
 use tosac_middle::{Expr, ensure};
 
+use super::sources;
 use super::timeline::Timeline;
 use crate::compiler::no_code;
-use crate::{Name, Profile, Result, Target, profile};
+use crate::{Module, Name, Profile, Result, Target, profile};
 
 /// What depends on the target.
 struct Code {
@@ -19,13 +20,20 @@ struct Code {
     plan: MemoryPlan,
 }
 
-pub fn describe(program: &Program, target: &Target, name: &Name, profile: Option<&Profile>) -> Result<Value> {
+pub fn describe(
+    module: &Module,
+    program: &Program,
+    target: &Target,
+    name: &Name,
+    profile: Option<&Profile>,
+) -> Result<Value> {
     let Code { target, language, kernels, plan } = code(program, target, name)?;
     let estimates = profile::describe(program);
-    let costs = profile.map_or(&estimates, |profile| &profile.dispatches);
+    let mut costs = profile.map_or(&estimates, |profile| &profile.dispatches).clone();
     let is_same = costs.iter().map(|cost| cost.kernel).eq(estimates.iter().map(|cost| cost.kernel));
     ensure!(is_same, "the profile is of another model, or of other options");
-    let timeline = Timeline::new(program, costs, profile.is_some());
+    sources::complete(&mut costs, &module.graph);
+    let timeline = Timeline::new(program, &costs, profile.is_some());
     let symbols = program.dimensions().into_iter().map(|(symbol, _)| symbol);
     let sizes: Vec<_> = symbols.map(|symbol| (symbol, Expr::from(symbol).estimate())).collect();
     let by_name: Sizes = sizes.iter().map(|(symbol, size)| (symbol.name().into(), *size)).collect();

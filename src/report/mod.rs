@@ -4,6 +4,7 @@
 //! that script and one style sheet, by their hashes, and nothing else.
 
 mod data;
+mod sources;
 mod timeline;
 
 use std::fs::{self, File};
@@ -45,9 +46,9 @@ impl Compiler<'_> {
 
     /// `profile` is what [`Self::profile`] gave for the same module.
     pub fn report(&self, module: Module, name: &Name, profile: Option<&Profile>) -> Result<Report> {
-        let program = self.program(module)?;
+        let program = self.program(module.clone())?;
         (self.progress)("writing the report");
-        let data = data::describe(&program, &self.target, name, profile)?;
+        let data = data::describe(&module, &program, &self.target, name, profile)?;
         // No name can then end the block, or start a comment in it.
         let data = data.to_string().replace('<', "\\u003c");
         let [script_hash, style_hash] = [SCRIPT, STYLE].map(|text| BASE64_STANDARD.encode(Sha256::digest(text)));

@@ -10,6 +10,9 @@ const isProfiled = dispatches.some((step) => step.seconds !== null);
 /** Enough for a concatenation, and a bound on the edges of a tensor that many steps write and many read. */
 const MOST_WRITERS = 256;
 
+/** A title leaves these out, unless the step does nothing else. */
+const MOVEMENT = /^(reshape|transpose|(un)?squeeze|flatten|expand(_dims)?|(strided_)?slice|split(_v)?|weight)$/i;
+
 /** `matches` is the set of steps that the search finds, or null. */
 const view = { chosen: steps[0], matches: null, colors: {} };
 
@@ -48,10 +51,13 @@ function describeBuffer(buffer) {
 /** A node reads `Conv node "name"`, `the Conv node that gives "name"` or `CONV_2D "name"`. */
 function nameStep(step) {
   if (step.kind === "dispatch") {
-    const operators = new Set(step.nodes.map((node) => node.replace(/^the /, "").split(" ")[0]));
+    const operator = (node) => node.replace(/^the /, "").split(" ")[0];
+    const computing = step.nodes.filter((node) => !MOVEMENT.test(operator(node)));
+    const nodes = computing.length ? computing : step.nodes;
+    const operators = new Set(nodes.map(operator));
     const title = [...operators].join(" + ") || "copy";
     step.title = step.reads.length ? title : `fill for ${title}`;
-    step.subtitle = step.nodes[0]?.match(/"(.*)"/)?.[1] ?? "";
+    step.subtitle = nodes[0]?.match(/"(.*)"/)?.[1] ?? "";
   } else {
     step.title = step.kind;
     step.subtitle = step.name;

@@ -69,7 +69,7 @@ const graph = (() => {
     const [x, y, isChosen] = [left(step), top(step.row), step === view.chosen];
     const isPort = ["input", "output", "state"].includes(step.kind);
     const outline = isPort ? colors.port : step.region || step.kind !== "dispatch" ? colors.control : colors.edge;
-    context.globalAlpha = view.matches && !view.matches.has(step) ? 0.3 : 1;
+    context.globalAlpha = view.matches && !view.matches.has(step) && !isChosen ? 0.3 : 1;
     context.fillStyle = isChosen ? colors.chosen : colors.raised;
     context.strokeStyle = isChosen ? colors.accent : outline;
     context.lineWidth = isChosen ? 2 : 1;

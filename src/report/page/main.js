@@ -12,6 +12,7 @@ function drawAll() {
 function choose(step) {
   if (!step) return;
   view.chosen = step;
+  byId("tooltip").hidden = true;
   [graph, table, arena].forEach((panel) => panel.reveal(step));
   details.show(step);
   drawAll();

@@ -72,6 +72,16 @@ fn each_step_finds_its_buffers_alive_through_branches_and_loops() {
 }
 
 #[test]
+fn the_nodes_of_a_recognised_pattern_are_listed_with_its_kernel() {
+    let workspace = Workspace::new();
+    fs::copy(repository_path("tests/cases/onnx/encoder/model.onnx"), workspace.path("encoder.onnx")).unwrap();
+    assert!(!workspace.succeed("compile encoder.onnx --emit program --report encoder.html").contains("Softmax"));
+    let report = workspace.report("encoder.html");
+    let count = |step: &Value, operator| step["nodes"].to_string().matches(&format!("{operator} node")).count();
+    assert!(list(&report["steps"]).iter().any(|step| count(step, "Softmax") == 1 && count(step, "MatMul") == 2));
+}
+
+#[test]
 fn a_profile_gives_each_dispatch_its_time() {
     let workspace = Workspace::new();
     let line = "bench shapes.tflite --target vulkan --input triangle.npy --seconds 0 --json --profile --report t.html";
