@@ -74,6 +74,11 @@ def fused_tanh(g: Graph) -> None:
     g.show("ADD", [g.random_input(2), g.weights(2)], options("Add", fusedActivationFunction=TANH))
 
 
+def two_causes(g: Graph) -> None:
+    fused_tanh(g)
+    unknown_option(g)
+
+
 def endless_nesting(g: Graph) -> None:
     g.show("IF", [g.constant(np.array(True)), g.random_input(2)], options("If"))
 
@@ -135,7 +140,7 @@ def main() -> None:
     files.record_external_weights(FOLDER / "external_weights")
     (FOLDER / "lookup.tflite").write_bytes(built(lookup).serialize())
     (FOLDER / "refused").mkdir()
-    for build in (endless_nesting, fused_tanh, lstm_of_a_vector, unknown_option, unsupported):
+    for build in (endless_nesting, fused_tanh, lstm_of_a_vector, two_causes, unknown_option, unsupported):
         (FOLDER / "refused" / f"{build.__name__}.tflite").write_bytes(built(build).serialize())
 
 

@@ -67,10 +67,11 @@ fn all_that_is_in_the_way_is_listed() {
     let summary = workspace.inspect("obstacles.onnx --bind axes=1");
     assert_eq!((&summary["compiles"], summary["obstacles"].as_array().unwrap().len()), (&json!(false), 2));
 
-    fs::copy(repository_path("tests/cases/tflite/refused/unsupported.tflite"), workspace.path("odd.tflite")).unwrap();
-    let summary = workspace.inspect("odd.tflite");
+    fs::copy(repository_path("tests/cases/tflite/refused/two_causes.tflite"), workspace.path("two.tflite")).unwrap();
+    let text = workspace.succeed("inspect two.tflite");
     assert!(
-        summary["obstacles"][0].as_str().unwrap().contains("not supported") && summary["inputs"][0]["shape"].is_array()
+        ["f32[1, 2]", "activation TANH", "field 5 of its options"].iter().all(|part| text.contains(part)),
+        "{text}"
     );
 
     let unbounded = workspace.inspect("cache.onnx --cpu cortex-m4");
