@@ -17,6 +17,8 @@ mod summary;
 mod terminal;
 mod verify;
 
+use std::num::NonZeroUsize;
+
 use clap::FromArgMatches;
 pub use terminal::print_error;
 use tosac::Result;
@@ -44,9 +46,17 @@ pub enum Command {
 }
 
 impl Command {
-    /// Ends the program after `--help` or `--version`, and on wrong usage.
+    /// Ends the program after `--help` or `--version`, and on wrong usage. Call it before starting any thread.
     pub fn from_arguments() -> Self {
-        Self::from_arg_matches(&help::definition().get_matches()).unwrap_or_else(|error| error.exit())
+        let matches = help::definition().get_matches();
+        let threads =
+            matches.subcommand().and_then(|(_, options)| options.try_get_one::<NonZeroUsize>("threads").ok()?);
+        if let Some(threads) = threads {
+            // Vulkan has no way to ask for a number of threads, but lavapipe reads this.
+            // SAFETY: the program has not started a second thread.
+            unsafe { std::env::set_var("LP_NUM_THREADS", threads.to_string()) };
+        }
+        Self::from_arg_matches(&matches).unwrap_or_else(|error| error.exit())
     }
 
     pub fn execute(self) -> Result<()> {

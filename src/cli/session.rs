@@ -16,7 +16,7 @@ pub struct SessionOptions {
     /// A .npy, .npz[:ARRAY], .pb, raw .bin, PNG or JPEG file; those without a name go in the model's order
     #[arg(short, long, value_name = "[NAME=]FILE", value_hint = clap::ValueHint::FilePath)]
     pub input: Vec<OsString>,
-    /// How many threads the C target uses [default: every core]
+    /// How many threads the C target or lavapipe uses [default: every core]
     #[arg(long, value_name = "N")]
     pub threads: Option<NonZeroUsize>,
     /// Each input has one more leading axis, which counts successive calls on one instance

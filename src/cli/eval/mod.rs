@@ -29,7 +29,7 @@ pub struct Eval {
     /// Print one JSON object
     #[arg(long)]
     json: bool,
-    /// How many threads the C target uses [default: every core]
+    /// How many threads the C target or lavapipe uses [default: every core]
     #[arg(long, value_name = "N")]
     threads: Option<NonZeroUsize>,
     #[command(flatten)]
