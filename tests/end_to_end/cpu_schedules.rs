@@ -22,7 +22,7 @@ fn check(module: &Module, calls: &[Vec<Tensor>]) {
 }
 
 /// `filter` is the number of outputs, the window's size and the number of groups.
-fn convolve(b: &mut Builder, image: Value, filter: [usize; 3], stride: usize, padding: Padding) -> Result<Value> {
+pub fn convolve(b: &mut Builder, image: Value, filter: [usize; 3], stride: usize, padding: Padding) -> Result<Value> {
     let [outputs, size, groups] = filter;
     let channels = b.dim(image, 3).as_usize().unwrap() / groups;
     let weights = b.constant(random(DType::F32, &[outputs, size, size, channels], 7));

@@ -116,7 +116,10 @@ fn bindable(span: Span, device: &DeviceInfo) -> Result<Span> {
     // A shader may reach narrow elements through whole words. Alignment leaves room for the last one.
     let (bytes, name, limit) = (span.bytes.next_multiple_of(WORD_BYTES), &device.name, device.gpu.binding_bytes);
     if bytes > limit.into() {
-        return Err(Error(format!("a tensor takes {bytes} bytes at these sizes, but {name} binds at most {limit}")));
+        return Err(Error(format!(
+            "a tensor takes {bytes} bytes at these sizes, but {name} binds at most {limit}: \
+             compile for these sizes, with --shape or --dim"
+        )));
     }
     Ok(Span { bytes, ..span })
 }
@@ -127,9 +130,9 @@ fn check_limits(kernel: &Kernel, sizes: &Sizes, device: &DeviceInfo) -> Result<(
             return Err(Error("these sizes are too large for the 32-bit indices of a shader".into()));
         }
     }
-    let Some(limit) = device.loop_limit else { return Ok(()) };
+    let Some(limit) = device.gpu.loop_limit else { return Ok(()) };
     let iterations = kernel.iterations.count(sizes)?;
-    if iterations >= limit {
+    if iterations >= limit.into() {
         return Err(Error(format!(
             "its shader may loop {iterations} times, but {} silently stops at {limit}: use lavapipe 26 or a GPU",
             device.name

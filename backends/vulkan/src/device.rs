@@ -20,8 +20,6 @@ pub struct DeviceInfo {
     pub gpu: Gpu,
     /// The most memory that one buffer can have.
     pub allocation_bytes: u64,
-    /// The count of iterations in one thread at which the driver silently ends loops, if it does.
-    pub loop_limit: Option<u64>,
 }
 
 pub(crate) struct PhysicalDevice {
@@ -107,7 +105,6 @@ impl PhysicalDevice {
             version: (vk::api_version_major(properties.api_version), vk::api_version_minor(properties.api_version)),
             gpu: capabilities::describe(loader, handle, &properties, has)?,
             allocation_bytes: allocation_bytes(instance, handle, has(khr::maintenance4::NAME)),
-            loop_limit: loop_limit(&properties),
         };
         Ok(Some(Self {
             handle,
@@ -143,20 +140,13 @@ fn allocation_bytes(instance: &ash::Instance, handle: vk::PhysicalDevice, limits
     allocations.max_memory_allocation_size.min(buffers.max_buffer_size).min(isize::MAX as u64)
 }
 
-/// Lavapipe 22 has the limit and 26 does not, so every release before 26 is taken to have it.
-fn loop_limit(properties: &vk::PhysicalDeviceProperties) -> Option<u64> {
-    let is_lavapipe = properties.vendor_id == vk::VendorId::MESA.as_raw() as u32
-        && properties.device_type == vk::PhysicalDeviceType::CPU;
-    (is_lavapipe && vk::api_version_major(properties.driver_version) < 26).then_some(65_535)
-}
-
 impl fmt::Display for DeviceInfo {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { name, version: (major, minor), gpu, .. } = self;
         writeln!(f, "{name}: {}, Vulkan {major}.{minor}", format!("{:?}", gpu.kind).to_lowercase())?;
         writeln!(f, "  workgroup: {} threads, {} KiB shared", gpu.threads, gpu.shared_bytes >> 10)?;
         writeln!(f, "  shader: {} storage buffers of {} MiB", gpu.bindings, gpu.binding_bytes >> 20)?;
-        if let Some(limit) = self.loop_limit {
+        if let Some(limit) = gpu.loop_limit {
             writeln!(f, "  loops: fewer than {limit} iterations in one thread")?;
         }
         if let Some(units) = gpu.compute_units {

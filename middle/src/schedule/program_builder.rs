@@ -74,6 +74,10 @@ impl ProgramBuilder {
         View::row_major(self.buffer(ty.dtype, ty.elements(), Role::Constant(Weights::Dense(value))), &ty)
     }
 
+    pub fn bytes(&self, buffer: BufferId) -> Expr {
+        self.program.buffer(buffer).bytes()
+    }
+
     pub fn as_constant(&self, buffer: BufferId) -> Option<&Tensor> {
         if let Role::Constant(Weights::Dense(value)) = &self.program.buffer(buffer).role { Some(value) } else { None }
     }

@@ -2,6 +2,9 @@
 
 mod emulation;
 mod harness;
+mod large_tensors;
+mod residual;
 mod runtime;
 mod schedules;
 mod shaders;
+mod software;

@@ -143,7 +143,7 @@ fn a_long_loop_finishes_unless_the_driver_is_known_to_cut_it() {
     let mut model = sketch.load();
     assert_eq!(run(&mut model, &[vector(vec![1; 65_533])]).unwrap(), [vector([65_533])]);
     let long = run(&mut model, &[vector(vec![1; 200_000])]);
-    match tosac_vulkan::devices().unwrap()[0].loop_limit {
+    match tosac_vulkan::devices().unwrap()[0].gpu.loop_limit {
         None => assert_eq!(long.unwrap(), [vector([200_000])]),
         Some(_) => assert!(long.unwrap_err().0.contains("silently stops at 65535")),
     }
@@ -159,7 +159,7 @@ fn what_the_chosen_gpu_lacks_is_named() {
     };
     assert_eq!(refusal(DType::F64, 4), "node: the chosen GPU lacks what its shader needs: shaderFloat64");
     assert_eq!(
-        refusal(DType::F32, 1 << 26),
-        "node: a tensor takes 268435456 bytes, but the chosen GPU binds at most 134217728"
+        refusal(DType::F32, 1 << 27),
+        "node: a tensor takes 536870912 bytes, but the chosen GPU binds at most 4 parts of 134217728"
     );
 }

@@ -2,6 +2,7 @@
 
 mod planner;
 mod store;
+mod windows;
 
 use std::path::Path;
 

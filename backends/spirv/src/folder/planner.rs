@@ -8,6 +8,7 @@ use tosac_middle::kernel::{Access, Kernel};
 use tosac_middle::program::{Dispatch, MemoryPlan, Port, Program, Step};
 use tosac_middle::{Expr, Result, ensure};
 
+use super::windows::{MOST_WINDOWS, Window, bind_windows};
 use crate::Shader;
 
 /// A program that a device can run.
@@ -20,7 +21,8 @@ pub(super) struct Steps<'a> {
 impl<'a> Steps<'a> {
     pub fn new(program: &'a Program, gpu: &'a Gpu) -> Result<Self> {
         let shaders = vec![None; program.kernels.len()];
-        let mut planner = Planner { program, gpu, needs: Gpu::default(), shaders, segments: Vec::new() };
+        let (needs, segments, windows, windowed) = Default::default();
+        let mut planner = Planner { program, gpu, needs, shaders, segments, windows, windowed };
         let steps = planner.steps(&program.steps)?;
         let shaders = planner.shaders.drain(..).zip(&program.kernels);
         let shaders = shaders.map(|(built, kernel)| built.map_or_else(|| Shader::new(kernel, gpu), Ok));
@@ -33,10 +35,16 @@ impl<'a> Steps<'a> {
         memory: &MemoryPlan,
         mut store: impl FnMut(&[u32]) -> io::Result<usize>,
     ) -> io::Result<Plan> {
-        let Planner { program, gpu, needs, segments, .. } = self.planner;
-        let (buffers, states) = buffers_and_states(program, memory);
+        let Planner { program, gpu, needs, segments, windows, windowed, .. } = self.planner;
+        let (mut buffers, states) = buffers_and_states(program, memory);
+        buffers.extend(windows.into_iter().map(|Window { buffer, skip, bytes }| plan::Buffer {
+            place: memory.places[buffer.position()],
+            skip,
+            bytes: bytes.into(),
+        }));
         let positions = |ports: &[Port]| ports.iter().map(|port| port.buffer.position()).collect();
-        let kernels = program.kernels.iter().zip(&self.shaders);
+        let kernels =
+            program.kernels.iter().zip(&self.shaders).chain(windowed.iter().map(|(kernel, shader)| (kernel, shader)));
         let kernels = kernels.map(|(kernel, shader)| Ok(describe(kernel, shader, store(&shader.words)?)));
         Ok(Plan {
             needs,
@@ -93,6 +101,9 @@ struct Planner<'a> {
     /// Each is built at its kernel's first dispatch, which a refusal then names.
     shaders: Vec<Option<Shader>>,
     segments: Vec<Vec<plan::Dispatch>>,
+    /// These follow the other buffers of the plan, and the kernels that bind them follow the program's.
+    windows: Vec<Window>,
+    windowed: Vec<(Kernel, Shader)>,
 }
 
 impl Planner<'_> {
@@ -133,23 +144,46 @@ impl Planner<'_> {
 
     fn dispatch(&mut self, dispatch: &Dispatch) -> Result<plan::Dispatch> {
         let origin = dispatch.origins.first().map_or("a copy", |origin| origin).to_owned();
-        self.admit(dispatch).map_err(|error| error.within(&origin))?;
-        let arguments = dispatch.arguments.iter().map(|buffer| buffer.position()).collect();
-        Ok(plan::Dispatch { kernel: dispatch.kernel.position(), arguments, origin })
+        let admitted = match bind_windows(self.program, dispatch, self.gpu) {
+            Some((kernel, windows)) => self.admit_windows(kernel, windows),
+            None => self.admit(dispatch),
+        };
+        let (kernel, arguments) = admitted.map_err(|error| error.within(&origin))?;
+        Ok(plan::Dispatch { kernel, arguments, origin })
     }
 
-    /// Builds the dispatch's shader, and adds to what the device must have.
-    fn admit(&mut self, dispatch: &Dispatch) -> Result<()> {
-        let limit = self.gpu.binding_bytes;
-        for &argument in &dispatch.arguments {
-            let bytes = self.program.buffer(argument).bytes().lower_bound().unwrap_or(0).max(0);
-            ensure!(bytes <= limit.into(), "a tensor takes {bytes} bytes, but the chosen GPU binds at most {limit}");
-            self.needs.binding_bytes = self.needs.binding_bytes.max(bytes as u32);
-        }
+    /// Builds the dispatch's shader, and adds to what the device must have. Gives the plan's kernel and arguments.
+    fn admit(&mut self, dispatch: &Dispatch) -> Result<(usize, Vec<usize>)> {
+        dispatch.arguments.iter().try_for_each(|&argument| self.bind(self.program.buffer(argument).bytes()))?;
         let slot = &mut self.shaders[dispatch.kernel.position()];
         if slot.is_none() {
             self.needs.include(&slot.insert(Shader::new(self.program.kernel(dispatch.kernel), self.gpu)?).needs);
         }
+        Ok((dispatch.kernel.position(), dispatch.arguments.iter().map(|buffer| buffer.position()).collect()))
+    }
+
+    fn admit_windows(&mut self, kernel: Kernel, windows: Vec<Window>) -> Result<(usize, Vec<usize>)> {
+        windows.iter().try_for_each(|window| self.bind(window.bytes))?;
+        let first = self.program.buffers.len() + self.program.states.len() + self.windows.len();
+        let arguments = (first..first + windows.len()).collect();
+        self.windows.extend(windows);
+        let known = self.windowed.iter().position(|(own, _)| *own == kernel);
+        if known.is_none() {
+            let shader = Shader::new(&kernel, self.gpu)?;
+            self.needs.include(&shader.needs);
+            self.windowed.push((kernel, shader));
+        }
+        Ok((self.program.kernels.len() + known.unwrap_or(self.windowed.len() - 1), arguments))
+    }
+
+    fn bind(&mut self, bytes: Expr) -> Result<()> {
+        let (bytes, Gpu { bindings, binding_bytes: limit, .. }) = (bytes.lower_bound().unwrap_or(0).max(0), self.gpu);
+        let parts = MOST_WINDOWS.min(*bindings as usize);
+        ensure!(
+            bytes <= (*limit).into(),
+            "a tensor takes {bytes} bytes, but the chosen GPU binds at most {parts} parts of {limit}"
+        );
+        self.needs.binding_bytes = self.needs.binding_bytes.max(bytes as u32);
         Ok(())
     }
 }

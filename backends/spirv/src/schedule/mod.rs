@@ -2,6 +2,7 @@
 
 mod attention;
 mod contraction;
+mod pieces;
 mod rows;
 pub(crate) mod software;
 mod tile;
@@ -35,10 +36,9 @@ pub fn fusion_policy(gpu: &Gpu) -> FusionPolicy {
 pub fn schedule(mut function: Function, gpu: &Gpu) -> Result<Program> {
     linalg::fuse(&mut function, fusion_policy(gpu));
     let scheduler = GpuScheduler { bindings: gpu.bindings as usize };
-    if gpu.is_software() {
-        return build_program(&function, &software::SoftwareScheduler::new(gpu, scheduler));
-    }
-    build_program(&function, &scheduler)
+    let software = software::SoftwareScheduler::new(gpu, &scheduler);
+    let chosen: &dyn Scheduler = if gpu.is_software() { &software } else { &scheduler };
+    build_program(&function, &pieces::InPieces::new(chosen, gpu))
 }
 
 struct GpuScheduler {

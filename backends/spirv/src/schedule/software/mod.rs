@@ -49,15 +49,15 @@ impl Driver {
     }
 }
 
-pub(super) struct SoftwareScheduler<Teams> {
+pub(super) struct SoftwareScheduler<'a> {
     driver: Driver,
     loop_limit: Option<u32>,
     /// Takes the work that one thread cannot do alone.
-    teams: Teams,
+    teams: &'a dyn Scheduler,
 }
 
-impl<Teams: Scheduler> SoftwareScheduler<Teams> {
-    pub fn new(gpu: &Gpu, teams: Teams) -> Self {
+impl<'a> SoftwareScheduler<'a> {
+    pub fn new(gpu: &Gpu, teams: &'a dyn Scheduler) -> Self {
         Self { driver: Driver::of(gpu), loop_limit: gpu.loop_limit, teams }
     }
 
@@ -97,7 +97,7 @@ impl<Teams: Scheduler> SoftwareScheduler<Teams> {
     }
 }
 
-impl<Teams: Scheduler> Scheduler for SoftwareScheduler<Teams> {
+impl Scheduler for SoftwareScheduler<'_> {
     fn threads_per_group(&self) -> usize {
         self.teams.threads_per_group()
     }
