@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use serde_json::{Value, json};
-use tosac_manifest::{ArenaOffsets, Sizes};
+use tosac_manifest::{ArenaOffsets, Sizes, Source};
 use tosac_middle::program::{Buffer, BufferId, Lifetime, MemoryPlan, Place, Program, Role, lifetimes};
 use tosac_middle::{Expr, ensure};
 
@@ -34,7 +34,8 @@ pub fn describe(
     ensure!(is_same, "the profile is of another model, or of other options");
     sources::complete(&mut costs, &module.graph);
     let timeline = Timeline::new(program, &costs, profile.is_some());
-    let symbols = program.dimensions().into_iter().map(|(symbol, _)| symbol);
+    let symbols =
+        program.dimensions().into_iter().filter(|(_, source)| *source != Source::Data).map(|(symbol, _)| symbol);
     let sizes: Vec<_> = symbols.map(|symbol| (symbol, Expr::from(symbol).estimate())).collect();
     let by_name: Sizes = sizes.iter().map(|(symbol, size)| (symbol.name().into(), *size)).collect();
     let offsets = plan.arena_layout().offsets(&by_name)?;

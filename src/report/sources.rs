@@ -3,6 +3,7 @@
 //! A dispatch names only the last node of a pattern that was recognised or folded, such as attention, and no view that
 //! it reads through. Those others belong with the nearest reader that some dispatch does name.
 
+use std::cmp::Reverse;
 use std::collections::{HashMap, HashSet};
 
 use tosac_middle::tosa::{Graph, Op, Value};
@@ -11,18 +12,19 @@ use crate::DispatchProfile;
 
 /// `graph` is as it was imported.
 pub fn complete(dispatches: &mut [DispatchProfile], graph: &Graph) {
-    // Of a node's dispatches, the others only pad or rearrange.
-    let mut busiest = HashMap::<String, usize>::new();
+    // A node's other dispatches only pad for it, or took one of its views into their own work.
+    let claim = |own: &DispatchProfile| (own.operations > 0.0, Reverse(own.nodes.len()), own.operations);
+    let mut homes = HashMap::<String, usize>::new();
     for (position, dispatch) in dispatches.iter().enumerate() {
         for node in &dispatch.nodes {
-            let known = busiest.entry(node.clone()).or_insert(position);
-            if dispatch.operations >= dispatches[*known].operations {
+            let known = homes.entry(node.clone()).or_insert(position);
+            if claim(dispatch) >= claim(&dispatches[*known]) {
                 *known = position;
             }
         }
     }
     let mut absorbed = vec![Vec::new(); dispatches.len()];
-    absorb(graph, &busiest, &mut HashSet::new(), &mut absorbed);
+    absorb(graph, &homes, &mut HashSet::new(), &mut absorbed);
     for (dispatch, last_first) in dispatches.iter_mut().zip(absorbed) {
         dispatch.nodes.splice(0..0, last_first.into_iter().rev().map(String::from));
     }

@@ -39,7 +39,7 @@ const totalCost = sum(dispatches, cost);
 const greatestCost = dispatches.reduce((most, step) => Math.max(most, cost(step)), 0) || 1;
 
 function factList(list, facts) {
-  const fact = ([name, value]) => element("div", {}, element("dt", {}, name), element("dd", {}, value));
+  const fact = ([name, value]) => element("div", {}, element("dt", {}, name), element("dd", { title: value }, value));
   list.append(...facts.filter(Boolean).map(fact));
   return list;
 }
@@ -66,13 +66,15 @@ function nameStep(step) {
   step.text = [kernel, step.name, step.region?.part, ...step.nodes].join(" ").toLowerCase();
 }
 
+/** A step follows those that wrote what it reads. The first of a branch or a loop also follows its opener. */
 function linkSteps() {
+  const entered = new Set();
   buffers.forEach((buffer, id) => Object.assign(buffer, { id, writers: [], readers: [], latest: [] }));
   steps.forEach((step, id) => {
     const producers = new Set(step.reads.flatMap((read) => buffers[read].latest));
-    const opener = steps[step.region?.opener];
-    const isFill = step.kind === "dispatch" && !step.reads.length;
-    if (opener && !isFill && ![...producers].some((producer) => producer.id >= opener.id)) producers.add(opener);
+    const part = step.region && `${step.region.opener} ${step.region.part}`;
+    if (part && !entered.has(part)) producers.add(steps[step.region.opener]);
+    entered.add(part);
     Object.assign(step, { id, producers: [...producers], consumers: [] });
     producers.forEach((producer) => producer.consumers.push(step));
     step.reads.forEach((read) => buffers[read].readers.push(step));

@@ -7,9 +7,17 @@ const graph = (() => {
   const columns = assignColumns();
   let zoom = 1;
 
-  /** A step lies under all its producers. One that has none lies just over its first reader. */
+  /**
+   * A step lies under its producers, and one that has none just over its first reader. A branch or a loop lies under
+   * all that comes before it, and over its own steps.
+   */
   function assignRows() {
-    for (const step of steps) step.row = step.producers.reduce((row, producer) => Math.max(row, producer.row + 1), 0);
+    let bottom = 0;
+    for (const step of steps) {
+      const least = ["if", "loop"].includes(step.kind) ? bottom : (steps[step.region?.opener]?.row ?? -1) + 1;
+      step.row = step.producers.reduce((row, producer) => Math.max(row, producer.row + 1), least);
+      bottom = Math.max(bottom, step.row + 1);
+    }
     for (const step of steps.filter((own) => !own.producers.length && own.consumers.length)) {
       step.row = step.consumers.reduce((row, consumer) => Math.min(row, consumer.row), Infinity) - 1;
     }
@@ -124,10 +132,11 @@ const graph = (() => {
   }
 
   function zoomBy(factor) {
-    const [before, middle] = [zoom, scroller.scrollTop + scroller.clientHeight / 2];
+    const [halfWidth, halfHeight] = [scroller.clientWidth / 2, scroller.clientHeight / 2];
+    const [x, y] = [(scroller.scrollLeft + halfWidth) / zoom, (scroller.scrollTop + halfHeight) / zoom];
     zoom = clamp(zoom * factor, 0.1, 2);
     resize();
-    scroller.scrollTop = (middle * zoom) / before - scroller.clientHeight / 2;
+    scroller.scrollTo(x * zoom - halfWidth, y * zoom - halfHeight);
     draw();
   }
 
