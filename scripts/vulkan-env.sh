@@ -20,7 +20,11 @@ if [[ -x $tosac_vulkan/bin/spirv-val ]]; then
     sed 's|"libVkLayer_|"../lib/libVkLayer_|' \
       "$tosac_vulkan/share/vulkan/explicit_layer.d/VkLayer_khronos_validation.json" >"$tosac_vulkan/selected/layer.json"
   fi
-  export PATH=$PATH:$tosac_vulkan/bin
+  # These come first, since Debian 12's do not know cooperative matrices.
+  if [[ ! -x $tosac_vulkan/selected/spirv-dis ]]; then
+    ln -sf ../bin/spirv-val ../bin/spirv-dis "$tosac_vulkan/selected/"
+  fi
+  export PATH=$tosac_vulkan/selected:$PATH:$tosac_vulkan/bin
   export LD_LIBRARY_PATH=$tosac_vulkan/selected${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
   export VK_LAYER_PATH=$tosac_vulkan/selected
   export VK_ICD_FILENAMES=${VK_ICD_FILENAMES:-$(echo "$tosac_vulkan"/share/vulkan/icd.d/lvp_icd.*.json)}

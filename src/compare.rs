@@ -6,6 +6,7 @@ use serde::Deserialize;
 use tosac_middle::{Scalar, bail, ensure, error};
 
 use crate::{DType, Error, Result, Tensor};
+use tosac_spirv::Precision;
 
 /// A float passes if `|got - expected| <= atol + atol_of_largest * largest + rtol * |expected|`, where `largest` is
 /// the greatest finite magnitude in the expected tensor. Integers, infinities and NaN must match.
@@ -49,6 +50,15 @@ impl Tolerance {
 
     /// Allows for float32 sums taken in another order, through many layers.
     pub const WHOLE_MODEL: Self = Self { rtol: 1e-3, atol: 1e-6, atol_of_largest: 1e-4, relative_l2: None };
+
+    /// What a model that was compiled with `precision` is held to, where this is for float32.
+    pub fn at_precision(self, precision: Precision) -> Self {
+        const HALF_ERROR: f64 = 1e-2;
+        match precision {
+            Precision::F32 => self,
+            Precision::F16 => Self { relative_l2: Some(self.relative_l2.unwrap_or(0.0).max(HALF_ERROR)), ..self },
+        }
+    }
 
     /// Returns the largest absolute difference, or an error that describes the first output that fails.
     pub fn compare(&self, got: &[Tensor], expected: &[Tensor]) -> Result<f64> {

@@ -7,9 +7,9 @@ use std::path::Path;
 use tosac_manifest::vulkan::Gpu;
 use tosac_manifest::{MANIFEST_FILE, PortMetadata, Quantization};
 use tosac_middle::program::Program;
-use tosac_middle::{error, linalg, tosa};
+use tosac_middle::{ensure, error, linalg, tosa};
 
-use crate::{Cpu, Manifest, Model, Module, Name, Result, VulkanOptions, every_core, output_folder, vulkan};
+use crate::{Cpu, Manifest, Model, Module, Name, Precision, Result, VulkanOptions, every_core, output_folder, vulkan};
 
 #[derive(Clone, Debug)]
 pub enum Target {
@@ -58,6 +58,8 @@ pub enum Stage {
 #[derive(Clone)]
 pub struct Compiler<'a> {
     pub target: Target,
+    /// Only Vulkan takes anything but the default.
+    pub precision: Precision,
     /// For the models that [`Self::prepare`] returns.
     pub threads: NonZeroUsize,
     /// Whether each IR's verifier runs between the passes.
@@ -69,7 +71,14 @@ pub struct Compiler<'a> {
 
 impl Compiler<'_> {
     pub fn new(target: Target) -> Self {
-        Self { target, threads: every_core(), verify_ir: false, vulkan: VulkanOptions::default(), progress: &|_| {} }
+        Self {
+            target,
+            precision: Precision::F32,
+            threads: every_core(),
+            verify_ir: false,
+            vulkan: VulkanOptions::default(),
+            progress: &|_| {},
+        }
     }
 
     /// Writes a self-contained folder, whole or not at all. Files that an earlier compilation wrote there are
@@ -138,7 +147,10 @@ impl Compiler<'_> {
         (self.progress)("scheduling");
         let mut program = match &self.target {
             Target::C(cpu) => tosac_c::schedule(function, cpu)?,
-            Target::Vulkan(gpu) => tosac_spirv::schedule(function, gpu)?,
+            Target::Vulkan(gpu) => {
+                let options = tosac_spirv::Options { precision: self.precision, ..Default::default() };
+                tosac_spirv::schedule(function, gpu, &options)?.program
+            }
             Target::Interpreter => return Err(no_code()),
         };
         // Kernels see a code as its carrier, but a caller sees the model's own type.
@@ -160,6 +172,11 @@ impl Compiler<'_> {
     }
 
     fn optimize(&self, module: Module) -> Result<Module> {
+        ensure!(
+            self.precision == Precision::F32 || matches!(self.target, Target::Vulkan(_)),
+            "the target {} always computes in float32: only vulkan takes the precision f16",
+            self.target.name()
+        );
         (self.progress)("optimising");
         let module = self.verified("import", module, tosa::verify)?;
         self.verified("optimisation", tosa::optimize(module)?, tosa::verify)

@@ -52,4 +52,5 @@ pub use tosac_c::{Cpu, Name};
 pub use tosac_manifest::Manifest;
 pub use tosac_middle::tosa::{Binding, DimName, DimRange, ImportOptions, Module};
 pub use tosac_middle::{DType, Error, Result, Tensor};
+pub use tosac_spirv::Precision;
 pub use vulkan::VulkanOptions;

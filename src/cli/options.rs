@@ -6,7 +6,7 @@ use std::path::Path;
 use clap::builder::{OsStringValueParser, TypedValueParser};
 use clap_lex::OsStrExt;
 use tosac::{Binding, Compiler, Cpu, DimName, DimRange, ImportOptions, Interface, Name, Result, Target};
-use tosac::{Manifest, ModelFormat};
+use tosac::{Manifest, ModelFormat, Precision};
 use tosac_manifest::{MANIFEST_FILE, Target as Compiled};
 use tosac_middle::bail;
 
@@ -20,6 +20,13 @@ pub enum TargetName {
     Vulkan,
     /// The TOSA interpreter: slow, and only for checks.
     Interp,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+enum PrecisionName {
+    F32,
+    /// Faster on most GPUs, and less exact: `tosac verify` shows by how much.
+    F16,
 }
 
 #[derive(clap::Args)]
@@ -42,6 +49,9 @@ pub struct ModelOptions {
     /// The Vulkan device: its number in `tosac devices`, or part of its name [default: a discrete GPU]
     #[arg(long, value_name = "N|NAME")]
     pub device: Option<String>,
+    /// What weights and the tensors between layers are stored in, for Vulkan [default: f32]
+    #[arg(long)]
+    precision: Option<PrecisionName>,
     /// The signature of a TFLite file that is the model [default: its first subgraph]
     #[arg(long, value_name = "NAME")]
     signature: Option<String>,
@@ -74,7 +84,8 @@ impl ModelOptions {
             }
             TargetName::Interp => Compiler::new(Target::Interpreter),
         };
-        Ok(Compiler { verify_ir: self.verify_ir, ..compiler })
+        let precision = if self.precision == Some(PrecisionName::F16) { Precision::F16 } else { Precision::F32 };
+        Ok(Compiler { precision, verify_ir: self.verify_ir, ..compiler })
     }
 
     /// Whoever names a device must not get the processor in its place.
@@ -149,6 +160,7 @@ impl ModelOptions {
             ("--name", self.name.is_some()),
             ("--cpu", self.cpu.is_some()),
             ("--gpu", self.gpu.is_some()),
+            ("--precision", self.precision.is_some()),
             ("--signature", self.signature.is_some()),
             ("--shape", !self.shape.is_empty()),
             ("--dim", !self.dim.is_empty()),

@@ -55,6 +55,7 @@ impl Verify {
 
     fn verify_case(&self, folder: &Path) -> Result<Agreement> {
         let Case { model: path, data_sets, tolerance, steps } = Case::read(folder)?;
+        let tolerance = tolerance.at_precision(self.session.compiler()?.precision);
         let mut all = Agreement { reference: Reference::Stored, largest: 0.0, lines: Vec::new() };
         for set in data_sets {
             let options = self.options_for(&path, &set.inputs, steps)?;
@@ -73,7 +74,8 @@ impl Verify {
         let (module, inputs) = self.session.import(path, WithoutInputs::MakeThemUp)?;
         let steps = self.session.steps;
         let options = self.options_for(path, &inputs, steps)?;
-        let trial = Trial { path, options, module, inputs, steps, tolerance: Tolerance::WHOLE_MODEL };
+        let tolerance = Tolerance::WHOLE_MODEL.at_precision(self.session.compiler()?.precision);
+        let trial = Trial { path, options, module, inputs, steps, tolerance };
         let got = self.run(&trial)?;
         let (reference, expected) = self.reference(&trial)?;
         self.judge(&trial, &got, reference, &expected)

@@ -5,6 +5,6 @@ mod schedule;
 mod shader;
 
 pub use folder::{memory_plan, write_folder, write_variants};
-pub use schedule::{fusion_policy, schedule};
+pub use schedule::{Options, Precision, Scheduled, Tunable, fusion_policy, schedule};
 pub use shader::Shader;
 pub use tosac_manifest::vulkan::{DeviceKind, Feature, Gpu};

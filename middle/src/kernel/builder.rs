@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use super::ir::*;
+use super::{Fragment, FragmentId};
 use crate::expr::Guard;
 use crate::program::BufferId;
 use crate::scalar::{BinaryOp, CompareOp, ReduceOp, UnaryOp};
@@ -30,6 +31,8 @@ impl Builder {
             arrays: Vec::new(),
             group: Index::new(0, groups),
             thread: Index::new(1, threads),
+            subgroup: None,
+            fragments: Vec::new(),
             values: Vec::new(),
             variables: Vec::new(),
             body: Vec::new(),
@@ -215,6 +218,36 @@ impl Builder {
     pub fn horizontal(&mut self, op: ReduceOp, a: Value) -> Value {
         let ty = self.ty(a);
         if ty.lanes == 1 { a } else { self.inst(Inst::Horizontal(op, a), Type { lanes: 1, ..ty }) }
+    }
+
+    /// A scalar stands for every lane.
+    pub fn lane(&mut self, a: Value, lane: usize) -> Value {
+        let ty = self.ty(a);
+        if ty.lanes == 1 { a } else { self.inst(Inst::Lane(a, lane), Type { lanes: 1, ..ty }) }
+    }
+
+    /// One value stays as it is.
+    pub fn join(&mut self, scalars: Vec<Value>) -> Value {
+        let ty = Type { lanes: scalars.len(), ..self.ty(scalars[0]) };
+        if ty.lanes == 1 { scalars[0] } else { self.inst(Inst::Join(scalars), ty) }
+    }
+
+    pub fn pack(&mut self, bytes: Value) -> Value {
+        let bytes = self.widen(bytes, 4);
+        self.inst(Inst::Pack(bytes), Type { dtype: DType::I32, lanes: 1 })
+    }
+
+    pub fn use_subgroups(&mut self, size: usize) {
+        self.kernel.subgroup = Some(size);
+    }
+
+    pub fn across(&mut self, op: ReduceOp, a: Value, threads: usize) -> Value {
+        self.inst(Inst::Across(op, a, threads), self.ty(a))
+    }
+
+    pub fn fragment(&mut self, fragment: Fragment) -> FragmentId {
+        self.kernel.fragments.push(fragment);
+        FragmentId::new(self.kernel.fragments.len() - 1)
     }
 
     /// One step of a reduction.

@@ -3,6 +3,7 @@
 //! Addresses and loop bounds are [`Expr`]s over symbols and indices. In an instruction on vectors, they may
 //! mention [`Index::lane`]: that is how contiguous, broadcast, strided and masked access are all written.
 
+use super::{Fragment, MatrixStep};
 use crate::expr::Guard;
 use crate::scalar::{BinaryOp, CompareOp, ReduceOp, UnaryOp};
 use crate::{DType, Expr, Index, Scalar, Symbol, id_type, named_enum};
@@ -37,6 +38,9 @@ pub struct Kernel {
     pub group: Index,
     /// The position within a group. Its extent is a constant, and 1 on a CPU.
     pub thread: Index,
+    /// If the kernel uses subgroups, their size: each such run of threads is one.
+    pub subgroup: Option<usize>,
+    pub fragments: Vec<Fragment>,
     /// By [`Value`].
     pub values: Vec<Type>,
     /// By [`Variable`].
@@ -147,6 +151,15 @@ pub enum Inst {
     Splat(Value),
     /// The lanes of a vector, reduced to a scalar.
     Horizontal(ReduceOp, Value),
+    /// One lane of a vector.
+    Lane(Value, usize),
+    /// The vector of these scalars.
+    Join(Vec<Value>),
+    /// An `i32` of the low bytes of a vector of four integers, the first lowest.
+    Pack(Value),
+    /// Reduces a 32-bit value over each run of this many threads within a subgroup, and gives all of them the
+    /// result. Every thread of the group must take part.
+    Across(ReduceOp, Value, usize),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -175,6 +188,7 @@ pub enum Stmt {
     Barrier,
     /// A hint that this element, which may be outside the array, will be read soon.
     Prefetch(ArrayId, Expr),
+    Matrix(MatrixStep),
 }
 
 impl Kernel {
@@ -233,6 +247,8 @@ impl Inst {
             Self::Unary(_, a) | Self::Convert(a) | Self::Bitcast(a) | Self::Splat(a) | Self::Horizontal(_, a) => {
                 vec![a]
             }
+            Self::Lane(a, _) | Self::Pack(a) | Self::Across(_, a, _) => vec![a],
+            Self::Join(ref scalars) => scalars.clone(),
             Self::Binary(_, a, b) | Self::Compare(_, a, b) => vec![a, b],
             Self::Select(a, b, c) | Self::Fma(a, b, c) | Self::Dot(_, a, b, c) => vec![a, b, c],
         }
@@ -246,7 +262,7 @@ impl Stmt {
             Self::Let(_, inst) => inst.operands(),
             Self::ReadIndex(_, value) | Self::Set(_, value) | Self::Store(_, value) => vec![*value],
             Self::If { condition, .. } => vec![*condition],
-            Self::LetIndex(..) | Self::For { .. } | Self::Barrier | Self::Prefetch(..) => Vec::new(),
+            Self::LetIndex(..) | Self::For { .. } | Self::Barrier | Self::Prefetch(..) | Self::Matrix(_) => Vec::new(),
         }
     }
 
@@ -261,6 +277,7 @@ impl Stmt {
             | Self::LetIndex(_, e)
             | Self::Prefetch(_, e) => vec![*e],
             Self::For { start, end, .. } => vec![*start, *end],
+            Self::Matrix(step) => Vec::from_iter(step.place().map(|place| place.offset)),
             _ => Vec::new(),
         }
     }

@@ -1,6 +1,7 @@
 //! Reads a kernel's text form, without verifying it.
 
 use super::ir::*;
+use super::{Fragment, MatrixStep};
 use crate::expr::Guard;
 use crate::scalar::{BinaryOp, CompareOp, UnaryOp};
 use crate::text::{Parser, set_entry};
@@ -17,15 +18,18 @@ pub(crate) fn read_kernel(p: &mut Parser) -> Result<Kernel> {
     let group = p.after("group", Parser::index_declaration)?;
     let thread = p.after(",", |p| p.after("thread", Parser::index_declaration))?;
     p.expect("{")?;
+    let subgroup = p.optional("subgroup", Parser::integer)?;
     let arrays = p.each("array", |p, count| {
         p.next_numbered("a", count)?;
         Ok(Array { dtype: p.after(":", Parser::read)?, storage: storage(p)? })
     })?;
     let variables = p.each("variable", |p, count| p.next_numbered("r", count).and_then(|()| p.after(":", ty)))?;
+    let fragments =
+        p.each("fragment", |p, count| p.next_numbered("m", count).and_then(|()| p.after(":", Fragment::read)))?;
     let mut values = Vec::new();
     let body = p.until("}", |p| stmt(p, &mut values))?;
     p.indices.clear();
-    Ok(Kernel { arrays, group, thread, values, variables, body })
+    Ok(Kernel { arrays, group, thread, subgroup, fragments, values, variables, body })
 }
 
 fn storage(p: &mut Parser) -> Result<Storage> {
@@ -104,6 +108,7 @@ fn stmt(p: &mut Parser, values: &mut Vec<Type>) -> Result<Stmt> {
             then_body: block(p, values)?,
             else_body: p.optional("else", |p| block(p, values))?.unwrap_or_default(),
         },
+        "matrix" => Stmt::Matrix(MatrixStep::read(p)?),
         "barrier" => Stmt::Barrier,
         "prefetch" => element(p).map(|(array, offset)| Stmt::Prefetch(array, offset))?,
         other => bail!("there is no statement {other}"),
@@ -132,6 +137,10 @@ fn inst(p: &mut Parser, dtype: DType) -> Result<Inst> {
         "bitcast" => Inst::Bitcast(value(p)?),
         "splat" => Inst::Splat(value(p)?),
         "horizontal" => Inst::Horizontal(p.read()?, value(p)?),
+        "extract" => p.integer().and_then(|lane| Ok(Inst::Lane(value(p)?, lane)))?,
+        "join" => Inst::Join(p.list("(", ")", value)?),
+        "pack" => Inst::Pack(value(p)?),
+        "across" => p.integer().and_then(|threads| Ok(Inst::Across(p.read()?, value(p)?, threads)))?,
         name => match (UnaryOp::from_name(name), BinaryOp::from_name(name), CompareOp::from_name(name)) {
             (Some(op), ..) => Inst::Unary(op, value(p)?),
             (_, Some(op), _) => Inst::Binary(op, value(p)?, next_value(p)?),

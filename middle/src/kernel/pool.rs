@@ -2,7 +2,7 @@
 
 use super::rewrite::rewrite;
 use super::term::Term;
-use super::{Access, Address, Array, ArrayId, Inst, Kernel, Stmt, Storage};
+use super::{Access, Address, Array, ArrayId, Inst, Kernel, MatrixStep, Stmt, Storage};
 use crate::{DType, Expr};
 
 /// Replaces `read` parameters by a last one of the unsigned type `word`. Each member starts at its offset there,
@@ -40,6 +40,9 @@ fn place(stmt: &mut Stmt) -> Option<(&mut ArrayId, &mut Expr)> {
         | Stmt::Let(_, Inst::LoadWord(array, offset, _) | Inst::Lookup { array, start: offset, .. })
         | Stmt::Store(Address { array, offset, .. }, _)
         | Stmt::Prefetch(array, offset) => Some((array, offset)),
+        Stmt::Matrix(MatrixStep::Load(_, place) | MatrixStep::Store(_, place)) => {
+            Some((&mut place.array, &mut place.offset))
+        }
         _ => None,
     }
 }

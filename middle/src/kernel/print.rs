@@ -14,17 +14,24 @@
 
 use std::fmt::{self, Display, Formatter};
 
+use super::FragmentId;
 use super::ir::*;
 
 impl Display for Kernel {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         let Self { group, thread, .. } = self;
         writeln!(f, "kernel group {group} < {}, thread {thread} < {} {{", group.extent, thread.extent)?;
+        if let Some(size) = self.subgroup {
+            writeln!(f, "  subgroup {size}")?;
+        }
         for (position, array) in self.arrays.iter().enumerate() {
             writeln!(f, "  array {}: {} {}", ArrayId::new(position), array.dtype, array.storage)?;
         }
         for (position, ty) in self.variables.iter().enumerate() {
             writeln!(f, "  variable {}: {ty}", Variable::new(position))?;
+        }
+        for (position, fragment) in self.fragments.iter().enumerate() {
+            writeln!(f, "  fragment {}: {fragment}", FragmentId::new(position))?;
         }
         self.print_block(f, &self.body, 1)?;
         writeln!(f, "}}")
@@ -70,6 +77,7 @@ impl Display for Heading<'_> {
             Stmt::Store(address, value) => write!(f, "store {value}, {address}"),
             Stmt::For { index, start, end, .. } => write!(f, "for {index} < {} from {start} to {end}", index.extent),
             Stmt::If { condition, .. } => write!(f, "if {condition}"),
+            Stmt::Matrix(step) => write!(f, "matrix {step}"),
             Stmt::Barrier => write!(f, "barrier"),
             Stmt::Prefetch(array, offset) => write!(f, "prefetch {array}[{offset}]"),
         }
@@ -98,6 +106,12 @@ impl Display for Inst {
             Self::Bitcast(a) => write!(f, "bitcast {a}"),
             Self::Splat(a) => write!(f, "splat {a}"),
             Self::Horizontal(op, a) => write!(f, "horizontal {op} {a}"),
+            Self::Lane(a, lane) => write!(f, "extract {lane} {a}"),
+            Self::Join(scalars) => {
+                write!(f, "join ({})", scalars.iter().map(Value::to_string).collect::<Vec<_>>().join(", "))
+            }
+            Self::Pack(a) => write!(f, "pack {a}"),
+            Self::Across(op, a, threads) => write!(f, "across {threads} {op} {a}"),
         }
     }
 }

@@ -1,6 +1,6 @@
 //! The file tests of the verifier and of the passes.
 
-use super::{Kernel, emulate_types, expand_math, fold_masks, parse};
+use super::{Kernel, emulate_types, expand_math, expand_rough_math, fold_masks, parse};
 use crate::Result;
 use crate::text::file_tests::{check_files, printed};
 
@@ -9,6 +9,7 @@ fn run(source: &str, pass: &str) -> Result<Kernel> {
     kernel.verify()?;
     match pass {
         "expand_math" => expand_math(&mut kernel),
+        "expand_rough_math" => expand_rough_math(&mut kernel),
         "emulate_types" => emulate_types(&mut kernel, &|dtype| dtype.bytes() != 4)?,
         "fold_masks" => fold_masks(&mut kernel),
         "verify" => {}

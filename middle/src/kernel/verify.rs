@@ -7,6 +7,7 @@
 //! - Only an instruction on vectors mentions the lane, whose extent is then their number of lanes.
 //! - No `read` parameter is written, and no `write` parameter is read.
 //! - The grid's size mentions no index, and the number of threads is a positive constant.
+//! - Only a kernel whose threads are whole subgroups reduces across threads, or has matrices.
 
 use std::collections::{HashMap, HashSet};
 
@@ -20,6 +21,10 @@ impl Kernel {
         ensure!(self.group.extent.indices().is_empty(), "the size of the grid mentions an index");
         let threads = self.thread.extent;
         ensure!(threads.as_usize().is_some_and(|n| n > 0), "a group cannot have {threads} threads");
+        if let Some(size) = self.subgroup {
+            let divides = size.is_power_of_two() && threads.exact_div(size).is_some();
+            ensure!(divides, "{threads} threads cannot be subgroups of {size}");
+        }
         ensure!(self.values.iter().chain(&self.variables).all(|ty| ty.lanes > 0), "a type has no lanes");
         let mut verifier =
             Verifier { kernel: self, defined: HashSet::new(), visible: HashMap::new(), scope: Vec::new() };
@@ -117,6 +122,7 @@ impl Verifier<'_> {
             Stmt::Prefetch(array, _) => {
                 ensure!(array.position() < self.kernel.arrays.len(), "{array} is not declared");
             }
+            Stmt::Matrix(step) => step.verify(self.kernel)?,
             Stmt::Barrier => {}
         }
         Ok(())
@@ -162,6 +168,24 @@ impl Verifier<'_> {
                 result
             }
             Inst::Horizontal(_, a) => Type { lanes: 1, ..self.operand(a)? },
+            Inst::Lane(a, lane) => {
+                let vector = self.operand(a)?;
+                Type { lanes: 1, ..applies(lane < vector.lanes, vector)? }
+            }
+            Inst::Join(ref scalars) => {
+                scalars.iter().try_for_each(|&scalar| self.expect(scalar, Type { lanes: 1, ..result }))?;
+                Type { lanes: scalars.len(), ..result }
+            }
+            Inst::Pack(a) => {
+                let bytes = self.operand(a)?;
+                applies(bytes.lanes == 4 && bytes.dtype.is_integer() && bytes.dtype.bytes() <= 4, bytes)?;
+                Type { dtype: DType::I32, lanes: 1 }
+            }
+            Inst::Across(_, a, threads) => {
+                let divides = self.kernel.subgroup.is_some_and(|size| size.is_multiple_of(threads));
+                ensure!(divides, "the kernel has no subgroups that runs of {threads} threads divide");
+                applies(result.dtype.bytes() == 4, self.operand(a)?)?
+            }
         };
         ensure!(given == result, "the instruction gives {given}, not {result}");
         Ok(())

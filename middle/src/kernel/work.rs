@@ -2,7 +2,7 @@
 
 use std::iter::Sum;
 
-use super::{Inst, Kernel, Stmt, Storage};
+use super::{Inst, Kernel, MatrixStep, Stmt, Storage};
 use crate::scalar::BinaryOp;
 use crate::{Expr, Index};
 
@@ -59,6 +59,11 @@ impl Kernel {
                 }
                 Stmt::Let(value, inst) => {
                     return Work { operations: (operations(inst) * self.ty(*value).lanes) as f64, bytes: 0.0 };
+                }
+                Stmt::Matrix(MatrixStep::AddProduct { left, right, .. }) => {
+                    let [left, right] = [left, right].map(|id| self.fragments[id.position()]);
+                    let operations = 2 * left.rows * left.columns * right.columns / self.subgroup.unwrap_or(1);
+                    return Work { operations: operations as f64, bytes: 0.0 };
                 }
                 Stmt::LetIndex(index, value) => known.push((*index, value_of(*value, known).into())),
                 Stmt::For { index, start, end, body } => {

@@ -38,6 +38,11 @@ pub trait Scheduler {
         None
     }
 
+    /// Whether math functions need only the digits of a float16.
+    fn has_rough_math(&self) -> bool {
+        false
+    }
+
     /// Adds the dispatches that compute a stage, which is never statically empty.
     fn generic(&self, stage: Stage, program: &mut ProgramBuilder) -> Result<()>;
 

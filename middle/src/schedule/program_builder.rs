@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::View;
 use crate::expr::Guard;
-use crate::kernel::{Access, Builder, Kernel, Value};
+use crate::kernel::{Access, Builder, Kernel, Value, expand_math, expand_rough_math};
 use crate::program::*;
 use crate::{DType, Expr, Scalar, Symbol, Tensor, TensorType};
 
@@ -18,6 +18,7 @@ pub struct ProgramBuilder {
     pub(super) data_dependent: Vec<Symbol>,
     pub(super) threads_per_group: usize,
     pub(super) most_arguments: Option<usize>,
+    pub(super) has_rough_math: bool,
     dispatches: usize,
     kernel_ids: HashMap<Kernel, KernelId>,
     packed: HashMap<(BufferId, DType, i64, Vec<PackedAxis>, usize), BufferId>,
@@ -82,6 +83,11 @@ impl ProgramBuilder {
         if let Role::Constant(Weights::Dense(value)) = &self.program.buffer(buffer).role { Some(value) } else { None }
     }
 
+    /// Packed or not.
+    pub fn is_constant(&self, buffer: BufferId) -> bool {
+        matches!(self.program.buffer(buffer).role, Role::Constant(_))
+    }
+
     /// A constant buffer's elements in another order, and perhaps a narrower type, as [`Weights::Packed`] describes it.
     pub fn pack(
         &mut self,
@@ -121,7 +127,11 @@ impl ProgramBuilder {
         self.dispatches += 1;
         let kernel = *self.kernel_ids.entry(kernel).or_insert_with_key(|kernel| {
             let mut kernel = kernel.clone();
-            crate::kernel::expand_math(&mut kernel);
+            if self.has_rough_math {
+                expand_rough_math(&mut kernel)
+            } else {
+                expand_math(&mut kernel)
+            }
             self.program.kernels.push(kernel);
             KernelId::new(self.program.kernels.len() - 1)
         });

@@ -1,6 +1,7 @@
 //! What is particular to the Vulkan target. The validation layer is on, and a finding fails the call.
 
 mod emulation;
+mod gpu_schedules;
 mod harness;
 mod large_tensors;
 mod residual;

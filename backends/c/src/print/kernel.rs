@@ -160,6 +160,7 @@ impl Printer<'_> {
             }
             // A group is one thread.
             Stmt::Barrier => {}
+            Stmt::Matrix(_) => unreachable!("only GPU schedules use matrices"),
             Stmt::Prefetch(array, offset) => {
                 self.line(&format!("TOSAC_PREFETCH(a{}, {});", array.0, self.expr(*offset)))
             }
@@ -228,6 +229,9 @@ impl Printer<'_> {
             Inst::Convert(a) => scalar::convert(type_of(a), dtype, &name(a)),
             Inst::Bitcast(a) => scalar::bitcast(type_of(a), dtype, &name(a)),
             Inst::Splat(a) | Inst::Horizontal(_, a) => name(a),
+            Inst::Lane(..) | Inst::Join(_) | Inst::Pack(_) | Inst::Across(..) => {
+                unreachable!("only GPU schedules use `{inst}`")
+            }
         }
     }
 

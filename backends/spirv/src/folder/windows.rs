@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use tosac_manifest::vulkan::{ALIGNMENT, Gpu};
 use tosac_middle::expr::Guard;
-use tosac_middle::kernel::{Address, ArrayId, Inst, Kernel, Stmt, Storage, Type, Value};
+use tosac_middle::kernel::{Address, ArrayId, Inst, Kernel, MatrixStep, Stmt, Storage, Type, Value};
 use tosac_middle::program::{BufferId, Dispatch, Program};
 use tosac_middle::{DType, Expr};
 
@@ -86,6 +86,10 @@ fn place(stmt: &mut Stmt) -> Option<(&mut ArrayId, &mut Expr, i64)> {
         Stmt::Let(_, Inst::LoadWord(array, offset, parts)) => Some((array, offset, *parts as i64)),
         Stmt::Let(_, Inst::Lookup { array, start, entries, .. }) => Some((array, start, *entries as i64)),
         Stmt::Prefetch(array, offset) => Some((array, offset, 0)),
+        // Matrices lie in shared arrays, which are only renumbered.
+        Stmt::Matrix(MatrixStep::Load(_, place) | MatrixStep::Store(_, place)) => {
+            Some((&mut place.array, &mut place.offset, 0))
+        }
         _ => None,
     }
 }

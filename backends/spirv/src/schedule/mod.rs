@@ -1,20 +1,37 @@
-//! Schedules for GPUs. They stay within the 128 threads and 16 KiB of shared memory that every device has.
+//! Schedules for GPUs. They follow the device's description, down to the 128 threads and 16 KiB of shared memory
+//! that every device has.
 
 mod attention;
 mod contraction;
+mod device;
+mod partials;
 mod pieces;
+mod precision;
 mod rows;
 pub(crate) mod software;
+mod span;
+mod team;
 mod tile;
+mod tuning;
 
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+
+use contraction::{Problem, Tiling};
+use device::Device;
+pub use precision::Precision;
 use tosac_manifest::vulkan::Gpu;
-use tosac_middle::expr::Guard;
+use tosac_middle::expr::{Atom, Guard};
 use tosac_middle::kernel::{Builder, Value, Variable};
 use tosac_middle::linalg::{self, Attention, Function, FusionPolicy};
 use tosac_middle::program::Program;
 use tosac_middle::scalar::ReduceOp;
 use tosac_middle::schedule::{Contraction, ProgramBuilder, Scheduler, Stage, View, build_program, typical_stride};
 use tosac_middle::{Expr, Index, Result};
+pub use tuning::Tunable;
+use tuning::Tunables;
+
+use crate::shader::QUAD;
 
 const THREADS: usize = 128;
 
@@ -32,20 +49,58 @@ pub fn fusion_policy(gpu: &Gpu) -> FusionPolicy {
     FusionPolicy { guarded_contractions: !gpu.is_software(), row_reductions: true, max_operands }
 }
 
+#[derive(Clone, Debug, Default)]
+pub struct Options {
+    pub precision: Precision,
+    /// For some [`Tunable::key`]s, the candidate to take. A name that is no candidate is ignored.
+    pub winners: BTreeMap<String, String>,
+}
+
+pub struct Scheduled {
+    pub program: Program,
+    pub tunables: Vec<Tunable>,
+}
+
 /// Fuses a function, and builds its kernels.
-pub fn schedule(mut function: Function, gpu: &Gpu) -> Result<Program> {
+pub fn schedule(mut function: Function, gpu: &Gpu, options: &Options) -> Result<Scheduled> {
     linalg::fuse(&mut function, fusion_policy(gpu));
-    let scheduler = GpuScheduler { bindings: gpu.bindings as usize };
+    let is_rounded = options.precision == Precision::F16;
+    if is_rounded {
+        precision::store_as_halves(&mut function);
+    }
+    let scheduler = GpuScheduler::new(gpu, options);
     let software = software::SoftwareScheduler::new(gpu, &scheduler);
-    let chosen: &dyn Scheduler = if gpu.is_software() { &software } else { &scheduler };
-    build_program(&function, &pieces::InPieces::new(chosen, gpu))
+    // A software driver gains nothing from float16, but can show a GPU's errors.
+    let chosen: &dyn Scheduler = if gpu.is_software() && !is_rounded { &software } else { &scheduler };
+    let program = build_program(&function, &pieces::InPieces::new(chosen, gpu))?;
+    Ok(Scheduled { program, tunables: scheduler.tunables.take().into_list() })
 }
 
-struct GpuScheduler {
+struct GpuScheduler<'a> {
     bindings: usize,
+    device: Device,
+    options: &'a Options,
+    tunables: RefCell<Tunables>,
 }
 
-impl Scheduler for GpuScheduler {
+impl<'a> GpuScheduler<'a> {
+    fn new(gpu: &Gpu, options: &'a Options) -> Self {
+        let mut device = Device::new(gpu);
+        device.matrices = device.matrices.filter(|_| options.precision == Precision::F16);
+        Self { bindings: gpu.bindings as usize, device, options, tunables: RefCell::default() }
+    }
+
+    fn tiles(&self, problem: &Problem, is_used: Expr, program: &mut ProgramBuilder) {
+        let (key, candidates) = (problem.key(), Tiling::candidates(problem, &self.device));
+        let winner =
+            self.options.winners.get(&key).and_then(|name| candidates.iter().find(|own| own.to_string() == *name));
+        let first = program.dispatches();
+        contraction::schedule(problem, *winner.unwrap_or(&candidates[0]), is_used, program);
+        self.tunables.borrow_mut().record(key, &candidates, first..program.dispatches());
+    }
+}
+
+impl Scheduler for GpuScheduler<'_> {
     fn threads_per_group(&self) -> usize {
         THREADS
     }
@@ -54,7 +109,12 @@ impl Scheduler for GpuScheduler {
         Some(self.bindings)
     }
 
+    fn has_rough_math(&self) -> bool {
+        self.options.precision == Precision::F16
+    }
+
     fn generic(&self, stage: Stage, program: &mut ProgramBuilder) -> Result<()> {
+        let stage = contraction::pack_weights(&stage, &self.device, program).unwrap_or(stage);
         // Where open sizes decide between two kernels, both are dispatched, and one has an empty grid.
         let mut is_tiled = Expr::ZERO;
         if let Some(contraction) = Contraction::of(&stage) {
@@ -62,19 +122,33 @@ impl Scheduler for GpuScheduler {
                 count(&contraction.rows).minimum(count(&contraction.columns)).minimum(count(&contraction.depth));
             is_tiled = (least + 1 - LEAST_TILED_EXTENT).maximum(0).minimum(1);
             if is_tiled != Expr::ZERO {
-                contraction::schedule(&stage, contraction, is_tiled, program);
+                self.tiles(&Problem::new(&stage, contraction, &self.device, program), is_tiled, program);
             }
         }
         if is_tiled != Expr::ONE {
-            rows::schedule(&stage, Expr::ONE - is_tiled, program);
+            rows::schedule(&stage, Expr::ONE - is_tiled, &self.device, program);
         }
         Ok(())
     }
 
     fn attention(&self, attention: &Attention<View>, output: &View, program: &mut ProgramBuilder) -> Result<()> {
-        attention::schedule(attention, output, program);
+        attention::schedule(attention, output, &self.device, program);
         Ok(())
     }
+}
+
+/// 1 or 0.
+fn is_at_most(size: Expr, limit: i64) -> Expr {
+    (Expr::from(limit + 1) - size).maximum(0).minimum(1)
+}
+
+/// As [`Expr::estimate`], where each open size is `small`, or the nearest in its range.
+fn at_small_sizes(size: Expr, small: i64) -> i64 {
+    let shrink = |atom| match atom {
+        Atom::Symbol(symbol) => Some(Expr::from(symbol).estimate().min(small).max(symbol.min).into()),
+        _ => None,
+    };
+    size.substitute(&shrink).estimate()
 }
 
 fn extents(indices: &[Index]) -> Vec<Expr> {

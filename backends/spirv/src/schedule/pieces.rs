@@ -129,6 +129,10 @@ impl Scheduler for InPieces<'_> {
         self.scheduler.most_arguments()
     }
 
+    fn has_rough_math(&self) -> bool {
+        self.scheduler.has_rough_math()
+    }
+
     fn generic(&self, stage: Stage, program: &mut ProgramBuilder) -> Result<()> {
         if self.reaches(&stage, program).is_empty() {
             return self.scheduler.generic(stage, program);

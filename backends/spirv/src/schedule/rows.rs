@@ -2,149 +2,217 @@
 //!
 //! A row is one value of the iterators that the stage's reductions depend on. Its team shares the reductions,
 //! and then the row's elements. Without reductions, each element is a row and each team one thread.
-
-use std::collections::HashMap;
+//! Threads take quads along a row if its elements are neighbours in memory, and else quads of rows.
 
 use tosac_middle::expr::Guard;
-use tosac_middle::kernel::{ArrayId, Builder, Stmt, Storage, Value};
+use tosac_middle::kernel::{Builder, Value};
 use tosac_middle::linalg::{Node, NodeId};
-use tosac_middle::scalar::ReduceOp;
+use tosac_middle::scalar::{BinaryOp, ReduceOp};
 use tosac_middle::schedule::{Emitter, Point, ProgramBuilder, ReductionStyle, Stage};
-use tosac_middle::{DType, Expr, Index};
+use tosac_middle::{Expr, Index};
 
-use super::{THREADS, accumulate, by_stride, count, extents, locate_clamped, total_stride, when_inside};
+use super::device::Device;
+use super::partials::Partials;
+use super::span::Span;
+use super::team::{Team, TeamShape, combine_lanes};
+use super::{QUAD, THREADS, accumulate, at_small_sizes, by_stride, count, total_stride};
 
-/// Teams grow until a dispatch has about this many threads.
-const ENOUGH_THREADS: i64 = 8192;
-/// This many threads that read neighbouring elements use a GPU's whole memory transaction.
-const COALESCED_THREADS: i64 = 32;
-/// Less work than this for each thread does not pay for the team's barriers.
+/// This many threads that read neighbouring quads use a GPU's whole memory transactions.
+const COALESCED_THREADS: i64 = 8;
+/// Fewer elements than this for each thread do not pay for combining a team's results.
 const LEAST_STEPS: i64 = 16;
-/// How many partial results one thread combines between two barriers.
-const FAN_IN: usize = 8;
+/// The most groups that share one reduction.
+const MOST_PARTS: i64 = 64;
+/// The taps of a window's line are unrolled, so that neighbouring windows share loads.
+const WINDOWS: ReductionStyle = ReductionStyle { lanes: 1, unroll: 7 };
 
-/// `is_used` is 1, or 0 at sizes where another kernel computes the stage.
-pub(super) fn schedule(stage: &Stage, is_used: Expr, program: &mut ProgramBuilder) {
-    let free = stage.body.free_indices();
-    let is_outermost = |node: &NodeId| free[node.position()].iter().all(|index| stage.iterators.contains(index));
-    let reductions: Vec<NodeId> = stage.body.reductions().filter(is_outermost).collect();
-    let picks_row =
-        |index: &Index| reductions.is_empty() || reductions.iter().any(|node| free[node.position()].contains(index));
-    let (rows, within): (Vec<Index>, Vec<Index>) = stage.iterators.iter().copied().partition(picks_row);
+/// `is_used` is 1, or 0 at the large sizes where another kernel computes the stage.
+pub(super) fn schedule(stage: &Stage, is_used: Expr, device: &Device, program: &mut ProgramBuilder) {
+    let rows = Rows::of(stage);
+    let typical =
+        if is_used == Expr::ONE { rows.span.positions().estimate() } else { at_small_sizes(rows.span.positions(), 1) };
+    let shape = rows.team_shape(typical.max(1), device);
+    if shape.size == 1 {
+        return rows.schedule_alone(is_used, typical, device, program);
+    }
+    let groups = rows.span.positions().ceil_div(shape.teams);
+    let parts = rows.parts(groups, shape.size, device);
+    let partials = (parts > 1).then(|| Partials::new(stage, rows.reductions[0].node, parts, program));
 
     let emitter = Emitter::new(stage, ReductionStyle::PLAIN, program);
-    let shape = TeamShape::choose(stage, &reductions, &rows, &within);
-    let teams = THREADS / shape.size;
-    let mut b = Builder::new(count(&rows).ceil_div(teams) * is_used, THREADS);
-    let mut team = Team::new(&mut b, shape);
-    let row = b.group() * teams + team.number;
-    let at = locate_clamped(&mut b, row, &extents(&rows));
-    let mut point = Point::default().with_all(&rows, &at);
-    // A lone thread is better served by the emitter's own loops, which need no divisions.
-    for &node in reductions.iter().filter(|_| shape.size > 1) {
-        let total = team.reduce(&mut b, stage, &emitter, node, &point);
-        point.set(node, total);
+    let mut b = Builder::new(groups * parts * is_used, shape.threads());
+    let mut team = Team::new(&mut b, shape, device);
+    let (row, part) = (b.group() / parts * shape.teams + team.number, b.group() % parts);
+    let share = Share { first: part * shape.size + team.member, among: parts * shape.size };
+    let mut point = Point::default().with_all(&rows.indices, &rows.span.locate(&mut b, row));
+    for reduction in &rows.reductions {
+        let own = rows.reduce(&mut b, &emitter, reduction, share, &point);
+        point.set(reduction.node, team.combine(&mut b, reduction.op, own));
     }
-    b.when(&Guard::below(row, count(&rows)), |b| {
-        if !within.is_empty() {
-            emitter.hoist(b, std::slice::from_mut(&mut point));
-        }
-        team.share(b, &within, &point, |b, point| emitter.store(b, &mut [point]));
+    b.when(&Guard::below(row, rows.span.positions()), |b| match &partials {
+        Some(partials) => b.when(&Guard::below(team.member, Expr::ONE), |b| {
+            let total = emitter.value(b, rows.reductions[0].node, &mut point);
+            partials.store(b, part, &point, total);
+        }),
+        None => rows.store(b, &emitter, share, point),
     });
     program.dispatch(b);
+    partials.into_iter().for_each(|partials| partials.finish(rows.reductions[0].op, program));
 }
 
+/// A thread takes every `among`-th position, from `first` on.
 #[derive(Clone, Copy)]
-struct TeamShape {
-    /// A power of two.
-    size: usize,
-    /// Whether a team's threads are neighbours. Otherwise neighbouring threads have neighbouring rows.
-    is_adjacent: bool,
+struct Share {
+    first: Expr,
+    among: usize,
 }
 
-impl TeamShape {
-    fn choose(stage: &Stage, reductions: &[NodeId], rows: &[Index], within: &[Index]) -> Self {
-        let binders: Vec<Vec<Index>> = reductions.iter().map(|&node| stage.body.node(node).bound_indices()).collect();
+struct Reduction {
+    node: NodeId,
+    op: ReduceOp,
+    binders: Vec<Index>,
+    element: NodeId,
+}
+
+struct Rows<'a> {
+    stage: &'a Stage,
+    /// Those that lie inside no other.
+    reductions: Vec<Reduction>,
+    /// The iterators that pick a row, and the others.
+    indices: Vec<Index>,
+    within: Vec<Index>,
+    span: Span,
+    /// Whether a row's elements lie closer together than neighbouring rows.
+    runs_along_row: bool,
+}
+
+impl<'a> Rows<'a> {
+    fn of(stage: &'a Stage) -> Self {
+        let free = stage.body.free_indices();
+        let outermost = |(node, own): (NodeId, &Node<_>)| match *own {
+            Node::Reduce { op, ref binders, value }
+                if free[node.position()].iter().all(|index| stage.iterators.contains(index)) =>
+            {
+                Some(Reduction { node, op, binders: by_stride(stage, binders.clone()), element: value })
+            }
+            _ => None,
+        };
+        let reductions: Vec<Reduction> = stage.body.nodes().filter_map(outermost).collect();
+        let picks_row = |index: &Index| {
+            reductions.is_empty() || reductions.iter().any(|own| free[own.node.position()].contains(index))
+        };
+        let (indices, within): (Vec<Index>, Vec<Index>) = stage.iterators.iter().copied().partition(picks_row);
+        let binders = reductions.iter().flat_map(|reduction| &reduction.binders);
+        let along_row = binders.map(|&binder| total_stride(stage, binder)).fold(f64::INFINITY, f64::min);
+        let runs_along_row = indices.last().is_none_or(|&row| along_row < total_stride(stage, row));
+        let span = Span::of(stage, &indices, !runs_along_row && indices.last() == stage.iterators.last());
+        Self { stage, reductions, indices, within, span, runs_along_row }
+    }
+
+    fn team_shape(&self, rows: i64, device: &Device) -> TeamShape {
         // A team that is too large for a short row wastes less than one that is too small for a long row.
         let longest = |indices: &[Index]| count(indices).upper_bound().unwrap_or(i64::MAX);
-        let steps = binders.iter().map(|own| longest(own)).fold(longest(within), i64::max);
-        let along_row =
-            binders.concat().into_iter().map(|binder| total_stride(stage, binder)).fold(f64::INFINITY, f64::min);
-        let is_adjacent = rows.last().is_none_or(|&row| along_row < total_stride(stage, row));
-        let wanted =
-            (ENOUGH_THREADS / count(rows).estimate().max(1)).max(if is_adjacent { COALESCED_THREADS } else { 1 });
-        Self { size: 1 << wanted.min(steps / LEAST_STEPS).clamp(1, THREADS as i64).ilog2(), is_adjacent }
-    }
-}
-
-struct Team {
-    size: usize,
-    /// The team's position in its group, and this thread's in the team.
-    number: Expr,
-    member: Expr,
-    /// For each type, one partial result for each thread.
-    partials: HashMap<DType, ArrayId>,
-}
-
-impl Team {
-    fn new(b: &mut Builder, TeamShape { size, is_adjacent }: TeamShape) -> Self {
-        let (members, teams) = (Expr::from(size), Expr::from(THREADS / size));
-        let at = b.unflatten(b.thread(), &if is_adjacent { [teams, members] } else { [members, teams] });
-        let (number, member) = if is_adjacent { (at[0], at[1]) } else { (at[1], at[0]) };
-        Self { size, number, member, partials: HashMap::new() }
+        let steps = self.reductions.iter().map(|own| longest(&own.binders)).fold(longest(&self.within), i64::max);
+        let (threads, filling) = (device.threads as i64, device.enough_threads() / rows);
+        let size = if self.runs_along_row {
+            let least_steps = if device.subgroup.is_some() { LEAST_STEPS / 2 } else { LEAST_STEPS };
+            filling.max(COALESCED_THREADS * QUAD as i64).min(steps / least_steps)
+        } else {
+            filling.min(steps / LEAST_STEPS).min(threads / rows.min(COALESCED_THREADS))
+        };
+        let size = 1 << size.clamp(1, threads).ilog2();
+        let threads = if self.runs_along_row { THREADS.max(size) } else { device.threads };
+        TeamShape { size, teams: threads / size, is_adjacent: self.runs_along_row }
     }
 
-    /// Deals the values of `indices` out to the members in turn.
-    fn share(&self, b: &mut Builder, indices: &[Index], point: &Point, build: impl FnOnce(&mut Builder, Point)) {
-        b.repeat(count(indices).ceil_div(self.size), |b, step| {
-            when_inside(b, step * self.size + self.member, &extents(indices), |b, at| {
-                build(b, point.with_all(indices, &at))
-            });
+    /// How many groups share each row's reduction: more than one where the rows alone leave the device idle.
+    fn parts(&self, groups: Expr, team: usize, device: &Device) -> usize {
+        let ([only], [], Some(groups @ 1..)) = (&self.reductions[..], &self.within[..], groups.as_constant()) else {
+            return 1;
+        };
+        let steps = count(&only.binders).as_constant().unwrap_or(0) / team as i64;
+        // A second dispatch costs as much as many steps.
+        let parts = if steps < 4 * LEAST_STEPS { 1 } else { (2 * device.units / groups).min(steps / LEAST_STEPS) };
+        parts.clamp(1, MOST_PARTS) as usize
+    }
+
+    /// A thread for each row, or for a few neighbouring windows. The emitter's own loops need no divisions.
+    fn schedule_alone(&self, is_used: Expr, typical: i64, device: &Device, program: &mut ProgramBuilder) {
+        let mut span = self.span.clone();
+        let has_windows = !self.reductions.is_empty() && self.within.is_empty() && span.lanes > 1;
+        let axis = span.extents.len().checked_sub(2).filter(|_| has_windows);
+        let fits = |&windows: &usize| {
+            typical >= device.enough_threads() * windows as i64
+                && axis.is_some_and(|axis| span.extents[axis].exact_div(windows).is_some())
+        };
+        let windows = [4, 2].into_iter().find(fits).unwrap_or(1);
+        axis.into_iter().for_each(|axis| span.extents[axis] = span.extents[axis] / windows);
+
+        let emitter = Emitter::new(self.stage, if has_windows { WINDOWS } else { ReductionStyle::PLAIN }, program);
+        let mut b = Builder::new(span.positions().ceil_div(THREADS) * is_used, THREADS);
+        let position = b.group() * THREADS + b.thread();
+        span.when_inside(&mut b, position, |b, at| {
+            let point = |window: usize| {
+                let mut at = at.clone();
+                axis.into_iter().for_each(|axis| at[axis] = at[axis] * windows + window);
+                Point::default().with_all(&self.indices, &at)
+            };
+            if self.within.is_empty() {
+                emitter.store(b, &mut (0..windows).map(point).collect::<Vec<_>>());
+            } else {
+                self.store(b, &emitter, Share { first: Expr::ZERO, among: 1 }, point(0));
+            }
+        });
+        program.dispatch(b);
+    }
+
+    /// Runs `build` at the thread's share of the values of `indices`.
+    fn each(
+        &self,
+        b: &mut Builder,
+        indices: &[Index],
+        share: Share,
+        point: &Point,
+        build: impl FnOnce(&mut Builder, Point),
+    ) {
+        let span = self.span_in_row(indices);
+        b.repeat(span.positions().ceil_div(share.among), |b, step| {
+            span.when_inside(b, step * share.among + share.first, |b, at| build(b, point.with_all(indices, &at)));
         });
     }
 
-    /// Gives every member the value of a reduction.
-    fn reduce(&mut self, b: &mut Builder, stage: &Stage, emitter: &Emitter, node: NodeId, point: &Point) -> Value {
-        let Node::Reduce { op, ref binders, value } = *stage.body.node(node) else {
-            return emitter.value(b, node, &mut point.clone());
-        };
-        let identity = b.constant(op.identity(stage.body.dtype(node)));
+    fn span_in_row(&self, indices: &[Index]) -> Span {
+        Span::of(self.stage, indices, self.runs_along_row)
+    }
+
+    /// Reduces the thread's share of a row.
+    fn reduce(&self, b: &mut Builder, emitter: &Emitter, reduction: &Reduction, share: Share, point: &Point) -> Value {
+        let Reduction { node, op, ref binders, element } = *reduction;
+        let along_row = self.span_in_row(binders).lanes;
+        let identity = b.constant(op.identity(self.stage.body.dtype(node)));
+        let identity = b.widen(identity, along_row.max(self.span.lanes));
         let total = b.variable(identity);
-        self.share(b, &by_stride(stage, binders.clone()), point, |b, mut point| {
-            let element = emitter.value(b, value, &mut point);
-            accumulate(b, op, total, element);
+        self.each(b, binders, share, point, |b, mut point| match (op, self.stage.body.node(element)) {
+            (ReduceOp::Sum, &Node::Binary(BinaryOp::Mul, left, right)) => {
+                let [left, right] = [left, right].map(|factor| emitter.value(b, factor, &mut point));
+                let so_far = b.get(total);
+                let next = b.fma(left, right, so_far);
+                b.set(total, next);
+            }
+            _ => {
+                let element = emitter.value(b, element, &mut point);
+                accumulate(b, op, total, element);
+            }
         });
-        let own = b.get(total);
-        self.combine(b, op, own)
+        let total = b.get(total);
+        if along_row > 1 { combine_lanes(b, op, total) } else { total }
     }
 
-    fn combine(&mut self, b: &mut Builder, op: ReduceOp, own: Value) -> Value {
-        let dtype = b.ty(own).dtype;
-        if self.partials.contains_key(&dtype) {
-            // Others may still be reading the last reduction's results.
-            b.push(Stmt::Barrier);
+    /// Computes the thread's share of a row's elements.
+    fn store(&self, b: &mut Builder, emitter: &Emitter, share: Share, mut point: Point) {
+        if !self.within.is_empty() {
+            emitter.hoist(b, std::slice::from_mut(&mut point));
         }
-        let partials = *self.partials.entry(dtype).or_insert_with(|| b.array(dtype, Storage::Shared(THREADS)));
-        let first = self.number * self.size;
-        let gather = |b: &mut Builder, start: Expr, terms: usize, stride: usize| {
-            let read = |b: &mut Builder, term: usize| b.load(partials, start + term * stride, &Guard::ALWAYS);
-            let total = read(b, 0);
-            (1..terms).fold(total, |total, term| {
-                let partial = read(b, term);
-                b.combine(op, total, partial)
-            })
-        };
-        b.store(partials, first + self.member, &Guard::ALWAYS, own);
-        b.push(Stmt::Barrier);
-        let mut left = self.size;
-        while left > FAN_IN {
-            left /= FAN_IN;
-            b.when(&Guard::below(self.member, left.into()), |b| {
-                let total = gather(b, first + self.member, FAN_IN, left);
-                b.store(partials, first + self.member, &Guard::ALWAYS, total);
-            });
-            b.push(Stmt::Barrier);
-        }
-        gather(b, first, left, 1)
+        self.each(b, &self.within, share, &point, |b, point| emitter.store(b, &mut [point]));
     }
 }

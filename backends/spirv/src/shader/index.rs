@@ -43,15 +43,15 @@ impl Indices {
 
     /// The low 32 bits of the value.
     pub fn wrapping(&mut self, module: &mut Module, expression: Expr) -> Result<Word> {
-        let mut sum = None;
+        let mut products = Vec::new();
         for term in expression.terms() {
-            let mut product = (term.coefficient != 1).then(|| module.constant(term.coefficient as i32));
+            let mut factors = Vec::from_iter((term.coefficient != 1).then(|| module.constant(term.coefficient as i32)));
             for &factor in &term.factors {
-                let factor = self.atom(module, factor)?;
-                product = join(module, Op::IMul, product, Some(factor));
+                factors.push(self.atom(module, factor)?);
             }
-            sum = join(module, Op::IAdd, sum, product);
+            products.extend(join(module, Op::IMul, factors));
         }
+        let sum = join(module, Op::IAdd, products);
         Ok(match (sum, expression.constant_term() as i32) {
             (None, constant) => module.constant(constant),
             (Some(sum), 0) => sum,
@@ -106,8 +106,10 @@ impl Indices {
     }
 }
 
-fn join(module: &mut Module, op: Op, a: Option<Word>, b: Option<Word>) -> Option<Word> {
-    a.zip(b).map(|(a, b)| module.op(op, DType::I32, [a, b])).or(a).or(b)
+/// Starts with the operands that change least often, so that their part leaves the loops.
+fn join(module: &mut Module, op: Op, mut operands: Vec<Word>) -> Option<Word> {
+    operands.sort_by_key(|&operand| module.depth(operand));
+    operands.into_iter().reduce(|a, b| module.hoisted(op, [a, b]))
 }
 
 /// Adds the largest parts of an expression that mention no index. The host works those out, in 64 bits.

@@ -1,15 +1,20 @@
 //! Builds a compute shader from a kernel.
 
 mod body;
+mod flow;
+mod hints;
 mod index;
 mod memory;
 mod module;
 mod packed;
+mod quads;
 mod scalar;
+mod subgroup;
 
 use std::collections::BTreeSet;
 
 use body::Body;
+pub(crate) use quads::QUAD;
 use rspirv::spirv::{BuiltIn, Op};
 use tosac_manifest::vulkan::{Feature, GRID_WIDTH, Gpu};
 use tosac_middle::kernel::{Kernel, Stmt, emulate_types};
@@ -66,7 +71,9 @@ impl Shader {
         let shared_bytes: usize = kernel.arrays.iter().copied().map(memory::shared_bytes).sum();
         let (words, features) = body.module.finish(threads, gpu);
         let shared_bytes = shared_bytes.try_into().unwrap_or(u32::MAX);
-        let needs = Gpu { threads, shared_bytes, bindings, features, ..Gpu::default() };
+        let (subgroup_sizes, matrices) =
+            (kernel.subgroup.iter().map(|&size| size as u32).collect(), subgroup::matrix_shapes(kernel));
+        let needs = Gpu { threads, shared_bytes, bindings, features, subgroup_sizes, matrices, ..Gpu::default() };
         if let Some(shortfall) = gpu.shortfall(&needs) {
             bail!("the chosen GPU lacks what its shader needs: {shortfall}");
         }
@@ -93,7 +100,10 @@ fn lacks(gpu: &Gpu, dtype: DType) -> bool {
 
 /// A grid that `folds` may be dispatched in rows, whose last has groups to spare.
 fn build_entry(body: &mut Body, kernel: &Kernel, folds: bool) -> Result<()> {
-    let [thread, _] = body.module.read_built_in(BuiltIn::LocalInvocationId);
+    let thread = match kernel.subgroup {
+        Some(size) => body.module.read_thread_in_subgroups(size),
+        None => body.module.read_built_in(BuiltIn::LocalInvocationId)[0],
+    };
     let [column, row] = body.module.read_built_in(BuiltIn::WorkgroupId);
     body.indices.define_index(kernel.thread, thread);
     if !folds {

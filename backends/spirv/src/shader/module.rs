@@ -1,18 +1,18 @@
-//! A SPIR-V module under construction: types, constants, shared instructions and structured control flow.
+//! A SPIR-V module under construction: types, constants and shared instructions.
 
 use std::collections::{BTreeSet, HashMap};
 
 use rspirv::binary::Assemble;
 use rspirv::dr::{Builder, InsertPoint, Instruction, Operand};
 use rspirv::spirv::{
-    AddressingModel, Capability, Decoration, ExecutionMode, ExecutionModel, FunctionControl, GlslStd450Op, LoopControl,
-    MemoryModel, Op, Scope, SelectionControl, StorageClass, Word,
+    AddressingModel, Capability, Decoration, ExecutionMode, ExecutionModel, FunctionControl, GlslStd450Op,
+    MemoryAccess, MemoryModel, Op, Scope, StorageClass, Word,
 };
 use tosac_manifest::vulkan::{Feature, Gpu};
 use tosac_middle::{DType, Scalar};
 
 /// rspirv fails only where no block is open, and one always is between the methods of [`Module`].
-const BLOCK_IS_OPEN: &str = "a block is open";
+pub(super) const BLOCK_IS_OPEN: &str = "a block is open";
 
 /// The float control that each float type uses where the device has it.
 const SPECIAL_FLOATS: [(DType, Feature); 3] = [
@@ -38,36 +38,43 @@ pub(super) struct Module {
     pub interface: Vec<Word>,
     function: Word,
     glsl: Word,
-    label: Word,
+    pub label: Word,
+    /// Whether the shader follows the Vulkan memory model, which cooperative matrices ask for.
+    pub has_matrices: bool,
     types: HashMap<DType, Word>,
     constants: HashMap<(Word, u64), Word>,
-    /// For each enclosing block, the results that may be used again.
-    scopes: Vec<HashMap<Computation, Word>>,
+    /// The enclosing blocks, outermost first.
+    pub levels: Vec<Level>,
+    /// The level that defines each result. Constants and inputs are left out.
+    depths: HashMap<Word, usize>,
+    /// The word that each four bytes were read as.
+    pub whole_words: HashMap<[Word; 4], Word>,
 }
 
-/// A selection whose first branch has begun.
-#[must_use]
-pub(super) struct Selection {
-    otherwise: Word,
-    merge: Word,
-}
-
-/// A loop whose body has begun.
-#[must_use]
-pub(super) struct Loop {
-    pub counter: Word,
-    next: Word,
-    header: Word,
-    latch: Word,
-    merge: Word,
+/// A block and those that follow it at the same depth.
+#[derive(Default)]
+pub(super) struct Level {
+    /// The results that may be used again.
+    known: HashMap<Computation, Word>,
+    /// While the next level is a loop, the position of the block that enters it.
+    pub before_loop: Option<usize>,
 }
 
 impl Module {
-    pub fn new() -> Self {
+    pub fn new(has_matrices: bool) -> Self {
         let mut builder = Builder::new();
         builder.set_version(1, 3);
         builder.capability(Capability::Shader);
-        builder.memory_model(AddressingModel::Logical, MemoryModel::GLSL450);
+        builder.memory_model(
+            AddressingModel::Logical,
+            if has_matrices { MemoryModel::Vulkan } else { MemoryModel::GLSL450 },
+        );
+        if has_matrices {
+            builder.capability(Capability::VulkanMemoryModel);
+            builder.capability(Capability::CooperativeMatrixKHR);
+            builder.extension("SPV_KHR_vulkan_memory_model");
+            builder.extension("SPV_KHR_cooperative_matrix");
+        }
         let glsl = builder.ext_inst_import("GLSL.std.450");
         let void = builder.type_void();
         let signature = builder.type_function(void, []);
@@ -81,9 +88,12 @@ impl Module {
             function,
             glsl,
             label,
+            has_matrices,
             types: HashMap::new(),
             constants: HashMap::new(),
-            scopes: vec![HashMap::new()],
+            levels: vec![Level::default()],
+            depths: HashMap::new(),
+            whole_words: HashMap::new(),
         }
     }
 
@@ -128,7 +138,10 @@ impl Module {
             Feature::SubgroupShuffle => (Capability::GroupNonUniformShuffle, None),
             Feature::IntegerDot => (Capability::DotProduct, Some("SPV_KHR_integer_dot_product")),
         });
-        let (capabilities, extensions): (BTreeSet<_>, BTreeSet<_>) = declarations.unzip();
+        let (mut capabilities, extensions): (BTreeSet<_>, BTreeSet<_>) = declarations.unzip();
+        if self.features.contains(&Feature::IntegerDot) {
+            capabilities.insert(Capability::DotProductInput4x8BitPacked);
+        }
         capabilities.into_iter().for_each(|capability| self.builder.capability(capability));
         extensions.into_iter().flatten().for_each(|extension| self.builder.extension(extension));
     }
@@ -163,6 +176,16 @@ impl Module {
         })
     }
 
+    /// Of a type that [`Self::constant`] does not make.
+    pub fn zeros(&mut self, ty: Word) -> Word {
+        *self.constants.entry((ty, 0)).or_insert_with(|| self.builder.constant_null(ty))
+    }
+
+    pub fn vector_type(&mut self, dtype: DType, components: usize) -> Word {
+        let component = self.ty(dtype);
+        if components == 1 { component } else { self.builder.type_vector(component, components as u32) }
+    }
+
     /// Declares a variable. Those of the function must come before all instructions.
     pub fn variable(&mut self, ty: Word, class: StorageClass) -> Word {
         let (pointer, id) = (self.builder.type_pointer(None, class, ty), self.builder.id());
@@ -175,7 +198,19 @@ impl Module {
         id
     }
 
-    fn push(&mut self, instruction: Instruction) {
+    /// Adds an instruction that is never shared.
+    pub fn result(&mut self, op: Op, ty: Word, operands: Vec<Operand>) -> Word {
+        let id = self.builder.id();
+        self.push(Instruction::new(op, Some(ty), Some(id), operands));
+        id
+    }
+
+    /// In the Vulkan memory model, a barrier orders only the accesses that say so.
+    pub fn memory_access(&self, class: StorageClass) -> Option<MemoryAccess> {
+        (self.has_matrices && class == StorageClass::Workgroup).then_some(MemoryAccess::NON_PRIVATE_POINTER)
+    }
+
+    pub fn push(&mut self, instruction: Instruction) {
         self.builder.insert_into_block(InsertPoint::End, instruction).expect(BLOCK_IS_OPEN);
     }
 
@@ -191,16 +226,13 @@ impl Module {
 
     /// An atomic instruction on a `u32`, which the whole device sees as one step and which orders nothing else.
     pub fn atomic(&mut self, op: Op, pointer: Word, operand: Option<Word>) -> Word {
-        let (ty, id) = (self.ty(DType::U32), self.builder.id());
-        let (scope, relaxed) = (self.constant(Scope::Device as i32), self.constant(0));
-        let operands = [pointer, scope, relaxed].into_iter().chain(operand).map(Operand::IdRef).collect();
-        self.push(Instruction::new(op, Some(ty), Some(id), operands));
-        id
+        let scope = if self.has_matrices { Scope::QueueFamily } else { Scope::Device };
+        let (ty, scope, relaxed) = (self.ty(DType::U32), self.constant(scope as i32), self.constant(0));
+        self.result(op, ty, [pointer, scope, relaxed].into_iter().chain(operand).map(Operand::IdRef).collect())
     }
 
-    /// Points at a scalar within a variable.
-    pub fn element(&mut self, dtype: DType, class: StorageClass, variable: Word, path: &[Word]) -> Word {
-        let pointee = self.ty(dtype);
+    /// Points at a part of a variable.
+    pub fn element(&mut self, pointee: Word, class: StorageClass, variable: Word, path: &[Word]) -> Word {
         let ty = self.builder.type_pointer(None, class, pointee);
         self.compute(Computation { op: Op::AccessChain, ty, extended: None, operands: [&[variable], path].concat() })
     }
@@ -211,11 +243,60 @@ impl Module {
         self.compute(Computation { op, ty, extended: None, operands: operands.into() })
     }
 
-    /// A vector of two scalars.
-    pub fn pair(&mut self, dtype: DType, components: [Word; 2]) -> Word {
-        let component = self.ty(dtype);
-        let ty = self.builder.type_vector(component, 2);
+    /// Adds or multiplies indices, before each loop that changes neither.
+    pub fn hoisted(&mut self, op: Op, operands: [Word; 2]) -> Word {
+        let computation = Computation { op, ty: self.ty(DType::I32), extended: None, operands: operands.into() };
+        let least = self.depth(operands[0]).max(self.depth(operands[1]));
+        let place = (least..self.levels.len()).find_map(|depth| Some((depth, self.levels[depth].before_loop?)));
+        let Some((depth, block)) = place.filter(|_| self.find(&computation).is_none()) else {
+            return self.compute(computation);
+        };
+        let (id, current) = (self.builder.id(), self.builder.selected_block());
+        let instruction = Instruction::new(op, Some(computation.ty), Some(id), operands.map(Operand::IdRef).into());
+        self.builder.select_block(Some(block)).expect("the block was made");
+        self.builder.insert_into_block(InsertPoint::FromEnd(1), instruction).expect(BLOCK_IS_OPEN);
+        self.builder.select_block(current).expect("the block was made");
+        self.levels[depth].known.insert(computation, id);
+        self.depths.insert(id, depth);
+        id
+    }
+
+    /// How many blocks enclose an index's definition.
+    pub fn depth(&self, index: Word) -> usize {
+        self.depths.get(&index).copied().unwrap_or(0)
+    }
+
+    /// Keeps [`Self::hoisted`] from using a result outside the current block.
+    pub fn define_here(&mut self, result: Word) {
+        let depth = self.levels.len() - 1;
+        self.depths.entry(result).or_insert(depth);
+    }
+
+    pub fn level(&mut self) -> &mut Level {
+        self.levels.last_mut().expect("the function's own level stays open")
+    }
+
+    /// One component stays a scalar.
+    pub fn vector(&mut self, dtype: DType, components: &[Word]) -> Word {
+        if let [only] = *components {
+            return only;
+        }
+        let ty = self.vector_type(dtype, components.len());
         self.compute(Computation { op: Op::CompositeConstruct, ty, extended: None, operands: components.into() })
+    }
+
+    /// Undoes [`Self::vector`].
+    pub fn components(&mut self, dtype: DType, vector: Word, count: usize) -> Vec<Word> {
+        let ty = self.ty(dtype);
+        let extract = |k| self.builder.composite_extract(ty, None, vector, [k as u32]).expect(BLOCK_IS_OPEN);
+        if count == 1 { vec![vector] } else { (0..count).map(extract).collect() }
+    }
+
+    /// A step of a long sum. A driver that splits an `Fma` may fuse it again only if it is not `NoContraction`.
+    pub fn add_product(&mut self, operands: [Word; 3]) -> Word {
+        let ty = self.ty(DType::F32);
+        let operands = operands.map(Operand::IdRef);
+        self.builder.ext_inst(ty, None, self.glsl, GlslStd450Op::Fma as u32, operands).expect(BLOCK_IS_OPEN)
     }
 
     pub fn glsl<const N: usize>(&mut self, op: GlslStd450Op, dtype: DType, operands: [Word; N]) -> Word {
@@ -231,90 +312,26 @@ impl Module {
         [0, 1].map(|member| self.builder.composite_extract(half, None, pair, [member]).expect(BLOCK_IS_OPEN))
     }
 
+    fn find(&self, computation: &Computation) -> Option<Word> {
+        self.levels.iter().find_map(|level| level.known.get(computation)).copied()
+    }
+
     fn compute(&mut self, computation: Computation) -> Word {
-        if let Some(&id) = self.scopes.iter().find_map(|scope| scope.get(&computation)) {
+        if let Some(id) = self.find(&computation) {
             return id;
         }
         let Computation { op, ty, extended, ref operands } = computation;
         let selector = extended.map(|op| [Operand::IdRef(self.glsl), Operand::LiteralExtInstInteger(op as u32)]);
         let operands = selector.into_iter().flatten().chain(operands.iter().copied().map(Operand::IdRef));
-        let id = self.builder.id();
-        self.push(Instruction::new(op, Some(ty), Some(id), operands.collect()));
+        let id = self.result(op, ty, operands.collect());
         // Expanded math leans on the order of its roundings, which a driver may otherwise change.
         // It would also drop a rounding to float16 whose result is widened again.
         if matches!(op, Op::FAdd | Op::FSub | Op::FMul | Op::FDiv | Op::FConvert) || extended == Some(GlslStd450Op::Fma)
         {
             self.builder.decorate(id, Decoration::NoContraction, []);
         }
-        self.scopes.last_mut().expect("the function's own scope stays open").insert(computation, id);
+        self.level().known.insert(computation, id);
+        self.define_here(id);
         id
-    }
-
-    fn begin_block(&mut self, label: Word) {
-        self.label = self.builder.begin_block(Some(label)).expect("the last block has ended");
-    }
-
-    fn branch(&mut self, target: Word, then_begin: Word) {
-        self.builder.branch(target).expect(BLOCK_IS_OPEN);
-        self.begin_block(then_begin);
-    }
-
-    fn enter_if(&mut self, condition: Word, otherwise: Word) {
-        let body = self.builder.id();
-        self.builder.branch_conditional(condition, body, otherwise, []).expect(BLOCK_IS_OPEN);
-        self.begin_block(body);
-        self.scopes.push(HashMap::new());
-    }
-
-    pub fn begin_if(&mut self, condition: Word) -> Selection {
-        let (otherwise, merge) = (self.builder.id(), self.builder.id());
-        self.push(Instruction::new(
-            Op::SelectionMerge,
-            None,
-            None,
-            vec![Operand::IdRef(merge), SelectionControl::NONE.into()],
-        ));
-        self.enter_if(condition, otherwise);
-        Selection { otherwise, merge }
-    }
-
-    /// Ends the first branch and begins the second.
-    pub fn begin_else(&mut self, selection: &Selection) {
-        self.scopes.pop();
-        self.branch(selection.merge, selection.otherwise);
-        self.scopes.push(HashMap::new());
-    }
-
-    /// Ends the second branch.
-    pub fn end_else(&mut self, selection: Selection) {
-        self.scopes.pop();
-        self.branch(selection.merge, selection.merge);
-    }
-
-    /// Ends a selection that has only its first branch.
-    pub fn end_if(&mut self, selection: Selection) {
-        self.begin_else(&selection);
-        self.end_else(selection);
-    }
-
-    /// Counts from `start` up to `end`, as signed integers.
-    pub fn begin_loop(&mut self, start: Word, end: Word) -> Loop {
-        let [next, header, latch, merge] = [(); 4].map(|()| self.builder.id());
-        let (ty, entry) = (self.ty(DType::I32), self.label);
-        self.branch(header, header);
-        let counter = self.builder.phi(ty, None, [(start, entry), (next, latch)]).expect(BLOCK_IS_OPEN);
-        let goes_on = self.op(Op::SLessThan, DType::Bool, [counter, end]);
-        let targets = vec![Operand::IdRef(merge), Operand::IdRef(latch), LoopControl::NONE.into()];
-        self.push(Instruction::new(Op::LoopMerge, None, None, targets));
-        self.enter_if(goes_on, merge);
-        Loop { counter, next, header, latch, merge }
-    }
-
-    pub fn end_loop(&mut self, Loop { counter, next, header, latch, merge }: Loop) {
-        self.scopes.pop();
-        self.branch(latch, latch);
-        let (ty, one) = (self.ty(DType::I32), self.constant(1));
-        self.builder.i_add(ty, Some(next), counter, one).expect(BLOCK_IS_OPEN);
-        self.branch(header, merge);
     }
 }

@@ -1,6 +1,9 @@
 //! Scalar operations as SPIR-V instructions.
 
-use rspirv::spirv::{GlslStd450Op, Op, Word};
+use rspirv::dr::Operand;
+use rspirv::spirv::{GlslStd450Op, Op, PackedVectorFormat, Word};
+use tosac_manifest::vulkan::Feature;
+use tosac_middle::kernel::DotOp;
 use tosac_middle::scalar::{BinaryOp, CompareOp, ReduceOp, UnaryOp};
 use tosac_middle::{DType, Result, Scalar, bail};
 
@@ -42,6 +45,10 @@ impl Module {
             UnaryOp::Ceil => GlslStd450Op::Ceil,
             UnaryOp::RoundEven => GlslStd450Op::RoundEven,
             UnaryOp::Sqrt if dtype.is_float() => GlslStd450Op::Sqrt,
+            UnaryOp::Exp if dtype == DType::F32 => GlslStd450Op::Exp,
+            UnaryOp::Exp2 if dtype == DType::F32 => GlslStd450Op::Exp2,
+            UnaryOp::Sin if dtype == DType::F32 => GlslStd450Op::Sin,
+            UnaryOp::Cos if dtype == DType::F32 => GlslStd450Op::Cos,
             _ => bail!("SPIR-V has no {op} of {dtype}"),
         };
         Ok(self.glsl(extended, dtype, [a]))
@@ -108,6 +115,18 @@ impl Module {
         }
     }
 
+    pub fn dot(&mut self, op: DotOp, [a, signed, sum]: [Word; 3]) -> Result<Word> {
+        let (op, first, second) = match op.part() {
+            DType::I8 => (Op::SDot, a, signed),
+            DType::U8 => (Op::SUDot, signed, a),
+            part => bail!("SPIR-V has no dot product of packed {part}"),
+        };
+        self.features.insert(Feature::IntegerDot);
+        let (ty, format) = (self.ty(DType::I32), PackedVectorFormat::PackedVectorFormat4x8Bit);
+        let product = self.result(op, ty, vec![Operand::IdRef(first), Operand::IdRef(second), format.into()]);
+        Ok(self.op(Op::IAdd, DType::I32, [product, sum]))
+    }
+
     pub fn compare(&mut self, op: CompareOp, dtype: DType, a: Word, b: Word) -> Word {
         if let DType::Bool | DType::BF16 = dtype {
             let wide = if dtype == DType::Bool { DType::U32 } else { DType::F32 };
@@ -172,7 +191,7 @@ impl Module {
     /// Widens 32 bits to 64 by hand, since Mesa 22 wrongly orders an `OpSConvert`'s result against a constant.
     fn extend_sign(&mut self, low: Word) -> Word {
         let high = self.with_constant(Op::ShiftRightArithmetic, low, 31);
-        let halves = self.pair(DType::I32, [low, high]);
+        let halves = self.vector(DType::I32, &[low, high]);
         self.op(Op::Bitcast, DType::I64, [halves])
     }
 

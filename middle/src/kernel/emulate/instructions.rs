@@ -32,6 +32,14 @@ impl<'a> Emulator<'a> {
             Inst::Lookup { array, .. } => vec![self.read(inst.clone(), array)],
             Inst::Get(variable) => self.variables(variable).map(|variable| compute(Inst::Get(variable))).collect(),
             Inst::Splat(a) => self.words(a).into_iter().map(|word| compute(Inst::Splat(word.value()))).collect(),
+            Inst::Lane(a, lane) => {
+                self.words(a).into_iter().map(|word| compute(Inst::Lane(word.value(), lane))).collect()
+            }
+            Inst::Join(ref scalars) => {
+                let join = |k: usize| Inst::Join(scalars.iter().map(|&scalar| self.words(scalar)[k].value()).collect());
+                positions.map(|k| compute(join(k))).collect()
+            }
+            Inst::Pack(_) => vec![compute(inst.clone())],
             Inst::Select(condition, a, b) => {
                 let choices = self.words(a).into_iter().zip(self.words(b));
                 choices.map(|(a, b)| self.words(condition)[0].select(a, b)).collect()

@@ -3,6 +3,7 @@
 use std::f32::consts::{LN_2, LOG2_E};
 
 use super::term::Term;
+use crate::scalar::UnaryOp;
 
 /// Adding this rounds to a whole number, which the low bits of the sum then hold.
 pub(super) const ROUNDER: f32 = 12_582_912.0;
@@ -101,4 +102,23 @@ pub(super) fn expm1(x: Term) -> Term {
     let (r, half_scale) = (n.fma(-LN_2_LOW, n.fma(-LN_2_HIGH, clamped)), power_of_two(exponent));
     let half = r.polynomial(&SERIES).fma(r * r, r).fma(half_scale, half_scale - 0.5);
     x.abs().lt(1e-10).select(x, half + half)
+}
+
+/// Vulkan's own is within `3 + 2|x|` ULP: a fortieth of a float16's last place, at worst.
+pub(super) fn rough_exp(x: Term) -> Term {
+    by_target(UnaryOp::Exp, x, 87.0)
+}
+
+pub(super) fn rough_exp2(x: Term) -> Term {
+    by_target(UnaryOp::Exp2, x, 126.0)
+}
+
+pub(super) fn rough_sigmoid(x: Term) -> Term {
+    x.like(1.0) / (rough_exp(-x) + 1.0)
+}
+
+/// The target promises nothing for a NaN or near the ends of the range, so its results there are not used.
+fn by_target(op: UnaryOp, x: Term, limit: f32) -> Term {
+    let beyond = x.lt(0.0).select(x.like(0.0), x * f32::INFINITY);
+    x.abs().lt(limit).select(x.unary(op), beyond)
 }

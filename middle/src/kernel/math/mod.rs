@@ -23,8 +23,20 @@ use crate::scalar::{BinaryOp, UnaryOp};
 
 /// Expands the functions on `f32` and the count of leading zeros, and removes the values that nothing reads.
 pub fn expand_math(kernel: &mut Kernel) {
+    expand_with(kernel, function);
+}
+
+/// As [`expand_math`], for results that need only the digits of a float16. It leaves to the target `exp` and `exp2`
+/// within the range of float32, and `sin` and `cos` within an eighth of a turn.
+pub fn expand_rough_math(kernel: &mut Kernel) {
+    expand_with(kernel, rough_function);
+}
+
+type Functions = fn(UnaryOp) -> Option<fn(Term) -> Term>;
+
+fn expand_with(kernel: &mut Kernel, function: Functions) {
     rewrite(kernel, |emitter, stmt| match stmt {
-        Stmt::Let(value, ref inst) => match expand(emitter, value, inst) {
+        Stmt::Let(value, ref inst) => match expand(emitter, value, inst, function) {
             Some(result) => result.finish_as(value),
             None => emitter.borrow_mut().stmts.push(stmt),
         },
@@ -32,7 +44,7 @@ pub fn expand_math(kernel: &mut Kernel) {
     });
 }
 
-fn expand<'a>(emitter: &'a RefCell<Emitter>, value: Value, inst: &Inst) -> Option<Term<'a>> {
+fn expand<'a>(emitter: &'a RefCell<Emitter>, value: Value, inst: &Inst, function: Functions) -> Option<Term<'a>> {
     let ty = emitter.borrow().values[value.position()];
     let term = |operand: Value| Term::new(emitter, operand);
     Some(match *inst {
@@ -43,6 +55,17 @@ fn expand<'a>(emitter: &'a RefCell<Emitter>, value: Value, inst: &Inst) -> Optio
         Inst::Binary(BinaryOp::Fmod, x, y) => remainder::fmod(term(x), term(y)),
         Inst::Binary(BinaryOp::Atan2, y, x) => angles::atan2(term(y), term(x)),
         _ => return None,
+    })
+}
+
+fn rough_function(op: UnaryOp) -> Option<fn(Term) -> Term> {
+    Some(match op {
+        UnaryOp::Exp => exponential::rough_exp,
+        UnaryOp::Exp2 => exponential::rough_exp2,
+        UnaryOp::Sigmoid => exponential::rough_sigmoid,
+        UnaryOp::Sin => trigonometry::rough_sin,
+        UnaryOp::Cos => trigonometry::rough_cos,
+        _ => return function(op),
     })
 }
 

@@ -5,6 +5,7 @@ use std::f32::consts::{FRAC_2_PI, FRAC_PI_2};
 use super::exponential::ROUNDER;
 use super::term::Term;
 use crate::DType;
+use crate::scalar::UnaryOp;
 
 /// `pi / 2` in parts. The first has 12 digits and the next two 16, so their multiples up to 256 are exact.
 const QUARTER_TURN: [f32; 4] = [1.570_800_8, -4.454_399_5e-6, -5.564_437_8e-11, 6.123_234e-17];
@@ -40,11 +41,31 @@ pub(super) fn tan(x: Term) -> Term {
     (quadrant & 1).eq(0).select(tangent, x.like(-1.0) / tangent).flip_sign(x.sign_bit())
 }
 
+/// With Vulkan's own functions, within `2^-11` of the true value.
+pub(super) fn rough_sin(x: Term) -> Term {
+    let [quadrant, r] = reduce(x.abs());
+    rough_sine_in(quadrant, r).flip_sign(x.sign_bit())
+}
+
+pub(super) fn rough_cos(x: Term) -> Term {
+    let [quadrant, r] = reduce(x.abs());
+    rough_sine_in(quadrant + 1, r)
+}
+
+fn rough_sine_in<'a>(quadrant: Term<'a>, r: Term<'a>) -> Term<'a> {
+    let sine = by_quadrant(quadrant, r.unary(UnaryOp::Sin), r.unary(UnaryOp::Cos));
+    r.eq(r).select(sine, r)
+}
+
+fn by_quadrant<'a>(quadrant: Term<'a>, sin: Term<'a>, cos: Term<'a>) -> Term<'a> {
+    (quadrant & 1).eq(0).select(sin, cos).flip_sign((quadrant & 2) << 30)
+}
+
 /// `sin(quadrant * pi / 2 + r)`.
 fn sine_in<'a>(quadrant: Term<'a>, r: Term<'a>) -> Term<'a> {
     let square = r * r;
     let (sin, cos) = (square.polynomial(&SIN_TAIL).fma(square * r, r), square.polynomial(&COS_TAIL).fma(square, 1.0));
-    (quadrant & 1).eq(0).select(sin, cos).flip_sign((quadrant & 2) << 30)
+    by_quadrant(quadrant, sin, cos)
 }
 
 /// The nearest number of quarter turns, right in its two lowest bits, and the angle that is left.

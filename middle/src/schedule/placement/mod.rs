@@ -48,6 +48,7 @@ impl<'a> Placer<'a> {
         let mut program = ProgramBuilder::default();
         program.threads_per_group = scheduler.threads_per_group();
         program.most_arguments = scheduler.most_arguments();
+        program.has_rough_math = scheduler.has_rough_math();
         let mut uses = vec![0; function.types.len()];
         let mut demanded_orders = HashMap::new();
         let mut count = |tensors: &[TensorId]| tensors.iter().for_each(|tensor| uses[tensor.position()] += 1);

@@ -1,0 +1,221 @@
+//! Attention as two tiled products with an online softmax between them, so only one tile of scores exists.
+//!
+//! The heads that share a key and value head are rows of one matrix, so they share its loads too. A thread has the
+//! same four rows in both products, and the team that has those rows shares their softmax.
+
+mod results;
+mod softmax;
+
+use results::Results;
+use softmax::Softmax;
+use tosac_middle::expr::Guard;
+use tosac_middle::kernel::{Builder, Value};
+use tosac_middle::linalg::Attention;
+use tosac_middle::scalar::{BinaryOp, ReduceOp};
+use tosac_middle::schedule::{ProgramBuilder, View};
+use tosac_middle::{DType, Expr, Index};
+
+use super::device::Device;
+use super::span::Span;
+use super::team::{Team, TeamShape};
+use super::tile::{Feed, Multiply, Operand, Panel, PanelShape, Read, Side, Sums, stream};
+use super::{QUAD, accumulate, is_at_most, locate, locate_clamped};
+
+/// The rows of a tile, where there are few and where there are many.
+const FEW_ROWS: usize = 16;
+const MANY_ROWS: usize = 32;
+/// The terms of either product that pass through shared memory at once.
+const STEP: usize = 16;
+/// What teams of 16 threads take. Those of 8 fit the 16 KiB of every device.
+const WIDE_TEAM_BYTES: usize = 32 << 10;
+/// How many groups share the keys of few rows, and the most keys that are not worth sharing.
+const PARTS: usize = 16;
+const FEW_KEYS: usize = 256;
+
+pub(super) fn schedule(attention: &Attention<View>, output: &View, device: &Device, program: &mut ProgramBuilder) {
+    let results = Results::new(attention, output);
+    let [batches, shared_heads] = [0, 1].map(|axis| attention.key.shape[axis]);
+    // Decoding has a tile for each head, which would leave most of the device idle.
+    let is_split = if attention.key.shape[2].is_at_most(FEW_KEYS) {
+        Expr::ZERO
+    } else {
+        is_at_most(results.rows(), FEW_ROWS as i64).minimum(is_at_most(batches * shared_heads, device.units))
+    };
+    if is_split != Expr::ONE {
+        let rows = if results.rows().is_at_most(FEW_ROWS) { FEW_ROWS } else { MANY_ROWS };
+        Tile::dispatch(&results, rows, Expr::ONE - is_split, device, program);
+    }
+    if is_split != Expr::ZERO {
+        let parts = results.in_parts(is_split, program);
+        Tile::dispatch(&parts, FEW_ROWS, is_split, device, program);
+        parts.merge(sides(output, FEW_ROWS, device)[1].width(), is_split, program);
+    }
+}
+
+/// Rows, keys and channels. A wider value head takes several groups, each of which works the scores out.
+fn sides(output: &View, rows: usize, device: &Device) -> [Side; 3] {
+    let channels = output.shape[3].estimate().max(1) as usize;
+    let threads = if channels > 8 * QUAD && device.shared_bytes >= WIDE_TEAM_BYTES { 16 } else { 8 };
+    let quads = channels.div_ceil(threads * QUAD).min(2);
+    [Side { threads: rows / QUAD, quads: 1 }, Side { threads, quads: 1 }, Side { threads, quads }]
+}
+
+/// What one group computes.
+struct Tile<'a> {
+    results: &'a Results<'a>,
+    /// The batch, and the head of keys and values.
+    head: [Expr; 2],
+    /// The tile's position along the rows and along the channels.
+    place: [Expr; 2],
+    sides: [Side; 3],
+    team: Team,
+}
+
+impl<'a> Tile<'a> {
+    fn dispatch(results: &'a Results, rows: usize, is_used: Expr, device: &Device, program: &mut ProgramBuilder) {
+        let (output, key) = (results.output, &results.attention.key);
+        let sides = sides(output, rows, device);
+        let (blocks, parts) = (key.shape[2].ceil_div(sides[1].width()), if results.has_parts() { PARTS } else { 1 });
+        let used_parts = if results.has_parts() { blocks.minimum(parts) } else { Expr::ONE };
+        let tiles = [results.rows().ceil_div(rows), output.shape[3].ceil_div(sides[2].width())];
+        let grid = [output.shape[0], key.shape[1], tiles[0], tiles[1], used_parts];
+        let shape = TeamShape { size: sides[1].threads, teams: sides[0].threads, is_adjacent: true };
+        let mut b = Builder::new(grid.into_iter().product::<Expr>() * is_used, shape.threads());
+        let group = b.group();
+        let (at, team) = (locate(&mut b, group, &grid), Team::new(&mut b, shape, device));
+        let mut tile = Self { results, head: [at[0], at[1]], place: [at[2], at[3]], sides, team };
+
+        let sums = Sums::new(&mut b, DType::F32, [sides[0], sides[2]], tile.own_quads());
+        let softmax = Softmax::new(&mut b);
+        b.repeat((blocks - at[4]).ceil_div(parts), |b, step| {
+            let block = b.let_index(step * parts + at[4], blocks);
+            tile.absorb(b, block, &softmax, &sums);
+        });
+        let statistics = softmax.finish(&mut b, &mut tile.team);
+        tile.store(&mut b, &sums, statistics, at[4]);
+        program.dispatch(b);
+    }
+
+    fn own_quads(&self) -> [Expr; 2] {
+        [self.team.number, self.team.member]
+    }
+
+    fn panel(&self, b: &mut Builder, side: usize, depth: usize, runs_along_depth: bool) -> Panel {
+        let width = self.sides[side].width();
+        Panel::new(b, PanelShape { dtype: DType::F32, width, depth, runs_along_depth, is_for_matrices: false }, 1)
+    }
+
+    fn feed<'b>(
+        &self,
+        b: &mut Builder,
+        side: usize,
+        operand: Operand<'b>,
+        tile: Expr,
+        runs_along_depth: bool,
+    ) -> Feed<'b> {
+        let panel = self.panel(b, side, STEP, runs_along_depth);
+        Feed::new(b, operand, panel, tile, self.sides[0].threads * self.sides[1].threads)
+    }
+
+    /// Adds a block of keys to the softmax and to the sums.
+    fn absorb(&mut self, b: &mut Builder, block: Expr, softmax: &Softmax, sums: &Sums) {
+        let products = self.multiply_keys(b, block);
+        let scores = std::array::from_fn(|row| {
+            let product = b.get(products.rows[row][0]);
+            self.score(b, product, row, block)
+        });
+        let (weights, factors) = softmax.absorb(b, &mut self.team, scores);
+        let (keys, [rows, own_keys]) = (self.sides[1].width(), self.own_quads());
+        let panel = self.panel(b, 0, keys, true);
+        for (row, (weights, totals)) in weights.into_iter().zip(&sums.rows).enumerate() {
+            panel.store_terms(b, rows, row, own_keys, weights);
+            let factor = b.lane(factors, row);
+            totals.iter().for_each(|&total| accumulate(b, ReduceOp::Product, total, factor));
+        }
+
+        let value = &self.results.attention.value;
+        let read = |b: &mut Builder, channel: &[Expr], key: &[Expr]| self.read_shared(b, value, key[0], channel[0]);
+        let values = operand(&value.shape[3..], value.shape[2], &read);
+        let values = self.feed(b, 2, values, self.place[1], !has_channels_innermost(value));
+        stream(b, [&values], 1, [block * (keys / STEP), (keys / STEP).into()], |b, step, [values]| {
+            sums.add_panels(b, [panel.skipping(step * STEP), values], STEP, Multiply::Elements);
+        });
+    }
+
+    fn multiply_keys(&self, b: &mut Builder, block: Expr) -> Sums {
+        let Attention { query, key, .. } = self.results.attention;
+        let read_query = |b: &mut Builder, row: &[Expr], channel: &[Expr]| {
+            query.load(b, &self.results.index(self.head, row, channel[0]), &Guard::ALWAYS)
+        };
+        let read_key = |b: &mut Builder, at: &[Expr], channel: &[Expr]| self.read_shared(b, key, at[0], channel[0]);
+        let depth = query.shape[3];
+        let queries = operand(&self.results.row_extents, depth, &read_query);
+        let queries = self.feed(b, 0, queries, self.place[0], has_channels_innermost(query));
+        let keys = self.feed(b, 1, operand(&key.shape[2..3], depth, &read_key), block, has_channels_innermost(key));
+        let products = Sums::new(b, DType::F32, [self.sides[0], self.sides[1]], self.own_quads());
+        stream(b, [&queries, &keys], 1, [Expr::ZERO, depth.ceil_div(STEP)], |b, _, panels| {
+            products.add_panels(b, panels, STEP, Multiply::Elements);
+        });
+        products
+    }
+
+    /// Reads the key or the value.
+    fn read_shared(&self, b: &mut Builder, view: &View, key: Expr, channel: Expr) -> Value {
+        view.load(b, &[self.head[0], self.head[1], key, channel], &Guard::ALWAYS)
+    }
+
+    fn row(&self, in_tile: Expr) -> Expr {
+        self.place[0] * self.sides[0].width() + in_tile
+    }
+
+    /// Scales and masks the products of one of the thread's rows. A key past the end scores minus infinity.
+    fn score(&self, b: &mut Builder, products: Value, row: usize, block: Expr) -> Value {
+        let attention = self.results.attention;
+        let keys = block * self.sides[1].width() + self.team.member * QUAD + Index::lane(QUAD);
+        let (scale, exists) = (b.constant(attention.scale), Guard::below(keys, attention.key.shape[2]));
+        let mut scores = b.binary(BinaryOp::Mul, products, scale);
+        if let Some(mask) = &attention.mask {
+            let row = locate_clamped(b, self.row(self.team.number * QUAD + row), &self.results.row_extents);
+            let bias = mask.load(b, &self.results.index(self.head, &row, keys), &exists);
+            scores = b.binary(BinaryOp::Add, scores, bias);
+        }
+        let (exists, lowest) = (b.test(&exists), b.constant(f32::NEG_INFINITY));
+        b.select(exists, scores, lowest)
+    }
+
+    /// `statistics` are vectors of the thread's rows: their greatest scores, and their total weights.
+    fn store(&self, b: &mut Builder, sums: &Sums, statistics: [Value; 2], part: Expr) {
+        let (rows, channels) = (Span::new(self.results.row_extents.into(), false), self.results.channels());
+        sums.each(b, channels.lanes, |b, own_row, [row, column], sums| {
+            let statistics = statistics.map(|vector| pick_lane(b, vector, own_row));
+            let column = self.place[1] * (self.sides[2].width() / channels.lanes) + column;
+            rows.when_inside(b, self.row(row), |b, row| {
+                channels.when_inside(b, column, |b, channel| {
+                    let index = self.results.index(self.head, &row, channel[0]);
+                    self.results.store(b, index, part, sums, statistics);
+                });
+            });
+        });
+    }
+}
+
+fn operand<'a>(positions: &[Expr], depth: Expr, read: &'a Read<'a>) -> Operand<'a> {
+    Operand {
+        positions: Span::new(positions.into(), true),
+        depth: Span::new(vec![depth], true),
+        packs_bytes: false,
+        read,
+    }
+}
+
+fn has_channels_innermost(view: &View) -> bool {
+    view.order().last() == Some(&3)
+}
+
+fn pick_lane(b: &mut Builder, vector: Value, lane: Expr) -> Value {
+    let first = b.lane(vector, 0);
+    (1..QUAD).fold(first, |earlier, own| {
+        let (is_reached, element) = (b.test(&Guard::new([lane - own])), b.lane(vector, own));
+        b.select(is_reached, element, earlier)
+    })
+}

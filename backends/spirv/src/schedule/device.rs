@@ -1,0 +1,66 @@
+//! What the schedules make of a GPU's description.
+
+use tosac_manifest::vulkan::{DeviceKind, Feature, Gpu, MatrixShape, SUBGROUPED_THREADS};
+
+use super::THREADS;
+
+/// The threads that keep one compute unit's memory requests in flight.
+const THREADS_PER_UNIT: i64 = 512;
+/// A larger matrix would leave a tile too few of them.
+const WIDEST_MATRIX: u32 = 32;
+
+pub(super) struct Device {
+    /// The size of a large group.
+    pub threads: usize,
+    pub shared_bytes: usize,
+    pub units: i64,
+    /// Whether it has registers and shared memory to spare, as a graphics card has and a phone has not.
+    pub is_discrete: bool,
+    /// The size of the subgroups that reductions use.
+    pub subgroup: Option<usize>,
+    pub has_dot: bool,
+    pub matrices: Option<MatrixUnit>,
+}
+
+/// The cooperative matrices that schedules use, and the size of the subgroups that hold them.
+#[derive(Clone, Copy)]
+pub(super) struct MatrixUnit {
+    pub sides: [usize; 2],
+    pub depth: usize,
+    pub subgroup: usize,
+}
+
+impl Device {
+    pub fn new(gpu: &Gpu) -> Self {
+        let (has, is_discrete) = (|feature| gpu.features.contains(&feature), gpu.kind == DeviceKind::Discrete);
+        let has_halves = [Feature::Float16, Feature::Int16, Feature::Storage16].into_iter().all(has);
+        Self {
+            threads: if gpu.threads >= SUBGROUPED_THREADS { SUBGROUPED_THREADS as usize } else { THREADS },
+            shared_bytes: gpu.shared_bytes as usize,
+            units: gpu.compute_units.unwrap_or(if is_discrete { 32 } else { 8 }).max(1).into(),
+            is_discrete,
+            subgroup: subgroup_near(gpu, 32).filter(|_| has(Feature::SubgroupShuffle)),
+            has_dot: has(Feature::IntegerDot),
+            matrices: matrix_unit(gpu).filter(|_| has_halves),
+        }
+    }
+
+    /// About how many threads fill the device.
+    pub fn enough_threads(&self) -> i64 {
+        self.units * THREADS_PER_UNIT
+    }
+}
+
+fn subgroup_near(gpu: &Gpu, wanted: u32) -> Option<usize> {
+    gpu.subgroup_sizes.iter().min_by_key(|size| size.abs_diff(wanted)).map(|&size| size as usize)
+}
+
+fn matrix_unit(gpu: &Gpu) -> Option<MatrixUnit> {
+    let suits = |shape: &&MatrixShape| {
+        [shape.rows, shape.columns, shape.depth].iter().all(|side| (8..=WIDEST_MATRIX).contains(side))
+    };
+    let shape = gpu.matrices.iter().filter(suits).max_by_key(|shape| shape.rows * shape.columns * shape.depth)?;
+    // Matrix units are built for eight sums in each thread.
+    let subgroup = subgroup_near(gpu, shape.rows * shape.columns / 8)?;
+    Some(MatrixUnit { sides: [shape.rows as usize, shape.columns as usize], depth: shape.depth as usize, subgroup })
+}
