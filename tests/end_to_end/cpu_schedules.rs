@@ -1,7 +1,8 @@
 //! Each float schedule for CPUs against the interpreter, at every vector width and on both sides of its tiles.
 
-use tosac::{Cpu, Module, Target, Tensor};
+use tosac::{Compiler, Cpu, Module, Target, Tensor};
 use tosac_middle::kernel::Storage;
+use tosac_middle::program::Step;
 use tosac_middle::tosa::{Builder, Convolution, Padding, Value};
 use tosac_middle::{DType, Expr, Result, Scalar};
 
@@ -64,6 +65,82 @@ fn convolutions_write_into_the_padding_and_concatenations_of_others() {
         Ok(vec![b.transpose(mixed, &[0, 3, 1, 2])?, stem])
     });
     check(&module, &[floats(&[&[1, 3, 13, 11]])]);
+}
+
+fn dispatches(module: &Module) -> usize {
+    let mut count = 0;
+    let program = compiler(Target::c("x86-64-v3").unwrap()).program(module.clone()).unwrap();
+    program.visit(&mut |step| count += usize::from(matches!(step, Step::Dispatch(_))));
+    count
+}
+
+/// Expands to 28 channels, filters each, and projects to 8.
+fn inverted_block(b: &mut Builder, image: Value, size: usize, stride: usize, padding: Padding) -> Result<Value> {
+    let wide = convolve(b, image, [28, 1, 1], 1, Padding::Valid)?;
+    let wide = b.relu(wide)?;
+    let filtered = convolve(b, wide, [28, size, 28], stride, padding)?;
+    convolve(b, filtered, [8, 1, 1], 1, Padding::Valid)
+}
+
+#[test]
+fn an_inverted_block_runs_by_rows_in_one_kernel() {
+    let module = module(["n h 24 8", "1 14 48 8"], |b, [image, fixed]| {
+        let block = inverted_block(b, image, 3, 1, Padding::SameUpper)?;
+        let residual = b.add(block, image)?;
+        let halved = inverted_block(b, fixed, 5, 2, Padding::SameLower)?;
+        let other = b.relu(fixed)?;
+        Ok(vec![residual, halved, inverted_block(b, other, 2, 3, Padding::SameUpper)?])
+    });
+    assert_eq!(dispatches(&module), 3);
+    let calls =
+        [[2, 13, 24, 8], [3, 1, 24, 8], [1, 4, 24, 8], [0, 2, 24, 8]].map(|shape| floats(&[&shape, &[1, 14, 48, 8]]));
+    check(&module, &calls);
+
+    // Each thread starts with empty rings, at a row of its own.
+    let results = [1, 2, 7].map(|threads| {
+        let compiler = Compiler { threads: threads.try_into().unwrap(), ..compiler(Target::c("native").unwrap()) };
+        compiler.prepare(module.clone()).unwrap().run(&calls[0]).unwrap()
+    });
+    assert!(results.iter().all(|outputs| *outputs == results[0]));
+}
+
+#[test]
+fn squeeze_and_excite_shares_the_kernels_of_its_neighbours() {
+    let module = module(["2 26 26 8"], |b, [image]| {
+        let wide = convolve(b, image, [32, 1, 1], 1, Padding::Valid)?;
+        let filtered = convolve(b, wide, [32, 3, 32], 1, Padding::Valid)?;
+        let squeezed = b.mean(filtered, &[1, 2], true)?;
+        let gate = convolve(b, squeezed, [32, 1, 1], 1, Padding::Valid)?;
+        let excited = b.mul(filtered, gate)?;
+        Ok(vec![convolve(b, excited, [8, 1, 1], 1, Padding::Valid)?])
+    });
+    // Expand, filter and sum rows; sum those; the gate; scale and project.
+    assert_eq!(dispatches(&module), 4);
+    check(&module, &[floats(&[&[2, 26, 26, 8]])]);
+}
+
+#[test]
+fn a_layer_that_others_read_is_computed_whole() {
+    let module = module(["1 12 48 8"], |b, [image]| {
+        let wide = convolve(b, image, [16, 1, 1], 1, Padding::Valid)?;
+        let sparse = convolve(b, wide, [16, 2, 16], 3, Padding::Valid)?;
+        Ok(vec![wide, convolve(b, sparse, [8, 1, 1], 1, Padding::Valid)?])
+    });
+    check(&module, &[floats(&[&[1, 12, 48, 8]])]);
+}
+
+#[test]
+fn matmuls_of_one_input_share_a_kernel() {
+    let module = module(["m 40"], |b, [rows]| {
+        let mut product = |input, width| {
+            let weights = b.constant(random(DType::F32, &[40, width], width as u64));
+            b.matmul(input, weights)
+        };
+        let [queries, keys, values] = [product(rows, 150)?, product(rows, 9)?, product(rows, 40)?];
+        Ok(vec![queries, keys, product(values, 24)?])
+    });
+    assert_eq!(dispatches(&module), 2);
+    check(&module, &[0, 1, 45].map(|m| floats(&[&[m, 40]])));
 }
 
 #[test]

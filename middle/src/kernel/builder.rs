@@ -1,8 +1,10 @@
 //! Builds a kernel, sharing equal values and widening scalars that meet vectors.
 
+use std::cell::RefCell;
 use std::collections::HashMap;
 
 use super::ir::*;
+use super::term::{Emitter, Term};
 use super::{Fragment, FragmentId};
 use crate::expr::Guard;
 use crate::program::BufferId;
@@ -15,6 +17,8 @@ pub struct Builder {
     blocks: Vec<OpenBlock>,
     indices: u32,
     parameters: Vec<(BufferId, Access, ArrayId)>,
+    /// Arrays whose elements do not change once they have been read.
+    passed_through: Vec<ArrayId>,
 }
 
 #[derive(Default)]
@@ -37,7 +41,13 @@ impl Builder {
             variables: Vec::new(),
             body: Vec::new(),
         };
-        Self { kernel, blocks: vec![OpenBlock::default()], indices: 2, parameters: Vec::new() }
+        Self {
+            kernel,
+            blocks: vec![OpenBlock::default()],
+            indices: 2,
+            parameters: Vec::new(),
+            passed_through: Vec::new(),
+        }
     }
 
     pub fn finish(mut self) -> Kernel {
@@ -73,9 +83,17 @@ impl Builder {
         array
     }
 
+    /// Gives a buffer this storage. One part of the kernel writes it, and only later parts read it.
+    pub fn pass_through(&mut self, buffer: BufferId, dtype: DType, storage: Storage) {
+        let array = self.array(dtype, storage);
+        self.parameters.push((buffer, Access::ReadWrite, array));
+        self.passed_through.push(array);
+    }
+
     /// The buffers of [`Self::parameter`], in the order of a dispatch's arguments.
     pub fn arguments(&self) -> Vec<BufferId> {
-        self.parameters.iter().map(|&(buffer, ..)| buffer).collect()
+        let is_argument = |array: ArrayId| matches!(self.kernel.array(array).storage, Storage::Parameter(_));
+        self.parameters.iter().filter_map(|&(buffer, _, array)| is_argument(array).then_some(buffer)).collect()
     }
 
     fn block(&mut self) -> &mut OpenBlock {
@@ -91,6 +109,7 @@ impl Builder {
         let is_pure = match &inst {
             &(Inst::Load(Address { array, .. }) | Inst::LoadWord(array, ..) | Inst::Lookup { array, .. }) => {
                 self.kernel.array(array).storage == Storage::Parameter(Access::Read)
+                    || self.passed_through.contains(&array)
             }
             Inst::Get(_) => false,
             _ => true,
@@ -250,6 +269,17 @@ impl Builder {
         FragmentId::new(self.kernel.fragments.len() - 1)
     }
 
+    /// Applies a formula that declares no variables.
+    pub(super) fn expansion(&mut self, x: Value, formula: fn(Term) -> Term) -> Value {
+        let (lanes, values) = (self.ty(x).lanes, std::mem::take(&mut self.kernel.values));
+        let emitter = RefCell::new(Emitter { values, variables: Vec::new(), lanes, stmts: Vec::new() });
+        let result = formula(Term::new(&emitter, x)).value();
+        let Emitter { values, stmts, .. } = emitter.into_inner();
+        self.kernel.values = values;
+        self.block().stmts.extend(stmts);
+        result
+    }
+
     /// One step of a reduction.
     pub fn combine(&mut self, op: ReduceOp, total: Value, element: Value) -> Value {
         let dtype = self.ty(total).dtype;
@@ -307,6 +337,12 @@ impl Builder {
         let index = self.fresh_index(extent);
         self.push(Stmt::ReadIndex(index, value));
         index.into()
+    }
+
+    /// The value of [`Inst::Resumed`].
+    pub fn resumed(&mut self) -> Expr {
+        let value = self.inst(Inst::Resumed, Type { dtype: DType::I32, lanes: 1 });
+        self.read_index(value, 2.into())
     }
 
     /// Splits a row-major position into one index for each extent.

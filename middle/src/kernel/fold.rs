@@ -96,9 +96,13 @@ fn operands_mut(stmt: &mut Stmt) -> Vec<&mut Value> {
         Stmt::ReadIndex(_, a) | Stmt::Set(_, a) | Stmt::Store(_, a) | Stmt::If { condition: a, .. } => vec![a],
         Stmt::LetIndex(..) | Stmt::For { .. } | Stmt::Barrier | Stmt::Prefetch(..) | Stmt::Matrix(_) => Vec::new(),
         Stmt::Let(_, inst) => match inst {
-            Inst::Const(_) | Inst::FromIndex(_) | Inst::Test(_) | Inst::Load(_) | Inst::LoadWord(..) | Inst::Get(_) => {
-                Vec::new()
-            }
+            Inst::Const(_)
+            | Inst::Resumed
+            | Inst::FromIndex(_)
+            | Inst::Test(_)
+            | Inst::Load(_)
+            | Inst::LoadWord(..)
+            | Inst::Get(_) => Vec::new(),
             Inst::Unary(_, a) | Inst::Convert(a) | Inst::Bitcast(a) | Inst::Splat(a) => vec![a],
             Inst::Horizontal(_, a) | Inst::Lookup { position: a, .. } => vec![a],
             Inst::Lane(a, _) | Inst::Pack(a) | Inst::Across(_, a, _) => vec![a],

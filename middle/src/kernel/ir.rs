@@ -120,6 +120,8 @@ pub enum Inst {
     FromIndex(Expr),
     /// Whether a guard holds.
     Test(Guard),
+    /// An `i32` that is 1 or 0. If it is 1, private arrays are as the previous group left them.
+    Resumed,
     /// Gives zero where the guard fails.
     Load(Address),
     /// An `i32` whose bytes are this many consecutive integers, 2 or 4, at any alignment. Two signed
@@ -240,9 +242,13 @@ fn visit_block(block: &[Stmt], visit: &mut impl FnMut(&Stmt)) {
 impl Inst {
     pub fn operands(&self) -> Vec<Value> {
         match *self {
-            Self::Const(_) | Self::FromIndex(_) | Self::Test(_) | Self::Load(_) | Self::LoadWord(..) | Self::Get(_) => {
-                Vec::new()
-            }
+            Self::Const(_)
+            | Self::Resumed
+            | Self::FromIndex(_)
+            | Self::Test(_)
+            | Self::Load(_)
+            | Self::LoadWord(..)
+            | Self::Get(_) => Vec::new(),
             Self::Lookup { position, .. } => vec![position],
             Self::Unary(_, a) | Self::Convert(a) | Self::Bitcast(a) | Self::Splat(a) | Self::Horizontal(_, a) => {
                 vec![a]

@@ -119,6 +119,7 @@ fn inst(p: &mut Parser, dtype: DType) -> Result<Inst> {
     Ok(match p.named("an instruction", Some)? {
         "const" => Inst::Const(p.scalar(dtype)?),
         "index" => Inst::FromIndex(p.expr()?),
+        "resumed" => Inst::Resumed,
         "test" => Inst::Test(p.guard()?),
         "load" => Inst::Load(address(p)?),
         "load_word" => {

@@ -89,6 +89,7 @@ impl Display for Inst {
         match self {
             Self::Const(value) => write!(f, "const {value}"),
             Self::FromIndex(value) => write!(f, "index {value}"),
+            Self::Resumed => write!(f, "resumed"),
             Self::Test(guard) => write!(f, "test {guard}"),
             Self::Load(address) => write!(f, "load {address}"),
             Self::LoadWord(array, offset, parts) => write!(f, "load_word {parts} {array}[{offset}]"),

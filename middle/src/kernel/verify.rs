@@ -134,6 +134,7 @@ impl Verifier<'_> {
             Inst::Const(value) => with_dtype(value.dtype()),
             Inst::FromIndex(_) => applies(result.dtype.is_integer(), result)?,
             Inst::Test(_) => with_dtype(DType::Bool),
+            Inst::Resumed => Type { dtype: DType::I32, lanes: 1 },
             Inst::Load(ref address) => with_dtype(self.element(address.array, Access::Write, result.dtype)?),
             Inst::LoadWord(array, _, parts) => {
                 let part = self.array(array, Access::Write)?;

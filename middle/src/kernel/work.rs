@@ -42,13 +42,14 @@ impl Kernel {
     }
 
     fn block_work(&self, block: &[Stmt], known: &mut Vec<(Index, Expr)>) -> Work {
-        let (outer, mut holding) = (known.len(), Vec::new());
+        let (outer, mut holding, mut resumed) = (known.len(), Vec::new(), None);
         let mut stmt_work = |stmt: &Stmt| {
             let value_of = |expression: Expr, known: &[(Index, Expr)]| expression.with_indices(known).estimate();
             match stmt {
                 Stmt::Let(value, Inst::Test(guard)) => {
                     holding.extend(guard.conditions().iter().all(|&own| value_of(own, known) >= 0).then_some(*value));
                 }
+                Stmt::Let(value, Inst::Resumed) => resumed = Some(*value),
                 Stmt::Let(value, Inst::Load(address)) | Stmt::Store(address, value) => {
                     let array = self.array(address.array);
                     let bytes = array.dtype.bytes() * self.ty(*value).lanes;
@@ -65,6 +66,8 @@ impl Kernel {
                     let operations = 2 * left.rows * left.columns * right.columns / self.subgroup.unwrap_or(1);
                     return Work { operations: operations as f64, bytes: 0.0 };
                 }
+                // A thread runs many groups in a row, so each is taken to resume.
+                Stmt::ReadIndex(index, value) if resumed == Some(*value) => known.push((*index, Expr::ONE)),
                 Stmt::LetIndex(index, value) => known.push((*index, value_of(*value, known).into())),
                 Stmt::For { index, start, end, body } => {
                     let (start, end) = (value_of(*start, known), value_of(*end, known));
@@ -87,6 +90,7 @@ impl Kernel {
 fn operations(inst: &Inst) -> usize {
     match inst {
         Inst::Fma(..) => 2,
+        Inst::Dot(op, ..) => 2 * op.parts(),
         Inst::Binary(BinaryOp::Add | BinaryOp::Sub | BinaryOp::Mul, ..) => 1,
         _ => 0,
     }

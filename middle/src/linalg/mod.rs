@@ -7,6 +7,7 @@ mod fuse;
 mod ir;
 mod lower;
 mod parse;
+mod pools;
 mod print;
 mod split;
 #[cfg(test)]
@@ -14,8 +15,10 @@ mod tests;
 mod verify;
 
 pub use body::{Body, BodyBuilder, Factor, Load, Node, NodeId, Product};
+pub(crate) use fuse::is_windowed;
 pub use fuse::{FusionPolicy, fuse};
 pub use ir::*;
 pub use lower::lower;
 pub use parse::parse;
+pub use pools::sum_rows_first;
 pub(crate) use split::find_split;

@@ -3,6 +3,7 @@
 //! This module gives each tensor a layout and a place, and hands each generic op to the target's
 //! [`Scheduler`] as a [`Stage`]. The target builds the loops, and an [`Emitter`] fills them in.
 
+mod chain;
 mod contraction;
 mod emit;
 mod layout;
@@ -16,6 +17,7 @@ mod tiling;
 mod view;
 pub mod winograd;
 
+pub use chain::{Chain, Layer, Link};
 pub use contraction::Contraction;
 pub use emit::{Emitter, Point, ReductionStyle};
 pub use layout::typical_stride;
@@ -45,6 +47,11 @@ pub trait Scheduler {
 
     /// Adds the dispatches that compute a stage, which is never statically empty.
     fn generic(&self, stage: Stage, program: &mut ProgramBuilder) -> Result<()>;
+
+    /// Computes the first few of some consecutive layers in one dispatch, if that pays, and says how many.
+    fn together(&self, _layers: &[Layer], _program: &mut ProgramBuilder) -> Option<usize> {
+        None
+    }
 
     /// Adds the dispatches that compute attention. The mask has been broadcast to the scores' shape.
     fn attention(&self, attention: &Attention<View>, output: &View, program: &mut ProgramBuilder) -> Result<()>;

@@ -24,11 +24,11 @@ pub(super) struct Table {
     pub entries: usize,
 }
 
-/// Turns a body's indexing maps into offsets.
-pub(super) fn resolve(body: &Body, views: &HashMap<TensorId, View>) -> Body<BufferId> {
+/// Turns a body's indexing maps into offsets. `locate` gives the buffer and the offset of a tensor's element.
+pub(super) fn resolve(body: &Body, locate: impl Fn(TensorId, &[Expr]) -> (BufferId, Expr)) -> Body<BufferId> {
     body.map_loads(|builder, Load { source, index, guard, lookups }, dtype| {
-        let view = &views[&source];
-        builder.load(Load { source: view.buffer, index: vec![view.offset_of(&index)], guard, lookups }, dtype)
+        let (source, offset) = locate(source, &index);
+        builder.load(Load { source, index: vec![offset], guard, lookups }, dtype)
     })
 }
 

@@ -209,6 +209,7 @@ impl Printer<'_> {
             Inst::Const(value) => scalar::literal(value),
             Inst::FromIndex(expression) => format!("({})({})", scalar::type_name(dtype), self.expr(expression)),
             Inst::Test(ref guard) => self.condition(guard),
+            Inst::Resumed => format!("{} > begin", self.kernel.group),
             Inst::Load(Address { array, offset, ref guard }) if guard.is_always() => self.element(array, offset),
             Inst::Load(Address { array, offset, ref guard }) => {
                 format!("{} ? {} : 0", self.condition(guard), self.element(array, offset))

@@ -4,9 +4,9 @@
 //! the softmax needs no work across lanes. The last few queries, such as a decoder's one, go one at a time.
 
 use tosac_middle::expr::Guard;
-use tosac_middle::kernel::{ArrayId, Builder, Storage, Value, Variable};
+use tosac_middle::kernel::{Access, ArrayId, Builder, Stmt, Storage, Value, Variable};
 use tosac_middle::linalg::Attention;
-use tosac_middle::scalar::{BinaryOp, CompareOp, ReduceOp, UnaryOp};
+use tosac_middle::scalar::{BinaryOp, CompareOp, ReduceOp};
 use tosac_middle::schedule::{ProgramBuilder, Tile, Tiling, View};
 use tosac_middle::{DType, Expr, Index, Result, Scalar, error};
 
@@ -18,6 +18,8 @@ use crate::Cpu;
 const KEYS_PER_BLOCK: usize = 96;
 /// Up to this many queries are cheaper one at a time than in a vector of their own.
 const FEW_QUERIES: usize = 3;
+/// How far ahead queries and results are fetched while they are transposed.
+const ROWS_AHEAD: usize = 6;
 const ALWAYS: &Guard = &Guard::ALWAYS;
 
 pub fn schedule(attention: &Attention<View>, output: &View, cpu: &Cpu, program: &mut ProgramBuilder) -> Result<()> {
@@ -103,7 +105,7 @@ impl Softmax {
 
 fn weight(b: &mut Builder, score: Value, base: Value) -> Value {
     let relative = b.binary(BinaryOp::Sub, score, base);
-    b.unary(UnaryOp::Exp, relative)
+    b.exp_of_nonpositive(relative)
 }
 
 fn update(b: &mut Builder, variable: Variable, op: BinaryOp, operand: Value) {
@@ -123,10 +125,25 @@ impl Head<'_> {
         self.attention.key.shape[2]
     }
 
-    /// Reads a key or a value, whose heads several query heads may share.
+    /// The index of an element of this head. Several query heads may share one of keys and values.
+    fn index(&self, view: &View, row: Expr, feature: Expr) -> [Expr; 4] {
+        [self.batch, self.head / (self.attention.query.shape[1] / view.shape[1]), row, feature]
+    }
+
+    /// Reads a key or a value.
     fn shared(&self, b: &mut Builder, view: &View, key: Expr, feature: Expr, guard: &Guard) -> Value {
-        let head = self.head / (self.attention.query.shape[1] / view.shape[1]);
-        view.load(b, &[self.batch, head, key, feature], guard)
+        view.load(b, &self.index(view, key, feature), guard)
+    }
+
+    /// The rows of one head are far apart, so the processor does not fetch them ahead by itself.
+    fn prefetch(&self, b: &mut Builder, view: &View, row: Expr) {
+        const CACHE_LINE: usize = 16;
+        let access = if view == self.output { Access::Write } else { Access::Read };
+        let width = view.shape[3].as_usize().filter(|_| view.strides[3] == Expr::ONE).unwrap_or(0);
+        for feature in (0..width).step_by(CACHE_LINE) {
+            let array = b.parameter(view.buffer, view.dtype, access);
+            b.push(Stmt::Prefetch(array, view.offset_of(&self.index(view, row, feature.into()))));
+        }
     }
 
     fn scaled_query(&self, b: &mut Builder, query: Expr, feature: Expr, guard: &Guard) -> Value {
@@ -173,6 +190,7 @@ impl Head<'_> {
 
         b.repeat(block.into(), |b, column| {
             let exists = Guard::below(first + column, end);
+            self.prefetch(b, &self.attention.query, first + column + ROWS_AHEAD);
             b.repeat(self.key_width.into(), |b, feature| {
                 let element = self.scaled_query(b, first + column, feature, &exists);
                 b.store(queries, feature * block + column, ALWAYS, element);
@@ -216,6 +234,9 @@ impl Head<'_> {
                     update(b, softmax[vector].total, BinaryOp::Add, weight);
                     b.store(scores, slot(key, vector), ALWAYS, weight);
                 }
+                let Attention { key: keys, value: values, .. } = self.attention;
+                self.prefetch(b, values, first_key + key);
+                self.prefetch(b, keys, first_key + KEYS_PER_BLOCK + key);
             });
             let features = Expr::from(self.value_width);
             Tiling::new(features, balanced_tile(features, tallest), 1).each(b, &mut |b, features| {
@@ -242,6 +263,7 @@ impl Head<'_> {
             }
         });
         b.for_range(Expr::ZERO, (end - first).minimum(block), block.into(), |b, column| {
+            self.prefetch(b, self.output, first + column + ROWS_AHEAD);
             b.repeat(self.value_width.into(), |b, feature| {
                 let result = b.load(sums, feature * block + column, ALWAYS);
                 self.output.store(b, &[self.batch, self.head, first + column, feature], ALWAYS, result);

@@ -10,7 +10,7 @@ use tosac_middle::schedule::{Contraction, Emitter, Point, ProgramBuilder, Reduct
 use tosac_middle::schedule::{are_one_index, typical_stride};
 use tosac_middle::{DType, Expr, Index, Scalar};
 
-use super::grid;
+use super::grid::Grid;
 use super::integer::{Operands, Place, WordSums};
 use super::microkernel::{Accumulators, Problem, TileShape};
 use super::right_operand::RightOperand;
@@ -38,6 +38,10 @@ pub struct Product {
 }
 
 impl Product {
+    pub fn cycles(&self, cpu: &Cpu) -> f64 {
+        self.best_tile(cpu).1 * extent(&self.outer).estimate() as f64
+    }
+
     fn best_tile(&self, cpu: &Cpu) -> (TileShape, f64) {
         let scratch = self.integers.as_ref().map_or(0, |integers| integers.scratch_registers(cpu));
         self.problem.best_tile(&Cpu { vector_registers: cpu.vector_registers - scratch, ..cpu.clone() })
@@ -118,7 +122,14 @@ fn oriented(stage: &Stage, found: Contraction, cpu: &Cpu, program: &ProgramBuild
     Some(Product { sum, left, right, outer, rows, columns: widest, depth, problem, integers })
 }
 
-pub fn schedule(stage: &Stage, product: &Product, cpu: &Cpu, program: &mut ProgramBuilder) {
+/// The product in at least about as many pieces as are `wanted`.
+pub fn grid<'a>(
+    stage: &'a Stage,
+    product: &'a Product,
+    wanted: i64,
+    cpu: &Cpu,
+    program: &mut ProgramBuilder,
+) -> Grid<'a> {
     let (shape, cycles) = product.best_tile(cpu);
     let (rows, columns) = (
         Tiling::new(product.problem.rows, shape.rows, 1),
@@ -129,7 +140,7 @@ pub fn schedule(stage: &Stage, product: &Product, cpu: &Cpu, program: &mut Progr
         None => Summation::Floats(RightOperand::prepare(stage, product, columns.size(), cpu, program)),
     };
     let emitter = Emitter::new(stage, ReductionStyle::PLAIN, program);
-    let blocking = Blocking::new(product, rows, columns, cpu);
+    let blocking = Blocking::new(product, rows, columns, wanted, cpu);
     let tiles =
         Tiles { stage, product, emitter, summation, lanes: cpu.lanes, tiles_per_panel: blocking.tiles_per_panel };
 
@@ -137,17 +148,18 @@ pub fn schedule(stage: &Stage, product: &Product, cpu: &Cpu, program: &mut Progr
     let mut extents: Vec<Expr> = product.outer.iter().map(|index| index.extent).collect();
     extents.extend(if blocking.panels_first { [panels, blocks] } else { [blocks, panels] });
     let work = stage.elements().as_constant().map(|_| 2.0 * cycles * extent(&product.outer).estimate() as f64);
-    grid::dispatch(program, &extents, work, |b, index| {
+    let build = move |b: &mut Builder, given: &Point, index: Vec<Expr>| {
         let (outer, &[first, second]) = index.split_last_chunk().unwrap_or((&[], &[Expr::ZERO; 2]));
         let (block, panel) = if blocking.panels_first { (second, first) } else { (first, second) };
-        let point = Point::default().with_all(&product.outer, outer);
+        let point = given.with_all(&product.outer, outer);
         let first_row = if blocking.panels_first { Expr::ZERO } else { block * rows.count() / blocks * shape.rows };
         columns.share(b, panel, panels, &mut |b, columns| {
             rows.share(b, block, blocks, &mut |b, rows| {
                 tiles.tile(b, &point, rows, columns, (rows.start - first_row) / shape.rows)
             });
         });
-    });
+    };
+    Grid { extents, work, build: Box::new(build) }
 }
 
 /// A group is one panel of columns by one block of rows.
@@ -160,7 +172,7 @@ struct Blocking {
 }
 
 impl Blocking {
-    fn new(product: &Product, rows: Tiling, columns: Tiling, cpu: &Cpu) -> Self {
+    fn new(product: &Product, rows: Tiling, columns: Tiling, wanted: i64, cpu: &Cpu) -> Self {
         let size = |extent: Expr| extent.estimate().max(1) as usize;
         let Problem { depth, columns: width, .. } = product.problem;
         // The taps of a window read what neighbouring rows read, so only its channels count.
@@ -169,9 +181,12 @@ impl Blocking {
         let (left_bytes, right_bytes) = (row_bytes * size(rows.extent), 4 * size(depth) * size(width));
         let tiles = size(rows.count());
         let groups = size(columns.count()) * size(extent(&product.outer));
-        let for_threads = tiles.div_ceil((grid::ENOUGH_GROUPS as usize).div_ceil(groups));
+        let for_threads = tiles.div_ceil((wanted as usize).div_ceil(groups));
         let fitting = |bytes: usize| (bytes / (row_bytes * rows.steps)).max(2);
-        if right_bytes > left_bytes && left_bytes <= cpu.l2_bytes / 2 {
+        if wanted == 1 {
+            // A row of an image, with weights that stay in cache.
+            Self { tiles_per_block: tiles, panels_first: true, tiles_per_panel: 1 }
+        } else if right_bytes > left_bytes && left_bytes <= cpu.l2_bytes / 2 {
             // Each thread should read its own part of the larger operand.
             Self { tiles_per_block: for_threads, panels_first: true, tiles_per_panel: tiles }
         } else if right_bytes <= cpu.l2_bytes / 4 {

@@ -2,7 +2,7 @@
 
 use tosac_middle::Expr;
 use tosac_middle::kernel::Builder;
-use tosac_middle::schedule::ProgramBuilder;
+use tosac_middle::schedule::{Point, ProgramBuilder};
 
 /// Waking other threads costs about as much as this many vector operations.
 const WORTH_SHARING: f64 = 8000.0;
@@ -10,8 +10,37 @@ const WORTH_SHARING: f64 = 8000.0;
 /// Enough groups for threads to get nearly equal shares. It does not depend on their number, so results don't.
 pub const ENOUGH_GROUPS: i64 = 32;
 
-/// Dispatches a kernel that runs `build` at each index of `extents`. `work` is in vector operations, or `None`
-/// where it depends on open sizes.
+type Build<'a> = dyn Fn(&mut Builder, &Point, Vec<Expr>) + 'a;
+
+/// The loops of a stage, as independent pieces. They make a kernel of their own, or a part of a larger one.
+pub struct Grid<'a> {
+    pub extents: Vec<Expr>,
+    /// In vector operations, or `None` where it depends on open sizes.
+    pub work: Option<f64>,
+    /// Builds the piece at an index of `extents`. The point has the indices that the stage does not loop over.
+    pub build: Box<Build<'a>>,
+}
+
+impl Grid<'_> {
+    pub fn dispatch(&self, program: &mut ProgramBuilder) {
+        dispatch(program, &self.extents, self.work, |b, index| (self.build)(b, &Point::default(), index));
+    }
+
+    pub fn pieces(&self) -> Expr {
+        self.extents.iter().copied().product()
+    }
+
+    /// Runs the `part`-th of `parts` nearly equal shares of the pieces.
+    pub fn run(&self, b: &mut Builder, given: &Point, part: Expr, parts: Expr) {
+        let pieces = self.pieces();
+        b.for_range(part * pieces / parts, (part + 1) * pieces / parts, pieces, |b, position| {
+            let index = b.unflatten(position, &self.extents);
+            (self.build)(b, given, index);
+        });
+    }
+}
+
+/// Dispatches a kernel that runs `build` at each index of `extents`. `work` is as in a [`Grid`].
 pub fn dispatch(
     program: &mut ProgramBuilder,
     extents: &[Expr],

@@ -8,7 +8,8 @@ use tosac_middle::linalg::{Node, NodeId};
 use tosac_middle::schedule::{Emitter, Point, ProgramBuilder, ReductionStyle, Stage, Tile, Tiling};
 use tosac_middle::{Expr, Index};
 
-use super::{balanced_tile, grid};
+use super::balanced_tile;
+use super::grid::{self, ENOUGH_GROUPS, Grid};
 use crate::Cpu;
 
 /// Windows up to this wide are unrolled.
@@ -21,6 +22,11 @@ struct Loop {
 }
 
 pub fn schedule(stage: &Stage, cpu: &Cpu, program: &mut ProgramBuilder) {
+    grid(stage, ENOUGH_GROUPS, cpu, program).dispatch(program);
+}
+
+/// The stage in about as many pieces as are `wanted`.
+pub fn grid<'a>(stage: &'a Stage, wanted: i64, cpu: &Cpu, program: &mut ProgramBuilder) -> Grid<'a> {
     let emitter = Emitter::new(stage, ReductionStyle { lanes: cpu.lanes, unroll: WIDEST_UNROLLED }, program);
     let is_row = |index: &Index| stage.body.reductions().any(|reduction| emitter.depends_on(reduction, *index));
     let (rows, others): (Vec<Index>, Vec<Index>) = stage.iterators.iter().copied().partition(is_row);
@@ -44,11 +50,14 @@ pub fn schedule(stage: &Stage, cpu: &Cpu, program: &mut ProgramBuilder) {
     // Threads must not repeat a row's reductions, so they share only the loops over rows.
     let shareable = if stage.body.reductions().next().is_some() { row_count } else { loops.len() };
     let work = stage.elements().as_constant().map(|_| work);
-    let parts = if grid::is_worth_sharing(work) { share(&loops[..shareable]) } else { Vec::new() };
-    grid::dispatch(program, &parts, work, |b, part| {
+    let parts =
+        if wanted > 1 && grid::is_worth_sharing(work) { share(&loops[..shareable], wanted) } else { Vec::new() };
+    let extents = parts.clone();
+    let build = move |b: &mut Builder, given: &Point, part: Vec<Expr>| {
         let shares: Vec<(Expr, Expr)> = part.into_iter().zip(parts.iter().copied()).collect();
-        nest(b, &emitter, &loops, &shares, vec![Point::default()]);
-    });
+        nest(b, &emitter, &loops, &shares, vec![given.clone()]);
+    };
+    Grid { extents, work, build: Box::new(build) }
 }
 
 /// Gives a reduction independent sums: from neighbouring positions if there are any, else from several vectors.
@@ -69,8 +78,7 @@ fn unroll_for_reduction(loops: &mut [Loop], stage: &Stage, vector: Option<Index>
 }
 
 /// Into how many parts each of the outer loops is cut.
-fn share(loops: &[Loop]) -> Vec<Expr> {
-    let mut wanted = grid::ENOUGH_GROUPS;
+fn share(loops: &[Loop], mut wanted: i64) -> Vec<Expr> {
     let mut parts = Vec::new();
     for Loop { tiling, .. } in loops {
         let count = tiling.count();

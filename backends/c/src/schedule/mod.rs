@@ -8,12 +8,14 @@ mod loops;
 mod micro;
 mod microkernel;
 mod right_operand;
+mod row_chain;
+mod siblings;
 mod winograd;
 
 use tosac_middle::Result;
 use tosac_middle::linalg::{self, Attention, Function, FusionPolicy};
 use tosac_middle::program::Program;
-use tosac_middle::schedule::{ProgramBuilder, Scheduler, Stage, View, build_program};
+use tosac_middle::schedule::{Layer, ProgramBuilder, Scheduler, Stage, View, build_program};
 
 use crate::Cpu;
 
@@ -30,7 +32,11 @@ pub fn fusion_policy(cpu: &Cpu) -> FusionPolicy {
 
 pub fn schedule(mut function: Function, cpu: &Cpu) -> Result<Program> {
     linalg::fuse(&mut function, fusion_policy(cpu));
-    if cpu.is_microcontroller { micro::schedule(&function, cpu) } else { build_program(&function, cpu) }
+    if cpu.is_microcontroller {
+        return micro::schedule(&function, cpu);
+    }
+    linalg::sum_rows_first(&mut function);
+    build_program(&function, cpu)
 }
 
 impl Scheduler for Cpu {
@@ -41,10 +47,14 @@ impl Scheduler for Cpu {
     fn generic(&self, stage: Stage, program: &mut ProgramBuilder) -> Result<()> {
         match contraction::recognise(&stage, self, program) {
             Some(product) if product.integers.is_none() && winograd::schedule(&stage, &product, self, program)? => {}
-            Some(product) => contraction::schedule(&stage, &product, self, program),
+            Some(product) => contraction::grid(&stage, &product, grid::ENOUGH_GROUPS, self, program).dispatch(program),
             None => loops::schedule(&stage, self, program),
         }
         Ok(())
+    }
+
+    fn together(&self, layers: &[Layer], program: &mut ProgramBuilder) -> Option<usize> {
+        siblings::schedule(layers, self, program).or_else(|| row_chain::schedule(layers, self, program))
     }
 
     fn attention(&self, attention: &Attention<View>, output: &View, program: &mut ProgramBuilder) -> Result<()> {

@@ -219,6 +219,7 @@ impl<'a> Body<'a> {
                 let value = self.indices.exact(module, lane.pick(expression))?;
                 module.convert(value, DType::I32, dtype)
             }
+            Inst::Resumed => module.constant(0),
             Inst::Test(ref guard) => self.indices.test(module, &lane.pick_guard(guard))?,
             Inst::Load(ref address) => {
                 let (offset, guard) = self.place(lane.pick(address.offset), &lane.pick_guard(&address.guard))?;

@@ -47,6 +47,14 @@ pub(super) fn exp(x: Term) -> Term {
     exp_reducing(x, |n| n.fma(-LN_2_LOW, n.fma(-LN_2_HIGH, x)))
 }
 
+/// As [`exp`], for `x <= 0`, and with 0 for a result below 2^-126.
+pub(super) fn exp_of_nonpositive(x: Term) -> Term {
+    // At the bound the power of two is 0.
+    let x = x.at_least(-88.0);
+    let (n, exponent) = doublings(x, 127.0);
+    exp_near_zero(n.fma(-LN_2_LOW, n.fma(-LN_2_HIGH, x))) * power_of_two(exponent)
+}
+
 /// The exponential of a number near `x`, which lies in [`EXP_RANGE`]. `remainder` takes `n * ln 2` from it.
 pub(super) fn exp_reducing<'a>(x: Term<'a>, remainder: impl FnOnce(Term<'a>) -> Term<'a>) -> Term<'a> {
     // Two factors reach both ends of the range, where one would leave it.

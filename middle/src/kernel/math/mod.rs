@@ -17,7 +17,7 @@ use std::cell::RefCell;
 
 use super::rewrite::rewrite;
 use super::term::{self, Emitter, Term};
-use super::{Inst, Kernel, Stmt, Value};
+use super::{Builder, Inst, Kernel, Stmt, Value};
 use crate::DType;
 use crate::scalar::{BinaryOp, UnaryOp};
 
@@ -42,6 +42,13 @@ fn expand_with(kernel: &mut Kernel, function: Functions) {
         },
         _ => emitter.borrow_mut().stmts.push(stmt),
     });
+}
+
+impl Builder {
+    /// The exponential of an `f32` that is at most 0, as in a softmax, in fewer steps than any other needs.
+    pub fn exp_of_nonpositive(&mut self, x: Value) -> Value {
+        self.expansion(x, exponential::exp_of_nonpositive)
+    }
 }
 
 fn expand<'a>(emitter: &'a RefCell<Emitter>, value: Value, inst: &Inst, function: Functions) -> Option<Term<'a>> {

@@ -165,6 +165,6 @@ pub(super) fn is_contraction(body: &Body) -> bool {
 }
 
 /// Whether the body is a contraction or reduces a sliding window.
-pub(super) fn is_windowed(body: &Body) -> bool {
+pub(crate) fn is_windowed(body: &Body) -> bool {
     is_contraction(body) || body.loads().any(|(_, load)| slides(load))
 }

@@ -4,6 +4,8 @@ mod cost;
 mod producers;
 mod views;
 
+pub(crate) use cost::is_windowed;
+
 use super::{Body, BodyBuilder, Function, Load, NodeId, iterators};
 use crate::{DType, Expr, Index};
 

@@ -8,8 +8,9 @@ mod interface;
 mod regions;
 
 use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
 
-use super::{ProgramBuilder, Scheduler, Stage, View, layout, stage};
+use super::{Layer, ProgramBuilder, Scheduler, Stage, View, layout, stage};
 use crate::linalg::{Attention, Block, Body, Function, Op, OpKind, Piece, TensorId};
 use crate::program::{BufferId, Program, Role, Step};
 use crate::{Expr, Result};
@@ -41,6 +42,8 @@ struct Placer<'a> {
     /// Tensors of the block being scheduled whose elements nothing else refers to. Their only reader may
     /// overwrite them.
     disposable: HashSet<TensorId>,
+    /// The generic ops since the last op of another kind, with their origins. A target may run neighbours together.
+    waiting: (Vec<Layer>, Vec<Vec<Arc<str>>>),
 }
 
 impl<'a> Placer<'a> {
@@ -65,8 +68,8 @@ impl<'a> Placer<'a> {
                 _ => {}
             }
         });
-        let (views, destinations, disposable) = Default::default();
-        Self { function, scheduler, program, views, destinations, demanded_orders, uses, disposable }
+        let (views, destinations, disposable, waiting) = Default::default();
+        Self { function, scheduler, program, views, destinations, demanded_orders, uses, disposable, waiting }
     }
 
     /// Schedules a block so that its first results end in `targets`.
@@ -87,17 +90,40 @@ impl<'a> Placer<'a> {
         self.place_pieces(block);
         let outer = std::mem::replace(&mut self.disposable, disposable.iter().copied().collect());
         for op in &block.ops {
+            if !matches!(op.kind, OpKind::Constant(_) | OpKind::Generic(_)) {
+                self.schedule_waiting()?;
+            }
             self.program.origins.clone_from(&op.origins);
             self.op(op).map_err(|error| error.within(op.origins.join(", ")))?;
         }
         self.disposable = outer;
+        self.schedule_waiting()
+    }
+
+    fn schedule_waiting(&mut self) -> Result<()> {
+        let (layers, origins) = std::mem::take(&mut self.waiting);
+        let mut next = 0;
+        while let Some(layer) = layers.get(next) {
+            self.program.origins.clone_from(&origins[next]);
+            let Some(count) = self.scheduler.together(&layers[next..], &mut self.program) else {
+                let scheduled = self.scheduler.generic(layer.stage.clone(), &mut self.program);
+                scheduled.map_err(|error| error.within(origins[next].join(", ")))?;
+                next += 1;
+                continue;
+            };
+            if let Some(Step::Dispatch(dispatch)) = self.program.program.steps.last_mut() {
+                dispatch.origins = origins[next..next + count].concat();
+                dispatch.origins.dedup();
+            }
+            next += count;
+        }
         Ok(())
     }
 
     fn op(&mut self, op: &Op) -> Result<()> {
         match &op.kind {
             OpKind::Constant(value) => drop(self.views.insert(op.results[0], self.program.constant(value.clone()))),
-            OpKind::Generic(body) => self.generic(body, op.results[0])?,
+            OpKind::Generic(body) => self.generic(body, op.results[0]),
             OpKind::Assemble { pieces, fill } => self.assemble(pieces, *fill, op.results[0])?,
             OpKind::Attention(attention) => self.attention(attention, op.results[0])?,
             &OpKind::Scatter { initial, indices, updates, combine } => {
@@ -158,8 +184,9 @@ impl<'a> Placer<'a> {
         view
     }
 
-    fn generic(&mut self, body: &Body, result: TensorId) -> Result<()> {
-        let (ty, resolved) = (self.function.ty(result), stage::resolve(body, &self.views));
+    fn generic(&mut self, body: &Body, result: TensorId) {
+        let locate = |tensor, index: &[Expr]| (self.views[&tensor].buffer, self.views[&tensor].offset_of(index));
+        let (ty, resolved) = (self.function.ty(result), stage::resolve(body, locate));
         if let (Some(load), Some(flat)) = (body.as_view(), resolved.as_view())
             && !self.destinations.contains_key(&result)
             && let Some(alias) = View::from_offset(flat.source, ty, flat.index[0])
@@ -174,11 +201,16 @@ impl<'a> Placer<'a> {
                 self.disposable.insert(result);
             }
             self.views.insert(result, alias);
-            return Ok(());
+            return;
         }
         let order = layout::preferred_order(&resolved, &ty.shape, |buffer| self.program.as_constant(buffer).is_some());
         let output = self.place(result, order);
-        self.stage(&output, |output| Stage::new(resolved, output))
+        if !output.shape.contains(&Expr::ZERO) {
+            let operands = body.loads().map(|(_, load)| (load.source, self.views[&load.source].clone())).collect();
+            let (stage, uses) = (Stage::new(resolved, &output), self.uses[result.position()]);
+            self.waiting.0.push(Layer { stage, output, body: body.clone(), result, operands, uses });
+            self.waiting.1.push(self.program.origins.clone());
+        }
     }
 
     fn stage(&mut self, output: &View, make: impl FnOnce(&View) -> Stage) -> Result<()> {

@@ -50,19 +50,17 @@ struct Plan {
 pub fn schedule(stage: &Stage, product: &Product, cpu: &Cpu, program: &mut ProgramBuilder) -> Result<bool> {
     let Some(convolution) = Convolution::recognise(stage, product) else { return Ok(false) };
     let Some(weights) = program.as_constant(product.right.source).cloned() else { return Ok(false) };
-    let weight_bytes = (4 * TAPS * TAPS * convolution.channels * convolution.filters) as f64;
-    let direct = (product.problem.best_tile(cpu).1 * convolution.outer_images())
-        .max(weight_bytes / cpu.memory_bytes_per_cycle());
-    let plans = Filtering::ALL
-        .into_iter()
-        .flat_map(|filtering| [true, false].map(|fused| convolution.plan(filtering, fused, cpu)));
-    let best = plans.flatten().min_by(|a, b| a.cycles.total_cmp(&b.cycles));
-    let Some(plan) = best.filter(|plan| plan.cycles < WORTH_IT * direct) else { return Ok(false) };
+    let Some(plan) = convolution.best_plan(cpu) else { return Ok(false) };
     let Some(weights) = convolution.transformed_weights(&weights, plan, cpu)? else { return Ok(false) };
 
     let (weights, emitter) = (program.constant(weights).buffer, Emitter::new(stage, ReductionStyle::PLAIN, program));
     Kernels { convolution, plan, lanes: cpu.lanes, weights, emitter }.dispatch(program);
     Ok(true)
+}
+
+/// Whether [`schedule`] would take the product, given constant weights.
+pub fn pays(stage: &Stage, product: &Product, cpu: &Cpu) -> bool {
+    Convolution::recognise(stage, product).is_some_and(|convolution| convolution.best_plan(cpu).is_some())
 }
 
 impl<'a> Convolution<'a> {
@@ -105,8 +103,14 @@ impl<'a> Convolution<'a> {
         })
     }
 
-    fn outer_images(&self) -> f64 {
-        self.product.outer.iter().map(|index| index.extent.estimate() as f64).product()
+    /// The fastest plan, if it is enough faster than direct convolution.
+    fn best_plan(&self, cpu: &Cpu) -> Option<Plan> {
+        let weight_bytes = (4 * TAPS * TAPS * self.channels * self.filters) as f64;
+        let direct = self.product.cycles(cpu).max(weight_bytes / cpu.memory_bytes_per_cycle());
+        let plans = Filtering::ALL
+            .into_iter()
+            .flat_map(|filtering| [true, false].map(|fused| self.plan(filtering, fused, cpu)));
+        plans.flatten().min_by(|a, b| a.cycles.total_cmp(&b.cycles)).filter(|plan| plan.cycles < WORTH_IT * direct)
     }
 
     /// The number of patches along each of the image indices, down and across.
