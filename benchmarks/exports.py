@@ -43,7 +43,9 @@ class Step(torch.nn.Module):
         self, tokens: torch.Tensor, mask: torch.Tensor, positions: torch.Tensor, past: list[torch.Tensor]
     ) -> list[torch.Tensor]:
         cache = transformers.DynamicCache([(past[at], past[at + 1]) for at in range(0, len(past), 2)])
-        result = self.network(tokens, mask, positions, past_key_values=cache, use_cache=True)
+        result = self.network(
+            tokens, attention_mask=mask, position_ids=positions, past_key_values=cache, use_cache=True
+        )
         results = [result.logits]
         for layer in result.past_key_values.layers:
             results += [layer.keys, layer.values]

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::num::NonZeroUsize;
 use std::path::Path;
 
+use tosac_c::Scales;
 use tosac_manifest::vulkan::Gpu;
 use tosac_manifest::{MANIFEST_FILE, PortMetadata, Quantization};
 use tosac_middle::program::Program;
@@ -99,7 +100,7 @@ impl Compiler<'_> {
         let programs = self.programs(module)?;
         let earlier = Manifest::read(folder).map(|old| [old.files, vec![MANIFEST_FILE.into()]].concat());
         output_folder::publish(folder, &earlier.unwrap_or_default(), |scratch| {
-            self.write(programs, name, scratch)?;
+            self.write(programs, name, &quantization, scratch)?;
             add(scratch)?;
             describe_ports(&quantization, &metadata, scratch)
         })?;
@@ -117,7 +118,7 @@ impl Compiler<'_> {
     pub(crate) fn load(&self, programs: Vec<Program>) -> Result<Model> {
         // Through a folder, the compiler's own data is gone before the weights are loaded.
         let scratch = tempfile::tempdir().map_err(|cause| error!("cannot make a temporary folder: {cause}"))?;
-        self.write(programs, &Name::like("model"), scratch.path())?;
+        self.write(programs, &Name::like("model"), &Scales::new(), scratch.path())?;
         (self.progress)("building and loading");
         Model::load_on(scratch.path(), self.threads, self.vulkan.device.as_deref())
     }
@@ -198,10 +199,10 @@ impl Compiler<'_> {
         self.verified("fusion", function, linalg::Function::verify)
     }
 
-    pub(crate) fn write(&self, programs: Vec<Program>, name: &Name, folder: &Path) -> Result<()> {
+    pub(crate) fn write(&self, programs: Vec<Program>, name: &Name, scales: &Scales, folder: &Path) -> Result<()> {
         (self.progress)("writing code and weights");
         match &self.target {
-            Target::C(cpu) => tosac_c::write_folder(programs, cpu, name, folder),
+            Target::C(cpu) => tosac_c::write_folder(programs, cpu, name, scales, folder),
             Target::Vulkan(gpu) => {
                 let variants: Vec<_> = programs.iter().zip([gpu].into_iter().chain(&self.vulkan.other_gpus)).collect();
                 tosac_spirv::write_variants(&variants, name.as_str(), folder)

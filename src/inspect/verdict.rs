@@ -60,7 +60,7 @@ impl Compiler<'_> {
             }
         }
         let scratch = tempfile::tempdir().map_err(|cause| error!("cannot make a temporary folder: {cause}"))?;
-        self.write(vec![program], &Name::like("model"), scratch.path())?;
+        self.write(vec![program], &Name::like("model"), &tosac_c::Scales::new(), scratch.path())?;
         Ok(Manifest::read(scratch.path())?)
     }
 

@@ -8,7 +8,7 @@ pub mod print;
 mod schedule;
 
 pub use cpu::{Cpu, CpuSet};
-pub use folder::{Name, memory_plan, write_folder};
+pub use folder::{Name, Scales, memory_plan, write_folder};
 pub use host::Model;
 pub use limits::limits_program;
 pub use schedule::{fusion_policy, schedule};

@@ -171,6 +171,15 @@ fn instances_and_pools_are_clean_under_the_thread_sanitizer() {
 }
 
 #[test]
+fn the_header_gives_the_scales_of_quantized_tensors() {
+    let keywords = tosac::import(&repository_path("models/keywords/model.tflite"), &ImportOptions::default()).unwrap();
+    let header = fs::read_to_string(Folder::new(keywords, "kws", "cortex-m4").path.join("kws.h")).unwrap();
+    for line in ["KWS_INPUT_0_SCALE 7.8125e-3f", "KWS_INPUT_0_ZERO_POINT (0)", "KWS_OUTPUT_0_ZERO_POINT (-128)"] {
+        assert!(header.contains(line), "{header}");
+    }
+}
+
+#[test]
 fn an_idle_pool_sleeps() {
     let folder = Folder::new(Builder::new().finish(Vec::new()).unwrap(), "net", "portable");
     output_of(&mut folder.program(&[], &[test_source("idle.c"), folder.path.join("net_pool.c")]));

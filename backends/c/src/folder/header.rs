@@ -1,21 +1,24 @@
 //! The part of the public header that describes one model.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 
-use tosac_manifest::Source;
+use tosac_manifest::{Quantization, Source};
 use tosac_middle::program::{MemoryPlan, Port, Program};
 
 use super::text::{comment, identifier};
 use super::{Name, firmware};
 use crate::Cpu;
 
-pub(super) fn header(program: &Program, plan: &MemoryPlan, cpu: &Cpu, name: &Name) -> String {
+/// Those of the quantized inputs and outputs, by name.
+pub type Scales = BTreeMap<String, Quantization>;
+
+pub(super) fn header(program: &Program, plan: &MemoryPlan, cpu: &Cpu, name: &Name, scales: &Scales) -> String {
     let prefix = name.as_str().to_ascii_uppercase();
     let ports = program.inputs.iter().chain(&program.outputs);
     let rank = ports.map(|port| port.ty.rank()).max().unwrap_or(0);
     let mut sections = vec![
-        port_lines(program, &program.inputs, &prefix, "INPUT"),
-        port_lines(program, &program.outputs, &prefix, "OUTPUT"),
+        port_lines(program, &program.inputs, scales, &prefix, "INPUT"),
+        port_lines(program, &program.outputs, scales, &prefix, "OUTPUT"),
         vec![format!("#define {prefix}_MAX_RANK {rank}")],
         dimension_lines(program, &prefix),
         memory_lines(plan, &prefix),
@@ -30,13 +33,18 @@ pub(super) fn header(program: &Program, plan: &MemoryPlan, cpu: &Cpu, name: &Nam
     name.apply(&[usage, include_str!("../../templates/model.h")].concat()).replace("/* @interface */", &interface)
 }
 
-fn port_lines(program: &Program, ports: &[Port], prefix: &str, kind: &str) -> Vec<String> {
+fn port_lines(program: &Program, ports: &[Port], scales: &Scales, prefix: &str, kind: &str) -> Vec<String> {
     let mut lines = vec![format!("#define {prefix}_{kind}S {}", ports.len())];
     for (index, port) in ports.iter().enumerate() {
         let (name, ty) = (comment(&port.name), comment(&port.ty.to_string().replace('*', " x ")));
         lines.push(format!("/* {} {index}, \"{name}\": {ty} */", kind.to_ascii_lowercase()));
         if let Some(bytes) = program.buffer(port.buffer).bytes().as_constant() {
             lines.push(format!("#define {prefix}_{kind}_{index}_BYTES {bytes}"));
+        }
+        if let Some(Quantization { scale, zero_point }) = scales.get(&port.name).filter(|own| own.scale.is_finite()) {
+            let meaning = "An element q stands for SCALE * (q - ZERO_POINT).";
+            lines.push(format!("#define {prefix}_{kind}_{index}_SCALE {scale:e}f /* {meaning} */"));
+            lines.push(format!("#define {prefix}_{kind}_{index}_ZERO_POINT ({zero_point})"));
         }
     }
     lines

@@ -13,6 +13,7 @@ use std::fs::{self, File};
 use std::io::{self, BufWriter};
 use std::path::Path;
 
+pub use header::Scales;
 pub use name::Name;
 use tosac_manifest::{Build, BuildVariant, Target, WEIGHTS_FILE};
 use tosac_middle::program::{MemoryPlan, Packing, Program, plan_memory};
@@ -39,12 +40,12 @@ pub fn memory_plan(program: &Program, cpu: &Cpu) -> Result<MemoryPlan> {
 
 /// Writes into `folder`, which is empty. `programs` are for the first of [`Cpu::variants`], or for more of them, in
 /// that order. All public names in the C start with `name`.
-pub fn write_folder(programs: Vec<Program>, cpu: &Cpu, name: &Name, folder: &Path) -> Result<()> {
+pub fn write_folder(programs: Vec<Program>, cpu: &Cpu, name: &Name, scales: &Scales, folder: &Path) -> Result<()> {
     let (program, variants) = variants::join(programs, cpu)?;
     let plan = memory_plan(&program, cpu)?;
     let mut files = vec![
         (format!("{name}.c"), name.apply(include_str!("../../templates/model.c"))),
-        (format!("{name}.h"), header::header(&program, &plan, cpu, name)),
+        (format!("{name}.h"), header::header(&program, &plan, cpu, name, scales)),
         (format!("{name}_program.h"), tables::tables(&program, &variants, &plan, name)?),
     ];
     if variants.iter().any(Variant::needs_features) {
