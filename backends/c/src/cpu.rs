@@ -148,7 +148,7 @@ impl Cpu {
 
     /// Whether this machine's C compiler can be expected to take [`Self::compiler_flags`].
     pub(crate) fn has_host_architecture(&self) -> bool {
-        if self.features.contains(&"neon") { cfg!(target_arch = "aarch64") } else { cfg!(target_arch = "x86_64") }
+        std::env::consts::ARCH == if self.features.contains(&"neon") { "aarch64" } else { "x86_64" }
     }
 
     /// For GCC and Clang. Without them the same source compiles to plain loops.
