@@ -163,13 +163,20 @@ impl Compiler<'_> {
 
     /// One for each variant of a folder.
     fn programs(&self, module: Module) -> Result<Vec<Program>> {
-        let fallbacks: Vec<Target> = match &self.target {
-            Target::C(cpu) => cpu.variants().into_iter().skip(1).map(Target::C).collect(),
-            _ => self.vulkan.other_gpus.iter().cloned().map(Target::Vulkan).collect(),
+        self.variants().iter().map(|variant| variant.program(module.clone())).collect()
+    }
+
+    /// A compiler for each variant alone, the best first.
+    pub(crate) fn variants(&self) -> Vec<Self> {
+        let targets: Vec<Target> = match &self.target {
+            Target::C(cpu) => cpu.variants().into_iter().map(Target::C).collect(),
+            own => {
+                [own.clone()].into_iter().chain(self.vulkan.other_gpus.iter().cloned().map(Target::Vulkan)).collect()
+            }
         };
-        let program_for = |target| Self { target, ..self.clone() }.program(module.clone());
-        let others: Vec<Program> = fallbacks.into_iter().map(program_for).collect::<Result<_>>()?;
-        Ok([self.program(module)?].into_iter().chain(others).collect())
+        let mut alone = self.clone();
+        alone.vulkan.other_gpus.clear();
+        targets.into_iter().map(|target| Self { target, ..alone.clone() }).collect()
     }
 
     fn optimize(&self, module: Module) -> Result<Module> {

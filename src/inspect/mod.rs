@@ -65,7 +65,7 @@ impl Compiler<'_> {
             ModelFormat::Tosa => ("tosa", tosac_tosa::outline(path)?),
         };
         let (ports, arithmetic, verdict) = match crate::import(path, options) {
-            Ok(module) => (Ports::of_module(&module, &outline), Some(Arithmetic::of(&module)), self.judge(module)),
+            Ok(module) => (Ports::of_module(&module, &outline), Some(Arithmetic::of(&module)), self.judge(&module)),
             Err(refusal) => {
                 let declaration = crate::import::declaration(path, options).unwrap_or_default();
                 (Ports::of_outline(&outline, &declaration), None, self.judge_refused(path, options, refusal))

@@ -17,25 +17,31 @@ pub struct Verdict {
     pub obstacles: Vec<String>,
     /// Nodes that may hold more obstacles: they read a refused node's result, whose type the file does not state.
     pub unchecked_nodes: usize,
-    /// Of the compiled folder, as is `arena_bytes`, which is also `None` while a dimension is unbounded.
+    /// Of a folder with only the best variant, as is `arena_bytes`, which is also `None` while a dimension is unbounded.
     pub weights_bytes: Option<u64>,
     pub arena_bytes: Option<u64>,
 }
 
 impl Compiler<'_> {
-    /// Goes through every pass and writes the code, but not the weights.
-    pub(super) fn judge(&self, module: Module) -> Verdict {
+    pub(super) fn judge(&self, module: &Module) -> Verdict {
         let mut found = Obstacles::default();
-        let Some(program) = found.note(self.program(module)) else { return self.refusal(&found) };
-        match self.write_without_weights(program.clone()) {
-            Ok(Manifest { weights_bytes, arena_bytes, .. }) => {
+        let manifests: Vec<_> = self.variants().iter().map(|variant| variant.try_variant(module, &mut found)).collect();
+        match manifests.first() {
+            Some(&Some(Manifest { weights_bytes, arena_bytes, .. })) if manifests.iter().all(Option::is_some) => {
                 Verdict { compiles: true, weights_bytes: Some(weights_bytes), arena_bytes, ..self.refusal(&found) }
             }
-            Err(refusal) => {
-                self.try_shaders(&program, &mut found);
-                self.refusal(&including(found, refusal))
-            }
+            _ => self.refusal(&found),
         }
+    }
+
+    /// Goes through every pass and writes the code, but not the weights.
+    fn try_variant(&self, module: &Module, found: &mut Obstacles) -> Option<Manifest> {
+        let program = found.note(self.program(module.clone()))?;
+        let note = |refusal| {
+            self.try_shaders(&program, found);
+            include(found, refusal);
+        };
+        self.write_without_weights(program.clone()).map_err(note).ok()
     }
 
     /// For a model whose import ended with `refusal`.
@@ -45,7 +51,9 @@ impl Compiler<'_> {
             ModelFormat::Tflite => tosac_tflite::obstacles(path, options),
             ModelFormat::Tosa => tosac_tosa::obstacles(path, options),
         });
-        self.refusal(&including(found.unwrap_or_default(), refusal))
+        let mut found = found.unwrap_or_default();
+        include(&mut found, refusal);
+        self.refusal(&found)
     }
 
     fn refusal(&self, found: &Obstacles) -> Verdict {
@@ -79,9 +87,8 @@ impl Compiler<'_> {
 }
 
 /// The first refusal is mostly among those that a search found, but one of the whole model is not.
-fn including(mut found: Obstacles, refusal: Error) -> Obstacles {
+fn include(found: &mut Obstacles, refusal: Error) {
     if !found.messages().iter().any(|message| message.starts_with(&refusal.0)) {
         found.add(refusal);
     }
-    found
 }

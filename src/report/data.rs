@@ -56,12 +56,13 @@ pub fn describe(
 }
 
 fn code(program: &Program, target: &Target, name: &Name) -> Result<Code> {
-    let kernels = program.kernels.iter().enumerate();
+    let kernels = program.kernels.iter();
     match target {
         Target::C(cpu) => Ok(Code {
             target: format!("C for {}", cpu.name),
             language: "C",
             kernels: kernels
+                .enumerate()
                 .map(|(at, own)| tosac_c::print::kernel(own, &format!("{name}_kernel_{at}"), cpu))
                 .collect(),
             plan: tosac_c::memory_plan(program, cpu)?,
@@ -69,7 +70,7 @@ fn code(program: &Program, target: &Target, name: &Name) -> Result<Code> {
         Target::Vulkan(_) => Ok(Code {
             target: "Vulkan".into(),
             language: "kernel IR",
-            kernels: kernels.map(|(_, kernel)| kernel.to_string()).collect(),
+            kernels: kernels.map(ToString::to_string).collect(),
             plan: tosac_spirv::memory_plan(program)?,
         }),
         Target::Interpreter => Err(no_code()),
