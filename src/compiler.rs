@@ -8,7 +8,7 @@ use tosac_c::Scales;
 use tosac_manifest::vulkan::Gpu;
 use tosac_manifest::{MANIFEST_FILE, PortMetadata, Quantization};
 use tosac_middle::program::Program;
-use tosac_middle::{ensure, error, linalg, tosa};
+use tosac_middle::{ensure, error, limits, linalg, tosa};
 
 use crate::{Cpu, Manifest, Model, Module, Name, Precision, Result, VulkanOptions, every_core, output_folder, vulkan};
 
@@ -98,8 +98,7 @@ impl Compiler<'_> {
     ) -> Result<Manifest> {
         let (quantization, metadata) = (module.quantization.clone(), module.metadata.clone());
         let programs = self.programs(module)?;
-        let earlier = Manifest::read(folder).map(|old| [old.files, vec![MANIFEST_FILE.into()]].concat());
-        output_folder::publish(folder, &earlier.unwrap_or_default(), |scratch| {
+        output_folder::publish(folder, &output_folder::compiled_files, |scratch| {
             self.write(programs, name, &quantization, scratch)?;
             add(scratch)?;
             describe_ports(&quantization, &metadata, scratch)
@@ -110,15 +109,18 @@ impl Compiler<'_> {
     /// Compiles a module and loads it into this process.
     pub fn prepare(&self, module: Module) -> Result<Model> {
         if let Target::Interpreter = self.target {
-            return Model::interpret(self.optimize(module)?);
+            let module = self.optimize(module)?;
+            module.graph.check_working_memory(module.input_names.len())?;
+            return Model::interpret(module);
         }
         self.load(self.programs(module)?)
     }
 
     pub(crate) fn load(&self, programs: Vec<Program>) -> Result<Model> {
         // Through a folder, the compiler's own data is gone before the weights are loaded.
-        let scratch = tempfile::tempdir().map_err(|cause| error!("cannot make a temporary folder: {cause}"))?;
+        let scratch = output_folder::temporary()?;
         self.write(programs, &Name::like("model"), &Scales::new(), scratch.path())?;
+        check_arena(&Manifest::read(scratch.path())?)?;
         (self.progress)("building and loading");
         Model::load_on(scratch.path(), self.threads, self.vulkan.device.as_deref())
     }
@@ -154,6 +156,7 @@ impl Compiler<'_> {
             }
             Target::Interpreter => return Err(no_code()),
         };
+        limits::check_code(program.kernels.iter().map(|kernel| kernel.values.len()))?;
         // Kernels see a code as its carrier, but a caller sees the model's own type.
         for (port, dtype) in program.inputs.iter_mut().zip(inputs).chain(program.outputs.iter_mut().zip(outputs)) {
             port.ty.dtype = dtype;
@@ -238,6 +241,16 @@ fn describe_ports(
         port.metadata = metadata.get(&port.name).cloned().unwrap_or_default();
     }
     manifest.rewrite(folder).map_err(|cause| error!("cannot write {MANIFEST_FILE}: {cause}"))
+}
+
+/// Where sizes are open, the arena follows the inputs of each call.
+fn check_arena(manifest: &Manifest) -> Result<()> {
+    let bytes = |port: &tosac_manifest::Port| {
+        let shape = port.shape_for(&Default::default()).ok()?;
+        Some(shape.into_iter().fold(port.dtype.bytes(), usize::saturating_mul) as u64)
+    };
+    let given = manifest.inputs.iter().try_fold(manifest.weights_bytes, |all, port| all.checked_add(bytes(port)?));
+    manifest.arena_bytes.zip(given).map_or(Ok(()), |(arena, given)| limits::check_working_memory(arena, given))
 }
 
 pub(crate) fn no_code() -> crate::Error {

@@ -44,6 +44,7 @@ pub use import::{ModelFormat, import};
 pub use input::{Extent, Fitted, InputFile, InputSpec, Interface, Layout, Npz, Picture, PictureOptions};
 pub use labels::{Label, Labels};
 pub use model::{Model, every_core, view};
+pub use output_folder::write_file;
 pub use profile::{DispatchProfile, Limits, Profile};
 pub use report::Report;
 pub use steps::{split_steps, stack_steps, with_examples};

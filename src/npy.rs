@@ -81,12 +81,27 @@ fn to_row_major(column_major: &[u8], shape: &[usize], element_bytes: usize) -> V
     elements.flat_map(|at| &column_major[at * element_bytes..][..element_bytes]).copied().collect()
 }
 
+/// How our headers end. NumPy puts the space after the comma.
+const MARK: &[u8] = b") ,}";
+
+pub fn is_ours(file: &[u8]) -> bool {
+    // The header's length comes first, and may look like the end of a line.
+    let mut lines =
+        file.strip_prefix(MAGIC).and_then(|rest| rest.get(4..)).unwrap_or_default().split(|&byte| byte == b'\n');
+    lines.next().is_some_and(|header| header.trim_ascii_end().ends_with(MARK))
+}
+
 pub fn write(mut writer: impl Write, tensor: &Tensor) -> io::Result<()> {
     let code = type_code(tensor.dtype()).ok_or_else(|| io::Error::other("NumPy has no bfloat16; use --format pb"))?;
     let order = if tensor.dtype().bytes() == 1 { '|' } else { '<' };
     let dtype = npyz::DType::Plain(format!("{order}{code}").parse().map_err(io::Error::other)?);
     let shape: Vec<u64> = tensor.shape().iter().map(|&extent| extent as u64).collect();
-    WriteOptions::new_header_only().dtype(dtype).shape(&shape).writer(&mut writer).write_header_only()?;
+    let mut header = Vec::new();
+    WriteOptions::new_header_only().dtype(dtype).shape(&shape).writer(&mut header).write_header_only()?;
+    if let Some(end) = header.windows(MARK.len()).rposition(|text| text == b"), }") {
+        header[end..][..MARK.len()].copy_from_slice(MARK);
+    }
+    writer.write_all(&header)?;
     writer.write_all(tensor.bytes())?;
     writer.flush()
 }

@@ -1,46 +1,155 @@
-//! Writes a folder whole or not at all, and never over files that are not ours.
+//! Writes folders and files whole or not at all, and never over files that are not ours.
 
 use std::collections::BTreeSet;
-use std::path::{Component, Path};
-use std::{fs, io};
+use std::ffi::OsStr;
+use std::fs::{self, File};
+use std::io;
+use std::path::{Path, PathBuf};
 
-use tosac_manifest::{MANIFEST_FILE, files_under};
-use tosac_middle::{ensure, error};
+use tosac_cache::Scratch;
+use tosac_manifest::{MANIFEST_FILE, Manifest, WEIGHTS_FILE, files_under};
+use tosac_middle::{ensure, error, file};
 
 use crate::Result;
 
-/// Has `write` fill a scratch folder, and then moves the files into `folder`. Of what is there, only the files
-/// in `replaceable` may be overwritten, and the rest of those are removed.
-pub fn publish(folder: &Path, replaceable: &[String], write: impl FnOnce(&Path) -> Result<()>) -> Result<()> {
+pub fn temporary() -> Result<Scratch> {
+    Scratch::new("tosac-", &std::env::temp_dir()).map_err(|cause| error!("cannot make a temporary folder: {cause}"))
+}
+
+/// Writes one file. One that is there already is replaced only if `is_ours` knows its content.
+pub fn write_file(path: &Path, bytes: &[u8], is_ours: impl Fn(&[u8]) -> bool) -> Result<()> {
+    let name = path.file_name().ok_or_else(|| error!("{} is not the name of a file", path.display()))?;
+    let folder = path.parent().unwrap_or(Path::new(""));
+    publish_files(folder, &|_| Vec::from_iter(holds(path, &is_ours).then(|| name.into())), |scratch| {
+        fs::write(scratch.join(name), bytes).map_err(|cause| error!("cannot write {}: {cause}", path.display()))?;
+        Ok(vec![name.into()])
+    })
+}
+
+pub fn holds(path: &Path, is_ours: impl Fn(&[u8]) -> bool) -> bool {
+    file::map(path).is_ok_and(|bytes| is_ours(&bytes))
+}
+
+/// The files that an earlier compilation wrote, and that hold none of the user's work.
+///
+/// Anyone may have written the manifest, so its word is not enough: a file must have its checksum, or be of a kind
+/// that only the compiler makes.
+pub fn compiled_files(folder: &Path) -> Vec<PathBuf> {
+    let text = file::map(&folder.join(MANIFEST_FILE)).unwrap_or_default();
+    let Ok(manifest) = Manifest::parse(&text) else { return Vec::new() };
+    let is_ours = |file: &&String| match file.as_str() {
+        WEIGHTS_FILE => true,
+        shader if shader.starts_with("shaders/kernel_") && shader.ends_with(".spv") => true,
+        _ if manifest.checksums.is_empty() => is_of_the_first_release(file, &manifest.name),
+        _ => manifest.read_file(folder, file).is_ok(),
+    };
+    manifest.files.iter().filter(is_ours).map(PathBuf::from).chain([MANIFEST_FILE.into()]).collect()
+}
+
+fn is_of_the_first_release(file: &str, name: &str) -> bool {
+    const ENDINGS: [&str; 8] =
+        [".c", ".h", "_program.h", "_kernels.h", "_kernels_.c", "_pool.c", "_pool.h", "_weights.c"];
+    let ending = file.strip_prefix(name).map(|ending| ending.replace(|c: char| c.is_ascii_digit(), ""));
+    ["CMakeLists.txt", "example/main.c", "plan.json"].contains(&file)
+        || ending.is_some_and(|ending| !name.contains('/') && ENDINGS.contains(&ending.as_str()))
+}
+
+/// Lists the files of a folder that may be replaced, relative to it.
+type Replaceable<'a> = &'a dyn Fn(&Path) -> Vec<PathBuf>;
+
+/// Has `write` fill a scratch folder, and then moves the files into `folder`. Of what is there, only replaceable
+/// files may be overwritten, and the rest of those are removed.
+pub fn publish(folder: &Path, replaceable: Replaceable, write: impl FnOnce(&Path) -> Result<()>) -> Result<()> {
+    publish_files(folder, replaceable, |scratch| {
+        write(scratch)?;
+        let files = files_under(scratch).map_err(|cause| error!("cannot write to {}: {cause}", folder.display()))?;
+        Ok(files.into_iter().map(PathBuf::from).collect())
+    })
+}
+
+fn publish_files(
+    folder: &Path,
+    replaceable: Replaceable,
+    write: impl FnOnce(&Path) -> Result<Vec<PathBuf>>,
+) -> Result<()> {
+    let folder = if folder.as_os_str().is_empty() { Path::new(".") } else { folder };
     let unwritable = |cause| error!("cannot write to {}: {cause}", folder.display());
     // The nearest folder that exists is on the same file system, so that files can be renamed into place.
     let existing = folder.ancestors().find(|ancestor| ancestor.exists()).unwrap_or(Path::new("."));
     ensure!(existing.is_dir(), "{} is not a folder", existing.display());
-    let scratch = tempfile::Builder::new().prefix(".tosac-").tempdir_in(existing).map_err(unwritable)?;
-    write(scratch.path())?;
+    let scratch = Scratch::new(".tosac-", existing).map_err(unwritable)?;
+    let [new, old] = ["new", "old"].map(|name| scratch.path().join(name));
+    fs::create_dir(&new).and_then(|()| fs::create_dir(&old)).map_err(unwritable)?;
+    // The scratch folder is gone by the time that anyone reads a message.
+    let in_folder = |message: String| message.replace(&new.display().to_string(), &folder.display().to_string());
+    let files = write(&new).map_err(|cause| crate::Error(in_folder(cause.0)))?;
 
-    let mut files = files_under(scratch.path()).map_err(unwritable)?;
-    let is_inside = |file: &&String| Path::new(file).components().all(|part| matches!(part, Component::Normal(_)));
-    let mut stale: BTreeSet<&String> = replaceable.iter().filter(is_inside).collect();
-    for file in &files {
-        let (target, may_replace) = (folder.join(file), stale.remove(file));
-        let is_free = match target.symlink_metadata() {
-            Ok(found) => may_replace && !found.is_dir(),
-            Err(cause) => cause.kind() == io::ErrorKind::NotFound,
-        };
-        ensure!(is_free, "{} is in the way, and tosac did not write it: choose another folder", target.display());
+    let as_a_whole = || folder.parent().map_or(Ok(()), fs::create_dir_all).and_then(|()| fs::rename(&new, folder));
+    if !folder.exists() && scratch.uninterrupted(as_a_whole).is_ok() {
+        return Ok(());
     }
-    files.sort_by_key(|file| file == MANIFEST_FILE);
-    move_files(&files, scratch.path(), folder).map_err(unwritable)?;
-    let mut stale = stale.into_iter().map(|file| folder.join(file)).filter(|file| file.is_file());
-    stale.try_for_each(fs::remove_file).map_err(unwritable)
+    fs::create_dir_all(folder).map_err(unwritable)?;
+    // Two runs into one folder take turns, where the file system has locks.
+    let _turn = File::open(folder).inspect(|folder| drop(folder.lock()));
+    let earlier: BTreeSet<_> = replaceable(folder).into_iter().filter(|file| is_plain_file(folder, file)).collect();
+    for file in files.iter().filter(|&file| !earlier.contains(file)) {
+        if let Some(obstacle) = obstacle(folder, file) {
+            return Err(error!(
+                "{} is in the way, and tosac did not write it or it was changed: move it, or write elsewhere",
+                obstacle.display()
+            ));
+        }
+    }
+    // The manifest leaves first and comes last, so that not even a killed process leaves a mixture that loads.
+    let is_manifest = |file: &Path| file == OsStr::new(MANIFEST_FILE);
+    let leaving =
+        earlier.iter().enumerate().map(|(at, file)| (!is_manifest(file), folder.join(file), old.join(at.to_string())));
+    let coming = files.iter().map(|file| (is_manifest(file), new.join(file), folder.join(file)));
+    let mut moves = [leaving.collect::<Vec<_>>(), coming.collect()];
+    moves.iter_mut().for_each(|moves| moves.sort());
+    let moves: Vec<_> = moves.into_iter().flatten().map(|(_, from, to)| (from, to)).collect();
+    scratch.uninterrupted(|| move_all(&moves)).map_err(unwritable)
 }
 
-fn move_files(files: &[String], from: &Path, to: &Path) -> io::Result<()> {
-    fs::create_dir_all(to)?;
-    files
-        .iter()
-        .filter_map(|file| Path::new(file).parent())
-        .try_for_each(|inner| fs::create_dir_all(to.join(inner)))?;
-    files.iter().try_for_each(|file| fs::rename(from.join(file), to.join(file)))
+/// The folders on the way to a file, innermost first.
+fn inner_folders(folder: &Path, file: &Path) -> impl Iterator<Item = PathBuf> {
+    file.ancestors().skip(1).filter(|inner| !inner.as_os_str().is_empty()).map(|inner| folder.join(inner))
+}
+
+/// No link leads to it, and it is no link.
+fn is_plain_file(folder: &Path, file: &Path) -> bool {
+    folder.join(file).symlink_metadata().is_ok_and(|found| found.is_file())
+        && !inner_folders(folder, file).any(|inner| inner.is_symlink())
+}
+
+/// Whatever has the file's place, or that of a folder on the way.
+fn obstacle(folder: &Path, file: &Path) -> Option<PathBuf> {
+    let is_no_folder = |inner: &PathBuf| inner.symlink_metadata().is_ok_and(|found| !found.is_dir());
+    inner_folders(folder, file)
+        .find(is_no_folder)
+        .or(Some(folder.join(file)).filter(|path| path.symlink_metadata().is_ok()))
+}
+
+/// If one move fails, as on a full disk, those before it are undone.
+fn move_all(moves: &[(PathBuf, PathBuf)]) -> io::Result<()> {
+    for (done, (from, to)) in moves.iter().enumerate() {
+        if let Err(cause) = to.parent().map_or(Ok(()), fs::create_dir_all).and_then(|()| fs::rename(from, to)) {
+            return moves[..done].iter().rev().try_for_each(|(from, to)| fs::rename(to, from)).and(Err(cause));
+        }
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_move_that_fails_undoes_the_others() {
+        let folder = tempfile::tempdir().unwrap();
+        let [first, moved, missing] = ["first", "moved", "missing"].map(|name| folder.path().join(name));
+        fs::write(&first, "").unwrap();
+        assert!(move_all(&[(first.clone(), moved.clone()), (missing, first)]).is_err());
+        assert_eq!(files_under(folder.path()).unwrap(), ["first"]);
+    }
 }

@@ -51,10 +51,18 @@ pub(crate) fn is_named(path: &Path, extension: &str) -> bool {
     path.extension().is_some_and(|own| own.eq_ignore_ascii_case(extension))
 }
 
-/// Writes `output_0`, `output_1` and so on, all of them or none. Only [`TensorFormat::Pb`] stores the names.
+/// Writes `output_0`, `output_1` and so on, all of them or none, and only over files that tosac wrote. Only
+/// [`TensorFormat::Pb`] stores the names.
 pub fn write_outputs(folder: &Path, format: TensorFormat, names: &[String], outputs: &[Tensor]) -> Result<()> {
     let files: Vec<String> = (0..outputs.len()).map(|at| format!("output_{at}.{}", format.extension())).collect();
-    output_folder::publish(folder, &files, |scratch| {
+    let is_ours = match format {
+        TensorFormat::Npy => npy::is_ours,
+        TensorFormat::Pb => tosac_onnx::is_our_tensor,
+    };
+    let earlier = |folder: &Path| {
+        files.iter().filter(|file| output_folder::holds(&folder.join(file), is_ours)).map(Into::into).collect()
+    };
+    output_folder::publish(folder, &earlier, |scratch| {
         let mut all = files.iter().zip(names).zip(outputs);
         all.try_for_each(|((file, name), tensor)| write_tensor(&scratch.join(file), format, name, tensor))
     })

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use crate::tree::Holds::{Child, Children, Data, Numbers, Options, Text, Texts};
 use crate::tree::Width::{Long, Varint, Word};
-use crate::tree::{Message, Schema, Value};
+use crate::tree::{Class, Field, Message, Schema, Value, Width};
 use crate::{flatbuffer, protobuf};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -61,6 +61,18 @@ const TOSA: Schema = &[
     ("node", 2, Options(Word)), ("node", 3, Texts), ("node", 4, Texts),
 ];
 
+/// Fields whose changes most often get past the first checks: sizes, attributes, constants, types and operators.
+#[rustfmt::skip]
+const ONNX_SETTINGS: &[Class] = &[
+    ("dimension", 1), ("shape", 1), ("tensor", 1), ("tensor", 9), ("tensor", 7), ("tensor", 4), ("tensor type", 1),
+    ("attribute", 2), ("attribute", 3), ("attribute", 8), ("attribute", 7), ("node", 4), ("node", 5),
+];
+#[rustfmt::skip]
+const TFLITE_SETTINGS: &[Class] = &[
+    ("tensor", 0), ("tensor", 1), ("buffer", 0), ("quantization", 2), ("quantization", 3), ("model", 1), ("node", 5),
+];
+const TOSA_SETTINGS: &[Class] = &[("tensor", 1), ("tensor", 2), ("tensor", 3), ("shape", 2), ("node", 0)];
+
 /// A tensor with more bytes keeps the data that it has.
 const LARGEST_FITTED: i64 = 1 << 18;
 
@@ -92,14 +104,49 @@ impl Format {
         }
     }
 
+    /// Of a tensor.
+    pub fn shape_field(self) -> u32 {
+        (self != Self::Tflite).into()
+    }
+
+    pub fn is_setting(self, class: Class) -> bool {
+        let listed = match self {
+            Self::Onnx | Self::OnnxTensor => ONNX_SETTINGS,
+            Self::Tflite => TFLITE_SETTINGS,
+            Self::Tosa => TOSA_SETTINGS,
+        };
+        class.0 == "options" || listed.contains(&class)
+    }
+
+    /// Leaves out what a file says of its results, so that a changed size or type need not agree with it.
+    pub fn forget_results(self, root: &mut Message) {
+        let set = |id| Field { id, is_listed: false, value: Value::Number(1, Width::Byte) };
+        root.visit_mut(&mut |graph| match (self, graph.kind) {
+            (Self::Onnx, "graph") => graph.children_mut(12).for_each(|port| port.fields.retain(|field| field.id == 1)),
+            (Self::Tosa, "graph") => {
+                let inputs: Vec<Value> = graph.values(3).cloned().collect();
+                let is_result = |tensor: &&mut Message| {
+                    let has_data = tensor.values(3).any(|data| *data != Value::Data(Vec::new()));
+                    !has_data && tensor.number(4) == 0 && !tensor.values(0).any(|name| inputs.contains(name))
+                };
+                for tensor in graph.children_mut(2).filter(is_result) {
+                    tensor.fields.retain(|field| ![1, 5].contains(&field.id));
+                    tensor.fields.push(set(5));
+                }
+            }
+            _ => {}
+        });
+    }
+
     /// Gives each constant as many bytes as its type and shape need, so that a changed one gets past the decoder.
     pub fn fit_constants(self, root: &mut Message) {
-        // The fields of the shape and of the type, and the bytes of each type by its code.
-        let (shape, dtype, sizes): (_, _, &[i64]) = match self {
-            Self::Onnx | Self::OnnxTensor => (1, 2, &[0, 4, 1, 1, 2, 2, 4, 8, 0, 1, 2, 8, 4, 8, 0, 0, 2, 1, 1, 1, 1]),
-            Self::Tflite => (0, 1, &[4, 2, 4, 1, 8, 0, 1, 2, 0, 1, 8, 0, 8, 0, 0, 4, 2, 0, 2]),
-            Self::Tosa => (1, 2, &[0, 1, 0, 1, 2, 4, 6, 4, 2, 2]),
+        // The bytes of each type, by its code.
+        let sizes: &[i64] = match self {
+            Self::Onnx | Self::OnnxTensor => &[0, 4, 1, 1, 2, 2, 4, 8, 0, 1, 2, 8, 4, 8, 0, 0, 2, 1, 1, 1, 1],
+            Self::Tflite => &[4, 2, 4, 1, 8, 0, 1, 2, 0, 1, 8, 0, 8, 0, 0, 4, 2, 0, 2],
+            Self::Tosa => &[0, 1, 0, 1, 2, 4, 6, 4, 2, 2],
         };
+        let (shape, dtype) = (self.shape_field(), self.shape_field() + 1);
         let needed = |tensor: &Message| {
             let size = *sizes.get(tensor.number(dtype) as u8 as usize).filter(|&&size| size > 0)?;
             let bytes = tensor.values(shape).filter_map(Value::number).try_fold(size, i64::checked_mul)?;

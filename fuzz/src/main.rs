@@ -6,6 +6,7 @@ mod format;
 mod mutate;
 mod protobuf;
 mod prune;
+mod samples;
 mod seeds;
 mod target;
 mod tree;
@@ -43,7 +44,7 @@ struct Options {
     /// Stop after so much time
     #[arg(long, required_unless_present_any = ["runs", "read_folder"])]
     seconds: Option<u64>,
-    /// The program to test [default: the one beside this]
+    /// The program to test [default: the one of the same build]
     #[arg(long)]
     tosac: Option<PathBuf>,
     /// Gets a folder for each finding, with the file, the command and its messages
@@ -92,7 +93,7 @@ fn main() -> Result<ExitCode, Box<dyn Error>> {
 
 impl Options {
     fn fuzz(&self, target: Target) -> io::Result<Tally> {
-        let tosac = std::path::absolute(self.tosac.clone().unwrap_or(env::current_exe()?.with_file_name("tosac")))?;
+        let tosac = std::path::absolute(self.tosac.clone().unwrap_or(env::current_exe()?.with_file_name("../tosac")))?;
         let made_seeds = tempfile::tempdir()?;
         let groups = target.seeds(&self.files, &tosac, made_seeds.path())?;
         if groups.is_empty() {

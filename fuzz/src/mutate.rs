@@ -7,16 +7,14 @@ use rand::rngs::SmallRng;
 use rand::seq::IteratorRandom;
 
 use crate::damage::{self, pick};
-use crate::tree::{Field, Message, Value, Width};
-
-/// Fields of one class play the same part: they have the same id in the same kind of message.
-type Class = (&'static str, u32);
+use crate::format::Format;
+use crate::tree::{Class, Field, Message, Value, Width};
 
 /// Names that would do harm if they became code or paths.
 const ODD_TEXTS: &[&str] = &["", "*/ #error", "\"\\??/\n", "../outside", "\u{1b}[2J\0", "模型"];
 
 /// Makes one change. `donor` is another file of the format, which gives parts.
-pub fn mutate(rng: &mut SmallRng, root: &mut Message, donor: &Message) {
+pub fn mutate(rng: &mut SmallRng, format: Format, root: &mut Message, donor: &Message) {
     let mut classes = BTreeMap::<Class, Vec<(usize, usize)>>::new();
     let mut messages = 0..;
     root.visit(&mut |message| {
@@ -25,6 +23,9 @@ pub fn mutate(rng: &mut SmallRng, root: &mut Message, donor: &Message) {
             classes.entry((message.kind, field.id)).or_default().push((number, at));
         }
     });
+    if rng.random_ratio(5, 6) {
+        classes.retain(|&class, _| format.is_setting(class));
+    }
     // Rare classes get their turn, and common ones somewhat more turns.
     let tickets = classes.iter().flat_map(|entry| std::iter::repeat_n(entry, entry.1.len().isqrt().min(4)));
     let Some((&class, places)) = tickets.choose(rng) else { return };
@@ -34,10 +35,19 @@ pub fn mutate(rng: &mut SmallRng, root: &mut Message, donor: &Message) {
     else {
         return;
     };
-    if rng.random_ratio(1, 6) && change_everywhere(rng, root, class, &alike.value) {
+    if rng.random_ratio(1, 4) && change_everywhere(rng, format, root, class, &alike.value) {
         return;
     }
-    let sibling = any_field(rng, donor, |other| other.0 == class.0).unwrap_or_else(|| alike.clone());
+    let sibling = match class.0 {
+        // A flatbuffer leaves out the options that have their defaults, and a dimension may be open.
+        "options" => Field {
+            id: rng.random_range(0..8),
+            value: Value::Number(damage::number(rng, 1), Width::Word),
+            is_listed: false,
+        },
+        "dimension" => Field { id: 2, value: Value::Text(vec![*pick(rng, b"nm?")]), is_listed: false },
+        _ => any_field(rng, donor, |other| other.0 == class.0).unwrap_or_else(|| alike.clone()),
+    };
     let (mut messages, mut parts) = (0.., Some((alike, sibling)));
     root.visit_mut(&mut |message| {
         if let Some((alike, sibling)) = parts.take_if(|_| messages.next() == Some(chosen)) {
@@ -62,16 +72,16 @@ fn any_field(rng: &mut SmallRng, root: &Message, accepts: impl Fn(Class) -> bool
 /// `alike` has the field's class, and `sibling` comes from the same kind of message.
 fn change_field(rng: &mut SmallRng, fields: &mut Vec<Field>, at: usize, alike: Field, sibling: Field) {
     match (rng.random_range(0..16), &mut fields[at].value) {
-        (0 | 1, _) => drop(fields.remove(at)),
-        (2, _) => fields.insert(at, alike),
-        (3, _) => fields.push(sibling),
+        (0, _) => drop(fields.remove(at)),
+        (1, _) => fields.insert(at, alike),
+        (2 | 3, _) => fields.push(sibling),
         (4, Value::Number(..)) => drop(fields.splice(at..at, vec![alike; rng.random_range(1..20)])),
         (4, _) => {
             let id = fields[at].id;
             fields.retain(|field| field.id != id);
         }
         (5..=7, Value::Number(number, Width::Word)) if number.unsigned_abs() > 1 << 24 => *number = damage::float(rng),
-        (5..=13, Value::Number(number, _)) => *number = damage::number(rng, *number),
+        (5..=14, Value::Number(number, _)) => *number = damage::number(rng, *number),
         (5..=14, Value::Data(bytes)) => damage::element(rng, bytes),
         (5, Value::Text(text)) => *text = pick(rng, ODD_TEXTS).as_bytes().to_vec(),
         (6, Value::Text(text)) => damage::word(rng, text),
@@ -80,15 +90,15 @@ fn change_field(rng: &mut SmallRng, fields: &mut Vec<Field>, at: usize, alike: F
 }
 
 /// Changes every use of a number or a name, so that the sizes or edges that must agree still do.
-fn change_everywhere(rng: &mut SmallRng, root: &mut Message, class: Class, old: &Value) -> bool {
+fn change_everywhere(rng: &mut SmallRng, format: Format, root: &mut Message, class: Class, old: &Value) -> bool {
     let new = match old {
         Value::Number(number, width) => Value::Number(damage::number(rng, *number), *width),
-        Value::Text(text) => Value::Text([text, pick(rng, ODD_TEXTS).as_bytes()].concat()),
-        Value::Data(_) | Value::Message(_) => return false,
+        Value::Text(text) if !format.is_setting(class) => Value::Text([text, pick(rng, ODD_TEXTS).as_bytes()].concat()),
+        _ => return false,
     };
-    let is_in_shape = |kind: &str| matches!(kind, "tensor" | "dimension");
+    let is_extent = |class: Class| class == ("dimension", 1) || class == ("tensor", format.shape_field());
     root.visit_mut(&mut |Message { kind, fields }| {
-        let is_related = |id| (*kind, id) == class || is_in_shape(kind) && is_in_shape(class.0) && id <= 1;
+        let is_related = |id| (*kind, id) == class || is_extent((kind, id)) && is_extent(class);
         for field in fields.iter_mut().filter(|field| field.value == *old) {
             if old.number().is_none() || is_related(field.id) {
                 field.value = new.clone();

@@ -5,11 +5,13 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs, io};
 
+use rand::Rng;
 use rand::rngs::SmallRng;
 use tosac_manifest::vulkan::Plan;
 use tosac_manifest::{MANIFEST_FILE, Manifest, Size, Sizes, TensorView};
 
 use crate::damage::pick;
+use crate::samples;
 use crate::seeds::{self, Seed};
 
 #[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
@@ -17,7 +19,7 @@ pub enum Target {
     Onnx,
     Tflite,
     Tosa,
-    /// Tensor files, pictures, manifests and plans
+    /// Tensor files, pictures, labels, manifests and plans
     Readers,
     /// Whole models of any format, compiled as a user would
     Models,
@@ -32,16 +34,16 @@ const SETTINGS: &[&[&str]] = &[
     &["--verify-ir", "--target", "vulkan", "--gpu", "baseline"],
     &["--verify-ir", "--target", "vulkan", "--gpu", "baseline"],
     &["--emit", "tosa-flatbuffer"],
+    &["--report"],
 ];
 
-const PROJECT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/..");
+pub const PROJECT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/..");
 /// These take the tensor files and pictures.
 const READING_MODELS: &[&str] = &["models/shapes/model.onnx", "models/shapes/model.tflite"];
-/// Their folders have branches, loops, open sizes and state.
-const PLANNED_MODELS: &[&str] = &["onnx/control_flow", "onnx/selection", "cli/cache", "onnx/shapes"];
 
-/// The name of the folder that a run may write.
-pub const OUTPUT: &str = "output";
+/// The subcommand that runs a model on inputs that it makes up.
+pub const RUNNING: &str = "bench";
+const OUTPUT: &str = "output";
 
 impl Target {
     /// Groups of files, which take equal turns. `scratch` is for those that must be made.
@@ -56,8 +58,10 @@ impl Target {
             Self::Tosa => vec![seeds::find(&paths, &["tosa"])?],
             Self::Models => vec![seeds::find(&paths, &["onnx", "tflite", "tosa"])?],
             Self::Readers => {
-                let files = ["pb", "npy", "npz", "png", "jpg"].map(|extension| seeds::find(&paths, &[extension]));
-                files.into_iter().chain([compiled_folders(tosac, scratch)]).collect::<io::Result<_>>()?
+                samples::write(tosac, scratch).map_err(|cause| io::Error::other(cause.to_string()))?;
+                let made = ["npy", "npz", "png", "jpg", "bin", "txt", "json"];
+                let made = made.map(|extension| seeds::find(&[scratch.to_owned()], &[extension]));
+                made.into_iter().chain([seeds::find(&paths, &["pb"])]).collect::<io::Result<_>>()?
             }
         };
         groups.retain(|group| !group.is_empty());
@@ -71,9 +75,19 @@ impl Target {
             Self::Readers if file.ends_with(".json") => (env::current_exe()?, words(&["--read-folder", "."])),
             Self::Readers => {
                 let model = Path::new(PROJECT).join(pick(rng, READING_MODELS)).into();
-                (tosac.into(), [words(&["run", "--target", "interp", "--input", file]), vec![model]].concat())
+                let triangle = format!("{PROJECT}/models/shapes/triangle.npy");
+                let reading: &[&str] = match file.rsplit('.').next() {
+                    Some("png" | "jpg") => &["--input", file, "--std", "255"],
+                    Some("txt") => &["--input", &triangle, "--labels", file],
+                    _ => &["--input", file],
+                };
+                (tosac.into(), [words(&["run", "--target", "interp"]), vec![model], words(reading)].concat())
             }
             Self::Models => (tosac.into(), words(&["compile", file, "-o", OUTPUT])),
+            _ if rng.random_ratio(1, 10) => (tosac.into(), words(&["inspect", file])),
+            _ if rng.random_ratio(1, 6) => {
+                (tosac.into(), words(&[RUNNING, file, "--target", "interp", "--seconds", "0.0001"]))
+            }
             _ => (tosac.into(), [words(&["compile", file, "-o", OUTPUT]), words(pick::<&[_]>(rng, SETTINGS))].concat()),
         };
         let mut command = Command::new(program);
@@ -90,23 +104,11 @@ pub fn companions(seed: &Path) -> io::Result<Vec<PathBuf>> {
     Ok(files.into_iter().filter(belongs).collect())
 }
 
-fn compiled_folders(tosac: &Path, scratch: &Path) -> io::Result<Vec<Seed>> {
-    for model in PLANNED_MODELS {
-        let mut command = Command::new(tosac);
-        command.arg("compile").arg(format!("{PROJECT}/tests/cases/{model}/model.onnx"));
-        let output =
-            command.args(["--target", "vulkan", "--gpu", "baseline", "-o"]).arg(scratch.join(model)).output()?;
-        if !output.status.success() {
-            return Err(io::Error::other(String::from_utf8_lossy(&output.stderr)));
-        }
-    }
-    seeds::find(&[scratch.to_owned()], &["json"])
-}
-
 /// Reads a folder's manifest and plan, and works out one call's sizes, as a runtime does before it touches a device.
 pub fn read_folder(folder: &Path) -> tosac_manifest::Result<()> {
     // Checksums would turn every damaged copy away, but a stranger can write those too.
-    let manifest = Manifest::parse(&fs::read(folder.join(MANIFEST_FILE)).unwrap_or_default())?;
+    let mut manifest = Manifest::parse(&fs::read(folder.join(MANIFEST_FILE)).unwrap_or_default())?;
+    manifest.checksums.clear();
     let plan = Plan::read_variants(folder, &manifest)?.swap_remove(0);
     let least: Sizes = manifest.dimensions.iter().map(|own| (own.name.clone(), own.min.max(1))).collect();
     let shapes = manifest.inputs.iter().map(|port| port.shape_for(&least)).collect::<Result<Vec<_>, _>>()?;

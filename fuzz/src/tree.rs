@@ -1,5 +1,8 @@
 //! A protobuf or a flatbuffer as a tree of fields, so that one mutator serves both.
 
+/// Fields of one class play the same part: they have the same id in the same kind of message.
+pub type Class = (&'static str, u32);
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Message {
     /// Its name in the [`Schema`].

@@ -7,6 +7,8 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
+use crate::target::RUNNING;
+
 #[derive(Clone, Copy, clap::Args)]
 pub struct Limits {
     /// The processor time that one run may take
@@ -32,19 +34,27 @@ pub enum Outcome {
 }
 
 /// `log` gets the command's standard error.
-pub fn run(command: &mut Command, limits: Limits, log: &Path) -> io::Result<Outcome> {
+pub fn run(command: &mut Command, mut limits: Limits, log: &Path) -> io::Result<Outcome> {
+    // A sound model may compute for as long as it likes, so there is no point in waiting for one.
+    let runs_the_model = command.get_args().next().is_some_and(|first| first == RUNNING);
+    if runs_the_model {
+        limits.patience = 1;
+    }
     command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(File::create(log)?).env("RUST_BACKTRACE", "0");
     // SAFETY: between fork and exec, `impose` makes only system calls, and allocates nothing.
     let status = unsafe { command.pre_exec(move || limits.impose()) }.status()?;
     let errors = String::from_utf8_lossy(&fs::read(log)?).into_owned();
     let after = |start: &str| errors.split_once(start).and_then(|(_, rest)| rest.lines().next());
     let finding = match (status.code(), status.signal()) {
-        _ if errors.contains(|c: char| c.is_control() && c != '\n') => "a control character in a message".into(),
+        _ if errors.contains(|c: char| c.is_control() && c != '\n' && c != '\t') => {
+            "a control character in a message".into()
+        }
         (Some(0), _) => return Ok(Outcome::Accepted),
         (Some(1), _) => match FAULTS.iter().find_map(|fault| Some((fault, after(fault)?))) {
             Some((fault, rest)) => format!("{fault}{}", rest.split(':').next().unwrap_or_default()),
             None => return Ok(Outcome::Refused),
         },
+        (_, Some(libc::SIGXCPU | libc::SIGALRM)) if runs_the_model => return Ok(Outcome::Accepted),
         (_, Some(libc::SIGXCPU | libc::SIGALRM)) => "hang".into(),
         _ if errors.contains("memory allocation of") => "runaway allocation".into(),
         _ if errors.contains("overflowed its stack") => "stack overflow".into(),

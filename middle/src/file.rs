@@ -30,12 +30,17 @@ impl ExternalData {
         Self { model: model.to_owned(), maps: RefCell::default() }
     }
 
-    pub fn read(&self, location: &str, offset: usize, length: usize) -> Result<Bytes> {
+    /// A whole data file.
+    pub fn file(&self, location: &str) -> Result<Bytes> {
         let mut maps = self.maps.borrow_mut();
         if !maps.contains_key(location) {
             maps.insert(location.to_owned(), map(&self.locate(location)?)?);
         }
-        let file = &maps[location];
+        Ok(maps[location].clone())
+    }
+
+    pub fn read(&self, location: &str, offset: usize, length: usize) -> Result<Bytes> {
+        let file = self.file(location)?;
         ensure!(
             offset <= file.len() && length <= file.len() - offset,
             "{location} is truncated: it has {} bytes, but {length} are needed from byte {offset}",
@@ -44,8 +49,8 @@ impl ExternalData {
         Ok(file.slice(offset..offset + length))
     }
 
-    /// A data file lies under the model's folder. Where the model is a link, as in a Hugging Face cache, its data
-    /// may be a link to a file beside the model's own target.
+    /// A data file lies under the model's folder, under that of the file which the model is a link to, or among the
+    /// blobs of the Hugging Face cache that holds the model.
     fn locate(&self, location: &str) -> Result<PathBuf> {
         let outside = || error!("its external data, {location}, is outside the model's folder");
         if !Path::new(location).components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir)) {
@@ -56,8 +61,18 @@ impl ExternalData {
         let real_model = real(&self.model)?;
         let real_folder = real_model.parent().unwrap_or(folder);
         let named_in = [folder, real_folder].into_iter().find(|folder| folder.join(location).exists());
-        let file = real(&named_in.unwrap_or(folder).join(location))?;
-        let inside = file.starts_with(real(folder)?) || file.starts_with(real_folder);
-        if inside { Ok(file) } else { Err(outside()) }
+        let missing = || error!("its weights are in {location}, which is missing: download it into the model's folder");
+        let (file, folder) = (real(&named_in.ok_or_else(missing)?.join(location))?, real(folder)?);
+        let mut allowed = [real_folder.to_owned()].into_iter().chain(cached_blobs(&folder)).chain([folder]);
+        if allowed.any(|allowed| file.starts_with(allowed)) { Ok(file) } else { Err(outside()) }
     }
+}
+
+/// The files in `CACHE/REPOSITORY/snapshots` are links into `CACHE/REPOSITORY/blobs`, and those may be links into
+/// `CACHE/blobs`. No link in these names is followed, so a model cannot bring one that leads elsewhere.
+fn cached_blobs(real_folder: &Path) -> Vec<PathBuf> {
+    let repository = real_folder.ancestors().find(|folder| folder.ends_with("snapshots")).and_then(Path::parent);
+    let shared = repository.and_then(Path::parent).map(|cache| cache.join("blobs"));
+    let shared = shared.filter(|blobs| blobs.join(".huggingface-shared-blobs").is_file());
+    repository.map(|repository| repository.join("blobs")).into_iter().chain(shared).collect()
 }

@@ -7,6 +7,7 @@ pub mod error;
 pub mod expr;
 pub mod file;
 pub mod kernel;
+pub mod limits;
 pub mod linalg;
 pub mod program;
 pub mod range;

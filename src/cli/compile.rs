@@ -1,6 +1,5 @@
 //! `tosac compile`.
 
-use std::fs;
 use std::io::{self, IsTerminal};
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
@@ -9,7 +8,7 @@ use clap::ValueEnum;
 use clap::builder::PossibleValue;
 use indicatif::HumanBytes;
 use tosac::{Compiler, Manifest, Module, Name, Report, Result, Stage, Target};
-use tosac_middle::{ensure, error};
+use tosac_middle::ensure;
 
 use super::options::{ModelOptions, TargetName};
 use super::terminal::{print, print_bytes, with_progress, wrong_usage};
@@ -133,8 +132,6 @@ fn write_tosa(bytes: &[u8], folder: &Path, name: &Name, model: &Path) -> Result<
     let file = folder.join(format!("{name}.tosa"));
     let is_model = file.canonicalize().is_ok_and(|file| model.canonicalize().is_ok_and(|model| model == file));
     ensure!(!is_model, "{} is the model itself: choose another folder, or a --name", file.display());
-    fs::create_dir_all(folder)
-        .and_then(|()| fs::write(&file, bytes))
-        .map_err(|cause| error!("cannot write {}: {cause}", file.display()))?;
+    tosac::write_file(&file, bytes, tosac_tosa::is_exported)?;
     print(format_args!("{}: TOSA 1.0, {}", file.display(), HumanBytes(bytes.len() as u64)))
 }

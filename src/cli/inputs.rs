@@ -9,15 +9,13 @@ use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
 use tosac::{DType, Fitted, InputFile, InputSpec, Interface, Npz, PictureOptions, Result, Tensor};
 use tosac_manifest::{Port, Size};
+use tosac_middle::limits::MAX_MADE_UP_BYTES;
 use tosac_middle::{Scalar, bail, ensure, error};
 
 use super::terminal::note;
 
 /// A tensor, and the name of its input if the user gave one.
 pub type Given = (Option<String>, Tensor);
-
-/// Made-up inputs larger than this mean a wrong shape, not a real call.
-const MOST_RANDOM_ELEMENTS: usize = 1 << 30;
 
 /// A file from the command line.
 pub struct Source {
@@ -165,6 +163,7 @@ pub fn arrange(names: &[String], given: &[Given]) -> Result<Vec<Tensor>> {
 /// Seeded inputs. `size_of` gives each open dimension its value.
 pub fn random(ports: &[Port], size_of: impl Fn(&str) -> Option<i64>) -> Result<Vec<Given>> {
     let mut rng = SmallRng::seed_from_u64(0);
+    let mut total = 0usize;
     let make = |port: &Port| {
         let extent = |size: &Size| match size {
             Size::Constant(extent) => Ok(*extent as usize),
@@ -173,7 +172,12 @@ pub fn random(ports: &[Port], size_of: impl Fn(&str) -> Option<i64>) -> Result<V
         };
         let (dtype, shape) = (port.dtype.into(), port.shape.iter().map(extent).collect::<Result<Vec<_>>>()?);
         let count = shape.iter().fold(1, |all: usize, &extent| all.saturating_mul(extent));
-        ensure!(count <= MOST_RANDOM_ELEMENTS, "input {:?} is too large to make up: {shape:?}", port.name);
+        total = total.saturating_add(count.saturating_mul(port.dtype.bytes()));
+        ensure!(
+            total <= MAX_MADE_UP_BYTES,
+            "input {:?} is too large to make up, at {shape:?}: give it with --input",
+            port.name
+        );
         let tensor = Tensor::from_scalars(dtype, shape, (0..count).map(|_| random_element(dtype, &mut rng)))?;
         note(format_args!("input {:?} is random, {}", port.name, tensor.ty()));
         Ok((Some(port.name.clone()), tensor))

@@ -13,6 +13,7 @@ mod picture_options;
 mod profile;
 mod run;
 mod session;
+mod signals;
 mod summary;
 mod terminal;
 mod verify;
@@ -60,6 +61,7 @@ impl Command {
     }
 
     pub fn execute(self) -> Result<()> {
+        signals::watch()?;
         match self {
             Self::Inspect(command) => command.execute(),
             Self::Compile(command) => command.execute(),

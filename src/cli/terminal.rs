@@ -12,7 +12,16 @@ use tosac_middle::bail;
 
 /// Prints a line.
 pub fn print(line: impl Display) -> Result<()> {
-    print_bytes(format!("{line}\n").as_bytes())
+    print_bytes(as_line(line).as_bytes())
+}
+
+/// Text from a file may hold control characters, which a terminal would obey.
+fn as_line(text: impl Display) -> String {
+    let mut line = String::new();
+    for c in text.to_string().chars() {
+        if c.is_control() && c != '\n' && c != '\t' { line.extend(c.escape_default()) } else { line.push(c) }
+    }
+    line + "\n"
 }
 
 /// A reader that has gone, such as `head`, is no error.
@@ -37,7 +46,7 @@ pub fn print_error(message: impl Display) {
 
 /// If standard error is closed, there is nowhere left to say so.
 fn print_aside(kind: &str, message: impl Display) {
-    let _ = writeln!(io::stderr(), "{kind}: {message}");
+    let _ = write!(io::stderr(), "{kind}: {}", as_line(message));
 }
 
 /// Runs `work` under a spinner that shows the step it reports. Off a terminal, nothing is shown.
@@ -59,5 +68,5 @@ pub fn progress_bar(length: usize) -> ProgressBar {
 
 /// Ends the program as for any other wrong usage, with status 2.
 pub fn wrong_usage(message: impl Display) -> ! {
-    clap::Error::raw(clap::error::ErrorKind::ArgumentConflict, format!("{message}\n")).exit()
+    clap::Error::raw(clap::error::ErrorKind::ArgumentConflict, as_line(message)).exit()
 }

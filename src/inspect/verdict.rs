@@ -3,7 +3,6 @@
 use std::path::Path;
 
 use serde::Serialize;
-use tosac_middle::error;
 use tosac_middle::program::{Program, Role, Step, Weights};
 use tosac_middle::tosa::Obstacles;
 
@@ -67,7 +66,7 @@ impl Compiler<'_> {
                 *weights = Weights::Dense(Tensor::from_bytes(buffer.dtype, vec![0], Vec::new())?);
             }
         }
-        let scratch = tempfile::tempdir().map_err(|cause| error!("cannot make a temporary folder: {cause}"))?;
+        let scratch = crate::output_folder::temporary()?;
         self.write(vec![program], &Name::like("model"), &tosac_c::Scales::new(), scratch.path())?;
         Ok(Manifest::read(scratch.path())?)
     }

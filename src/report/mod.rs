@@ -7,13 +7,11 @@ mod data;
 mod sources;
 mod timeline;
 
-use std::fs::{self, File};
-use std::io::{self, Read, Write};
 use std::path::Path;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use sha2::{Digest, Sha256};
-use tosac_middle::{ensure, error};
+use tosac_middle::error;
 
 use crate::{Compiler, Manifest, Module, Name, Profile, Result};
 
@@ -74,19 +72,6 @@ impl Report {
 
     /// Writes the page whole or not at all, and over no file but an earlier report.
     pub fn write(&self, path: &Path) -> Result<()> {
-        let mut start = [0; START.len()];
-        let is_report = path.is_file() && File::open(path).and_then(|mut file| file.read_exact(&mut start)).is_ok();
-        let is_free = path.symlink_metadata().is_err() || (is_report && start == START.as_bytes());
-        ensure!(is_free, "{} is in the way, and is no report of tosac's: choose another file", path.display());
-        self.replace(path).map_err(|cause| error!("cannot write {}: {cause}", path.display()))
-    }
-
-    fn replace(&self, path: &Path) -> io::Result<()> {
-        let folder = path.parent().unwrap_or(Path::new("."));
-        fs::create_dir_all(folder)?;
-        let mut scratch = tempfile::Builder::new().prefix(".tosac-").make_in(folder, |path| File::create_new(path))?;
-        scratch.write_all(self.0.as_bytes())?;
-        scratch.persist(path)?;
-        Ok(())
+        crate::write_file(path, self.0.as_bytes(), |file| file.starts_with(START.as_bytes()))
     }
 }

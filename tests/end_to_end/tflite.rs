@@ -111,7 +111,7 @@ fn missing_weights_are_named() {
     let folder = tempfile::tempdir().unwrap();
     fs::write(folder.path().join("model.tflite"), model_bytes("external_weights")).unwrap();
     let refusal = || tosac::import(&folder.path().join("model.tflite"), &ImportOptions::default()).unwrap_err().0;
-    assert!(refusal().contains(r#"tensor "constant_1": cannot read"#) && refusal().contains("weights.bin"));
+    assert!(refusal().contains(r#"tensor "constant_1": its weights are in"#) && refusal().contains("weights.bin"));
     fs::write(folder.path().join("weights.bin"), [0; 8]).unwrap();
     assert!(refusal().contains("weights.bin is truncated"));
 }

@@ -2,12 +2,14 @@
 //!
 //! It lies in `TOSAC_CACHE_DIR`, or else in `tosac` under `XDG_CACHE_HOME` or `~/.cache`.
 
+mod scratch;
+
 use std::fs::{self, DirBuilder, File};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 use std::{env, io};
 
-use tempfile::TempDir;
+pub use scratch::Scratch;
 use tosac_manifest::{Error, Result};
 
 const MOST_BYTES: u64 = 256 << 20;
@@ -60,8 +62,8 @@ impl Cache {
     }
 
     /// A folder in which to build a file for [`Self::adopt`].
-    pub fn scratch(&self) -> Result<TempDir> {
-        TempDir::with_prefix_in(SCRATCH_PREFIX, &self.folder).map_err(unusable(&self.folder))
+    pub fn scratch(&self) -> Result<Scratch> {
+        Scratch::new(SCRATCH_PREFIX, &self.folder).map_err(unusable(&self.folder))
     }
 
     /// Moves a file in, in one step, so that no other process sees part of it.
@@ -124,6 +126,8 @@ fn make_private(folder: &Path) -> io::Result<()> {
 #[cfg(all(test, unix))]
 mod tests {
     use std::os::unix::fs::PermissionsExt;
+
+    use tempfile::TempDir;
 
     use super::*;
 

@@ -36,6 +36,12 @@ impl Operand {
         Ok(Self { dtype, ..Self::widen(b, value)? })
     }
 
+    /// A constant that the file spells out.
+    pub fn weight(b: &mut Builder, tensor: Tensor) -> Result<Self> {
+        b.budget.allow_for_weights(tensor.bytes().len());
+        Self::constant(b, tensor)
+    }
+
     /// Another value of the same type.
     pub fn with(self, value: Value) -> Self {
         Self { value, ..self }
@@ -50,6 +56,11 @@ pub enum Item {
 }
 
 type Frame<'a> = HashMap<&'a str, Result<Item>>;
+
+fn define<'a>(frame: &mut Frame<'a>, name: &'a str, item: Result<Item>) -> Result<()> {
+    ensure!(frame.insert(name, item).is_none(), "{name:?} is defined twice");
+    Ok(())
+}
 
 /// What the main graph or one call of a function can see.
 pub struct Scope<'a> {
@@ -126,16 +137,16 @@ impl<'a> Importer<'a> {
         ensure!(graph.sparse_initializer.is_empty(), "sparse initializers are not supported");
         let inputs = model::inputs(graph);
         ensure!(inputs.len() == arguments.len(), "its graph has {} inputs, not {}", inputs.len(), arguments.len());
-        let mut frame: HashMap<_, _> =
-            inputs.iter().zip(arguments).map(|(input, a)| (&*input.name, Ok(Item::Tensor(*a)))).collect();
+        let mut frame = Frame::new();
+        for (input, &argument) in inputs.iter().zip(arguments).filter(|(input, _)| !input.name.is_empty()) {
+            define(&mut frame, &input.name, Ok(Item::Tensor(argument)))?;
+        }
         for weight in &graph.initializer {
             let place = format!("weight {:?}", weight.name);
             self.builder.set_origin(&place);
             let tensor = tensor::decode(weight, &self.model.external).map_err(|cause| cause.within(place));
-            frame.insert(
-                &weight.name,
-                tensor.and_then(|tensor| Operand::constant(&mut self.builder, tensor)).map(Item::Tensor),
-            );
+            let item = tensor.and_then(|tensor| Operand::weight(&mut self.builder, tensor)).map(Item::Tensor);
+            define(&mut frame, &weight.name, item)?;
         }
         Ok(frame)
     }
@@ -173,7 +184,7 @@ impl<'a> Importer<'a> {
         for (position, name) in proto.output.iter().enumerate().filter(|(_, name)| !name.is_empty()) {
             let result =
                 results.get(position).ok_or_else(|| error!("its output {position}, {name:?}, is not supported"));
-            frame.insert(name, Ok(result?.clone()));
+            define(frame, name, Ok(result?.clone()))?;
         }
         Ok(())
     }
@@ -240,7 +251,7 @@ impl<'a> Importer<'a> {
         let mut frame = HashMap::new();
         for (position, name) in function.input.iter().enumerate() {
             match node.optional_operand(position) {
-                Some(operand) => drop(frame.insert(name.as_str(), Ok(Item::Tensor(operand)))),
+                Some(operand) => define(&mut frame, name, Ok(Item::Tensor(operand)))?,
                 None => scope.omitted.push(name),
             }
         }

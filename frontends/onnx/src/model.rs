@@ -34,6 +34,13 @@ pub fn read(path: &Path) -> Result<(ModelProto, GraphProto)> {
 
 pub fn import_graph(path: &Path, proto: &ModelProto, graph: &GraphProto, options: &ImportOptions) -> Result<Module> {
     let model = Model::new(path, proto, standard_opset(&proto.opset_import)?);
+    let has_twin = |&own: &&FunctionProto| {
+        let kept = model.functions[&(&*own.domain, &*own.name, &*own.overload)];
+        !std::ptr::eq(kept, own) && kept != own
+    };
+    if let Some(twin) = proto.functions.iter().find(has_twin) {
+        bail!("the model has two different functions named {:?}", twin.name);
+    }
     survey::unsupported(&model, graph)?.check()?;
     ensure!(!graph.output.is_empty(), "the model has no outputs");
 

@@ -1,8 +1,11 @@
 //! Runs a model on tract, an engine that shares nothing with the compiler.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
+use tosac_middle::file::ExternalData;
 use tosac_middle::{DType, Result, Tensor, error};
+use tract_onnx::data_resolver::ModelDataResolver;
 use tract_onnx::prelude::{self as tract, DatumType, TractResult};
 use tract_onnx::prelude::{Framework, InferenceFact, InferenceModelExt, IntoRunnable, IntoTValue};
 use tract_onnx::tract_hir::internal::{TractErrorContext, ensure};
@@ -39,7 +42,8 @@ pub fn reference_values(path: &Path, inputs: &[Tensor], names: Option<&[&str]>) 
 }
 
 fn run(path: &Path, inputs: &[Tensor], names: Option<&[&str]>) -> TractResult<Vec<Tensor>> {
-    let onnx = tract::onnx().with_ignore_output_shapes(true).with_ignore_value_info(true);
+    let mut onnx = tract::onnx().with_ignore_output_shapes(true).with_ignore_value_info(true);
+    onnx.provider = Arc::new(Beside(path.to_owned()));
     let mut model = onnx.model_for_path(path)?;
     ensure!(model.inputs.len() == inputs.len(), "it takes {} inputs, not {}", model.inputs.len(), inputs.len());
     let inputs = inputs.iter().map(to_tract).collect::<TractResult<tract::TVec<_>>>()?;
@@ -49,6 +53,35 @@ fn run(path: &Path, inputs: &[Tensor], names: Option<&[&str]>) -> TractResult<Ve
     names.map_or(Ok(()), |names| model.select_outputs_by_name(names))?;
     let outputs = model.into_optimized()?.into_runnable()?.run(inputs)?;
     outputs.iter().map(|output| from_tract(output)).collect()
+}
+
+/// Holds tract to our own rules on where a model's external data may be.
+struct Beside(PathBuf);
+
+impl ModelDataResolver for Beside {
+    fn read_bytes_from_path(
+        &self,
+        bytes: &mut Vec<u8>,
+        path: &Path,
+        offset: usize,
+        length: Option<usize>,
+    ) -> TractResult<()> {
+        self.read_external(bytes, "", &path.to_string_lossy(), offset, length)
+    }
+
+    fn read_external(
+        &self,
+        bytes: &mut Vec<u8>,
+        _: &str,
+        location: &str,
+        offset: usize,
+        length: Option<usize>,
+    ) -> TractResult<()> {
+        let files = ExternalData::beside(&self.0);
+        let length = length.unwrap_or(files.file(location)?.len().saturating_sub(offset));
+        bytes.extend_from_slice(&files.read(location, offset, length)?);
+        Ok(())
+    }
 }
 
 fn to_tract(tensor: &Tensor) -> TractResult<tract::TValue> {

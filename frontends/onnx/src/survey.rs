@@ -3,22 +3,17 @@
 use std::collections::HashMap;
 
 use tosac_middle::tosa::Unsupported;
-use tosac_middle::{Result, ensure};
+use tosac_middle::{Result, error, limits};
 
 use crate::model::Model;
 use crate::proto::{FunctionProto, GraphProto, NodeProto};
 use crate::{node, ops};
 
-/// How many nodes a model may have once its functions are inlined.
-const MOST_NODES: usize = 5_000_000;
-/// How deeply subgraphs and function calls may nest.
-const DEEPEST: usize = 64;
-
 /// Fails for a model that is too large or too deep.
 pub fn unsupported<'a>(model: &'a Model<'a>, graph: &'a GraphProto) -> Result<Unsupported> {
-    let mut survey = Survey { model, unsupported: Unsupported::default(), functions: HashMap::new() };
+    let mut survey = Survey { model, unsupported: Unsupported::default(), functions: HashMap::new(), held: 0 };
     let size = survey.nodes(&graph.node, 0)?;
-    ensure!(size.nodes <= MOST_NODES, "with its functions inlined, the model has more than {MOST_NODES} nodes");
+    limits::check_nodes(survey.held, size.nodes)?;
     Ok(survey.unsupported)
 }
 
@@ -32,12 +27,15 @@ struct Size {
 struct Survey<'a> {
     model: &'a Model<'a>,
     unsupported: Unsupported,
-    functions: HashMap<*const FunctionProto, Size>,
+    /// A function that is still being looked over has no size.
+    functions: HashMap<*const FunctionProto, Option<Size>>,
+    held: usize,
 }
 
 impl<'a> Survey<'a> {
     fn nodes(&mut self, nodes: &'a [NodeProto], depth: usize) -> Result<Size> {
-        check_depth(depth)?;
+        limits::check_nesting(depth)?;
+        self.held += nodes.len();
         let mut size = Size { nodes: nodes.len(), height: 0 };
         for node in nodes {
             let mut nested = Vec::new();
@@ -54,21 +52,17 @@ impl<'a> Survey<'a> {
                     Size { nodes: size.nodes.saturating_add(inner.nodes), height: size.height.max(inner.height + 1) };
             }
         }
-        check_depth(depth + size.height)?;
+        limits::check_nesting(depth + size.height)?;
         Ok(size)
     }
 
     fn function(&mut self, function: &'a FunctionProto, depth: usize) -> Result<Size> {
         let key = std::ptr::from_ref(function);
         if !self.functions.contains_key(&key) {
+            self.functions.insert(key, None);
             let size = self.nodes(&function.node, depth)?;
-            self.functions.insert(key, size);
+            self.functions.insert(key, Some(size));
         }
-        Ok(self.functions[&key])
+        self.functions[&key].ok_or_else(|| error!("the function {:?} calls itself", function.name))
     }
-}
-
-fn check_depth(depth: usize) -> Result<()> {
-    ensure!(depth <= DEEPEST, "a function calls itself, or functions and subgraphs nest more than {DEEPEST} deep");
-    Ok(())
 }

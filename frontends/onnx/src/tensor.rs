@@ -98,6 +98,14 @@ pub fn read_tensor(path: &Path) -> Result<Tensor> {
     decode(&proto, &ExternalData::beside(path)).map_err(|cause| cause.within(path.display()))
 }
 
+/// The field `doc_string`, which holds "tosac".
+const MARK: &[u8] = b"\x62\x05tosac";
+
+/// Whether [`write_tensor`] wrote a file.
+pub fn is_our_tensor(file: &[u8]) -> bool {
+    file.ends_with(MARK)
+}
+
 /// Writes a `.pb` file that holds one `TensorProto`.
 pub fn write_tensor(path: &Path, name: &str, tensor: &Tensor) -> Result<()> {
     let proto = TensorProto {
@@ -107,5 +115,7 @@ pub fn write_tensor(path: &Path, name: &str, tensor: &Tensor) -> Result<()> {
         raw_data: packed_bits(tensor.dtype()).map_or(tensor.bytes().clone(), |bits| pack(tensor.bytes(), bits).into()),
         ..TensorProto::default()
     };
-    std::fs::write(path, proto.encode_to_vec()).map_err(|cause| error!("cannot write {}: {cause}", path.display()))
+    let mut bytes = proto.encode_to_vec();
+    bytes.extend(MARK);
+    std::fs::write(path, bytes).map_err(|cause| error!("cannot write {}: {cause}", path.display()))
 }

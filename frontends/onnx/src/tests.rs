@@ -169,7 +169,7 @@ fn whatever_a_node_has_that_is_not_handled_is_refused() {
 fn opsets_outside_the_range_and_recursion_are_refused() {
     let mut model = model(vec![node("Call", &["x"], "y")], &[]);
     model.functions = vec![function("Call", node("Call", &["x"], "y"))];
-    assert_model_refused(&model, "a function calls itself");
+    assert_model_refused(&model, "calls itself");
     for version in [6, 30] {
         model.opset_import[0].version = version;
         assert_model_refused(&model, &format!("uses opset {version}"));
@@ -242,7 +242,8 @@ fn external_data_stays_in_the_folder_of_the_model() {
         (&absolute, outside),
         ("weights", outside),
         ("short", "is truncated"),
-        ("lost", "cannot read"),
+        ("lost", "which is missing"),
+        (".", "is not a file"),
     ] {
         assert_refused(import_bytes(&snapshot, &with_external_weight(location), &ImportOptions::default()), cause);
     }

@@ -6,17 +6,13 @@ use std::collections::{BTreeMap, HashMap};
 
 pub use obstacles::obstacles;
 use tosac_middle::tosa::{Builder, DeclaredInput, ImportOptions, Module, Value};
-use tosac_middle::{DType, Result, ensure, error};
+use tosac_middle::{DType, Result, ensure, error, limits};
 
 use crate::file::entry::Entry;
 use crate::file::schema::{Model, Operator, Subgraph};
 use crate::file::tensors::Quantization;
 use crate::node::{Node, Operand, VariableKey};
 use crate::{ops, survey};
-
-const DEEPEST_NESTING: usize = 32;
-/// A subgraph counts once for each operator that calls it.
-const MOST_OPERATORS: usize = 1_000_000;
 
 pub struct Importer<'a> {
     pub b: Builder,
@@ -27,7 +23,9 @@ pub struct Importer<'a> {
     /// The subgraphs being lowered, outermost first.
     pub callers: Vec<i32>,
     model: &'a Model,
-    operators: usize,
+    /// The operators in the file, and those lowered so far.
+    held: usize,
+    lowered: usize,
 }
 
 /// The tensors of one call of a subgraph.
@@ -77,7 +75,9 @@ pub fn widen(b: &mut Builder, value: Value) -> Result<Value> {
 impl<'a> Importer<'a> {
     fn new(model: &'a Model) -> Self {
         let (variables, states) = Default::default();
-        Self { b: Builder::new(), variables, states, callers: Vec::new(), model, operators: 0 }
+        let (mut b, held) = (Builder::new(), model.subgraphs.iter().map(|subgraph| subgraph.operators.len()).sum());
+        model.buffers.iter().for_each(|buffer| b.budget.allow_for_weights(buffer.data.len()));
+        Self { b, variables, states, callers: Vec::new(), model, held, lowered: 0 }
     }
 
     fn declare_inputs(&mut self, entry: &Subgraph, names: &[String], options: &ImportOptions) -> Result<Vec<Operand>> {
@@ -93,7 +93,8 @@ impl<'a> Importer<'a> {
             is_state[index as usize] = false;
         }
         for (index, tensor) in (0..).zip(&subgraph.tensors).filter(|&(index, _)| is_state[index as usize]) {
-            let zeros = self.b.constant(tensor.zeros()?);
+            let zeros = tensor.zeros(&mut self.b.budget)?;
+            let zeros = self.b.constant(zeros);
             let zeros = widen(&mut self.b, zeros)?;
             self.declare_state(VariableKey::Tensor { subgraph: number, tensor: index }, &tensor.name, zeros)?;
         }
@@ -122,9 +123,9 @@ impl<'a> Importer<'a> {
         let (wanted, given) = (subgraph.inputs.len(), arguments.len());
         ensure!(wanted == given, "subgraph {number} takes {wanted} inputs, but is given {given}");
         ensure!(!self.callers.contains(&number), "subgraph {number} calls itself");
-        ensure!(self.callers.len() <= DEEPEST_NESTING, "subgraphs nest more than {DEEPEST_NESTING} deep");
-        self.operators += subgraph.operators.len();
-        ensure!(self.operators <= MOST_OPERATORS, "the model is over the limit of {MOST_OPERATORS} operators");
+        limits::check_nesting(self.callers.len())?;
+        self.lowered += subgraph.operators.len();
+        limits::check_nodes(self.held, self.lowered)?;
         let tensors = subgraph.inputs.iter().copied().zip(arguments).collect();
         let mut scope = Scope { number: number as usize, subgraph, tensors };
         self.callers.push(number);
@@ -162,7 +163,8 @@ impl<'a> Importer<'a> {
                     "its result has type {stated}, but its inputs give {computed}"
                 );
             }
-            scope.tensors.insert(index, result);
+            let (is_new, tensor) = (scope.tensors.insert(index, result).is_none(), scope.subgraph.tensor(index));
+            ensure!(is_new || tensor.is_variable, "its result {:?} already has a value", tensor.name);
         }
         node.updates.iter().try_for_each(|&(input, value)| self.update(scope, operator.inputs[input], value))
     }
@@ -174,7 +176,8 @@ impl<'a> Importer<'a> {
         if let Some(&value) = self.variables.get(&VariableKey::Tensor { subgraph: scope.number, tensor: index }) {
             return Ok(Operand::Tensor(value));
         }
-        let constant = self.b.constant(self.model.constant(scope.subgraph.tensor(index))?);
+        let constant = self.model.constant(scope.subgraph.tensor(index), &mut self.b.budget)?;
+        let constant = self.b.constant(constant);
         let operand = Operand::Tensor(widen(&mut self.b, constant)?);
         scope.tensors.insert(index, operand.clone());
         Ok(operand)

@@ -13,7 +13,7 @@ use std::path::Path;
 use tosac_middle::Result;
 use tosac_middle::tosa::{Declaration, ImportOptions, Module, Obstacles, Outline};
 
-pub use export::export;
+pub use export::{export, is_exported};
 
 /// What a file holds in its second four bytes.
 const IDENTIFIER: &str = "TOSA";

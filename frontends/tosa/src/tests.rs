@@ -86,7 +86,7 @@ fn a_graph_that_calls_itself_is_refused() {
         main.operators[0].inputs = vec![main.inputs[0].clone(); 2];
         main.operators[0].attributes = Attributes::of(Graphs { first: "main".into(), second: "main".into() });
     };
-    assert_refused("control_flow", recurse, "control flow nests more than 64 deep");
+    assert_refused("control_flow", recurse, "control flow nest more than 64 deep");
 }
 
 #[test]

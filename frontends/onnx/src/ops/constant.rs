@@ -72,7 +72,7 @@ fn constant(importer: &mut Importer, n: &Node) -> Result<Vec<Operand>> {
     } else {
         bail!("only a dense numeric value is supported");
     };
-    Ok(vec![Operand::constant(&mut importer.builder, tensor)?])
+    Ok(vec![Operand::weight(&mut importer.builder, tensor)?])
 }
 
 fn constant_of_shape(importer: &mut Importer, n: &Node) -> Result<Vec<Operand>> {

@@ -38,6 +38,7 @@ fn forward(b: &mut Builder, signal: Value, axis: usize, length: Expr, onesided: 
 fn from_half(b: &mut Builder, spectrum: Value, axis: usize, length: usize) -> Result<Value> {
     let (dtype, rank) = (b.dtype(spectrum), b.rank(spectrum));
     let bins = fixed(b.dim(spectrum, axis), "the axis of half a spectrum")?.min(length / 2 + 1);
+    b.budget.spend_on(&[bins])?;
     let copies = (0..bins).map(|bin| Scalar::from_i64(dtype, if bin == 0 || 2 * bin == length { 1 } else { 2 }));
     let copies = b.constant(Tensor::from_scalars(dtype, vec![bins], copies)?);
     let (half, copies) = (with_extent(b, spectrum, axis, bins.into())?, along(b, copies, axis, rank)?);

@@ -31,6 +31,7 @@ fn count(b: &mut Builder, n: &Node, position: usize) -> Result<usize> {
 fn result(b: &mut Builder, n: &Node, shape: Vec<usize>, elements: impl Iterator<Item = f64>) -> Result<Vec<Operand>> {
     let dtype = tensor::dtype(n.or::<i64>("output_datatype", 1)?)?;
     ensure!(!dtype.is_code(), "it cannot give a tensor of {dtype}");
+    b.budget.spend_on(&shape)?;
     let tensor = Tensor::from_scalars(dtype, shape, elements.map(|element| Scalar::from_f64(dtype, element)))?;
     Ok(vec![Operand::constant(b, tensor)?])
 }

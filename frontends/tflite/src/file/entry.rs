@@ -1,6 +1,6 @@
 //! Chooses the subgraph that is the model, and names its inputs and outputs.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use tosac_middle::{Result, bail, ensure};
 
@@ -38,13 +38,18 @@ impl Model {
     }
 }
 
-/// A tensor that is several ports has as many aliases.
+/// A tensor that is several ports has as many aliases. The format lets names repeat, so a later one gets a number.
 fn port_names(subgraph: &Subgraph, kind: &str, ports: &[i32], aliases: &[Alias]) -> Vec<String> {
     let mut unused = HashMap::<_, Vec<_>>::new();
     aliases.iter().rev().for_each(|alias| unused.entry(alias.tensor).or_default().push(&alias.name));
+    let mut taken = HashSet::new();
     let name = |(position, &index): (usize, &i32)| {
         let name = unused.get_mut(&(index as u32)).and_then(Vec::pop).unwrap_or(&subgraph.tensor(index).name);
-        if name.is_empty() { format!("{kind}_{position}") } else { name.clone() }
+        let mut name = if name.is_empty() { format!("{kind}_{position}") } else { name.clone() };
+        while !taken.insert(name.clone()) {
+            name += &format!("_{position}");
+        }
+        name
     };
     ports.iter().enumerate().map(name).collect()
 }

@@ -1,12 +1,13 @@
 //! Expands a sparse constant. It is a tree with a level for each axis, and each level is dense or compressed.
 
+use tosac_middle::limits::Budget;
 use tosac_middle::{Result, error};
 
 use super::schema::{Integers8, Integers16, Integers32, SparseLevel, Sparsity, TensorInfo};
 use tosac_flatbuffer::Table;
 
-pub fn expand(tensor: &TensorInfo, sparsity: &Sparsity, stored: &[u8]) -> Result<Vec<u8>> {
-    let (mut dense, size) = (tensor.zero_bytes()?, tensor.dtype()?.bytes());
+pub fn expand(tensor: &TensorInfo, sparsity: &Sparsity, stored: &[u8], budget: &mut Budget) -> Result<Vec<u8>> {
+    let (mut dense, size) = (tensor.zero_bytes(budget)?, tensor.dtype()?.bytes());
     let positions = stored_positions(&tensor.extents()?, sparsity).filter(|found| found.len() * size == stored.len());
     let positions = positions.ok_or_else(|| error!("sparse tensor {:?} is damaged", tensor.name))?;
     for (position, element) in positions.into_iter().zip(stored.chunks(size)) {

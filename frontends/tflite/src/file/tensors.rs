@@ -1,7 +1,8 @@
 //! The types and the contents of a file's tensors.
 
+use tosac_middle::limits::Budget;
 use tosac_middle::tosa::DeclaredDim;
-use tosac_middle::{DType, Result, Tensor, bail, ensure, error};
+use tosac_middle::{DType, Result, Tensor, bail, error};
 
 use super::schema::{Model, Operator, Subgraph, TensorInfo};
 
@@ -33,9 +34,6 @@ const ELEMENT_TYPES: [Result<DType, &str>; 23] = [
 ];
 
 const INT4: i8 = 17;
-
-/// The most bytes in a tensor that the file does not spell out: a variable, or a sparse constant.
-const LARGEST_IMPLICIT: usize = 1 << 30;
 
 /// How much of an operator is quantized.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -91,23 +89,19 @@ impl TensorInfo {
     }
 
     /// What a variable holds after a reset. Only `i8` starts at its zero point.
-    pub fn zeros(&self) -> Result<Tensor> {
-        let mut bytes = self.zero_bytes()?;
+    pub fn zeros(&self, budget: &mut Budget) -> Result<Tensor> {
+        let mut bytes = self.zero_bytes(budget)?;
         if self.dtype()? == DType::I8 {
             bytes.fill(self.zero_point() as u8);
         }
         Tensor::from_bytes(self.dtype()?, self.extents()?, bytes)
     }
 
-    pub(super) fn zero_bytes(&self) -> Result<Vec<u8>> {
-        let size = self.extents()?.into_iter().fold(self.dtype()?.bytes(), usize::saturating_mul);
-        ensure!(
-            size <= LARGEST_IMPLICIT,
-            "tensor {:?} of shape {:?} is over the limit of 1 GiB",
-            self.name,
-            self.shape
-        );
-        Ok(vec![0; size])
+    /// For a tensor that the file does not spell out: a variable, or a sparse constant.
+    pub(super) fn zero_bytes(&self, budget: &mut Budget) -> Result<Vec<u8>> {
+        let extents = self.extents()?;
+        budget.spend_on(&extents).map_err(|cause| cause.within(format_args!("tensor {:?}", self.name)))?;
+        Ok(vec![0; extents.into_iter().fold(self.dtype()?.bytes(), usize::saturating_mul)])
     }
 }
 
@@ -135,12 +129,12 @@ fn unpack_nibbles(packed: &[u8], extents: &[usize]) -> Vec<u8> {
 
 impl Model {
     /// The contents of a tensor that nothing computes.
-    pub fn constant(&self, tensor: &TensorInfo) -> Result<Tensor> {
+    pub fn constant(&self, tensor: &TensorInfo, budget: &mut Budget) -> Result<Tensor> {
         let name = &tensor.name;
         let data = self.buffers.get(tensor.buffer as usize).map(|buffer| buffer.data.clone()).unwrap_or_default();
         let (dtype, extents) = (tensor.unpacked_dtype()?, tensor.extents()?);
         let data = match &tensor.sparsity {
-            Some(sparsity) => super::sparse::expand(tensor, sparsity, &data)?.into(),
+            Some(sparsity) => super::sparse::expand(tensor, sparsity, &data, budget)?.into(),
             None if data.is_empty() && !extents.contains(&0) => bail!("tensor {name:?} is read before it has a value"),
             None if dtype == DType::Bool => data.iter().map(|&byte| u8::from(byte != 0)).collect(),
             None if tensor.element_type == INT4 => unpack_nibbles(&data, &extents).into(),

@@ -83,6 +83,7 @@ fn resize_nearest(b: &mut Builder, n: &Node) -> Result<Value> {
     for resized in resized_axes(b, n)? {
         match inexact_positions(&o, b.dim(x, resized.axis), resized.size) {
             Some(positions) => {
+                b.budget.spend_on(&[positions.len()])?;
                 let positions = b.constant(Tensor::from_vec(vec![positions.len()], positions)?);
                 x = b.gather(x, positions, resized.axis, 0)?;
             }

@@ -17,6 +17,9 @@ use crate::schema::{Attributes, Block, File, Graphs, Region, Version};
 /// A flatbuffer ends before 2 GB, and the tables need room too.
 const MOST_DATA_BYTES: usize = 2000 << 20;
 
+/// Follows the flatbuffer, where no reader looks.
+const MARK: &[u8; 8] = b"by tosac";
+
 /// Fails if the module needs an extension, and then names each operator that is in the way.
 pub fn export(module: Module) -> Result<Vec<u8>> {
     let module = tosa::expand_composites(module)?;
@@ -30,7 +33,14 @@ pub fn export(module: Module) -> Result<Vec<u8>> {
     ensure!(size <= MOST_DATA_BYTES, "the weights take {size} bytes, and a TOSA file is written up to 2 GB");
     let regions = blocks.into_iter().map(|block| Region { name: block.name.clone(), blocks: vec![block] }).collect();
     let version = Version { major: 1, minor: 0, patch: 0, is_draft: false };
-    Ok(tosac_flatbuffer::encode(&File { version, regions }, IDENTIFIER))
+    let mut file = tosac_flatbuffer::encode(&File { version, regions }, IDENTIFIER);
+    file.extend(MARK);
+    Ok(file)
+}
+
+/// Whether [`export`] made a file.
+pub fn is_exported(file: &[u8]) -> bool {
+    file.ends_with(MARK)
 }
 
 /// Gives out names that differ across the whole file.

@@ -14,13 +14,10 @@ use node::Node;
 pub use outline::{obstacles, outline};
 use scope::Scope;
 use tosac_middle::tosa::{Builder, DeclaredDim, DeclaredInput, ImportOptions, Module, Unsupported, Value};
-use tosac_middle::{DType, Result, Scalar, Tensor, TensorType, ensure, error};
+use tosac_middle::{DType, Result, Scalar, Tensor, TensorType, ensure, error, limits};
 
 use crate::schema::{Block, Custom, File, Operator, TensorInfo};
 use crate::{operators, types};
-
-const MAX_DEPTH: usize = 64;
-const MAX_VARIABLE_BYTES: usize = 1 << 30;
 
 #[derive(Clone, Copy)]
 enum Lowering {
@@ -45,8 +42,9 @@ struct Importer<'a> {
     /// The value that each variable has at this point.
     variables: BTreeMap<&'a str, Value>,
     depth: usize,
-    /// Blocks may be shared, so a small file could unfold to a great size.
-    work_left: usize,
+    /// The nodes in the file, and those built so far. Blocks may be shared, so a small file could unfold to many.
+    held: usize,
+    built: usize,
 }
 
 /// The file's graphs by name, and the one that is the model.
@@ -59,14 +57,14 @@ fn graphs(file: &File) -> Result<(HashMap<&str, &Block>, &Block)> {
 
 pub fn declared_inputs(file: &File) -> Result<Vec<DeclaredInput>> {
     let (_, main) = graphs(file)?;
-    let scope = Scope::new(main);
+    let scope = Scope::new(main)?;
     main.inputs.iter().map(|name| declare(scope.info(name)?)).collect()
 }
 
 pub fn import(file: &File, options: &ImportOptions) -> Result<Module> {
     check_operators(file.blocks())?;
     let (mut importer, main) = Importer::new(file)?;
-    let scope = Scope::new(main);
+    let scope = Scope::new(main)?;
     let inputs = importer.declare_inputs(file, options)?;
     let states = importer.declare_variables(file.blocks())?;
     let results = importer.block(main, &inputs)?;
@@ -83,8 +81,9 @@ pub fn import(file: &File, options: &ImportOptions) -> Result<Module> {
     b.finish(outputs)
 }
 
-fn work(block: &Block) -> usize {
-    1 + block.operators.len() + block.tensors.len() + block.shapes.len()
+/// A block may declare more values than its operators give.
+fn nodes(block: &Block) -> usize {
+    block.operators.len().max(block.tensors.len() + block.shapes.len())
 }
 
 /// One refusal names all that is lacking.
@@ -127,8 +126,9 @@ impl<'a> Importer<'a> {
     /// Also gives the graph that is the model.
     fn new(file: &'a File) -> Result<(Self, &'a Block)> {
         let (graphs, main) = graphs(file)?;
-        let work_left = 16 * file.blocks().map(work).sum::<usize>() + (1 << 16);
-        Ok((Self { b: Builder::new(), graphs, variables: BTreeMap::new(), depth: 0, work_left }, main))
+        let (mut b, held) = (Builder::new(), file.blocks().map(nodes).sum());
+        file.blocks().flat_map(|block| &block.tensors).for_each(|info| b.budget.allow_for_weights(info.data.len()));
+        Ok((Self { b, graphs, variables: BTreeMap::new(), depth: 0, held, built: 0 }, main))
     }
 
     fn declare_inputs(&mut self, file: &File, options: &ImportOptions) -> Result<Vec<Value>> {
@@ -147,7 +147,8 @@ impl<'a> Importer<'a> {
         }
         let mut states = BTreeMap::new();
         for (name, info) in declarations {
-            let initial = initial_value(info).map_err(|cause| cause.within(format_args!("variable {name:?}")))?;
+            let initial = initial_value(info, &mut self.b.budget)
+                .map_err(|cause| cause.within(format_args!("variable {name:?}")))?;
             let state = self.b.state(name, initial);
             self.variables.insert(name, widen(&mut self.b, state)?);
             states.insert(name, state);
@@ -156,12 +157,12 @@ impl<'a> Importer<'a> {
     }
 
     fn block(&mut self, block: &'a Block, inputs: &[Value]) -> Result<Vec<Value>> {
-        ensure!(self.depth <= MAX_DEPTH, "control flow nests more than {MAX_DEPTH} deep");
-        ensure!(work(block) <= self.work_left, "the model's graphs refer to each other too often");
+        limits::check_nesting(self.depth)?;
+        self.built += nodes(block);
+        limits::check_nodes(self.held, self.built)?;
         let (wanted, given) = (block.inputs.len(), inputs.len());
         ensure!(wanted == given, "the graph {:?} takes {wanted} inputs, but is given {given}", block.name);
-        self.work_left -= work(block);
-        let mut scope = Scope::new(block);
+        let mut scope = Scope::new(block)?;
         for (name, &value) in block.inputs.iter().zip(inputs) {
             scope.write(self, name, value)?;
         }
@@ -194,13 +195,13 @@ impl<'a> Importer<'a> {
 }
 
 /// A variable with no data starts as zeros.
-fn initial_value(info: &TensorInfo) -> Result<Tensor> {
+fn initial_value(info: &TensorInfo, budget: &mut limits::Budget) -> Result<Tensor> {
     if !info.data.is_empty() {
         return info.constant();
     }
     let (dtype, shape) = (info.dtype()?, info.fixed_shape()?);
     let size = shape.iter().copied().fold(dtype.bytes(), usize::saturating_mul);
-    ensure!(size <= MAX_VARIABLE_BYTES, "it takes more than {MAX_VARIABLE_BYTES} bytes");
+    budget.spend_on(&shape)?;
     Tensor::from_bytes(dtype, shape, vec![0; size])
 }
 

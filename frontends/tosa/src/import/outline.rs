@@ -11,7 +11,7 @@ use crate::schema::{Block, File, TensorInfo};
 
 pub fn outline(file: &File) -> Result<Outline> {
     let (_, main) = graphs(file)?;
-    let scope = Scope::new(main);
+    let scope = Scope::new(main)?;
     let stated = |name: &String| {
         let info = scope.info(name).ok();
         let dtype = info.and_then(|info| info.dtype().ok());
@@ -34,7 +34,7 @@ pub fn obstacles(file: &File, options: &ImportOptions) -> Result<Obstacles> {
     let mut found = Obstacles::default();
     found.note(check_operators(file.blocks()));
     let (mut importer, main) = Importer::new(file)?;
-    let mut scope = Scope::new(main);
+    let mut scope = Scope::new(main)?;
     let started = importer.declare_inputs(file, options).and_then(|inputs| {
         importer.declare_variables(file.blocks())?;
         main.inputs.iter().zip(inputs).try_for_each(|(name, value)| scope.write(&mut importer, name, value))

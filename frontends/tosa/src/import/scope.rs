@@ -1,6 +1,6 @@
 //! The names of one block, and their values.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use tosac_middle::tosa::Value;
 use tosac_middle::{DType, Result, Tensor, ensure, error};
@@ -16,10 +16,14 @@ pub struct Scope<'a> {
 }
 
 impl<'a> Scope<'a> {
-    pub fn new(block: &'a Block) -> Self {
+    pub fn new(block: &'a Block) -> Result<Self> {
+        let mut names = HashSet::new();
+        for name in block.tensors.iter().map(|info| &info.name).chain(block.shapes.iter().map(|info| &info.name)) {
+            ensure!(names.insert(name), "the graph {:?} declares {name:?} twice", block.name);
+        }
         let tensors = block.tensors.iter().map(|info| (&*info.name, info)).collect();
         let shapes = block.shapes.iter().map(|info| (&*info.name, info)).collect();
-        Self { block, tensors, shapes, values: HashMap::new() }
+        Ok(Self { block, tensors, shapes, values: HashMap::new() })
     }
 
     pub(super) fn info(&self, name: &str) -> Result<&'a TensorInfo> {

@@ -1,6 +1,8 @@
 //! Constant folding, and the questions that frontends ask about values.
 
 use super::{Builder, Known};
+use crate::limits::Budget;
+use crate::tosa::footprint::work;
 use crate::tosa::interpret::{Sizes, evaluate, run_graph};
 use crate::tosa::{Extension, Op, Value};
 use crate::{Expr, Result, Scalar, Tensor, TensorType, error};
@@ -11,6 +13,12 @@ pub(super) const SMALL_ELEMENTS: usize = 4096;
 const LARGE_ELEMENTS: usize = 1 << 16;
 
 impl Builder {
+    /// A constant that the model brings along, and that so allows more work on constants.
+    pub fn weight(&mut self, tensor: Tensor) -> Value {
+        self.budget.allow_for_weights(tensor.bytes().len());
+        self.constant(tensor)
+    }
+
     pub fn as_constant(&self, value: Value) -> Option<&Tensor> {
         if let Known::Constant(tensor) = self.known(value) { Some(tensor) } else { None }
     }
@@ -48,9 +56,14 @@ impl Builder {
         let (nodes, inputs) = self.needed(None, &[value], &[]);
         let examples = inputs.iter().map(|&input| self.interface.example(input)).collect::<Result<Vec<_>>>()?;
         let graph = self.assemble(&nodes, &inputs, &[value], Vec::new());
-        let mut results = run_graph(&graph, examples, Sizes::default())
-            .map_err(|error| error.within("a value must be known at compile time"))?;
-        Ok(results.remove(0))
+        let results = if examples.is_empty() {
+            run_graph(&graph, examples, Sizes::default(), &mut self.budget)
+        } else {
+            // This is a part of running the model, which may take as long as it likes.
+            graph.check_working_memory(inputs.len())?;
+            run_graph(&graph, examples, Sizes::default(), &mut { Budget::UNLIMITED })
+        };
+        Ok(results.map_err(|error| error.within("a value must be known at compile time"))?.remove(0))
     }
 
     /// As [`Self::require_constant`], for integers that may depend on symbols.
@@ -75,7 +88,7 @@ impl Builder {
 
     pub(super) fn fold(&mut self, op: &Op, operands: &[Value], result: &TensorType) -> Result<Option<Value>> {
         match op {
-            Op::Const(tensor) => return Ok(Some(self.constant(tensor.clone()))),
+            Op::Const(tensor) => return Ok(Some(self.weight(tensor.clone()))),
             Op::Extension(Extension::Sizes { shape, elements }) => {
                 return self.sizes(result.dtype, shape.clone(), elements.clone()).map(Some);
             }
@@ -88,6 +101,8 @@ impl Builder {
         }
         if operands.iter().all(|&operand| self.is_constant(operand)) && self.is_worth_folding(op, operands, &shape) {
             let tensors = operands.iter().map(|&operand| self.require_constant(operand)).collect::<Result<Vec<_>>>()?;
+            let work = work(op, &tensors, &shape);
+            self.budget.spend(work.saturating_sub(SMALL_ELEMENTS as u64))?;
             // What fails here, such as a bad index, must fail only if it runs.
             if let Ok(tensor) = evaluate(op, &tensors, result, &Sizes::default()) {
                 return Ok(Some(self.constant(tensor)));

@@ -64,6 +64,7 @@ impl Builder {
 
     /// The cosine and the sine of `turn * row * column / period`, exact on the axes.
     fn roots(&mut self, dtype: DType, [rows, columns]: [usize; 2], period: usize, turn: f64) -> Result<[Value; 2]> {
+        self.budget.spend_on(&[2, rows, columns])?;
         let [cosines, sines] = [libm::cos, libm::sin].map(|wave| {
             let root = |step: usize| {
                 let value = wave(turn * step as f64 / period as f64);

@@ -103,6 +103,10 @@ impl ImportOptions {
 impl Builder {
     /// Applies the options to the model's inputs, and gives a value for each.
     pub fn declare_inputs(&mut self, declared: &[DeclaredInput], options: &ImportOptions) -> Result<Vec<Value>> {
+        let mut names = HashSet::new();
+        if let Some(input) = declared.iter().find(|input| !names.insert(&input.name)) {
+            bail!("the model has two inputs named {:?}", input.name);
+        }
         let mut choices = Choices::new(declared, options)?;
         let mut values = Vec::new();
         for (position, input) in declared.iter().enumerate() {
@@ -160,6 +164,10 @@ impl Builder {
 
     /// Outputs that `--state` names leave the interface.
     pub fn finish(mut self, mut outputs: Vec<(String, Value)>) -> Result<Module> {
+        let mut named = HashMap::new();
+        if let Some((name, _)) = outputs.iter().find(|(name, value)| *named.entry(name).or_insert(value) != value) {
+            bail!("the model has two different outputs named {name:?}");
+        }
         let (input_names, mut inputs): (Vec<_>, Vec<_>) =
             std::mem::take(&mut self.interface.inputs).into_iter().unzip();
         let (mut states, mut next_values) = (Vec::new(), Vec::new());
@@ -212,6 +220,7 @@ impl Builder {
             )?;
             initial.push(0);
         }
+        self.budget.spend_on(&initial)?;
         let zeros = vec![0; initial.iter().product::<usize>() * ty.dtype.bytes()];
         Ok((Tensor::from_bytes(ty.dtype, initial, zeros)?, self.conform(output, &next, "a state and its next value")?))
     }

@@ -49,6 +49,7 @@ pub use suppression::{Decay, Suppression};
 
 use super::infer::infer;
 use super::{Check, Extension, Node, Op, Value};
+use crate::limits::{Budget, OperatorCount};
 use crate::{DType, Expr, Result, Scalar, Symbol, Tensor, TensorType, ensure};
 
 #[derive(Default)]
@@ -69,6 +70,9 @@ pub struct Builder {
     size_definitions: HashMap<Symbol, usize>,
     interface: interface::Interface,
     origin: Arc<str>,
+    /// For work on constants. A frontend adds to it for its weights, and spends on the tables that it makes.
+    pub budget: Budget,
+    operators: OperatorCount,
 }
 
 type FrameId = usize;
@@ -110,6 +114,7 @@ impl Builder {
     /// Names the node of the model that the next nodes and checks come from.
     pub fn set_origin(&mut self, origin: &str) {
         self.origin = origin.into();
+        self.operators.start_node();
     }
 
     /// The type as it was inferred. [`Self::shape`] also applies the equalities that were checked since.
@@ -188,6 +193,7 @@ impl Builder {
     /// Adds an operator that has one result. Control flow has [`Self::cond_if`] and [`Self::while_loop`].
     pub fn op(&mut self, mut op: Op, operands: &[Value]) -> Result<Value> {
         ensure!(op.regions().is_empty(), "{} is built from regions", op.name());
+        self.operators.add()?;
         op.expressions_mut().into_iter().for_each(|expression| *expression = self.canonical(*expression));
         let mut types: Vec<_> = operands.iter().map(|&v| TensorType::new(self.dtype(v), self.shape(v))).collect();
         let result = infer(&op, &mut types, self)?.remove(0);

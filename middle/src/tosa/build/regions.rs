@@ -6,10 +6,7 @@ use super::{Builder, Frame, FrameId, Known};
 use crate::expr::Atom;
 use crate::tosa::infer::infer;
 use crate::tosa::{Check, Extension, Graph, Node, Op, Value};
-use crate::{DType, Expr, Result, Scalar, Symbol, TensorType, ensure, error};
-
-/// How deeply regions may nest.
-const MAX_DEPTH: usize = 64;
+use crate::{DType, Expr, Result, Scalar, Symbol, TensorType, ensure, error, limits};
 
 /// A finished branch, loop condition or loop body.
 pub struct Region {
@@ -25,7 +22,7 @@ impl Builder {
     }
 
     pub fn close_region(&mut self, outputs: &[Value]) -> Result<Region> {
-        ensure!(self.enclosing.len() <= MAX_DEPTH, "control flow nests more than {MAX_DEPTH} deep");
+        limits::check_nesting(self.enclosing.len())?;
         let outer = self.enclosing.pop().ok_or_else(|| error!("no region is open"))?;
         Ok(Region { frame: std::mem::replace(&mut self.frame, outer), outputs: outputs.to_vec() })
     }

@@ -5,13 +5,8 @@ mod movement;
 mod window;
 
 use super::{Binary, Composite, Extension, Graph, Op, Unary};
+use crate::limits::{MAX_ELEMENTS, MAX_EXTENT_ATOMS, MAX_RANK};
 use crate::{DType, Expr, Result, TensorType, ensure, error};
-
-pub const MAX_RANK: usize = 16;
-/// Positions within a tensor fit an `i32`.
-pub const MAX_ELEMENTS: i64 = i32::MAX as i64;
-
-const MAX_EXTENT_ATOMS: usize = 1000;
 
 /// Decides the demands on sizes that inference makes.
 pub(super) trait Facts {
@@ -28,8 +23,11 @@ pub(super) fn complexity(size: Expr) -> usize {
 }
 
 pub(super) fn check_limits(ty: &TensorType) -> Result<()> {
-    let is_simple = ty.shape.iter().all(|&extent| complexity(extent) <= MAX_EXTENT_ATOMS);
-    ensure!(is_simple, "an extent's formula has over {MAX_EXTENT_ATOMS} parts: fix the inputs' shapes with --shape");
+    // The tensor's size and strides are the products of its extents, multiplied out.
+    let terms = |extent: &Expr| (extent.terms().len() + usize::from(extent.constant_term() != 0)).max(1);
+    let is_simple = ty.shape.iter().all(|&extent| complexity(extent) <= MAX_EXTENT_ATOMS)
+        && ty.shape.iter().map(terms).fold(1, usize::saturating_mul) <= MAX_EXTENT_ATOMS;
+    ensure!(is_simple, "a size's formula has over {MAX_EXTENT_ATOMS} parts: fix the inputs' shapes with --shape");
     ensure!(ty.rank() <= MAX_RANK, "a tensor has rank {}, but the limit is {MAX_RANK}", ty.rank());
     ensure!(!ty.shape.iter().any(|extent| extent.is_negative()), "{ty} has a negative extent");
     let least = ty.shape.iter().map(|extent| extent.lower_bound().unwrap_or(0).max(1)).fold(1, i64::saturating_mul);

@@ -8,10 +8,15 @@ mod window;
 
 use std::collections::HashMap;
 
+use super::footprint::work;
 use super::infer::check_limits;
 use super::{Builder, Check, Composite, Extension, Graph, Module, Node, Op, Value};
 use crate::expr::Atom;
+use crate::limits::Budget;
 use crate::{DType, Expr, Result, Scalar, Symbol, Tensor, TensorType, bail, ensure, error};
+
+/// What a pass of a loop costs for each node besides its work, in elements.
+const NODE_OVERHEAD: u64 = 256;
 
 /// An instance of a model, which keeps its state between calls.
 pub struct Interpreter {
@@ -49,7 +54,7 @@ impl Interpreter {
         for ((name, &input), argument) in names.zip(&graph.inputs).zip(&arguments) {
             sizes.bind_type(graph.ty(input), argument).map_err(|error| error.within(format!("input {name:?}")))?;
         }
-        let mut outputs = run_graph(graph, arguments, sizes)?;
+        let mut outputs = run_graph(graph, arguments, sizes, &mut { Budget::UNLIMITED })?;
         self.state = outputs.split_off(output_names.len());
         Ok(outputs)
     }
@@ -109,7 +114,12 @@ impl Sizes {
     }
 }
 
-pub(super) fn run_graph(graph: &Graph, arguments: Vec<Tensor>, mut sizes: Sizes) -> Result<Vec<Tensor>> {
+pub(super) fn run_graph(
+    graph: &Graph,
+    arguments: Vec<Tensor>,
+    mut sizes: Sizes,
+    budget: &mut Budget,
+) -> Result<Vec<Tensor>> {
     let mut pending: Vec<&Check> = graph.checks.iter().collect();
     sizes.test(&mut pending)?;
     let mut readers = graph.reader_counts();
@@ -129,26 +139,35 @@ pub(super) fn run_graph(graph: &Graph, arguments: Vec<Tensor>, mut sizes: Sizes)
             sizes.bind(size, operands[1].at(0).to_i64()).map_err(|error| error.within(&node.origin))?;
             sizes.test(&mut pending)?;
         }
-        values.extend(node.outputs.iter().copied().zip(run_node(graph, node, operands, &sizes)?));
+        values.extend(node.outputs.iter().copied().zip(run_node(graph, node, operands, &sizes, budget)?));
     }
     read(&mut values, &graph.outputs)
 }
 
-fn run_node(graph: &Graph, node: &Node, mut operands: Vec<Tensor>, sizes: &Sizes) -> Result<Vec<Tensor>> {
+fn run_node(
+    graph: &Graph,
+    node: &Node,
+    mut operands: Vec<Tensor>,
+    sizes: &Sizes,
+    budget: &mut Budget,
+) -> Result<Vec<Tensor>> {
     let is_true = |condition: &Tensor| condition.at(0).bits() != 0;
     match &node.op {
         Op::CondIf { then_graph, else_graph } => {
             let branch = if is_true(&operands.remove(0)) { then_graph } else { else_graph };
-            run_graph(branch, operands, sizes.clone())
+            run_graph(branch, operands, sizes.clone(), budget)
         }
         Op::WhileLoop { condition, body } => {
-            while is_true(&run_graph(condition, operands.clone(), sizes.clone())?[0]) {
-                operands = run_graph(body, operands, sizes.clone())?;
+            while is_true(&run_graph(condition, operands.clone(), sizes.clone(), budget)?[0]) {
+                budget.spend(NODE_OVERHEAD * (1 + condition.nodes.len() + body.nodes.len()) as u64)?;
+                operands = run_graph(body, operands, sizes.clone(), budget)?;
             }
             Ok(operands)
         }
         op => {
-            let result = evaluate(op, &operands, graph.ty(node.outputs[0]), sizes);
+            let ty = graph.ty(node.outputs[0]);
+            let paid = sizes.shape(ty).and_then(|shape| budget.spend(work(op, &operands, &shape)));
+            let result = paid.and_then(|()| evaluate(op, &operands, ty, sizes));
             Ok(vec![result.map_err(|error| error.within(&node.origin))?])
         }
     }
@@ -197,7 +216,8 @@ fn run_decomposition(composite: &Composite, operands: &[Tensor]) -> Result<Tenso
     let mut b = Builder::new();
     let inputs: Vec<Value> = operands.iter().map(|operand| b.input(operand.ty())).collect();
     let result = b.decomposition(composite, &inputs)?;
-    Ok(run_graph(&b.into_graph(&[result])?, operands.to_vec(), Sizes::default())?.remove(0))
+    let graph = b.into_graph(&[result])?;
+    Ok(run_graph(&graph, operands.to_vec(), Sizes::default(), &mut { Budget::UNLIMITED })?.remove(0))
 }
 
 fn row_major_strides(shape: &[usize]) -> Vec<i64> {

@@ -61,6 +61,7 @@ fn taps(b: &mut Builder, o: &ResizeBilinear, dtype: DType, axis: usize, extents:
         let step = (PIXEL * from + to / 2) / to;
         (at * step + if o.half_pixel { step / 2 - PIXEL / 2 } else { 0 }) as f64 / PIXEL as f64
     };
+    b.budget.spend_on(&[4, output])?;
     let places: Vec<f64> = (0..output as i64).map(place).collect();
     let inside = |position: f64| position.clamp(0.0, (input - 1) as f64);
     let (weight_type, whole) = match dtype {

@@ -1,0 +1,52 @@
+//! Temporary folders that a program can still remove when it is interrupted.
+
+use std::path::{Path, PathBuf};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::{fs, io};
+
+static LIVE: Mutex<Vec<PathBuf>> = Mutex::new(Vec::new());
+
+fn live() -> MutexGuard<'static, Vec<PathBuf>> {
+    LIVE.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// A folder that is removed when this is dropped, or by [`Scratch::abandon_all`].
+pub struct Scratch(PathBuf);
+
+impl Scratch {
+    pub fn new(prefix: &str, parent: &Path) -> io::Result<Self> {
+        let mut live = live();
+        let path = tempfile::TempDir::with_prefix_in(prefix, parent)?.keep();
+        live.push(path.clone());
+        Ok(Self(path))
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.0
+    }
+
+    /// Runs steps that [`Self::abandon_all`] waits for, such as moving finished files into place.
+    pub fn uninterrupted<T>(&self, steps: impl FnOnce() -> T) -> T {
+        let _held = live();
+        steps()
+    }
+
+    /// Removes every scratch folder, for a process that is about to end. Whoever still uses one waits for good.
+    pub fn abandon_all() {
+        const ATTEMPTS: usize = 10;
+        let live = live();
+        for path in live.iter() {
+            // Another thread may still be adding files.
+            (0..ATTEMPTS).find(|_| fs::remove_dir_all(path).is_ok());
+        }
+        std::mem::forget(live);
+    }
+}
+
+impl Drop for Scratch {
+    fn drop(&mut self) {
+        let mut live = live();
+        let _ = fs::remove_dir_all(&self.0);
+        live.retain(|path| *path != self.0);
+    }
+}
