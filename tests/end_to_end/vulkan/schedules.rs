@@ -5,15 +5,16 @@ use tosac::{Module, Name, Target, Tensor};
 use tosac_middle::DType;
 use tosac_middle::scalar::ReduceOp;
 use tosac_middle::tosa::{Convolution, Destination, Multiplier, Padding, RescaleRounding};
+use tosac_spirv::Gpu;
 
-use super::harness::{assert_baseline, validate_shaders};
+use super::harness::{assert_baseline, card, validate_shaders};
 use crate::support::{check_target, compiler, floats, module, random};
 
-fn check(gpu: &str, module: &Module, calls: &[Vec<Tensor>]) {
-    let (compiler, folder) = (compiler(Target::vulkan(gpu).unwrap()), TempDir::new().unwrap());
+fn check(gpu: Gpu, module: &Module, calls: &[Vec<Tensor>]) {
+    let (compiler, folder) = (compiler(Target::Vulkan(gpu.clone())), TempDir::new().unwrap());
     compiler.compile(module.clone(), &Name::like("model"), folder.path()).unwrap();
     validate_shaders(folder.path());
-    if gpu == "baseline" {
+    if gpu == Gpu::baseline() {
         assert_baseline(folder.path());
     }
     check_target(&compiler, module, calls);
@@ -27,7 +28,7 @@ fn an_open_matmul_is_right_with_and_without_tiles() {
         Ok(vec![b.relu(biased)?])
     });
     let sizes = [[1, 300, 70], [2, 4, 4], [33, 17, 65], [64, 32, 64], [70, 50, 3], [5, 0, 6], [0, 5, 6], [9, 1, 9]];
-    check("baseline", &module, &sizes.map(|[m, k, n]| floats(&[&[2, m, k], &[k, n], &[n]])));
+    check(Gpu::baseline(), &module, &sizes.map(|[m, k, n]| floats(&[&[2, m, k], &[k, n], &[n]])));
 }
 
 #[test]
@@ -43,7 +44,9 @@ fn tiles_take_any_width_layout_and_type() {
         }
         Ok(outputs)
     });
-    check("native", &module, &[floats(&[&[70, 24], &[24, 13], &[24, 5], &[96, 24]])]);
+    for gpu in [card(8), tosac_vulkan::native_gpu().unwrap()] {
+        check(gpu, &module, &[floats(&[&[70, 24], &[24, 13], &[24, 5], &[96, 24]])]);
+    }
 }
 
 #[test]
@@ -61,7 +64,7 @@ fn convolutions_gather_their_windows() {
         };
         [(20, 1, 1, 1), (18, 3, 2, 1), (12, 12, 1, 2), (1, 1, 1, 1)].into_iter().map(convolve).collect()
     });
-    check("baseline", &module, &[floats(&[&[2, 9, 11, 12]]), floats(&[&[1, 1, 2, 12]])]);
+    check(Gpu::baseline(), &module, &[floats(&[&[2, 9, 11, 12]]), floats(&[&[1, 1, 2, 12]])]);
 }
 
 #[test]
@@ -76,7 +79,7 @@ fn teams_reduce_along_and_across_rows() {
             b.reduce(ReduceOp::Sum, open, &[0, 2], false)?,
         ])
     });
-    check("baseline", &module, &[1, 37, 0].map(|n| floats(&[&[3, 2100], &[n, 5, 70]])));
+    check(Gpu::baseline(), &module, &[1, 37, 0].map(|n| floats(&[&[3, 2100], &[n, 5, 70]])));
 }
 
 #[test]
@@ -94,10 +97,12 @@ fn attention_takes_grouped_heads_and_rows_that_are_all_masked() {
         let mask = Tensor::from_vec(vec![2, 1, s, t], (0..2 * s * t).map(bias).collect()).unwrap();
         [floats(&[&[2, 6, s, 20], &[2, 2, t, 20], &[2, 2, t, 72]]), vec![mask]].concat()
     };
-    check("native", &module, &[[1, 1], [1, 40], [13, 70], [16, 32], [3, 0], [0, 3]].map(call));
+    for gpu in [card(8), tosac_vulkan::native_gpu().unwrap()] {
+        check(gpu, &module, &[[1, 1], [1, 40], [13, 70], [16, 32], [3, 0], [0, 3]].map(call));
+    }
     // With its mask it has five tensors, so two are copied into one binding.
     check(
-        "baseline",
+        Gpu::baseline(),
         &module,
         &[[1, 1], [13, 70], [3, 0]]
             .map(|[s, t]| floats(&[&[2, 6, s, 20], &[2, 2, t, 20], &[2, 2, t, 72], &[2, 1, s, t]])),
@@ -107,7 +112,7 @@ fn attention_takes_grouped_heads_and_rows_that_are_all_masked() {
 #[test]
 fn the_largest_attention_tile_fits_every_device() {
     let module = module(["1 1 64 64"], |b, [x]| Ok(vec![b.attention(x, x, x, None, 0.125, false)?]));
-    check("baseline", &module, &[floats(&[&[1, 1, 64, 64]])]);
+    check(Gpu::baseline(), &module, &[floats(&[&[1, 1, 64, 64]])]);
 }
 
 #[test]
@@ -117,7 +122,7 @@ fn fusion_stays_within_four_bindings() {
         let (product, difference) = (b.mul(joined, x)?, b.sub(y, z)?);
         Ok(vec![b.add(product, difference)?])
     });
-    check("baseline", &module, &[floats(&[&[2, 5], &[3, 5], &[4, 5], &[9, 5], &[9, 5], &[5]])]);
+    check(Gpu::baseline(), &module, &[floats(&[&[2, 5], &[3, 5], &[4, 5], &[9, 5], &[9, 5], &[5]])]);
 }
 
 #[test]
@@ -132,5 +137,5 @@ fn a_quantized_layer_and_its_constants_fit_the_baseline() {
         Ok(vec![layer, b.select(chosen, widened, wide)?])
     });
     let call = |n| vec![random(DType::I8, &[n, 37], 2), random(DType::I64, &[n, 9], 3), random(DType::Bool, &[9], 4)];
-    check("baseline", &module, &[1, 7].map(call));
+    check(Gpu::baseline(), &module, &[1, 7].map(call));
 }

@@ -36,7 +36,7 @@ impl Device {
         let has_halves = [Feature::Float16, Feature::Int16, Feature::Storage16].into_iter().all(has);
         Self {
             threads: if gpu.threads >= SUBGROUPED_THREADS { SUBGROUPED_THREADS as usize } else { THREADS },
-            shared_bytes: gpu.shared_bytes as usize,
+            shared_bytes: gpu.shared_bytes.max(Gpu::baseline().shared_bytes) as usize,
             units: gpu.compute_units.unwrap_or(if is_discrete { 32 } else { 8 }).max(1).into(),
             is_discrete,
             subgroup: subgroup_near(gpu, 32).filter(|_| has(Feature::SubgroupShuffle)),
