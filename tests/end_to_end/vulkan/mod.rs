@@ -1,5 +1,8 @@
 //! What is particular to the Vulkan target. The validation layer is on, and a finding fails the call.
 
+mod devices;
+mod driver;
+mod embedding;
 mod emulation;
 mod gpu_schedules;
 mod harness;

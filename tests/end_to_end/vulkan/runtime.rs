@@ -127,24 +127,33 @@ fn the_host_drives_loops_and_sizes_and_reports_faults() {
     assert_eq!(call(8), Ok(vec![vector([2, 3])]));
 }
 
-#[test]
-fn state_survives_a_growing_arena_until_a_reset() {
-    // Appends each input to a log, and gives the log.
+/// Appends each input to a log, and gives the log. A negative input is a fault.
+pub fn log() -> Sketch {
     let mut sketch = Sketch::default();
     let (n, past) = (Symbol::new("n", 0, Some(500.into())), Symbol::new("past", 0, Some(500.into())));
-    let length = Expr::from(past) + n;
+    let (length, status) = (Expr::from(past) + n, sketch.buffer(DType::I32, 1, Role::Temporary));
     let (input, log) = (sketch.buffer(DType::I32, n, Role::Input), sketch.buffer(DType::I32, 1000, Role::State));
     let output = sketch.buffer(DType::I32, length, Role::Output);
     for (count, from, to, start) in [(n.into(), input, log, past.into()), (length, log, output, Expr::ZERO)] {
-        let step = sketch.dispatch(count, [(from, Access::Read), (to, Access::Write)], |b, [from, to]| {
-            let element = b.load(from, b.group(), ALWAYS);
+        let arguments = [(from, Access::Read), (to, Access::Write), (status, Access::Write)];
+        let step = sketch.dispatch(count, arguments, |b, [from, to, status]| {
+            let (element, [zero, one]) = (b.load(from, b.group(), ALWAYS), [0, 1].map(|value| b.constant(value)));
             b.store(to, b.group() + start, ALWAYS, element);
+            let is_negative = b.compare(CompareOp::Less, element, zero);
+            b.if_else(is_negative, |b| b.store(status, Expr::ZERO, ALWAYS, one), |_| ());
         });
         sketch.program.steps.push(step);
     }
-    sketch.program.states.push(StateSlot { name: "log".into(), buffer: log, initial: vector([7]) });
-    sketch.program.carried_sizes.push(CarriedSize { symbol: past, initial: 1, next: length });
-    let mut model = sketch.load();
+    let program = &mut sketch.program;
+    (program.status, program.faults) = (Some(status), vec!["an entry is negative".into()]);
+    program.states.push(StateSlot { name: "log".into(), buffer: log, initial: vector([7]) });
+    program.carried_sizes.push(CarriedSize { symbol: past, initial: 1, next: length });
+    sketch
+}
+
+#[test]
+fn state_survives_a_growing_arena_until_a_reset() {
+    let mut model = log().load();
     assert_eq!(run(&mut model, &[vector(8..10)]).unwrap(), [vector(7..10)]);
     assert_eq!(run(&mut model, &[vector(10..400)]).unwrap(), [vector(7..400)]);
     model.reset().unwrap();
