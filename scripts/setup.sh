@@ -86,12 +86,28 @@ need_cortex_m_tools() {
   )
 }
 
+# SwiftShader comes with Chromium, which has many dependencies, so only the driver's two files are unpacked.
+need_swiftshader() {
+  local folder=${XDG_CACHE_HOME:-$HOME/.cache}/tosac-swiftshader
+  swiftshader_icd=$folder/usr/lib/chromium/vk_swiftshader_icd.json
+  [[ ! -f $swiftshader_icd ]] || return 0
+  prepare_apt chromium-common
+  mkdir -p "$folder"
+  (
+    cd "$folder" || exit
+    apt-get --quiet download chromium-common >&2
+    dpkg --fsys-tarfile chromium-common_*.deb | tar --extract --wildcards '*vk_swiftshader*'
+    rm chromium-common_*.deb
+  )
+}
+
 need_test_tools() {
   need gcc:build-essential g++:build-essential make:build-essential clang:clang cmake:cmake
   need qemu-aarch64:qemu-user x86_64-w64-mingw32-gcc:gcc-mingw-w64-x86-64-win32 node:nodejs
   need wasm-ld:lld wasi-libc "libclang-rt-$(clang -dumpversion | cut -d . -f 1)-dev-wasm32"
   has aarch64-linux-gnu-gcc || need gcc-aarch64-linux-gnu libc6-dev-arm64-cross
   need_cortex_m_tools
+  need libvulkan-dev
   # With micromamba, vulkan-env.sh installs a more recent driver and layer.
   has micromamba || need libvulkan1 mesa-vulkan-drivers vulkan-validationlayers spirv-val:spirv-tools
   need_rust
