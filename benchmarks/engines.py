@@ -5,6 +5,7 @@ import sys
 import sysconfig
 import tempfile
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -16,17 +17,22 @@ Call = Callable[[], Tensors]
 Loader = Callable[[Case, int], Call]
 
 
-def load_onnxruntime(case: Case, threads: int) -> Call:
+def load_onnxruntime(case: Case, threads: int, provider: str = "CPUExecutionProvider") -> Call:
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = threads, 3
-    session = onnxruntime.InferenceSession(case.model, options)
+    if provider not in onnxruntime.get_available_providers():
+        raise RuntimeError(f"this build has no {provider}")
+    settings = {"use_tf32": "0"} if provider == "CUDAExecutionProvider" else {}
+    session = onnxruntime.InferenceSession(case.model, options, providers=[(provider, settings)])
+    if provider not in session.get_providers():
+        raise RuntimeError(f"its {provider} did not start")
     feed = {port.name: value for port, value in zip(session.get_inputs(), case.inputs(), strict=True)}
     return lambda: session.run(None, feed)
 
 
-def load_openvino(case: Case, threads: int) -> Call:
+def load_openvino(case: Case, threads: int, device: str = "CPU") -> Call:
     # Without this module, OpenVINO reports no usage.
     sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
     import openvino
@@ -34,7 +40,8 @@ def load_openvino(case: Case, threads: int) -> Call:
     core, inputs = openvino.Core(), case.inputs()
     network = core.read_model(case.model)
     network.reshape(dict(enumerate(list(value.shape) for value in inputs)))
-    compiled = core.compile_model(network, "CPU", {"INFERENCE_NUM_THREADS": threads, "INFERENCE_PRECISION_HINT": "f32"})
+    settings = {"INFERENCE_NUM_THREADS": threads} if device == "CPU" else {}
+    compiled = core.compile_model(network, device, {**settings, "INFERENCE_PRECISION_HINT": "f32"})
     return lambda: list(compiled(inputs, share_outputs=True).values())
 
 
@@ -75,6 +82,8 @@ def load_ncnn(case: Case, threads: int, vulkan: bool = False) -> Call:
     for shortcut in ("fp16_packed", "fp16_storage", "fp16_arithmetic", "bf16_storage"):
         setattr(net.opt, f"use_{shortcut}", False)
     if vulkan:
+        if not ncnn.get_gpu_count():
+            raise RuntimeError("it finds no Vulkan device")
         net.set_vulkan_device(0)
     with tempfile.TemporaryDirectory() as folder:
         convert_for_ncnn(case, folder)
@@ -95,6 +104,15 @@ def load_ncnn(case: Case, threads: int, vulkan: bool = False) -> Call:
 PEERS: dict[str, dict[str, Loader]] = {
     ".onnx": {"ONNX Runtime": load_onnxruntime, "OpenVINO": load_openvino, "ncnn": load_ncnn},
     ".tflite": {"LiteRT": load_litert, "OpenVINO": load_openvino},
+}
+GPU_PEERS: dict[str, dict[str, Loader]] = {
+    ".onnx": {
+        "ONNX Runtime with CUDA": partial(load_onnxruntime, provider="CUDAExecutionProvider"),
+        "ONNX Runtime with MIGraphX": partial(load_onnxruntime, provider="MIGraphXExecutionProvider"),
+        "OpenVINO": partial(load_openvino, device="GPU"),
+        "ncnn": partial(load_ncnn, vulkan=True),
+    },
+    ".tflite": {"OpenVINO": partial(load_openvino, device="GPU")},
 }
 PACKAGES = {"ONNX Runtime": "onnxruntime", "OpenVINO": "openvino", "ncnn": "ncnn", "LiteRT": "ai-edge-litert"}
 

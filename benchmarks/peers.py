@@ -9,10 +9,11 @@ import sys
 import time
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
+from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
 
-from engines import PACKAGES, PEERS, Call, relative_error
+from engines import PACKAGES, PEERS, Call, Loader, relative_error
 from figures import Figures, Row, table
 from measure import TOSAC
 
@@ -24,13 +25,22 @@ PAUSE_SECONDS = 0.25
 # A peer only has to compute the model. Quantized engines round each in their own way.
 FLOAT_ERROR, QUANTIZED_ERROR = 0.01, 0.3
 
+
+@dataclass(frozen=True)
+class Contest:
+    peers: dict[str, dict[str, Loader]]
+    """By the ending of the model's file."""
+    flags: list[str]
+    """For tosac."""
+
+
 # Each peer has a process of its own, which keeps its loaded model here.
 loaded: Call
 
 
-def load_peer(peer: str, case: Case, threads: int) -> None:
+def load_peer(load: Loader, case: Case, threads: int) -> None:
     global loaded
-    loaded = PEERS[case.model.suffix][peer](case, threads)
+    loaded = load(case, threads)
     error = relative_error(loaded(), case.outputs())
     if error > (QUANTIZED_ERROR if case.is_quantized() else FLOAT_ERROR):
         raise RuntimeError(f"its result has a relative error of {error:.2g}")
@@ -46,28 +56,26 @@ def time_peer(seconds: float) -> float:
     return 1e3 * statistics.median(times)
 
 
-def time_tosac(case: Case, threads: int, seconds: float) -> float:
-    command = [str(TOSAC), "bench", str(case.model), f"--threads={threads}", f"--seconds={seconds}", "--json"]
+def time_tosac(case: Case, threads: int, seconds: float, flags: list[str]) -> float:
+    command = [str(TOSAC), "bench", str(case.model), f"--threads={threads}", f"--seconds={seconds}", "--json", *flags]
     return json.loads(subprocess.check_output(command + [f"--input={file}" for file in case.input_files]))["median_ms"]
 
 
-def race(case: Case, threads: int, rounds: int, seconds: float) -> Row:
+def race(case: Case, threads: int, rounds: int, seconds: float, contest: Contest) -> Row:
     """Each time is the least of the rounds' medians."""
     with ExitStack() as stack:
         processes, left_out = {}, []
-        for peer in PEERS[case.model.suffix]:
+        for peer, load in contest.peers.get(case.model.suffix, {}).items():
             process = stack.enter_context(ProcessPoolExecutor(1, multiprocessing.get_context("spawn")))
-            if error := process.submit(load_peer, peer, case, threads).exception():
+            if error := process.submit(load_peer, load, case, threads).exception():
                 left_out.append(peer)
                 print(f"{peer} does not run {case.title}: {error}", file=sys.stderr)
             else:
                 processes[peer] = process
-        if not processes:
-            sys.exit(f"error: no peer runs {case.title}")
         ours, theirs = float("inf"), dict.fromkeys(processes, float("inf"))
         for _ in range(rounds):
             time.sleep(PAUSE_SECONDS)
-            ours = min(ours, time_tosac(case, threads, seconds))
+            ours = min(ours, time_tosac(case, threads, seconds, contest.flags))
             for peer, process in processes.items():
                 time.sleep(PAUSE_SECONDS)
                 theirs[peer] = min(theirs[peer], process.submit(time_peer, seconds).result())
@@ -91,7 +99,9 @@ def main() -> None:
     for case in chosen_cases(options):
         subprocess.run([TOSAC, "verify", case.folder], check=True, stdout=sys.stderr)
         for threads in options.threads or [1]:
-            figures.rows.append(race(case, threads, options.rounds, options.seconds))
+            figures.rows.append(race(case, threads, options.rounds, options.seconds, Contest(PEERS, [])))
+            if not figures.rows[-1].peers_ms:
+                sys.exit(f"error: no peer runs {case.title}")
             print(figures.rows[-1], file=sys.stderr)
         if options.output:
             figures.write(options.output)
