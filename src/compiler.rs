@@ -9,6 +9,7 @@ use tosac_manifest::vulkan::Gpu;
 use tosac_manifest::{MANIFEST_FILE, PortMetadata, Quantization};
 use tosac_middle::program::Program;
 use tosac_middle::{ensure, error, limits, linalg, tosa};
+use tosac_spirv::Scheduled;
 
 use crate::{Cpu, Manifest, Model, Module, Name, Precision, Result, VulkanOptions, every_core, output_folder, vulkan};
 
@@ -29,7 +30,7 @@ impl Target {
 
     /// `native`, `baseline`, or the path of a description in JSON.
     pub fn vulkan(gpu: &str) -> Result<Self> {
-        vulkan::describe(gpu, None).map(Self::Vulkan)
+        vulkan::describe(gpu).map(Self::Vulkan)
     }
 
     pub fn name(&self) -> &'static str {
@@ -143,16 +144,21 @@ impl Compiler<'_> {
 
     /// The scheduled program, from which a folder is written.
     pub fn program(&self, module: Module) -> Result<Program> {
+        Ok(self.scheduled(module)?.program)
+    }
+
+    /// The program, and its problems that [`Self::tune`] has candidates for.
+    pub fn scheduled(&self, module: Module) -> Result<Scheduled> {
         let graph = &module.graph;
         let [inputs, outputs] =
             [&graph.inputs, &graph.outputs].map(|values| values.iter().map(|&v| graph.ty(v).dtype).collect::<Vec<_>>());
         let function = self.lower(module)?;
         (self.progress)("scheduling");
-        let mut program = match &self.target {
-            Target::C(cpu) => tosac_c::schedule(function, cpu)?,
+        let Scheduled { mut program, tunables } = match &self.target {
+            Target::C(cpu) => Scheduled { program: tosac_c::schedule(function, cpu)?, tunables: Vec::new() },
             Target::Vulkan(gpu) => {
-                let options = tosac_spirv::Options { precision: self.precision, ..Default::default() };
-                tosac_spirv::schedule(function, gpu, &options)?.program
+                let options = tosac_spirv::Options { precision: self.precision, winners: self.vulkan.winners_for(gpu) };
+                tosac_spirv::schedule(function, gpu, &options)?
             }
             Target::Interpreter => return Err(no_code()),
         };
@@ -161,7 +167,7 @@ impl Compiler<'_> {
         for (port, dtype) in program.inputs.iter_mut().zip(inputs).chain(program.outputs.iter_mut().zip(outputs)) {
             port.ty.dtype = dtype;
         }
-        self.verified("scheduling", program, Program::verify)
+        Ok(Scheduled { program: self.verified("scheduling", program, Program::verify)?, tunables })
     }
 
     /// One for each variant of a folder.

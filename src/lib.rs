@@ -33,6 +33,7 @@ mod profile;
 mod report;
 mod steps;
 mod tensor_file;
+mod tune;
 mod vulkan;
 
 pub use case::{Case, DataSet};
@@ -54,4 +55,5 @@ pub use tosac_manifest::Manifest;
 pub use tosac_middle::tosa::{Binding, DimName, DimRange, ImportOptions, Module};
 pub use tosac_middle::{DType, Error, Result, Tensor};
 pub use tosac_spirv::Precision;
+pub use tune::{Contest, Tuning};
 pub use vulkan::VulkanOptions;

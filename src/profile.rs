@@ -61,22 +61,20 @@ impl Compiler<'_> {
         let mut dispatches = describe(&program);
         let mut model = self.load(vec![program])?;
         (self.progress)("profiling");
-        let samples = sample(&mut model, inputs, dispatches.len(), duration)?;
-        for (position, dispatch) in dispatches.iter_mut().enumerate() {
-            let mut times: Vec<Duration> = samples.iter().map(|call| call[position]).collect();
-            dispatch.seconds = times.select_nth_unstable(samples.len() / 2).1.as_secs_f64();
-        }
+        model.call(inputs)?;
+        let medians = median_seconds(&mut model, inputs, dispatches.len(), duration)?;
+        dispatches.iter_mut().zip(medians).for_each(|(dispatch, seconds)| dispatch.seconds = seconds);
         Ok(dispatches)
     }
 }
 
-fn sample(
+/// The time of each dispatch of a model that has made its first call.
+pub(crate) fn median_seconds(
     model: &mut Model,
     inputs: &[TensorView],
     dispatches: usize,
     duration: Duration,
-) -> Result<Vec<Vec<Duration>>> {
-    model.call(inputs)?;
+) -> Result<Vec<f64>> {
     let (start, mut samples) = (Instant::now(), Vec::new());
     while samples.len() < FEWEST_CALLS || start.elapsed() < duration {
         let mut times = vec![Duration::ZERO; dispatches];
@@ -84,7 +82,11 @@ fn sample(
         model.call_timed(inputs, &mut times)?;
         samples.push(times);
     }
-    Ok(samples)
+    let median = |position: usize| {
+        let mut times: Vec<Duration> = samples.iter().map(|call| call[position]).collect();
+        times.select_nth_unstable(samples.len() / 2).1.as_secs_f64()
+    };
+    Ok((0..dispatches).map(median).collect())
 }
 
 /// The dispatches, without times.

@@ -1,10 +1,12 @@
 //! What compiling for Vulkan takes besides one device's description.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 
 use tosac_cache::Cache;
 use tosac_manifest::vulkan::Gpu;
 use tosac_middle::bail;
+use tosac_vulkan::DeviceInfo;
 
 use crate::{Compiler, Result, Target};
 
@@ -14,28 +16,42 @@ pub struct VulkanOptions {
     pub other_gpus: Vec<Gpu>,
     /// Where prepared models run: a position in `tosac devices`, or part of a name.
     pub device: Option<String>,
+    /// The device that `native` stood for, if it was named.
+    pub native: Option<DeviceInfo>,
+    /// The winners of tunings, each for the variant with its description. A later one prevails.
+    pub winners: Vec<(Gpu, BTreeMap<String, String>)>,
+}
+
+impl VulkanOptions {
+    pub(crate) fn winners_for(&self, gpu: &Gpu) -> BTreeMap<String, String> {
+        self.winners.iter().filter(|(own, _)| own == gpu).flat_map(|(_, winners)| winners.clone()).collect()
+    }
 }
 
 impl Compiler<'_> {
     /// For a list such as `native,baseline`, in which `native` stands for `device`, or else the default one.
     pub fn for_vulkan(gpus: &str, device: Option<&str>) -> Result<Self> {
-        let mut distinct = Vec::new();
+        let (mut distinct, mut native) = (Vec::new(), None);
         // A file's name may hold a comma.
         for name in if Path::new(gpus).is_file() { vec![gpus] } else { gpus.split(',').collect() } {
-            let gpu = describe(name, device)?;
+            let gpu = match name {
+                "native" => native.insert(tosac_vulkan::choose_device(device)?).gpu.clone(),
+                _ => describe(name)?,
+            };
             if !distinct.contains(&gpu) {
                 distinct.push(gpu);
             }
         }
         let target = Target::Vulkan(distinct.remove(0));
-        let vulkan = VulkanOptions { other_gpus: distinct, device: device.map(Into::into) };
+        let vulkan =
+            VulkanOptions { other_gpus: distinct, device: device.map(Into::into), native, winners: Vec::new() };
         Ok(Self { vulkan, ..Self::new(target) })
     }
 }
 
-pub(crate) fn describe(name: &str, device: Option<&str>) -> Result<Gpu> {
+pub(crate) fn describe(name: &str) -> Result<Gpu> {
     match name {
-        "native" => Ok(tosac_vulkan::choose_device(device)?.gpu),
+        "native" => Ok(tosac_vulkan::native_gpu()?),
         "baseline" => Ok(Gpu::baseline()),
         _ if Path::new(name).exists() => Ok(Gpu::read(name.as_ref())?),
         _ => bail!("there is no GPU named {name:?}: choose native, baseline, or a file from `tosac devices --json`"),

@@ -16,6 +16,7 @@ mod session;
 mod signals;
 mod summary;
 mod terminal;
+mod tune;
 mod verify;
 
 use std::num::NonZeroUsize;
@@ -40,6 +41,8 @@ pub enum Command {
     Verify(verify::Verify),
     /// Measure a classifier's accuracy on labelled data
     Eval(eval::Eval),
+    /// Time a model's candidate schedules on a Vulkan device, and keep the fastest
+    Tune(tune::Tune),
     /// List the processor and the Vulkan devices
     Devices(devices::Devices),
     /// Print a script that completes commands and options in a shell
@@ -69,6 +72,7 @@ impl Command {
             Self::Bench(command) => command.execute(),
             Self::Verify(command) => command.execute(),
             Self::Eval(command) => command.execute(),
+            Self::Tune(command) => command.execute(),
             Self::Devices(command) => command.execute(),
             Self::Completions(command) => command.execute(),
         }

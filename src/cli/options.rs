@@ -1,7 +1,7 @@
 //! The options that every command takes with a model.
 
 use std::ffi::{OsStr, OsString};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use clap::builder::{OsStringValueParser, TypedValueParser};
 use clap_lex::OsStrExt;
@@ -49,6 +49,9 @@ pub struct ModelOptions {
     /// The Vulkan device: its number in `tosac devices`, or part of its name [default: a discrete GPU]
     #[arg(long, value_name = "N|NAME")]
     pub device: Option<String>,
+    /// A file from `tosac tune`, or none [default: what `tosac tune` kept for the native GPU]
+    #[arg(long, value_name = "FILE")]
+    pub tuning: Vec<PathBuf>,
     /// What weights and the tensors between layers are stored in, for Vulkan [default: f32]
     #[arg(long)]
     precision: Option<PrecisionName>,
@@ -77,21 +80,22 @@ pub struct ModelOptions {
 impl ModelOptions {
     pub fn compiler(&self) -> Result<Compiler<'static>> {
         self.check_device(self.target == Some(TargetName::Vulkan));
-        let compiler = match self.target.unwrap_or(TargetName::C) {
+        let mut compiler = match self.target.unwrap_or(TargetName::C) {
             TargetName::C => Compiler::new(Target::C(self.cpu.clone().unwrap_or_else(Cpu::native))),
             TargetName::Vulkan => {
                 Compiler::for_vulkan(self.gpu.as_deref().unwrap_or("native"), self.device.as_deref())?
             }
             TargetName::Interp => Compiler::new(Target::Interpreter),
         };
+        super::tune::apply(&mut compiler, &self.tuning)?;
         let precision = if self.precision == Some(PrecisionName::F16) { Precision::F16 } else { Precision::F32 };
         Ok(Compiler { precision, verify_ir: self.verify_ir, ..compiler })
     }
 
     /// Whoever names a device must not get the processor in its place.
     fn check_device(&self, is_for_vulkan: bool) {
-        if self.device.is_some() && !is_for_vulkan {
-            super::terminal::wrong_usage("--device chooses a Vulkan device, so it needs --target vulkan");
+        if (self.device.is_some() || !self.tuning.is_empty()) && !is_for_vulkan {
+            super::terminal::wrong_usage("--device and --tuning are for a Vulkan device, so they need --target vulkan");
         }
     }
 
@@ -160,6 +164,7 @@ impl ModelOptions {
             ("--name", self.name.is_some()),
             ("--cpu", self.cpu.is_some()),
             ("--gpu", self.gpu.is_some()),
+            ("--tuning", !self.tuning.is_empty()),
             ("--precision", self.precision.is_some()),
             ("--signature", self.signature.is_some()),
             ("--shape", !self.shape.is_empty()),

@@ -20,6 +20,12 @@ sum_along (float[2, 2] x, int64[1] axes) => (float[2] y) {
 }
 """
 
+PRODUCT = """
+product (float[24, 32] a, float[32, 16] b) => (float[24, 16] y) {
+    y = MatMul (a, b)
+}
+"""
+
 # Only `a`, `b` and `c` have stated types, so the last Relu cannot be checked.
 OBSTACLES = """
 <ir_version: 8, opset_import: ["": 17, "example": 1]>
@@ -49,4 +55,5 @@ def counting(*shape: int) -> np.ndarray:
 if __name__ == "__main__":
     record(CACHE, [[counting(new, 2), counting(new, 1), counting(length, 2)] for new, length in ((3, 2), (1, 0))])
     record(SUM_ALONG, [[counting(2, 2), np.array([axis])] for axis in (0, 1)])
+    record(PRODUCT, [[counting(24, 32) % 7, counting(32, 16) % 5]])
     onnx.save(onnx.parser.parse_model(OBSTACLES), CASES / "cli" / "obstacles.onnx")

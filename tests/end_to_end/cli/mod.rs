@@ -10,6 +10,7 @@ mod output;
 mod report;
 mod tosa;
 mod verify;
+mod vulkan;
 
 use std::collections::BTreeMap;
 use std::fs;

@@ -189,7 +189,8 @@ wrap! {
         real(device, memory, callbacks);
     }
     fn vkMapMemory(
-        device: vk::Device, memory: vk::DeviceMemory, offset: u64, size: u64, flags: vk::MemoryMapFlags, out: *mut *mut c_void
+        device: vk::Device, memory: vk::DeviceMemory, offset: u64, size: u64,
+        flags: vk::MemoryMapFlags, out: *mut *mut c_void
     ) -> vk::Result {
         let is_visible = driver(|driver| driver.allocations[&memory].flags.contains(Flags::HOST_VISIBLE));
         let refusal = (!is_visible).then_some(vk::Result::ERROR_MEMORY_MAP_FAILED).or_else(injected);
@@ -218,7 +219,8 @@ wrap! {
         make(|| real(device, info, callbacks, out))
     }
     fn vkCreateDescriptorPool(
-        device: vk::Device, info: *const vk::DescriptorPoolCreateInfo, callbacks: Callbacks, out: *mut vk::DescriptorPool
+        device: vk::Device, info: *const vk::DescriptorPoolCreateInfo,
+        callbacks: Callbacks, out: *mut vk::DescriptorPool
     ) -> vk::Result {
         make(|| real(device, info, callbacks, out))
     }

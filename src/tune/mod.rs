@@ -1,0 +1,170 @@
+//! Times a model's candidate schedules on a device.
+//!
+//! Round `k` compiles the model with the `k`th candidate for every problem at once, and times each dispatch. Where
+//! that fails, or changes the model's results, its problems are halved until the candidates at fault are found.
+
+mod tuning;
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use tosac_manifest::vulkan::Gpu;
+use tosac_middle::bail;
+use tosac_spirv::Tunable;
+pub use tuning::Tuning;
+
+use crate::profile::{describe, median_seconds};
+use crate::{Compiler, Error, Module, Result, Target, Tensor, Tolerance, VulkanOptions, view};
+
+/// A candidate must be this much faster than the default, so that noise decides nothing.
+const LEAST_GAIN: f64 = 1.03;
+
+/// What timing found for one problem, such as a convolution of certain sizes.
+#[derive(Clone, Debug)]
+pub struct Contest {
+    pub problem: String,
+    pub winner: String,
+    /// Each is the time of all the model's uses of the problem.
+    pub default_seconds: f64,
+    pub seconds: f64,
+    /// The candidates that failed, or gave wrong results.
+    pub rejected: Vec<(String, Error)>,
+}
+
+/// A problem's name, and a candidate's.
+type Choice = (String, String);
+
+/// The seconds of each problem.
+type Times = BTreeMap<String, f64>;
+
+impl Compiler<'_> {
+    /// Times each round for about `duration`, and tells `round` how many are done, of how many. The result is empty
+    /// where the model and the device leave no choice.
+    pub fn tune(
+        &self,
+        module: &Module,
+        inputs: &[Tensor],
+        duration: Duration,
+        round: &dyn Fn(usize, usize),
+    ) -> Result<Vec<Contest>> {
+        let Target::Vulkan(gpu) = &self.target else { bail!("only the target vulkan can be tuned") };
+        let trial = Trial { compiler: self, gpu, module, inputs, duration };
+        let mut tunables = trial.compiler_with(&[]).scheduled(module.clone())?.tunables;
+        tunables.retain(|tunable| tunable.candidates.len() > 1);
+        let Some(rounds) = tunables.iter().map(|tunable| tunable.candidates.len()).max() else { return Ok(Vec::new()) };
+        round(0, rounds);
+        let (expected, defaults) = trial.run(&[])?;
+        let tolerance = Tolerance::WHOLE_MODEL.at_precision(self.precision);
+        let time = |choices: &[Choice]| {
+            let (outputs, times) = trial.run(choices)?;
+            tolerance.compare(&outputs, &expected).map(|_| times)
+        };
+        let contests = compete(&tunables, &defaults, &time, &|done| round(done, rounds));
+        let winners: Vec<Choice> = contests.iter().map(|own| (own.problem.clone(), own.winner.clone())).collect();
+        Trial { duration: Duration::ZERO, ..trial }
+            .run(&winners)
+            .and_then(|(outputs, _)| tolerance.compare(&outputs, &expected))
+            .map_err(|cause| cause.within("the winners are wrong together"))?;
+        Ok(contests)
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Trial<'a> {
+    compiler: &'a Compiler<'a>,
+    gpu: &'a Gpu,
+    module: &'a Module,
+    inputs: &'a [Tensor],
+    duration: Duration,
+}
+
+impl Trial<'_> {
+    fn compiler_with(&self, choices: &[Choice]) -> Compiler<'_> {
+        let winners = vec![(self.gpu.clone(), choices.iter().cloned().collect())];
+        Compiler { vulkan: VulkanOptions { winners, ..self.compiler.vulkan.clone() }, ..self.compiler.clone() }
+    }
+
+    fn run(&self, choices: &[Choice]) -> Result<(Vec<Tensor>, Times)> {
+        let compiler = self.compiler_with(choices);
+        let scheduled = compiler.scheduled(self.module.clone())?;
+        let dispatches = describe(&scheduled.program).len();
+        let mut model = compiler.load(vec![scheduled.program])?;
+        let outputs = model.run(self.inputs)?;
+        let seconds =
+            median_seconds(&mut model, &self.inputs.iter().map(view).collect::<Vec<_>>(), dispatches, self.duration)?;
+        let total =
+            |tunable: Tunable| (tunable.key, tunable.dispatches.into_iter().flat_map(|range| &seconds[range]).sum());
+        Ok((outputs, scheduled.tunables.into_iter().map(total).collect()))
+    }
+}
+
+/// A problem that took no time was not run with these inputs, and has no contest.
+fn compete(
+    tunables: &[Tunable],
+    defaults: &Times,
+    time: &dyn Fn(&[Choice]) -> Result<Times>,
+    done: &dyn Fn(usize),
+) -> Vec<Contest> {
+    let open = |tunable: &Tunable| {
+        let seconds = defaults.get(&tunable.key).copied().filter(|&seconds| seconds > 0.0)?;
+        let (problem, winner) = (tunable.key.clone(), tunable.candidates[0].clone());
+        Some((problem.clone(), Contest { problem, winner, default_seconds: seconds, seconds, rejected: Vec::new() }))
+    };
+    let mut contests: BTreeMap<String, Contest> = tunables.iter().filter_map(open).collect();
+    for round in 1.. {
+        done(round);
+        let entered = tunables.iter().filter(|tunable| contests.contains_key(&tunable.key));
+        let choices: Vec<Choice> =
+            entered.filter_map(|own| Some((own.key.clone(), own.candidates.get(round)?.clone()))).collect();
+        if choices.is_empty() {
+            break;
+        }
+        for ((problem, candidate), outcome) in choices.iter().zip(judge(&choices, time)) {
+            let contest = contests.get_mut(problem).expect("each choice has a contest");
+            match outcome {
+                Ok(seconds) if seconds > 0.0 && seconds < contest.seconds.min(contest.default_seconds / LEAST_GAIN) => {
+                    (contest.winner, contest.seconds) = (candidate.clone(), seconds);
+                }
+                Ok(_) => {}
+                Err(cause) => contest.rejected.push((candidate.clone(), cause)),
+            }
+        }
+    }
+    contests.into_values().collect()
+}
+
+/// Each choice's time, or why it cannot be used.
+fn judge(choices: &[Choice], time: &dyn Fn(&[Choice]) -> Result<Times>) -> Vec<Result<f64>> {
+    match time(choices) {
+        Ok(times) => choices.iter().map(|(problem, _)| Ok(times.get(problem).copied().unwrap_or(0.0))).collect(),
+        Err(cause) if choices.len() == 1 => vec![Err(cause)],
+        Err(_) => choices.chunks(choices.len().div_ceil(2)).flat_map(|half| judge(half, time)).collect(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tosac_middle::error;
+
+    use super::*;
+
+    #[test]
+    fn the_fastest_right_candidate_wins_unless_its_gain_is_noise() {
+        // A candidate's name is its time, and the one that takes a second is wrong.
+        let tunables = [("a", "10 1 7 8"), ("b", "10 5 6"), ("c", "10 9.9"), ("unused", "0 2")].map(|(key, names)| {
+            Tunable { key: key.into(), candidates: names.split(' ').map(Into::into).collect(), dispatches: Vec::new() }
+        });
+        let defaults = tunables.iter().map(|own| (own.key.clone(), own.candidates[0].parse().unwrap())).collect();
+        let time = |choices: &[Choice]| {
+            let time = |(problem, name): &Choice| match name.as_str() {
+                "1" => Err(error!("wrong")),
+                _ => Ok((problem.clone(), name.parse().unwrap())),
+            };
+            choices.iter().map(time).collect()
+        };
+        let contests = compete(&tunables, &defaults, &time, &|_| {});
+        let results: Vec<_> = contests.iter().map(|own| (own.winner.as_str(), own.rejected.len())).collect();
+        assert_eq!(results, [("7", 1), ("5", 0), ("10", 0)]);
+        assert_eq!(contests[0].rejected[0], ("1".into(), error!("wrong")));
+    }
+}
