@@ -10,7 +10,6 @@ use super::harness::vector;
 use crate::cpu_schedules::convolve;
 use crate::support::{check_target, compiler, floats, module, random};
 
-/// The smallest that holds the tensors which these tests leave whole.
 const BINDING_BYTES: u32 = 8 << 10;
 
 fn tiny(kind: DeviceKind, bindings: u32) -> Target {
@@ -51,8 +50,12 @@ fn large_activations_are_cut_to_fit_four_bindings() {
 fn what_no_cut_helps_is_bound_as_windows() {
     let module = module(["70 60", "i8: 9001"], |b, [floats, bytes]| {
         let wide = b.cast(bytes, DType::I32)?;
-        let sorted = b.reverse(bytes, 0)?;
-        Ok(vec![b.reduce(ReduceOp::Max, floats, &[0, 1], false)?, b.reduce(ReduceOp::Sum, wide, &[0], false)?, sorted])
+        let reversed = b.reverse(bytes, 0)?;
+        Ok(vec![
+            b.reduce(ReduceOp::Max, floats, &[0, 1], false)?,
+            b.reduce(ReduceOp::Sum, wide, &[0], false)?,
+            reversed,
+        ])
     });
     check(8, &module, &[vec![random(DType::F32, &[70, 60], 1), random(DType::I8, &[9001], 2)]]);
 }

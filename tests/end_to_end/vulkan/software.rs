@@ -8,6 +8,7 @@ use tosac_middle::scalar::ReduceOp;
 use tosac_middle::tosa::{Destination, Multiplier, Padding, RescaleRounding};
 use tosac_spirv::Shader;
 
+use super::harness::vector;
 use crate::cpu_schedules::convolve;
 use crate::support::{check_target, compiler, floats, module, random};
 
@@ -91,7 +92,7 @@ fn long_loops_stay_under_a_drivers_limit() {
 
 #[test]
 fn a_thread_takes_whole_rows_of_reductions() {
-    let module = module(["37 96", "n 5 t"], |b, [fixed, open]| {
+    let module = module(["37 96", "n 5 33"], |b, [fixed, open]| {
         Ok(vec![
             b.layer_norm(fixed, &[1], 1e-5)?,
             b.arg_max(fixed, 0, false)?,
@@ -99,5 +100,14 @@ fn a_thread_takes_whole_rows_of_reductions() {
             b.reduce(ReduceOp::Sum, open, &[0, 2], false)?,
         ])
     });
-    check(wide(), &module, &[[1, 1], [7, 33], [0, 4]].map(|[n, t]| floats(&[&[37, 96], &[n, 5, t]])));
+    check(wide(), &module, &[1, 7, 0].map(|n| floats(&[&[37, 96], &[n, 5, 33]])));
+}
+
+#[test]
+fn a_sum_of_open_length_keeps_its_digits() {
+    let module = module(["n"], |b, [x]| Ok(vec![b.reduce(ReduceOp::Sum, x, &[0], false)?]));
+    let mut model = compiler(Target::Vulkan(wide())).prepare(module).unwrap();
+    let sum = model.run(&[vector(vec![0.1f32; 1_000_000])]).unwrap()[0].to_vec::<f32>().unwrap()[0];
+    // Adding them one by one gives 100,958.
+    assert!((sum - 100_000.0).abs() < 10.0, "{sum}");
 }

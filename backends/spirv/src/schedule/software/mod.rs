@@ -17,7 +17,7 @@ mod words;
 
 use tosac_manifest::vulkan::{Feature, Gpu};
 use tosac_middle::linalg::Attention;
-use tosac_middle::schedule::{ProgramBuilder, Scheduler, Stage, View};
+use tosac_middle::schedule::{Contraction, ProgramBuilder, Scheduler, Stage, View};
 use tosac_middle::{DType, Expr, Result};
 pub(crate) use words::merge_accesses;
 
@@ -28,7 +28,10 @@ use self::plan::Plan;
 const USUAL_LANES: u32 = 8;
 
 /// A lone thread's sum of more terms than this loses digits, and leaves the other lanes and cores idle.
-const LONGEST_LONE_SUM: i64 = 1 << 15;
+const LONGEST_LONE_SUM: i64 = 1 << 14;
+
+/// A product with fewer results is a few long sums.
+const LEAST_MATMUL_RESULTS: i64 = 256;
 
 /// Up to this many rows, a kernel that takes one at a time beats one whose tiles are mostly empty.
 const FEW_ROWS: i64 = 2;
@@ -61,13 +64,12 @@ impl<'a> SoftwareScheduler<'a> {
         Self { driver: Driver::of(gpu), loop_limit: gpu.loop_limit, teams }
     }
 
-    fn needs_teams(&self, nest: &Nest, plan: &Plan) -> bool {
-        let iterations = nest.iterations(plan);
-        // A size without a bound may be anything, and a team lasts a hundred times longer than a thread.
-        let may_be_cut_short = self.loop_limit.is_some_and(|limit| !iterations.is_at_most(i64::from(limit) - 1));
-        let is_tiled = plan.tile.iter().product::<usize>() > 1 && nest.is_product;
-        (may_be_cut_short && !(is_tiled && iterations.upper_bound().is_none()))
-            || (nest.longest_reduction() > LONGEST_LONE_SUM && !is_tiled)
+    fn needs_teams(&self, stage: &Stage, nest: &Nest, plan: &Plan) -> bool {
+        // Teams gain a matmul little, so one of open depth stays tiled, and is refused if it turns out too deep.
+        let (is_matmul, iterations) = (is_matmul(stage, nest), nest.iterations(plan));
+        let most = iterations.upper_bound().or((!is_matmul).then_some(i64::MAX));
+        let may_be_cut_short = self.loop_limit.zip(most).is_some_and(|(limit, most)| most >= limit.into());
+        may_be_cut_short || (!is_matmul && nest.longest_reduction() > LONGEST_LONE_SUM)
     }
 
     fn tile(&self, stage: &Stage, nest: &Nest, plan: &Plan, program: &mut ProgramBuilder) {
@@ -89,12 +91,22 @@ impl<'a> SoftwareScheduler<'a> {
     fn direct(&self, stage: Stage, program: &mut ProgramBuilder) -> Result<()> {
         let nest = Nest::of(&stage);
         let plan = Plan::choose(&stage, &nest, self.driver, program);
-        if self.needs_teams(&nest, &plan) {
+        if self.needs_teams(&stage, &nest, &plan) {
             return self.teams.generic(stage, program);
         }
         self.tile(&stage, &nest, &plan, program);
         Ok(())
     }
+}
+
+/// Whether the stage is a product in which many results share an operand's terms.
+fn is_matmul(stage: &Stage, nest: &Nest) -> bool {
+    Contraction::of(stage).is_some_and(|Contraction { left, right, rows, columns, depth, .. }| {
+        let has_terms = [left, right].map(|side| depth.iter().any(|term| nest.free[side.position()].contains(term)));
+        has_terms == [true; 2]
+            && !(rows.is_empty() && columns.is_empty())
+            && stage.elements().estimate() >= LEAST_MATMUL_RESULTS
+    })
 }
 
 impl Scheduler for SoftwareScheduler<'_> {

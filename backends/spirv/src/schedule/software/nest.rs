@@ -41,7 +41,7 @@ impl Nest {
     }
 
     pub fn longest_reduction(&self) -> i64 {
-        self.reductions.iter().map(|(_, binders)| count(binders).estimate()).max().unwrap_or(0)
+        self.reductions.iter().map(|(_, binders)| count(binders).upper_bound().unwrap_or(i64::MAX)).max().unwrap_or(0)
     }
 
     /// A bound on how often a thread tests a loop's condition.
