@@ -187,6 +187,25 @@ fn weights_that_a_half_type_holds_are_stored_in_it() {
 }
 
 #[test]
+fn quantized_weights_are_decoded_in_registers() {
+    let module = module(["m 448"], |b, [rows]| {
+        let mut product = |dtype, blocks: usize| {
+            let codes = b.constant(random(dtype, &[333, blocks, 448 / blocks], 3));
+            let [scales, zero_points] = [4, 5].map(|seed| b.constant(random(DType::F32, &[333, blocks, 1], seed)));
+            let widened = b.cast(codes, DType::F32)?;
+            let centred = b.sub(widened, zero_points)?;
+            let weights = b.mul(centred, scales)?;
+            let weights = b.reshape(weights, &[333.into(), 448.into()])?;
+            let weights = b.transpose(weights, &[1, 0])?;
+            b.matmul(rows, weights)
+        };
+        Ok(vec![product(DType::I8, 1)?, product(DType::U8, 14)?])
+    });
+    assert_eq!(dispatches(&module), 1);
+    check(&module, &[1, 9].map(|m| floats(&[&[m, 448]])));
+}
+
+#[test]
 fn attention_takes_queries_in_vectors_and_one_at_a_time() {
     let module = module(["1 4 s 20", "1 2 t 20", "1 2 t 9", "1 1 s t"], |b, [query, key, value, mask]| {
         Ok(vec![b.attention(query, key, value, Some(mask), 0.3, true)?])

@@ -11,7 +11,8 @@ fn fused(mut function: Function, policy: FusionPolicy) -> Function {
 }
 
 fn run(source: &str, pass: &str) -> Result<Function> {
-    let plain = FusionPolicy { guarded_contractions: false, row_reductions: false, max_operands: 16 };
+    let plain =
+        FusionPolicy { guarded_contractions: false, row_reductions: false, decoded_weights: false, max_operands: 16 };
     let function = match pass {
         "lower" => lower(&tosa::parse(source).unwrap())?,
         "lower and fuse" => fused(lower(&tosa::parse(source).unwrap())?, plain),

@@ -3,13 +3,14 @@
 //! All row indices run as one loop, so a convolution needs no im2col buffer and its tiles cross image rows.
 
 use tosac_middle::expr::{Guard, unflatten};
-use tosac_middle::kernel::{Builder, Storage};
+use tosac_middle::kernel::{Builder, Storage, Value};
 use tosac_middle::linalg::{Load, NodeId};
 use tosac_middle::program::BufferId;
 use tosac_middle::schedule::{Contraction, Emitter, Point, ProgramBuilder, ReductionStyle, Stage, Tile, Tiling};
 use tosac_middle::schedule::{are_one_index, typical_stride};
 use tosac_middle::{DType, Expr, Index, Scalar};
 
+use super::decoded::{self, Decoded, Formula};
 use super::grid::Grid;
 use super::integer::{Operands, Place, WordSums};
 use super::microkernel::{Accumulators, Problem, TileShape};
@@ -35,6 +36,8 @@ pub struct Product {
     pub problem: Problem,
     /// The factors, if the sum is of integers. The problem's depth then counts words.
     pub integers: Option<Operands>,
+    /// How the right factor is computed, if it is more than a load. `right` is then its largest constant.
+    pub formula: Option<Formula>,
 }
 
 impl Product {
@@ -43,7 +46,8 @@ impl Product {
     }
 
     fn best_tile(&self, cpu: &Cpu) -> (TileShape, f64) {
-        let scratch = self.integers.as_ref().map_or(0, |integers| integers.scratch_registers(cpu));
+        let decoding = if self.formula.is_some() { decoded::SCRATCH_REGISTERS } else { 0 };
+        let scratch = self.integers.as_ref().map_or(decoding, |integers| integers.scratch_registers(cpu));
         self.problem.best_tile(&Cpu { vector_registers: cpu.vector_registers - scratch, ..cpu.clone() })
     }
 }
@@ -75,19 +79,21 @@ pub fn recognise(stage: &Stage, cpu: &Cpu, program: &mut ProgramBuilder) -> Opti
 /// The product with vectors along the columns, if that is worth it.
 fn oriented(stage: &Stage, found: Contraction, cpu: &Cpu, program: &ProgramBuilder) -> Option<Product> {
     let Contraction { sum, left, batch, mut rows, mut columns, mut depth, .. } = found;
-    let integers = match stage.body.dtype(sum) {
-        DType::F32 if [left, found.right].iter().all(|&factor| stage.body.load(factor).is_some()) => None,
-        _ => Some(Operands::of(stage, sum, [left, found.right], program)?),
+    let (integers, formula) = match (stage.body.dtype(sum), [left, found.right].map(|id| stage.body.load(id))) {
+        (DType::F32, [Some(_), Some(_)]) => (None, None),
+        (DType::F32, [Some(_), None]) => (None, Some(Formula::of(stage, found.right, program)?)),
+        _ => (Some(Operands::of(stage, sum, [left, found.right], program)?), None),
     };
     let plain = |node: NodeId| {
         let load = stage.body.load(stage.body.factor(node)?.load)?;
         (load.guard.is_always() && load.lookups.is_empty()).then_some(load)
     };
-    let (left_offset, right) = (plain(left)?.index[0], plain(found.right)?.clone());
-    let right_offset = right.index[0];
+    let right = formula.as_ref().map_or_else(|| plain(found.right), |formula| formula.codes(stage))?.clone();
+    let (left_offset, right_offset) = (plain(left)?.index[0], right.index[0]);
+    let right_offsets = formula.as_ref().map_or(vec![right_offset], |formula| formula.offsets(stage));
 
     columns.sort_by(|&a, &b| typical_stride(right_offset, b).total_cmp(&typical_stride(right_offset, a)));
-    let runs = columns.chunk_by(|&outer, &inner| are_one_index(right_offset, outer, inner));
+    let runs = columns.chunk_by(|&outer, &inner| right_offsets.iter().all(|&own| are_one_index(own, outer, inner)));
     let widest = runs.max_by_key(|run| extent(run).estimate())?.to_vec();
     let step = right_offset.stride(*widest.last()?)?;
     let is_ready = match &integers {
@@ -119,7 +125,7 @@ fn oriented(stage: &Stage, found: Contraction, cpu: &Cpu, program: &ProgramBuild
     depth.sort_by(|&a, &b| typical_stride(left_offset, b).total_cmp(&typical_stride(left_offset, a)));
     let steps = extent(&depth).ceil_div(integers.as_ref().map_or(1, |integers| integers.likely_parts(cpu)));
     let problem = Problem { rows: extent(&rows), columns: extent(&widest), depth: steps, run: extent(&run) };
-    Some(Product { sum, left, right, outer, rows, columns: widest, depth, problem, integers })
+    Some(Product { sum, left, right, outer, rows, columns: widest, depth, problem, integers, formula })
 }
 
 /// The product in at least about as many pieces as are `wanted`.
@@ -135,9 +141,10 @@ pub fn grid<'a>(
         Tiling::new(product.problem.rows, shape.rows, 1),
         Tiling::new(product.problem.columns, shape.vectors, cpu.lanes),
     );
-    let summation = match &product.integers {
-        Some(operands) => Summation::Words(WordSums::prepare(stage, product, operands, columns, cpu, program)),
-        None => Summation::Floats(RightOperand::prepare(stage, product, columns.size(), cpu, program)),
+    let summation = match (&product.integers, &product.formula) {
+        (Some(operands), _) => Summation::Words(WordSums::prepare(stage, product, operands, columns, cpu, program)),
+        (_, Some(formula)) => Summation::Decoded(Decoded::prepare(stage, product, formula, columns.size(), program)),
+        _ => Summation::Floats(RightOperand::prepare(stage, product, columns.size(), cpu, program)),
     };
     let emitter = Emitter::new(stage, ReductionStyle::PLAIN, program);
     let blocking = Blocking::new(product, rows, columns, wanted, cpu);
@@ -204,6 +211,7 @@ impl Blocking {
 
 enum Summation {
     Floats(RightOperand),
+    Decoded(Decoded),
     Words(WordSums),
 }
 
@@ -230,16 +238,30 @@ pub fn repeat_all(b: &mut Builder, indices: &[Index], at: &[Expr], build: &mut d
 }
 
 impl Tiles<'_> {
-    fn float_sums(&self, b: &mut Builder, right: &RightOperand, place: &Place) -> Accumulators {
+    /// `right` gives the vectors at a point of the depth. `streamed` is the bulk of what it reads.
+    fn float_sums(
+        &self,
+        b: &mut Builder,
+        place: &Place,
+        streamed: Option<&RightOperand>,
+        right: impl Fn(&mut Builder, &Point) -> Vec<Value>,
+    ) -> Accumulators {
         let Product { left, depth, .. } = self.product;
         let sums = Accumulators::zeros(b, place.rows.len(), place.columns.steps, Scalar::from(0f32), self.lanes);
-        repeat_all(b, depth, &[], &mut |b, at| {
-            let point = place.outer.with_all(depth, at);
-            if self.tiles_per_panel > 1 {
-                right.prefetch(b, &point, place.columns, depth, place.number, self.tiles_per_panel);
+        // Codes that share a byte are decoded side by side.
+        let in_byte = depth.last().filter(|&&last| !self.product.right.index[0].mentions(last));
+        let codes = in_byte.and_then(|last| last.extent.as_usize()).filter(|&codes| codes <= 8);
+        let looped = &depth[..depth.len() - usize::from(codes.is_some())];
+        repeat_all(b, looped, &[], &mut |b, at| {
+            if let Some(streamed) = streamed.filter(|_| self.tiles_per_panel > 1) {
+                let point = place.outer.with_all(looped, at);
+                streamed.prefetch(b, &point, place.columns, place.number, self.tiles_per_panel);
             }
-            let right = right.load(b, &point, place.columns);
-            sums.add(b, &right, |b, step| self.emitter.value(b, *left, &mut place.rows[step].with_all(depth, at)));
+            for code in 0..codes.unwrap_or(1) {
+                let at = &[at, &[code.into()]].concat();
+                let right = right(b, &place.outer.with_all(depth, at));
+                sums.add(b, &right, |b, step| self.emitter.value(b, *left, &mut place.rows[step].with_all(depth, at)));
+            }
         });
         sums
     }
@@ -249,7 +271,15 @@ impl Tiles<'_> {
         let row_points: Vec<Point> = (0..rows.steps).map(|step| in_row(outer, step.into())).collect();
         let place = Place { outer, rows: &row_points, columns, number, tiles_per_panel: self.tiles_per_panel };
         let (sums, dtype, result) = match &self.summation {
-            Summation::Floats(right) => (self.float_sums(b, right, &place), DType::F32, self.product.sum),
+            Summation::Floats(right) => {
+                let load = |b: &mut Builder, point: &Point| right.load(b, point, columns);
+                (self.float_sums(b, &place, Some(right), load), DType::F32, self.product.sum)
+            }
+            Summation::Decoded(right) => {
+                let load = |b: &mut Builder, point: &Point| right.load(b, &self.emitter, self.product, point, columns);
+                let codes = right.parts.first().map(|(_, codes)| codes);
+                (self.float_sums(b, &place, codes, load), DType::F32, self.product.sum)
+            }
             Summation::Words(words) => (words.tile(b, &place), words.dtype(), words.result()),
         };
 

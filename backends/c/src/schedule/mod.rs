@@ -2,6 +2,7 @@
 
 mod attention;
 mod contraction;
+mod decoded;
 mod grid;
 mod integer;
 mod loops;
@@ -26,6 +27,7 @@ pub fn fusion_policy(cpu: &Cpu) -> FusionPolicy {
     FusionPolicy {
         guarded_contractions: cpu.is_microcontroller,
         row_reductions: true,
+        decoded_weights: !cpu.is_microcontroller,
         max_operands: cpu.vector_registers,
     }
 }

@@ -8,7 +8,7 @@ use tosac_middle::program::{BufferId, PackedAxis, Weights};
 use tosac_middle::schedule::{Point, ProgramBuilder, Stage, Tile};
 use tosac_middle::{DType, Expr, Index, TensorType};
 
-use super::contraction::Product;
+use super::contraction::{Product, extent};
 use super::loops;
 use crate::Cpu;
 
@@ -19,38 +19,43 @@ const NARROW_UP_TO_ROWS: i64 = 16;
 
 pub struct RightOperand {
     buffer: BufferId,
-    /// As stored, which may be narrower than the sum's.
+    /// As stored, which may be narrower than the source's.
     dtype: DType,
+    pub source_dtype: DType,
     /// The offset of column 0, in the stage's indices.
     base: Expr,
-    /// The width of a panel and its size in elements, if columns are packed in panels.
-    panel: Option<(usize, usize)>,
+    panels: Option<Panels>,
+}
+
+#[derive(Clone, Copy)]
+struct Panels {
+    width: usize,
+    /// Of one panel, in elements.
+    size: usize,
+    /// The position along the depth, in the stage's indices.
+    line: Expr,
+}
+
+/// The offset of a load's column 0, and the distance between its columns.
+fn columns_of(load: &Load<BufferId>, product: &Product) -> (Expr, Option<Expr>) {
+    let at_first_column: Vec<(Index, Expr)> = product.columns.iter().map(|&index| (index, Expr::ZERO)).collect();
+    (load.index[0].with_indices(&at_first_column), product.columns.last().and_then(|&last| load.index[0].stride(last)))
 }
 
 impl RightOperand {
     pub fn prepare(stage: &Stage, product: &Product, width: usize, cpu: &Cpu, program: &mut ProgramBuilder) -> Self {
         let (load, dtype) = (&product.right, stage.body.dtype(product.sum));
-        let at_first_column: Vec<(Index, Expr)> = product.columns.iter().map(|&index| (index, Expr::ZERO)).collect();
-        let base = load.index[0].with_indices(&at_first_column);
-        let step = product.columns.last().and_then(|&last| load.index[0].stride(last));
-        if let Some(packed) = step.and_then(|step| Self::pack(load.source, base, step, product, width, program)) {
-            return packed;
-        }
-        if step == Some(Expr::ONE) {
-            return Self { buffer: load.source, dtype, base, panel: None };
-        }
-        Self::transpose(load, dtype, product, cpu, program)
+        Self::pack(load, product, width, program).unwrap_or_else(|| match columns_of(load, product) {
+            (base, Some(Expr::ONE)) => Self { buffer: load.source, dtype, source_dtype: dtype, base, panels: None },
+            _ => Self::transpose(load, dtype, product, cpu, program),
+        })
     }
 
-    fn pack(
-        source: BufferId,
-        base: Expr,
-        step: Expr,
-        product: &Product,
-        width: usize,
-        program: &mut ProgramBuilder,
-    ) -> Option<Self> {
-        let (step, columns) = (step.as_constant()?, product.problem.columns.as_usize()?);
+    /// Packs a load of a constant that changes with the column.
+    pub fn pack(load: &Load<BufferId>, product: &Product, width: usize, program: &mut ProgramBuilder) -> Option<Self> {
+        let (source, (base, step)) = (load.source, columns_of(load, product));
+        let (step, columns) = (step?.as_constant().filter(|&step| step != 0)?, product.problem.columns.as_usize()?);
+        let depth: Vec<Index> = product.depth.iter().copied().filter(|&index| base.mentions(index)).collect();
         let outer: Vec<Index> = product.outer.iter().copied().filter(|&index| base.mentions(index)).collect();
         let axis = |index: &Index| {
             Some(PackedAxis {
@@ -61,10 +66,10 @@ impl RightOperand {
         };
         let panels = PackedAxis { extent: columns.div_ceil(width), stride: step * width as i64, column_step: width };
         let within = PackedAxis { extent: width, stride: step, column_step: 1 };
-        let axes =
-            outer.iter().map(axis).chain([Some(panels)]).chain(product.depth.iter().map(axis)).chain([Some(within)]);
+        let axes = outer.iter().map(axis).chain([Some(panels)]).chain(depth.iter().map(axis)).chain([Some(within)]);
         let origin: Vec<(Index, Expr)> = base.indices().into_iter().map(|index| (index, Expr::ZERO)).collect();
         let weights = program.as_constant(source)?;
+        let source_dtype = weights.dtype();
         let few_rows = product.problem.rows.lower_bound().is_some_and(|least| least <= NARROW_UP_TO_ROWS);
         let dtype = if few_rows && weights.len() >= NARROW_FROM_ELEMENTS {
             Weights::narrowest_type(weights)
@@ -79,9 +84,9 @@ impl RightOperand {
             columns,
         )?;
 
-        let panel_size = product.problem.depth.as_usize()? * width;
-        let base = flatten(&outer) * (panels.extent * panel_size) + flatten(&product.depth) * width;
-        Some(Self { buffer, dtype, base, panel: Some((width, panel_size)) })
+        let (size, line) = (extent(&depth).as_usize()? * width, flatten(&depth));
+        let base = flatten(&outer) * (panels.extent * size) + line * width;
+        Some(Self { buffer, dtype, source_dtype, base, panels: Some(Panels { width, size, line }) })
     }
 
     /// Copies an operand that is known only at run time so that its columns are contiguous.
@@ -105,31 +110,35 @@ impl RightOperand {
         let element = body.load(load.clone(), dtype);
         let output_offset = flatten(&iterators);
         loops::schedule(&Stage { iterators, body: body.finish(element), output: buffer, output_offset }, cpu, program);
-        Self { buffer, dtype, base: flatten(&lines) * product.problem.columns, panel: None }
+        Self { buffer, dtype, source_dtype: dtype, base: flatten(&lines) * product.problem.columns, panels: None }
     }
 
     /// A tile's vectors, at a point that has the outer and depth indices.
     pub fn load(&self, b: &mut Builder, point: &Point, columns: Tile) -> Vec<Value> {
-        let array = b.parameter(self.buffer, self.dtype, Access::Read);
-        let base = point.at(self.base);
-        let vector = |(column, exists): (Expr, Guard)| match self.panel {
-            Some((width, size)) => {
-                b.load(array, base + columns.start / width * size + column - columns.start, &Guard::ALWAYS)
-            }
-            None => b.load(array, base + column, &exists),
-        };
-        let stored: Vec<Value> = columns.positions().into_iter().map(vector).collect();
+        let stored: Vec<Value> = (0..columns.steps).map(|vector| self.stored(b, point, columns, vector)).collect();
         stored.into_iter().map(|vector| b.convert(vector, DType::F32)).collect()
     }
 
+    /// One of those vectors, in the type that it is stored in.
+    pub fn stored(&self, b: &mut Builder, point: &Point, columns: Tile, vector: usize) -> Value {
+        let array = b.parameter(self.buffer, self.dtype, Access::Read);
+        let (base, (column, exists)) = (point.at(self.base), &columns.positions()[vector]);
+        match self.panels {
+            Some(Panels { width, size, .. }) => {
+                b.load(array, base + columns.start / width * size + *column - columns.start, &Guard::ALWAYS)
+            }
+            None => b.load(array, base + *column, exists),
+        }
+    }
+
     /// Fetches a part of the next panel. The tiles `0..tiles` that run over this panel fetch it all between them.
-    pub fn prefetch(&self, b: &mut Builder, point: &Point, columns: Tile, depth: &[Index], tile: Expr, tiles: usize) {
-        let Some((width, size)) = self.panel else { return };
+    pub fn prefetch(&self, b: &mut Builder, point: &Point, columns: Tile, tile: Expr, tiles: usize) {
+        let Some(Panels { width, size, line }) = self.panels else { return };
         let step = width.div_ceil(tiles);
         if step > 16 {
             return;
         }
-        let (array, position) = (b.parameter(self.buffer, self.dtype, Access::Read), point.at(flatten(depth)));
+        let (array, position) = (b.parameter(self.buffer, self.dtype, Access::Read), point.at(line));
         let next_panel = point.at(self.base) - position * width + (columns.start / width + 1) * size;
         b.push(Stmt::Prefetch(array, next_panel + (tile * (size / width) + position) * step));
     }

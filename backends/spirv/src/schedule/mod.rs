@@ -46,7 +46,12 @@ const MOST_OPERANDS: u32 = 14;
 
 pub fn fusion_policy(gpu: &Gpu) -> FusionPolicy {
     let max_operands = gpu.bindings.saturating_sub(OTHER_BINDINGS).min(MOST_OPERANDS) as usize;
-    FusionPolicy { guarded_contractions: !gpu.is_software(), row_reductions: true, max_operands }
+    FusionPolicy {
+        guarded_contractions: !gpu.is_software(),
+        row_reductions: true,
+        decoded_weights: false,
+        max_operands,
+    }
 }
 
 #[derive(Clone, Debug, Default)]

@@ -2,7 +2,7 @@
 
 use super::FusionPolicy;
 use crate::linalg::{Body, FIRST_BINDER, Load, Node, NodeId, TensorId, find_split, iterators};
-use crate::{Expr, Index};
+use crate::{DType, Expr, Index};
 
 /// Bounds the size of a kernel, and so the time that fusion and the target's compiler take.
 const MOST_NODES: usize = 160;
@@ -12,6 +12,8 @@ const ROUND_TRIP: f64 = 24.0;
 const LAUNCH: f64 = 2000.0;
 /// A sum of products that reads each element more often than this keeps a plain load as its operand.
 const HIGH_REUSE: f64 = 4.0;
+/// With more rows, decoding weights once costs less than decoding them for each tile.
+const DECODING_ROWS: i64 = 128;
 /// A kernel that reduces rows is parallel only across them, so it needs this many, or this few elements.
 const ENOUGH_ROWS: i64 = 4;
 const FEW_ELEMENTS: f64 = 65_536.0;
@@ -29,6 +31,8 @@ pub(super) struct Candidate<'a> {
     pub producer: &'a Body,
     pub shape: &'a [Expr],
     pub upstream: Option<Upstream>,
+    /// For each tensor, whether it comes from constants alone.
+    pub weights: &'a [bool],
     pub reader: &'a Body,
     pub reader_shape: &'a [Expr],
 }
@@ -52,7 +56,8 @@ pub(super) fn should_inline(candidate: &Candidate, policy: FusionPolicy) -> bool
     let spreads_over_rows =
         only_load.is_some_and(|(_, load)| policy.row_reductions && candidate.spreads_over_rows(load));
     if producer.reductions().next().is_none() {
-        return spreads_over_rows || candidate.recomputing_is_cheap(&loads);
+        let decodes = only_load.is_some_and(|(id, load)| policy.decoded_weights && candidate.is_decoded(id, load));
+        return spreads_over_rows || decodes || candidate.recomputing_is_cheap(&loads);
     }
     spreads_over_rows
         || only_load.is_some_and(|(id, load)| candidate.is_epilogue(load) || candidate.extends_reduction(id, load))
@@ -73,6 +78,25 @@ impl Candidate<'_> {
         }
         (evaluations - needed) * self.producer.nodes().map(|(_, node)| node.operations()).sum::<f64>()
             <= ROUND_TRIP * needed + LAUNCH
+    }
+
+    /// Whether the tensor is part of the weights of a float matmul with few rows.
+    fn is_decoded(&self, id: NodeId, load: &Load) -> bool {
+        let Some(product) = self.reader.as_product().filter(|_| self.weights[self.tensor.position()]) else {
+            return false;
+        };
+        let (free, all) = (self.reader.free_indices(), iterators(self.reader_shape));
+        let is_input = |factor: NodeId| {
+            self.reader.load(factor).is_some_and(|input| !self.weights[input.source.position()] && !slides(input))
+        };
+        let Some(side) = product.factors.iter().position(|&factor| is_input(factor)) else { return false };
+        let [input, weights] = [side, 1 - side].map(|side| &free[product.factors[side].position()]);
+        let rows: Expr = all.iter().filter(|index| !weights.contains(index)).map(|index| index.extent).product();
+        self.reader.dtype(product.sum) == DType::F32
+            && id <= product.factors[1 - side]
+            && rows.estimate() <= DECODING_ROWS
+            && all.last().is_some_and(|column| weights.contains(column) && !input.contains(column))
+            && load.index.iter().flat_map(|at| at.indices()).all(|index| weights.contains(&index))
     }
 
     /// Whether the reader takes each element once, as it comes, and reduces nothing itself.

@@ -6,7 +6,7 @@ mod views;
 
 pub(crate) use cost::is_windowed;
 
-use super::{Body, BodyBuilder, Function, Load, NodeId, iterators};
+use super::{Body, BodyBuilder, Function, Load, NodeId, OpKind, iterators};
 use crate::{DType, Expr, Index};
 
 /// What a target's schedules can take.
@@ -18,13 +18,30 @@ pub struct FusionPolicy {
     /// Whether a reduction over a row shares a kernel with the work that spreads it over the row, as in
     /// softmax and layer norm.
     pub row_reductions: bool,
+    /// Whether a matmul of few rows computes its weights from constants as it goes, as from codes and scales.
+    pub decoded_weights: bool,
     /// How many tensors a kernel may read before nothing more is fused into it.
     pub max_operands: usize,
 }
 
 pub fn fuse(function: &mut Function, policy: FusionPolicy) {
     views::inline_views(function, policy);
-    producers::inline_producers(&mut function.body, &function.types, policy);
+    let weights = weights(function);
+    producers::inline_producers(&mut function.body, &function.types, &weights, policy);
+}
+
+/// For each tensor, whether it is a constant, or elementwise work on constants.
+fn weights(function: &Function) -> Vec<bool> {
+    let mut is_weight = vec![false; function.types.len()];
+    function.body.visit(&mut |op| match &op.kind {
+        OpKind::Constant(_) => is_weight[op.results[0].position()] = true,
+        OpKind::Generic(body) if body.reductions().next().is_none() => {
+            let is_plain = |load: &Load| load.guard.is_always() && is_weight[load.source.position()];
+            is_weight[op.results[0].position()] = body.loads().all(|(_, load)| is_plain(load));
+        }
+        _ => {}
+    });
+    is_weight
 }
 
 /// Builds what `load` reads by grafting in the body of its source, which has `shape`.

@@ -7,7 +7,7 @@ use super::{FusionPolicy, substitute};
 use crate::TensorType;
 use crate::linalg::{Block, Body, BodyBuilder, Op, OpKind, TensorId};
 
-pub(super) fn inline_producers(block: &mut Block, types: &[TensorType], policy: FusionPolicy) {
+pub(super) fn inline_producers(block: &mut Block, types: &[TensorType], weights: &[bool], policy: FusionPolicy) {
     remove_unused(block);
     let upstream = upstream_reductions(block, types);
     // The ops that stay, last first; and for each tensor, which of them read it in a body.
@@ -16,7 +16,7 @@ pub(super) fn inline_producers(block: &mut Block, types: &[TensorType], policy: 
     let mut in_memory: HashSet<TensorId> = block.results.iter().copied().collect();
     for mut op in std::mem::take(&mut block.ops).into_iter().rev() {
         let OpKind::Generic(producer) = &op.kind else {
-            op.kind.blocks_mut().into_iter().for_each(|block| inline_producers(block, types, policy));
+            op.kind.blocks_mut().into_iter().for_each(|block| inline_producers(block, types, weights, policy));
             in_memory.extend(op.kind.all_operands());
             kept.push(op);
             continue;
@@ -30,7 +30,7 @@ pub(super) fn inline_producers(block: &mut Block, types: &[TensorType], policy: 
             let (shape, reader_shape) = (&types[tensor.position()].shape, &types[results[0].position()].shape);
             let stays_narrow = is_displaced(tensor, reader, &upstream, types);
             let upstream = upstream.get(&tensor).map(|&(kind, _)| kind);
-            let candidate = Candidate { tensor, producer, shape, upstream, reader, reader_shape };
+            let candidate = Candidate { tensor, producer, shape, upstream, weights, reader, reader_shape };
             if !stays_narrow && cost::should_inline(&candidate, policy) {
                 *reader = reader.map_loads(|builder, load, dtype| match load.source == tensor {
                     true => substitute(builder, &load, producer, shape, &mut BodyBuilder::load),

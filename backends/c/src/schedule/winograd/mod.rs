@@ -65,7 +65,7 @@ pub fn pays(stage: &Stage, product: &Product, cpu: &Cpu) -> bool {
 
 impl<'a> Convolution<'a> {
     fn recognise(stage: &Stage, product: &'a Product) -> Option<Self> {
-        let input = stage.body.load(product.left)?;
+        let input = stage.body.load(product.left).filter(|_| product.formula.is_none())?;
         let mut offsets = [input.index[0], product.right.index[0]];
         let [down_tap, across_tap, channel] = match *product.depth.as_slice() {
             [down, across, channel] => [down, across, channel],
