@@ -1,7 +1,7 @@
 //! What each command and option does.
 
 use std::fs;
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::process::Command;
 
 use serde_json::json;
@@ -182,16 +182,16 @@ fn parallel_runs_share_one_private_build() {
     };
     std::thread::scope(|scope| (0..3).for_each(|_| drop(scope.spawn(|| output_of(&mut command())))));
     let builds = workspace.path("cache/builds");
-    let times = || -> Vec<_> {
-        builds.read_dir().unwrap().map(|entry| entry.unwrap().metadata().unwrap().modified().unwrap()).collect()
-    };
-    let first = times();
+    // A library that is built again is a new file.
+    let files =
+        || -> Vec<_> { builds.read_dir().unwrap().map(|entry| entry.unwrap().metadata().unwrap().ino()).collect() };
+    let first = files();
     output_of(&mut command());
-    assert!(first.len() == 1 && times() == first);
+    assert!(first.len() == 1 && files() == first);
     assert_eq!(builds.metadata().unwrap().permissions().mode() & 0o077, 0);
 
     output_of(command().env("CC", "clang -g"));
-    assert_eq!(times().len(), 2);
+    assert_eq!(files().len(), 2);
     fs::set_permissions(&builds, PermissionsExt::from_mode(0o777)).unwrap();
     assert_fails(&mut command(), 1, "other users can write there");
 }
