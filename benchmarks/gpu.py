@@ -3,6 +3,7 @@
 import argparse
 import json
 import math
+import os
 import statistics
 import subprocess
 import sys
@@ -11,10 +12,10 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx
-import torch
 from engines import GPU_PEERS
 from figures import milliseconds
 from measure import TOSAC
@@ -37,7 +38,8 @@ class Layer:
     node: onnx.NodeProto
     input_shape: tuple[int, ...]
     weight_shape: tuple[int, ...]
-    in_torch: Callable[[torch.Tensor, torch.Tensor], torch.Tensor]
+    in_torch: Callable[[Any, Any, Any], Any]
+    """Takes the module, which only the layers' process imports, and the two operands."""
     depth: int
     """The terms of each sum."""
 
@@ -59,7 +61,9 @@ class Layer:
 
 def product(rows: int, depth: int, columns: int) -> Layer:
     node = helper.make_node("MatMul", ["x", "w"], ["y"])
-    return Layer(f"Matmul {rows}x{depth}x{columns}", node, (rows, depth), (depth, columns), torch.matmul, depth)
+    return Layer(
+        f"Matmul {rows}x{depth}x{columns}", node, (rows, depth), (depth, columns), lambda _, x, w: x @ w, depth
+    )
 
 
 def convolution(batch: int, inputs: int, outputs: int, side: int, window: int, stride: int) -> Layer:
@@ -68,7 +72,7 @@ def convolution(batch: int, inputs: int, outputs: int, side: int, window: int, s
         helper.make_node("Conv", ["x", "w"], ["y"], strides=[stride] * 2, pads=[window // 2] * 4),
         (batch, inputs, side, side),
         (outputs, inputs, window, window),
-        lambda x, w: torch.nn.functional.conv2d(x, w, stride=stride, padding=window // 2),
+        lambda torch, x, w: torch.nn.functional.conv2d(x, w, stride=stride, padding=window // 2),
         inputs * window * window,
     )
 
@@ -77,24 +81,26 @@ def layers(shrink: int) -> list[Layer]:
     def small(*extents: int) -> list[int]:
         return [math.ceil(extent / shrink) for extent in extents]
 
-    convolutions = [convolution(*small(batch, *shape[:3]), *shape[3:]) for batch in BATCHES for shape in CONVOLUTIONS]
-    return [product(*small(*shape)) for shape in PRODUCTS] + convolutions
+    shapes = [[*small(batch, *shape[:3]), *shape[3:]] for batch in BATCHES for shape in CONVOLUTIONS]
+    return [product(*small(*shape)) for shape in PRODUCTS] + [convolution(*shape) for shape in shapes]
 
 
 def time_torch(layer: Layer, device: str, seconds: float) -> float:
     """The median time of the work itself, as the device's own clock gives it."""
+    import torch
+
     x, w = (torch.from_numpy(array).to(device) for array in (*noise(*layer.input_shape), layer.weights()))
 
     def call() -> float:
         if device == "cpu":
             before = time.perf_counter()
-            layer.in_torch(x, w)
+            layer.in_torch(torch, x, w)
             return 1e3 * (time.perf_counter() - before)
         start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
         # The first keeps the device busy while the second is launched, so that the launch is not timed.
-        layer.in_torch(x, w)
+        layer.in_torch(torch, x, w)
         start.record()
-        layer.in_torch(x, w)
+        layer.in_torch(torch, x, w)
         end.record()
         end.synchronize()
         return start.elapsed_time(end)
@@ -116,6 +122,8 @@ def tune_and_verify(case: Case, flags: list[str], is_tuned: bool) -> None:
 
 
 def compare_layers(options: argparse.Namespace, flags: list[str]) -> None:
+    import torch
+
     torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = False
     torch.backends.cudnn.benchmark = True
     device = "cuda" if torch.cuda.is_available() else "cpu"
@@ -140,7 +148,7 @@ def compare_models(options: argparse.Namespace, flags: list[str]) -> None:
     )
     for case in chosen_cases(options):
         tune_and_verify(case, flags, options.tune)
-        row = race(case, torch.get_num_threads(), options.rounds, options.seconds, Contest(GPU_PEERS, flags))
+        row = race(case, os.cpu_count() or 1, options.rounds, options.seconds, Contest(GPU_PEERS, flags))
         theirs = ", ".join(f"{peer}: {milliseconds(ms)}" for peer, ms in row.peers_ms.items()) or "none"
         ratio = f"{row.ratio:.2f}" if row.peers_ms else "-"
         print(f"| {case.title} | {milliseconds(row.tosac_ms)} | {theirs} | {ratio} |", flush=True)
