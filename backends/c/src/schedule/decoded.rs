@@ -1,0 +1,101 @@
+//! Weights that are stored as codes, with scales and zero points, and decoded in registers.
+//!
+//! The right factor is then a formula in several constants. Each is packed in panels, and the emitter evaluates the
+//! formula on their vectors, whatever it is.
+
+use tosac_middle::Expr;
+use tosac_middle::kernel::{Builder, Value};
+use tosac_middle::linalg::{Load, Node, NodeId};
+use tosac_middle::program::BufferId;
+use tosac_middle::schedule::{Emitter, Point, ProgramBuilder, Stage, Tile};
+
+use super::contraction::{Product, spread};
+use super::right_operand::RightOperand;
+
+/// The registers that decoding takes from a tile.
+pub const SCRATCH_REGISTERS: usize = 2;
+
+pub struct Formula {
+    root: NodeId,
+    loads: Vec<NodeId>,
+}
+
+impl Formula {
+    /// The factor, if it is computed from constants that can be packed.
+    pub fn of(stage: &Stage, root: NodeId, program: &ProgramBuilder) -> Option<Self> {
+        let mut needed = vec![false; root.position() + 1];
+        needed[root.position()] = true;
+        let mut loads = Vec::new();
+        for (id, node) in stage.body.nodes().take(needed.len()).rev() {
+            if !needed[id.position()] {
+                continue;
+            }
+            node.operands().into_iter().for_each(|operand| needed[operand.position()] = true);
+            if let Node::Load(load) = node
+                && load.lookups.is_empty()
+            {
+                let offset = load.index[0];
+                let is_strided = offset.symbols().is_empty()
+                    && offset.indices().iter().all(|&index| {
+                        index.extent.as_usize().is_some() && offset.stride(index).and_then(Expr::as_constant).is_some()
+                    });
+                (is_strided && load.guard.is_always() && program.as_constant(load.source).is_some()).then_some(())?;
+                loads.push(id);
+            }
+        }
+        loads.sort_by_key(|&id| stage.body.load(id).map(|load| -elements(load)));
+        Some(Self { root, loads })
+    }
+
+    /// The largest constant.
+    pub fn codes<'a>(&self, stage: &'a Stage) -> Option<&'a Load<BufferId>> {
+        stage.body.load(*self.loads.first()?)
+    }
+
+    pub fn offsets(&self, stage: &Stage) -> Vec<Expr> {
+        self.loads.iter().filter_map(|&id| Some(stage.body.load(id)?.index[0])).collect()
+    }
+}
+
+fn elements(load: &Load<BufferId>) -> i64 {
+    load.index[0].indices().iter().map(|index| index.extent.estimate()).product()
+}
+
+pub struct Decoded {
+    root: NodeId,
+    /// The constants that change with the column, largest first.
+    pub parts: Vec<(NodeId, RightOperand)>,
+}
+
+impl Decoded {
+    pub fn prepare(
+        stage: &Stage,
+        product: &Product,
+        formula: &Formula,
+        width: usize,
+        program: &mut ProgramBuilder,
+    ) -> Self {
+        let part = |&id: &NodeId| Some((id, RightOperand::pack(stage.body.load(id)?, product, width, program)?));
+        Self { root: formula.root, parts: formula.loads.iter().filter_map(part).collect() }
+    }
+
+    /// A tile's vectors, at a point that has the outer and depth indices.
+    pub fn load(
+        &self,
+        b: &mut Builder,
+        emitter: &Emitter,
+        product: &Product,
+        point: &Point,
+        columns: Tile,
+    ) -> Vec<Value> {
+        let decode = |(vector, (column, exists))| {
+            let mut own = spread(point, &product.columns, column).guarded(&exists);
+            for (id, part) in &self.parts {
+                let stored = part.stored(b, point, columns, vector);
+                own.set(*id, b.convert(stored, part.source_dtype));
+            }
+            emitter.value(b, self.root, &mut own)
+        };
+        columns.positions().into_iter().enumerate().map(decode).collect()
+    }
+}
