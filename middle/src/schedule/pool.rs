@@ -17,10 +17,10 @@ impl ProgramBuilder {
         if members.len() < count {
             return;
         }
-        // Constants come first, since they are pooled once and for all.
-        let cost = |buffer| (self.as_constant(buffer).is_none(), self.program.buffer(buffer).elements.estimate());
+        // Constants are chosen first, since they are pooled once and for all. The largest starts the pool, aligned.
+        let cost = |buffer| (self.weights(buffer).is_none(), self.program.buffer(buffer).elements.estimate());
         members.sort_by_key(|&(_, buffer)| cost(buffer));
-        let (arrays, buffers): (Vec<ArrayId>, Vec<BufferId>) = members.into_iter().take(count).unzip();
+        let (arrays, buffers): (Vec<ArrayId>, Vec<BufferId>) = members.into_iter().take(count).rev().unzip();
 
         let is_wide = buffers.iter().any(|&buffer| self.program.buffer(buffer).dtype.bytes() > 4);
         let word = if is_wide { DType::U64 } else { DType::U32 };
@@ -44,11 +44,22 @@ impl ProgramBuilder {
         read_from_pool(kernel, &arrays.into_iter().zip(starts).collect::<Vec<_>>(), word);
     }
 
+    fn weights(&self, buffer: BufferId) -> Option<&Weights> {
+        if let Role::Constant(weights) = &self.program.buffer(buffer).role { Some(weights) } else { None }
+    }
+
     fn pooled_constants(&self, buffers: &[BufferId], word: DType) -> Option<Tensor> {
-        let tensors: Vec<&Tensor> = buffers.iter().map(|&buffer| self.as_constant(buffer)).collect::<Option<_>>()?;
+        let all: Vec<&Weights> = buffers.iter().map(|&buffer| self.weights(buffer)).collect::<Option<_>>()?;
         let mut bytes = Vec::new();
-        for element in tensors.iter().flat_map(|tensor| tensor.bytes().chunks(tensor.dtype().bytes())) {
-            bytes.extend(element.iter().chain(&[0; 8]).take(word.bytes()));
+        for (weights, &buffer) in all.into_iter().zip(buffers) {
+            let (dtype, mut own) = (self.program.buffer(buffer).dtype, Vec::new());
+            weights.write_to(dtype, &mut own).ok()?;
+            if dtype.bytes() == word.bytes() {
+                bytes.append(&mut own);
+            }
+            for element in own.chunks(dtype.bytes()) {
+                bytes.extend(element.iter().chain(&[0; 8]).take(word.bytes()));
+            }
         }
         Tensor::from_bytes(word, vec![bytes.len() / word.bytes()], bytes).ok()
     }

@@ -40,15 +40,16 @@ fn network(is_bare: bool) -> Module {
 
 #[test]
 fn one_submission_with_no_dispatch_for_a_bias_an_activation_or_a_shortcut() {
-    for kind in [DeviceKind::Software, DeviceKind::Discrete] {
-        let compiler = compiler(Target::Vulkan(Gpu { kind, ..tosac_vulkan::native_gpu().unwrap() }));
+    let of_kind = |kind| Gpu { kind, ..tosac_vulkan::native_gpu().unwrap() };
+    for gpu in [of_kind(DeviceKind::Software), of_kind(DeviceKind::Discrete), Gpu::baseline()] {
+        let compiler = compiler(Target::Vulkan(gpu.clone()));
         let [bare, whole] = [true, false].map(|is_bare| {
             let folder = TempDir::new().unwrap();
             compiler.compile(network(is_bare), &Name::like("model"), folder.path()).unwrap();
             Plan::read_variants(folder.path(), &Manifest::read(folder.path()).unwrap()).unwrap().remove(0)
         });
-        assert_eq!(whole.steps, [Step::Segment(0)], "{kind:?}");
-        assert_eq!(whole.segments[0].len(), bare.segments[0].len(), "{kind:?}");
+        assert_eq!(whole.steps, [Step::Segment(0)], "{gpu:?}");
+        assert_eq!(whole.segments[0].len(), bare.segments[0].len(), "{gpu:?}");
         check_target(&compiler, &network(false), &[floats(&[&[1, 12, 12, 3]])]);
     }
 }

@@ -38,7 +38,7 @@ const THREADS: usize = 128;
 /// A contraction with fewer rows, columns or terms than this reuses too little to pay for tiles.
 const LEAST_TILED_EXTENT: i64 = 4;
 
-/// Besides its operands, a kernel binds its output and perhaps the status.
+/// Besides its operands, a kernel binds its output and its weights.
 const OTHER_BINDINGS: u32 = 2;
 
 /// More operands than this gain nothing, and would tie a folder to the few devices that bind so many.

@@ -41,6 +41,7 @@ pub(super) fn should_inline(candidate: &Candidate, policy: FusionPolicy) -> bool
     let Candidate { tensor, producer, reader, .. } = *candidate;
     let loads: Vec<(NodeId, &Load)> = reader.loads().filter(|(_, load)| load.source == tensor).collect();
     let mut operands: Vec<TensorId> = reader.loads().chain(producer.loads()).map(|(_, load)| load.source).collect();
+    operands.retain(|&operand| operand == tensor || !candidate.weights[operand.position()]);
     operands.sort();
     operands.dedup();
     if operands.len() > policy.max_operands + 1

@@ -20,7 +20,8 @@ pub struct FusionPolicy {
     pub row_reductions: bool,
     /// Whether a matmul of few rows computes its weights from constants as it goes, as from codes and scales.
     pub decoded_weights: bool,
-    /// How many tensors a kernel may read before nothing more is fused into it.
+    /// How many tensors a kernel may read before nothing more is fused into it. Weights do not count, since they
+    /// can share a buffer.
     pub max_operands: usize,
 }
 
