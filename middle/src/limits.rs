@@ -8,6 +8,8 @@ pub const MAX_RANK: usize = 16;
 pub const MAX_ELEMENTS: i64 = i32::MAX as i64;
 /// The parts of an open extent's formula, and the terms of a tensor's size.
 pub const MAX_EXTENT_ATOMS: usize = 1000;
+/// The numbers in a tensor that is read as a list, such as a shape or the sizes of a split.
+pub const MAX_LIST: usize = 1 << 20;
 /// Of branches, loops and function calls.
 pub const MAX_NESTING: usize = 64;
 /// The nodes that a file holds.
@@ -34,6 +36,11 @@ const FOLDED_ELEMENTS_PER_BYTE: u64 = 16;
 const WORKING_BYTES: u64 = 1 << 30;
 const WORKING_BYTES_PER_BYTE: u64 = 256;
 
+/// The weights that a folder gets, where each kernel may pack its own: so many bytes for any model, and more for each
+/// byte of the graph's constants.
+const PACKED_BYTES: u64 = 512 << 20;
+const PACKED_BYTES_PER_BYTE: u64 = 8;
+
 /// `held` is the number of nodes in a file, and `inlined` that with each use of a function or subgraph counted.
 pub fn check_nodes(held: usize, inlined: usize) -> Result<()> {
     ensure!(held <= MAX_NODES, "the model has {held} nodes, but the limit is {MAX_NODES}");
@@ -57,6 +64,17 @@ pub fn check_working_memory(needed: u64, given: u64) -> Result<()> {
         "the model needs about {} MiB to run, but the limit for weights and inputs of its size is {} MiB; \
          a folder that `tosac compile` writes has no such limit",
         needed >> 20,
+        limit >> 20
+    );
+    Ok(())
+}
+
+pub fn check_packed_weights(packed: u64, given: u64) -> Result<()> {
+    let limit = given.saturating_mul(PACKED_BYTES_PER_BYTE).saturating_add(PACKED_BYTES);
+    ensure!(
+        packed <= limit,
+        "the kernels need {} MiB of weights, but the limit for a model of this size is {} MiB",
+        packed >> 20,
         limit >> 20
     );
     Ok(())

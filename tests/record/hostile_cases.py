@@ -50,8 +50,32 @@ def absurd_work() -> None:
 
     axes = ", ".join(f"d{axis}" for axis in range(16))
     save("many_open_axes", f"(float[{axes}] x) => (float y)", ints("pads", *[1] * 32), "y = Pad (x, pads)")
+    save("many_axes", PLAIN, ints("axes", *range(40)), "y = Unsqueeze (x, axes)")
+    save("long_list", PLAIN, ints("size", 60_000_000), zeros, "y = Reshape (x, zeros)")
+    weights = "int8[0, 2000000000] w = {}"
+    save("empty_weights", f"(uint8[1, 0] x) => (int32 y) <{weights}>", "y = MatMulInteger (x, w)")
     save("huge_output", PLAIN, ints("times", 500_000_000), "y = Tile (x, times)")
     save("huge_input", "(float[1000000000] x) => (float y)", "y = ReduceSum (x)")
+
+
+def shared_weights() -> None:
+    """An unrolled loop, whose steps would pass the limit on constants if each folded its weights anew."""
+    steps = (f"x{step + 1} = Gemm <transB = 1> (x{step}, w)" for step in range(1100))
+    rows = [ints("row", 1, 256), "a = ConstantOfShape <value = float[1] {1}> (row)", "w0 = CumSum (a, one)"]
+    doublings = (f"w{step + 1} = Concat <axis = 0> (w{step}, w{step})" for step in range(8))
+    one, last = "one = Constant <value_int = 1> ()", "y = Abs (x1100)"
+    save("shared_weights", "(float[1, 256] x0) => (float y)", one, *rows, *doublings, "w = Neg (w8)", *steps, last)
+
+
+def overlapping_weights() -> None:
+    """Each product packs its own window of one folded constant."""
+    nodes = ["one = Constant <value_int = 1> ()", ints("row", 1, 2048), ints("axis", 0)]
+    nodes += ["a = ConstantOfShape <value = float[1] {1.1}> (row)", "w0 = CumSum (a, one)"]
+    nodes += [f"w{step + 1} = Concat <axis = 0> (w{step}, w{step})" for step in range(12)]
+    for step in range(50):
+        nodes += [ints(f"from{step}", step), ints(f"to{step}", step + 2048)]
+        nodes += [f"v{step} = Slice (w12, from{step}, to{step}, axis) x{step + 1} = MatMul (x{step}, v{step})"]
+    save("overlapping_weights", "(float[8, 2048] x0) => (float y)", *nodes, "y = Abs (x50)")
 
 
 def odd_names() -> None:
@@ -72,3 +96,5 @@ if __name__ == "__main__":
     broken_rules()
     absurd_work()
     odd_names()
+    shared_weights()
+    overlapping_weights()

@@ -36,7 +36,8 @@ impl Graph {
         limits::check_working_memory(self.peak_bytes(), inputs.fold(self.weight_bytes(), u64::saturating_add))
     }
 
-    fn weight_bytes(&self) -> u64 {
+    /// Of all the constants, in regions too.
+    pub fn weight_bytes(&self) -> u64 {
         let of_node = |op: &Op| match op {
             Op::Const(tensor) => tensor.bytes().len() as u64,
             _ => op.regions().into_iter().map(Self::weight_bytes).sum(),

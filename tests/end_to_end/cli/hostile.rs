@@ -21,7 +21,14 @@ const CASES: &[(&str, &str, &str)] = &[
     ("huge_sum.onnx", COMPILE, CONSTANTS),
     ("endless_loop.onnx", COMPILE, CONSTANTS),
     ("many_open_axes.onnx", COMPILE, "formula has over 1000 parts"),
+    ("many_axes.onnx", COMPILE, "it lists 40 axes"),
+    ("long_list.onnx", COMPILE, "is read as a list"),
+    ("empty_weights.onnx", COMPILE, CONSTANTS),
+    ("shared_weights.onnx", "compile --emit tosa", ""),
+    ("overlapping_weights.onnx", "compile -o out --cpu x86-64-v3", "MiB of weights"),
     ("huge_output.onnx", COMPILE, ""),
+    ("long_header.npy", READ, "its header is damaged"),
+    ("escape_in_header.npy", READ, "its header"),
     ("huge_output.onnx", "bench", "MiB to run"),
     ("huge_output.onnx", INTERPRET, "MiB to run"),
     ("huge_input.onnx", INTERPRET, "too large to make up"),
@@ -30,6 +37,7 @@ const CASES: &[(&str, &str, &str)] = &[
 
 const COMPILE: &str = "compile -o out";
 const INTERPRET: &str = "bench --target interp --seconds 0";
+const READ: &str = "run shapes.onnx --target interp --input";
 const CONSTANTS: &str = "working out the model's constants takes more than the limit";
 
 #[test]

@@ -10,6 +10,9 @@ use crate::node::Node;
 
 pub const OPERATORS: Table = &[("Einsum", One(einsum))];
 
+/// Each product looks at all the terms that are left.
+const MOST_TERMS: usize = 256;
+
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Label {
     /// An axis under an ellipsis, counted from its end.
@@ -28,6 +31,7 @@ fn einsum(b: &mut Builder, n: &Node) -> Result<Value> {
     let (left, right) =
         equation.split_once("->").map_or((equation.as_str(), None), |(left, right)| (left, Some(right)));
     ensure!(left.split(',').count() == inputs.len(), "its equation does not have {} terms", inputs.len());
+    ensure!(inputs.len() <= MOST_TERMS, "it has {} terms, but the limit is {MOST_TERMS}", inputs.len());
     let mut terms = Vec::new();
     for (text, value) in left.split(',').zip(inputs) {
         let labels = parse(text, (b.rank(value) + "...".len()).saturating_sub(text.len()))?;

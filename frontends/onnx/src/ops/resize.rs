@@ -12,7 +12,7 @@ pub const OPERATORS: Table =
     &[("Resize", One(|b, n| if n.opset < 11 { upsample(b, n) } else { resize(b, n) })), ("Upsample", One(upsample))];
 
 fn floats(b: &mut Builder, x: Value) -> Result<Vec<f32>> {
-    Ok(b.require_constant(x)?.scalars().map(|element| element.to_f64() as f32).collect())
+    Ok(b.require_list(x)?.scalars().map(|element| element.to_f64() as f32).collect())
 }
 
 fn interpolation(n: &Node, rounding: Rounding) -> Result<Interpolation> {

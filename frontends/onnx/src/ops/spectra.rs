@@ -54,7 +54,7 @@ fn mel_weights(b: &mut Builder, n: &Node) -> Result<Vec<Operand>> {
     let bins = length / 2 + 1;
     ensure!(bins * bands <= LARGEST as usize, "its result has more than {LARGEST} elements");
     let mut pitch = |position| -> Result<f64> {
-        let hertz: Vec<Scalar> = b.require_constant(n.input(position)?)?.scalars().collect();
+        let hertz: Vec<Scalar> = b.require_list(n.input(position)?)?.scalars().collect();
         Ok((single(&hertz, "a frequency")?.to_f64() / 700.0).ln_1p())
     };
     let (low, high) = (pitch(3)?, pitch(4)?);

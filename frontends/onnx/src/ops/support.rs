@@ -1,5 +1,6 @@
 //! Small steps that many operators share.
 
+use tosac_middle::limits::MAX_RANK;
 use tosac_middle::tosa::{Binary, Builder, Value};
 use tosac_middle::{DType, Expr, Result, Scalar, ensure, error};
 
@@ -30,6 +31,7 @@ pub fn wrap_axis(axis: i64, rank: usize) -> Result<usize> {
 
 /// Distinct axes, in the order given.
 pub fn wrap_axes(axes: &[i64], rank: usize) -> Result<Vec<usize>> {
+    ensure!(axes.len() <= MAX_RANK, "it lists {} axes, but the limit is {MAX_RANK}", axes.len());
     let wrapped = axes.iter().map(|&axis| wrap_axis(axis, rank)).collect::<Result<Vec<_>>>()?;
     ensure!((0..wrapped.len()).all(|k| !wrapped[..k].contains(&wrapped[k])), "its axes, {axes:?}, repeat");
     Ok(wrapped)

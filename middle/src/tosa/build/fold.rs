@@ -1,11 +1,12 @@
 //! Constant folding, and the questions that frontends ask about values.
 
 use super::{Builder, Known};
-use crate::limits::Budget;
+use crate::limits::{Budget, MAX_LIST};
 use crate::tosa::footprint::work;
+use crate::tosa::infer::terms_of_product;
 use crate::tosa::interpret::{Sizes, evaluate, run_graph};
 use crate::tosa::{Extension, Op, Value};
-use crate::{Expr, Result, Scalar, Tensor, TensorType, error};
+use crate::{Expr, Result, Scalar, Tensor, TensorType, ensure, error};
 
 /// A constant may grow to this size by folding, and equal ones up to this size are shared.
 pub(super) const SMALL_ELEMENTS: usize = 4096;
@@ -56,10 +57,11 @@ impl Builder {
         let (nodes, inputs) = self.needed(None, &[value], &[]);
         let examples = inputs.iter().map(|&input| self.interface.example(input)).collect::<Result<Vec<_>>>()?;
         let graph = self.assemble(&nodes, &inputs, &[value], Vec::new());
-        let results = if examples.is_empty() {
+        // A view is no larger than its constant, and is not kept.
+        let results = if examples.is_empty() && !self.is_constant(value) {
             run_graph(&graph, examples, Sizes::default(), &mut self.budget)
         } else {
-            // This is a part of running the model, which may take as long as it likes.
+            // With examples this is a part of running the model, which may take as long as it likes.
             graph.check_working_memory(inputs.len())?;
             run_graph(&graph, examples, Sizes::default(), &mut { Budget::UNLIMITED })
         };
@@ -68,10 +70,23 @@ impl Builder {
 
     /// As [`Self::require_constant`], for integers that may depend on symbols.
     pub fn require_sizes(&mut self, value: Value) -> Result<Vec<Expr>> {
-        match self.as_sizes(value) {
-            Some(sizes) => Ok(sizes),
-            None => Ok(self.require_constant(value)?.scalars().map(|element| element.to_i64().into()).collect()),
-        }
+        let Some(sizes) = self.as_sizes(value) else {
+            return Ok(self.require_list(value)?.scalars().map(|element| element.to_i64().into()).collect());
+        };
+        // Frontends multiply them out before any type is inferred.
+        ensure!(
+            terms_of_product(&sizes) <= 1 << 16,
+            "a list of open sizes is too complex: fix the inputs' shapes with --shape"
+        );
+        Ok(sizes)
+    }
+
+    /// As [`Self::require_constant`], for a tensor whose elements are settings.
+    pub fn require_list(&mut self, value: Value) -> Result<Tensor> {
+        let ty = self.ty(value);
+        let is_too_long = Expr::from(MAX_LIST + 1).is_at_most(ty.elements());
+        ensure!(!is_too_long, "{ty} is read as a list, but the limit for one is {MAX_LIST} numbers");
+        self.require_constant(value)
     }
 
     pub fn require_ints(&mut self, value: Value) -> Result<Vec<i64>> {
@@ -100,12 +115,20 @@ impl Builder {
             return Ok(Some(self.constant(Tensor::from_bytes(result.dtype, shape, Vec::new())?)));
         }
         if operands.iter().all(|&operand| self.is_constant(operand)) && self.is_worth_folding(op, operands, &shape) {
+            // Each step of an unrolled loop does the same to the same weights.
+            let is_large = shape.iter().product::<usize>() > SMALL_ELEMENTS;
+            let key = is_large.then(|| (operands.to_vec(), format!("{op:?}")));
+            if let Some(&value) = key.as_ref().and_then(|key| self.folded.get(key)) {
+                return Ok(Some(value));
+            }
             let tensors = operands.iter().map(|&operand| self.require_constant(operand)).collect::<Result<Vec<_>>>()?;
             let work = work(op, &tensors, &shape);
             self.budget.spend(work.saturating_sub(SMALL_ELEMENTS as u64))?;
             // What fails here, such as a bad index, must fail only if it runs.
             if let Ok(tensor) = evaluate(op, &tensors, result, &Sizes::default()) {
-                return Ok(Some(self.constant(tensor)));
+                let value = self.constant(tensor);
+                self.folded.extend(key.map(|key| (key, value)));
+                return Ok(Some(value));
             }
         }
         match self.fold_sizes(op, operands, result.dtype, &shape) {

@@ -85,6 +85,7 @@ impl Builder {
         if !self.is_constant(weights.value) {
             return Ok(Prepared { input: self.about_zero(x)?, bias, magnitude: i64::MAX });
         }
+        self.budget.spend_on(outputs.as_usize().as_slice())?;
         let (sums, greatest) = channel_sums(&self.require_constant(weights.value)?, axis, weights.zero_point);
         let greatest_bias = self.as_constant(bias).and_then(|bias| bias.scalars().map(magnitude_of).max());
         let magnitude = greatest.saturating_mul(self.reach(x)).saturating_add(greatest_bias.unwrap_or(i64::MAX));

@@ -34,9 +34,12 @@ impl Builder {
             shape[axis] = 256;
             Tensor::from_scalars(dtype, shape, (first..first + 256).map(|x| Scalar::from_i64(dtype, x)))
         });
-        let pairs = [self.constant(down?), self.constant(across?)];
-        let results = exact(self, pairs)?;
-        let results: Vec<i64> = self.require_constant(results)?.scalars().map(Scalar::to_i64).collect();
+        // A builder keeps all that it folds, so one of its own tries the pairs.
+        self.budget.spend_on(&[256, 256])?;
+        let mut trial = Self::new();
+        let pairs = [trial.constant(down?), trial.constant(across?)];
+        let results = exact(&mut trial, pairs)?;
+        let results: Vec<i64> = trial.require_constant(results)?.scalars().map(Scalar::to_i64).collect();
         let firsts = dtypes.map(|dtype| Scalar::lowest(dtype).to_i64());
         let Some(plane) = fit(&results, firsts, slopes, [to.min, to.max].map(Scalar::to_i64)) else {
             return exact(self, operands);

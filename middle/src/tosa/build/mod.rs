@@ -64,6 +64,8 @@ pub struct Builder {
     enclosing: Vec<Frame>,
     frames_opened: FrameId,
     small_constants: HashMap<Tensor, Value>,
+    /// Larger constants, by the operands and attributes that they were folded from.
+    folded: HashMap<(Vec<Value>, String), Value>,
     /// Symbols that checks hold equal to an expression of other symbols, which stands in for them.
     aliases: HashMap<Symbol, Expr>,
     /// The node that defines each data-dependent size.

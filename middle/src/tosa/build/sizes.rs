@@ -1,6 +1,7 @@
 //! Shape arithmetic: small integer and boolean tensors, evaluated as arrays of expressions.
 
 use super::{Builder, Known};
+use crate::limits::MAX_LIST;
 use crate::scalar::ReduceOp;
 use crate::tosa::infer::complexity;
 use crate::tosa::interpret::{Sizes, broadcast_positions, evaluate};
@@ -47,7 +48,7 @@ impl Builder {
     pub fn as_sizes(&self, value: Value) -> Option<Vec<Expr>> {
         match self.known(value) {
             Known::Sizes(elements) => Some(elements.iter().map(|&element| self.canonical(element)).collect()),
-            Known::Constant(tensor) if !tensor.dtype().is_float() => {
+            Known::Constant(tensor) if !tensor.dtype().is_float() && tensor.len() <= MAX_LIST => {
                 Some(tensor.scalars().map(|element| element.to_i64().into()).collect())
             }
             _ => None,

@@ -22,11 +22,16 @@ pub(super) fn complexity(size: Expr) -> usize {
     atoms
 }
 
+/// How many terms a product may have once it is multiplied out.
+pub(super) fn terms_of_product(factors: &[Expr]) -> usize {
+    let terms = |factor: &Expr| (factor.terms().len() + usize::from(factor.constant_term() != 0)).max(1);
+    factors.iter().map(terms).fold(1, usize::saturating_mul)
+}
+
 pub(super) fn check_limits(ty: &TensorType) -> Result<()> {
-    // The tensor's size and strides are the products of its extents, multiplied out.
-    let terms = |extent: &Expr| (extent.terms().len() + usize::from(extent.constant_term() != 0)).max(1);
+    // A tensor's size and strides are products of its extents.
     let is_simple = ty.shape.iter().all(|&extent| complexity(extent) <= MAX_EXTENT_ATOMS)
-        && ty.shape.iter().map(terms).fold(1, usize::saturating_mul) <= MAX_EXTENT_ATOMS;
+        && terms_of_product(&ty.shape) <= MAX_EXTENT_ATOMS;
     ensure!(is_simple, "a size's formula has over {MAX_EXTENT_ATOMS} parts: fix the inputs' shapes with --shape");
     ensure!(ty.rank() <= MAX_RANK, "a tensor has rank {}, but the limit is {MAX_RANK}", ty.rank());
     ensure!(!ty.shape.iter().any(|extent| extent.is_negative()), "{ty} has a negative extent");

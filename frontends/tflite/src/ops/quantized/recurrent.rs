@@ -45,7 +45,9 @@ impl Gates {
             ensure!(format.zero_point == 0, "its weights must have the zero point 0");
             let multiplier = Multiplier::of(operand.wide_scale() * format.wide_scale() / 2f64.powi(GATE_INPUT));
             let multiplier = if operand.is_16_bit() { shortened(multiplier) } else { multiplier };
-            multipliers.extend(std::iter::repeat_n(multiplier, fixed("the number of units", units)?));
+            let units = fixed("the number of units", units)?;
+            b.budget.spend_on(&[4, units])?;
+            multipliers.extend(std::iter::repeat_n(multiplier, units));
             matrices.push(matrix);
         }
         let weights = b.concat(&matrices, 0)?;
