@@ -18,8 +18,10 @@ const IN_USE: Duration = Duration::from_secs(60);
 /// A scratch folder of this age was left by a process that was killed.
 const ABANDONED: Duration = Duration::from_secs(24 * 60 * 60);
 const SCRATCH_PREFIX: &str = ".tmp";
+const HASH_DIGITS: usize = 32;
 
-/// The entries of one kind. A key is a file name.
+/// The entries of one kind. A key is a file name with a hash of at least 32 hexadecimal digits in it. No other file is
+/// ever removed, since the user chooses the folder.
 pub struct Cache {
     folder: PathBuf,
     most_bytes: u64,
@@ -80,9 +82,11 @@ impl Cache {
         for entry in fs::read_dir(&self.folder)?.flatten() {
             let Ok(about) = entry.metadata() else { continue };
             let age = about.modified()?.elapsed().unwrap_or_default();
-            if about.is_file() {
+            let name = entry.file_name();
+            let name = name.as_encoded_bytes();
+            if about.is_file() && name.windows(HASH_DIGITS).any(|part| part.iter().all(u8::is_ascii_hexdigit)) {
                 files.push((age, about.len(), entry.path()));
-            } else if age > ABANDONED && entry.file_name().to_string_lossy().starts_with(SCRATCH_PREFIX) {
+            } else if age > ABANDONED && name.starts_with(SCRATCH_PREFIX.as_bytes()) {
                 let _ = fs::remove_dir_all(entry.path());
             }
         }
@@ -139,14 +143,15 @@ mod tests {
     fn what_was_used_longest_ago_goes_first() {
         let root = TempDir::new().unwrap();
         let cache = Cache::in_folder(root.path(), 30).unwrap();
-        for (key, minutes) in [("used", 9), ("old", 8), ("newer", 7)] {
+        let [used, old, newer, newest] = ["1", "2", "3", "4"].map(|digit| digit.repeat(HASH_DIGITS));
+        for (key, minutes) in [("notes.txt", 10), (&used, 9), (&old, 8), (&newer, 7)] {
             age(&cache.put(key, &[0; 10]).unwrap(), IN_USE * minutes);
         }
         let (abandoned, building) = (cache.scratch().unwrap(), cache.scratch().unwrap());
         age(abandoned.path(), ABANDONED * 2);
-        cache.get("used").unwrap();
-        cache.put("newest", &[0; 10]).unwrap();
-        assert_eq!(["used", "old", "newer"].map(|key| cache.get(key).is_some()), [true, false, true]);
+        cache.get(&used).unwrap();
+        cache.put(&newest, &[0; 10]).unwrap();
+        assert_eq!(["notes.txt", &used, &old, &newer].map(|key| cache.get(key).is_some()), [true, true, false, true]);
         assert!(!abandoned.path().exists() && building.path().exists());
     }
 
