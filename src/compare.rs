@@ -5,8 +5,7 @@ use std::fmt;
 use serde::Deserialize;
 use tosac_middle::{Scalar, bail, ensure, error};
 
-use crate::{DType, Error, Result, Tensor};
-use tosac_spirv::Precision;
+use crate::{DType, Error, Precision, Result, Tensor};
 
 /// A float passes if `|got - expected| <= atol + atol_of_largest * largest + rtol * |expected|`, where `largest` is
 /// the greatest finite magnitude in the expected tensor. Integers, infinities and NaN must match.

@@ -11,7 +11,8 @@ use tosac_middle::program::{Program, Role};
 use tosac_middle::{ensure, error, limits, linalg, tosa};
 use tosac_spirv::Scheduled;
 
-use crate::{Cpu, Manifest, Model, Module, Name, Precision, Result, VulkanOptions, every_core, output_folder, vulkan};
+use crate::{Cpu, Manifest, Model, Module, Name, Precision, Report, Result, VulkanOptions};
+use crate::{every_core, output_folder, vulkan};
 
 #[derive(Clone, Debug)]
 pub enum Target {
@@ -86,22 +87,29 @@ impl Compiler<'_> {
     /// Writes a self-contained folder, whole or not at all. Files that an earlier compilation wrote there are
     /// replaced, and no others are touched.
     pub fn compile(&self, module: Module, name: &Name, folder: &Path) -> Result<Manifest> {
-        self.compile_and(module, name, folder, |_| Ok(()))
+        self.publish(module, name, folder, None)
     }
 
-    /// `add` may write more files into the folder before it is published.
-    pub(crate) fn compile_and(
-        &self,
-        module: Module,
-        name: &Name,
-        folder: &Path,
-        add: impl FnOnce(&Path) -> Result<()>,
-    ) -> Result<Manifest> {
+    /// Like [`Self::compile`], with the report as one of the folder's files, so that it never outlives its code.
+    pub fn compile_with_report(&self, module: Module, name: &Name, folder: &Path) -> Result<Manifest> {
+        let report = self.report(module.clone(), name, None)?;
+        self.publish(module, name, folder, Some(&report))
+    }
+
+    fn publish(&self, module: Module, name: &Name, folder: &Path, report: Option<&Report>) -> Result<Manifest> {
         let (quantization, metadata) = (module.quantization.clone(), module.metadata.clone());
         let programs = self.programs(module)?;
-        output_folder::publish(folder, &output_folder::compiled_files, |scratch| {
+        let replaceable = |folder: &Path| {
+            // One that `bench` wrote is not in the manifest.
+            let has_report = report.is_some() && output_folder::holds(&folder.join(Report::FILE), Report::is_ours);
+            output_folder::compiled_files(folder).into_iter().chain(has_report.then(|| Report::FILE.into())).collect()
+        };
+        output_folder::publish(folder, &replaceable, |scratch| {
             self.write(programs, name, &quantization, scratch)?;
-            add(scratch)?;
+            if let Some(report) = report {
+                report.write(&scratch.join(Report::FILE))?;
+                Manifest::read(scratch)?.write(scratch).map_err(|cause| error!("cannot list the report: {cause}"))?;
+            }
             describe_ports(&quantization, &metadata, scratch)
         })?;
         Ok(Manifest::read(folder)?)

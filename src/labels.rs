@@ -1,6 +1,6 @@
 //! The names of a classifier's classes, from a file as people save it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use serde_json::Value;
@@ -146,8 +146,9 @@ fn from_lines(text: &str) -> Result<Labels> {
         // Above rows that count from 0, a line without a number is a header.
         let has_header = matches!(rows[..], [None, ..]) && rows.iter().flatten().any(|(class, _)| *class == 0);
         let rows: Vec<_> = rows.into_iter().skip(usize::from(has_header)).collect::<Option<_>>()?;
-        // Names may start with a number too, as "10 cents" does.
-        rows.iter().any(|(class, _)| *class <= 1).then_some(rows)
+        // Names may start with a number too, as "10 cents" does, or differ in little else, as "1 star" to "5 stars".
+        let distinct = rows.iter().map(|(_, label)| &label.name).collect::<BTreeSet<_>>().len();
+        (rows.iter().any(|(class, _)| *class <= 1) && 2 * distinct > rows.len()).then_some(rows)
     };
     match with_numbers(first_column).or_else(|| with_numbers(last_column)) {
         Some(rows) => numbered(rows),

@@ -83,12 +83,14 @@ fn to_row_major(column_major: &[u8], shape: &[usize], element_bytes: usize) -> V
 
 /// How our headers end. NumPy puts the space after the comma.
 const MARK: &[u8] = b") ,}";
+/// How those of the first release end, except for a scalar. NumPy has no space inside the bracket.
+const FIRST_MARK: &[u8] = b", ), }";
 
 pub fn is_ours(file: &[u8]) -> bool {
     // The header's length comes first, and may look like the end of a line.
     let mut lines =
         file.strip_prefix(MAGIC).and_then(|rest| rest.get(4..)).unwrap_or_default().split(|&byte| byte == b'\n');
-    lines.next().is_some_and(|header| header.trim_ascii_end().ends_with(MARK))
+    lines.next().is_some_and(|header| [MARK, FIRST_MARK].iter().any(|mark| header.trim_ascii_end().ends_with(mark)))
 }
 
 pub fn write(mut writer: impl Write, tensor: &Tensor) -> io::Result<()> {

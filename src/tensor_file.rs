@@ -55,13 +55,13 @@ pub(crate) fn is_named(path: &Path, extension: &str) -> bool {
 /// [`TensorFormat::Pb`] stores the names.
 pub fn write_outputs(folder: &Path, format: TensorFormat, names: &[String], outputs: &[Tensor]) -> Result<()> {
     let files: Vec<String> = (0..outputs.len()).map(|at| format!("output_{at}.{}", format.extension())).collect();
-    let is_ours = match format {
-        TensorFormat::Npy => npy::is_ours,
-        TensorFormat::Pb => tosac_onnx::is_our_tensor,
+    let is_ours = |&(file, name): &(&String, &String)| {
+        output_folder::holds(&folder.join(file), |content| match format {
+            TensorFormat::Npy => npy::is_ours(content),
+            TensorFormat::Pb => tosac_onnx::is_our_tensor(content, name),
+        })
     };
-    let earlier = |folder: &Path| {
-        files.iter().filter(|file| output_folder::holds(&folder.join(file), is_ours)).map(Into::into).collect()
-    };
+    let earlier = |_: &Path| files.iter().zip(names).filter(is_ours).map(|(file, _)| file.into()).collect();
     output_folder::publish(folder, &earlier, |scratch| {
         let mut all = files.iter().zip(names).zip(outputs);
         all.try_for_each(|((file, name), tensor)| write_tensor(&scratch.join(file), format, name, tensor))

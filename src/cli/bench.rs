@@ -7,7 +7,7 @@ use tosac::{Compiler, Model, Result, Tensor};
 use tosac_manifest::TensorView;
 
 use super::session::{SessionOptions, WithoutInputs};
-use super::terminal::{print, with_progress, wrong_usage};
+use super::terminal::{during, print, with_progress, wrong_usage};
 
 const FEWEST_CALLS: usize = 3;
 /// Ends the timing of a tiny model before its samples fill the memory.
@@ -70,8 +70,7 @@ impl Bench {
         let steps: Vec<Vec<Tensor>> =
             steps.iter().map(|step| step.iter().map(aligned).collect()).collect::<Result<_>>()?;
         let calls: Vec<Vec<TensorView>> = steps.iter().map(|step| step.iter().map(tosac::view).collect()).collect();
-        let mut times = with_progress(|progress| {
-            progress("timing");
+        let mut times = during("timing", || {
             time_calls(&mut model, &calls, self.seconds / 10, 1)?;
             time_calls(&mut model, &calls, self.seconds, FEWEST_CALLS)
         })?;

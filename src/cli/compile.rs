@@ -11,7 +11,7 @@ use tosac::{Compiler, Manifest, Module, Name, Report, Result, Stage, Target};
 use tosac_middle::ensure;
 
 use super::options::{ModelOptions, TargetName};
-use super::terminal::{print, print_bytes, with_progress, wrong_usage};
+use super::terminal::{during, print, print_bytes, with_progress, wrong_usage};
 
 #[derive(clap::Args)]
 pub struct Compile {
@@ -67,12 +67,9 @@ impl Compile {
         if self.report == Some(None) && self.output.is_none() {
             wrong_usage("--report needs a FILE, or -o DIR");
         }
-        self.options.check_picture_options(false);
+        self.options.check_picture_options(false)?;
         let options = self.options.import_options(&self.model)?;
-        let module = with_progress(|progress| {
-            progress("reading the model");
-            tosac::import(&self.model, &options)
-        })?;
+        let module = during("reading the model", || tosac::import(&self.model, &options))?;
         let compiler = self.options.compiler()?;
         let name = self.options.name_for(&self.model);
         match self.emit {
@@ -94,11 +91,14 @@ impl Compile {
         let report = self.report.as_ref().and_then(|file| file.as_ref().or(in_folder.as_ref()));
         let manifest = with_progress(|progress| {
             let compiler = Compiler { progress, ..compiler.clone() };
-            if let Some(file) = report.filter(|&file| Some(file) != in_folder.as_ref()) {
-                compiler.report(module.clone(), name, None)?.write(file)?;
-            }
             let write = if report == in_folder.as_ref() { Compiler::compile_with_report } else { Compiler::compile };
-            self.output.as_ref().map(|folder| write(&compiler, module, name, folder)).transpose()
+            let manifest =
+                self.output.as_ref().map(|folder| write(&compiler, module.clone(), name, folder)).transpose()?;
+            // The file may lie in the folder, so it comes second.
+            if let Some(file) = report.filter(|&file| Some(file) != in_folder.as_ref()) {
+                compiler.report(module, name, None)?.write(file)?;
+            }
+            Result::<_>::Ok(manifest)
         })?;
         if self.emit.is_some() {
             return Ok(());

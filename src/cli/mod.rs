@@ -13,6 +13,7 @@ mod picture_options;
 mod profile;
 mod run;
 mod session;
+#[cfg(unix)]
 mod signals;
 mod summary;
 mod terminal;
@@ -64,6 +65,7 @@ impl Command {
     }
 
     pub fn execute(self) -> Result<()> {
+        #[cfg(unix)]
         signals::watch()?;
         match self {
             Self::Inspect(command) => command.execute(),

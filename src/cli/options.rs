@@ -1,5 +1,6 @@
 //! The options that every command takes with a model.
 
+use std::cell::OnceCell;
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
@@ -27,6 +28,11 @@ enum PrecisionName {
     F32,
     /// Faster on most GPUs, and less exact: `tosac verify` shows by how much.
     F16,
+}
+
+enum Bound {
+    Literals(Vec<String>),
+    File(Source),
 }
 
 #[derive(clap::Args)]
@@ -67,6 +73,9 @@ pub struct ModelOptions {
     /// Make an input a constant: numbers between commas, or a file as for --input
     #[arg(long, value_name = "INPUT=VALUE", value_parser = OsStringValueParser::new().try_map(parse_binding))]
     bind: Vec<(String, OsString)>,
+    /// What each `--bind` stands for. It is kept, since a pipe can be read only once.
+    #[arg(skip)]
+    bound: OnceCell<Result<Vec<Bound>>>,
     /// Keep an output inside the instance as the next call's input, as in 'present.*=past.*'
     #[arg(long, value_name = "OUT=IN", value_parser = parse_pair)]
     state: Vec<(String, String)>,
@@ -95,7 +104,7 @@ impl ModelOptions {
     /// Whoever names a device must not get the processor in its place.
     fn check_device(&self, is_for_vulkan: bool) {
         if (self.device.is_some() || !self.tuning.is_empty()) && !is_for_vulkan {
-            super::terminal::wrong_usage("--device and --tuning are for a Vulkan device, so they need --target vulkan");
+            wrong_usage("--device and --tuning are for a Vulkan device, so they need --target vulkan");
         }
     }
 
@@ -113,7 +122,14 @@ impl ModelOptions {
         }
     }
 
-    /// The inputs that are left to give. This reads no file that `--bind` names, since a pipe can be read only once.
+    fn bound(&self) -> Result<&[Bound]> {
+        let read = |(_, value): &(String, OsString)| {
+            literals(value).map_or_else(|| Source::read(value).map(Bound::File), |own| Ok(Bound::Literals(own)))
+        };
+        self.bound.get_or_init(|| self.bind.iter().map(read).collect()).as_deref().map_err(Clone::clone)
+    }
+
+    /// The inputs that are left to give.
     pub fn interface(&self, model: &Path) -> Result<Interface> {
         let mut interface = Interface::of_model(model, &self.without_bindings())?;
         interface.inputs.retain(|input| self.bind.iter().all(|(bound, _)| *bound != input.name));
@@ -123,21 +139,28 @@ impl ModelOptions {
     /// A file that `--bind` names is fitted to its input in `model`.
     pub fn import_options(&self, model: &Path) -> Result<ImportOptions> {
         let options = self.without_bindings();
-        let binding = |(input, value): &(String, OsString)| {
-            let from_file = || {
-                let interface = Interface::of_model(model, &options)?;
-                Source::read(value)?.fit(interface.input(input)?, &self.pictures.options(), false).map(Binding::Tensor)
+        let mut bindings = Vec::new();
+        for ((input, _), bound) in self.bind.iter().zip(self.bound()?) {
+            let binding = match bound {
+                Bound::Literals(literals) => Binding::Literals(literals.clone()),
+                Bound::File(file) => {
+                    let interface = Interface::of_model(model, &options)?;
+                    Binding::Tensor(file.fit(interface.input(input)?, &self.pictures.options(), false)?)
+                }
             };
-            Ok((input.clone(), literals(value).map_or_else(from_file, Ok)?))
-        };
-        Ok(ImportOptions { bindings: self.bind.iter().map(binding).collect::<Result<_>>()?, ..options })
+            bindings.push((input.clone(), binding));
+        }
+        Ok(ImportOptions { bindings, ..options })
     }
 
     /// Options for pictures that apply to nothing would leave the user believing that they had an effect.
-    pub fn check_picture_options(&self, has_picture: bool) {
-        if self.pictures.are_given() && !has_picture && self.bind.iter().all(|(_, value)| literals(value).is_some()) {
+    pub fn check_picture_options(&self, has_picture: bool) -> Result<()> {
+        let is_picture =
+            |bound: &Bound| matches!(bound, Bound::File(file) if file.is_picture(&self.pictures.options()));
+        if self.pictures.are_given() && !has_picture && !self.bound()?.iter().any(is_picture) {
             wrong_usage("--mean, --std, --crop, --bgr and --layout apply to a picture, and no input is one");
         }
+        Ok(())
     }
 
     /// The manifest of a folder that suits the options.
@@ -176,10 +199,10 @@ impl ModelOptions {
     }
 }
 
-fn literals(value: &OsStr) -> Option<Binding> {
+fn literals(value: &OsStr) -> Option<Vec<String>> {
     let literals: Vec<String> = value.to_str()?.split(',').map(|literal| literal.trim().into()).collect();
     let are_valid = literals.iter().all(|literal| literal.parse::<f64>().is_ok() || literal.parse::<bool>().is_ok());
-    are_valid.then_some(Binding::Literals(literals))
+    are_valid.then_some(literals)
 }
 
 fn parse_binding(text: OsString) -> Result<(String, OsString), &'static str> {

@@ -1,4 +1,4 @@
-//! What `run`, `bench` and `verify` share: a model or a folder, loaded, with its inputs.
+//! What the commands that run a model share: a model or a folder, loaded, with its inputs.
 
 use std::ffi::OsString;
 use std::num::NonZeroUsize;
@@ -9,7 +9,7 @@ use tosac_manifest::{Dimension, Port, Source};
 
 use super::inputs::{self, Given};
 use super::options::ModelOptions;
-use super::terminal::with_progress;
+use super::terminal::{during, with_progress};
 
 #[derive(clap::Args)]
 pub struct SessionOptions {
@@ -59,10 +59,7 @@ impl SessionOptions {
     pub fn import(&self, path: &Path, without_inputs: WithoutInputs) -> Result<(Module, Vec<Tensor>)> {
         let options = self.model.import_options(path)?;
         let import = |given: &[Given]| {
-            with_progress(|progress| {
-                progress("reading the model");
-                tosac::import(path, &tosac::with_examples(&options, given, self.steps)?)
-            })
+            during("reading the model", || tosac::import(path, &tosac::with_examples(&options, given, self.steps)?))
         };
         let mut given = self.read_inputs(&Interface::of_model(path, &options)?)?;
         if given.is_empty() && without_inputs == WithoutInputs::MakeThemUp {
@@ -74,10 +71,7 @@ impl SessionOptions {
     }
 
     pub fn run(&self, model: &mut Model, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
-        with_progress(|progress| {
-            progress("running");
-            if self.steps { model.run_steps(inputs) } else { model.run(inputs) }
-        })
+        during("running", || if self.steps { model.run_steps(inputs) } else { model.run(inputs) })
     }
 
     /// The inputs that a model file or a compiled folder takes with these options.
@@ -91,17 +85,14 @@ impl SessionOptions {
     fn read_inputs(&self, interface: &Interface) -> Result<Vec<Given>> {
         let (sources, pictures) = (inputs::assign(&self.input, interface)?, self.model.pictures.options());
         let has_picture = sources.iter().any(|(source, _)| source.is_picture(&pictures));
-        self.model.check_picture_options(has_picture);
+        self.model.check_picture_options(has_picture)?;
         let fitted =
             sources.iter().map(|(source, input)| Ok((source.input.clone(), source.fit(input, &pictures, self.steps)?)));
         fitted.collect()
     }
 
     pub fn load_folder(&self, folder: &Path) -> Result<Model> {
-        with_progress(|progress| {
-            progress("building and loading");
-            Model::load_on(folder, self.threads(), self.model.device.as_deref())
-        })
+        during("building and loading", || Model::load_on(folder, self.threads(), self.model.device.as_deref()))
     }
 
     fn open_folder(&self, folder: &Path, without_inputs: WithoutInputs) -> Result<(Model, Vec<Tensor>)> {
@@ -121,7 +112,7 @@ fn first_size(dimension: &Dimension) -> i64 {
     if let Source::Carried { initial, .. } = dimension.source { initial } else { dimension.min.max(1) }
 }
 
-pub fn input_ports(module: &Module) -> Vec<Port> {
+fn input_ports(module: &Module) -> Vec<Port> {
     let types = module.graph.inputs.iter().map(|&input| module.graph.ty(input));
     let port = |(name, ty): (&String, &tosac_middle::TensorType)| Port {
         name: name.clone(),

@@ -59,6 +59,14 @@ pub fn with_progress<T>(work: impl FnOnce(&dyn Fn(&str)) -> T) -> T {
     work(&|step| spinner.set_message(step.to_owned()))
 }
 
+/// Runs `work` under a spinner that shows one step.
+pub fn during<T>(step: &str, work: impl FnOnce() -> T) -> T {
+    with_progress(|progress| {
+        progress(step);
+        work()
+    })
+}
+
 /// A bar that counts to `length`, and clears itself. Off a terminal, nothing is shown.
 pub fn progress_bar(length: usize) -> ProgressBar {
     let style =

@@ -80,7 +80,8 @@ impl Tune {
         let mut contests = self.tune(compiler, &fixed, &inputs)?;
         // A model that `compile` refuses has no use for more.
         let open = tosac::import(&self.model, &self.session.model.import_options(&self.model)?).ok();
-        if let Some(open) = open.filter(|open| open.input_names == fixed.input_names && has_open_sizes(open)) {
+        let open = open.filter(|open| open.input_names == fixed.input_names && has_open_sizes(open));
+        if let Some(open) = open.filter(|open| compiler.program(open.clone()).is_ok()) {
             let mut more = self.tune(compiler, &open, &inputs)?;
             more.retain(|new| contests.iter().all(|old| old.problem != new.problem));
             contests.extend(more);
@@ -98,8 +99,8 @@ impl Tune {
 }
 
 fn has_open_sizes(module: &Module) -> bool {
-    let extents = module.graph.inputs.iter().flat_map(|&input| &module.graph.ty(input).shape);
-    extents.into_iter().any(|extent| extent.as_constant().is_none())
+    let mut extents = module.graph.inputs.iter().flat_map(|&input| &module.graph.ty(input).shape);
+    extents.any(|extent| extent.as_constant().is_none())
 }
 
 fn table(contests: &[Contest]) -> String {

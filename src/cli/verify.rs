@@ -8,7 +8,7 @@ use tosac_middle::ensure;
 use super::mismatch::{Mismatch, Reference, Trial};
 use super::options::TargetName;
 use super::session::{SessionOptions, WithoutInputs};
-use super::terminal::{note, print, print_error, with_progress, wrong_usage};
+use super::terminal::{during, note, print, print_error, with_progress, wrong_usage};
 
 #[derive(clap::Args)]
 pub struct Verify {
@@ -125,11 +125,4 @@ impl Verify {
             }
         }
     }
-}
-
-fn during<T>(step: &str, work: impl FnOnce() -> T) -> T {
-    with_progress(|progress| {
-        progress(step);
-        work()
-    })
 }

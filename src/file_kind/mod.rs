@@ -78,6 +78,10 @@ const TEXT_SAMPLE_BYTES: usize = 1024;
 impl FileKind {
     pub fn of(file: &[u8]) -> Self {
         let has = |offset: usize, mark: &[u8]| file.get(offset..).is_some_and(|rest| rest.starts_with(mark));
+        // An ONNX model starts with its version and its producer's name, which lies where flatbuffers have their mark.
+        if matches!(file, [0x08, _, 0x12, ..]) && protobuf::kind(file) == Some(Self::Onnx) {
+            return Self::Onnx;
+        }
         if let Some(&(.., kind)) = MARKS.iter().find(|(offset, mark, _)| has(*offset, mark)) {
             return kind;
         }

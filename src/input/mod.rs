@@ -49,12 +49,14 @@ impl InputFile {
             FileKind::Npz => Npz::new(file).map(Self::Arrays),
             FileKind::Picture => Picture::decode(&file).map(Self::Picture),
             // Bare numbers can look like a protocol buffer by chance, but hardly like a whole tensor.
-            FileKind::OnnxTensor if is_raw => Ok(tosac_onnx::read_tensor(path).map_or(Self::Raw(file), Self::Tensor)),
+            FileKind::OnnxTensor if is_raw => {
+                Ok(tosac_onnx::parse_tensor(file.clone(), path).map_or(Self::Raw(file), Self::Tensor))
+            }
             FileKind::Onnx | FileKind::Likely(_) | FileKind::Unknown if is_raw => Ok(Self::Raw(file)),
             FileKind::Unknown if !is_named(path, "pb") => bail!(
                 "{shown} is not a .npy, .npz, .pb, PNG or JPEG file; if it holds raw elements, end its name with .bin"
             ),
-            FileKind::OnnxTensor | FileKind::Unknown => return tosac_onnx::read_tensor(path).map(Self::Tensor),
+            FileKind::OnnxTensor | FileKind::Unknown => return tosac_onnx::parse_tensor(file, path).map(Self::Tensor),
             FileKind::Onnx | FileKind::Tflite | FileKind::Tosa => {
                 bail!("{shown} is {}, not a tensor or a picture", kind.description().unwrap_or_default())
             }

@@ -11,9 +11,8 @@ use std::path::Path;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use sha2::{Digest, Sha256};
-use tosac_middle::error;
 
-use crate::{Compiler, Manifest, Module, Name, Profile, Result};
+use crate::{Compiler, Module, Name, Profile, Result};
 
 /// How every report starts.
 const START: &str = "<!DOCTYPE html>\n<html lang=\"en\" data-generator=\"tosac\">\n";
@@ -33,15 +32,6 @@ const SCRIPT: &str = concat!(
 pub struct Report(String);
 
 impl Compiler<'_> {
-    /// Like [`Self::compile`], with the report as one of the folder's files, so that it never outlives its code.
-    pub fn compile_with_report(&self, module: Module, name: &Name, folder: &Path) -> Result<Manifest> {
-        let report = self.report(module.clone(), name, None)?;
-        self.compile_and(module, name, folder, |scratch| {
-            report.write(&scratch.join(Report::FILE))?;
-            Manifest::read(scratch)?.write(scratch).map_err(|cause| error!("cannot list the report: {cause}"))
-        })
-    }
-
     /// `profile` is what [`Self::profile`] gave for the same module.
     pub fn report(&self, module: Module, name: &Name, profile: Option<&Profile>) -> Result<Report> {
         let program = self.program(module.clone())?;
@@ -72,6 +62,10 @@ impl Report {
 
     /// Writes the page whole or not at all, and over no file but an earlier report.
     pub fn write(&self, path: &Path) -> Result<()> {
-        crate::write_file(path, self.0.as_bytes(), |file| file.starts_with(START.as_bytes()))
+        crate::write_file(path, self.0.as_bytes(), Self::is_ours)
+    }
+
+    pub(crate) fn is_ours(file: &[u8]) -> bool {
+        file.starts_with(START.as_bytes())
     }
 }

@@ -221,6 +221,7 @@ fn labels_are_read_as_people_save_them() {
     }
     assert_eq!(names(b"0\n1\n", 2).unwrap(), ["0", "1"]);
     assert_eq!(names(b"10 cents\n20 cents\n", 2).unwrap(), ["10 cents", "20 cents"]);
+    assert_eq!(names(b"1 star\n2 stars\n3 stars\n4 stars\n", 4).unwrap()[..2], ["1 star", "2 stars"]);
     assert_eq!(names(b"0 cat\n2 dog\n", 3).unwrap(), ["cat", "", "dog"]);
     assert_eq!(names("fish\n".repeat(1000).as_bytes(), 1001).unwrap()[..2], ["background", "fish"]);
     assert_refused(names(b"cat\ndog\n", 3), "2 labels for 3 classes");

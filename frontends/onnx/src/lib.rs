@@ -22,4 +22,4 @@ pub use graph::obstacles;
 pub use model::import;
 pub use outline::outline;
 pub use reference::reference;
-pub use tensor::{is_our_tensor, read_tensor, write_tensor};
+pub use tensor::{is_our_tensor, parse_tensor, read_tensor, write_tensor};

@@ -93,7 +93,12 @@ fn stored(proto: &TensorProto, dtype: DType, shape: Vec<usize>, external: &Exter
 
 /// Reads a `.pb` file that holds one `TensorProto`.
 pub fn read_tensor(path: &Path) -> Result<Tensor> {
-    let proto = TensorProto::decode(file::map(path)?).ok().filter(|proto| proto.data_type != 0);
+    parse_tensor(file::map(path)?, path)
+}
+
+/// As [`read_tensor`], for the content of the file at `path`.
+pub fn parse_tensor(file: Bytes, path: &Path) -> Result<Tensor> {
+    let proto = TensorProto::decode(file).ok().filter(|proto| proto.data_type != 0);
     let proto = proto.ok_or_else(|| error!("{} is truncated, or is not an ONNX tensor", path.display()))?;
     decode(&proto, &ExternalData::beside(path)).map_err(|cause| cause.within(path.display()))
 }
@@ -101,9 +106,14 @@ pub fn read_tensor(path: &Path) -> Result<Tensor> {
 /// The field `doc_string`, which holds "tosac".
 const MARK: &[u8] = b"\x62\x05tosac";
 
-/// Whether [`write_tensor`] wrote a file.
-pub fn is_our_tensor(file: &[u8]) -> bool {
+/// The key of the field `dims` as a packed list, which ONNX's own libraries do not write.
+const PACKED_DIMS: u8 = 0x0a;
+
+/// Whether [`write_tensor`] wrote a file. The first release left no mark, so its files are known by their packed
+/// shape, and by being for the output `name`.
+pub fn is_our_tensor(file: &[u8], name: &str) -> bool {
     file.ends_with(MARK)
+        || (file.first() == Some(&PACKED_DIMS) && TensorProto::decode(file).is_ok_and(|proto| proto.name == name))
 }
 
 /// Writes a `.pb` file that holds one `TensorProto`.

@@ -45,7 +45,7 @@ impl Eval {
         let interface = session.interface(&self.path)?;
         let [input] = &interface.inputs[..] else { bail!("the model must have one input: fix others with --bind") };
         let samples = Samples::read(&self.data, input.clone(), session.model.pictures.options())?;
-        session.model.check_picture_options(samples.are_pictures());
+        session.model.check_picture_options(samples.are_pictures())?;
         let first = samples.batch_from(0)?;
         let mut model = open(&session, &self.path, &first)?;
         let labels = match &samples.data {

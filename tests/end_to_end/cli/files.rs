@@ -73,6 +73,7 @@ fn every_command_takes_a_picture() {
     workspace.refuse("run shapes.onnx -i triangle.png", "--std 255");
     assert_fails(&mut workspace.command("run shapes.onnx -i triangle.npy --std 255"), 2, "no input is one");
     assert_fails(&mut workspace.command("compile shapes.onnx -o out --std 255"), 2, "no input is one");
+    assert_fails(&mut workspace.command("inspect shapes.onnx --bind image=triangle.npy --bgr"), 2, "no input is one");
     workspace.write("few.txt", "circle\nsquare\n");
     workspace.refuse("run shapes.onnx --target interp -i triangle.npy --labels few.txt", "2 labels for 4 classes");
 }
@@ -117,6 +118,26 @@ fn every_form_of_a_tensor_gives_the_same_result() {
         let named = [OsStr::new("image"), data].join(OsStr::new("="));
         assert_eq!(output_of(workspace.command("run --target interp").arg(model).arg(option).arg(named)), expected);
     }
+}
+
+#[test]
+fn a_tensor_may_come_through_a_pipe() {
+    let workspace = Workspace::new();
+    workspace.save_floats("x.npy", &[2, 2], &[1.0, 2.0, 3.0, 4.0]);
+    let axes = Tensor::from_vec(vec![1], vec![1i64]).unwrap();
+    tosac::write_tensor(&workspace.path("axes.pb"), TensorFormat::Pb, "", &axes).unwrap();
+    for option in ["--input", "--bind"] {
+        let (reader, mut writer) = std::io::pipe().unwrap();
+        writer.write_all(&workspace.read("axes.pb")).unwrap();
+        drop(writer);
+        let line = format!("verify sum_along.onnx --cpu portable -i x.npy {option} axes=/dev/stdin");
+        assert!(output_of(workspace.command(&line).stdin(reader)).contains("agrees"));
+    }
+}
+
+#[test]
+fn a_producers_name_is_no_other_formats_mark() {
+    assert_eq!(tosac::FileKind::of(b"\x08\x08\x12\x09ORTModule\x3a\x00"), tosac::FileKind::Onnx);
 }
 
 #[test]

@@ -55,6 +55,20 @@ fn the_page_runs_only_its_own_script_and_belongs_to_its_folder() {
 }
 
 #[test]
+fn a_report_replaces_any_other_in_its_folder() {
+    let workspace = Workspace::new();
+    for line in [
+        "compile cache.onnx -o out --report",
+        "compile cache.onnx -o out --report ./out/report.html",
+        "compile cache.onnx --report out/report.html --cpu portable",
+        "compile cache.onnx -o out --report",
+    ] {
+        workspace.succeed(line);
+        assert_eq!(workspace.report("out/report.html")["name"], "cache", "{line}");
+    }
+}
+
+#[test]
 fn each_step_finds_its_buffers_alive_through_branches_and_loops() {
     let workspace = Workspace::new();
     fs::copy(repository_path("tests/cases/onnx/control_flow/model.onnx"), workspace.path("flow.onnx")).unwrap();
