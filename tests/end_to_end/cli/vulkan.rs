@@ -100,3 +100,14 @@ fn a_tuning_is_kept_in_a_file_or_for_the_device_and_decides_the_bytes() {
     workspace.refuse("tune product.onnx -o shapes.onnx", "is not from `tosac tune`");
     assert_fails(&mut workspace.command("tune product.onnx --gpu baseline"), 2, "give this one a file");
 }
+
+#[test]
+fn a_saved_description_stands_for_its_device() {
+    let workspace = Workspace::new();
+    fs::write(workspace.path("gpu.json"), workspace.succeed("devices --json")).unwrap();
+    workspace.succeed("compile shapes.onnx --target vulkan -o native");
+    workspace.succeed("compile shapes.onnx --target vulkan --gpu gpu.json -o described");
+    let plan = |folder: &str| fs::read_to_string(workspace.path(&format!("{folder}/plan.json"))).unwrap();
+    assert_eq!(plan("described"), plan("native"));
+    workspace.refuse("compile shapes.onnx --target vulkan --gpu shapes.onnx -o out", "does not describe a GPU");
+}
