@@ -130,6 +130,25 @@ fn a_layer_that_others_read_is_computed_whole() {
 }
 
 #[test]
+fn rows_and_images_may_have_weights_of_their_own() {
+    let module = module(["1 12 24 32", "6 48 24"], |b, [image, batch]| {
+        // As in a transposed convolution, even and odd rows come from different filters.
+        let phases = convolve(b, image, [64, 1, 1], 1, Padding::Valid)?;
+        let phases = b.reshape(phases, &[12, 24, 2, 2, 16].map(Expr::from))?;
+        let interleaved = b.transpose(phases, &[0, 2, 1, 3, 4])?;
+        let doubled = b.reshape(interleaved, &[1, 24, 48, 16].map(Expr::from))?;
+        let doubled = b.relu(doubled)?;
+        let projected = convolve(b, doubled, [8, 1, 1], 1, Padding::Valid)?;
+
+        let [first, second] = [[6, 24, 64], [6, 64, 16]].map(|shape| b.constant(random(DType::F32, &shape, 3)));
+        let hidden = b.matmul(batch, first)?;
+        let hidden = b.relu(hidden)?;
+        Ok(vec![projected, b.matmul(hidden, second)?])
+    });
+    check(&module, &[floats(&[&[1, 12, 24, 32], &[6, 48, 24]])]);
+}
+
+#[test]
 fn matmuls_of_one_input_share_a_kernel() {
     let module = module(["m 40"], |b, [rows]| {
         let mut product = |input, width| {

@@ -59,6 +59,13 @@ pub struct Link {
     pub ring: Option<usize>,
 }
 
+impl Link {
+    /// Whether an expression of the stage changes from one row or image to the next.
+    pub fn moves(&self, expression: Expr) -> bool {
+        self.given.iter().any(|&index| expression.mentions(index))
+    }
+}
+
 pub struct Chain {
     pub links: Vec<Link>,
 }

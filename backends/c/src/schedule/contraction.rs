@@ -45,6 +45,11 @@ impl Product {
         self.best_tile(cpu).1 * extent(&self.outer).estimate() as f64
     }
 
+    /// Those of the loads that the right factor is made of.
+    pub fn right_offsets(&self, stage: &Stage) -> Vec<Expr> {
+        self.formula.as_ref().map_or(vec![self.right.index[0]], |formula| formula.offsets(stage))
+    }
+
     fn best_tile(&self, cpu: &Cpu) -> (TileShape, f64) {
         let decoding = if self.formula.is_some() { decoded::SCRATCH_REGISTERS } else { 0 };
         let scratch = self.integers.as_ref().map_or(decoding, |integers| integers.scratch_registers(cpu));
@@ -56,7 +61,7 @@ pub fn extent(indices: &[Index]) -> Expr {
     indices.iter().map(|index| index.extent).product()
 }
 
-pub fn recognise(stage: &Stage, cpu: &Cpu, program: &mut ProgramBuilder) -> Option<Product> {
+pub fn recognise(stage: &Stage, cpu: &Cpu, program: &ProgramBuilder) -> Option<Product> {
     let found = Contraction::of(stage)?;
     let options =
         [found.clone(), found.transposed()].into_iter().filter_map(|option| oriented(stage, option, cpu, program));
@@ -254,7 +259,7 @@ impl Tiles<'_> {
         let looped = &depth[..depth.len() - usize::from(codes.is_some())];
         repeat_all(b, looped, &[], &mut |b, at| {
             if let Some(streamed) = streamed.filter(|_| self.tiles_per_panel > 1) {
-                let point = place.outer.with_all(looped, at);
+                let point = place.outer.with_all(depth, &[at, &[Expr::ZERO]].concat());
                 streamed.prefetch(b, &point, place.columns, place.number, self.tiles_per_panel);
             }
             for code in 0..codes.unwrap_or(1) {

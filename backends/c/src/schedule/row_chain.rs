@@ -37,7 +37,7 @@ pub fn schedule(layers: &[Layer], cpu: &Cpu, program: &mut ProgramBuilder) -> Op
 }
 
 /// The first layers, up to where a chain is best cut.
-fn candidates<'a>(layers: &'a [Layer], cpu: &Cpu, program: &mut ProgramBuilder) -> Vec<Candidate<'a>> {
+fn candidates<'a>(layers: &'a [Layer], cpu: &Cpu, program: &ProgramBuilder) -> Vec<Candidate<'a>> {
     let (mut found, mut has_window) = (Vec::<Candidate>::new(), false);
     for layer @ Layer { stage, output, .. } in layers.iter().take(MOST_LAYERS) {
         let is_image = output.shape.iter().filter(|&&extent| extent != Expr::ONE).count() >= 3;
@@ -95,6 +95,10 @@ impl Plan {
             let rows = size / bytes(&link.row);
             match (&by_row, &whole.product) {
                 (Some(by_row), Some(whole)) if by_row.right.source == whole.right.source => {
+                    // Weights are packed once for all rows, so each matrix of a batch cannot have its own.
+                    if by_row.right_offsets(&link.row).into_iter().any(|offset| link.moves(offset)) {
+                        return None;
+                    }
                     gain -= by_row.cycles(cpu) * rows - whole.cycles(cpu);
                 }
                 (None, None) => {}
