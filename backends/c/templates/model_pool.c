@@ -28,18 +28,18 @@ static int try_share(struct model_pool_worker *worker) {
 
 static void doze(struct model_pool_worker *worker) {
     model_pool *pool = worker->pool;
-    lock_pool(pool);
+    acquire_lock(pool);
     if (status_of(worker) == IDLE) {
         store_release(&pool->has_sleepers, 1);
         await_signal(pool);
     }
-    unlock_pool(pool);
+    release_lock(pool);
 }
 
 static void wake_all(model_pool *pool) {
-    lock_pool(pool);
+    acquire_lock(pool);
     store_release(&pool->has_sleepers, 0);
-    unlock_pool(pool);
+    release_lock(pool);
     signal_all(pool);
 }
 
@@ -82,7 +82,7 @@ void model_pool_run(void *context, void (*task)(void *argument, ptrdiff_t begin,
 int model_pool_start(model_pool *pool, int threads) {
     if (threads < 1 || threads > MODEL_POOL_MAX_THREADS) return EINVAL;
     pool->worker_count = pool->has_sleepers = 0;
-    int error = open_pool(pool);
+    int error = create_lock(pool);
     if (error) return error;
     while (HAS_THREADS && !error && pool->worker_count < threads - 1) {
         struct model_pool_worker *worker = &pool->workers[pool->worker_count];
@@ -99,5 +99,5 @@ void model_pool_stop(model_pool *pool) {
     for (int k = 0; k < pool->worker_count; ++k) store_release(&pool->workers[k].status, STOPPED);
     wake_all(pool);
     for (int k = 0; k < pool->worker_count; ++k) join_thread(&pool->workers[k]);
-    close_pool(pool);
+    destroy_lock(pool);
 }

@@ -15,7 +15,7 @@ static void serve(struct model_pool_worker *worker);
 
 enum { HAS_THREADS = 1 };
 
-static int open_pool(model_pool *pool) {
+static int create_lock(model_pool *pool) {
     InitializeSRWLock((SRWLOCK *)&pool->lock);
     InitializeConditionVariable((CONDITION_VARIABLE *)&pool->wake);
     return 0;
@@ -41,9 +41,9 @@ static void await_signal(model_pool *pool) {
     SleepConditionVariableSRW((CONDITION_VARIABLE *)&pool->wake, (SRWLOCK *)&pool->lock, INFINITE, 0);
 }
 
-static void close_pool(model_pool *pool) { (void)pool; }
-static void lock_pool(model_pool *pool) { AcquireSRWLockExclusive((SRWLOCK *)&pool->lock); }
-static void unlock_pool(model_pool *pool) { ReleaseSRWLockExclusive((SRWLOCK *)&pool->lock); }
+static void destroy_lock(model_pool *pool) { (void)pool; }
+static void acquire_lock(model_pool *pool) { AcquireSRWLockExclusive((SRWLOCK *)&pool->lock); }
+static void release_lock(model_pool *pool) { ReleaseSRWLockExclusive((SRWLOCK *)&pool->lock); }
 static void signal_all(model_pool *pool) { WakeAllConditionVariable((CONDITION_VARIABLE *)&pool->wake); }
 static void offer_core(void) { SwitchToThread(); }
 
@@ -52,13 +52,13 @@ static void offer_core(void) { SwitchToThread(); }
 /* No worker ever starts, so there is nothing to lock or to wait for. */
 enum { HAS_THREADS = 0 };
 
-static int open_pool(model_pool *pool) { return (void)pool, 0; }
+static int create_lock(model_pool *pool) { return (void)pool, 0; }
 static int start_thread(struct model_pool_worker *worker) { return (void)worker, (void)serve, ENOSYS; }
 static void join_thread(struct model_pool_worker *worker) { (void)worker; }
 static void await_signal(model_pool *pool) { (void)pool; }
-static void close_pool(model_pool *pool) { (void)pool; }
-static void lock_pool(model_pool *pool) { (void)pool; }
-static void unlock_pool(model_pool *pool) { (void)pool; }
+static void destroy_lock(model_pool *pool) { (void)pool; }
+static void acquire_lock(model_pool *pool) { (void)pool; }
+static void release_lock(model_pool *pool) { (void)pool; }
 static void signal_all(model_pool *pool) { (void)pool; }
 static void offer_core(void) {}
 
@@ -68,7 +68,7 @@ static void offer_core(void) {}
 
 enum { HAS_THREADS = 1 };
 
-static int open_pool(model_pool *pool) {
+static int create_lock(model_pool *pool) {
     int error = pthread_mutex_init(&pool->lock, NULL);
     if (error) return error;
     error = pthread_cond_init(&pool->wake, NULL);
@@ -76,7 +76,7 @@ static int open_pool(model_pool *pool) {
     return error;
 }
 
-static void close_pool(model_pool *pool) {
+static void destroy_lock(model_pool *pool) {
     pthread_cond_destroy(&pool->wake);
     pthread_mutex_destroy(&pool->lock);
 }
@@ -98,8 +98,8 @@ static int start_thread(struct model_pool_worker *worker) {
 
 static void join_thread(struct model_pool_worker *worker) { pthread_join(worker->thread, NULL); }
 static void await_signal(model_pool *pool) { pthread_cond_wait(&pool->wake, &pool->lock); }
-static void lock_pool(model_pool *pool) { pthread_mutex_lock(&pool->lock); }
-static void unlock_pool(model_pool *pool) { pthread_mutex_unlock(&pool->lock); }
+static void acquire_lock(model_pool *pool) { pthread_mutex_lock(&pool->lock); }
+static void release_lock(model_pool *pool) { pthread_mutex_unlock(&pool->lock); }
 static void signal_all(model_pool *pool) { pthread_cond_broadcast(&pool->wake); }
 static void offer_core(void) { sched_yield(); }
 

@@ -20,12 +20,17 @@ pub struct Name(String);
 impl Name {
     pub fn new(name: &str) -> Result<Self> {
         ensure!(
-            name.starts_with(|c: char| c.is_ascii_alphabetic()) && identifier(name) == name && name.len() <= LONGEST,
-            "the name {name:?} must be a letter followed by letters, digits and underscores, {LONGEST} at most"
-        );
-        ensure!(
             !SYSTEM_HEADERS.split(' ').any(|header| header.eq_ignore_ascii_case(name)),
             "the name {name:?} is taken by the system's {name}.h"
+        );
+        Self::of_folder(name)
+    }
+
+    /// That of a folder which exists. The release that wrote it may have known of fewer system headers.
+    pub(crate) fn of_folder(name: &str) -> Result<Self> {
+        ensure!(
+            name.starts_with(|c: char| c.is_ascii_alphabetic()) && identifier(name) == name && name.len() <= LONGEST,
+            "the name {name:?} must be a letter followed by letters, digits and underscores, {LONGEST} at most"
         );
         Ok(Self(name.into()))
     }
@@ -59,6 +64,7 @@ impl fmt::Display for Name {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::folder::{POOL_HEADER, POOL_SOURCE};
 
     #[test]
     fn any_text_gives_a_valid_name() {
@@ -67,6 +73,26 @@ mod tests {
         assert_eq!(Name::like("float").as_str(), "model_float");
         for text in ["", "模型", "_", &"9".repeat(300)] {
             assert!(Name::new(Name::like(text).as_str()).is_ok());
+        }
+    }
+
+    #[test]
+    fn only_a_new_folder_must_avoid_system_headers() {
+        assert!(Name::new("windows").is_err() && Name::of_folder("windows").is_ok());
+        assert!(Name::of_folder("../net").is_err());
+    }
+
+    #[test]
+    fn no_name_makes_a_public_symbol_equal_to_a_private_function() {
+        let public = [include_str!("../../templates/model.h"), POOL_HEADER].concat();
+        let private =
+            [include_str!("../../templates/model.c"), include_str!("../../templates/model_processor.h"), POOL_SOURCE];
+        let is_separator = |c: char| !c.is_ascii_alphanumeric() && c != '_';
+        let endings: Vec<&str> = public.split(is_separator).filter_map(|word| word.strip_prefix("model_")).collect();
+        assert!(endings.contains(&"pool"));
+        for line in private.concat().lines().filter(|line| line.starts_with("static ")) {
+            let function = line.split('(').next().and_then(|start| start.rsplit(is_separator).next()).unwrap();
+            assert!(!endings.iter().any(|ending| function.ends_with(&format!("_{ending}"))), "{function}");
         }
     }
 

@@ -27,7 +27,7 @@ pub(super) fn shared_library(folder: &Path, manifest: &Manifest) -> Result<PathB
             build.cpu
         )));
     }
-    let name = Name::new(&manifest.name).map_err(|cause| Error(format!("the folder is damaged: {cause}")))?;
+    let name = Name::of_folder(&manifest.name).map_err(|cause| Error(format!("the folder is damaged: {cause}")))?;
     let compiler = Compiler::from_environment();
     let units = units(build, &variants);
     let mut files = read_code(folder, manifest)?;
