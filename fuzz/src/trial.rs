@@ -19,7 +19,8 @@ pub struct Limits {
     memory: u64,
 }
 
-const LARGEST_FILE: u64 = 256 << 20;
+/// More than the limits let a small model write.
+const LARGEST_FILE: u64 = 1 << 30;
 /// A run that waits, and so takes no processor time, ends after this many times the patience.
 const WAITING_FACTOR: u32 = 30;
 
