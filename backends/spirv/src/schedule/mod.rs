@@ -23,7 +23,7 @@ pub use precision::Precision;
 use tosac_manifest::vulkan::Gpu;
 use tosac_middle::expr::{Atom, Guard};
 use tosac_middle::kernel::{Builder, Value, Variable};
-use tosac_middle::linalg::{self, Attention, Function, FusionPolicy};
+use tosac_middle::linalg::{self, Attention, Function, FusionPolicy, NodeId};
 use tosac_middle::program::Program;
 use tosac_middle::scalar::ReduceOp;
 use tosac_middle::schedule::{Contraction, ProgramBuilder, Scheduler, Stage, View, build_program, typical_stride};
@@ -189,6 +189,19 @@ fn accumulate(b: &mut Builder, op: ReduceOp, total: Variable, element: Value) {
     let so_far = b.get(total);
     let next = b.combine(op, so_far, element);
     b.set(total, next);
+}
+
+/// The reductions that lie inside no other. `free` has each node's free indices.
+fn outer_reductions(stage: &Stage, free: &[Vec<Index>]) -> Vec<NodeId> {
+    let is_outer = |node: &NodeId| free[node.position()].iter().all(|index| stage.iterators.contains(index));
+    stage.body.reductions().filter(is_outer).collect()
+}
+
+/// The iterators that pick a row, and those within one. Without reductions, each element is a row.
+fn split_rows(stage: &Stage, free: &[Vec<Index>], reductions: &[NodeId]) -> (Vec<Index>, Vec<Index>) {
+    let picks_row =
+        |index: &Index| reductions.is_empty() || reductions.iter().any(|node| free[node.position()].contains(index));
+    stage.iterators.iter().copied().partition(picks_row)
 }
 
 /// How far the stage's loads move, all together, when `index` steps.

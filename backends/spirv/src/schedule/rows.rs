@@ -15,7 +15,7 @@ use super::device::Device;
 use super::partials::Partials;
 use super::span::Span;
 use super::team::{Team, TeamShape, combine_lanes};
-use super::{QUAD, THREADS, accumulate, at_small_sizes, by_stride, count, total_stride};
+use super::{QUAD, THREADS, accumulate, at_small_sizes, by_stride, count, outer_reductions, split_rows, total_stride};
 
 /// This many threads that read neighbouring quads use a GPU's whole memory transactions.
 const COALESCED_THREADS: i64 = 8;
@@ -89,19 +89,13 @@ struct Rows<'a> {
 impl<'a> Rows<'a> {
     fn of(stage: &'a Stage) -> Self {
         let free = stage.body.free_indices();
-        let outermost = |(node, own): (NodeId, &Node<_>)| match *own {
-            Node::Reduce { op, ref binders, value }
-                if free[node.position()].iter().all(|index| stage.iterators.contains(index)) =>
-            {
-                Some(Reduction { node, op, binders: by_stride(stage, binders.clone()), element: value })
-            }
-            _ => None,
+        let outer = outer_reductions(stage, &free);
+        let (indices, within) = split_rows(stage, &free, &outer);
+        let describe = |node: NodeId| {
+            let Node::Reduce { op, ref binders, value } = *stage.body.node(node) else { return None };
+            Some(Reduction { node, op, binders: by_stride(stage, binders.clone()), element: value })
         };
-        let reductions: Vec<Reduction> = stage.body.nodes().filter_map(outermost).collect();
-        let picks_row = |index: &Index| {
-            reductions.is_empty() || reductions.iter().any(|own| free[own.node.position()].contains(index))
-        };
-        let (indices, within): (Vec<Index>, Vec<Index>) = stage.iterators.iter().copied().partition(picks_row);
+        let reductions: Vec<Reduction> = outer.into_iter().filter_map(describe).collect();
         let binders = reductions.iter().flat_map(|reduction| &reduction.binders);
         let along_row = binders.map(|&binder| total_stride(stage, binder)).fold(f64::INFINITY, f64::min);
         let runs_along_row = indices.last().is_none_or(|&row| along_row < total_stride(stage, row));

@@ -6,8 +6,9 @@
 mod results;
 mod softmax;
 
-use results::Results;
+pub(super) use results::Results;
 use softmax::Softmax;
+pub(super) use softmax::weigh;
 use tosac_middle::expr::Guard;
 use tosac_middle::kernel::{Builder, Value};
 use tosac_middle::linalg::Attention;

@@ -12,7 +12,7 @@ use super::{FEW_ROWS, PARTS};
 use crate::schedule::span::Span;
 use crate::schedule::{QUAD, accumulate};
 
-pub(super) struct Results<'a> {
+pub(in crate::schedule) struct Results<'a> {
     pub attention: &'a Attention<View>,
     pub output: &'a View,
     /// A row is a head among those that share keys, and a query.
@@ -67,7 +67,7 @@ impl<'a> Results<'a> {
         });
     }
 
-    fn store_mean(&self, b: &mut Builder, index: [Expr; 4], sums: Value, total: Value) {
+    pub fn store_mean(&self, b: &mut Builder, index: [Expr; 4], sums: Value, total: Value) {
         let zero = b.constant(0f32);
         let masked = b.constant(if self.attention.zero_masked_rows { 0.0 } else { f32::NAN });
         let has_keys = b.test(&Guard::below(Expr::ZERO, self.attention.key.shape[2]));

@@ -51,7 +51,7 @@ fn reduce_each(b: &mut Builder, op: ReduceOp, rows: [Value; QUAD]) -> Value {
     b.join(reduced.into())
 }
 
-pub(super) fn weigh(b: &mut Builder, score: Value, greatest: Value) -> Value {
+pub(in crate::schedule) fn weigh(b: &mut Builder, score: Value, greatest: Value) -> Value {
     // While every key is masked, there is no finite score to measure from.
     let (lowest, zero) = (b.constant(f32::NEG_INFINITY), b.constant(0f32));
     let is_masked = b.compare(CompareOp::Equal, greatest, lowest);

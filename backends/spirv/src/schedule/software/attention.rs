@@ -4,10 +4,11 @@ use tosac_middle::Expr;
 use tosac_middle::expr::Guard;
 use tosac_middle::kernel::{Builder, Value, Variable};
 use tosac_middle::linalg::Attention;
-use tosac_middle::scalar::{BinaryOp, CompareOp, ReduceOp, UnaryOp};
+use tosac_middle::scalar::{BinaryOp, ReduceOp};
 use tosac_middle::schedule::{ProgramBuilder, Tiling, View};
 
 use super::Driver;
+use crate::schedule::attention::{Results, weigh};
 use crate::schedule::{locate, locate_clamped};
 
 const ALWAYS: &Guard = &Guard::ALWAYS;
@@ -27,30 +28,26 @@ pub(super) struct Shape {
 
 impl Shape {
     /// `None` if the heads are open, or too wide to unroll.
-    pub fn choose(attention: &Attention<View>, driver: Driver) -> Option<Self> {
-        let (depth, channels) = (attention.key.shape[3].as_usize()?, attention.value.shape[3].as_usize()?);
-        let rows: Expr = row_extents(attention).into_iter().product();
+    pub fn choose(results: &Results, driver: Driver) -> Option<Self> {
+        let Attention { key, value, .. } = results.attention;
+        let (depth, channels) = (key.shape[3].as_usize()?, value.shape[3].as_usize()?);
         // An open number of queries is often 1.
-        let filling = rows.as_usize().map_or(2, |rows| rows / (2 * driver.lanes)).clamp(1, MOST_QUERIES);
+        let filling = results.rows().as_usize().map_or(2, |rows| rows / (2 * driver.lanes)).clamp(1, MOST_QUERIES);
         let queries = filling.min(MOST_PRODUCTS / (depth + channels).max(1));
         (queries > 0).then_some(Self { depth, channels, queries, threads: driver.lanes })
     }
 }
 
-/// A row is a head among those that share keys, and a query.
-fn row_extents(attention: &Attention<View>) -> [Expr; 2] {
-    [attention.query.shape[1] / attention.key.shape[1], attention.query.shape[2]]
-}
-
-pub(super) fn schedule(attention: &Attention<View>, output: &View, shape: Shape, program: &mut ProgramBuilder) {
-    let (extents, width) = (row_extents(attention), shape.queries * shape.threads);
-    let grid = [output.shape[0], attention.key.shape[1], (extents[0] * extents[1]).ceil_div(width)];
+pub(super) fn schedule(results: &Results, shape: Shape, program: &mut ProgramBuilder) {
+    let (attention, width) = (results.attention, shape.queries * shape.threads);
+    let grid = [results.output.shape[0], attention.key.shape[1], results.rows().ceil_div(width)];
     let mut b = Builder::new(grid.into_iter().product(), shape.threads);
     let (group, thread) = (b.group(), b.thread());
     let at = locate(&mut b, group, &grid);
     let row = |step: usize| {
-        let own = locate_clamped(&mut b, at[2] * width + thread + step * shape.threads, &extents);
-        Row::new(&mut b, attention, shape, [at[0], at[1] * extents[0] + own[0], own[1]])
+        let own = locate_clamped(&mut b, at[2] * width + thread + step * shape.threads, &results.row_extents);
+        let [batch, head, query, _] = results.index([at[0], at[1]], &own, Expr::ZERO);
+        Row::new(&mut b, attention, shape, [batch, head, query])
     };
     let rows: Vec<Row> = (0..shape.queries).map(row).collect();
 
@@ -79,7 +76,7 @@ pub(super) fn schedule(attention: &Attention<View>, output: &View, shape: Shape,
             }
         }
     });
-    rows.iter().for_each(|row| row.store(&mut b, attention, output));
+    rows.iter().for_each(|row| row.store(&mut b, results));
     program.dispatch(b);
 }
 
@@ -114,7 +111,7 @@ impl Row {
         keys: &[Expr],
         products: Vec<Value>,
     ) -> (Value, Vec<Value>) {
-        let (scale, lowest, zero) = (b.constant(attention.scale), b.constant(f32::NEG_INFINITY), b.constant(0f32));
+        let scale = b.constant(attention.scale);
         let score = |(product, &key)| {
             let scaled = b.binary(BinaryOp::Mul, product, scale);
             let bias = attention.mask.as_ref().map(|mask| mask.load(b, &self.with(key), ALWAYS));
@@ -125,13 +122,7 @@ impl Row {
         let greatest = scores.iter().fold(earlier, |greatest, &score| b.combine(ReduceOp::Max, greatest, score));
         b.set(self.greatest, greatest);
 
-        // While every key is masked, there is no finite score to measure from.
-        let is_masked = b.compare(CompareOp::Equal, greatest, lowest);
-        let origin = b.select(is_masked, zero, greatest);
-        let mut relative = |score| {
-            let distance = b.binary(BinaryOp::Sub, score, origin);
-            b.unary(UnaryOp::Exp, distance)
-        };
+        let mut relative = |score| weigh(b, score, greatest);
         let (factor, weights) = (relative(earlier), scores.into_iter().map(relative).collect::<Vec<_>>());
         let total = b.get(self.total);
         let scaled = b.binary(BinaryOp::Mul, total, factor);
@@ -140,16 +131,11 @@ impl Row {
         (factor, weights)
     }
 
-    fn store(&self, b: &mut Builder, attention: &Attention<View>, output: &View) {
-        let (zero, masked) = (b.constant(0f32), b.constant(if attention.zero_masked_rows { 0.0 } else { f32::NAN }));
-        let has_keys = b.test(&Guard::below(Expr::ZERO, attention.key.shape[2]));
-        let (without_weight, total) = (b.select(has_keys, masked, zero), b.get(self.total));
-        let is_empty = b.compare(CompareOp::Equal, total, zero);
+    fn store(&self, b: &mut Builder, results: &Results) {
+        let total = b.get(self.total);
         for (channel, &sum) in self.sums.iter().enumerate() {
             let sum = b.get(sum);
-            let mean = b.binary(BinaryOp::Div, sum, total);
-            let result = b.select(is_empty, without_weight, mean);
-            output.store(b, &self.with(channel.into()), ALWAYS, result);
+            results.store_mean(b, self.with(channel.into()), sum, total);
         }
     }
 }

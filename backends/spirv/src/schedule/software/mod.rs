@@ -23,6 +23,7 @@ pub(crate) use words::merge_accesses;
 
 use self::nest::Nest;
 use self::plan::Plan;
+use super::attention::Results;
 
 /// The lanes of a driver that does not say. A multiple of the true number wastes nothing.
 const USUAL_LANES: u32 = 8;
@@ -126,10 +127,11 @@ impl Scheduler for SoftwareScheduler<'_> {
     }
 
     fn attention(&self, attention: &Attention<View>, output: &View, program: &mut ProgramBuilder) -> Result<()> {
-        let Some(shape) = attention::Shape::choose(attention, self.driver) else {
+        let results = Results::new(attention, output);
+        let Some(shape) = attention::Shape::choose(&results, self.driver) else {
             return self.teams.attention(attention, output, program);
         };
-        attention::schedule(attention, output, shape, program);
+        attention::schedule(&results, shape, program);
         Ok(())
     }
 }

@@ -5,7 +5,7 @@ use tosac_middle::schedule::{Stage, typical_stride};
 use tosac_middle::{Expr, Index};
 
 use super::plan::Plan;
-use crate::schedule::count;
+use crate::schedule::{count, outer_reductions, split_rows};
 
 pub(super) struct Nest {
     /// The iterators that threads share out: those of the reductions, or all if there is none.
@@ -25,13 +25,11 @@ pub(super) struct Nest {
 impl Nest {
     pub fn of(stage: &Stage) -> Self {
         let (body, free) = (&stage.body, stage.body.free_indices());
-        let is_outermost = |node: &NodeId| free[node.position()].iter().all(|index| stage.iterators.contains(index));
-        let (outermost, inner): (Vec<NodeId>, Vec<NodeId>) = body.reductions().partition(is_outermost);
-        let picks_row =
-            |index: &Index| outermost.is_empty() || outermost.iter().any(|node| free[node.position()].contains(index));
-        let (rows, within) = stage.iterators.iter().copied().partition(picks_row);
-        let reductions = outermost.into_iter().map(|node| (node, body.node(node).bound_indices())).collect();
-        let inner_iterations = inner.into_iter().map(|node| loop_tests(&body.node(node).bound_indices(), &[])).sum();
+        let outer = outer_reductions(stage, &free);
+        let (rows, within) = split_rows(stage, &free, &outer);
+        let inner = body.reductions().filter(|node| !outer.contains(node));
+        let inner_iterations = inner.map(|node| loop_tests(&body.node(node).bound_indices(), &[])).sum();
+        let reductions = outer.into_iter().map(|node| (node, body.node(node).bound_indices())).collect();
         Self { rows, reductions, within, free, is_product: body.as_product().is_some(), inner_iterations }
     }
 
