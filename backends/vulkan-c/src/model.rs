@@ -67,7 +67,7 @@ pub struct Model {
     device_name: CString,
     inputs: Ports,
     outputs: Ports,
-    /// Empty between calls, and kept so that a call allocates nothing.
+    /// Read only by the call that fills it, and kept so that a call allocates nothing.
     views: Vec<TensorView<'static>>,
 }
 
@@ -88,8 +88,9 @@ impl Model {
     /// # Safety
     /// Each tensor points at what it says.
     unsafe fn run(&mut self, inputs: &[Tensor]) -> Result<()> {
+        self.views.clear();
         for (port, input) in self.inner.manifest().inputs.iter().zip(inputs) {
-            // SAFETY: the caller's promise. The views are cleared before the function that C called returns.
+            // SAFETY: the caller's promise. The next call clears the views before it reads any.
             let (shape, bytes) = unsafe { (input.shape()?, items(input.data.cast(), input.bytes, "an input's data")?) };
             self.views.push(TensorView { dtype: port.dtype, shape, bytes });
         }
@@ -152,9 +153,7 @@ pub unsafe extern "C" fn tosac_vk_run(
         let model = given(model, "the model")?;
         model.check_counts(input_count, output_count, outputs)?;
         // SAFETY: the caller passes that many inputs.
-        let result = unsafe { model.run(items(inputs, input_count, "inputs")?) };
-        model.views.clear();
-        result?;
+        unsafe { model.run(items(inputs, input_count, "inputs")?) }?;
         for (position, output) in (0..).map_while(|position| model.inner.output(position)).enumerate() {
             // SAFETY: the caller has room for each of the model's outputs.
             unsafe {
