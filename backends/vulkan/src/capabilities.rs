@@ -17,9 +17,11 @@ pub(crate) fn extensions(needs: &Gpu) -> BTreeSet<&'static CStr> {
         Feature::SubgroupArithmetic | Feature::SubgroupShuffle => None,
         Feature::Int8 | Feature::Float16 => Some(khr::shader_float16_int8::NAME),
         Feature::Storage8 => Some(khr::_8bit_storage::NAME),
-        Feature::SpecialFloat16 | Feature::SpecialFloat32 | Feature::SpecialFloat64 | Feature::RoundFloat16ToEven => {
-            Some(khr::shader_float_controls::NAME)
-        }
+        Feature::SpecialFloat16
+        | Feature::SpecialFloat32
+        | Feature::SpecialFloat64
+        | Feature::RoundFloat16ToEven
+        | Feature::RoundAllFloatsToEven => Some(khr::shader_float_controls::NAME),
         Feature::IntegerDot => Some(khr::shader_integer_dot_product::NAME),
     };
     let mut names: BTreeSet<_> = needs.features.iter().filter_map(of_feature).collect();
@@ -118,12 +120,16 @@ impl Properties {
     fn features(&self) -> impl Iterator<Item = (Feature, vk::Bool32)> {
         let Self { floats, subgroups, .. } = self;
         let rounds_each_width = floats.rounding_mode_independence == vk::ShaderFloatControlsIndependence::ALL;
+        let rounds_all_widths = floats.shader_rounding_mode_rte_float16
+            & floats.shader_rounding_mode_rte_float32
+            & floats.shader_rounding_mode_rte_float64;
         let offers = |operations| subgroups.supported_operations.contains(operations).into();
         [
             (Feature::SpecialFloat16, floats.shader_signed_zero_inf_nan_preserve_float16),
             (Feature::SpecialFloat32, floats.shader_signed_zero_inf_nan_preserve_float32),
             (Feature::SpecialFloat64, floats.shader_signed_zero_inf_nan_preserve_float64),
             (Feature::RoundFloat16ToEven, floats.shader_rounding_mode_rte_float16 & u32::from(rounds_each_width)),
+            (Feature::RoundAllFloatsToEven, rounds_all_widths),
             (Feature::SubgroupArithmetic, offers(vk::SubgroupFeatureFlags::ARITHMETIC)),
             (Feature::SubgroupShuffle, offers(vk::SubgroupFeatureFlags::SHUFFLE)),
         ]

@@ -106,10 +106,15 @@ pub fn validate_shaders(folder: &Path) {
     }
 }
 
+/// The text of each of a folder's shaders, in any order.
+pub fn disassemble(folder: &Path) -> Vec<String> {
+    let shaders = fs::read_dir(folder.join(SHADER_FOLDER)).unwrap();
+    shaders.map(|shader| output_of(Command::new("spirv-dis").arg(shader.unwrap().path()))).collect()
+}
+
 /// Checks that each module declares the one capability which every Vulkan 1.1 device has, and no extension.
 pub fn assert_baseline(folder: &Path) {
-    for shader in fs::read_dir(folder.join(SHADER_FOLDER)).unwrap() {
-        let text = output_of(Command::new("spirv-dis").arg(shader.unwrap().path()));
+    for text in disassemble(folder) {
         let declares = |line: &&str| line.starts_with("OpCapability") || line.starts_with("OpExtension");
         assert_eq!(text.lines().map(str::trim).filter(declares).collect::<Vec<_>>(), ["OpCapability Shader"]);
     }

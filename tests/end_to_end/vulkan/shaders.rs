@@ -3,11 +3,12 @@
 use tosac_middle::expr::Guard;
 use tosac_middle::kernel::Access;
 use tosac_middle::program::Role;
-use tosac_middle::scalar::{BinaryOp, CompareOp, ReduceOp};
+use tosac_middle::scalar::{BinaryOp, CompareOp, ReduceOp, UnaryOp};
 use tosac_middle::{DType, Expr, Index, Scalar, Symbol, Tensor};
-use tosac_spirv::Gpu;
+use tosac_spirv::{Feature, Gpu};
+use tosac_vulkan::Model;
 
-use super::harness::{ALWAYS, Sketch, run, vector};
+use super::harness::{ALWAYS, Sketch, card, disassemble, run, vector};
 
 fn open_size() -> Expr {
     Symbol::new("n", 0, None).into()
@@ -74,6 +75,43 @@ fn nans_and_roundings_survive_the_driver() {
         "bool[3] {true, false, false}",
     ];
     assert_eq!(shown, expected);
+}
+
+#[test]
+fn a_gpu_corrects_the_quotients_that_it_rounds() {
+    // Scaling by this makes every digit of these quotients a whole one.
+    const SCALE: f32 = (1u64 << 40) as f32;
+    let special = [0.0, -0.0, f32::INFINITY, f32::NEG_INFINITY, f32::MAX, 1e-37];
+    let divisors: Vec<f32> = (-500..500).map(|k| k as f32 * 0.41).chain(special).collect();
+    let sketch = |is_rounded: bool| {
+        let mut sketch = Sketch::default();
+        let input = sketch.buffer(DType::F32, divisors.len(), Role::Input);
+        sketch.map(input, DType::F32, Role::Output, |b, _, x| {
+            let (dividend, scale) = (b.constant(41f32), b.constant(SCALE));
+            let quotient = b.binary(BinaryOp::Div, dividend, x);
+            let scaled = b.binary(BinaryOp::Mul, quotient, scale);
+            if is_rounded { b.unary(UnaryOp::Floor, scaled) } else { scaled }
+        });
+        sketch
+    };
+    for gpu in [card(1), Gpu::baseline()] {
+        let [plain, rounded] = [false, true].map(|is_rounded| sketch(is_rounded).compile_for(&gpu).unwrap());
+        let divisions = [&plain, &rounded].map(|folder| disassemble(folder.path())[0].matches("OpFDiv").count());
+        assert_eq!(divisions, [1, 2]);
+        let outputs = run(&mut Model::load(rounded.path()).unwrap(), &[vector(divisors.clone())]).unwrap();
+        assert_eq!(outputs, [vector(divisors.iter().map(|x| (41.0 / x * SCALE).floor()))]);
+    }
+}
+
+#[test]
+fn float16_rounds_to_even_where_all_widths_must_round_alike() {
+    let mut sketch = Sketch::default();
+    let input = sketch.buffer(DType::F32, 4, Role::Input);
+    sketch.map(input, DType::F16, Role::Output, |b, _, x| b.convert(x, DType::F16));
+    let features = [Feature::Float16, Feature::Int16, Feature::Storage16, Feature::RoundAllFloatsToEven].into();
+    let shader = &disassemble(sketch.compile_for(&Gpu { features, ..Gpu::baseline() }).unwrap().path())[0];
+    let widths: Vec<_> = shader.lines().filter_map(|line| Some(line.split_once("RoundingModeRTE ")?.1)).collect();
+    assert_eq!(widths, ["16", "32", "64"]);
 }
 
 #[test]

@@ -82,6 +82,8 @@ pub enum Feature {
     SpecialFloat64,
     /// Conversions to float16 round to the nearest even value.
     RoundFloat16ToEven,
+    /// The same for all widths at once, which is the only way on a device whose rounding modes are not independent.
+    RoundAllFloatsToEven,
     /// Sums over a subgroup.
     SubgroupArithmetic,
     /// The threads of a subgroup exchange values.
@@ -105,6 +107,7 @@ impl Feature {
             Self::SpecialFloat32 => "shaderSignedZeroInfNanPreserveFloat32",
             Self::SpecialFloat64 => "shaderSignedZeroInfNanPreserveFloat64",
             Self::RoundFloat16ToEven => "shaderRoundingModeRTEFloat16",
+            Self::RoundAllFloatsToEven => "shaderRoundingModeRTEFloat16/32/64",
             Self::SubgroupArithmetic => "VK_SUBGROUP_FEATURE_ARITHMETIC_BIT",
             Self::SubgroupShuffle => "VK_SUBGROUP_FEATURE_SHUFFLE_BIT",
             Self::IntegerDot => "shaderIntegerDotProduct",

@@ -9,7 +9,7 @@ use tosac_middle::kernel::{Address, ArrayId, Inst, Kernel, MatrixPlace, MatrixSt
 use tosac_middle::scalar::ReduceOp;
 use tosac_middle::{DType, Expr, Index, Result, bail};
 
-use super::hints::{running_sums, should_unroll};
+use super::hints::{rounded_quotients, running_sums, should_unroll};
 use super::index::Indices;
 use super::memory::{ArrayVariable, ArrayViews};
 use super::module::Module;
@@ -24,6 +24,7 @@ pub(super) struct Body<'a> {
     arrays: Vec<ArrayViews>,
     fragments: Vec<FragmentVariable>,
     running_sums: HashSet<Value>,
+    rounded_quotients: HashSet<Value>,
     /// Each lane of each variable, and of each value.
     variables: Vec<Vec<Word>>,
     values: Vec<Vec<Word>>,
@@ -68,7 +69,20 @@ impl<'a> Body<'a> {
         let fragments: Vec<_> = kernel.fragments.iter().map(|&fragment| module.declare_fragment(fragment)).collect();
         fragments.iter().zip(&kernel.fragments).for_each(|(&own, fragment)| module.clear_fragment(own, fragment.role));
         let (values, running_sums) = (vec![Vec::new(); kernel.values.len()], running_sums(kernel));
-        Self { kernel, gpu, module, indices: Indices::default(), arrays, fragments, running_sums, variables, values }
+        // A processor's division is exact already.
+        let rounded_quotients = if gpu.is_software() { HashSet::new() } else { rounded_quotients(kernel) };
+        Self {
+            kernel,
+            gpu,
+            module,
+            indices: Indices::default(),
+            arrays,
+            fragments,
+            running_sums,
+            rounded_quotients,
+            variables,
+            values,
+        }
     }
 
     pub fn block(&mut self, block: &[Stmt]) -> Result<()> {
@@ -244,6 +258,9 @@ impl<'a> Body<'a> {
             Inst::Across(op, a, threads) => module.butterfly(op, dtype, word(a), threads)?,
             Inst::Get(variable) => module.load(dtype, self.variables[variable.position()][lane.position]),
             Inst::Unary(op, a) => module.unary(op, dtype, word(a))?,
+            Inst::Binary(_, a, b) if self.rounded_quotients.contains(&result) => {
+                module.divide_exactly(word(a), word(b))
+            }
             Inst::Binary(op, a, b) => module.binary(op, dtype, word(a), word(b))?,
             Inst::Compare(op, a, b) => module.compare(op, dtype_of(a), word(a), word(b)),
             Inst::Select(condition, a, b) => module.select(dtype, word(condition), word(a), word(b)),

@@ -1,8 +1,9 @@
-//! What a driver cannot know about a kernel: which loops to unroll, and which roundings do not matter.
+//! What a driver cannot know about a kernel: which loops to unroll, and which roundings matter.
 
 use std::collections::{HashMap, HashSet};
 
 use tosac_middle::kernel::{Inst, Kernel, Stmt, Value};
+use tosac_middle::scalar::{BinaryOp, UnaryOp};
 use tosac_middle::{DType, Expr};
 
 /// Enough for a thread's share of a tile, which then stays in registers.
@@ -40,4 +41,30 @@ pub(super) fn running_sums(kernel: &Kernel) -> HashSet<Value> {
         _ => {}
     });
     sums
+}
+
+/// The float32 quotients that lead to a rounding to a whole number, where an error in the last place becomes one of 1.
+pub(super) fn rounded_quotients(kernel: &Kernel) -> HashSet<Value> {
+    let mut definitions = Vec::new();
+    kernel.visit(&mut |stmt| {
+        if let Stmt::Let(value, inst) = stmt {
+            definitions.push((*value, inst.clone()));
+        }
+    });
+    let (mut is_rounded, mut quotients) = (vec![false; kernel.values.len()], HashSet::new());
+    for (value, inst) in definitions.into_iter().rev() {
+        let dtype = kernel.ty(value).dtype;
+        let rounds = match inst {
+            Inst::Unary(op, _) => matches!(op, UnaryOp::Floor | UnaryOp::Ceil | UnaryOp::RoundEven),
+            Inst::Convert(source) => dtype.is_integer() && kernel.ty(source).dtype.is_float(),
+            _ => false,
+        };
+        if rounds || is_rounded[value.position()] {
+            inst.operands().into_iter().for_each(|operand| is_rounded[operand.position()] = true);
+            if matches!(inst, Inst::Binary(BinaryOp::Div, ..)) && dtype == DType::F32 {
+                quotients.insert(value);
+            }
+        }
+    }
+    quotients
 }

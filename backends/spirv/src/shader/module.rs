@@ -21,6 +21,10 @@ const SPECIAL_FLOATS: [(DType, Feature); 3] = [
     (DType::F64, Feature::SpecialFloat64),
 ];
 
+/// The ways to have float16 rounded to the nearest even value, each with the widths that it sets.
+const ROUNDINGS: [(Feature, &[u32]); 2] =
+    [(Feature::RoundFloat16ToEven, &[16]), (Feature::RoundAllFloatsToEven, &[16, 32, 64])];
+
 #[derive(Clone, PartialEq, Eq, Hash)]
 struct Computation {
     op: Op,
@@ -109,13 +113,17 @@ impl Module {
     }
 
     fn control_floats(&mut self, gpu: &Gpu) {
-        let preserving =
-            SPECIAL_FLOATS.map(|(dtype, feature)| (dtype, feature, ExecutionMode::SignedZeroInfNanPreserve));
-        let rounding = (DType::F16, Feature::RoundFloat16ToEven, ExecutionMode::RoundingModeRTE);
-        for (dtype, feature, mode) in preserving.into_iter().chain([rounding]) {
+        for (dtype, feature) in SPECIAL_FLOATS {
             if self.types.contains_key(&dtype) && gpu.features.contains(&feature) {
                 self.features.insert(feature);
-                self.builder.execution_mode(self.function, mode, [dtype.bits()]);
+                self.builder.execution_mode(self.function, ExecutionMode::SignedZeroInfNanPreserve, [dtype.bits()]);
+            }
+        }
+        let rounding = ROUNDINGS.into_iter().find(|(feature, _)| gpu.features.contains(feature));
+        if let Some((feature, widths)) = rounding.filter(|_| self.types.contains_key(&DType::F16)) {
+            self.features.insert(feature);
+            for &width in widths {
+                self.builder.execution_mode(self.function, ExecutionMode::RoundingModeRTE, [width]);
             }
         }
     }
@@ -133,7 +141,9 @@ impl Module {
             Feature::SpecialFloat16 | Feature::SpecialFloat32 | Feature::SpecialFloat64 => {
                 (Capability::SignedZeroInfNanPreserve, FLOAT_CONTROLS)
             }
-            Feature::RoundFloat16ToEven => (Capability::RoundingModeRTE, FLOAT_CONTROLS),
+            Feature::RoundFloat16ToEven | Feature::RoundAllFloatsToEven => {
+                (Capability::RoundingModeRTE, FLOAT_CONTROLS)
+            }
             Feature::SubgroupArithmetic => (Capability::GroupNonUniformArithmetic, None),
             Feature::SubgroupShuffle => (Capability::GroupNonUniformShuffle, None),
             Feature::IntegerDot => (Capability::DotProduct, Some("SPV_KHR_integer_dot_product")),

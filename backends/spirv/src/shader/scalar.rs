@@ -108,6 +108,32 @@ impl Module {
         self.op(Op::FMul, dtype, [a, infinity])
     }
 
+    /// A GPU multiplies by a reciprocal, which can leave 41 / 41 below 1. This adds the quotient of the remainder.
+    /// `Fma` need not be fused, so the remainder comes from halves of 12 digits, whose products are exact.
+    pub fn divide_exactly(&mut self, a: Word, b: Word) -> Word {
+        const LOW_DIGITS: i32 = 0xfff;
+        /// Of the quotient: well past Vulkan's 2.5 ULP. A larger correction comes of overflow or underflow.
+        const GREATEST_CORRECTION: f32 = 8.0 * f32::EPSILON;
+        let rough = self.divide(DType::F32, a, b);
+        let [quotient, divisor] = [rough, b].map(|whole| {
+            let bits = self.op(Op::Bitcast, DType::U32, [whole]);
+            let high = self.with_constant(Op::BitwiseAnd, bits, !LOW_DIGITS);
+            let high = self.op(Op::Bitcast, DType::F32, [high]);
+            [high, self.op(Op::FSub, DType::F32, [whole, high])]
+        });
+        let pairs = quotient.into_iter().flat_map(|left| divisor.map(|right| [left, right]));
+        let remainder = pairs.fold(a, |rest, pair| {
+            let product = self.op(Op::FMul, DType::F32, pair);
+            self.op(Op::FSub, DType::F32, [rest, product])
+        });
+        let (correction, share) = (self.divide(DType::F32, remainder, b), self.constant(GREATEST_CORRECTION));
+        let bound = self.op(Op::FMul, DType::F32, [rough, share]);
+        let [size, bound] = [correction, bound].map(|signed| self.glsl(GlslStd450Op::FAbs, DType::F32, [signed]));
+        let is_small = self.compare(CompareOp::Less, DType::F32, size, bound);
+        let corrected = self.op(Op::FAdd, DType::F32, [rough, correction]);
+        self.select(DType::F32, is_small, corrected, rough)
+    }
+
     pub fn fma(&mut self, dtype: DType, operands: [Word; 3]) -> Result<Word> {
         match dtype {
             DType::BF16 => self.through_float32(operands, |module, operands| module.fma(DType::F32, operands)),
