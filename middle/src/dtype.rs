@@ -52,6 +52,11 @@ impl DType {
         }
     }
 
+    /// The type in which a model's tensor is held: `f32` for a float of 16 bits, and the carrier for a code.
+    pub fn working(self) -> Self {
+        if matches!(self, Self::F16 | Self::BF16) { Self::F32 } else { self.carrier() }
+    }
+
     /// The unsigned integer type of the same size.
     pub fn unsigned(self) -> Self {
         match self.bytes() {

@@ -16,6 +16,10 @@ pub const MAX_NESTING: usize = 64;
 pub const MAX_NODES: usize = 500_000;
 /// The nodes that functions and subgraphs add by being used more than once.
 pub const MAX_INLINED_NODES: usize = 100_000;
+/// So many operands, results or attributes count as one more node.
+pub const ENTRIES_OF_A_NODE: usize = 64;
+/// The characters of a node's name that messages and origins keep.
+const MAX_NAME: usize = 1000;
 /// The operators that a whole model turns into.
 const MAX_OPERATORS: usize = 2_000_000;
 /// A node that turns into more operators than this unrolls a loop, and the rest count as unrolled.
@@ -49,6 +53,14 @@ pub fn check_nodes(held: usize, inlined: usize) -> Result<()> {
         "inlining the model's functions and subgraphs adds more than the limit of {MAX_INLINED_NODES} nodes"
     );
     Ok(())
+}
+
+/// A name from a file in quotes. A long one is cut, since each use of a function or subgraph copies it.
+pub fn quoted(name: &str) -> String {
+    match name.char_indices().nth(MAX_NAME) {
+        Some((end, _)) => format!("{:?}", format!("{}...", &name[..end])),
+        None => format!("{name:?}"),
+    }
 }
 
 pub fn check_nesting(depth: usize) -> Result<()> {

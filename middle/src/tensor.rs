@@ -69,8 +69,26 @@ impl<T: Element> AsRef<[u8]> for ElementBytes<T> {
 }
 
 impl Tensor {
+    /// For a `Bool`, any byte but 0 becomes 1.
     pub fn from_bytes(dtype: DType, shape: Vec<usize>, bytes: impl Into<Bytes>) -> Result<Self> {
-        let bytes = bytes.into();
+        let mut bytes = bytes.into();
+        if dtype == DType::Bool && bytes.iter().any(|&byte| byte > 1) {
+            bytes = bytes.iter().map(|&byte| byte.min(1)).collect();
+        }
+        Self::from_valid_bytes(dtype, shape, bytes)
+    }
+
+    /// From fields of 2 or 4 bits, the lowest of each byte first. Those of a signed type keep their sign.
+    pub fn from_packed(dtype: DType, shape: Vec<usize>, bits: usize, packed: &[u8]) -> Result<Self> {
+        let count = shape.iter().copied().fold(1, usize::saturating_mul);
+        let (needed, is_signed) = (count.div_ceil(8 / bits), dtype.carrier().is_signed());
+        ensure!(needed == packed.len(), "{shape:?} of {bits} bits needs {needed} bytes, but has {}", packed.len());
+        let field = |top: u8| if is_signed { (top as i8 >> (8 - bits)) as u8 } else { top >> (8 - bits) };
+        let fields = packed.iter().flat_map(|&byte| (0..8).step_by(bits).rev().map(move |above| field(byte << above)));
+        Self::from_bytes(dtype, shape, fields.take(count).collect::<Vec<_>>())
+    }
+
+    fn from_valid_bytes(dtype: DType, shape: Vec<usize>, bytes: Bytes) -> Result<Self> {
         let needed = shape.iter().try_fold(dtype.bytes(), |size, &extent| size.checked_mul(extent));
         let needed = needed.ok_or_else(|| error!("a tensor of shape {shape:?} is too large"))?;
         ensure!(needed == bytes.len(), "{dtype}{shape:?} needs {needed} bytes, but has {}", bytes.len());
@@ -124,7 +142,7 @@ impl Tensor {
 
     /// The same elements under another shape, without a copy.
     pub fn reshaped(&self, shape: Vec<usize>) -> Result<Self> {
-        Self::from_bytes(self.dtype, shape, self.bytes.clone())
+        Self::from_valid_bytes(self.dtype, shape, self.bytes.clone())
     }
 
     /// The same bytes as elements of another type of their size.
@@ -203,6 +221,19 @@ mod tests {
         let empty = Tensor::from_vec(vec![3, 0], Vec::<f32>::new()).unwrap();
         assert!(empty.get(&[0, 0]).is_err());
         assert_eq!(empty.splat_value(), None);
+    }
+
+    #[test]
+    fn a_boolean_is_0_or_1() {
+        assert_eq!(Tensor::from_bytes(DType::Bool, vec![3], vec![0, 1, 254]).unwrap().bytes()[..], [0, 1, 1]);
+    }
+
+    #[test]
+    fn packed_fields_start_at_the_lowest_bit() {
+        let unpack = |dtype, count, bits| Tensor::from_packed(dtype, vec![count], bits, &[0xe1, 0x07]);
+        assert_eq!(unpack(DType::I8, 3, 4).unwrap().to_vec::<i8>().unwrap(), [1, -2, 7]);
+        assert_eq!(unpack(DType::U8, 5, 2).unwrap().to_vec::<u8>().unwrap(), [1, 0, 2, 3, 3]);
+        assert!(unpack(DType::I8, 2, 4).is_err() && unpack(DType::I8, 5, 4).is_err());
     }
 
     #[test]

@@ -1,5 +1,8 @@
 //! Decodes flatbuffer tables into plain structs. The `flatbuffers` verifier passes each piece before it is read.
 
+use std::cell::Cell;
+use std::rc::Rc;
+
 use bytes::Bytes;
 use flatbuffers::{Follow, InvalidFlatbuffer, Vector, Verifiable, Verifier, VerifierOptions};
 
@@ -8,8 +11,17 @@ pub type Decoded<T> = Result<T, InvalidFlatbuffer>;
 /// The size of an offset, and of a vector's length.
 const WORD: usize = 4;
 
+/// Tables may share their parts, so a small file could decode to a great size. It may take so many bytes, and more
+/// for each of its own.
+const LEAST_ROOM: usize = 64 << 20;
+pub(crate) const ROOM_PER_BYTE: usize = 16;
+
+/// The bytes of memory that a file's vectors and strings may still take, in all the tables that come from it.
+type Room = Rc<Cell<usize>>;
+
 pub struct Reader<'a> {
     file: &'a Bytes,
+    room: &'a Room,
     verifier: Verifier<'a, 'a>,
 }
 
@@ -25,6 +37,7 @@ pub trait Decode: Sized {
 #[derive(Clone)]
 pub struct Table {
     file: Bytes,
+    room: Room,
     position: usize,
     /// The ids of the fields that are present.
     pub fields: Vec<u16>,
@@ -32,15 +45,22 @@ pub struct Table {
 
 impl Table {
     pub fn decode_as<T: Decode>(&self) -> Decoded<T> {
-        decode(&self.file, self.position)
+        decode_within(&self.file, &self.room, self.position)
     }
 }
 
 pub fn decode<T: Decode>(file: &Bytes, position: usize) -> Decoded<T> {
-    // Tables may share their parts, so a small file could decode to a great size.
-    let max_apparent_size = file.len().saturating_mul(16).saturating_add(1 << 20);
+    decode_within(file, &Rc::new(Cell::new(room_for(file))), position)
+}
+
+fn room_for(file: &Bytes) -> usize {
+    file.len().saturating_mul(ROOM_PER_BYTE).saturating_add(LEAST_ROOM)
+}
+
+fn decode_within<T: Decode>(file: &Bytes, room: &Room, position: usize) -> Decoded<T> {
+    let max_apparent_size = room_for(file);
     let options = VerifierOptions { max_tables: usize::MAX, max_apparent_size, ..VerifierOptions::default() };
-    T::decode(&mut Reader { file, verifier: Verifier::new(&options, file) }, position)
+    T::decode(&mut Reader { file, room, verifier: Verifier::new(&options, file) }, position)
 }
 
 impl<'a> Reader<'a> {
@@ -48,6 +68,11 @@ impl<'a> Reader<'a> {
         T::run_verifier(&mut self.verifier, position)?;
         // SAFETY: the verifier has just found a `T` at this position of the same bytes.
         Ok(unsafe { T::follow(self.file, position) })
+    }
+
+    fn take_room(&self, bytes: usize) -> Decoded<()> {
+        self.room.set(self.room.get().checked_sub(bytes).ok_or(InvalidFlatbuffer::ApparentSizeTooLarge)?);
+        Ok(())
     }
 
     fn target(&mut self, position: usize) -> Decoded<usize> {
@@ -91,7 +116,9 @@ impl Decode for Bytes {
 
 impl Decode for String {
     fn decode(reader: &mut Reader, position: usize) -> Decoded<Self> {
-        Ok(String::from_utf8_lossy(&Bytes::decode(reader, position)?).into_owned())
+        let bytes = Bytes::decode(reader, position)?;
+        reader.take_room(bytes.len())?;
+        Ok(String::from_utf8_lossy(&bytes).into_owned())
     }
 }
 
@@ -99,6 +126,7 @@ impl<T: Decode> Decode for Vec<T> {
     fn decode(reader: &mut Reader, position: usize) -> Decoded<Self> {
         let vector = reader.target(position)?;
         let length = reader.read::<u32>(vector)? as usize;
+        reader.take_room(length.saturating_mul(size_of::<T>()))?;
         (0..length).map(|element| T::decode(reader, vector + WORD + element * T::SIZE)).collect()
     }
 }
@@ -114,7 +142,7 @@ impl Decode for Table {
         const MOST_FIELDS: usize = 32;
         let positions = reader.fields::<MOST_FIELDS>(position, std::array::from_fn(|id| id as u16))?;
         let fields = (0..).zip(positions).filter_map(|(id, position)| position.map(|_| id)).collect();
-        Ok(Self { file: reader.file.clone(), position, fields })
+        Ok(Self { file: reader.file.clone(), room: reader.room.clone(), position, fields })
     }
 }
 

@@ -2,10 +2,11 @@
 
 mod obstacles;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 
 pub use obstacles::obstacles;
+use tosac_middle::limits::quoted;
 use tosac_middle::tosa::{Builder, Value};
 use tosac_middle::{DType, Result, Tensor, bail, ensure, error};
 
@@ -26,20 +27,12 @@ pub struct Operand {
 
 impl Operand {
     pub fn widen(b: &mut Builder, value: Value) -> Result<Self> {
-        let dtype = b.dtype(value);
-        let held = if matches!(dtype, DType::F16 | DType::BF16) { DType::F32 } else { dtype.carrier() };
-        Ok(Self { value: b.cast(value, held)?, dtype })
+        Ok(Self { dtype: b.dtype(value), value: b.widen(value)? })
     }
 
     pub fn constant(b: &mut Builder, tensor: Tensor) -> Result<Self> {
         let (dtype, value) = (tensor.dtype(), b.constant(tensor.reinterpreted(tensor.dtype().carrier())?));
         Ok(Self { dtype, ..Self::widen(b, value)? })
-    }
-
-    /// A constant that the file spells out.
-    pub fn weight(b: &mut Builder, tensor: Tensor) -> Result<Self> {
-        b.budget.allow_for_weights(tensor.bytes().len());
-        Self::constant(b, tensor)
     }
 
     /// Another value of the same type.
@@ -70,16 +63,16 @@ pub struct Scope<'a> {
     /// The attributes of the call.
     attributes: HashMap<&'a str, &'a AttributeProto>,
     /// The inputs that the call left out.
-    omitted: Vec<&'a str>,
+    omitted: HashSet<&'a str>,
 }
 
 impl Scope<'_> {
     pub fn new(opset: i64) -> Self {
-        Self { opset, frames: Vec::new(), attributes: HashMap::new(), omitted: Vec::new() }
+        Self { opset, frames: Vec::new(), attributes: HashMap::new(), omitted: HashSet::new() }
     }
 
     fn optional(&self, name: &str) -> Result<Option<Operand>> {
-        (!name.is_empty() && !self.omitted.contains(&name)).then(|| self.lookup(name)).transpose()
+        (!name.is_empty() && !self.omitted.contains(name)).then(|| self.lookup(name)).transpose()
     }
 
     fn lookup(&self, name: &str) -> Result<Operand> {
@@ -107,6 +100,8 @@ pub struct Importer<'a> {
     pub model: &'a Model<'a>,
     pub scope: Scope<'a>,
     pub dequantized: Dequantized,
+    /// By the address of the message that holds each.
+    weights: HashMap<usize, Operand>,
 }
 
 impl AsMut<Builder> for Importer<'_> {
@@ -117,7 +112,21 @@ impl AsMut<Builder> for Importer<'_> {
 
 impl<'a> Importer<'a> {
     pub fn new(model: &'a Model<'a>) -> Self {
-        Self { builder: Builder::new(), model, scope: Scope::new(model.opset), dequantized: Dequantized::default() }
+        let (dequantized, weights) = Default::default();
+        Self { builder: Builder::new(), model, scope: Scope::new(model.opset), dequantized, weights }
+    }
+
+    /// A constant that a message of the file spells out. It is read once, however often its function is called.
+    pub fn weight<T>(&mut self, message: &'a T, read: impl FnOnce() -> Result<Tensor>) -> Result<Operand> {
+        let address = std::ptr::from_ref(message).addr();
+        if let Some(&known) = self.weights.get(&address) {
+            return Ok(known);
+        }
+        let tensor = read()?;
+        self.builder.budget.allow_for_weights(tensor.bytes().len());
+        let operand = Operand::constant(&mut self.builder, tensor)?;
+        self.weights.insert(address, operand);
+        Ok(operand)
     }
 
     pub fn dequantize(&mut self, scaled: Scaled) -> Result<Value> {
@@ -142,10 +151,11 @@ impl<'a> Importer<'a> {
             define(&mut frame, &input.name, Ok(Item::Tensor(argument)))?;
         }
         for weight in &graph.initializer {
-            let place = format!("weight {:?}", weight.name);
+            let place = format!("weight {}", quoted(&weight.name));
             self.builder.set_origin(&place);
-            let tensor = tensor::decode(weight, &self.model.external).map_err(|cause| cause.within(place));
-            let item = tensor.and_then(|tensor| Operand::weight(&mut self.builder, tensor)).map(Item::Tensor);
+            let external = &self.model.external;
+            let read = || tensor::decode(weight, external).map_err(|cause| cause.within(place));
+            let item = self.weight(weight, read).map(Item::Tensor);
             define(&mut frame, &weight.name, item)?;
         }
         Ok(frame)
@@ -252,7 +262,7 @@ impl<'a> Importer<'a> {
         for (position, name) in function.input.iter().enumerate() {
             match node.optional_operand(position) {
                 Some(operand) => define(&mut frame, name, Ok(Item::Tensor(operand)))?,
-                None => scope.omitted.push(name),
+                None => drop(scope.omitted.insert(name)),
             }
         }
         let caller = std::mem::replace(&mut self.scope, scope);

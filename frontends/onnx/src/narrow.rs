@@ -188,6 +188,7 @@ pub fn kept_packed(b: &mut Builder, x: Operand) -> Result<Value> {
         return Ok(x.value);
     }
     let (count, bytes) = (tensor.len(), pack(tensor.bytes(), bits));
+    b.budget.spend_on(&[bytes.len()])?;
     let packed = b.constant(Tensor::from_vec(vec![bytes.len()], bytes)?);
     let codes = unpacked(b, packed, bits)?;
     let codes = b.slice_axis(codes, 0, Expr::ZERO, count.into())?;
@@ -199,10 +200,4 @@ pub fn kept_packed(b: &mut Builder, x: Operand) -> Result<Value> {
 pub fn pack(codes: &[u8], bits: usize) -> Vec<u8> {
     let byte = |fields: &[u8]| fields.iter().rev().fold(0, |byte, code| byte << bits | code & ((1 << bits) - 1));
     codes.chunks(8 / bits).map(byte).collect()
-}
-
-/// From a file's layout to one code in each byte, with the sign of an integer extended.
-pub fn unpack(packed: &[u8], bits: usize, is_signed: bool) -> impl Iterator<Item = u8> {
-    let field = move |top: u8| if is_signed { (top as i8 >> (8 - bits)) as u8 } else { top >> (8 - bits) };
-    packed.iter().flat_map(move |&byte| (0..8).step_by(bits).rev().map(move |above| field(byte << above)))
 }

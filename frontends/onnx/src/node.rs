@@ -2,6 +2,7 @@
 
 use std::cell::Cell;
 
+use tosac_middle::limits::quoted;
 use tosac_middle::tosa::{Builder, Value};
 use tosac_middle::{DType, Result, bail, ensure, error};
 
@@ -17,16 +18,16 @@ pub fn operator(node: &NodeProto) -> String {
 /// How messages name a node: by its name, or else by its first output.
 pub fn name(node: &NodeProto) -> String {
     match node.output.iter().find(|output| !output.is_empty()) {
-        Some(output) if node.name.is_empty() => format!("the one that gives {output:?}"),
-        _ => format!("{:?}", node.name),
+        Some(output) if node.name.is_empty() => format!("the one that gives {}", quoted(output)),
+        _ => quoted(&node.name),
     }
 }
 
 pub fn describe(node: &NodeProto) -> String {
     let operator = node.op_type.escape_debug();
     match node.output.iter().find(|output| !output.is_empty()) {
-        Some(output) if node.name.is_empty() => format!("the {operator} node that gives {output:?}"),
-        _ => format!("{operator} node {:?}", node.name),
+        Some(output) if node.name.is_empty() => format!("the {operator} node that gives {}", quoted(output)),
+        _ => format!("{operator} node {}", quoted(&node.name)),
     }
 }
 

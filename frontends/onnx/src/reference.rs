@@ -89,10 +89,8 @@ fn to_tract(tensor: &Tensor) -> TractResult<tract::TValue> {
         .iter()
         .find(|(dtype, _)| *dtype == tensor.dtype())
         .with_context(|| format!("it has no {}", tensor.dtype()))?;
-    // Rebuilding the elements makes each boolean 0 or 1.
-    let valid = Tensor::from_scalars(tensor.dtype(), tensor.shape().to_vec(), tensor.scalars())?;
-    // SAFETY: the type is plain data, the bytes are valid values of it, and a `Tensor` has as many as its shape needs.
-    Ok(unsafe { tract::Tensor::from_raw_dt(*datum, valid.shape(), valid.bytes()) }?.into_tvalue())
+    // SAFETY: the type is plain data, and a `Tensor` has as many values of it as its shape needs, each boolean 0 or 1.
+    Ok(unsafe { tract::Tensor::from_raw_dt(*datum, tensor.shape(), tensor.bytes()) }?.into_tvalue())
 }
 
 fn from_tract(tensor: &tract::Tensor) -> TractResult<Tensor> {

@@ -35,8 +35,8 @@ struct Survey<'a> {
 impl<'a> Survey<'a> {
     fn nodes(&mut self, nodes: &'a [NodeProto], depth: usize) -> Result<Size> {
         limits::check_nesting(depth)?;
-        self.held += nodes.len();
-        let mut size = Size { nodes: nodes.len(), height: 0 };
+        let mut size = Size { nodes: nodes.iter().map(|node| self.weight(node)).sum(), height: 0 };
+        self.held += size.nodes;
         for node in nodes {
             let mut nested = Vec::new();
             if let Some(function) = self.model.function(node) {
@@ -54,6 +54,17 @@ impl<'a> Survey<'a> {
         }
         limits::check_nesting(depth + size.height)?;
         Ok(size)
+    }
+
+    /// How many nodes one counts as. Each use of it goes through these lists.
+    fn weight(&self, node: &'a NodeProto) -> usize {
+        let graphs = node.attribute.iter().filter_map(|attribute| attribute.graph.as_ref());
+        let of_graphs: usize = graphs.map(|own| own.input.len() + own.output.len() + own.initializer.len()).sum();
+        let of_callee = self.model.function(node).map_or(0, |callee| {
+            callee.input.len() + callee.output.len() + callee.attribute.len() + callee.attribute_defaults.len()
+        });
+        let own = node.input.len() + node.output.len() + node.attribute.len();
+        1 + (own + of_graphs + of_callee) / limits::ENTRIES_OF_A_NODE
     }
 
     fn function(&mut self, function: &'a FunctionProto, depth: usize) -> Result<Size> {

@@ -8,7 +8,7 @@ use tosac_middle::file::{self, ExternalData};
 use tosac_middle::{DType, Result, Scalar, Tensor, error};
 use tract_onnx::pb::tensor_proto::DataType;
 
-use crate::narrow::{pack, packed_bits, unpack};
+use crate::narrow::{pack, packed_bits};
 use crate::proto::TensorProto;
 
 /// The number that ONNX gives a type. tract's list ends before the narrow ones.
@@ -59,8 +59,7 @@ pub fn decode(proto: &TensorProto, external: &ExternalData) -> Result<Tensor> {
     let Some(bits) = packed_bits(dtype) else { return stored(proto, dtype, shape, external) };
     let count = shape.iter().fold(1usize, |count, &extent| count.saturating_mul(extent));
     let packed = stored(proto, DType::U8, vec![count.div_ceil(8 / bits)], external)?;
-    let codes: Vec<u8> = unpack(packed.bytes(), bits, dtype.carrier().is_signed()).take(count).collect();
-    Tensor::from_bytes(dtype, shape, codes)
+    Tensor::from_packed(dtype, shape, bits, packed.bytes())
 }
 
 /// The bytes that a tensor's entries point to. `needed` is their number where the entries give none.

@@ -265,3 +265,36 @@ fn the_manual_lists_every_operator() {
         }
     }
 }
+
+/// A model that calls a function so many times in a row.
+fn calls(count: usize, body: Vec<NodeProto>) -> ModelProto {
+    let name = |step| match step {
+        0 => "x".into(),
+        _ if step == count => "y".into(),
+        _ => format!("v{step}"),
+    };
+    let nodes = (0..count).map(|step| node("f", &[&name(step)], &name(step + 1))).collect();
+    let callee = FunctionProto { node: body, ..function("f", NodeProto::default()) };
+    ModelProto { functions: vec![callee], ..model(nodes, &[]) }
+}
+
+#[test]
+fn calls_of_a_function_share_its_weights_and_cut_its_names() {
+    let (floats, kind) = (vec![2.0; 5000], AttributeType::Floats.into());
+    let attribute = vec![AttributeProto { name: "value_floats".into(), floats, kind, ..AttributeProto::default() }];
+    let body = vec![
+        NodeProto { attribute, ..node("Constant", &[], "w") },
+        NodeProto { name: "n".repeat(100_000), ..node("Concat", &["x", "w"], "y") },
+    ];
+    let mut model = calls(3, body);
+    let axis = AttributeProto { name: "axis".into(), kind: AttributeType::Int.into(), ..AttributeProto::default() };
+    model.functions[0].node[1].attribute.push(axis);
+    let nodes = import_model(&model, &ImportOptions::default()).unwrap().graph.nodes;
+    assert_eq!(nodes.iter().map(|node| node.op.name()).collect::<Vec<_>>(), ["const", "concat", "concat", "concat"]);
+    assert!(nodes.iter().all(|node| node.origin.len() < 2000));
+}
+
+#[test]
+fn a_node_with_very_many_operands_counts_as_many_nodes() {
+    assert_model_refused(&calls(1000, vec![node("Sum", &vec!["x"; 10_000], "y")]), "inlining the model's functions");
+}

@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, HashMap};
 
 pub use obstacles::obstacles;
 use tosac_middle::tosa::{Builder, DeclaredInput, ImportOptions, Module, Value};
-use tosac_middle::{DType, Result, ensure, error, limits};
+use tosac_middle::{Result, ensure, error, limits};
 
 use crate::file::entry::Entry;
 use crate::file::schema::{Model, Operator, Subgraph};
@@ -63,26 +63,23 @@ pub fn declared_inputs(entry: &Subgraph, names: &[String]) -> Result<Vec<Declare
     entry.inputs.iter().zip(names).map(declare).collect()
 }
 
-/// Half-precision tensors are computed in `f32`.
-pub fn working_type(dtype: DType) -> DType {
-    if matches!(dtype, DType::F16 | DType::BF16) { DType::F32 } else { dtype }
-}
-
-pub fn widen(b: &mut Builder, value: Value) -> Result<Value> {
-    b.cast(value, working_type(b.dtype(value)))
+fn nodes(subgraph: &Subgraph) -> usize {
+    let extra = |inputs: &[i32], outputs: &[i32]| (inputs.len() + outputs.len()) / limits::ENTRIES_OF_A_NODE;
+    let operators: usize = subgraph.operators.iter().map(|own| 1 + extra(&own.inputs, &own.outputs)).sum();
+    operators + extra(&subgraph.inputs, &subgraph.outputs)
 }
 
 impl<'a> Importer<'a> {
     fn new(model: &'a Model) -> Self {
         let (variables, states) = Default::default();
-        let (mut b, held) = (Builder::new(), model.subgraphs.iter().map(|subgraph| subgraph.operators.len()).sum());
+        let (mut b, held) = (Builder::new(), model.subgraphs.iter().map(nodes).sum());
         model.buffers.iter().for_each(|buffer| b.budget.allow_for_weights(buffer.data.len()));
         Self { b, variables, states, callers: Vec::new(), model, held, lowered: 0 }
     }
 
     fn declare_inputs(&mut self, entry: &Subgraph, names: &[String], options: &ImportOptions) -> Result<Vec<Operand>> {
         let inputs = self.b.declare_inputs(&declared_inputs(entry, names)?, options)?;
-        inputs.into_iter().map(|input| widen(&mut self.b, input).map(Operand::Tensor)).collect()
+        inputs.into_iter().map(|input| self.b.widen(input).map(Operand::Tensor)).collect()
     }
 
     /// A variable tensor that the subgraph computes or is given starts afresh in each call, and is no state.
@@ -95,7 +92,7 @@ impl<'a> Importer<'a> {
         for (index, tensor) in (0..).zip(&subgraph.tensors).filter(|&(index, _)| is_state[index as usize]) {
             let zeros = tensor.zeros(&mut self.b.budget)?;
             let zeros = self.b.constant(zeros);
-            let zeros = widen(&mut self.b, zeros)?;
+            let zeros = self.b.widen(zeros)?;
             self.declare_state(VariableKey::Tensor { subgraph: number, tensor: index }, &tensor.name, zeros)?;
         }
         Ok(())
@@ -124,7 +121,7 @@ impl<'a> Importer<'a> {
         ensure!(wanted == given, "subgraph {number} takes {wanted} inputs, but is given {given}");
         ensure!(!self.callers.contains(&number), "subgraph {number} calls itself");
         limits::check_nesting(self.callers.len())?;
-        self.lowered += subgraph.operators.len();
+        self.lowered += nodes(subgraph);
         limits::check_nodes(self.held, self.lowered)?;
         let tensors = subgraph.inputs.iter().copied().zip(arguments).collect();
         let mut scope = Scope { number: number as usize, subgraph, tensors };
@@ -158,10 +155,7 @@ impl<'a> Importer<'a> {
         for (&index, result) in operator.outputs.iter().zip(results) {
             if let Operand::Tensor(value) = result {
                 let (stated, computed) = (scope.subgraph.tensor(index).dtype()?, self.b.dtype(value));
-                ensure!(
-                    working_type(stated) == computed,
-                    "its result has type {stated}, but its inputs give {computed}"
-                );
+                ensure!(stated.working() == computed, "its result has type {stated}, but its inputs give {computed}");
             }
             let (is_new, tensor) = (scope.tensors.insert(index, result).is_none(), scope.subgraph.tensor(index));
             ensure!(is_new || tensor.is_variable, "its result {:?} already has a value", tensor.name);
@@ -178,7 +172,7 @@ impl<'a> Importer<'a> {
         }
         let constant = self.model.constant(scope.subgraph.tensor(index), &mut self.b.budget)?;
         let constant = self.b.constant(constant);
-        let operand = Operand::Tensor(widen(&mut self.b, constant)?);
+        let operand = Operand::Tensor(self.b.widen(constant)?);
         scope.tensors.insert(index, operand.clone());
         Ok(operand)
     }

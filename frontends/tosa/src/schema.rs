@@ -2,6 +2,7 @@
 
 use bytes::Bytes;
 use tosac_flatbuffer::{Decode, Decoded, Encode, Encoded, Reader, Table, Writer, attach, writable_tables};
+use tosac_middle::limits::quoted;
 use tosac_middle::{Result, bail, ensure, error};
 
 use crate::IDENTIFIER;
@@ -145,7 +146,7 @@ impl Operator {
 
     /// Operators have no names, so one goes by its first result's, or else by its position.
     pub fn label(&self, position: usize) -> String {
-        self.outputs.first().map_or_else(|| format!("#{position}"), |name| format!("{name:?}"))
+        self.outputs.first().map_or_else(|| format!("#{position}"), |name| quoted(name))
     }
 }
 
@@ -170,8 +171,7 @@ pub fn decode(bytes: &Bytes) -> Result<File> {
     let Header { version: Version { major, minor, .. } } = tosac_flatbuffer::decode(bytes, 0).map_err(|_| damaged())?;
     ensure!(major == 1, "the file is for TOSA {major}.{minor}, and only version 1 is supported");
     let mut file: File = tosac_flatbuffer::decode(bytes, 0).map_err(|_| damaged())?;
-    for tensor in file.regions.iter_mut().flat_map(|region| &mut region.blocks).flat_map(|block| &mut block.tensors) {
-        attach(&mut tensor.data, bytes, tensor.offset, tensor.size).ok_or_else(damaged)?;
-    }
+    let tensors = file.regions.iter_mut().flat_map(|region| &mut region.blocks).flat_map(|block| &mut block.tensors);
+    attach(bytes, tensors.map(|tensor| (&mut tensor.data, tensor.offset, tensor.size))).ok_or_else(damaged)?;
     Ok(file)
 }

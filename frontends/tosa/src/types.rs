@@ -3,13 +3,14 @@
 use bytes::Bytes;
 use tosac_middle::{DType, Result, Tensor, ensure, error};
 
+const BOOL: u32 = 1;
 const INT4: u32 = 2;
 const INT48: u32 = 6;
 const FLOATS_OF_8_BITS: [u32; 2] = [11, 12];
 
 /// The types of version 1.0 but its 8-bit floats, by their codes.
 const TYPES: [(u32, DType); 9] = [
-    (1, DType::Bool),
+    (BOOL, DType::Bool),
     (INT4, DType::I8),
     (3, DType::I8),
     (4, DType::I16),
@@ -32,6 +33,11 @@ pub fn code(dtype: DType) -> Option<u32> {
     TYPES.iter().find(|&&(code, known)| known == dtype && ![INT4, INT48].contains(&code)).map(|&(code, _)| code)
 }
 
+/// Whether [`tensor`] may have to copy the data.
+pub fn is_copied(code: u32) -> bool {
+    matches!(code, BOOL | INT4 | INT48)
+}
+
 /// Writers may pad `data` to a multiple of 8 bytes.
 pub fn tensor(code: u32, shape: Vec<usize>, data: &Bytes) -> Result<Tensor> {
     let (dtype, count) = (dtype(code)?, shape.iter().copied().fold(1, usize::saturating_mul));
@@ -44,15 +50,11 @@ pub fn tensor(code: u32, shape: Vec<usize>, data: &Bytes) -> Result<Tensor> {
     ensure!(fits, "{dtype}{shape:?} needs {size} bytes, but has {}", data.len());
     let data = data.slice(..size);
     match code {
-        INT4 => {
-            let halves = data.iter().flat_map(|&byte| [(byte << 4) as i8 >> 4, byte as i8 >> 4]);
-            Tensor::from_vec(shape, halves.take(count).collect())
-        }
+        INT4 => Tensor::from_packed(dtype, shape, 4, &data),
         INT48 => {
             let widen = |bytes: &[u8]| bytes.iter().rev().fold(0, |sum, &byte| sum << 8 | i64::from(byte)) << 16 >> 16;
             Tensor::from_vec(shape, data.chunks(6).map(widen).collect())
         }
-        _ if dtype == DType::Bool => Tensor::from_scalars(dtype, shape, data.iter().map(|&byte| (byte != 0).into())),
         _ => Tensor::from_bytes(dtype, shape, data),
     }
 }

@@ -5,7 +5,7 @@ use tosac_middle::{Expr, Result, Scalar, bail};
 
 use super::Convert::{self, One};
 use super::Table;
-use super::support::{in_floats, plus_optional, positions, scaled, where_or};
+use super::support::{in_floats, plus_optional, scaled, where_or};
 use crate::node::Node;
 
 pub const OPERATORS: Table = &[
@@ -116,7 +116,7 @@ fn hardmax(b: &mut Builder, x: Value, axis: usize) -> Result<Value> {
     let candidates = b.pad(x, &padding, Scalar::zero(b.dtype(x)))?;
     let greatest = b.arg_max(candidates, axis, false)?;
     let greatest = b.unsqueeze(greatest, axis)?;
-    let all = positions(b, b.dim(x, axis), axis, b.rank(x))?;
+    let all = b.positions(b.dim(x, axis), axis, b.rank(x))?;
     let chosen = b.equal(all, greatest)?;
     b.cast(chosen, b.dtype(x))
 }

@@ -5,7 +5,7 @@ use tosac_middle::{DType, Expr, Result, Scalar, Tensor, bail, ensure};
 
 use super::Convert::{Many, One, Typed};
 use super::Table;
-use super::support::{dims, entry, positions, require_size, wrap_axis};
+use super::support::{dims, entry, require_size, wrap_axis};
 use crate::graph::{Importer, Operand};
 use crate::narrow::{self, Rounding};
 use crate::node::Node;
@@ -58,21 +58,20 @@ fn bit_cast(b: &mut Builder, n: &Node) -> Result<Vec<Operand>> {
     Ok(vec![Operand { value, dtype }])
 }
 
-fn constant(importer: &mut Importer, n: &Node) -> Result<Vec<Operand>> {
-    let tensor = if let Some(proto) = n.get("value")? {
-        tensor::decode(proto, &importer.model.external)?
-    } else if let Some(value) = n.get::<f64>("value_float")? {
-        Tensor::scalar(value as f32)
-    } else if let Some(value) = n.get::<i64>("value_int")? {
-        Tensor::scalar(value)
-    } else if let Some(values) = n.get::<Vec<f32>>("value_floats")? {
-        Tensor::from_vec(vec![values.len()], values)?
-    } else if let Some(values) = n.get::<Vec<i64>>("value_ints")? {
-        Tensor::from_vec(vec![values.len()], values)?
-    } else {
+fn constant<'a>(importer: &mut Importer<'a>, n: &Node<'a>) -> Result<Vec<Operand>> {
+    let mut names = ["value", "value_float", "value_int", "value_floats", "value_ints"].into_iter();
+    let Some((name, attribute)) = names.find_map(|name| Some((name, n.attribute(name)?))) else {
         bail!("only a dense numeric value is supported");
     };
-    Ok(vec![Operand::weight(&mut importer.builder, tensor)?])
+    let external = &importer.model.external;
+    let read = || match name {
+        "value" => tensor::decode(n.required(name)?, external),
+        "value_float" => Ok(Tensor::scalar(n.required::<f64>(name)? as f32)),
+        "value_int" => Ok(Tensor::scalar(n.required::<i64>(name)?)),
+        "value_floats" => n.required(name).and_then(|all: Vec<f32>| Tensor::from_vec(vec![all.len()], all)),
+        _ => n.required(name).and_then(|all: Vec<i64>| Tensor::from_vec(vec![all.len()], all)),
+    };
+    Ok(vec![importer.weight(attribute, read)?])
 }
 
 fn constant_of_shape(importer: &mut Importer, n: &Node) -> Result<Vec<Operand>> {
@@ -109,7 +108,7 @@ fn eye_like(importer: &mut Importer, n: &Node) -> Result<Vec<Operand>> {
 
 /// `column - row` for each element of a matrix, as `i32`.
 pub fn diagonals(b: &mut Builder, rows: Expr, columns: Expr) -> Result<Value> {
-    let (row, column) = (positions(b, rows, 0, 2)?, positions(b, columns, 1, 2)?);
+    let (row, column) = (b.positions(rows, 0, 2)?, b.positions(columns, 1, 2)?);
     b.sub(column, row)
 }
 
@@ -118,7 +117,7 @@ fn one_hot(importer: &mut Importer, n: &Node) -> Result<Vec<Operand>> {
     let (indices, depth) = (b.cast_truncating(n.input(0)?, DType::I64)?, b.cast_truncating(n.input(1)?, DType::I64)?);
     let (depth, rank) = (require_size(b, depth, "the depth")?, b.rank(indices) + 1);
     let axis = wrap_axis(n.or("axis", -1)?, rank)?;
-    let (indices, classes) = (b.unsqueeze(indices, axis)?, positions(b, depth, axis, rank)?);
+    let (indices, classes) = (b.unsqueeze(indices, axis)?, b.positions(depth, axis, rank)?);
     let (classes, depth) = (b.cast(classes, DType::I64)?, b.size(DType::I64, depth)?);
     let from_the_back = b.sub(classes, depth)?;
     let (forward, backward) = (b.equal(indices, classes)?, b.equal(indices, from_the_back)?);

@@ -7,7 +7,7 @@ use super::Convert::{Many, One};
 use super::Table;
 use super::activation::swish;
 use super::matrix::transposed;
-use super::support::{along, channels_last, dims, fixed, plus_optional, positions, scaled, zeros};
+use super::support::{along, channels_last, dims, fixed, plus_optional, scaled, zeros};
 use crate::node::Node;
 
 pub const OPERATORS: Table = &[
@@ -120,7 +120,7 @@ fn tensor_scatter(b: &mut Builder, n: &Node) -> Result<Value> {
         b.ty(update),
         b.ty(cache)
     );
-    let places = positions(b, b.dim(update, axis), axis, rank)?;
+    let places = b.positions(b.dim(update, axis), axis, rank)?;
     let starts = n.optional(2).map(|starts| along(b, starts, 0, rank)).transpose()?;
     let places = b.cast(places, DType::I64)?;
     let mut places = plus_optional(b, places, starts)?;

@@ -6,7 +6,7 @@ use tosac_middle::{DType, Expr, Result, Scalar, bail, ensure};
 use super::Convert::{Many, One};
 use super::Table;
 use super::heads::{Attention, angles_at, appended, merge_heads, per_batch, rotate, split_heads};
-use super::support::{along, dims, entry, plus_optional, positions, require_size, stack, zeros};
+use super::support::{along, dims, entry, plus_optional, require_size, zeros};
 use crate::node::Node;
 
 pub const MICROSOFT: Table = &[
@@ -37,7 +37,7 @@ fn projected(b: &mut Builder, n: &Node) -> Result<Vec<Value>> {
     let output = attention.output(b)?;
     let mut outputs = vec![merge_heads(b, output)?];
     if n.wants(1) {
-        outputs.push(stack(b, &[attention.key, attention.value], 0)?);
+        outputs.push(b.stack(&[attention.key, attention.value], 0)?);
     }
     Ok(outputs)
 }
@@ -133,7 +133,7 @@ fn group_query(b: &mut Builder, n: &Node) -> Result<Vec<Value>> {
     let ends = b.binary_scalar(Binary::Add, last, 1.0)?;
     let starts = b.sub(ends, new)?;
     let starts = b.relu(starts)?;
-    let (first, steps) = (b.reshape(starts, &[batch, Expr::ONE])?, positions(b, length, 1, 2)?);
+    let (first, steps) = (b.reshape(starts, &[batch, Expr::ONE])?, b.positions(length, 1, 2)?);
     let places = b.add(first, steps)?;
 
     let (tables, angles, interleaved) = ([n.optional(7), n.optional(8)], n.optional(9), n.flag("rotary_interleaved")?);
@@ -208,7 +208,7 @@ fn rotary_embedding(b: &mut Builder, n: &Node) -> Result<Value> {
         (_, heads) => split_heads(b, input, heads)?,
     };
     if b.rank(places) < 2 {
-        let (first, steps) = (b.reshape(places, &[])?, positions(b, b.dim(x, 2), 1, 2)?);
+        let (first, steps) = (b.reshape(places, &[])?, b.positions(b.dim(x, 2), 1, 2)?);
         let steps = b.cast(steps, b.dtype(first))?;
         places = b.add(first, steps)?;
     }

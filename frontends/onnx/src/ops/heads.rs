@@ -5,7 +5,7 @@ use tosac_middle::tosa::{Binary, Builder, Unary, Value};
 use tosac_middle::{DType, Expr, Result, ensure};
 
 use super::matrix::transposed;
-use super::support::{dims, fixed, plus_optional, positions, scaled};
+use super::support::{dims, fixed, plus_optional, scaled};
 
 /// `[B, S, H * D]` as heads.
 pub fn split_heads(b: &mut Builder, x: Value, heads: impl Into<Expr>) -> Result<Value> {
@@ -93,7 +93,7 @@ impl Attention {
     }
 
     pub fn key_positions(&self, b: &mut Builder) -> Result<Value> {
-        positions(b, b.dim(self.key, 2), 3, 4)
+        b.positions(b.dim(self.key, 2), 3, 4)
     }
 
     /// Allows only the first `lengths` keys.
@@ -105,7 +105,7 @@ impl Attention {
 
     /// Allows only keys up to so many places behind and ahead of each query. The first query is at `offset`.
     pub fn allow_window(&mut self, b: &mut Builder, offset: Value, [behind, ahead]: [Option<i64>; 2]) -> Result<()> {
-        let (queries, offset) = (positions(b, b.dim(self.query, 2), 2, 4)?, per_batch(b, offset)?);
+        let (queries, offset) = (b.positions(b.dim(self.query, 2), 2, 4)?, per_batch(b, offset)?);
         let (queries, keys) = (b.add(queries, offset)?, self.key_positions(b)?);
         for (reach, from, to) in [(behind, keys, queries), (ahead, queries, keys)] {
             if let Some(reach) = reach {

@@ -8,7 +8,7 @@ use super::Convert::One;
 use super::Table;
 use super::convolution::{explicit_pads, per_axis};
 use super::matrix::transposed;
-use super::support::{axes_or_all, dims, positions, scaled, stack, zeros};
+use super::support::{axes_or_all, dims, scaled, zeros};
 use crate::node::Node;
 
 pub const OPERATORS: Table =
@@ -20,7 +20,7 @@ fn affine_grid(b: &mut Builder, n: &Node) -> Result<Value> {
     let ([batch, _, _], extents, dtype) = (dims(b, theta)?, &size[2..], b.dtype(theta));
     let mut coordinates = Vec::new();
     for (axis, &extent) in extents.iter().enumerate().rev() {
-        let steps = positions(b, extent, axis, extents.len())?;
+        let steps = b.positions(extent, axis, extents.len())?;
         let (steps, span) = (b.cast(steps, dtype)?, b.size(dtype, (extent - i32::from(aligned)).maximum(1))?);
         let centres = b.binary_scalar(Binary::Add, steps, if aligned { 0.0 } else { 0.5 })?;
         let share = b.div(centres, span)?;
@@ -29,7 +29,7 @@ fn affine_grid(b: &mut Builder, n: &Node) -> Result<Value> {
         coordinates.push(b.broadcast_to(normal, extents)?);
     }
     coordinates.push(b.full(extents, Scalar::from_i64(dtype, 1))?);
-    let points = stack(b, &coordinates, extents.len())?;
+    let points = b.stack(&coordinates, extents.len())?;
     let points = b.reshape(points, &[extents.iter().copied().product(), coordinates.len().into()])?;
     let theta = transposed(b, theta)?;
     let grid = b.matmul(points, theta)?;
@@ -64,7 +64,7 @@ fn col2im(b: &mut Builder, n: &Node) -> Result<Value> {
         let extent = b.size(DType::I32, padded[axis])?;
         places = b.mul(places, extent)?;
         for (count, at, step) in [(block[axis], axis, dilation[axis]), (blocks, spatial + axis, stride[axis])] {
-            let steps = positions(b, count, at, 2 * spatial)?;
+            let steps = b.positions(count, at, 2 * spatial)?;
             let offsets = scaled(b, steps, step as f64)?;
             places = b.add(places, offsets)?;
         }

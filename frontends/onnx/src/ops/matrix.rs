@@ -4,7 +4,7 @@ use tosac_middle::tosa::{Binary, Builder, Loop, Step, Unary, Value, counted_loop
 use tosac_middle::{Expr, Result, Scalar, ensure};
 
 use super::Convert::One;
-use super::support::{dims, positions, rank_from, scaled, where_or};
+use super::support::{dims, rank_from, scaled, where_or};
 use super::{Table, activation};
 use crate::node::Node;
 
@@ -56,7 +56,7 @@ fn determinant(b: &mut Builder, n: &Node) -> Result<Value> {
     if size == Expr::ZERO {
         return b.reshape(ones, outer);
     }
-    let (carried, rows) = ([b.reshape(x, &[count, size, size])?, ones], positions(b, size, 1, 3)?);
+    let (carried, rows) = ([b.reshape(x, &[count, size, size])?, ones], b.positions(size, 1, 3)?);
     let result = counted_loop(b, &Loop { limit: size, carried: &carried, running: None }, |b, step, carried| {
         let (matrix, at) = (carried[0], b.with_rank(step, 1)?);
         let (column, is_left) = (b.gather(matrix, at, 2, 0)?, b.greater_equal(rows, step)?);

@@ -7,9 +7,7 @@ use tosac_middle::{DType, Expr, Result, ensure};
 use super::Convert::{Many, One};
 use super::Table;
 use super::reduction::norm;
-use super::support::{
-    along, axes_or_all, channels_last, dims, plus_optional, positions, rank_from, scaled, where_or, zeros,
-};
+use super::support::{along, axes_or_all, channels_last, dims, plus_optional, rank_from, scaled, where_or, zeros};
 use crate::node::Node;
 
 pub const OPERATORS: Table = &[
@@ -205,7 +203,7 @@ fn embed_layer(b: &mut Builder, n: &Node) -> Result<Vec<Value>> {
     n.ignore(&["mask_index_type"]);
     let tokens = n.input(0)?;
     let [batch, length] = dims(b, tokens)?;
-    let places = n.optional(8).map_or_else(|| positions(b, length, 1, 2), Ok)?;
+    let places = n.optional(8).map_or_else(|| b.positions(length, 1, 2), Ok)?;
     let (words, places) = (b.gather(n.input(2)?, tokens, 0, 0)?, b.gather(n.input(3)?, places, 0, 0)?);
     let mut sum = b.add(words, places)?;
     if let Some(segments) = n.optional(1) {

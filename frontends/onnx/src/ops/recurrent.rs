@@ -6,7 +6,7 @@ use tosac_middle::{Expr, Result, ensure};
 use super::Convert::Many;
 use super::Table;
 use super::activation::named_function;
-use super::support::{along, dims, entry, stack, where_or, zeros};
+use super::support::{along, dims, entry, where_or, zeros};
 use crate::node::Node;
 
 pub const OPERATORS: Table = &[
@@ -65,7 +65,7 @@ fn recurrent(b: &mut Builder, n: &Node, defaults: &[&str], states: usize, cell: 
     }
     let join = |(position, directions): (usize, &Vec<Value>)| {
         let axis = usize::from(position == 0);
-        let joined = stack(b, directions, axis)?;
+        let joined = b.stack(directions, axis)?;
         if batch_first { b.move_axis(joined, axis + 1, 0) } else { Ok(joined) }
     };
     outputs.iter().enumerate().map(join).collect()

@@ -7,7 +7,7 @@ use tosac_middle::{DType, Expr, Result, ensure};
 use super::Convert::One;
 use super::Table;
 use super::convolution::geometry;
-use super::support::{along, channels_last, dims, entry, positions, rank_from, scaled, where_or, zeros};
+use super::support::{along, channels_last, dims, entry, rank_from, scaled, where_or, zeros};
 use crate::node::Node;
 
 pub const OPERATORS: Table =
@@ -118,7 +118,7 @@ fn grid_sample(b: &mut Builder, n: &Node) -> Result<Value> {
     let paddings = [("zeros", Outside::Zero), ("border", Outside::Border), ("reflection", Outside::Reflect(aligned))];
     let (interpolate, outside) = (n.choice("mode", &modes)?, n.choice("padding_mode", &paddings)?);
 
-    let mut taps = vec![Tap { position: positions(b, b.dim(x, 0), 0, spatial + 1)?, weight: b.scalar_like(x, 1.0) }];
+    let mut taps = vec![Tap { position: b.positions(b.dim(x, 0), 0, spatial + 1)?, weight: b.scalar_like(x, 1.0) }];
     for (axis, extent) in b.shape(x).into_iter().skip(2).enumerate() {
         let (normal, span) =
             (entry(b, grid, spatial + 1, spatial - 1 - axis)?, b.size(b.dtype(x), extent - i32::from(aligned))?);
@@ -149,7 +149,7 @@ fn deform_conv(b: &mut Builder, n: &Node) -> Result<Value> {
     for (axis, extent) in [height, width].into_iter().enumerate() {
         let mut regular = b.size(DType::I32, -margins[axis][0])?;
         for (at, step) in [(2 + axis, how.dilation[axis]), (4 + axis, how.stride[axis])] {
-            let steps = positions(b, grid[at], at, grid.len())?;
+            let steps = b.positions(grid[at], at, grid.len())?;
             let distances = scaled(b, steps, step as f64)?;
             regular = b.add(regular, distances)?;
         }
@@ -194,7 +194,7 @@ impl Bins {
             length = b.binary_scalar(Binary::Maximum, length, 1.0)?;
         }
         let (width, bins) =
-            (b.binary_scalar(Binary::Divide, length, count as f64)?, positions(b, count.into(), axis, 3)?);
+            (b.binary_scalar(Binary::Divide, length, count as f64)?, b.positions(count.into(), axis, 3)?);
         let bins = b.cast(bins, b.dtype(width))?;
         let offsets = b.mul(bins, width)?;
         let samples = match n.or::<usize>("sampling_ratio", 0)? {

@@ -5,7 +5,7 @@ use tosac_middle::{DType, Expr, Result, Scalar};
 
 use super::Convert::{Many, One};
 use super::Table;
-use super::support::{dims, positions, require_size, scaled, single, stack};
+use super::support::{dims, require_size, scaled, single};
 use crate::node::Node;
 
 pub const OPERATORS: Table = &[
@@ -62,16 +62,16 @@ fn non_max_suppression(b: &mut Builder, n: &Node) -> Result<Value> {
     let kept = b.suppress(&Suppression { boxes, scores, eligible, iou_threshold, most })?;
 
     // A limit that is data cuts the result here.
-    let place = positions(b, most, 2, 3)?;
+    let place = b.positions(most, 2, 3)?;
     let place = b.cast(place, DType::I64)?;
     let (is_kept, is_wanted) = (b.binary_scalar(Binary::GreaterEqual, kept, 0.0)?, b.less(place, limit)?);
     let selected = b.and(is_kept, is_wanted)?;
-    let columns = [positions(b, images, 0, 3)?, positions(b, classes, 1, 3)?, kept, selected].map(|column| {
+    let columns = [b.positions(images, 0, 3)?, b.positions(classes, 1, 3)?, kept, selected].map(|column| {
         let column = b.broadcast_to(column, &[images, classes, most])?;
         b.reshape(column, &[images * classes * most])
     });
     let columns = columns.into_iter().collect::<Result<Vec<_>>>()?;
-    let triples = stack(b, &columns[..3], 1)?;
+    let triples = b.stack(&columns[..3], 1)?;
     let triples = b.compress(triples, columns[3], 0)?;
     b.cast(triples, DType::I64)
 }

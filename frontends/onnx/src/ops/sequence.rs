@@ -7,7 +7,7 @@ use tosac_middle::{DType, Expr, Result, ensure, error};
 
 use super::Convert::Listed;
 use super::Table;
-use super::support::{fixed, single, stack, wrap_axis};
+use super::support::{fixed, single, wrap_axis};
 use crate::graph::{Importer, Item, Operand};
 use crate::node::Node;
 
@@ -79,7 +79,7 @@ fn concat(importer: &mut Importer, n: &Node) -> Result<Item> {
     let first = tensors.first().ok_or_else(|| error!("its sequence is empty"))?;
     let (values, stacks): (Vec<_>, _) = (tensors.iter().map(|tensor| tensor.value).collect(), n.flag("new_axis")?);
     let axis = wrap_axis(n.required("axis")?, b.rank(first.value) + usize::from(stacks))?;
-    Ok(Item::Tensor(first.with(if stacks { stack(b, &values, axis)? } else { b.concat(&values, axis)? })))
+    Ok(Item::Tensor(first.with(if stacks { b.stack(&values, axis)? } else { b.concat(&values, axis)? })))
 }
 
 fn split(importer: &mut Importer, n: &Node) -> Result<Item> {

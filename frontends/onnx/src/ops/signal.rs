@@ -5,7 +5,7 @@ use tosac_middle::{Expr, Result, Scalar, Tensor, ensure, error};
 
 use super::Convert::One;
 use super::Table;
-use super::support::{along, dims, entry, fixed, positions, rank_from, require_size, scaled, single, stack};
+use super::support::{along, dims, entry, fixed, rank_from, require_size, scaled, single};
 use crate::node::Node;
 
 pub const OPERATORS: Table = &[("DFT", One(dft)), ("STFT", One(stft))];
@@ -18,7 +18,7 @@ fn transform(b: &mut Builder, signal: Value, axis: usize, length: Expr, inverse:
     let signal = with_extent(b, signal, axis, length)?;
     let (real, imaginary) = (entry(b, signal, last, 0)?, (parts == 2).then(|| entry(b, signal, last, 1)).transpose()?);
     let spectrum = b.fourier(real, imaginary, axis, inverse)?;
-    stack(b, &spectrum, last)
+    b.stack(&spectrum, last)
 }
 
 /// Cuts the end of an axis off, or pads it with zeros.
@@ -72,7 +72,7 @@ fn frames(b: &mut Builder, signal: Value, length: Expr, step: usize) -> Result<V
     ensure!(step > 0, "its frame_step is 0");
     b.check(samples - length, "the signal is shorter than one frame")?;
     let count = ((samples - length) / step + 1).maximum(0);
-    let (frames, within) = (positions(b, count, 0, 2)?, positions(b, length, 1, 2)?);
+    let (frames, within) = (b.positions(count, 0, 2)?, b.positions(length, 1, 2)?);
     let starts = scaled(b, frames, step as f64)?;
     let places = b.add(starts, within)?;
     b.gather(signal, places, 1, 0)

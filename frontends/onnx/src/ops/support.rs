@@ -91,22 +91,10 @@ pub fn along(b: &mut Builder, vector: Value, axis: usize, rank: usize) -> Result
     b.reshape(vector, &(0..rank).map(|k| if k == axis { extent } else { Expr::ONE }).collect::<Vec<_>>())
 }
 
-/// `0, 1, ...` as `i32` along `axis` of a tensor of `rank` axes.
-pub fn positions(b: &mut Builder, extent: Expr, axis: usize, rank: usize) -> Result<Value> {
-    let iota = b.iota(extent)?;
-    along(b, iota, axis, rank)
-}
-
 /// The entry at one position of an axis, which is removed.
 pub fn entry(b: &mut Builder, x: Value, axis: usize, position: usize) -> Result<Value> {
     let slice = b.slice_axis(x, axis, position.into(), Expr::ONE)?;
     b.squeeze(slice, axis)
-}
-
-/// Joins tensors along a new axis.
-pub fn stack(b: &mut Builder, parts: &[Value], axis: usize) -> Result<Value> {
-    let parts = parts.iter().map(|&part| b.unsqueeze(part, axis)).collect::<Result<Vec<_>>>()?;
-    b.concat(&parts, axis)
 }
 
 /// Applies an operator for `[N, spatial.., C]` to a tensor of `[N, C, spatial..]`.

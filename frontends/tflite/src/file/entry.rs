@@ -7,6 +7,9 @@ use tosac_middle::{Result, bail, ensure};
 use super::DAMAGED;
 use super::schema::{Alias, Model, Signature, Subgraph};
 
+/// One tensor may be any number of ports, and each gets a copy of its name.
+const MOST_NAME_BYTES: usize = 16 << 20;
+
 pub struct Entry {
     pub subgraph: usize,
     /// In the subgraph's order.
@@ -21,6 +24,9 @@ impl Model {
         let signature = signature.map_or(Ok(&first), |name| self.signature(name))?;
         let number = signature.subgraph as usize;
         let Some(subgraph) = self.subgraphs.get(number) else { bail!("{DAMAGED}: it lacks subgraph {number}") };
+        let ports = subgraph.inputs.iter().chain(&subgraph.outputs);
+        let name_bytes: usize = ports.map(|&index| subgraph.tensor(index).name.len()).sum();
+        ensure!(name_bytes <= MOST_NAME_BYTES, "the names of the inputs and outputs take over {MOST_NAME_BYTES} bytes");
         Ok(Entry {
             subgraph: number,
             input_names: port_names(subgraph, "input", &subgraph.inputs, &signature.inputs),

@@ -9,10 +9,13 @@ const FLOAT: u8 = 3;
 const MAP: u8 = 9;
 const BOOLEAN: u8 = 26;
 
+/// Keys may overlap, so each could be as long as the whole map.
+const MOST_BYTES: usize = 8192;
+
 /// A value that is not a number maps to `None`.
 pub fn read_map(bytes: &[u8]) -> Option<BTreeMap<String, Option<f64>>> {
     let (bytes, &[root_type, root_width]) = bytes.split_last_chunk()?;
-    (root_type >> 2 == MAP).then_some(())?;
+    (root_type >> 2 == MAP && bytes.len() <= MOST_BYTES).then_some(())?;
     let word = |at: usize, width: usize| {
         let mut word = [0; 8];
         word.get_mut(..width)?.copy_from_slice(bytes.get(at..)?.get(..width)?);

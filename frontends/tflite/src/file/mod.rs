@@ -15,6 +15,7 @@ use bytes::Bytes;
 use schema::{Buffer, Model, Subgraph, TensorInfo};
 use tosac_flatbuffer::attach;
 use tosac_middle::file::{self, ExternalData};
+use tosac_middle::limits::quoted;
 use tosac_middle::{Result, ensure, error};
 
 const DAMAGED: &str = "the TFLite file is truncated or damaged";
@@ -31,13 +32,10 @@ pub fn decode(file: Bytes) -> Result<Model> {
     let mut model: Model = tosac_flatbuffer::decode(&file, 0).map_err(|_| damaged())?;
     ensure!(model.version == 3, "the file has schema version {}, and only version 3 is supported", model.version);
     ensure!(!model.subgraphs.is_empty(), "the model has no subgraph");
-    for buffer in &mut model.buffers {
-        attach(&mut buffer.data, &file, buffer.offset, buffer.size).ok_or_else(damaged)?;
-    }
-    for operator in model.subgraphs.iter_mut().flat_map(|subgraph| &mut subgraph.operators) {
-        attach(&mut operator.custom_options, &file, operator.custom_offset, operator.custom_size)
-            .ok_or_else(damaged)?;
-    }
+    let buffers = model.buffers.iter_mut().map(|buffer| (&mut buffer.data, buffer.offset, buffer.size));
+    let operators = model.subgraphs.iter_mut().flat_map(|subgraph| &mut subgraph.operators);
+    let options = operators.map(|own| (&mut own.custom_options, own.custom_offset, own.custom_size));
+    attach(&file, buffers.chain(options)).ok_or_else(damaged)?;
     let in_range = model.subgraphs.iter().all(|subgraph| indices_are_in_range(&model, subgraph));
     ensure!(in_range, "{DAMAGED}: it refers to a tensor, a buffer or an operator code that it lacks");
     Ok(model)
@@ -83,6 +81,6 @@ impl Subgraph {
     /// Operators have no names, so one goes by its first result's, or else by its position.
     pub fn operator_name(&self, position: usize) -> String {
         let result = self.operators[position].outputs.first().map(|&index| &self.tensor(index).name);
-        result.filter(|name| !name.is_empty()).map_or_else(|| format!("#{position}"), |name| format!("{name:?}"))
+        result.filter(|name| !name.is_empty()).map_or_else(|| format!("#{position}"), |name| quoted(name))
     }
 }

@@ -1,5 +1,7 @@
 //! The names of operators.
 
+use tosac_middle::limits::quoted;
+
 use super::schema::OperatorCode;
 
 /// In the order of their codes.
@@ -36,8 +38,8 @@ impl OperatorCode {
         let code = self.wide_code.max(self.narrow_code.into());
         match usize::try_from(code).ok().and_then(|code| BUILTINS.split(' ').nth(code)) {
             Some("CUSTOM") => match self.custom_name.strip_prefix("Flex") {
-                Some(in_tensorflow) => format!("Flex {in_tensorflow:?}"),
-                None => format!("custom {:?}", self.custom_name),
+                Some(in_tensorflow) => format!("Flex {}", quoted(in_tensorflow)),
+                None => format!("custom {}", quoted(&self.custom_name)),
             },
             Some(name) => name.into(),
             None => format!("builtin operator {code}"),

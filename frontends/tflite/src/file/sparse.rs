@@ -42,6 +42,7 @@ fn stored_positions(shape: &[usize], sparsity: &Sparsity) -> Option<Vec<usize>> 
 
 /// The extent and the stride of each axis: the tensor's, counted in blocks, and then a block's.
 fn axes(shape: &[usize], sparsity: &Sparsity) -> Option<Vec<(usize, usize)>> {
+    (sparsity.blocked_axes.len() <= shape.len()).then_some(())?;
     let count = shape.len() + sparsity.blocked_axes.len();
     let mut order = sparsity.order.clone();
     order.sort_unstable();
@@ -65,5 +66,24 @@ fn integers(kind: u8, table: &Table) -> Option<Vec<usize>> {
         2 => Some(table.decode_as::<Integers16>().ok()?.values.into_iter().map(usize::from).collect()),
         3 => Some(table.decode_as::<Integers8>().ok()?.values.into_iter().map(usize::from).collect()),
         _ => None,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_levels_are_few() {
+        let expand_ones = |rank: usize, blocks: usize| {
+            let levels =
+                (0..rank + blocks).map(|_| SparseLevel { dense_extent: 1, ..SparseLevel::default() }).collect();
+            let sparsity =
+                Sparsity { order: (0..(rank + blocks) as i32).collect(), blocked_axes: vec![0; blocks], levels };
+            let tensor = TensorInfo { shape: vec![1; rank], ..TensorInfo::default() };
+            expand(&tensor, &sparsity, &[1, 2, 3, 4], &mut Budget::default())
+        };
+        assert_eq!(expand_ones(2, 2).unwrap(), [1, 2, 3, 4]);
+        assert!(expand_ones(17, 0).is_err() && expand_ones(2, 3).is_err());
     }
 }

@@ -1,8 +1,8 @@
 //! The types and the contents of a file's tensors.
 
-use tosac_middle::limits::Budget;
+use tosac_middle::limits::{Budget, MAX_RANK};
 use tosac_middle::tosa::DeclaredDim;
-use tosac_middle::{DType, Result, Tensor, bail, error};
+use tosac_middle::{DType, Error, Result, Tensor, bail, ensure, error};
 
 use super::schema::{Model, Operator, Subgraph, TensorInfo};
 
@@ -76,6 +76,8 @@ impl TensorInfo {
     }
 
     pub fn extents(&self) -> Result<Vec<usize>> {
+        let rank = self.shape.len();
+        ensure!(rank <= MAX_RANK, "tensor {:?} has rank {rank}, but the limit is {MAX_RANK}", self.name);
         let extents: Result<_, _> = self.shape.iter().map(|&extent| usize::try_from(extent)).collect();
         extents.map_err(|_| error!("tensor {:?} has the shape {:?}", self.name, self.shape))
     }
@@ -117,29 +119,25 @@ impl Subgraph {
     }
 }
 
-/// The low half of a byte comes first.
-fn unpack_nibbles(packed: &[u8], extents: &[usize]) -> Vec<u8> {
-    let mut elements: Vec<u8> =
-        packed.iter().flat_map(|&byte| [byte << 4, byte].map(|high| (high as i8 >> 4) as u8)).collect();
-    if extents.iter().all(|extent| extent % 2 == 1) {
-        elements.pop();
-    }
-    elements
-}
-
 impl Model {
     /// The contents of a tensor that nothing computes.
     pub fn constant(&self, tensor: &TensorInfo, budget: &mut Budget) -> Result<Tensor> {
         let name = &tensor.name;
         let data = self.buffers.get(tensor.buffer as usize).map(|buffer| buffer.data.clone()).unwrap_or_default();
         let (dtype, extents) = (tensor.unpacked_dtype()?, tensor.extents()?);
-        let data = match &tensor.sparsity {
-            Some(sparsity) => super::sparse::expand(tensor, sparsity, &data, budget)?.into(),
-            None if data.is_empty() && !extents.contains(&0) => bail!("tensor {name:?} is read before it has a value"),
-            None if dtype == DType::Bool => data.iter().map(|&byte| u8::from(byte != 0)).collect(),
-            None if tensor.element_type == INT4 => unpack_nibbles(&data, &extents).into(),
-            None => data,
-        };
-        Tensor::from_bytes(dtype, extents, data).map_err(|error| error.within(format_args!("tensor {name:?}")))
+        let within = |cause: Error| cause.within(format_args!("tensor {name:?}"));
+        if let Some(sparsity) = &tensor.sparsity {
+            let dense = super::sparse::expand(tensor, sparsity, &data, budget)?;
+            return Tensor::from_bytes(dtype, extents, dense).map_err(within);
+        }
+        ensure!(!data.is_empty() || extents.contains(&0), "tensor {name:?} is read before it has a value");
+        if tensor.element_type == INT4 || dtype == DType::Bool {
+            // These are copied, and any number of tensors may share the buffer.
+            budget.spend_on(&[data.len()]).map_err(within)?;
+        }
+        match tensor.element_type {
+            INT4 => Tensor::from_packed(dtype, extents, 4, &data).map_err(within),
+            _ => Tensor::from_bytes(dtype, extents, data).map_err(within),
+        }
     }
 }

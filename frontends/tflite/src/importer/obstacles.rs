@@ -6,7 +6,7 @@ use std::path::Path;
 use tosac_middle::tosa::{ImportOptions, Obstacles};
 use tosac_middle::{Result, TensorType};
 
-use super::{Importer, Scope, working_type};
+use super::{Importer, Scope};
 use crate::file::schema::TensorInfo;
 use crate::node::Operand;
 use crate::{file, ops, survey};
@@ -59,6 +59,6 @@ impl Importer<'_> {
     fn stand_in(&mut self, tensor: &TensorInfo) -> Option<Operand> {
         let dtype = tensor.dtype().ok().filter(|&dtype| Obstacles::can_stand_in(dtype))?;
         let extents = tensor.extents().ok().filter(|extents| !extents.is_empty())?;
-        Some(Operand::Tensor(self.b.input(TensorType::new(working_type(dtype), extents))))
+        Some(Operand::Tensor(self.b.input(TensorType::new(dtype.working(), extents))))
     }
 }

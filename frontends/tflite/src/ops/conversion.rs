@@ -11,31 +11,27 @@ use crate::node::Node;
 
 pub const OPERATORS: Table = &[("BITCAST", One(bitcast)), ("FAKE_QUANT", One(fake_quant))];
 
-fn unsigned(like: DType) -> DType {
-    [DType::U8, DType::U16, DType::U32, DType::U64][like.bytes().ilog2() as usize]
-}
-
 /// Between widths, a last axis holds the parts of the wider element, lowest first.
 fn bitcast(b: &mut Builder, n: &Node) -> Result<Value> {
     let (from, to) = (n.input_info(0)?.dtype()?, n.output_dtype(0)?);
     let is_plain = |dtype| !matches!(dtype, DType::Bool | DType::F16 | DType::BF16);
     ensure!(is_plain(from) && is_plain(to), "it is not supported from {from} to {to}");
-    let mut bits = b.bitcast(n.input(0)?, unsigned(from))?;
+    let mut bits = b.bitcast(n.input(0)?, from.unsigned())?;
     let (narrow, wide) = if from.bits() < to.bits() { (from, to) } else { (to, from) };
     let parts = wide.bytes() / narrow.bytes();
     let offsets = (0..parts).map(|part| Expr::from(part * 8 * narrow.bytes())).collect();
-    let offsets = b.sizes(unsigned(wide), vec![parts], offsets)?;
+    let offsets = b.sizes(wide.unsigned(), vec![parts], offsets)?;
     if from.bits() > to.bits() {
         bits = b.unsqueeze(bits, b.rank(bits))?;
         bits = b.binary(Binary::LogicalRightShift, bits, offsets)?;
     } else if from.bits() < to.bits() {
         let last = b.axis(bits, -1)?;
         b.require_equal(b.dim(bits, last), parts.into(), "its last axis and the parts of an element")?;
-        bits = b.cast(bits, unsigned(to))?;
+        bits = b.cast(bits, to.unsigned())?;
         bits = b.binary(Binary::LogicalLeftShift, bits, offsets)?;
         bits = b.reduce(ReduceOp::Sum, bits, &[last], false)?;
     }
-    let bits = b.cast(bits, unsigned(to))?;
+    let bits = b.cast(bits, to.unsigned())?;
     b.bitcast(bits, to)
 }
 

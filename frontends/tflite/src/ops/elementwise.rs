@@ -7,7 +7,6 @@ use tosac_middle::{DType, Expr, Result, Scalar, Tensor, bail};
 use super::Lowering::One;
 use super::Table;
 use crate::file::options::{Activated, Bucketize, Gelu, LeakyRelu, RepeatedTypes};
-use crate::importer::widen;
 use crate::node::Node;
 
 pub const OPERATORS: Table = &[
@@ -137,5 +136,5 @@ fn select_rows(b: &mut Builder, n: &Node) -> Result<Value> {
 fn cast(b: &mut Builder, n: &Node) -> Result<Value> {
     n.options::<RepeatedTypes>()?;
     let result = b.cast_truncating(n.input(0)?, n.output_dtype(0)?)?;
-    widen(b, result)
+    b.widen(result)
 }

@@ -81,9 +81,9 @@ fn resize_nearest(b: &mut Builder, n: &Node) -> Result<Value> {
     let coordinates = coordinates(o.align_corners, o.half_pixel.then_some(Coordinates::TfHalfPixel))?;
     let (mut x, mut exact_axes) = (n.input(0)?, Vec::new());
     for resized in resized_axes(b, n)? {
+        b.budget.spend_on(resized.size.as_usize().as_slice())?;
         match inexact_positions(&o, b.dim(x, resized.axis), resized.size) {
             Some(positions) => {
-                b.budget.spend_on(&[positions.len()])?;
                 let positions = b.constant(Tensor::from_vec(vec![positions.len()], positions)?);
                 x = b.gather(x, positions, resized.axis, 0)?;
             }

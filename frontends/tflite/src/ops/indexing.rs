@@ -58,23 +58,11 @@ fn gather(b: &mut Builder, n: &Node) -> Result<Value> {
     b.gather(x, indices, b.axis(x, o.axis.into())?, batch_axes)
 }
 
-/// Positions along one axis of a tensor of the given rank.
-fn positions_along(b: &mut Builder, extent: Expr, axis: usize, rank: usize) -> Result<Value> {
-    let positions = b.iota(extent)?;
-    lay_along(b, positions, axis, rank)
-}
-
-fn lay_along(b: &mut Builder, vector: Value, axis: usize, rank: usize) -> Result<Value> {
-    let mut shape = vec![Expr::ONE; rank];
-    shape[axis] = b.ty(vector).elements();
-    b.reshape(vector, &shape)
-}
-
 fn one_hot(b: &mut Builder, n: &Node) -> Result<Value> {
     let (indices, depth) = (n.input(0)?, n.size(b, 1)?);
     let axis = new_axis(b, indices, n.options::<OneHot>()?.axis.into())?;
     let indices = b.unsqueeze(indices, axis)?;
-    let classes = positions_along(b, depth, axis, b.rank(indices))?;
+    let classes = b.positions(depth, axis, b.rank(indices))?;
     let classes = b.cast(classes, b.dtype(indices))?;
     let is_hot = b.equal(indices, classes)?;
     let (on, off) = (b.reshape(n.input(2)?, &[])?, b.reshape(n.input(3)?, &[])?);
@@ -82,7 +70,7 @@ fn one_hot(b: &mut Builder, n: &Node) -> Result<Value> {
 }
 
 fn diagonal_mask(b: &mut Builder, rows: Expr, columns: Expr) -> Result<Value> {
-    let (rows, columns) = (positions_along(b, rows, 0, 2)?, b.iota(columns)?);
+    let (rows, columns) = (b.positions(rows, 0, 2)?, b.iota(columns)?);
     b.equal(rows, columns)
 }
 
@@ -139,7 +127,7 @@ fn dynamic_update_slice(b: &mut Builder, n: &Node) -> Result<Value> {
         let latest = b.size(b.dtype(starts[axis]), shape[axis] - sizes[axis])?;
         let start = b.minimum(starts[axis], latest)?;
         let start = b.relu(start)?;
-        let (start, steps) = (b.cast(start, DType::I32)?, positions_along(b, sizes[axis], axis, last + 2)?);
+        let (start, steps) = (b.cast(start, DType::I32)?, b.positions(sizes[axis], axis, last + 2)?);
         let positions = b.add(steps, start)?;
         coordinates.push(b.broadcast_to(positions, &[&sizes[..=last], &[Expr::ONE]].concat())?);
     }

@@ -52,9 +52,7 @@ fn expand_dims(b: &mut Builder, n: &Node) -> Result<Value> {
 fn pack(b: &mut Builder, n: &Node) -> Result<Value> {
     let (o, inputs): (Stack, _) = (n.options()?, n.inputs()?);
     ensure!(o.count as usize == inputs.len(), "it counts {} inputs, but has {}", o.count, inputs.len());
-    let axis = new_axis(b, inputs[0], o.axis.into())?;
-    let layers: Vec<Value> = inputs.into_iter().map(|input| b.unsqueeze(input, axis)).collect::<Result<_>>()?;
-    b.concat(&layers, axis)
+    b.stack(&inputs, new_axis(b, inputs[0], o.axis.into())?)
 }
 
 /// The shape is the second input if that is a vector of `i32`, and else an option.

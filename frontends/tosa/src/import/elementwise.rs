@@ -7,8 +7,8 @@ use tosac_middle::tosa::{Bounded, Builder, Destination, Multiplier, Op, RescaleR
 use tosac_middle::{DType, Result, Scalar, bail, ensure};
 
 use super::Lowering::One;
+use super::Table;
 use super::node::{Node, quantized, setting};
-use super::{Table, widen};
 use crate::schema::{self, AxisAndNan, Clamp, Flag, IGNORE_NAN, NanMode, Rescale};
 
 pub const OPERATORS: Table = &[
@@ -212,7 +212,7 @@ fn cast(b: &mut Builder, n: &Node) -> Result<Value> {
     let ([x], Flag { is_set: is_unsigned }) = (n.operands()?, n.attributes()?);
     let x = b.cast(x, with_sign(b.dtype(x), is_unsigned)?)?;
     let rounded = b.cast(x, n.result_type()?)?;
-    widen(b, rounded)
+    b.widen(rounded)
 }
 
 fn rescale(b: &mut Builder, n: &Node) -> Result<Value> {

@@ -83,7 +83,9 @@ pub fn import(file: &File, options: &ImportOptions) -> Result<Module> {
 
 /// A block may declare more values than its operators give.
 fn nodes(block: &Block) -> usize {
-    block.operators.len().max(block.tensors.len() + block.shapes.len())
+    let extra = |inputs: &[String], outputs: &[String]| (inputs.len() + outputs.len()) / limits::ENTRIES_OF_A_NODE;
+    let operators: usize = block.operators.iter().map(|own| 1 + extra(&own.inputs, &own.outputs)).sum();
+    (operators + extra(&block.inputs, &block.outputs)).max(block.tensors.len() + block.shapes.len())
 }
 
 /// One refusal names all that is lacking.
@@ -113,15 +115,6 @@ fn declared_shape(info: &TensorInfo) -> Option<Vec<DeclaredDim>> {
     (!info.is_unranked).then(|| info.shape.iter().map(extent).collect())
 }
 
-/// The type in which values of a file's type are computed.
-fn held(dtype: DType) -> DType {
-    if dtype.is_float() { DType::F32 } else { dtype }
-}
-
-fn widen(b: &mut Builder, x: Value) -> Result<Value> {
-    b.cast(x, held(b.dtype(x)))
-}
-
 impl<'a> Importer<'a> {
     /// Also gives the graph that is the model.
     fn new(file: &'a File) -> Result<(Self, &'a Block)> {
@@ -133,7 +126,7 @@ impl<'a> Importer<'a> {
 
     fn declare_inputs(&mut self, file: &File, options: &ImportOptions) -> Result<Vec<Value>> {
         let inputs = self.b.declare_inputs(&declared_inputs(file)?, options)?;
-        inputs.into_iter().map(|input| widen(&mut self.b, input)).collect()
+        inputs.into_iter().map(|input| self.b.widen(input)).collect()
     }
 
     /// Gives each variable's state.
@@ -150,7 +143,7 @@ impl<'a> Importer<'a> {
             let initial = initial_value(info, &mut self.b.budget)
                 .map_err(|cause| cause.within(format_args!("variable {name:?}")))?;
             let state = self.b.state(name, initial);
-            self.variables.insert(name, widen(&mut self.b, state)?);
+            self.variables.insert(name, self.b.widen(state)?);
             states.insert(name, state);
         }
         Ok(states)
@@ -226,7 +219,7 @@ impl TensorInfo {
     /// One element of this tensor's type, in the type that holds it.
     fn element(&self, b: &mut Builder, data: &bytes::Bytes) -> Result<Scalar> {
         let stored = b.constant(types::tensor(self.element_type, Vec::new(), data)?);
-        let held = widen(b, stored)?;
+        let held = b.widen(stored)?;
         Ok(b.require_constant(held)?.at(0))
     }
 
@@ -237,7 +230,7 @@ impl TensorInfo {
     /// Holds a value to the type that the file states.
     fn admit(&self, b: &mut Builder, value: Value) -> Result<Value> {
         let (mut ty, dtype) = (TensorType::new(b.dtype(value), b.shape(value)), self.dtype()?);
-        let fits = ty.dtype == held(dtype) && (self.is_unranked || self.shape.len() == ty.rank());
+        let fits = ty.dtype == dtype.working() && (self.is_unranked || self.shape.len() == ty.rank());
         ensure!(fits, "{:?} is {ty}, but the file says {dtype}{:?}", self.name, self.shape);
         for (extent, &stated) in ty.shape.iter_mut().zip(&self.shape).filter(|(_, stated)| **stated >= 0) {
             *extent = i64::from(stated).into();

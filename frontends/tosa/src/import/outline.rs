@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use tosac_middle::tosa::{ImportOptions, Obstacles, Outline, StatedTensor, Value};
 use tosac_middle::{Result, TensorType};
 
-use super::{Importer, Scope, check_operators, declared_shape, find, graphs, held};
+use super::{Importer, Scope, check_operators, declared_shape, find, graphs};
 use crate::operators;
 use crate::schema::{Block, File, TensorInfo};
 
@@ -71,6 +71,6 @@ impl<'a> Importer<'a> {
 
     fn stand_in(&mut self, info: &TensorInfo) -> Option<Value> {
         let dtype = info.dtype().ok().filter(|&dtype| Obstacles::can_stand_in(dtype) && !info.is_unranked)?;
-        Some(self.b.input(TensorType::new(held(dtype), info.fixed_shape().ok()?)))
+        Some(self.b.input(TensorType::new(dtype.working(), info.fixed_shape().ok()?)))
     }
 }

@@ -5,8 +5,9 @@ use std::collections::{HashMap, HashSet};
 use tosac_middle::tosa::Value;
 use tosac_middle::{DType, Result, Tensor, ensure, error};
 
-use super::{Importer, widen};
+use super::Importer;
 use crate::schema::{Block, ShapeInfo, TensorInfo};
+use crate::types;
 
 pub struct Scope<'a> {
     block: &'a Block,
@@ -44,8 +45,12 @@ impl<'a> Scope<'a> {
             return Ok(importer.variables[info.variable_key()]);
         }
         ensure!(!info.data.is_empty() || info.shape.contains(&0), "{name:?} has no data, and nothing computes it");
+        if types::is_copied(info.element_type) {
+            // Each use of the block makes the copy again.
+            b.budget.spend_on(&[info.data.len()])?;
+        }
         let constant = b.constant(info.constant()?);
-        let value = widen(b, constant)?;
+        let value = b.widen(constant)?;
         self.values.insert(name, value);
         Ok(value)
     }

@@ -142,6 +142,7 @@ fn weigh_neighbours(b: &mut Builder, x: Value, axis: usize, along: &ResizeAxis, 
     else {
         bail!("an integer interpolation needs fixed extents, from 1 to {LARGEST_RESIZED}");
     };
+    b.budget.spend_on(&[4, size as usize])?;
     let [unit, step, offset] = [along.scale_n, along.scale_d, along.offset].map(Expr::constant_term);
     let mut list = |dtype, shape, entry: &dyn Fn(i64) -> i64| {
         let entries = (0..size).map(|at| Scalar::from_i64(dtype, entry(at * step + offset)));

@@ -73,6 +73,11 @@ impl Builder {
         self.op(Op::Cast(dtype), &[x])
     }
 
+    /// A cast to the [working type](DType::working).
+    pub fn widen(&mut self, x: Value) -> Result<Value> {
+        self.cast(x, self.dtype(x).working())
+    }
+
     /// The same bits as another type of the same width. Floats of 16 bits are refused.
     pub fn bitcast(&mut self, x: Value, dtype: DType) -> Result<Value> {
         let from = self.dtype(x);

@@ -65,6 +65,8 @@ impl Builder {
         rounding: RescaleRounding,
         to: Destination,
     ) -> Result<Value> {
+        // Many nodes may share one list in a file, and each keeps its own copies.
+        self.budget.spend_on(&[4, multipliers.len()])?;
         let rescale = Rescale {
             multiplier: multipliers.iter().map(|multiplier| multiplier.fraction.into()).collect(),
             shift: multipliers.iter().map(|multiplier| 31 - i64::from(multiplier.exponent)).collect(),

@@ -16,6 +16,12 @@ impl Builder {
         self.op(Op::Extension(Extension::Iota { extent }), &[])
     }
 
+    /// The same along one of `rank` axes. The others have extent 1.
+    pub fn positions(&mut self, extent: Expr, axis: usize, rank: usize) -> Result<Value> {
+        let iota = self.iota(extent)?;
+        self.reshape(iota, &(0..rank).map(|own| if own == axis { extent } else { Expr::ONE }).collect::<Vec<_>>())
+    }
+
     /// `start, start + delta, ...`, stopping before `limit`. Each operand has one element.
     pub fn range(&mut self, start: Value, limit: Value, delta: Value) -> Result<Value> {
         let [start, limit, delta] = [self.reshape(start, &[])?, self.reshape(limit, &[])?, self.reshape(delta, &[])?];
@@ -120,6 +126,12 @@ impl Builder {
 
     pub fn concat(&mut self, parts: &[Value], axis: usize) -> Result<Value> {
         self.op(Op::Concat { axis }, parts)
+    }
+
+    /// Joins tensors along a new axis.
+    pub fn stack(&mut self, parts: &[Value], axis: usize) -> Result<Value> {
+        let parts = parts.iter().map(|&part| self.unsqueeze(part, axis)).collect::<Result<Vec<_>>>()?;
+        self.concat(&parts, axis)
     }
 
     pub fn reverse(&mut self, x: Value, axis: usize) -> Result<Value> {

@@ -91,8 +91,7 @@ fn slide(b: &mut Builder, op: ReduceOp, x: Value, initial: Value, window: [&[i64
         return Ok(x);
     }
     let layers = [b.broadcast_to(initial, &b.shape(x))?, x];
-    let layers = [b.unsqueeze(layers[0], 0)?, b.unsqueeze(layers[1], 0)?];
-    let both = b.concat(&layers, 0)?;
+    let both = b.stack(&layers, 0)?;
     b.reduce(op, both, &[0], false)
 }
 
