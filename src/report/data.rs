@@ -7,7 +7,6 @@ use tosac_manifest::{ArenaOffsets, Sizes, Source};
 use tosac_middle::program::{Buffer, BufferId, Lifetime, MemoryPlan, Place, Program, Role, lifetimes};
 use tosac_middle::{Expr, ensure};
 
-use super::sources;
 use super::timeline::Timeline;
 use crate::compiler::no_code;
 use crate::{Module, Name, Profile, Result, Target, profile};
@@ -28,12 +27,12 @@ pub fn describe(
     profile: Option<&Profile>,
 ) -> Result<Value> {
     let Code { target, language, kernels, plan } = code(program, target, name)?;
-    let estimates = profile::describe(program);
-    let mut costs = profile.map_or(&estimates, |profile| &profile.dispatches).clone();
+    let mut estimates = profile::describe(program);
+    profile::complete_sources(&mut estimates, &module.graph);
+    let costs = profile.map_or(&estimates, |profile| &profile.dispatches);
     let is_same = costs.iter().map(|cost| cost.kernel).eq(estimates.iter().map(|cost| cost.kernel));
     ensure!(is_same, "the profile is of another model, or of other options");
-    sources::complete(&mut costs, &module.graph);
-    let timeline = Timeline::new(program, &costs, profile.is_some());
+    let timeline = Timeline::new(program, costs, profile.is_some());
     let symbols =
         program.dimensions().into_iter().filter(|(_, source)| *source != Source::Data).map(|(symbol, _)| symbol);
     let sizes: Vec<_> = symbols.map(|symbol| (symbol, Expr::from(symbol).estimate())).collect();

@@ -4,7 +4,6 @@
 //! that script and one style sheet, by their hashes, and nothing else.
 
 mod data;
-mod sources;
 mod timeline;
 
 use std::path::Path;

@@ -92,7 +92,10 @@ fn the_nodes_of_a_recognised_pattern_are_listed_with_its_kernel() {
     assert!(!workspace.succeed("compile encoder.onnx --emit program --report encoder.html").contains("Softmax"));
     let report = workspace.report("encoder.html");
     let count = |step: &Value, operator| step["nodes"].to_string().matches(&format!("{operator} node")).count();
-    assert!(list(&report["steps"]).iter().any(|step| count(step, "Softmax") == 1 && count(step, "MatMul") == 2));
+    let is_attention = |step: &Value| count(step, "Softmax") == 1 && count(step, "MatMul") == 2;
+    assert!(list(&report["steps"]).iter().any(is_attention));
+    let profile = workspace.succeed("bench encoder.onnx --target vulkan --profile --seconds 0 --json");
+    assert!(list(&serde_json::from_str::<Value>(&profile).unwrap()["dispatches"]).iter().any(is_attention));
 }
 
 #[test]

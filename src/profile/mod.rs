@@ -1,8 +1,11 @@
 //! Where a model's time goes, beside what the machine can do.
 
+mod sources;
+
 use std::time::{Duration, Instant};
 
 use serde::Serialize;
+pub(crate) use sources::complete_sources;
 use tosac_manifest::TensorView;
 use tosac_middle::program::{Program, Step};
 
@@ -41,7 +44,8 @@ pub struct Limits {
 impl Compiler<'_> {
     /// Compiles a module, and times each dispatch over calls that take about `duration` in all.
     pub fn profile(&self, module: Module, inputs: &[TensorView], duration: Duration) -> Result<Profile> {
-        let dispatches = self.time_dispatches(self.program(module)?, inputs, duration)?;
+        let mut dispatches = self.time_dispatches(self.program(module.clone())?, inputs, duration)?;
+        complete_sources(&mut dispatches, &module.graph);
         let Target::C(cpu) = &self.target else { return Ok(Profile { dispatches, limits: None }) };
         let at_limits = self.time_dispatches(tosac_c::limits_program(cpu), &[], Duration::ZERO)?;
         let (reading, multiplying) = (&at_limits[1], &at_limits[2]);

@@ -11,7 +11,7 @@ use tosac_middle::tosa::{Graph, Op, Value};
 use crate::DispatchProfile;
 
 /// `graph` is as it was imported.
-pub fn complete(dispatches: &mut [DispatchProfile], graph: &Graph) {
+pub fn complete_sources(dispatches: &mut [DispatchProfile], graph: &Graph) {
     // A node's other dispatches only pad for it, or took one of its views into their own work.
     let claim = |own: &DispatchProfile| (own.operations > 0.0, Reverse(own.nodes.len()), own.operations);
     let mut homes = HashMap::<String, usize>::new();
