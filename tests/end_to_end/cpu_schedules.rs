@@ -1,7 +1,7 @@
 //! Each float schedule for CPUs against the interpreter, at every vector width and on both sides of its tiles.
 
 use tosac::{Compiler, Cpu, Module, Target, Tensor};
-use tosac_middle::kernel::Storage;
+use tosac_middle::kernel::{Array, Storage};
 use tosac_middle::program::Step;
 use tosac_middle::tosa::{Builder, Convolution, Padding, Value};
 use tosac_middle::{DType, Expr, Result, Scalar};
@@ -236,6 +236,19 @@ fn attention_takes_queries_in_vectors_and_one_at_a_time() {
         [floats(&[&[1, 4, s, 20], &[1, 2, t, 20], &[1, 2, t, 9]]), vec![mask]].concat()
     };
     check(&module, &[[1, 1], [3, 200], [33, 101], [21, 96], [20, 0], [0, 3]].map(call));
+}
+
+#[test]
+fn wide_heads_keep_to_the_promised_stack() {
+    let module = module(["1 1 40 1500", "1 1 9 1500"], |b, [query, key]| {
+        Ok(vec![b.attention(query, key, key, None, 0.02, false)?])
+    });
+    let compiler = compiler(processor("x86-64-v4"));
+    for kernel in compiler.program(module.clone()).unwrap().kernels {
+        let bytes = |array: &Array| if let Storage::Private(count) = array.storage { 4 * count } else { 0 };
+        assert!(kernel.arrays.iter().map(bytes).sum::<usize>() < 320 << 10);
+    }
+    check_target(&compiler, &module, &[floats(&[&[1, 1, 40, 1500], &[1, 1, 9, 1500]])]);
 }
 
 #[test]

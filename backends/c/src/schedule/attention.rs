@@ -11,7 +11,7 @@ use tosac_middle::schedule::{ProgramBuilder, Tile, Tiling, View};
 use tosac_middle::{DType, Expr, Index, Result, Scalar, error};
 
 use super::microkernel::Accumulators;
-use super::{balanced_tile, grid};
+use super::{MOST_STACK_BYTES, balanced_tile, grid};
 use crate::Cpu;
 
 /// A block's scores stay in the first cache level.
@@ -44,9 +44,10 @@ pub fn schedule(attention: &Attention<View>, output: &View, cpu: &Cpu, program: 
     let products = batch * heads * queries * attention.key.shape[2] * (sizes.0 + sizes.1);
     let work = products.as_constant().map(|products| products as f64 / cpu.lanes as f64);
 
-    let in_vectors =
-        ((queries + (cpu.lanes - 1 - FEW_QUERIES.min(cpu.lanes / 2))) / cpu.lanes * cpu.lanes).minimum(queries);
     let block = query_vectors * cpu.lanes;
+    let fits_the_stack = (sizes.0 + KEYS_PER_BLOCK + sizes.1) * block * DType::F32.bytes() <= MOST_STACK_BYTES;
+    let whole_vectors = (queries + (cpu.lanes - 1 - FEW_QUERIES.min(cpu.lanes / 2))) / cpu.lanes * cpu.lanes;
+    let in_vectors = if fits_the_stack { whole_vectors.minimum(queries) } else { Expr::ZERO };
     grid::dispatch(program, &[batch, heads, in_vectors.ceil_div(block)], work, |b, index| {
         head(&index).many(b, index[2] * block, in_vectors)
     });

@@ -20,7 +20,11 @@ pub fn schedule(layers: &[Layer], cpu: &Cpu, program: &mut ProgramBuilder) -> Op
     };
     let shared = input(layers.first()?)?;
     let is_sibling = |&(position, layer): &(usize, &Layer)| {
-        input(layer) == Some(shared) && !layers[..position].iter().any(|earlier| earlier.conflicts_with(layer))
+        // A lookup reports a bad index under the name of the kernel's first layer.
+        let looks_up = layer.stage.body.loads().any(|(_, load)| !load.lookups.is_empty());
+        input(layer) == Some(shared)
+            && !looks_up
+            && !layers[..position].iter().any(|earlier| earlier.conflicts_with(layer))
     };
     let count = layers.iter().take(MOST_SIBLINGS).enumerate().take_while(is_sibling).count();
     if count < 2 {
