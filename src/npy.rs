@@ -25,7 +25,7 @@ fn type_code(dtype: DType) -> Option<String> {
 
 /// npyz takes any length, and its time grows steeply with nesting, so the header is checked before it is parsed.
 fn read_header(reader: &mut impl Read) -> Result<NpyHeader> {
-    let damaged = |cause: io::Error| error!("its header is truncated or damaged: {cause}");
+    let damaged = |_: io::Error| error!("its header is truncated or damaged");
     let mut header = vec![0; MAGIC.len() + 6];
     reader.read_exact(&mut header).map_err(damaged)?;
     // The length has two bytes in version 1, and four in later ones.

@@ -94,10 +94,12 @@ fn state_carries_over_between_steps_in_new_and_stored_folders() {
         workspace.succeed(&format!("bench kept {inputs} --seconds 0.01"));
     }
 
-    // The same two folders as the first release wrote them, which every later one must still run.
-    let stored = repository_path("tests/cases/folders/format-1.tar.gz");
-    output_of(Command::new("tar").arg("--extract").arg("--file").arg(stored).current_dir(workspace.path("")));
-    ["c", "vulkan"].into_iter().for_each(check);
+    // The same two folders in each format as it was released, which every later release must still run.
+    for version in 1..=tosac_manifest::FORMAT_VERSION {
+        let stored = repository_path(&format!("tests/cases/folders/format-{version}.tar.gz"));
+        output_of(Command::new("tar").arg("--extract").arg("--file").arg(stored).current_dir(workspace.path("")));
+        ["c", "vulkan"].into_iter().for_each(check);
+    }
 }
 
 #[test]

@@ -28,7 +28,7 @@ const CASES: &[(&str, &str, &str)] = &[
     ("overlapping_weights.onnx", "compile -o out --cpu x86-64-v3", "MiB of weights"),
     ("huge_output.onnx", COMPILE, ""),
     ("long_header.npy", READ, "its header is damaged"),
-    ("escape_in_header.npy", READ, "its header"),
+    ("escape_in_header.npy", READ, "its header is truncated or damaged"),
     ("huge_output.onnx", "bench", "MiB to run"),
     ("huge_output.onnx", INTERPRET, "MiB to run"),
     ("huge_input.onnx", INTERPRET, "too large to make up"),
