@@ -1,5 +1,7 @@
 //! Element types.
 
+use tosac_manifest::ElementType;
+
 crate::named_enum! {
     /// The type of a tensor's elements. A `Bool` takes one byte, 0 or 1.
     ///
@@ -34,12 +36,7 @@ crate::named_enum! {
 
 impl DType {
     pub fn bytes(self) -> usize {
-        match self {
-            Self::I16 | Self::U16 | Self::F16 | Self::BF16 => 2,
-            Self::I32 | Self::U32 | Self::F32 => 4,
-            Self::I64 | Self::U64 | Self::F64 => 8,
-            _ => 1,
-        }
+        ElementType::from(self).bytes()
     }
 
     /// The type whose values hold a code, or else the type itself.
@@ -54,7 +51,7 @@ impl DType {
 
     /// The type in which a model's tensor is held: `f32` for a float of 16 bits, and the carrier for a code.
     pub fn working(self) -> Self {
-        if matches!(self, Self::F16 | Self::BF16) { Self::F32 } else { self.carrier() }
+        if self.is_half() { Self::F32 } else { self.carrier() }
     }
 
     /// The unsigned integer type of the same size.
@@ -79,6 +76,11 @@ impl DType {
         matches!(self, Self::F16 | Self::BF16 | Self::F32 | Self::F64)
     }
 
+    /// A float of 16 bits, which is stored but never computed in.
+    pub fn is_half(self) -> bool {
+        matches!(self, Self::F16 | Self::BF16)
+    }
+
     pub fn is_signed(self) -> bool {
         matches!(self, Self::I8 | Self::I16 | Self::I32 | Self::I64)
     }
@@ -91,3 +93,20 @@ impl DType {
         self.is_signed() || self.is_unsigned()
     }
 }
+
+macro_rules! same_variants {
+    ($($variant:ident)*) => {
+        impl From<DType> for ElementType {
+            fn from(dtype: DType) -> Self {
+                match dtype { $(DType::$variant => Self::$variant,)* }
+            }
+        }
+
+        impl From<ElementType> for DType {
+            fn from(dtype: ElementType) -> Self {
+                match dtype { $(ElementType::$variant => Self::$variant,)* }
+            }
+        }
+    };
+}
+same_variants!(Bool I8 I16 I32 I64 U8 U16 U32 U64 F16 BF16 F32 F64 I4 U4 I2 U2 F8E4M3FN F8E4M3FNUZ F8E5M2 F8E5M2FNUZ F8E8M0 F4E2M1);

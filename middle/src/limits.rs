@@ -17,7 +17,7 @@ pub const MAX_NODES: usize = 500_000;
 /// The nodes that functions and subgraphs add by being used more than once.
 pub const MAX_INLINED_NODES: usize = 100_000;
 /// So many operands, results or attributes count as one more node.
-pub const ENTRIES_OF_A_NODE: usize = 64;
+const ENTRIES_OF_A_NODE: usize = 64;
 /// The characters of a node's name that messages and origins keep.
 const MAX_NAME: usize = 1000;
 /// The operators that a whole model turns into.
@@ -44,6 +44,11 @@ const WORKING_BYTES_PER_BYTE: u64 = 256;
 /// byte of the graph's constants.
 const PACKED_BYTES: u64 = 512 << 20;
 const PACKED_BYTES_PER_BYTE: u64 = 8;
+
+/// How many nodes one counts as, if it has so many operands, results and attributes.
+pub fn weight_of_node(entries: usize) -> usize {
+    1 + entries / ENTRIES_OF_A_NODE
+}
 
 /// `held` is the number of nodes in a file, and `inlined` that with each use of a function or subgraph counted.
 pub fn check_nodes(held: usize, inlined: usize) -> Result<()> {

@@ -177,6 +177,7 @@ pub enum ElementType {
 }
 
 impl ElementType {
+    #[inline]
     pub fn bytes(self) -> usize {
         match self {
             Self::I16 | Self::U16 | Self::F16 | Self::BF16 => 2,

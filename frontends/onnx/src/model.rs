@@ -139,7 +139,7 @@ fn narrow_output(builder: &mut Builder, info: &ValueInfoProto, result: Operand) 
     let declared = tensor_type(info).map(|declared| declared.elem_type).filter(|&code| code != 0);
     let declared = declared.map_or(Ok(result.dtype), tensor::dtype)?;
     let computed = builder.dtype(result.value);
-    let narrows = computed == DType::F32 && matches!(declared, DType::F16 | DType::BF16);
+    let narrows = computed == DType::F32 && declared.is_half();
     let is_coded = declared.is_code() && result.dtype == declared;
     ensure!(
         narrows || is_coded || (computed == declared && !result.dtype.is_code()),

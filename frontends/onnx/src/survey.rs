@@ -64,7 +64,7 @@ impl<'a> Survey<'a> {
             callee.input.len() + callee.output.len() + callee.attribute.len() + callee.attribute_defaults.len()
         });
         let own = node.input.len() + node.output.len() + node.attribute.len();
-        1 + (own + of_graphs + of_callee) / limits::ENTRIES_OF_A_NODE
+        limits::weight_of_node(own + of_graphs + of_callee)
     }
 
     fn function(&mut self, function: &'a FunctionProto, depth: usize) -> Result<Size> {

@@ -64,9 +64,8 @@ pub fn declared_inputs(entry: &Subgraph, names: &[String]) -> Result<Vec<Declare
 }
 
 fn nodes(subgraph: &Subgraph) -> usize {
-    let extra = |inputs: &[i32], outputs: &[i32]| (inputs.len() + outputs.len()) / limits::ENTRIES_OF_A_NODE;
-    let operators: usize = subgraph.operators.iter().map(|own| 1 + extra(&own.inputs, &own.outputs)).sum();
-    operators + extra(&subgraph.inputs, &subgraph.outputs)
+    let operators = subgraph.operators.iter().map(|own| own.inputs.len() + own.outputs.len());
+    operators.chain([subgraph.inputs.len() + subgraph.outputs.len()]).map(limits::weight_of_node).sum()
 }
 
 impl<'a> Importer<'a> {

@@ -150,13 +150,6 @@ impl<'a> Node<'a> {
     }
 }
 
-/// An axis of a result that has one more than `of`.
-pub fn new_axis(b: &Builder, of: Value, axis: i64) -> Result<usize> {
-    let rank = b.rank(of) as i64 + 1;
-    ensure!((-rank..rank).contains(&axis), "axis {axis} is out of range for rank {rank}");
-    Ok(axis.rem_euclid(rank) as usize)
-}
-
 /// An option such as a stride.
 pub fn positive(what: &str, value: i32) -> Result<usize> {
     ensure!(value > 0, "its {what} is {value}, but must be positive");
@@ -165,8 +158,4 @@ pub fn positive(what: &str, value: i32) -> Result<usize> {
 
 pub fn all_positive(what: &str, values: &[i32]) -> Result<Vec<usize>> {
     values.iter().map(|&value| positive(what, value)).collect()
-}
-
-pub fn fixed(what: &str, extent: Expr) -> Result<usize> {
-    extent.as_usize().ok_or_else(|| error!("{what} must be a fixed size, but is {extent}"))
 }

@@ -17,13 +17,10 @@ impl Term {
     }
 
     fn common_divisor(&self, other: &Term) -> Term {
-        let (mut a, mut b) = (self.coefficient.unsigned_abs(), other.coefficient.unsigned_abs());
-        while b != 0 {
-            (a, b) = (b, a % b);
-        }
+        let common = num_integer::gcd(self.coefficient.unsigned_abs(), other.coefficient.unsigned_abs());
         let mut factors: Vec<Atom> = self.factors.iter().copied().filter(|f| other.factors.contains(f)).collect();
         factors.dedup();
-        Term { factors, coefficient: a.try_into().unwrap_or(1) }
+        Term { factors, coefficient: common.try_into().unwrap_or(1) }
     }
 }
 

@@ -18,7 +18,9 @@ use std::collections::HashMap;
 
 pub use guard::Guard;
 use internment::Intern;
-pub use row_major::{flatten, unflatten};
+pub use row_major::{extents, flat_position, flatten, total_extent, unflatten};
+
+use crate::{Result, error};
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Expr(Repr);
@@ -115,6 +117,12 @@ impl Expr {
 
     pub fn as_usize(self) -> Option<usize> {
         self.as_constant()?.try_into().ok()
+    }
+
+    /// An extent that must be known at compile time. `what` names it for the refusal.
+    pub fn fixed(self, what: &str) -> Result<usize> {
+        self.as_usize()
+            .ok_or_else(|| error!("{what} is {self}, but must be known at compile time; fix it with --shape"))
     }
 
     /// The atom, if the expression is exactly one.

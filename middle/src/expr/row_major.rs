@@ -1,6 +1,6 @@
-//! Between an index and its row-major position.
+//! Between an index and its row-major position, and groups of loop indices that run as one.
 
-use super::Expr;
+use super::{Expr, Index};
 
 /// The position of an index in a shape.
 pub fn flatten(index: &[Expr], shape: &[Expr]) -> Expr {
@@ -16,4 +16,33 @@ pub fn unflatten(mut position: Expr, shape: &[Expr]) -> Vec<Expr> {
     }
     index[outermost] = position;
     index
+}
+
+pub fn extents(indices: &[Index]) -> Vec<Expr> {
+    indices.iter().map(|index| index.extent).collect()
+}
+
+/// How many values the indices take together.
+pub fn total_extent(indices: &[Index]) -> Expr {
+    indices.iter().map(|index| index.extent).product()
+}
+
+/// Which of those values they have.
+pub fn flat_position(indices: &[Index]) -> Expr {
+    indices.iter().fold(Expr::ZERO, |position, &index| position * index.extent + index)
+}
+
+impl Expr {
+    /// The value where the indices are 0.
+    pub fn at_origin(self, indices: &[Index]) -> Expr {
+        self.with_indices(&indices.iter().map(|&index| (index, Expr::ZERO)).collect::<Vec<_>>())
+    }
+
+    /// How far it has moved from there at each value of the indices, if their extents and strides are constants.
+    pub fn offsets(self, indices: &[Index]) -> Option<Vec<i64>> {
+        indices.iter().try_fold(vec![0], |outer, &index| {
+            let (stride, extent) = (self.stride(index)?.as_constant()?, index.extent.as_constant()?);
+            Some(outer.iter().flat_map(|first| (0..extent).map(move |step| first + step * stride)).collect())
+        })
+    }
 }

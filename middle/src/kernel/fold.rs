@@ -14,7 +14,7 @@ pub fn fold_masks(kernel: &mut Kernel) {
     let mut facts = Facts { arrays, types, constants: HashMap::new(), possible: HashMap::new() };
     let mut equals: HashMap<Value, Value> = HashMap::new();
     rewrite(kernel, |emitter, mut stmt| {
-        operands_mut(&mut stmt).into_iter().for_each(|operand| *operand = *equals.get(operand).unwrap_or(operand));
+        stmt.operands_mut().into_iter().for_each(|operand| *operand = *equals.get(operand).unwrap_or(operand));
         if let Stmt::Let(value, ref inst) = stmt {
             if let Some(equal) = facts.fold(inst, facts.dtype(value)) {
                 equals.insert(value, equal);
@@ -89,26 +89,4 @@ impl Facts {
 
 fn ones(dtype: DType) -> u64 {
     Scalar::from_bits(dtype, u64::MAX).bits()
-}
-
-fn operands_mut(stmt: &mut Stmt) -> Vec<&mut Value> {
-    match stmt {
-        Stmt::ReadIndex(_, a) | Stmt::Set(_, a) | Stmt::Store(_, a) | Stmt::If { condition: a, .. } => vec![a],
-        Stmt::LetIndex(..) | Stmt::For { .. } | Stmt::Barrier | Stmt::Prefetch(..) | Stmt::Matrix(_) => Vec::new(),
-        Stmt::Let(_, inst) => match inst {
-            Inst::Const(_)
-            | Inst::Resumed
-            | Inst::FromIndex(_)
-            | Inst::Test(_)
-            | Inst::Load(_)
-            | Inst::LoadWord(..)
-            | Inst::Get(_) => Vec::new(),
-            Inst::Unary(_, a) | Inst::Convert(a) | Inst::Bitcast(a) | Inst::Splat(a) => vec![a],
-            Inst::Horizontal(_, a) | Inst::Lookup { position: a, .. } => vec![a],
-            Inst::Lane(a, _) | Inst::Pack(a) | Inst::Across(_, a, _) => vec![a],
-            Inst::Join(scalars) => scalars.iter_mut().collect(),
-            Inst::Binary(_, a, b) | Inst::Compare(_, a, b) => vec![a, b],
-            Inst::Select(a, b, c) | Inst::Fma(a, b, c) | Inst::Dot(_, a, b, c) => vec![a, b, c],
-        },
-    }
 }

@@ -239,25 +239,25 @@ fn visit_block(block: &[Stmt], visit: &mut impl FnMut(&Stmt)) {
     }
 }
 
+/// The operands of an instruction, by shared or by mutable reference.
+macro_rules! operands_of {
+    ($inst:expr) => {
+        match $inst {
+            Inst::Const(_) | Inst::Resumed | Inst::FromIndex(_) | Inst::Test(_) => Vec::new(),
+            Inst::Load(_) | Inst::LoadWord(..) | Inst::Get(_) => Vec::new(),
+            Inst::Unary(_, a) | Inst::Convert(a) | Inst::Bitcast(a) | Inst::Splat(a) | Inst::Pack(a) => vec![a],
+            Inst::Horizontal(_, a) | Inst::Lane(a, _) | Inst::Across(_, a, _) => vec![a],
+            Inst::Lookup { position, .. } => vec![position],
+            Inst::Join(scalars) => Vec::from_iter(scalars),
+            Inst::Binary(_, a, b) | Inst::Compare(_, a, b) => vec![a, b],
+            Inst::Select(a, b, c) | Inst::Fma(a, b, c) | Inst::Dot(_, a, b, c) => vec![a, b, c],
+        }
+    };
+}
+
 impl Inst {
     pub fn operands(&self) -> Vec<Value> {
-        match *self {
-            Self::Const(_)
-            | Self::Resumed
-            | Self::FromIndex(_)
-            | Self::Test(_)
-            | Self::Load(_)
-            | Self::LoadWord(..)
-            | Self::Get(_) => Vec::new(),
-            Self::Lookup { position, .. } => vec![position],
-            Self::Unary(_, a) | Self::Convert(a) | Self::Bitcast(a) | Self::Splat(a) | Self::Horizontal(_, a) => {
-                vec![a]
-            }
-            Self::Lane(a, _) | Self::Pack(a) | Self::Across(_, a, _) => vec![a],
-            Self::Join(ref scalars) => scalars.clone(),
-            Self::Binary(_, a, b) | Self::Compare(_, a, b) => vec![a, b],
-            Self::Select(a, b, c) | Self::Fma(a, b, c) | Self::Dot(_, a, b, c) => vec![a, b, c],
-        }
+        operands_of!(self).into_iter().copied().collect()
     }
 }
 
@@ -269,6 +269,31 @@ impl Stmt {
             Self::ReadIndex(_, value) | Self::Set(_, value) | Self::Store(_, value) => vec![*value],
             Self::If { condition, .. } => vec![*condition],
             Self::LetIndex(..) | Self::For { .. } | Self::Barrier | Self::Prefetch(..) | Self::Matrix(_) => Vec::new(),
+        }
+    }
+
+    pub(super) fn operands_mut(&mut self) -> Vec<&mut Value> {
+        match self {
+            Self::Let(_, inst) => operands_of!(inst),
+            Self::ReadIndex(_, a) | Self::Set(_, a) | Self::Store(_, a) | Self::If { condition: a, .. } => vec![a],
+            Self::LetIndex(..) | Self::For { .. } | Self::Barrier | Self::Prefetch(..) | Self::Matrix(_) => Vec::new(),
+        }
+    }
+
+    /// The array that the statement reaches, the offset, and how many elements it may span from there.
+    pub fn place_mut(&mut self) -> Option<(&mut ArrayId, &mut Expr, i64)> {
+        match self {
+            Self::Let(_, Inst::Load(Address { array, offset, .. })) | Self::Store(Address { array, offset, .. }, _) => {
+                Some((array, offset, 1))
+            }
+            Self::Let(_, Inst::LoadWord(array, offset, parts)) => Some((array, offset, *parts as i64)),
+            Self::Let(_, Inst::Lookup { array, start, entries, .. }) => Some((array, start, *entries as i64)),
+            Self::Prefetch(array, offset) => Some((array, offset, 0)),
+            // Matrices lie in shared arrays, whose spans no pass needs.
+            Self::Matrix(MatrixStep::Load(_, place) | MatrixStep::Store(_, place)) => {
+                Some((&mut place.array, &mut place.offset, 0))
+            }
+            _ => None,
         }
     }
 

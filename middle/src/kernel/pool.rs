@@ -2,7 +2,7 @@
 
 use super::rewrite::rewrite;
 use super::term::Term;
-use super::{Access, Address, Array, ArrayId, Inst, Kernel, MatrixStep, Stmt, Storage};
+use super::{Access, Array, ArrayId, Kernel, Stmt, Storage};
 use crate::{DType, Expr};
 
 /// Replaces `read` parameters by a last one of the unsigned type `word`. Each member starts at its offset there,
@@ -21,7 +21,7 @@ pub(crate) fn read_from_pool(kernel: &mut Kernel, members: &[(ArrayId, Expr)], w
     kernel.arrays.push(Array { dtype: word, storage: Storage::Parameter(Access::Read) });
     rewrite(kernel, |emitter, mut stmt| {
         let mut pooled = None;
-        if let Some((array, offset)) = place(&mut stmt) {
+        if let Some((array, offset, _)) = stmt.place_mut() {
             if let Some(start) = start_of(*array) {
                 (*offset, pooled) = (*offset + start, Some(before[array.position()].dtype));
             }
@@ -32,17 +32,4 @@ pub(crate) fn read_from_pool(kernel: &mut Kernel, members: &[(ArrayId, Expr)], w
             (stmt, _) => emitter.borrow_mut().stmts.push(stmt),
         }
     });
-}
-
-fn place(stmt: &mut Stmt) -> Option<(&mut ArrayId, &mut Expr)> {
-    match stmt {
-        Stmt::Let(_, Inst::Load(Address { array, offset, .. }))
-        | Stmt::Let(_, Inst::LoadWord(array, offset, _) | Inst::Lookup { array, start: offset, .. })
-        | Stmt::Store(Address { array, offset, .. }, _)
-        | Stmt::Prefetch(array, offset) => Some((array, offset)),
-        Stmt::Matrix(MatrixStep::Load(_, place) | MatrixStep::Store(_, place)) => {
-            Some((&mut place.array, &mut place.offset))
-        }
-        _ => None,
-    }
 }

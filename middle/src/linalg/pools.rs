@@ -1,7 +1,7 @@
 //! Sums over whole images, in two steps.
 
 use super::{Block, Body, BodyBuilder, Function, Node, Op, OpKind, TensorId, find_split, identity_map};
-use crate::expr::Atom;
+use crate::expr::{Atom, total_extent};
 use crate::scalar::ReduceOp;
 use crate::{Expr, Index, TensorType};
 
@@ -39,7 +39,7 @@ fn split(body: Body, result: TensorId, types: &mut Vec<TensorType>) -> Option<(B
     let as_index = |at: &Expr| if let Some(Atom::Index(index)) = at.as_atom() { Some(index) } else { None };
     let indices: Vec<Index> = image.index.iter().filter_map(as_index).collect();
     let mut shape = types[result.position()].shape.clone();
-    let pixels: Expr = binders.iter().map(|binder| binder.extent).product();
+    let pixels = total_extent(binders);
     let reads_all_once = indices.len() == image.index.iter().filter(|&&at| at != Expr::ZERO).count()
         && types[image.source.position()].elements() == types[result.position()].elements() * pixels;
     let is_plain = image.guard.is_always() && image.lookups.is_empty();

@@ -2,11 +2,11 @@
 
 use std::collections::HashSet;
 
-use tosac_manifest::{self as manifest, ArenaLayout, ElementType, Manifest, Operation, Size, Source, Target};
+use tosac_manifest::{self as manifest, ArenaLayout, Manifest, Operation, Size, Source, Target};
 
 use super::{MemoryPlan, Port, Program, Step};
 use crate::expr::{Atom, Term};
-use crate::{DType, Error, Expr, Symbol};
+use crate::{Error, Expr, Symbol};
 
 impl Program {
     /// The manifest, with `build` and `files` left empty.
@@ -94,23 +94,6 @@ fn term_size(term: &Term) -> Size {
 fn combine(mut operands: Vec<Size>, operation: fn(Vec<Size>) -> Operation) -> Size {
     if operands.len() == 1 { operands.remove(0) } else { operation(operands).into() }
 }
-
-macro_rules! same_variants {
-    ($($variant:ident)*) => {
-        impl From<DType> for ElementType {
-            fn from(dtype: DType) -> Self {
-                match dtype { $(DType::$variant => Self::$variant,)* }
-            }
-        }
-
-        impl From<ElementType> for DType {
-            fn from(dtype: ElementType) -> Self {
-                match dtype { $(ElementType::$variant => Self::$variant,)* }
-            }
-        }
-    };
-}
-same_variants!(Bool I8 I16 I32 I64 U8 U16 U32 U64 F16 BF16 F32 F64 I4 U4 I2 U2 F8E4M3FN F8E4M3FNUZ F8E5M2 F8E5M2FNUZ F8E8M0 F4E2M1);
 
 impl From<manifest::Error> for Error {
     fn from(error: manifest::Error) -> Self {

@@ -133,6 +133,24 @@ impl Program {
     pub fn visit(&self, visit: &mut impl FnMut(&Step)) {
         visit_steps(&self.steps, visit);
     }
+
+    pub fn visit_mut(&mut self, visit: &mut impl FnMut(&mut Step)) {
+        visit_steps_mut(&mut self.steps, visit);
+    }
+
+    /// Calls `visit` on every mention of a buffer.
+    pub fn visit_buffers(&mut self, visit: &mut impl FnMut(&mut BufferId)) {
+        self.inputs.iter_mut().chain(&mut self.outputs).for_each(|port| visit(&mut port.buffer));
+        self.states.iter_mut().for_each(|state| visit(&mut state.buffer));
+        self.status.iter_mut().for_each(&mut *visit);
+        self.visit_mut(&mut |step| match step {
+            Step::Dispatch(dispatch) => dispatch.arguments.iter_mut().for_each(&mut *visit),
+            Step::Check(_) => {}
+            Step::ReadSize { buffer, .. }
+            | Step::If { condition: buffer, .. }
+            | Step::While { condition: buffer, .. } => visit(buffer),
+        });
+    }
 }
 
 fn visit_steps(steps: &[Step], visit: &mut impl FnMut(&Step)) {
@@ -143,6 +161,15 @@ fn visit_steps(steps: &[Step], visit: &mut impl FnMut(&Step)) {
         {
             visit_steps(first, visit);
             visit_steps(second, visit);
+        }
+    }
+}
+
+fn visit_steps_mut(steps: &mut [Step], visit: &mut impl FnMut(&mut Step)) {
+    for step in steps {
+        visit(step);
+        if let Step::If { then_steps: a, else_steps: b, .. } | Step::While { test: a, body: b, .. } = step {
+            [a, b].into_iter().for_each(|nested| visit_steps_mut(nested, visit));
         }
     }
 }

@@ -4,6 +4,7 @@
 //! that goes on to the next group computes only the rows that are new.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use super::{Point, ProgramBuilder, Stage, View, stage};
 use crate::kernel::{Access, Builder, Storage};
@@ -23,6 +24,7 @@ pub struct Layer {
     pub(super) operands: HashMap<TensorId, View>,
     /// How many loads and other uses the result has.
     pub(super) uses: usize,
+    pub(super) origins: Vec<Arc<str>>,
 }
 
 /// Row `r` of a reader needs the rows from `step * r + first` to `step * r + last`, where they exist.

@@ -44,10 +44,6 @@ impl ProgramBuilder {
         read_from_pool(kernel, &arrays.into_iter().zip(starts).collect::<Vec<_>>(), word);
     }
 
-    fn weights(&self, buffer: BufferId) -> Option<&Weights> {
-        if let Role::Constant(weights) = &self.program.buffer(buffer).role { Some(weights) } else { None }
-    }
-
     fn pooled_constants(&self, buffers: &[BufferId], word: DType) -> Option<Tensor> {
         let all: Vec<&Weights> = buffers.iter().map(|&buffer| self.weights(buffer)).collect::<Option<_>>()?;
         let mut bytes = Vec::new();

@@ -22,6 +22,7 @@ pub struct ProgramBuilder {
     dispatches: usize,
     kernel_ids: HashMap<Kernel, KernelId>,
     packed: HashMap<(BufferId, DType, i64, Vec<PackedAxis>, usize), BufferId>,
+    narrowest_types: HashMap<BufferId, DType>,
 }
 
 /// How a kernel reports a run-time error.
@@ -79,13 +80,23 @@ impl ProgramBuilder {
         self.program.buffer(buffer).bytes()
     }
 
+    pub(super) fn weights(&self, buffer: BufferId) -> Option<&Weights> {
+        if let Role::Constant(weights) = &self.program.buffer(buffer).role { Some(weights) } else { None }
+    }
+
     pub fn as_constant(&self, buffer: BufferId) -> Option<&Tensor> {
-        if let Role::Constant(Weights::Dense(value)) = &self.program.buffer(buffer).role { Some(value) } else { None }
+        if let Weights::Dense(value) = self.weights(buffer)? { Some(value) } else { None }
+    }
+
+    /// The narrowest type that holds a constant exactly. Many layers may share one, so it is read once.
+    pub fn narrowest_type(&mut self, buffer: BufferId) -> Option<DType> {
+        let value = self.as_constant(buffer)?.clone();
+        Some(*self.narrowest_types.entry(buffer).or_insert_with(|| Weights::narrowest_type(&value)))
     }
 
     /// Packed or not.
     pub fn is_constant(&self, buffer: BufferId) -> bool {
-        matches!(self.program.buffer(buffer).role, Role::Constant(_))
+        self.weights(buffer).is_some()
     }
 
     /// A constant buffer's elements in another order, and perhaps a narrower type, as [`Weights::Packed`] describes it.
@@ -175,30 +186,5 @@ impl ProgramBuilder {
         program.buffers =
             program.buffers.into_iter().zip(used).filter_map(|(buffer, used)| used.then_some(buffer)).collect();
         program
-    }
-}
-
-impl Program {
-    fn visit_buffers(&mut self, visit: &mut impl FnMut(&mut BufferId)) {
-        self.inputs.iter_mut().chain(&mut self.outputs).for_each(|port| visit(&mut port.buffer));
-        self.states.iter_mut().for_each(|state| visit(&mut state.buffer));
-        self.status.iter_mut().for_each(&mut *visit);
-        visit_step_buffers(&mut self.steps, visit);
-    }
-}
-
-fn visit_step_buffers(steps: &mut [Step], visit: &mut impl FnMut(&mut BufferId)) {
-    for step in steps {
-        match step {
-            Step::Dispatch(dispatch) => dispatch.arguments.iter_mut().for_each(&mut *visit),
-            Step::Check(_) => {}
-            Step::ReadSize { buffer, .. } => visit(buffer),
-            Step::If { condition, then_steps: first, else_steps: second }
-            | Step::While { condition, test: first, body: second } => {
-                visit(condition);
-                visit_step_buffers(first, visit);
-                visit_step_buffers(second, visit);
-            }
-        }
     }
 }

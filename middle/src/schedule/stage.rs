@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use super::View;
+use crate::expr::total_extent;
 use crate::linalg::{Body, BodyBuilder, Load, NodeId, TensorId, find_split, identity_map, iterators};
 use crate::program::BufferId;
 use crate::range::Range;
@@ -62,7 +63,7 @@ impl Stage {
     }
 
     pub fn elements(&self) -> Expr {
-        self.iterators.iter().map(|iterator| iterator.extent).product()
+        total_extent(&self.iterators)
     }
 
     /// Whether vectors can run along `index`: all that changes with it has a type that vectors hold, and no

@@ -8,7 +8,7 @@ use std::io::BufWriter;
 use std::ops::Range;
 
 use sha2::{Digest, Sha256};
-use tosac_middle::program::{Buffer, BufferId, KernelId, Port, Program, Role, Step};
+use tosac_middle::program::{Buffer, BufferId, Dispatch, KernelId, Port, Program, Role, Step};
 use tosac_middle::{DType, Result, ensure, error};
 
 use super::Name;
@@ -86,14 +86,18 @@ impl Joined {
             Some(&own) => Ok(own),
             None => self.add(buffer),
         };
-        let places = other.buffers.into_iter().enumerate().map(place).collect::<Result<Vec<_>>>()?;
+        let places =
+            std::mem::take(&mut other.buffers).into_iter().enumerate().map(place).collect::<Result<Vec<_>>>()?;
         let all = &mut self.program;
-        for mut state in other.states.into_iter().filter(|state| !shared.contains_key(&state.buffer)) {
-            state.buffer = places[state.buffer.position()];
-            all.states.push(state);
-        }
-        all.status = all.status.or(other.status.map(|status| places[status.position()]));
-        renumber(&mut other.steps, &places, all.kernels.len());
+        other.states.retain(|state| !shared.contains_key(&state.buffer));
+        other.visit_buffers(&mut |buffer| *buffer = places[buffer.position()]);
+        other.visit_mut(&mut |step| {
+            if let Step::Dispatch(Dispatch { kernel, .. }) = step {
+                *kernel = KernelId::new(all.kernels.len() + kernel.position());
+            }
+        });
+        all.states.extend(other.states);
+        all.status = all.status.or(other.status);
         all.steps.extend(other.steps);
         all.kernels.extend(other.kernels);
         all.faults.extend(other.faults);
@@ -138,24 +142,4 @@ fn content(buffer: &Buffer) -> Result<Option<Content>> {
     let digest = weights.write_to(buffer.dtype, &mut digest).and_then(|()| Ok(digest.into_inner()?));
     let digest = digest.map_err(|cause| error!("cannot arrange the weights: {cause}"))?;
     Ok(Some((buffer.dtype, digest.finalize().into())))
-}
-
-fn renumber(steps: &mut [Step], places: &[BufferId], first_kernel: usize) {
-    let relocate = |buffer: &mut BufferId| *buffer = places[buffer.position()];
-    for step in steps {
-        match step {
-            Step::Dispatch(dispatch) => {
-                dispatch.kernel = KernelId::new(first_kernel + dispatch.kernel.position());
-                dispatch.arguments.iter_mut().for_each(relocate);
-            }
-            Step::Check(_) => {}
-            Step::ReadSize { buffer, .. } => relocate(buffer),
-            Step::If { condition, then_steps: first, else_steps: second }
-            | Step::While { test: first, condition, body: second } => {
-                relocate(condition);
-                renumber(first, places, first_kernel);
-                renumber(second, places, first_kernel);
-            }
-        }
-    }
 }

@@ -2,7 +2,7 @@
 //!
 //! All row indices run as one loop, so a convolution needs no im2col buffer and its tiles cross image rows.
 
-use tosac_middle::expr::{Guard, unflatten};
+use tosac_middle::expr::{Guard, extents, total_extent, unflatten};
 use tosac_middle::kernel::{Builder, Storage, Value};
 use tosac_middle::linalg::{Load, NodeId};
 use tosac_middle::program::BufferId;
@@ -42,7 +42,7 @@ pub struct Product {
 
 impl Product {
     pub fn cycles(&self, cpu: &Cpu) -> f64 {
-        self.best_tile(cpu).1 * extent(&self.outer).estimate() as f64
+        self.best_tile(cpu).1 * total_extent(&self.outer).estimate() as f64
     }
 
     /// Those of the loads that the right factor is made of.
@@ -55,10 +55,6 @@ impl Product {
         let scratch = self.integers.as_ref().map_or(decoding, |integers| integers.scratch_registers(cpu));
         self.problem.best_tile(&Cpu { vector_registers: cpu.vector_registers - scratch, ..cpu.clone() })
     }
-}
-
-pub fn extent(indices: &[Index]) -> Expr {
-    indices.iter().map(|index| index.extent).product()
 }
 
 pub fn recognise(stage: &Stage, cpu: &Cpu, program: &ProgramBuilder) -> Option<Product> {
@@ -76,7 +72,7 @@ pub fn recognise(stage: &Stage, cpu: &Cpu, program: &ProgramBuilder) -> Option<P
         };
         let transposing = if is_ready { 0.0 } else { 1.5 * size(columns) * size(depth) };
         let scattering = if is_contiguous(stage.output_offset) { 0.0 } else { 1.5 * size(rows) * size(columns) };
-        (product.best_tile(cpu).1 + transposing + scattering) * size(extent(&product.outer))
+        (product.best_tile(cpu).1 + transposing + scattering) * size(total_extent(&product.outer))
     };
     options.min_by(|a, b| penalty(a).total_cmp(&penalty(b)))
 }
@@ -99,7 +95,7 @@ fn oriented(stage: &Stage, found: Contraction, cpu: &Cpu, program: &ProgramBuild
 
     columns.sort_by(|&a, &b| typical_stride(right_offset, b).total_cmp(&typical_stride(right_offset, a)));
     let runs = columns.chunk_by(|&outer, &inner| right_offsets.iter().all(|&own| are_one_index(own, outer, inner)));
-    let widest = runs.max_by_key(|run| extent(run).estimate())?.to_vec();
+    let widest = runs.max_by_key(|run| total_extent(run).estimate())?.to_vec();
     let step = right_offset.stride(*widest.last()?)?;
     let is_ready = match &integers {
         Some(integers) => integers.is_constant(),
@@ -108,9 +104,9 @@ fn oriented(stage: &Stage, found: Contraction, cpu: &Cpu, program: &ProgramBuild
     let slides = depth
         .iter()
         .any(|&binder| typical_stride(right_offset, binder) == typical_stride(right_offset, widest[widest.len() - 1]));
-    let reuse = extent(&rows).estimate();
+    let reuse = total_extent(&rows).estimate();
     let is_depthwise = rows.is_empty() && !batch.is_empty() && program.as_constant(right.source).is_none();
-    if extent(&widest).estimate() < FEWEST_COLUMNS
+    if total_extent(&widest).estimate() < FEWEST_COLUMNS
         || (!is_ready && (reuse < 4 || slides))
         || is_depthwise
         || !widest.iter().all(|&index| stage.can_vectorise(index))
@@ -123,13 +119,14 @@ fn oriented(stage: &Stage, found: Contraction, cpu: &Cpu, program: &ProgramBuild
     let is_run =
         |&a: &Index, &b: &Index| [left_offset, stage.output_offset].iter().all(|&offset| are_one_index(offset, a, b));
     let run = rows.chunk_by(is_run).next_back().unwrap_or_default().to_vec();
-    if extent(&run).as_constant().is_none() {
+    if total_extent(&run).as_constant().is_none() {
         // Crossing runs would take a division by an open size for each row of each tile.
         outer.extend(rows.drain(..rows.len() - run.len()));
     }
     depth.sort_by(|&a, &b| typical_stride(left_offset, b).total_cmp(&typical_stride(left_offset, a)));
-    let steps = extent(&depth).ceil_div(integers.as_ref().map_or(1, |integers| integers.likely_parts(cpu)));
-    let problem = Problem { rows: extent(&rows), columns: extent(&widest), depth: steps, run: extent(&run) };
+    let steps = total_extent(&depth).ceil_div(integers.as_ref().map_or(1, |integers| integers.likely_parts(cpu)));
+    let problem =
+        Problem { rows: total_extent(&rows), columns: total_extent(&widest), depth: steps, run: total_extent(&run) };
     Some(Product { sum, left, right, outer, rows, columns: widest, depth, problem, integers, formula })
 }
 
@@ -157,9 +154,9 @@ pub fn grid<'a>(
         Tiles { stage, product, emitter, summation, lanes: cpu.lanes, tiles_per_panel: blocking.tiles_per_panel };
 
     let (blocks, panels) = (rows.count().ceil_div(blocking.tiles_per_block), columns.count());
-    let mut extents: Vec<Expr> = product.outer.iter().map(|index| index.extent).collect();
+    let mut extents = extents(&product.outer);
     extents.extend(if blocking.panels_first { [panels, blocks] } else { [blocks, panels] });
-    let work = stage.elements().as_constant().map(|_| 2.0 * cycles * extent(&product.outer).estimate() as f64);
+    let work = stage.elements().as_constant().map(|_| 2.0 * cycles * total_extent(&product.outer).estimate() as f64);
     let build = move |b: &mut Builder, given: &Point, index: Vec<Expr>| {
         let (outer, &[first, second]) = index.split_last_chunk().unwrap_or((&[], &[Expr::ZERO; 2]));
         let (block, panel) = if blocking.panels_first { (second, first) } else { (first, second) };
@@ -192,7 +189,7 @@ impl Blocking {
         let row_bytes = term_bytes * product.depth.iter().map(|index| size(index.extent)).max().unwrap_or(1);
         let (left_bytes, right_bytes) = (row_bytes * size(rows.extent), 4 * size(depth) * size(width));
         let tiles = size(rows.count());
-        let groups = size(columns.count()) * size(extent(&product.outer));
+        let groups = size(columns.count()) * size(total_extent(&product.outer));
         let for_threads = tiles.div_ceil((wanted as usize).div_ceil(groups));
         let fitting = |bytes: usize| (bytes / (row_bytes * rows.steps)).max(2);
         if wanted == 1 {
@@ -231,8 +228,7 @@ struct Tiles<'a> {
 
 /// A point with a flat position spread over several indices.
 pub fn spread(point: &Point, indices: &[Index], position: Expr) -> Point {
-    let shape: Vec<Expr> = indices.iter().map(|index| index.extent).collect();
-    point.with_all(indices, &unflatten(position, &shape))
+    point.with_all(indices, &unflatten(position, &extents(indices)))
 }
 
 pub fn repeat_all(b: &mut Builder, indices: &[Index], at: &[Expr], build: &mut dyn FnMut(&mut Builder, &[Expr])) {

@@ -5,7 +5,7 @@
 
 use tosac_middle::Expr;
 use tosac_middle::kernel::{Builder, Value};
-use tosac_middle::linalg::{Load, Node, NodeId};
+use tosac_middle::linalg::{Load, NodeId};
 use tosac_middle::program::BufferId;
 use tosac_middle::schedule::{Emitter, Point, ProgramBuilder, Stage, Tile};
 
@@ -23,25 +23,17 @@ pub struct Formula {
 impl Formula {
     /// The factor, if it is computed from constants that can be packed.
     pub fn of(stage: &Stage, root: NodeId, program: &ProgramBuilder) -> Option<Self> {
-        let mut needed = vec![false; root.position() + 1];
-        needed[root.position()] = true;
         let mut loads = Vec::new();
-        for (id, node) in stage.body.nodes().take(needed.len()).rev() {
-            if !needed[id.position()] {
-                continue;
+        for (id, load) in stage.body.loads_beneath(root).filter(|(_, load)| load.lookups.is_empty()) {
+            let offset = load.index[0];
+            let is_strided = offset.symbols().is_empty()
+                && offset.indices().iter().all(|&index| {
+                    index.extent.as_usize().is_some() && offset.stride(index).and_then(Expr::as_constant).is_some()
+                });
+            if !is_strided || !load.guard.is_always() || program.as_constant(load.source).is_none() {
+                return None;
             }
-            node.operands().into_iter().for_each(|operand| needed[operand.position()] = true);
-            if let Node::Load(load) = node
-                && load.lookups.is_empty()
-            {
-                let offset = load.index[0];
-                let is_strided = offset.symbols().is_empty()
-                    && offset.indices().iter().all(|&index| {
-                        index.extent.as_usize().is_some() && offset.stride(index).and_then(Expr::as_constant).is_some()
-                    });
-                (is_strided && load.guard.is_always() && program.as_constant(load.source).is_some()).then_some(())?;
-                loads.push(id);
-            }
+            loads.insert(0, id);
         }
         loads.sort_by_key(|&id| stage.body.load(id).map(|load| -elements(load)));
         Some(Self { root, loads })

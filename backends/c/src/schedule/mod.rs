@@ -48,7 +48,7 @@ impl Scheduler for Cpu {
 
     fn generic(&self, stage: Stage, program: &mut ProgramBuilder) -> Result<()> {
         match contraction::recognise(&stage, self, program) {
-            Some(product) if product.integers.is_none() && winograd::schedule(&stage, &product, self, program)? => {}
+            Some(product) if winograd::schedule(&stage, &product, self, program).is_some() => {}
             Some(product) => contraction::grid(&stage, &product, grid::ENOUGH_GROUPS, self, program).dispatch(program),
             None => loops::schedule(&stage, self, program),
         }

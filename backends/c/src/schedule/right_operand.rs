@@ -1,14 +1,14 @@
 //! The operand of a contraction that is read in vectors. Constants are packed at compile time into panels
 //! that a tile reads from end to end.
 
-use tosac_middle::expr::Guard;
+use tosac_middle::expr::{Guard, flat_position, total_extent};
 use tosac_middle::kernel::{Access, Builder, Stmt, Value};
 use tosac_middle::linalg::{BodyBuilder, Load};
-use tosac_middle::program::{BufferId, PackedAxis, Weights};
+use tosac_middle::program::{BufferId, PackedAxis};
 use tosac_middle::schedule::{Point, ProgramBuilder, Stage, Tile};
 use tosac_middle::{DType, Expr, Index, TensorType};
 
-use super::contraction::{Product, extent};
+use super::contraction::Product;
 use super::loops;
 use crate::Cpu;
 
@@ -38,8 +38,7 @@ struct Panels {
 
 /// The offset of a load's column 0, and the distance between its columns.
 fn columns_of(load: &Load<BufferId>, product: &Product) -> (Expr, Option<Expr>) {
-    let at_first_column: Vec<(Index, Expr)> = product.columns.iter().map(|&index| (index, Expr::ZERO)).collect();
-    (load.index[0].with_indices(&at_first_column), product.columns.last().and_then(|&last| load.index[0].stride(last)))
+    (load.index[0].at_origin(&product.columns), product.columns.last().and_then(|&last| load.index[0].stride(last)))
 }
 
 impl RightOperand {
@@ -67,25 +66,20 @@ impl RightOperand {
         let panels = PackedAxis { extent: columns.div_ceil(width), stride: step * width as i64, column_step: width };
         let within = PackedAxis { extent: width, stride: step, column_step: 1 };
         let axes = outer.iter().map(axis).chain([Some(panels)]).chain(depth.iter().map(axis)).chain([Some(within)]);
-        let origin: Vec<(Index, Expr)> = base.indices().into_iter().map(|index| (index, Expr::ZERO)).collect();
-        let weights = program.as_constant(source)?;
-        let source_dtype = weights.dtype();
+        let (source_dtype, elements) = program.as_constant(source).map(|weights| (weights.dtype(), weights.len()))?;
         let few_rows = product.problem.rows.lower_bound().is_some_and(|least| least <= NARROW_UP_TO_ROWS);
-        let dtype = if few_rows && weights.len() >= NARROW_FROM_ELEMENTS {
-            Weights::narrowest_type(weights)
-        } else {
-            weights.dtype()
-        };
+        let dtype =
+            if few_rows && elements >= NARROW_FROM_ELEMENTS { program.narrowest_type(source)? } else { source_dtype };
         let buffer = program.pack(
             source,
             dtype,
-            base.with_indices(&origin).as_constant()?,
+            base.at_origin(&base.indices()).as_constant()?,
             axes.collect::<Option<_>>()?,
             columns,
         )?;
 
-        let (size, line) = (extent(&depth).as_usize()? * width, flatten(&depth));
-        let base = flatten(&outer) * (panels.extent * size) + line * width;
+        let (size, line) = (total_extent(&depth).as_usize()? * width, flat_position(&depth));
+        let base = flat_position(&outer) * (panels.extent * size) + line * width;
         Some(Self { buffer, dtype, source_dtype, base, panels: Some(Panels { width, size, line }) })
     }
 
@@ -108,9 +102,9 @@ impl RightOperand {
         let buffer = program.temporary(&TensorType::new(dtype, iterators.iter().map(|index| index.extent))).buffer;
         let mut body = BodyBuilder::default();
         let element = body.load(load.clone(), dtype);
-        let output_offset = flatten(&iterators);
+        let output_offset = flat_position(&iterators);
         loops::schedule(&Stage { iterators, body: body.finish(element), output: buffer, output_offset }, cpu, program);
-        Self { buffer, dtype, source_dtype: dtype, base: flatten(&lines) * product.problem.columns, panels: None }
+        Self { buffer, dtype, source_dtype: dtype, base: flat_position(&lines) * product.problem.columns, panels: None }
     }
 
     /// A tile's vectors, at a point that has the outer and depth indices.
@@ -142,8 +136,4 @@ impl RightOperand {
         let next_panel = point.at(self.base) - position * width + (columns.start / width + 1) * size;
         b.push(Stmt::Prefetch(array, next_panel + (tile * (size / width) + position) * step));
     }
-}
-
-pub fn flatten(indices: &[Index]) -> Expr {
-    indices.iter().fold(Expr::ZERO, |position, &index| position * index.extent + index)
 }

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use tosac_manifest::vulkan::{ALIGNMENT, Gpu};
 use tosac_middle::expr::Guard;
-use tosac_middle::kernel::{Address, ArrayId, Inst, Kernel, MatrixStep, Stmt, Storage, Type, Value};
+use tosac_middle::kernel::{Address, ArrayId, Inst, Kernel, Stmt, Storage, Type, Value};
 use tosac_middle::program::{BufferId, Dispatch, Program};
 use tosac_middle::{DType, Expr};
 
@@ -64,7 +64,7 @@ pub(super) fn bind_windows(program: &Program, dispatch: &Dispatch, gpu: &Gpu) ->
 fn reach(kernel: &Kernel, array: ArrayId, elements: i64) -> Range<i64> {
     let (mut low, mut high) = (elements - 1, 0);
     kernel.visit(&mut |stmt| {
-        if let Some((_, offset, extent)) = place(&mut shallow(stmt)).filter(|place| *place.0 == array) {
+        if let Some((_, offset, extent)) = shallow(stmt).place_mut().filter(|place| *place.0 == array) {
             low = low.min(offset.lower_bound().unwrap_or(0).max(0));
             high = high.max(offset.upper_bound().map_or(elements, |last| last.saturating_add(extent)).min(elements));
         }
@@ -75,23 +75,6 @@ fn reach(kernel: &Kernel, array: ArrayId, elements: i64) -> Range<i64> {
 /// A statement without its blocks.
 fn shallow(stmt: &Stmt) -> Stmt {
     if matches!(stmt, Stmt::For { .. } | Stmt::If { .. }) { Stmt::Barrier } else { stmt.clone() }
-}
-
-/// The array that a statement reaches, the offset, and how many elements it may span from there.
-fn place(stmt: &mut Stmt) -> Option<(&mut ArrayId, &mut Expr, i64)> {
-    match stmt {
-        Stmt::Let(_, Inst::Load(Address { array, offset, .. })) | Stmt::Store(Address { array, offset, .. }, _) => {
-            Some((array, offset, 1))
-        }
-        Stmt::Let(_, Inst::LoadWord(array, offset, parts)) => Some((array, offset, *parts as i64)),
-        Stmt::Let(_, Inst::Lookup { array, start, entries, .. }) => Some((array, start, *entries as i64)),
-        Stmt::Prefetch(array, offset) => Some((array, offset, 0)),
-        // Matrices lie in shared arrays, which are only renumbered.
-        Stmt::Matrix(MatrixStep::Load(_, place) | MatrixStep::Store(_, place)) => {
-            Some((&mut place.array, &mut place.offset, 0))
-        }
-        _ => None,
-    }
 }
 
 struct Redirector {
@@ -122,7 +105,7 @@ impl Redirector {
                 }
                 _ => {
                     let mut stmt = stmt.clone();
-                    if let Some((array, offset, _)) = place(&mut stmt) {
+                    if let Some((array, offset, _)) = stmt.place_mut() {
                         let [(target, start)] = self.targets[array.position()][..] else { return None };
                         (*array, *offset) = (target, *offset - start);
                     }

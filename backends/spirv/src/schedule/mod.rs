@@ -21,7 +21,7 @@ use contraction::{Problem, Tiling};
 use device::Device;
 pub use precision::Precision;
 use tosac_manifest::vulkan::Gpu;
-use tosac_middle::expr::{Atom, Guard};
+use tosac_middle::expr::{Atom, Guard, total_extent};
 use tosac_middle::kernel::{Builder, Value, Variable};
 use tosac_middle::linalg::{self, Attention, Function, FusionPolicy, NodeId};
 use tosac_middle::program::Program;
@@ -123,8 +123,9 @@ impl Scheduler for GpuScheduler<'_> {
         // Where open sizes decide between two kernels, both are dispatched, and one has an empty grid.
         let mut is_tiled = Expr::ZERO;
         if let Some(contraction) = Contraction::of(&stage) {
-            let least =
-                count(&contraction.rows).minimum(count(&contraction.columns)).minimum(count(&contraction.depth));
+            let least = total_extent(&contraction.rows)
+                .minimum(total_extent(&contraction.columns))
+                .minimum(total_extent(&contraction.depth));
             is_tiled = (least + 1 - LEAST_TILED_EXTENT).maximum(0).minimum(1);
             if is_tiled != Expr::ZERO {
                 self.tiles(&Problem::new(&stage, contraction, &self.device, program), is_tiled, program);
@@ -154,14 +155,6 @@ fn at_small_sizes(size: Expr, small: i64) -> i64 {
         _ => None,
     };
     size.substitute(&shrink).estimate()
-}
-
-fn extents(indices: &[Index]) -> Vec<Expr> {
-    indices.iter().map(|index| index.extent).collect()
-}
-
-fn count(indices: &[Index]) -> Expr {
-    indices.iter().map(|index| index.extent).product()
 }
 
 /// Splits a position that lies within `extents` into an index for each.

@@ -1,15 +1,15 @@
 //! A reduction that several groups share. Each stores its part, and a second kernel combines the parts in a fixed
 //! order, so results are the same at every call.
 
-use tosac_middle::expr::Guard;
+use tosac_middle::expr::{Guard, extents};
 use tosac_middle::kernel::{Builder, Value};
 use tosac_middle::linalg::NodeId;
 use tosac_middle::scalar::ReduceOp;
 use tosac_middle::schedule::{Emitter, Point, ProgramBuilder, ReductionStyle, Stage, View};
 use tosac_middle::{Expr, TensorType};
 
+use super::accumulate;
 use super::span::Span;
-use super::{accumulate, extents};
 
 /// Bounds the memory that the parts take, well within any binding.
 pub(super) const MOST_PARTIALS: i64 = 4 << 20;

@@ -5,14 +5,12 @@
 use std::ops::Range;
 
 use tosac_manifest::vulkan::Gpu;
-use tosac_middle::expr::{Guard, flatten};
+use tosac_middle::expr::{Guard, extents, flat_position};
 use tosac_middle::kernel::Access;
 use tosac_middle::linalg::{Attention, Load, NodeId};
 use tosac_middle::program::{BufferId, PackedAxis, Weights};
 use tosac_middle::schedule::{Emitter, Point, ProgramBuilder, ReductionStyle, Scheduler, Stage, View};
 use tosac_middle::{DType, Expr, Index, Result, Tensor, TensorType, error};
-
-use super::extents;
 
 /// Cuts of a long index fall on multiples of this, where tiles end.
 const WHOLE_TILES: usize = 64;
@@ -159,7 +157,7 @@ fn walk(load: &Load<BufferId>) -> Option<Vec<(Index, PackedAxis)>> {
 }
 
 fn dense_load(source: BufferId, indices: &[Index]) -> Load<BufferId> {
-    let offset = flatten(&indices.iter().copied().map(Expr::from).collect::<Vec<_>>(), &extents(indices));
+    let offset = flat_position(indices);
     Load { source, index: vec![offset], guard: Guard::ALWAYS, lookups: Vec::new() }
 }
 

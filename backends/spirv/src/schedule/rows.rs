@@ -4,7 +4,7 @@
 //! and then the row's elements. Without reductions, each element is a row and each team one thread.
 //! Threads take quads along a row if its elements are neighbours in memory, and else quads of rows.
 
-use tosac_middle::expr::Guard;
+use tosac_middle::expr::{Guard, total_extent};
 use tosac_middle::kernel::{Builder, Value};
 use tosac_middle::linalg::{Node, NodeId};
 use tosac_middle::scalar::{BinaryOp, ReduceOp};
@@ -15,7 +15,7 @@ use super::device::Device;
 use super::partials::Partials;
 use super::span::Span;
 use super::team::{Team, TeamShape, combine_lanes};
-use super::{QUAD, THREADS, accumulate, at_small_sizes, by_stride, count, outer_reductions, split_rows, total_stride};
+use super::{QUAD, THREADS, accumulate, at_small_sizes, by_stride, outer_reductions, split_rows, total_stride};
 
 /// This many threads that read neighbouring quads use a GPU's whole memory transactions.
 const COALESCED_THREADS: i64 = 8;
@@ -105,7 +105,7 @@ impl<'a> Rows<'a> {
 
     fn team_shape(&self, rows: i64, device: &Device) -> TeamShape {
         // A team that is too large for a short row wastes less than one that is too small for a long row.
-        let longest = |indices: &[Index]| count(indices).upper_bound().unwrap_or(i64::MAX);
+        let longest = |indices: &[Index]| total_extent(indices).upper_bound().unwrap_or(i64::MAX);
         let steps = self.reductions.iter().map(|own| longest(&own.binders)).fold(longest(&self.within), i64::max);
         let (threads, filling) = (device.threads as i64, device.enough_threads() / rows);
         let size = if self.runs_along_row {
@@ -124,7 +124,7 @@ impl<'a> Rows<'a> {
         let ([only], [], Some(groups @ 1..)) = (&self.reductions[..], &self.within[..], groups.as_constant()) else {
             return 1;
         };
-        let steps = count(&only.binders).as_constant().unwrap_or(0) / team as i64;
+        let steps = total_extent(&only.binders).as_constant().unwrap_or(0) / team as i64;
         // A second dispatch costs as much as many steps.
         let parts = if steps < 4 * LEAST_STEPS { 1 } else { (2 * device.units / groups).min(steps / LEAST_STEPS) };
         parts.clamp(1, MOST_PARTS) as usize

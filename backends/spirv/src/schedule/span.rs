@@ -1,10 +1,11 @@
 //! Several indices that threads count through as one position, by quads where they can.
 
+use tosac_middle::expr::extents;
 use tosac_middle::kernel::Builder;
 use tosac_middle::schedule::Stage;
 use tosac_middle::{Expr, Index};
 
-use super::{QUAD, extents, locate_clamped, when_inside};
+use super::{QUAD, locate_clamped, when_inside};
 
 /// Each position stands for `lanes` successive values of the last index.
 #[derive(Clone)]

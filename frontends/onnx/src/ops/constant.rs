@@ -1,11 +1,11 @@
 //! Operators that make tensors, or only change their type.
 
-use tosac_middle::tosa::{Binary, Builder, Value};
+use tosac_middle::tosa::{Binary, Builder, Value, wrap_axis};
 use tosac_middle::{DType, Expr, Result, Scalar, Tensor, bail, ensure};
 
 use super::Convert::{Many, One, Typed};
 use super::Table;
-use super::support::{dims, entry, require_size, wrap_axis};
+use super::support::{dims, entry, require_size};
 use crate::graph::{Importer, Operand};
 use crate::narrow::{self, Rounding};
 use crate::node::Node;
@@ -47,7 +47,7 @@ fn cast(b: &mut Builder, n: &Node, dtype: DType) -> Result<Vec<Operand>> {
 
 fn bit_cast(b: &mut Builder, n: &Node) -> Result<Vec<Operand>> {
     let (x, dtype) = (n.operand(0)?, tensor::dtype(n.required::<i64>("to")?)?);
-    let is_plain = |dtype: DType| !matches!(dtype, DType::F16 | DType::BF16) && narrow::packed_bits(dtype).is_none();
+    let is_plain = |dtype: DType| !dtype.is_half() && narrow::packed_bits(dtype).is_none();
     let fits = x.dtype.bytes() == dtype.bytes() && is_plain(x.dtype) && is_plain(dtype);
     ensure!(fits || x.dtype == dtype, "it is not supported from {} to {dtype}", x.dtype);
     let value = match (x.dtype, dtype) {

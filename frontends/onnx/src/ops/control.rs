@@ -1,11 +1,11 @@
 //! If, Loop and Scan.
 
-use tosac_middle::tosa::{Binary, Builder, Loop, Region, Step, Value, counted_loop};
+use tosac_middle::tosa::{Binary, Builder, Loop, Region, Step, Value, counted_loop, wrap_axis};
 use tosac_middle::{DType, Expr, Result, ensure, error};
 
 use super::Convert::Typed;
 use super::Table;
-use super::support::{rank_from, require_size, wrap_axis, zeros};
+use super::support::{rank_from, require_size, zeros};
 use crate::graph::{Importer, Operand};
 use crate::node::Node;
 use crate::proto::GraphProto;

@@ -4,7 +4,7 @@ use tosac_middle::tosa::{Builder, Convolution, Padding, Value};
 use tosac_middle::{Expr, Result, ensure};
 
 use super::Convert::One;
-use super::support::{channels_last, fixed, plus_optional, rank_from};
+use super::support::{channels_last, plus_optional, rank_from};
 use super::{Table, activation};
 use crate::node::Node;
 
@@ -41,7 +41,7 @@ pub fn padding(n: &Node, spatial: usize) -> Result<Padding> {
 pub fn geometry(b: &Builder, n: &Node, [x, weights]: [Value; 2]) -> Result<(Convolution, Vec<usize>)> {
     let spatial = rank_from(b, x, 3)? - 2;
     ensure!(b.rank(weights) == b.rank(x), "weights of {} do not fit an input of {}", b.ty(weights), b.ty(x));
-    let kernel = b.shape(weights)[2..].iter().map(|&extent| fixed(extent, "the kernel")).collect::<Result<Vec<_>>>()?;
+    let kernel = b.shape(weights)[2..].iter().map(|&extent| extent.fixed("the kernel")).collect::<Result<Vec<_>>>()?;
     let stated = n.or("kernel_shape", kernel.clone())?;
     ensure!(stated == kernel, "its kernel_shape is {stated:?}, but its weights are {}", b.ty(weights));
     let convolution = Convolution {

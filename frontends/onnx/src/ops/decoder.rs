@@ -7,7 +7,7 @@ use super::Convert::{Many, One};
 use super::Table;
 use super::activation::swish;
 use super::matrix::transposed;
-use super::support::{along, channels_last, dims, fixed, plus_optional, scaled, zeros};
+use super::support::{along, channels_last, dims, plus_optional, scaled, zeros};
 use crate::node::Node;
 
 pub const OPERATORS: Table = &[
@@ -24,7 +24,7 @@ fn causal_conv(b: &mut Builder, n: &Node) -> Result<Vec<Value>> {
     let past = n.optional(3).map_or_else(|| zeros(b, b.dtype(x), &[batch, channels, history]), Ok)?;
     b.require_equal(dims::<3>(b, past)?[2], history, "the length of the state and the kernel's reach")?;
     let (whole, bias) = (b.concat(&[past, x], 2)?, n.optional(2));
-    let groups = fixed(channels, "the number of channels")?;
+    let groups = channels.fixed("the number of channels")?;
     let how = Convolution { padding: Padding::Valid, stride: vec![1], dilation: vec![dilation], groups };
     let weights = b.move_axis(weights, 1, 2)?;
     let mut y = x;
@@ -103,7 +103,7 @@ fn linear_attention(b: &mut Builder, n: &Node) -> Result<Vec<Value>> {
 
     let stacked = result.stacked.iter().map(|&rows| b.move_axis(rows, 0, 1)).collect::<Result<Vec<_>>>()?;
     let scale = match n.or("scale", 0.0)? {
-        0.0 => (fixed(key_size, "the size of a key")? as f64).sqrt().recip(),
+        0.0 => (key_size.fixed("the size of a key")? as f64).sqrt().recip(),
         scale => scale,
     };
     let y = b.reshape(stacked[0], &[batch, length, repeats * heads * value_size])?;

@@ -5,7 +5,7 @@ use tosac_middle::tosa::{Binary, Builder, Unary, Value};
 use tosac_middle::{DType, Expr, Result, ensure};
 
 use super::matrix::transposed;
-use super::support::{dims, fixed, plus_optional, scaled};
+use super::support::{dims, plus_optional, scaled};
 
 /// `[B, S, H * D]` as heads.
 pub fn split_heads(b: &mut Builder, x: Value, heads: impl Into<Expr>) -> Result<Value> {
@@ -118,7 +118,7 @@ impl Attention {
     }
 
     fn scale(&self, b: &Builder) -> Result<f64> {
-        self.scale.map_or_else(|| Ok(1.0 / (fixed(b.dim(self.query, 3), "a head's size")? as f64).sqrt()), Ok)
+        self.scale.map_or_else(|| Ok(1.0 / (b.dim(self.query, 3).fixed("a head's size")? as f64).sqrt()), Ok)
     }
 
     /// A row with no allowed key gives zeros.

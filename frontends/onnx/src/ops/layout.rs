@@ -1,11 +1,11 @@
 //! Operators that move elements without reading them.
 
-use tosac_middle::tosa::{Builder, MAX_ELEMENTS, PadMode, Value};
+use tosac_middle::tosa::{Builder, MAX_ELEMENTS, PadMode, Value, wrap_axis};
 use tosac_middle::{Expr, Result, ensure, error};
 
 use super::Convert::{Many, One};
 use super::Table;
-use super::support::{axes_or_all, channels_last, dims, wrap_axes, wrap_axis};
+use super::support::{axes_or_all, channels_last, dims, wrap_axes};
 use crate::node::Node;
 
 pub const OPERATORS: Table = &[

@@ -5,7 +5,7 @@ use tosac_middle::{Expr, Result, bail, ensure};
 
 use super::Convert::One;
 use super::Table;
-use super::support::{axes_or_all, channels_last, fixed};
+use super::support::{axes_or_all, channels_last};
 use crate::node::Node;
 
 pub const OPERATORS: Table =
@@ -127,7 +127,7 @@ fn by_sizes(
     let Some(common) = common else {
         return Ok(axes.iter().zip(sizes).map(|(&axis, size)| ResizedAxis::to(axis, size)).collect());
     };
-    let number = |extent| fixed(extent, "an extent whose aspect ratio is kept").map(|extent| extent as f32);
+    let number = |extent: Expr| extent.fixed("an extent whose aspect ratio is kept").map(|extent| extent as f32);
     let scales = axes.iter().zip(sizes).map(|(&axis, size)| Ok(number(size)? / number(b.dim(x, axis))?));
     let scale = scales.collect::<Result<Vec<_>>>()?.into_iter().reduce(common).unwrap_or(1.0);
     let resized = |&axis: &usize| {

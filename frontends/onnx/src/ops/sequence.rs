@@ -2,12 +2,12 @@
 
 use std::rc::Rc;
 
-use tosac_middle::tosa::Builder;
+use tosac_middle::tosa::{Builder, wrap_axis};
 use tosac_middle::{DType, Expr, Result, ensure, error};
 
 use super::Convert::Listed;
 use super::Table;
-use super::support::{fixed, single, wrap_axis};
+use super::support::single;
 use crate::graph::{Importer, Item, Operand};
 use crate::node::Node;
 
@@ -90,7 +90,7 @@ fn split(importer: &mut Importer, n: &Node) -> Result<Item> {
         _ => {
             let size = given.map_or(Ok(1), |size| single(&b.require_ints(size)?, "the size of a part"))?;
             ensure!(size > 0, "the size of a part is {size}");
-            let (extent, size) = (fixed(b.dim(x.value, axis), "the extent that is split")?, size as usize);
+            let (extent, size) = (b.dim(x.value, axis).fixed("the extent that is split")?, size as usize);
             (0..checked_length(extent.div_ceil(size))?).map(|part| size.min(extent - part * size).into()).collect()
         }
     };

@@ -5,7 +5,7 @@ use tosac_middle::{Expr, Result, Scalar, Tensor, ensure, error};
 
 use super::Convert::One;
 use super::Table;
-use super::support::{along, dims, entry, fixed, rank_from, require_size, scaled, single};
+use super::support::{along, dims, entry, rank_from, require_size, scaled, single};
 use crate::node::Node;
 
 pub const OPERATORS: Table = &[("DFT", One(dft)), ("STFT", One(stft))];
@@ -13,7 +13,7 @@ pub const OPERATORS: Table = &[("DFT", One(dft)), ("STFT", One(stft))];
 /// The transform along an axis, which is first cut or padded to `length`.
 fn transform(b: &mut Builder, signal: Value, axis: usize, length: Expr, inverse: bool) -> Result<Value> {
     let last = b.rank(signal) - 1;
-    let parts = fixed(b.dim(signal, last), "the last axis of a signal")?;
+    let parts = b.dim(signal, last).fixed("the last axis of a signal")?;
     ensure!(matches!(parts, 1 | 2), "the last axis of a signal must be 1 or 2, not {parts}");
     let signal = with_extent(b, signal, axis, length)?;
     let (real, imaginary) = (entry(b, signal, last, 0)?, (parts == 2).then(|| entry(b, signal, last, 1)).transpose()?);
@@ -37,7 +37,7 @@ fn forward(b: &mut Builder, signal: Value, axis: usize, length: Expr, onesided: 
 /// `length` times the real signal whose spectrum has this first half. Most bins also stand for their mirror images.
 fn from_half(b: &mut Builder, spectrum: Value, axis: usize, length: usize) -> Result<Value> {
     let (dtype, rank) = (b.dtype(spectrum), b.rank(spectrum));
-    let bins = fixed(b.dim(spectrum, axis), "the axis of half a spectrum")?.min(length / 2 + 1);
+    let bins = b.dim(spectrum, axis).fixed("the axis of half a spectrum")?.min(length / 2 + 1);
     b.budget.spend_on(&[bins])?;
     let copies = (0..bins).map(|bin| Scalar::from_i64(dtype, if bin == 0 || 2 * bin == length { 1 } else { 2 }));
     let copies = b.constant(Tensor::from_scalars(dtype, vec![bins], copies)?);
@@ -57,7 +57,7 @@ fn dft(b: &mut Builder, n: &Node) -> Result<Value> {
     ensure!(axis < last, "it cannot transform the axis of real and imaginary parts");
     let natural = if inverse && onesided { b.dim(x, axis) * 2 - 2 } else { b.dim(x, axis) };
     let length = n.optional(1).map_or(Ok(natural), |length| require_size(b, length, "dft_length"))?;
-    let count = fixed(length, "the length of a Fourier transform")?;
+    let count = length.fixed("the length of a Fourier transform")?;
     let unscaled = match (inverse, onesided) {
         (false, _) => return forward(b, x, axis, length, onesided),
         (true, false) => transform(b, x, axis, length, true)?,
@@ -80,7 +80,7 @@ fn frames(b: &mut Builder, signal: Value, length: Expr, step: usize) -> Result<V
 
 fn stft(b: &mut Builder, n: &Node) -> Result<Value> {
     let signal = if b.rank(n.input(0)?) == 2 { b.unsqueeze(n.input(0)?, 2)? } else { n.input(0)? };
-    let (step, window) = (fixed(require_size(b, n.input(1)?, "frame_step")?, "frame_step")?, n.optional(2));
+    let (step, window) = (require_size(b, n.input(1)?, "frame_step")?.fixed("frame_step")?, n.optional(2));
     let length = match n.optional(3) {
         Some(length) => require_size(b, length, "frame_length")?,
         None => b.ty(window.ok_or_else(|| error!("it has neither a window nor a frame_length"))?).elements(),

@@ -1,7 +1,7 @@
 //! Small steps that many operators share.
 
 use tosac_middle::limits::MAX_RANK;
-use tosac_middle::tosa::{Binary, Builder, Value};
+use tosac_middle::tosa::{Binary, Builder, Value, wrap_axis};
 use tosac_middle::{DType, Expr, Result, Scalar, ensure, error};
 
 /// The shape of a tensor that must have rank `N`.
@@ -13,20 +13,6 @@ pub fn dims<const N: usize>(b: &Builder, x: Value) -> Result<[Expr; N]> {
 pub fn rank_from(b: &Builder, x: Value, least: usize) -> Result<usize> {
     ensure!(b.rank(x) >= least, "expected a tensor of rank {least} or more, but found {}", b.ty(x));
     Ok(b.rank(x))
-}
-
-/// An extent that must be known at compile time.
-pub fn fixed(extent: Expr, what: &str) -> Result<usize> {
-    extent
-        .as_usize()
-        .ok_or_else(|| error!("{what} is {extent}, but must be known at compile time; fix it with --shape"))
-}
-
-/// One of `rank` axes, counted from the back where it is negative.
-pub fn wrap_axis(axis: i64, rank: usize) -> Result<usize> {
-    let rank = rank as i64;
-    ensure!((-rank..rank).contains(&axis), "axis {axis} is outside a tensor of rank {rank}");
-    Ok(axis.rem_euclid(rank) as usize)
 }
 
 /// Distinct axes, in the order given.

@@ -7,7 +7,7 @@ use super::Lowering::One;
 use super::Table;
 use super::elementwise::activate;
 use crate::file::options::{BatchMatMul, Conv2d, Conv3d, DepthwiseConv2d, FullyConnected, TransposeConv};
-use crate::node::{Node, all_positive, fixed};
+use crate::node::{Node, all_positive};
 
 pub const OPERATORS: Table = &[
     ("BATCH_MATMUL", One(batch_matmul)),
@@ -35,7 +35,7 @@ pub fn ungrouped(padding_code: i8, stride: &[i32], dilation: &[i32]) -> Result<C
 
 /// How many times `part` goes into a number of channels.
 pub fn channel_ratio(whole: Expr, part: Expr) -> Result<usize> {
-    let (whole, part) = (fixed("the number of channels", whole)?, fixed("the number of channels", part)?);
+    let (whole, part) = (whole.fixed("the number of channels")?, part.fixed("the number of channels")?);
     ensure!(whole > 0 && whole.is_multiple_of(part), "{whole} channels are not a multiple of {part}");
     Ok(whole / part)
 }
@@ -92,7 +92,7 @@ pub fn cropped_to_shape(b: &mut Builder, n: &Node, weights: Value, window: Convo
     let (shape, x, axes) = (n.sizes(b, 0)?, n.input(2)?, window.stride.len());
     let ranks = [shape.len(), b.rank(weights), b.rank(x)];
     ensure!(ranks == [axes + 2; 3], "its output, weights and input have ranks {ranks:?}, not {}", axes + 2);
-    let kernel: Vec<usize> = (1..=axes).map(|axis| fixed("the kernel", b.dim(weights, axis))).collect::<Result<_>>()?;
+    let kernel: Vec<usize> = (1..=axes).map(|axis| b.dim(weights, axis).fixed("the kernel")).collect::<Result<_>>()?;
     let forward = window.padding.resolve(&shape[1..=axes], &kernel, &window.stride, &window.dilation)?;
     let crop = forward.iter().enumerate().map(|(axis, &[before, _])| {
         let full =

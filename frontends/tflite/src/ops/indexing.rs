@@ -1,14 +1,14 @@
 //! Gathers and scatters.
 
 use tosac_middle::scalar::ReduceOp;
-use tosac_middle::tosa::{Binary, Builder, Value};
+use tosac_middle::tosa::{Binary, Builder, Value, wrap_axis};
 use tosac_middle::{DType, Expr, Result, Scalar, ensure};
 
 use super::Lowering::One;
 use super::Table;
 use super::reduction::of_nothing;
 use crate::file::options::{Gather, OneHot, ReverseSequence, SparseToDense};
-use crate::node::{Node, new_axis};
+use crate::node::Node;
 
 pub const OPERATORS: Table = &[
     ("DYNAMIC_UPDATE_SLICE", One(dynamic_update_slice)),
@@ -60,7 +60,7 @@ fn gather(b: &mut Builder, n: &Node) -> Result<Value> {
 
 fn one_hot(b: &mut Builder, n: &Node) -> Result<Value> {
     let (indices, depth) = (n.input(0)?, n.size(b, 1)?);
-    let axis = new_axis(b, indices, n.options::<OneHot>()?.axis.into())?;
+    let axis = wrap_axis(n.options::<OneHot>()?.axis.into(), b.rank(indices) + 1)?;
     let indices = b.unsqueeze(indices, axis)?;
     let classes = b.positions(depth, axis, b.rank(indices))?;
     let classes = b.cast(classes, b.dtype(indices))?;

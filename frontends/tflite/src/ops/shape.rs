@@ -1,13 +1,13 @@
 //! Operators that ask for a shape, change one, or make a tensor of one.
 
-use tosac_middle::tosa::{Builder, Value};
+use tosac_middle::tosa::{Builder, Value, wrap_axis};
 use tosac_middle::{DType, Expr, Result, bail, ensure};
 
 use super::Lowering::{Move, One};
 use super::Table;
 use super::elementwise::activate;
 use crate::file::options::{Concatenation, RepeatedTypes, Reshape, Squeeze, Stack};
-use crate::node::{Node, new_axis};
+use crate::node::Node;
 
 pub const OPERATORS: Table = &[
     ("BROADCAST_ARGS", One(broadcast_args)),
@@ -46,13 +46,13 @@ fn concatenation(b: &mut Builder, n: &Node) -> Result<Value> {
 fn expand_dims(b: &mut Builder, n: &Node) -> Result<Value> {
     let (x, axes) = (n.input(0)?, b.require_ints(n.input(1)?)?);
     let [axis] = axes[..] else { bail!("it lists {} axes, not 1", axes.len()) };
-    b.unsqueeze(x, new_axis(b, x, axis)?)
+    b.unsqueeze(x, wrap_axis(axis, b.rank(x) + 1)?)
 }
 
 fn pack(b: &mut Builder, n: &Node) -> Result<Value> {
     let (o, inputs): (Stack, _) = (n.options()?, n.inputs()?);
     ensure!(o.count as usize == inputs.len(), "it counts {} inputs, but has {}", o.count, inputs.len());
-    b.stack(&inputs, new_axis(b, inputs[0], o.axis.into())?)
+    b.stack(&inputs, wrap_axis(o.axis.into(), b.rank(inputs[0]) + 1)?)
 }
 
 /// The shape is the second input if that is a vector of `i32`, and else an option.

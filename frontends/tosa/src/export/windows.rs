@@ -123,7 +123,7 @@ impl BlockWriter<'_> {
         let (mut scale, mut offsets, mut borders) = (Vec::new(), Vec::new(), Vec::new());
         for (axis, along) in (1..).zip(axes) {
             let parts = fixed([&along.scale_n, &along.scale_d, &along.offset])?;
-            let common = parts.iter().copied().fold(0, greatest_common_divisor).max(1);
+            let common = parts.iter().map(|part| part.saturating_abs()).fold(0, num_integer::gcd).max(1);
             let [unit, step, offset] = [0, 1, 2].map(|part| parts[part] / common);
             let [extent, size] = [x, result].map(|operand| operand.shape[axis] as i64);
             let border = (size - 1) * step + offset - (extent - 1) * unit;
@@ -141,8 +141,4 @@ impl BlockWriter<'_> {
         let mode = if mode == ResizeMode::Bilinear { BILINEAR } else { NEAREST };
         self.apply("RESIZE", Attributes::of(Resize { mode }), &inputs, result)
     }
-}
-
-fn greatest_common_divisor(a: i64, b: i64) -> i64 {
-    if b == 0 { a.abs() } else { greatest_common_divisor(b, a % b) }
 }

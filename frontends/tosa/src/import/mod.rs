@@ -83,9 +83,9 @@ pub fn import(file: &File, options: &ImportOptions) -> Result<Module> {
 
 /// A block may declare more values than its operators give.
 fn nodes(block: &Block) -> usize {
-    let extra = |inputs: &[String], outputs: &[String]| (inputs.len() + outputs.len()) / limits::ENTRIES_OF_A_NODE;
-    let operators: usize = block.operators.iter().map(|own| 1 + extra(&own.inputs, &own.outputs)).sum();
-    (operators + extra(&block.inputs, &block.outputs)).max(block.tensors.len() + block.shapes.len())
+    let operators = block.operators.iter().map(|own| own.inputs.len() + own.outputs.len());
+    let entries = operators.chain([block.inputs.len() + block.outputs.len()]);
+    entries.map(limits::weight_of_node).sum::<usize>().max(block.tensors.len() + block.shapes.len())
 }
 
 /// One refusal names all that is lacking.

@@ -1,6 +1,7 @@
 //! When computing a tensor inside its reader beats storing it.
 
 use super::FusionPolicy;
+use crate::expr::total_extent;
 use crate::linalg::{Body, FIRST_BINDER, Load, Node, NodeId, TensorId, find_split, iterators};
 use crate::{DType, Expr, Index};
 
@@ -124,7 +125,7 @@ impl Candidate<'_> {
         row.sort();
         row.dedup();
         let free = self.reader.free_indices();
-        let row_count: Expr = row.iter().map(|index| index.extent).product();
+        let row_count = total_extent(&row);
         self.upstream == Some(Upstream::Plain)
             && row.iter().all(|index| index.id < FIRST_BINDER)
             && load.index.iter().all(|at| at.as_constant().is_some() || at.as_atom().is_some())
@@ -142,7 +143,7 @@ fn elements(shape: &[Expr]) -> f64 {
 /// Whether, as `indices` run, the load reads each element of `shape` once, by loops that tiles can follow.
 fn is_one_to_one(load: &Load, indices: &[Index], shape: &[Expr]) -> bool {
     let mut indices: Vec<Index> = indices.iter().copied().filter(|index| index.extent != Expr::ONE).collect();
-    if indices.iter().map(|index| index.extent).product::<Expr>() != shape.iter().copied().product() {
+    if total_extent(&indices) != shape.iter().copied().product() {
         return false;
     }
     let mut map = load.index.clone();

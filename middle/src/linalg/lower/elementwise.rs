@@ -146,8 +146,7 @@ fn shift(body: &mut BodyBuilder, op: Binary, a: NodeId, amount: NodeId) -> NodeI
 }
 
 fn cast(body: &mut BodyBuilder, mut x: NodeId, to: DType) -> NodeId {
-    let is_half = |dtype| matches!(dtype, DType::F16 | DType::BF16);
-    if is_half(body.dtype(x)) != is_half(to) || (is_half(to) && body.dtype(x) != to) {
+    if body.dtype(x) != to && (body.dtype(x).is_half() || to.is_half()) {
         // A half type converts only to and from f32.
         x = body.convert(x, DType::F32);
     }

@@ -195,10 +195,7 @@ impl Lowering {
         use tosa::Op as Tosa;
         for dtype in operands.iter().map(|&tensor| self.ty(tensor).dtype).chain([ty.dtype]) {
             let computes = !matches!(op, Tosa::Const(_) | Tosa::Cast(_));
-            ensure!(
-                !(computes && matches!(dtype, DType::F16 | DType::BF16)),
-                "{dtype} is a storage type: cast it to f32 first"
-            );
+            ensure!(!(computes && dtype.is_half()), "{dtype} is a storage type: cast it to f32 first");
         }
         Ok(match (op, operands) {
             (Tosa::Const(value), []) => self.constant(value.reinterpreted(ty.dtype.carrier())?),

@@ -8,7 +8,6 @@ mod interface;
 mod regions;
 
 use std::collections::{HashMap, HashSet};
-use std::sync::Arc;
 
 use super::{Layer, ProgramBuilder, Scheduler, Stage, View, layout, stage};
 use crate::linalg::{Attention, Block, Body, Function, Op, OpKind, Piece, TensorId};
@@ -42,8 +41,8 @@ struct Placer<'a> {
     /// Tensors of the block being scheduled whose elements nothing else refers to. Their only reader may
     /// overwrite them.
     disposable: HashSet<TensorId>,
-    /// The generic ops since the last op of another kind, with their origins. A target may run neighbours together.
-    waiting: (Vec<Layer>, Vec<Vec<Arc<str>>>),
+    /// The generic ops since the last op of another kind. A target may run neighbours together.
+    waiting: Vec<Layer>,
 }
 
 impl<'a> Placer<'a> {
@@ -101,23 +100,26 @@ impl<'a> Placer<'a> {
     }
 
     fn schedule_waiting(&mut self) -> Result<()> {
-        let (layers, origins) = std::mem::take(&mut self.waiting);
-        let mut next = 0;
-        while let Some(layer) = layers.get(next) {
-            self.program.origins.clone_from(&origins[next]);
-            let Some(count) = self.scheduler.together(&layers[next..], &mut self.program) else {
-                let scheduled = self.scheduler.generic(layer.stage.clone(), &mut self.program);
-                scheduled.map_err(|error| error.within(origins[next].join(", ")))?;
-                next += 1;
-                continue;
-            };
-            if let Some(Step::Dispatch(dispatch)) = self.program.program.steps.last_mut() {
-                dispatch.origins = origins[next..next + count].concat();
-                dispatch.origins.dedup();
-            }
-            next += count;
+        let layers = std::mem::take(&mut self.waiting);
+        let mut rest = &layers[..];
+        while let Some(first) = rest.first() {
+            self.program.origins.clone_from(&first.origins);
+            let count = self.schedule_first(rest).map_err(|error| error.within(first.origins.join(", ")))?;
+            rest = &rest[count..];
         }
         Ok(())
+    }
+
+    /// Schedules the first layer, with any that the target joins to it. Says how many that makes.
+    fn schedule_first(&mut self, layers: &[Layer]) -> Result<usize> {
+        let Some(count) = self.scheduler.together(layers, &mut self.program) else {
+            return self.scheduler.generic(layers[0].stage.clone(), &mut self.program).map(|()| 1);
+        };
+        if let Some(Step::Dispatch(dispatch)) = self.program.program.steps.last_mut() {
+            dispatch.origins = layers[..count].iter().flat_map(|layer| layer.origins.clone()).collect();
+            dispatch.origins.dedup();
+        }
+        Ok(count)
     }
 
     fn op(&mut self, op: &Op) -> Result<()> {
@@ -208,8 +210,8 @@ impl<'a> Placer<'a> {
         if !output.shape.contains(&Expr::ZERO) {
             let operands = body.loads().map(|(_, load)| (load.source, self.views[&load.source].clone())).collect();
             let (stage, uses) = (Stage::new(resolved, &output), self.uses[result.position()]);
-            self.waiting.0.push(Layer { stage, output, body: body.clone(), result, operands, uses });
-            self.waiting.1.push(self.program.origins.clone());
+            let origins = self.program.origins.clone();
+            self.waiting.push(Layer { stage, output, body: body.clone(), result, operands, uses, origins });
         }
     }
 

@@ -165,11 +165,9 @@ impl Builder {
             let result = self.transposed_convolution(x, weights, Some(bias), &how)?;
             return self.squeeze(result, 1);
         }
-        let mut weights = weights;
-        for (axis, (&apart, &span)) in how.dilation.iter().zip(&spans).enumerate().filter(|(_, (apart, _))| **apart > 1)
-        {
-            weights = self.spread(weights, axis + 1, apart, span)?;
-        }
+        let steps: Vec<i64> = [1].into_iter().chain(how.dilation.iter().map(|&apart| apart as i64)).collect();
+        let zero = self.scalar_like(weights, 0.0);
+        let weights = self.spread(weights, &steps, zero)?;
         let out_pad: Vec<[Expr; 2]> = crop.iter().map(|amounts| amounts.map(|amount| -amount)).collect();
         match (&out_pad[..], &how.stride[..]) {
             (&[rows, columns], &[down, across]) => {
@@ -248,16 +246,6 @@ impl Builder {
         let weights = self.transpose(weights, &perms)?;
         let rows = product(&self.shape(weights)[..spatial + 2]);
         self.reshape(weights, &[&[rows], &taps[..], &[channels]].concat())
-    }
-
-    /// Puts `apart - 1` zeros between the entries of an axis, which makes it `span` long.
-    fn spread(&mut self, x: Value, axis: usize, apart: usize, span: Expr) -> Result<Value> {
-        let (mut shape, mut padding) = (self.shape(x), vec![[Expr::ZERO; 2]; self.rank(x) + 1]);
-        (shape[axis], padding[axis + 1][1]) = (shape[axis] * apart, (apart - 1).into());
-        let x = self.unsqueeze(x, axis + 1)?;
-        let x = self.pad(x, &padding, Scalar::zero(self.dtype(x)))?;
-        let x = self.reshape(x, &shape)?;
-        self.slice_axis(x, axis, Expr::ZERO, span)
     }
 
     fn as_one_row(

@@ -45,6 +45,7 @@ pub use recurrent::{Activation, Cell, CellKind, Coupling, GateNorm, Gru, Lstm, P
 pub use regions::Region;
 pub use resize::{Coordinates, Interpolation, ResizedAxis, Resizing, Rounding};
 pub use selection::Unique;
+pub use shape::wrap_axis;
 pub use suppression::{Decay, Suppression};
 
 use super::infer::infer;

@@ -30,6 +30,19 @@ impl Builder {
         self.select(inside, padded, value)
     }
 
+    /// Moves the elements of the first axes a step apart, with `fill` between them.
+    pub fn spread(&mut self, mut x: Value, steps: &[i64], fill: Value) -> Result<Value> {
+        for (axis, &step) in steps.iter().enumerate().filter(|&(_, &step)| step > 1) {
+            let (mut shape, mut padding) = (self.shape(x), vec![[Expr::ZERO; 2]; self.rank(x) + 1]);
+            (shape[axis], padding[axis + 1][1]) = (shape[axis] * step, (step - 1).into());
+            let columns = self.unsqueeze(x, axis + 1)?;
+            let padded = self.pad_with(columns, &padding, fill)?;
+            let merged = self.reshape(padded, &shape)?;
+            x = self.slice_axis(merged, axis, Expr::ZERO, (shape[axis] - (step - 1)).maximum(0))?;
+        }
+        Ok(x)
+    }
+
     /// A negative amount crops, before any padding.
     pub fn pad_from_edges(&mut self, x: Value, padding: &[[Expr; 2]], mode: PadMode) -> Result<Value> {
         ensure!(padding.len() == self.rank(x), "padding for {} axes does not fit {}", padding.len(), self.ty(x));

@@ -125,14 +125,10 @@ fn reduced(axis: ResizeAxis) -> ResizeAxis {
         terms = divide(terms, atom).unwrap_or(terms);
     }
     if let [Some(n), Some(d), Some(offset)] = terms.map(Expr::as_constant) {
-        let common = [d, offset].into_iter().fold(n, gcd).max(1);
+        let common = [n, d, offset].map(i64::saturating_abs).into_iter().fold(0, num_integer::gcd).max(1);
         terms = [n, d, offset].map(|term| (term / common).into());
     }
     ResizeAxis { scale_n: terms[0], scale_d: terms[1], offset: terms[2], size: axis.size }
-}
-
-fn gcd(a: i64, b: i64) -> i64 {
-    if b == 0 { a.saturating_abs() } else { gcd(b, a.wrapping_rem(b)) }
 }
 
 const UNCHANGED: ResizeAxis =

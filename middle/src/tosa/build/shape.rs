@@ -5,6 +5,13 @@ use super::sizes::is_huge;
 use crate::tosa::{Binary, Extension, MAX_ELEMENTS, MAX_RANK, Op, Value};
 use crate::{Expr, Result, Scalar, bail, ensure, error};
 
+/// One of `rank` axes, counted from the back where it is negative.
+pub fn wrap_axis(axis: i64, rank: usize) -> Result<usize> {
+    let rank = rank as i64;
+    ensure!((-rank..rank).contains(&axis), "axis {axis} is outside a tensor of rank {rank}");
+    Ok(axis.rem_euclid(rank) as usize)
+}
+
 impl Builder {
     pub fn full(&mut self, shape: &[Expr], value: Scalar) -> Result<Value> {
         let scalar = self.scalar(value);

@@ -6,7 +6,7 @@
 mod staging;
 mod weights;
 
-use tosac_middle::expr::Guard;
+use tosac_middle::expr::{Guard, flat_position, total_extent};
 use tosac_middle::kernel::{Access, Builder, DotOp, Stmt, Value};
 use tosac_middle::linalg::NodeId;
 use tosac_middle::program::BufferId;
@@ -15,9 +15,8 @@ use tosac_middle::scalar::BinaryOp;
 use tosac_middle::schedule::{Point, ProgramBuilder, Stage, Tile, Tiling, are_one_index};
 use tosac_middle::{DType, Expr, Index, Scalar};
 
-use super::contraction::{Product, extent, repeat_all};
+use super::contraction::{Product, repeat_all};
 use super::microkernel::Accumulators;
-use super::right_operand::flatten;
 use crate::Cpu;
 
 /// This many words of 16-bit integers, times bytes less their zero point, have a sum that fits 32 bits.
@@ -113,22 +112,22 @@ impl Depth {
         let left = operands.left.offset;
         let runs = depth.chunk_by(|&outer, &inner| operands.is_constant && are_one_index(left, outer, inner));
         let run = runs.last().filter(|run| left.stride(run[run.len() - 1]) == Some(Expr::ONE)).unwrap_or_default();
-        let length = extent(run).as_usize().filter(|&length| operands.is_constant && length >= dot.parts());
+        let length = total_extent(run).as_usize().filter(|&length| operands.is_constant && length >= dot.parts());
         let overlap = length.map_or(0, |length| length.next_multiple_of(dot.parts()) - length);
         Self { taps: depth[..depth.len() - run.len()].to_vec(), run: run.to_vec(), dot, overlap }
     }
 
     fn words_in_run(&self) -> Expr {
-        extent(&self.run).ceil_div(self.dot.parts())
+        total_extent(&self.run).ceil_div(self.dot.parts())
     }
 
     fn words(&self) -> Expr {
-        extent(&self.taps) * self.words_in_run()
+        total_extent(&self.taps) * self.words_in_run()
     }
 
     /// Whether no word passes the end of a run.
     fn stays_inside(&self) -> bool {
-        self.words_in_run() * self.dot.parts() - self.overlap == extent(&self.run)
+        self.words_in_run() * self.dot.parts() - self.overlap == total_extent(&self.run)
     }
 }
 
@@ -188,8 +187,7 @@ impl WordSums {
         if left.dtype.bytes() != depth.dot.part().bytes() || left.zero_point != 0 || !depth.stays_inside() {
             left = staging::left(left, depth.dot, cpu, program);
         }
-        let run_start: Vec<(Index, Expr)> = depth.run.iter().map(|&index| (index, Expr::ZERO)).collect();
-        Self { left: Operand { offset: left.offset.with_indices(&run_start), ..left }, right, depth }
+        Self { left: Operand { offset: left.offset.at_origin(&depth.run), ..left }, right, depth }
     }
 
     pub fn result(&self) -> NodeId {
@@ -208,8 +206,9 @@ impl WordSums {
             None => zeros(b, self.dtype()),
             Some(starts) => {
                 let array = b.parameter(starts, DType::I32, Access::Read);
-                let first =
-                    place.outer.at(flatten(&self.right.outer)) * self.right.columns.count() * self.right.columns.size();
+                let first = place.outer.at(flat_position(&self.right.outer))
+                    * self.right.columns.count()
+                    * self.right.columns.size();
                 let positions = place.columns.positions();
                 Accumulators::new(b, rows, vectors, |b, _, vector| {
                     b.load(array, first + positions[vector].0, &Guard::ALWAYS)
@@ -243,7 +242,8 @@ impl WordSums {
     /// Adds the products of one word of a run, which has been moved `back` by some terms.
     fn step(&self, b: &mut Builder, sums: &Accumulators, place: &Place, taps: &[Expr], word: Expr, back: usize) {
         let Depth { dot, taps: ref indices, .. } = self.depth;
-        let position = place.outer.with_all(indices, taps).at(flatten(indices)) * self.depth.words_in_run() + word;
+        let position =
+            place.outer.with_all(indices, taps).at(flat_position(indices)) * self.depth.words_in_run() + word;
         let right = self.right_words(b, place, position);
         let array = b.parameter(self.left.buffer, self.left.dtype, Access::Read);
         let left = |b: &mut Builder, row: usize| {
@@ -263,7 +263,7 @@ impl WordSums {
         let Panels { buffer, dtype, ref outer, columns, .. } = self.right;
         let (array, width, words) = (b.parameter(buffer, dtype, Access::Read), columns.size(), self.depth.words());
         let parts = if dtype == DType::I32 { 1 } else { self.depth.dot.parts() };
-        let panel = place.outer.at(flatten(outer)) * columns.count() + place.columns.start / width;
+        let panel = place.outer.at(flat_position(outer)) * columns.count() + place.columns.start / width;
         let fetched = (width * parts).div_ceil(place.tiles_per_panel);
         if place.tiles_per_panel > 1 {
             let first = (panel + 1) * words * (width * parts) + (place.number * words + position) * fetched;

@@ -1,6 +1,6 @@
 //! Copies that put an operand which is known only at run time into the form that words need.
 
-use tosac_middle::expr::Guard;
+use tosac_middle::expr::{Guard, flat_position, total_extent};
 use tosac_middle::kernel::DotOp;
 use tosac_middle::linalg::{BodyBuilder, Load, NodeId};
 use tosac_middle::program::BufferId;
@@ -12,7 +12,6 @@ use super::{Depth, Operand, Panels};
 use crate::Cpu;
 use crate::schedule::contraction::Product;
 use crate::schedule::loops;
-use crate::schedule::right_operand::flatten;
 
 /// An element less its zero point, as an `i32`.
 fn centered(body: &mut BodyBuilder<BufferId>, operand: Operand, offset: Expr, guard: Guard) -> NodeId {
@@ -35,7 +34,7 @@ fn fill(
 ) -> BufferId {
     let output =
         program.temporary(&TensorType::new(body.dtype(root), iterators.iter().map(|index| index.extent))).buffer;
-    let output_offset = flatten(&iterators);
+    let output_offset = flat_position(&iterators);
     let iterators = iterators.into_iter().filter(|index| index.extent != Expr::ONE).collect();
     let body = body.finish(root);
     loops::schedule(&Stage { iterators, body, output, output_offset }, cpu, program);
@@ -44,12 +43,10 @@ fn fill(
 
 /// All from the operand's first element to its last, as parts of words, with room for a word to pass the end.
 pub(super) fn left(operand: Operand, dot: DotOp, cpu: &Cpu, program: &mut ProgramBuilder) -> Operand {
-    let at = |position: fn(Index) -> Expr| {
-        let values: Vec<_> = operand.offset.indices().into_iter().map(|index| (index, position(index))).collect();
-        operand.offset.with_indices(&values)
-    };
-    let first = at(|_| Expr::ZERO);
-    let length = (at(|index| index.extent - 1) - first + 1).maximum(0);
+    let indices = operand.offset.indices();
+    let ends: Vec<_> = indices.iter().map(|&index| (index, index.extent - 1)).collect();
+    let first = operand.offset.at_origin(&indices);
+    let length = (operand.offset.with_indices(&ends) - first + 1).maximum(0);
     let position = Index::new(0, length + (dot.parts() - 1));
     let dtype = if dot == DotOp::I16 { DType::I16 } else { operand.dtype };
     let mut body = BodyBuilder::default();
@@ -80,7 +77,7 @@ pub(super) fn right(
             .map(|index| (*index, if Some(index) == indices.last() { position } else { Expr::ZERO }))
             .collect()
     };
-    let (mut body, length) = (BodyBuilder::default(), super::extent(&depth.run));
+    let (mut body, length) = (BodyBuilder::default(), total_extent(&depth.run));
     let [low, high] = [0, 1].map(|part| {
         let term = Expr::from(word) * 2 + part;
         let exists = Guard::below(term, length);

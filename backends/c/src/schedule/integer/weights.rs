@@ -23,7 +23,7 @@ pub(super) fn pack(
     let source = program.as_constant(right.buffer).filter(|_| operands.is_constant)?;
     let outer: Vec<Index> = product.outer.iter().copied().filter(|&index| right.offset.mentions(index)).collect();
     let lines = [outer.as_slice(), &product.columns].concat();
-    let (terms, firsts) = (terms(right.offset, depth)?, offsets(right.offset, &lines)?);
+    let (terms, firsts) = (terms(right.offset, depth)?, right.offset.offsets(&lines)?);
     let (count, width, parts) = (columns.extent.as_usize()?, columns.size(), depth.dot.parts());
     let padded = count.next_multiple_of(width);
     let has_wide_sums = stage.body.dtype(product.sum) == DType::I64;
@@ -64,22 +64,14 @@ pub(super) fn pack(
     Some(Panels { buffer: packed.buffer, dtype: packed.dtype, outer, columns, starts, result, needs_blocks })
 }
 
-/// How far `offset` has moved at each value of the indices, in row-major order.
-fn offsets(offset: Expr, indices: &[Index]) -> Option<Vec<i64>> {
-    indices.iter().try_fold(vec![0], |outer, &index| {
-        let (stride, extent) = (offset.stride(index)?.as_constant()?, index.extent.as_constant()?);
-        Some(outer.iter().flat_map(|first| (0..extent).map(move |step| first + step * stride)).collect())
-    })
-}
-
 /// For each part of each word of a column, where its weight is, if it has one.
 fn terms(offset: Expr, depth: &Depth) -> Option<Vec<Option<i64>>> {
-    let mut run: Vec<Option<i64>> = offsets(offset, &depth.run)?.into_iter().map(Some).collect();
+    let mut run: Vec<Option<i64>> = offset.offsets(&depth.run)?.into_iter().map(Some).collect();
     let (parts, length) = (depth.dot.parts(), run.len());
     let last_word = length / parts * parts;
     run.splice(last_word..last_word, vec![None; depth.overlap]);
     run.resize(length.next_multiple_of(parts), None);
-    let taps = offsets(offset, &depth.taps)?;
+    let taps = offset.offsets(&depth.taps)?;
     Some(taps.into_iter().flat_map(|tap| run.iter().map(move |term| term.map(|term| tap + term))).collect())
 }
 
@@ -131,5 +123,5 @@ fn bias(stage: &Stage, sum: NodeId, lines: &[Index], program: &ProgramBuilder) -
         return None;
     }
     let value = |moved: i64| values.at((offset.constant_term() + moved) as usize).to_i64() as i32;
-    Some((biased, offsets(offset, lines)?.into_iter().map(value).collect()))
+    Some((biased, offset.offsets(lines)?.into_iter().map(value).collect()))
 }

@@ -3,7 +3,7 @@
 //! A tile has two rows and two columns, or one row and four. Rows that are not whole words in memory, such as
 //! the padded windows of a convolution, are first gathered into a scratch buffer.
 
-use tosac_middle::expr::Guard;
+use tosac_middle::expr::{Guard, flat_position, total_extent};
 use tosac_middle::kernel::{Access, ArrayId, Builder, DotOp, Variable};
 use tosac_middle::linalg::{Node, NodeId};
 use tosac_middle::program::BufferId;
@@ -12,7 +12,6 @@ use tosac_middle::{DType, Expr, Index, Tensor, TensorType};
 
 use super::layer::Loop;
 use super::taps::Taps;
-use crate::schedule::right_operand::flatten;
 
 const WORD: usize = 4;
 /// With their operands and three pointers, this many sums fill the registers.
@@ -52,12 +51,12 @@ impl Dots {
         if !product.columns.contains(&column) || !matches!(types, [DType::I8 | DType::U8, DType::I8, DType::I32]) {
             return None;
         }
-        let depth = count(&product.depth)?;
+        let depth = total_extent(&product.depth).as_usize()?;
         let tile_rows = if outer.last().is_some_and(|row| product.rows.contains(row)) { 2 } else { 1 };
         let groups: Vec<Index> = outer.iter().copied().filter(|&index| load.index[0].mentions(index)).collect();
         let source = program.as_constant(load.source)?;
         let packed = pack(source, load.index[0], [&groups, &[column], &product.depth], SUMS / tile_rows)?;
-        let weights_start = flatten(&groups) * (packed.len() / count(&groups)?.max(1));
+        let weights_start = flat_position(&groups) * (packed.len() / total_extent(&groups).as_usize()?.max(1));
 
         let in_place = body.load(element).filter(|load| load.guard.is_always() && load.lookups.is_empty());
         let rows = match (in_place, &product.depth[..]) {
@@ -119,7 +118,7 @@ impl Dots {
             }
             Rows::Gathered(scratch) => {
                 let (array, length) = (b.parameter(scratch, dtype, Access::ReadWrite), self.words * WORD);
-                let (taps, position) = (Taps::new(&stage.body, self.element), flatten(&self.depth));
+                let (taps, position) = (Taps::new(&stage.body, self.element), flat_position(&self.depth));
                 b.repeat(count.into(), |b, number| {
                     taps.each(b, &self.depth, &[row(number)], &mut |b, points| {
                         let element = emitter.value(b, self.element, &mut points[0]);
@@ -162,9 +161,8 @@ struct Left {
 
 /// Zeros fill the last word of each column, so whatever a row has there adds nothing.
 fn pack(source: &Tensor, offset: Expr, axes: [&[Index]; 3], width: usize) -> Option<Tensor> {
-    let [groups, columns, depth] = [offsets(offset, axes[0])?, offsets(offset, axes[1])?, offsets(offset, axes[2])?];
-    let origin: Vec<(Index, Expr)> = axes.concat().into_iter().map(|index| (index, Expr::ZERO)).collect();
-    let (origin, bytes) = (offset.with_indices(&origin).as_constant()?, source.bytes());
+    let [groups, columns, depth] = [offset.offsets(axes[0])?, offset.offsets(axes[1])?, offset.offsets(axes[2])?];
+    let (origin, bytes) = (offset.at_origin(&axes.concat()).as_constant()?, source.bytes());
     let mut packed = Vec::new();
     for (group, panel) in groups.iter().flat_map(|group| columns.chunks(width).map(move |panel| (group, panel))) {
         for word in depth.chunks(WORD) {
@@ -178,16 +176,4 @@ fn pack(source: &Tensor, offset: Expr, axes: [&[Index]; 3], width: usize) -> Opt
         }
     }
     Tensor::from_vec(vec![packed.len()], packed).ok()
-}
-
-/// What the indices add to an offset at each of their values, in row-major order.
-fn offsets(offset: Expr, indices: &[Index]) -> Option<Vec<i64>> {
-    indices.iter().try_fold(vec![0], |outer, &index| {
-        let (stride, extent) = (offset.stride(index)?.as_constant()?, index.extent.as_constant()?);
-        Some(outer.into_iter().flat_map(|start| (0..extent).map(move |step| start + step * stride)).collect())
-    })
-}
-
-fn count(indices: &[Index]) -> Option<usize> {
-    indices.iter().map(|index| index.extent.as_usize()).product()
 }

@@ -23,14 +23,7 @@ pub struct Taps<'a> {
 
 impl<'a> Taps<'a> {
     pub fn new(body: &'a Body<BufferId>, element: NodeId) -> Self {
-        let mut is_under = vec![false; body.nodes().len()];
-        is_under[element.position()] = true;
-        for (id, node) in body.nodes().rev() {
-            if is_under[id.position()] {
-                node.operands().into_iter().for_each(|operand| is_under[operand.position()] = true);
-            }
-        }
-        let plain_loads = body.loads().filter(|(id, load)| is_under[id.position()] && load.lookups.is_empty());
+        let plain_loads = body.loads_beneath(element).filter(|(_, load)| load.lookups.is_empty());
         Self { body, padding: plain_loads.map(|(_, load)| &load.guard).find(|guard| !guard.is_always()) }
     }
 

@@ -8,15 +8,16 @@ use problem::Method;
 pub(super) use problem::Problem;
 pub(super) use tiling::Tiling;
 use tosac_middle::Expr;
+use tosac_middle::expr::{extents, total_extent};
 use tosac_middle::kernel::{Builder, Value};
 use tosac_middle::scalar::ReduceOp;
 use tosac_middle::schedule::{Emitter, Point, ProgramBuilder, ReductionStyle};
 pub(super) use weights::pack_weights;
 
+use super::locate;
 use super::partials::Partials;
 use super::span::Span;
 use super::tile::{Feed, Fragments, Multiply, Operand, Panel, Sums, stream};
-use super::{count, extents, locate};
 
 /// `is_used` is 1, or 0 at sizes where another kernel computes the stage.
 pub(super) fn schedule(problem: &Problem, tiling: Tiling, is_used: Expr, program: &mut ProgramBuilder) {
@@ -24,7 +25,7 @@ pub(super) fn schedule(problem: &Problem, tiling: Tiling, is_used: Expr, program
     let emitter = Emitter::new(stage, ReductionStyle::PLAIN, program);
     let partials = (tiling.parts > 1).then(|| Partials::new(stage, sum, tiling.parts, program));
     let widths = tiling.widths();
-    let tiles = [0, 1].map(|side| count(&sides[side]).ceil_div(widths[side]));
+    let tiles = [0, 1].map(|side| total_extent(&sides[side]).ceil_div(widths[side]));
     let grid = [vec![tiling.parts.into()], extents(batch), tiles.into()].concat();
     let mut b = Builder::new(grid.iter().copied().product::<Expr>() * is_used, tiling.threads());
     let group = b.group();

@@ -1,5 +1,6 @@
 //! A contraction as its tiles see it: two operands, which way each runs in memory, and what multiplies them.
 
+use tosac_middle::expr::total_extent;
 use tosac_middle::linalg::{Node, NodeId};
 use tosac_middle::schedule::{Contraction, ProgramBuilder, Stage, typical_stride};
 use tosac_middle::{DType, Expr, Index};
@@ -7,7 +8,7 @@ use tosac_middle::{DType, Expr, Index};
 use super::Tiling;
 use crate::schedule::device::{Device, MatrixUnit};
 use crate::schedule::tile::Multiply;
-use crate::schedule::{QUAD, by_stride, count};
+use crate::schedule::{QUAD, by_stride};
 
 #[derive(Clone, Copy)]
 pub(in crate::schedule) enum Method {
@@ -65,13 +66,14 @@ impl<'a> Problem<'a> {
 
     /// The depth, as panels count it.
     pub fn terms(&self) -> Expr {
-        count(&self.depth).ceil_div(if self.packs_bytes() { QUAD } else { 1 })
+        total_extent(&self.depth).ceil_div(if self.packs_bytes() { QUAD } else { 1 })
     }
 
     /// Names all that decides which tiling is fastest, and nothing of the model.
     pub fn key(&self) -> String {
         let size = |extent: Expr| extent.as_constant().map_or("?".into(), |extent| extent.to_string());
-        let [batch, rows, columns] = [&self.batch, &self.sides[0], &self.sides[1]].map(|indices| size(count(indices)));
+        let [batch, rows, columns] =
+            [&self.batch, &self.sides[0], &self.sides[1]].map(|indices| size(total_extent(indices)));
         let depth: Vec<String> = self.depth.iter().map(|index| size(index.extent)).collect();
         let method = match self.method {
             Method::Registers(Multiply::Elements) => self.dtype().to_string(),
@@ -112,13 +114,6 @@ fn unwidened(stage: &Stage, factor: NodeId) -> NodeId {
 /// How far the loads beneath `node` move when the last of `indices` steps.
 pub(super) fn innermost_stride(stage: &Stage, node: NodeId, indices: &[Index]) -> f64 {
     let Some(&index) = indices.last() else { return f64::INFINITY };
-    let mut is_beneath = vec![false; stage.body.nodes().len()];
-    is_beneath[node.position()] = true;
-    for (id, own) in stage.body.nodes().rev() {
-        if is_beneath[id.position()] {
-            own.operands().into_iter().for_each(|operand| is_beneath[operand.position()] = true);
-        }
-    }
-    let loads = stage.body.loads().filter(|(id, _)| is_beneath[id.position()]);
+    let loads = stage.body.loads_beneath(node);
     loads.map(|(_, load)| typical_stride(load.index[0], index)).sum()
 }

@@ -2,13 +2,14 @@
 
 use std::fmt;
 
+use tosac_middle::expr::total_extent;
 use tosac_middle::{DType, Expr};
 
 use super::problem::{Method, Problem};
+use crate::schedule::at_small_sizes;
 use crate::schedule::device::Device;
 use crate::schedule::partials::MOST_PARTIALS;
 use crate::schedule::tile::{Fragments, PanelShape, Side};
-use crate::schedule::{at_small_sizes, count};
 
 /// A tile's rows and columns, and those of one thread's sums.
 const SHAPES: [[usize; 4]; 14] = [
@@ -126,8 +127,9 @@ impl Tiling {
         let (units, threads, parts) = (device.units as f64, self.threads() as f64, self.parts as f64);
         let ([rows, columns], own) =
             (self.widths().map(|width| width as f64), self.sides.map(|side| side.registers() as f64));
-        let tiles = (size(count(&problem.sides[0])) / rows).ceil() * (size(count(&problem.sides[1])) / columns).ceil();
-        let groups = size(count(&problem.batch)) * tiles * parts;
+        let tiles = (size(total_extent(&problem.sides[0])) / rows).ceil()
+            * (size(total_extent(&problem.sides[1])) / columns).ceil();
+        let groups = size(total_extent(&problem.batch)) * tiles * parts;
 
         let sums = own[0] * own[1] * (problem.dtype().bytes() as f64 / 4.0).max(1.0);
         let spilling = if sums > if device.is_discrete { 64.0 } else { 32.0 } { 3.0 } else { 1.0 };

@@ -2,6 +2,7 @@
 //!
 //! The layout does not depend on the tiling, so all kernels of a stage share one copy.
 
+use tosac_middle::expr::{extents, total_extent};
 use tosac_middle::linalg::{Load, NodeId};
 use tosac_middle::program::{BufferId, PackedAxis};
 use tosac_middle::schedule::{Contraction, ProgramBuilder, Stage};
@@ -10,7 +11,7 @@ use tosac_middle::{Expr, Index, expr};
 use super::problem::{innermost_stride, multiply};
 use crate::schedule::device::Device;
 use crate::schedule::tile::Multiply;
-use crate::schedule::{LEAST_TILED_EXTENT, QUAD, count, extents};
+use crate::schedule::{LEAST_TILED_EXTENT, QUAD};
 
 /// The stage with its weights packed, if they need it.
 pub(in crate::schedule) fn pack_weights(stage: &Stage, device: &Device, program: &mut ProgramBuilder) -> Option<Stage> {
@@ -43,9 +44,9 @@ fn wanted_order(stage: &Stage, contraction: Contraction, offset: Expr, device: &
         return (!is_innermost(batch.last())).then(|| [depth, batch].concat());
     }
     // Few rows need many threads on each sum, and dot products need whole words: both run along the depth.
-    let may_run_across = Expr::from(LEAST_TILED_EXTENT).is_at_most(count(&rows))
+    let may_run_across = Expr::from(LEAST_TILED_EXTENT).is_at_most(total_extent(&rows))
         && multiply(stage, [left, right], device) == Multiply::Elements
-        && count(&columns).exact_div(QUAD).is_some();
+        && total_extent(&columns).exact_div(QUAD).is_some();
     let suits = is_innermost(depth.last()) || (may_run_across && is_innermost(columns.last()));
     (!suits).then(|| [batch, columns, depth].concat())
 }
@@ -60,8 +61,7 @@ fn pack(load: &Load<BufferId>, order: &[Index], program: &mut ProgramBuilder) ->
         })
     };
     let axes = order.iter().map(axis).collect::<Option<_>>()?;
-    let origin: Vec<(Index, Expr)> = order.iter().map(|&index| (index, Expr::ZERO)).collect();
-    let (start, dtype) = (offset.with_indices(&origin).as_constant()?, tensor.dtype());
+    let (start, dtype) = (offset.at_origin(order).as_constant()?, tensor.dtype());
     // Overlapping windows of a constant would grow.
-    count(order).is_at_most(tensor.len()).then(|| program.pack(load.source, dtype, start, axes, 1))?
+    total_extent(order).is_at_most(tensor.len()).then(|| program.pack(load.source, dtype, start, axes, 1))?
 }

@@ -120,7 +120,7 @@ impl Scheduler for SoftwareScheduler<'_> {
     }
 
     fn generic(&self, stage: Stage, program: &mut ProgramBuilder) -> Result<()> {
-        match winograd::Convolution::worth_transforming(&stage, self.driver, program)? {
+        match winograd::Convolution::worth_transforming(&stage, self.driver, program) {
             Some(convolution) => convolution.schedule(program, |product, program| self.direct(product, program)),
             None => self.direct(stage, program),
         }

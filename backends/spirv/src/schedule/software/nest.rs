@@ -1,11 +1,12 @@
 //! The loops of a stage, as one thread runs them.
 
+use tosac_middle::expr::total_extent;
 use tosac_middle::linalg::NodeId;
 use tosac_middle::schedule::{Stage, typical_stride};
 use tosac_middle::{Expr, Index};
 
 use super::plan::Plan;
-use crate::schedule::{count, outer_reductions, split_rows};
+use crate::schedule::{outer_reductions, split_rows};
 
 pub(super) struct Nest {
     /// The iterators that threads share out: those of the reductions, or all if there is none.
@@ -39,14 +40,18 @@ impl Nest {
     }
 
     pub fn longest_reduction(&self) -> i64 {
-        self.reductions.iter().map(|(_, binders)| count(binders).upper_bound().unwrap_or(i64::MAX)).max().unwrap_or(0)
+        self.reductions
+            .iter()
+            .map(|(_, binders)| total_extent(binders).upper_bound().unwrap_or(i64::MAX))
+            .max()
+            .unwrap_or(0)
     }
 
     /// A bound on how often a thread tests a loop's condition.
     pub fn iterations(&self, plan: &Plan) -> Expr {
         let points = plan.tile.iter().product::<usize>();
         let of_loops = |Unrolled { indices, factors }: &Unrolled| {
-            loop_tests(indices, factors) + count(indices) * points * self.inner_iterations
+            loop_tests(indices, factors) + total_extent(indices) * points * self.inner_iterations
         };
         plan.loops.iter().map(of_loops).sum()
     }

@@ -6,7 +6,7 @@ use tosac_middle::{DType, Expr, Result, Tensor, ensure};
 use super::format::{Format, formats};
 use super::term::compute;
 use crate::file::options::{Conv2d, DepthwiseConv2d, FullyConnected, TransposeConv};
-use crate::node::{Node, fixed};
+use crate::node::Node;
 use crate::ops::Lowering::One;
 use crate::ops::Table;
 use crate::ops::convolution::{channel_ratio, cropped_to_shape, matrices, ungrouped};
@@ -88,7 +88,7 @@ fn depthwise_conv_2d(b: &mut Builder, n: &Node) -> Result<Value> {
     let window = ungrouped(o.padding, &[o.stride_y, o.stride_x], &[o.dilation_y, o.dilation_x])?;
     let mut layer = Layer::read(b, n, [0, 2], 3, 0)?;
     layer.weights.value = b.transpose(layer.weights.value, &[3, 1, 2, 0])?;
-    layer.convolve(b, n, &Convolution { groups: fixed("the number of channels", channels)?, ..window }, o.activation)
+    layer.convolve(b, n, &Convolution { groups: channels.fixed("the number of channels")?, ..window }, o.activation)
 }
 
 fn transpose_conv(b: &mut Builder, n: &Node) -> Result<Value> {

@@ -10,7 +10,7 @@ use super::products::shortened;
 use super::sigmoid::{Gain, logistic_16, tanh_16};
 use super::term::compute;
 use crate::file::options::{SequenceLstm, Svdf};
-use crate::node::{Node, fixed};
+use crate::node::Node;
 use crate::ops::Lowering::Many;
 use crate::ops::Table;
 use crate::ops::elementwise::TANH;
@@ -45,7 +45,7 @@ impl Gates {
             ensure!(format.zero_point == 0, "its weights must have the zero point 0");
             let multiplier = Multiplier::of(operand.wide_scale() * format.wide_scale() / 2f64.powi(GATE_INPUT));
             let multiplier = if operand.is_16_bit() { shortened(multiplier) } else { multiplier };
-            let units = fixed("the number of units", units)?;
+            let units = units.fixed("the number of units")?;
             b.budget.spend_on(&[4, units])?;
             multipliers.extend(std::iter::repeat_n(multiplier, units));
             matrices.push(matrix);

@@ -8,7 +8,7 @@ use super::fixed_point::inverse_root;
 use super::format::{Format, expect_format};
 use super::term::compute;
 use crate::file::options::{Activated, Pool2d, Reducer};
-use crate::node::{Node, fixed};
+use crate::node::Node;
 use crate::ops::Lowering::One;
 use crate::ops::Table;
 use crate::ops::image::{Pooling, pool_window};
@@ -38,7 +38,7 @@ fn mean_or_sum(b: &mut Builder, n: &Node, is_mean: bool) -> Result<Value> {
     };
     let Multiplier { mut fraction, mut exponent } = Multiplier::of(input.wide_scale() / output.wide_scale());
     if is_mean {
-        let count = fixed("the number of elements in a quantized mean", count)?.max(1);
+        let count = count.fixed("the number of elements in a quantized mean")?.max(1);
         let shift = (count.ilog2() as i32).min(31 + exponent);
         (fraction, exponent) = (((i64::from(fraction) << shift) / count as i64) as i32, exponent - shift);
     }

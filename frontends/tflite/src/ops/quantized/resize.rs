@@ -5,7 +5,7 @@ use tosac_middle::{DType, Expr, Result, Scalar, Tensor, bail, ensure};
 
 use super::term::compute;
 use crate::file::options::ResizeBilinear;
-use crate::node::{Node, fixed};
+use crate::node::Node;
 use crate::ops::Lowering::One;
 use crate::ops::Table;
 
@@ -47,7 +47,7 @@ fn resize_bilinear(b: &mut Builder, n: &Node) -> Result<Value> {
 }
 
 fn taps(b: &mut Builder, o: &ResizeBilinear, dtype: DType, axis: usize, extents: [Expr; 2]) -> Result<Taps> {
-    let [input, output] = extents.map(|extent| fixed("a resized axis of a quantized tensor", extent));
+    let [input, output] = extents.map(|extent| extent.fixed("a resized axis of a quantized tensor"));
     let (input, output) = (input?, output?);
     let fit = [input, output].iter().all(|extent| (1..=LONGEST_AXIS).contains(extent));
     ensure!(fit, "its axes must have 1 to {LONGEST_AXIS} elements, not {input} and {output}");

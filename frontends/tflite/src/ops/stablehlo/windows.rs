@@ -15,23 +15,9 @@ fn factors(what: &str, values: &[i64], rank: usize) -> Result<Vec<i64>> {
     if values.is_empty() { Ok(vec![1; rank]) } else { for_each_axis(what, values, rank).map(Vec::from) }
 }
 
-/// Moves the elements of each axis a step apart, with `fill` between them.
-fn spread(b: &mut Builder, mut x: Value, steps: &[i64], fill: Value) -> Result<Value> {
-    for (axis, &step) in steps.iter().enumerate().filter(|&(_, &step)| step > 1) {
-        let (mut shape, mut padding) = (b.shape(x), vec![[Expr::ZERO; 2]; steps.len() + 1]);
-        shape[axis] = shape[axis] * step;
-        padding[axis + 1][1] = (step - 1).into();
-        let columns = b.unsqueeze(x, axis + 1)?;
-        let padded = b.pad_with(columns, &padding, fill)?;
-        let merged = b.reshape(padded, &shape)?;
-        x = b.slice_axis(merged, axis, Expr::ZERO, (shape[axis] - (step - 1)).maximum(0))?;
-    }
-    Ok(x)
-}
-
 pub fn dilate(b: &mut Builder, n: &Node) -> Result<Value> {
     let (x, steps) = (n.input(0)?, b.require_ints(n.input(1)?)?);
-    spread(b, x, &factors("dilations", &steps, b.rank(x))?, n.input(2)?)
+    b.spread(x, &factors("dilations", &steps, b.rank(x))?, n.input(2)?)
 }
 
 /// A negative margin crops.
@@ -39,7 +25,7 @@ pub fn pad(b: &mut Builder, n: &Node) -> Result<Value> {
     let (x, fill, o): (_, _, StablehloPad) = (n.input(0)?, n.input(1)?, n.options()?);
     let rank = b.rank(x);
     let steps: Vec<i64> = for_each_axis("gaps", &o.between, rank)?.iter().map(|gap| gap + 1).collect();
-    let x = spread(b, x, &factors("gaps plus one", &steps, rank)?, fill)?;
+    let x = b.spread(x, &factors("gaps plus one", &steps, rank)?, fill)?;
     let margins = for_each_axis("margins", &o.before, rank)?.iter().zip(for_each_axis("margins", &o.after, rank)?);
     b.pad_with(x, &margins.map(|(&before, &after)| [before.into(), after.into()]).collect::<Vec<_>>(), fill)
 }
@@ -60,7 +46,7 @@ pub fn reduce_window_by_subgraph(importer: &mut Importer, n: &Node) -> Result<Ve
     let (x, initial, o): (_, _, StablehloReduceWindow) = (n.input(0)?, n.input(1)?, n.options()?);
     let op = combiner(importer, o.body)?.ok_or_else(|| error!("subgraph {} combines nothing", o.body))?;
     let b = &mut importer.b;
-    let mut x = spread(b, x, &factors("input dilations", &o.input_dilations, b.rank(x))?, initial)?;
+    let mut x = b.spread(x, &factors("input dilations", &o.input_dilations, b.rank(x))?, initial)?;
     if !o.padding.is_empty() {
         let margins = for_each_axis("margins", &o.padding, 2 * b.rank(x))?.as_chunks().0;
         x = b.pad_with(x, &margins.iter().map(|pair| pair.map(Expr::from)).collect::<Vec<_>>(), initial)?;

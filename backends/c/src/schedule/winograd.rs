@@ -6,9 +6,9 @@
 use tosac_middle::expr::Guard;
 use tosac_middle::kernel::{Access, ArrayId, Builder, Stmt, Storage};
 use tosac_middle::program::BufferId;
-use tosac_middle::schedule::winograd::{Filtering, TAPS, both_ways};
-use tosac_middle::schedule::{Emitter, Point, ProgramBuilder, ReductionStyle, Stage, Tile, Tiling};
-use tosac_middle::{DType, Expr, Index, Result, Scalar, Tensor, TensorType};
+use tosac_middle::schedule::winograd::{Filtering, Patch, TAPS, Window, both_ways};
+use tosac_middle::schedule::{Emitter, ProgramBuilder, ReductionStyle, Stage, Tile, Tiling};
+use tosac_middle::{DType, Expr, Index, Scalar, TensorType};
 
 use super::contraction::{Product, spread};
 use super::microkernel::{Accumulators, Problem, TileShape};
@@ -22,14 +22,7 @@ const WORTH_IT: f64 = 0.85;
 /// A product that is a 3x3 convolution of stride 1, with constant weights and contiguous channels.
 struct Convolution<'a> {
     product: &'a Product,
-    input: BufferId,
-    input_offset: Expr,
-    weights_offset: Expr,
-    images: Vec<Index>,
-    /// Down and across.
-    axes: [Index; 2],
-    taps: [Index; 2],
-    channel: Index,
+    window: Window,
     channels: usize,
     filters: usize,
 }
@@ -47,15 +40,15 @@ struct Plan {
 }
 
 /// Schedules the product if it is such a convolution and gains by it.
-pub fn schedule(stage: &Stage, product: &Product, cpu: &Cpu, program: &mut ProgramBuilder) -> Result<bool> {
-    let Some(convolution) = Convolution::recognise(stage, product) else { return Ok(false) };
-    let Some(weights) = program.as_constant(product.right.source).cloned() else { return Ok(false) };
-    let Some(plan) = convolution.best_plan(cpu) else { return Ok(false) };
-    let Some(weights) = convolution.transformed_weights(&weights, plan, cpu)? else { return Ok(false) };
+pub fn schedule(stage: &Stage, product: &Product, cpu: &Cpu, program: &mut ProgramBuilder) -> Option<()> {
+    let (convolution, weights) = (Convolution::recognise(stage, product)?, program.as_constant(product.right.source)?);
+    let (plan, filters) = (convolution.best_plan(cpu)?, (*product.columns.last()?, convolution.filters));
+    let weights =
+        convolution.window.transform_weights(weights, plan.filtering, filters, plan.shape.vectors * cpu.lanes)?;
 
     let (weights, emitter) = (program.constant(weights).buffer, Emitter::new(stage, ReductionStyle::PLAIN, program));
     Kernels { convolution, plan, lanes: cpu.lanes, weights, emitter }.dispatch(program);
-    Ok(true)
+    Some(())
 }
 
 /// Whether [`schedule`] would take the product, given constant weights.
@@ -65,41 +58,16 @@ pub fn pays(stage: &Stage, product: &Product, cpu: &Cpu) -> bool {
 
 impl<'a> Convolution<'a> {
     fn recognise(stage: &Stage, product: &'a Product) -> Option<Self> {
-        let input = stage.body.load(product.left).filter(|_| product.formula.is_none())?;
-        let mut offsets = [input.index[0], product.right.index[0]];
-        let [down_tap, across_tap, channel] = match *product.depth.as_slice() {
-            [down, across, channel] => [down, across, channel],
-            // Where weights and input both run on from tap to tap, those two indices have been merged.
-            [down, merged] => {
-                let (across, channel) = (
-                    Index::new(stage.fresh_id(), TAPS),
-                    Index::new(stage.fresh_id() + 1, merged.extent.exact_div(TAPS)?),
-                );
-                offsets = offsets
-                    .map(|offset| offset.with_indices(&[(merged, Expr::from(across) * channel.extent + channel)]));
-                [down, across, channel]
-            }
-            _ => return None,
-        };
-        let [offset, weights_offset] = offsets;
-        let (taps, positions) = ([down_tap, across_tap], [product.outer.as_slice(), &product.rows].concat());
-        let slides_with = |tap: Index| {
-            let stride = offset.stride(tap).filter(|_| tap.extent == TAPS.into())?;
-            positions.iter().copied().find(|&axis| offset.stride(axis) == Some(stride))
-        };
-        let axes = [slides_with(taps[0])?, slides_with(taps[1])?];
-        let shares_weights = positions.iter().all(|&index| !product.right.index[0].mentions(index));
-        (shares_weights && axes[0] != axes[1] && offset.stride(channel) == Some(Expr::ONE)).then_some(Self {
+        let input =
+            stage.body.load(product.left).filter(|_| product.formula.is_none() && product.integers.is_none())?;
+        let positions = [product.outer.as_slice(), &product.rows].concat();
+        let window = Window::of(stage, [input, &product.right], &product.depth, &positions)?;
+        let (channels, filters) = (window.channel.extent.as_usize()?, product.problem.columns.as_usize()?);
+        (window.input_offset.stride(window.channel) == Some(Expr::ONE)).then_some(Self {
             product,
-            input: input.source,
-            input_offset: offset,
-            weights_offset,
-            images: positions.into_iter().filter(|index| !axes.contains(index)).collect(),
-            axes,
-            taps,
-            channel,
-            channels: channel.extent.as_usize()?,
-            filters: product.problem.columns.as_usize()?,
+            window,
+            channels,
+            filters,
         })
     }
 
@@ -113,14 +81,8 @@ impl<'a> Convolution<'a> {
         plans.flatten().min_by(|a, b| a.cycles.total_cmp(&b.cycles)).filter(|plan| plan.cycles < WORTH_IT * direct)
     }
 
-    /// The number of patches along each of the image indices, down and across.
-    fn patch_grid(&self, filtering: Filtering) -> Vec<Expr> {
-        let images = self.images.iter().map(|index| index.extent);
-        images.chain(self.axes.map(|axis| axis.extent.ceil_div(filtering.outputs()))).collect()
-    }
-
     fn plan(&self, filtering: Filtering, fused: bool, cpu: &Cpu) -> Option<Plan> {
-        let (points, patches) = (filtering.inputs().pow(2), self.patch_grid(filtering).into_iter().product::<Expr>());
+        let (points, patches) = (filtering.inputs().pow(2), self.window.patches(filtering));
         let count = patches.estimate().max(1) as f64;
         let weight_bytes = (4 * points * self.channels * self.filters) as f64;
         let sized = |width: usize| {
@@ -158,44 +120,6 @@ impl<'a> Convolution<'a> {
         };
         (1..=4).filter_map(|vectors| sized(vectors * cpu.lanes)).min_by(|a, b| a.cycles.total_cmp(&b.cycles))
     }
-
-    /// As `[panel, point, channel, filter]`; or `None` if a weight is not finite, which would spoil its neighbours.
-    fn transformed_weights(&self, weights: &Tensor, plan: Plan, cpu: &Cpu) -> Result<Option<Tensor>> {
-        let offset = self.weights_offset;
-        let indices =
-            [self.taps[0], self.taps[1], self.channel].into_iter().chain(self.product.columns.last().copied());
-        let Some(strides) = indices.map(|index| offset.stride(index)?.as_constant()).collect::<Option<Vec<i64>>>()
-        else {
-            return Ok(None);
-        };
-        let (source, matrix) = (weights.to_vec::<f32>()?, plan.filtering.filter_matrix());
-        let (size, width) = (matrix.len(), plan.shape.vectors * cpu.lanes);
-        let shape = vec![self.filters.div_ceil(width), size * size, self.channels, width];
-        let mut packed = vec![0f32; shape.iter().product()];
-        for (panel, packed) in packed.chunks_exact_mut(size * size * self.channels * width).enumerate() {
-            for channel in 0..self.channels {
-                for column in 0..width.min(self.filters - panel * width) {
-                    let first = offset.constant_term()
-                        + channel as i64 * strides[2]
-                        + (panel * width + column) as i64 * strides[3];
-                    let tap = |y: i64, x: i64| f64::from(source[(first + y * strides[0] + x * strides[1]) as usize]);
-                    let taps = [0, 1, 2].map(|x| [0, 1, 2].map(|y| tap(y, x)));
-                    for (y, down) in matrix.iter().enumerate() {
-                        let line = taps.map(|taps| dot(down, &taps));
-                        for (x, across) in matrix.iter().enumerate() {
-                            packed[((y * size + x) * self.channels + channel) * width + column] =
-                                dot(across, &line) as f32;
-                        }
-                    }
-                }
-            }
-        }
-        packed.iter().all(|weight| weight.is_finite()).then(|| Tensor::from_vec(shape, packed)).transpose()
-    }
-}
-
-fn dot(a: &[f64; TAPS], b: &[f64; TAPS]) -> f64 {
-    a[0] * b[0] + a[1] * b[1] + a[2] * b[2]
 }
 
 struct Kernels<'a> {
@@ -235,7 +159,7 @@ impl Kernels<'_> {
 
     fn dispatch(&self, program: &mut ProgramBuilder) {
         let Convolution { channels, filters, .. } = self.convolution;
-        let patches: Expr = self.convolution.patch_grid(self.plan.filtering).into_iter().product();
+        let patches = self.convolution.window.patches(self.plan.filtering);
         let (blocks, panels) = (
             Tiling::new(patches, self.plan.block, 1),
             Tiling::new(filters.into(), self.plan.shape.vectors, self.lanes),
@@ -284,39 +208,14 @@ impl Kernels<'_> {
         }
     }
 
-    /// A patch's image, and the position of its first output.
-    fn locate(&self, b: &mut Builder, patch: Expr) -> (Point, [Expr; 2]) {
-        let index = b.unflatten(patch, &self.convolution.patch_grid(self.plan.filtering));
-        let (images, corner) = index.split_at(index.len() - 2);
-        (
-            Point::default().with_all(&self.convolution.images, images),
-            [0, 1].map(|axis| corner[axis] * self.plan.filtering.outputs()),
-        )
-    }
-
     fn transform_input(&self, b: &mut Builder, patch: Expr, planes: Planes) {
-        let Convolution { input, input_offset, axes, taps, channel, .. } = self.convolution;
-        let (filtering, input) = (self.plan.filtering, b.parameter(input, DType::F32, Access::Read));
-        let (image, corner) = self.locate(b, patch);
-        Tiling::new(channel.extent, 1, self.lanes).each(b, &mut |b, vector| {
-            for (position, exists) in vector.positions() {
-                let load = |b: &mut Builder, y: usize, x: usize| {
-                    let at = [corner[0] + y, corner[1] + x];
-                    // The last patches may overhang the image. Their first output never does.
-                    let reaches = [y, x].into_iter().enumerate().filter(|&(_, step)| step >= TAPS);
-                    let inside = Guard::new(reaches.map(|(axis, _)| axes[axis].extent + (TAPS - 2) - at[axis]));
-                    let point = image.with_all(&axes, &at).with_all(&taps, &[Expr::ZERO; 2]).with(channel, position);
-                    b.load(input, point.at(input_offset), &inside.and(&exists))
-                };
-                let store = |b: &mut Builder, y: usize, x: usize, value| {
-                    b.store(
-                        planes.array,
-                        planes.offset((y * filtering.inputs() + x).into(), patch, position),
-                        &exists,
-                        value,
-                    );
-                };
-                both_ways(b, filtering.inputs(), |b, line| filtering.transform_input(b, line), load, store);
+        let (window, filtering) = (&self.convolution.window, self.plan.filtering);
+        let place = window.patch(b, filtering, patch);
+        Tiling::new(window.channel.extent, 1, self.lanes).each(b, &mut |b, vector| {
+            for (channel, exists) in vector.positions() {
+                window.transform_input(b, filtering, &place, (channel, &exists), |b, point, value| {
+                    b.store(planes.array, planes.offset(point, patch, channel), &exists, value)
+                });
             }
         });
     }
@@ -355,9 +254,9 @@ impl Kernels<'_> {
     }
 
     fn transform_output(&self, b: &mut Builder, patch: Expr, products: Planes, panel: Tile) {
-        let Convolution { product, axes, filters, .. } = self.convolution;
-        let filtering = self.plan.filtering;
-        let (image, corner) = self.locate(b, patch);
+        let Convolution { product, ref window, filters, .. } = self.convolution;
+        let (filtering, axes) = (self.plan.filtering, window.axes);
+        let Patch { image, corner } = window.patch(b, filtering, patch);
         b.repeat(panel.steps.into(), |b, vector| {
             let column = vector * self.lanes + Index::lane(self.lanes);
             let exists = Guard::below(panel.start + column, filters.into());

@@ -29,7 +29,7 @@ impl Filtering {
     }
 
     /// For each point, the weights of the three taps.
-    pub fn filter_matrix(self) -> Vec<[f64; TAPS]> {
+    pub(super) fn filter_matrix(self) -> Vec<[f64; TAPS]> {
         let points = self.finite_points();
         let rows = points.iter().map(|&point| {
             let scale: f64 = points.iter().filter(|&&other| other != point).map(|other| point - other).product();

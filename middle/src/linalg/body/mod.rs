@@ -1,9 +1,11 @@
 //! The scalar body of a generic op: a graph of pure operations without duplicates.
 
+mod builder;
 mod whole;
 
-use std::collections::HashMap;
 use std::hash::Hash;
+
+pub use builder::BodyBuilder;
 
 use super::TensorId;
 use crate::expr::Guard;
@@ -80,6 +82,16 @@ impl<S> Node<S> {
         }
     }
 
+    fn operands_mut(&mut self) -> Vec<&mut NodeId> {
+        match self {
+            Self::Const(_) | Self::FromIndex(_) | Self::Test(_) => Vec::new(),
+            Self::Load(load) => load.lookups.iter_mut().map(|(_, value)| value).collect(),
+            Self::Unary(_, a) | Self::Convert(a) | Self::Bitcast(a) | Self::Reduce { value: a, .. } => vec![a],
+            Self::Binary(_, a, b) | Self::Compare(_, a, b) => vec![a, b],
+            Self::Select(a, b, c) => vec![a, b, c],
+        }
+    }
+
     pub fn expressions(&self) -> Vec<Expr> {
         match self {
             Self::FromIndex(expression) => vec![*expression],
@@ -135,6 +147,24 @@ impl<S: Copy + Eq + Hash> Body<S> {
 
     pub fn loads(&self) -> impl Iterator<Item = (NodeId, &Load<S>)> {
         self.nodes().filter_map(|(id, _)| Some((id, self.load(id)?)))
+    }
+
+    /// The loads that a node's value is computed from.
+    pub fn loads_beneath(&self, top: NodeId) -> impl Iterator<Item = (NodeId, &Load<S>)> {
+        let is_beneath = self.beneath(top);
+        self.loads().filter(move |(id, _)| is_beneath[id.position()])
+    }
+
+    /// For each node, whether `top` is it or needs it.
+    fn beneath(&self, top: NodeId) -> Vec<bool> {
+        let mut is_beneath = vec![false; self.nodes.len()];
+        is_beneath[top.position()] = true;
+        for (id, node) in self.nodes().rev() {
+            if is_beneath[id.position()] {
+                node.operands().into_iter().for_each(|operand| is_beneath[operand.position()] = true);
+            }
+        }
+        is_beneath
     }
 
     pub fn reductions(&self) -> impl Iterator<Item = NodeId> {
@@ -225,197 +255,5 @@ impl<S: Copy + Eq + Hash> Body<S> {
         let mut builder = BodyBuilder::default();
         let root = builder.graft(self, values, &mut |builder, load, dtype| builder.load(load, dtype));
         builder.finish(root)
-    }
-}
-
-pub struct BodyBuilder<Source = TensorId> {
-    nodes: Vec<(Node<Source>, DType)>,
-    known: HashMap<(Node<Source>, DType), NodeId>,
-}
-
-impl<S> Default for BodyBuilder<S> {
-    fn default() -> Self {
-        Self { nodes: Vec::new(), known: HashMap::new() }
-    }
-}
-
-impl<S: Copy + Eq + Hash> BodyBuilder<S> {
-    /// The body that computes `root`, without the nodes that it does not use.
-    pub fn finish(mut self, root: NodeId) -> Body<S> {
-        self.nodes.truncate(root.position() + 1);
-        let mut used = vec![false; self.nodes.len()];
-        used[root.position()] = true;
-        for position in (0..self.nodes.len()).rev() {
-            if used[position] {
-                self.nodes[position].0.operands().into_iter().for_each(|operand| used[operand.position()] = true);
-            }
-        }
-        let (mut nodes, mut renamed) = (Vec::new(), Vec::new());
-        for ((mut node, dtype), used) in self.nodes.into_iter().zip(used) {
-            renamed.push(NodeId::new(nodes.len()));
-            if used {
-                match &mut node {
-                    Node::Const(_) | Node::FromIndex(_) | Node::Test(_) => Vec::new(),
-                    Node::Load(load) => load.lookups.iter_mut().map(|(_, value)| value).collect(),
-                    Node::Unary(_, a) | Node::Convert(a) | Node::Bitcast(a) | Node::Reduce { value: a, .. } => vec![a],
-                    Node::Binary(_, a, b) | Node::Compare(_, a, b) => vec![a, b],
-                    Node::Select(a, b, c) => vec![a, b, c],
-                }
-                .into_iter()
-                .for_each(|operand| *operand = renamed[operand.position()]);
-                nodes.push((node, dtype));
-            }
-        }
-        Body { nodes }
-    }
-
-    /// Adds a node as it is, or finds its equal.
-    pub fn node(&mut self, node: Node<S>, dtype: DType) -> NodeId {
-        *self.known.entry((node, dtype)).or_insert_with_key(|entry| {
-            self.nodes.push(entry.clone());
-            NodeId::new(self.nodes.len() - 1)
-        })
-    }
-
-    pub fn dtype(&self, id: NodeId) -> DType {
-        self.nodes[id.position()].1
-    }
-
-    pub fn as_constant(&self, id: NodeId) -> Option<Scalar> {
-        if let Node::Const(value) = self.nodes[id.position()].0 { Some(value) } else { None }
-    }
-
-    pub fn constant(&mut self, value: impl Into<Scalar>) -> NodeId {
-        let value = value.into();
-        self.node(Node::Const(value), value.dtype())
-    }
-
-    pub fn index_value(&mut self, expression: Expr, dtype: DType) -> NodeId {
-        match expression.as_constant() {
-            Some(value) => self.constant(Scalar::from_i64(dtype, value)),
-            None => self.node(Node::FromIndex(expression), dtype),
-        }
-    }
-
-    pub fn test(&mut self, guard: Guard) -> NodeId {
-        if guard.is_always() || guard.is_never() {
-            return self.constant(guard.is_always());
-        }
-        self.node(Node::Test(guard), DType::Bool)
-    }
-
-    pub fn load(&mut self, load: Load<S>, dtype: DType) -> NodeId {
-        if load.guard.is_never() { self.constant(Scalar::zero(dtype)) } else { self.node(Node::Load(load), dtype) }
-    }
-
-    /// A load with no guard and no lookups.
-    pub fn read(&mut self, source: S, index: Vec<Expr>, dtype: DType) -> NodeId {
-        self.load(Load { source, index, guard: Guard::ALWAYS, lookups: Vec::new() }, dtype)
-    }
-
-    pub fn unary(&mut self, op: UnaryOp, a: NodeId) -> NodeId {
-        if op == UnaryOp::RoundEven && self.is_whole(a) { a } else { self.node(Node::Unary(op, a), self.dtype(a)) }
-    }
-
-    pub fn binary(&mut self, op: BinaryOp, a: NodeId, b: NodeId) -> NodeId {
-        let adds_nothing =
-            op == BinaryOp::Add && self.dtype(a).is_integer() && self.as_constant(b).is_some_and(|b| b.bits() == 0);
-        if adds_nothing { a } else { self.node(Node::Binary(op, a, b), self.dtype(a)) }
-    }
-
-    pub fn compare(&mut self, op: CompareOp, a: NodeId, b: NodeId) -> NodeId {
-        self.node(Node::Compare(op, a, b), DType::Bool)
-    }
-
-    pub fn select(&mut self, condition: NodeId, if_true: NodeId, if_false: NodeId) -> NodeId {
-        if let Some(known) = self.as_constant(condition) {
-            return if known.bits() != 0 { if_true } else { if_false };
-        }
-        if if_true == if_false {
-            return if_true;
-        }
-        // A guarded load is already zero where its guard fails.
-        if let (Node::Test(guard), Node::Load(load)) =
-            (&self.nodes[condition.position()].0, &self.nodes[if_true.position()].0)
-            && self.as_constant(if_false).is_some_and(|value| value.bits() == 0)
-            && guard.given(&load.guard).is_always()
-        {
-            return if_true;
-        }
-        self.node(Node::Select(condition, if_true, if_false), self.dtype(if_true))
-    }
-
-    /// `value` where the guard holds, and zero elsewhere.
-    pub fn guarded(&mut self, guard: Guard, value: NodeId) -> NodeId {
-        let (condition, zero) = (self.test(guard), self.constant(Scalar::zero(self.dtype(value))));
-        self.select(condition, value, zero)
-    }
-
-    pub fn convert(&mut self, a: NodeId, dtype: DType) -> NodeId {
-        match self.nodes[a.position()] {
-            (_, own) if own == dtype => a,
-            // A float is converted only to an integer type that has room for it.
-            (Node::Convert(float), own)
-                if own.is_integer() && dtype.is_float() && self.dtype(float) == dtype && self.is_whole(float) =>
-            {
-                float
-            }
-            _ => self.node(Node::Convert(a), dtype),
-        }
-    }
-
-    /// Drops binders of extent 1, and merges with a reduction of the same kind directly inside.
-    pub fn reduce(&mut self, op: ReduceOp, mut binders: Vec<Index>, mut value: NodeId) -> NodeId {
-        let dtype = self.dtype(value);
-        binders.retain(|binder| binder.extent != Expr::ONE);
-        if binders.is_empty() {
-            return value;
-        }
-        if binders.iter().any(|binder| binder.extent == Expr::ZERO) {
-            return self.constant(op.identity(dtype));
-        }
-        if let Node::Reduce { op: inner_op, binders: inner, value: element } = &self.nodes[value.position()].0
-            && *inner_op == op
-        {
-            binders.extend(inner);
-            value = *element;
-        }
-        self.node(Node::Reduce { op, binders, value }, dtype)
-    }
-
-    /// Copies `body` in with indices replaced by `values`, and returns its result.
-    pub fn graft<T: Copy + Eq + Hash>(
-        &mut self,
-        body: &Body<T>,
-        values: &[(Index, Expr)],
-        replace_load: &mut dyn FnMut(&mut Self, Load<T>, DType) -> NodeId,
-    ) -> NodeId {
-        let at = |expression: Expr| if values.is_empty() { expression } else { expression.with_indices(values) };
-        let mut copies: Vec<NodeId> = Vec::with_capacity(body.nodes.len());
-        for (node, dtype) in &body.nodes {
-            let copy = |id: &NodeId| copies[id.position()];
-            let copied = match node {
-                Node::Const(value) => self.constant(*value),
-                Node::FromIndex(expression) => self.index_value(at(*expression), *dtype),
-                Node::Test(guard) => self.test(guard.map(at)),
-                Node::Load(load) => {
-                    let index = load.index.iter().copied().map(at).collect();
-                    let lookups = load.lookups.iter().map(|(index, value)| (*index, copy(value))).collect();
-                    replace_load(self, Load { source: load.source, index, guard: load.guard.map(at), lookups }, *dtype)
-                }
-                Node::Unary(op, a) => self.unary(*op, copy(a)),
-                Node::Binary(op, a, b) => self.binary(*op, copy(a), copy(b)),
-                Node::Compare(op, a, b) => self.compare(*op, copy(a), copy(b)),
-                Node::Select(a, b, c) => self.select(copy(a), copy(b), copy(c)),
-                Node::Bitcast(a) => self.node(Node::Bitcast(copy(a)), *dtype),
-                Node::Convert(a) => self.convert(copy(a), *dtype),
-                Node::Reduce { op, binders, value } => {
-                    let binders = binders.iter().flat_map(|&binder| at(binder.into()).indices()).collect();
-                    self.reduce(*op, binders, copy(value))
-                }
-            };
-            copies.push(copied);
-        }
-        copies[body.root().position()]
     }
 }

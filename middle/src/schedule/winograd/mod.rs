@@ -1,0 +1,146 @@
+//! What the targets' Winograd schedules share: finding a 3x3 convolution, cutting it into patches, and transforming
+//! its inputs and weights.
+
+mod filtering;
+
+pub use filtering::{Filtering, TAPS, both_ways};
+
+use super::{Point, Stage};
+use crate::expr::{Guard, extents};
+use crate::kernel::{Access, Builder, Value};
+use crate::linalg::Load;
+use crate::program::BufferId;
+use crate::{DType, Expr, Index, Tensor};
+
+/// The indices of a 3x3 convolution of stride 1.
+pub struct Window {
+    input: BufferId,
+    pub input_offset: Expr,
+    pub weights_offset: Expr,
+    pub images: Vec<Index>,
+    /// Down and across.
+    pub axes: [Index; 2],
+    taps: [Index; 2],
+    pub channel: Index,
+}
+
+/// A square of results, which one transform gives.
+pub struct Patch {
+    pub image: Point,
+    /// The position of its first result.
+    pub corner: [Expr; 2],
+}
+
+impl Window {
+    /// `depth` is in the input's order, and `positions` are the iterators that the weights do not follow.
+    pub fn of(
+        stage: &Stage,
+        [input, weights]: [&Load<BufferId>; 2],
+        depth: &[Index],
+        positions: &[Index],
+    ) -> Option<Self> {
+        let mut offsets = [input.index[0], weights.index[0]];
+        let [down, across, channel] = match *depth {
+            [down, across, channel] => [down, across, channel],
+            // Where weights and input both run on from tap to tap, those two indices have been merged.
+            [down, merged] => {
+                let across = Index::new(stage.fresh_id(), TAPS);
+                let channel = Index::new(across.id + 1, merged.extent.exact_div(TAPS)?);
+                let split = [(merged, Expr::from(across) * channel.extent + channel)];
+                offsets = offsets.map(|offset| offset.with_indices(&split));
+                [down, across, channel]
+            }
+            _ => return None,
+        };
+        let [input_offset, weights_offset] = offsets;
+        let slides_with = |tap: Index| {
+            let stride = input_offset.stride(tap).filter(|_| tap.extent == TAPS.into())?;
+            positions.iter().copied().find(|&axis| input_offset.stride(axis) == Some(stride))
+        };
+        let (axes, taps) = ([slides_with(down)?, slides_with(across)?], [down, across]);
+        let images = positions.iter().copied().filter(|index| !axes.contains(index)).collect();
+        let is_shared =
+            weights_offset.symbols().is_empty() && !positions.iter().any(|&own| weights_offset.mentions(own));
+        let window = Self { input: input.source, input_offset, weights_offset, images, axes, taps, channel };
+        (is_shared && axes[0] != axes[1]).then_some(window)
+    }
+
+    /// The number of patches along each of the image indices, down and across.
+    fn patch_grid(&self, filtering: Filtering) -> Vec<Expr> {
+        [extents(&self.images), self.axes.map(|axis| axis.extent.ceil_div(filtering.outputs())).into()].concat()
+    }
+
+    pub fn patches(&self, filtering: Filtering) -> Expr {
+        self.patch_grid(filtering).into_iter().product()
+    }
+
+    pub fn patch(&self, b: &mut Builder, filtering: Filtering, number: Expr) -> Patch {
+        let index = b.unflatten(number, &self.patch_grid(filtering));
+        let (images, corner) = index.split_at(index.len() - 2);
+        let image = Point::default().with_all(&self.images, images);
+        Patch { image, corner: [0, 1].map(|axis| corner[axis] * filtering.outputs()) }
+    }
+
+    /// Transforms a channel of a patch's inputs where `exists` holds, and gives `store` each point with its value.
+    pub fn transform_input(
+        &self,
+        b: &mut Builder,
+        filtering: Filtering,
+        patch: &Patch,
+        (channel, exists): (Expr, &Guard),
+        mut store: impl FnMut(&mut Builder, Expr, Value),
+    ) {
+        let (size, input) = (filtering.inputs(), b.parameter(self.input, DType::F32, Access::Read));
+        let load = |b: &mut Builder, y: usize, x: usize| {
+            let at = [patch.corner[0] + y, patch.corner[1] + x];
+            // The last patches may overhang the image. Their first output never does.
+            let reaches = [y, x].into_iter().enumerate().filter(|&(_, step)| step >= TAPS);
+            let inside = Guard::new(reaches.map(|(axis, _)| self.axes[axis].extent + (TAPS - 2) - at[axis]));
+            let point = patch.image.with_all(&self.axes, &at).with_all(&self.taps, &[Expr::ZERO; 2]);
+            b.load(input, point.with(self.channel, channel).at(self.input_offset), &inside.and(exists))
+        };
+        let store = |b: &mut Builder, y: usize, x: usize, value| store(b, (y * size + x).into(), value);
+        both_ways(b, size, |b, line| filtering.transform_input(b, line), load, store);
+    }
+
+    /// The transformed weights as `[panel, point, channel, filter]`, with `width` filters in a panel. `filter` steps
+    /// through all the `filters`. `None` if a weight is not finite, which would spoil its neighbours.
+    pub fn transform_weights(
+        &self,
+        weights: &Tensor,
+        filtering: Filtering,
+        (filter, filters): (Index, usize),
+        width: usize,
+    ) -> Option<Tensor> {
+        let stride = |index| self.weights_offset.stride(index)?.as_constant();
+        let [down, across] = [stride(self.taps[0])?, stride(self.taps[1])?];
+        let (per_channel, per_filter, channels) =
+            (stride(self.channel)?, stride(filter)?, self.channel.extent.as_usize()?);
+        let (source, matrix) = (weights.to_vec::<f32>().ok()?, filtering.filter_matrix());
+        let shape = vec![filters.div_ceil(width), matrix.len().pow(2), channels, width];
+        let mut packed = vec![0f32; shape.iter().product()];
+        for (panel, packed) in packed.chunks_exact_mut(shape[1..].iter().product()).enumerate() {
+            for channel in 0..channels {
+                for column in 0..width.min(filters - panel * width) {
+                    let first = self.weights_offset.constant_term()
+                        + channel as i64 * per_channel
+                        + (panel * width + column) as i64 * per_filter;
+                    let tap = |y: i64, x: i64| f64::from(source[(first + y * down + x * across) as usize]);
+                    let taps = [0, 1, 2].map(|x| [0, 1, 2].map(|y| tap(y, x)));
+                    for (y, vertical) in matrix.iter().enumerate() {
+                        let line = taps.map(|taps| dot(vertical, &taps));
+                        for (x, horizontal) in matrix.iter().enumerate() {
+                            let point = y * matrix.len() + x;
+                            packed[(point * channels + channel) * width + column] = dot(horizontal, &line) as f32;
+                        }
+                    }
+                }
+            }
+        }
+        packed.iter().all(|weight| weight.is_finite()).then(|| Tensor::from_vec(shape, packed).ok())?
+    }
+}
+
+fn dot(a: &[f64; TAPS], b: &[f64; TAPS]) -> f64 {
+    a[0] * b[0] + a[1] * b[1] + a[2] * b[2]
+}
