@@ -55,20 +55,23 @@ impl Case {
 
     /// Compiles the model for each data set, and checks it. Returns the largest absolute difference.
     pub fn verify(&self, compiler: &Compiler, options: &ImportOptions) -> Result<f64> {
+        let tolerance = self.tolerance.at_precision(compiler.precision);
         self.data_sets.iter().try_fold(0.0, |largest: f64, set| {
             let inputs: Vec<_> = set.inputs.iter().map(|input| (None, input.clone())).collect();
             let module = import(&self.model, &with_examples(options, &inputs, self.steps)?)?;
-            Ok(largest.max(self.check(&mut compiler.prepare(module)?, set)?))
+            Ok(largest.max(self.check_within(tolerance, &mut compiler.prepare(module)?, set)?))
         })
     }
 
     /// Runs one data set from a fresh state. Returns the largest absolute difference.
     pub fn check(&self, model: &mut Model, set: &DataSet) -> Result<f64> {
+        self.check_within(self.tolerance, model, set)
+    }
+
+    fn check_within(&self, tolerance: Tolerance, model: &mut Model, set: &DataSet) -> Result<f64> {
         model.reset()?;
         let outputs = if self.steps { model.run_steps(&set.inputs) } else { model.run(&set.inputs) };
-        outputs
-            .and_then(|outputs| self.tolerance.compare(&outputs, &set.outputs))
-            .map_err(|cause| cause.within(&set.name))
+        outputs.and_then(|outputs| tolerance.compare(&outputs, &set.outputs)).map_err(|cause| cause.within(&set.name))
     }
 }
 

@@ -7,7 +7,7 @@ use std::path::Path;
 use tosac_c::Scales;
 use tosac_manifest::vulkan::Gpu;
 use tosac_manifest::{MANIFEST_FILE, PortMetadata, Quantization};
-use tosac_middle::program::{Program, Role};
+use tosac_middle::program::Program;
 use tosac_middle::{ensure, error, limits, linalg, tosa};
 use tosac_spirv::Scheduled;
 
@@ -160,7 +160,6 @@ impl Compiler<'_> {
         let graph = &module.graph;
         let [inputs, outputs] =
             [&graph.inputs, &graph.outputs].map(|values| values.iter().map(|&v| graph.ty(v).dtype).collect::<Vec<_>>());
-        let weight_bytes = graph.weight_bytes();
         let function = self.lower(module)?;
         (self.progress)("scheduling");
         let Scheduled { mut program, tunables } = match &self.target {
@@ -171,7 +170,6 @@ impl Compiler<'_> {
             }
             Target::Interpreter => return Err(no_code()),
         };
-        check_size(&program, weight_bytes)?;
         // Kernels see a code as its carrier, but a caller sees the model's own type.
         for (port, dtype) in program.inputs.iter_mut().zip(inputs).chain(program.outputs.iter_mut().zip(outputs)) {
             port.ty.dtype = dtype;
@@ -256,14 +254,6 @@ fn describe_ports(
         port.metadata = metadata.get(&port.name).cloned().unwrap_or_default();
     }
     manifest.rewrite(folder).map_err(|cause| error!("cannot write {MANIFEST_FILE}: {cause}"))
-}
-
-/// `weight_bytes` is what the graph came with.
-fn check_size(program: &Program, weight_bytes: u64) -> Result<()> {
-    let constants = program.buffers.iter().filter(|buffer| matches!(buffer.role, Role::Constant(_)));
-    let packed = constants.filter_map(|buffer| buffer.bytes().as_usize()).fold(0, usize::saturating_add);
-    limits::check_packed_weights(packed as u64, weight_bytes)?;
-    limits::check_code(program.kernels.iter().map(|kernel| kernel.values.len()))
 }
 
 /// Where sizes are open, the arena follows the inputs of each call.

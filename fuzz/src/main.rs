@@ -41,7 +41,7 @@ struct Options {
     /// Stop after so many runs
     #[arg(long)]
     runs: Option<u64>,
-    /// Stop after so much time
+    /// Stop once the runs have taken so much processor time
     #[arg(long, required_unless_present_any = ["runs", "read_folder"])]
     seconds: Option<u64>,
     /// The program to test [default: the one of the same build]
@@ -65,7 +65,8 @@ struct Tally {
     accepted: u64,
     refused: u64,
     findings: BTreeMap<String, u64>,
-    /// In processor time.
+    /// The processor time of all runs, and of one.
+    spent: Duration,
     longest: Duration,
 }
 
@@ -76,15 +77,14 @@ fn main() -> Result<ExitCode, Box<dyn Error>> {
     }
     let Some(target) = options.target else { return Ok(ExitCode::SUCCESS) };
     let start = Instant::now();
-    let Tally { accepted, refused, findings, longest } = options.fuzz(target)?;
+    let Tally { accepted, refused, findings, spent, longest } = options.fuzz(target)?;
     let found: u64 = findings.values().sum();
     println!(
-        "{target:?}, seed {}: {} runs in {:.0?} ({:.0?} of processor time, {longest:.1?} for the longest): \
+        "{target:?}, seed {}: {} runs in {:.0?} ({spent:.0?} of processor time, {longest:.1?} for the longest): \
          {accepted} accepted, {refused} refused, {found} findings of {} kinds",
         options.seed,
         accepted + refused + found,
         start.elapsed(),
-        trial::processor_time(),
         findings.len()
     );
     findings.iter().for_each(|(description, count)| println!("{count:6} {description}"));
@@ -99,13 +99,15 @@ impl Options {
         if groups.is_empty() {
             return Err(io::Error::other("there is no file to start from"));
         }
-        let (start, mut tally) = (Instant::now(), Tally::default());
-        let has_time = |_: &u64| self.seconds.is_none_or(|seconds| start.elapsed().as_secs() < seconds);
-        for run in (0..self.runs.unwrap_or(u64::MAX)).take_while(has_time) {
+        let mut tally = Tally::default();
+        for run in 0..self.runs.unwrap_or(u64::MAX) {
+            if self.seconds.is_some_and(|seconds| tally.spent.as_secs() >= seconds) {
+                break;
+            }
             let rng = &mut SmallRng::seed_from_u64(self.seed.rotate_left(32) ^ run);
             let (scratch, group) = (tempfile::tempdir()?, pick(rng, &groups));
             let (folder, seed) = (scratch.path(), pick(rng, group));
-            let file = place(seed, &seed.damaged(rng, group, target != Target::Models), folder)?;
+            let file = place(seed, &seed.damaged(rng, group, target.prunes()), folder)?;
             let (mut command, before) = (target.command(rng, &tosac, &file)?, trial::processor_time());
             match trial::run(command.current_dir(folder), self.limits, &folder.join("messages.txt"))? {
                 Outcome::Accepted => tally.accepted += 1,
@@ -120,7 +122,8 @@ impl Options {
                     }
                 }
             }
-            tally.longest = tally.longest.max(trial::processor_time() - before);
+            let spent = trial::processor_time() - before;
+            (tally.spent, tally.longest) = (tally.spent + spent, tally.longest.max(spent));
         }
         Ok(tally)
     }

@@ -35,6 +35,7 @@ pub fn write(tosac: &Path, folder: &Path) -> Result<(), Box<dyn Error>> {
     fs::write(folder.join("lines.txt"), "circle\nsquare\ntriangle\ncross\n")?;
     fs::write(folder.join("numbered.txt"), "0 circle\r\n1 square\r\n3 cross\r\n")?;
     fs::write(folder.join("object.txt"), r#"{"0": "circle", "1": ["n1", "square"], "2": "triangle", "3": "cross"}"#)?;
+    fs::copy(format!("{PROJECT}/tests/cases/tflite/with_metadata.tflite"), folder.join("with_metadata.tflite"))?;
 
     for model in PLANNED_MODELS {
         let mut command = Command::new(tosac);

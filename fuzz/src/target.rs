@@ -19,7 +19,7 @@ pub enum Target {
     Onnx,
     Tflite,
     Tosa,
-    /// Tensor files, pictures, labels, manifests and plans
+    /// Tensor files, pictures, labels, TFLite metadata, manifests and plans
     Readers,
     /// Whole models of any format, compiled as a user would
     Models,
@@ -46,6 +46,11 @@ pub const RUNNING: &str = "bench";
 const OUTPUT: &str = "output";
 
 impl Target {
+    /// Whether a model is cut down to one output before it is damaged, which makes a run quicker.
+    pub fn prunes(self) -> bool {
+        !matches!(self, Self::Readers | Self::Models)
+    }
+
     /// Groups of files, which take equal turns. `scratch` is for those that must be made.
     pub fn seeds(self, given: &[PathBuf], tosac: &Path, scratch: &Path) -> io::Result<Vec<Vec<Seed>>> {
         let mut paths = given.to_vec();
@@ -59,7 +64,7 @@ impl Target {
             Self::Models => vec![seeds::find(&paths, &["onnx", "tflite", "tosa"])?],
             Self::Readers => {
                 samples::write(tosac, scratch).map_err(|cause| io::Error::other(cause.to_string()))?;
-                let made = ["npy", "npz", "png", "jpg", "bin", "txt", "json"];
+                let made = ["npy", "npz", "png", "jpg", "bin", "txt", "json", "tflite"];
                 let made = made.map(|extension| seeds::find(&[scratch.to_owned()], &[extension]));
                 made.into_iter().chain([seeds::find(&paths, &["pb"])]).collect::<io::Result<_>>()?
             }
@@ -73,6 +78,7 @@ impl Target {
         let words = |words: &[&str]| words.iter().map(OsString::from).collect::<Vec<_>>();
         let (program, arguments) = match self {
             Self::Readers if file.ends_with(".json") => (env::current_exe()?, words(&["--read-folder", "."])),
+            Self::Readers if file.ends_with(".tflite") => (tosac.into(), words(&["compile", file, "-o", OUTPUT])),
             Self::Readers => {
                 let model = Path::new(PROJECT).join(pick(rng, READING_MODELS)).into();
                 let triangle = format!("{PROJECT}/models/shapes/triangle.npy");

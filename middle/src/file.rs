@@ -2,11 +2,13 @@
 
 use std::cell::RefCell;
 use std::collections::HashMap;
+use std::collections::hash_map::Entry;
 use std::fs::File;
 use std::path::{Component, Path, PathBuf};
 
 use bytes::Bytes;
 
+use crate::limits::MAX_OVERLAP;
 use crate::{Result, ensure, error};
 
 pub fn map(path: &Path) -> Result<Bytes> {
@@ -22,7 +24,8 @@ pub fn map(path: &Path) -> Result<Bytes> {
 /// The data files of one model, each mapped once.
 pub struct ExternalData {
     model: PathBuf,
-    maps: RefCell<HashMap<String, Bytes>>,
+    /// By real path, with the bytes that tensors have taken of each.
+    maps: RefCell<HashMap<PathBuf, (Bytes, usize)>>,
 }
 
 impl ExternalData {
@@ -30,22 +33,25 @@ impl ExternalData {
         Self { model: model.to_owned(), maps: RefCell::default() }
     }
 
-    /// A whole data file.
-    pub fn file(&self, location: &str) -> Result<Bytes> {
+    /// Without a length, all from the offset on.
+    pub fn read(&self, location: &str, offset: usize, length: Option<usize>) -> Result<Bytes> {
         let mut maps = self.maps.borrow_mut();
-        if !maps.contains_key(location) {
-            maps.insert(location.to_owned(), map(&self.locate(location)?)?);
-        }
-        Ok(maps[location].clone())
-    }
-
-    pub fn read(&self, location: &str, offset: usize, length: usize) -> Result<Bytes> {
-        let file = self.file(location)?;
+        let (file, taken) = match maps.entry(self.locate(location)?) {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(new) => {
+                let file = map(new.key())?;
+                new.insert((file, 0))
+            }
+        };
+        let length = length.unwrap_or(file.len().saturating_sub(offset));
         ensure!(
             offset <= file.len() && length <= file.len() - offset,
             "{location} is truncated: it has {} bytes, but {length} are needed from byte {offset}",
             file.len()
         );
+        *taken += length;
+        let room = file.len().max(1 << 20).saturating_mul(MAX_OVERLAP);
+        ensure!(*taken <= room, "the tensors in {location} overlap, and take over {MAX_OVERLAP} times its size");
         Ok(file.slice(offset..offset + length))
     }
 
@@ -75,4 +81,20 @@ fn cached_blobs(real_folder: &Path) -> Vec<PathBuf> {
     let shared = repository.and_then(Path::parent).map(|cache| cache.join("blobs"));
     let shared = shared.filter(|blobs| blobs.join(".huggingface-shared-blobs").is_file());
     repository.map(|repository| repository.join("blobs")).into_iter().chain(shared).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn tensors_cannot_overlap_without_end_under_any_name() {
+        let folder = tempfile::tempdir().unwrap();
+        for file in ["model.onnx", "weights"] {
+            std::fs::write(folder.path().join(file), vec![0; 1 << 20]).unwrap();
+        }
+        let external = ExternalData::beside(&folder.path().join("model.onnx"));
+        let read = |dots| external.read(&("./".repeat(dots) + "weights"), 0, None);
+        assert_eq!((0..100).take_while(|&dots| read(dots).is_ok()).count(), MAX_OVERLAP);
+    }
 }

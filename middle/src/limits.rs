@@ -8,12 +8,19 @@ pub const MAX_RANK: usize = 16;
 pub const MAX_ELEMENTS: i64 = i32::MAX as i64;
 /// The parts of an open extent's formula, and the terms of a tensor's size.
 pub const MAX_EXTENT_ATOMS: usize = 1000;
+/// How deeply such a formula nests, through the bounds of sizes that depend on data too.
+pub const MAX_EXTENT_DEPTH: u32 = 256;
+pub const MAX_SIZES_FROM_DATA: usize = 4096;
 /// The numbers in a tensor that is read as a list, such as a shape or the sizes of a split.
 pub const MAX_LIST: usize = 1 << 20;
 /// Of branches, loops and function calls.
 pub const MAX_NESTING: usize = 64;
 /// The nodes that a file holds.
 pub const MAX_NODES: usize = 500_000;
+/// The memory for the messages of an ONNX file, their text and numbers aside.
+pub const MAX_MESSAGE_BYTES: usize = 512 << 20;
+/// How many times over the tensors of a model may cover a file of external data.
+pub const MAX_OVERLAP: usize = 16;
 /// The nodes that functions and subgraphs add by being used more than once.
 pub const MAX_INLINED_NODES: usize = 100_000;
 /// So many operands, results or attributes count as one more node.
@@ -86,28 +93,33 @@ pub fn check_working_memory(needed: u64, given: u64) -> Result<()> {
     Ok(())
 }
 
-pub fn check_packed_weights(packed: u64, given: u64) -> Result<()> {
-    let limit = given.saturating_mul(PACKED_BYTES_PER_BYTE).saturating_add(PACKED_BYTES);
-    ensure!(
-        packed <= limit,
-        "the kernels need {} MiB of weights, but the limit for a model of this size is {} MiB",
-        packed >> 20,
-        limit >> 20
-    );
-    Ok(())
+/// What a program has come to so far.
+#[derive(Default)]
+pub(crate) struct ProgramSize {
+    /// The bytes of the graph's constants, and of those that schedules made from them.
+    pub given: u64,
+    pub packed: u64,
+    largest_kernel: usize,
+    values: usize,
 }
 
-/// Takes the number of values in each kernel.
-pub fn check_code(mut kernels: impl Iterator<Item = usize>) -> Result<()> {
-    let checked = kernels.try_fold(0, |earlier, values| {
-        ensure!(values <= MAX_KERNEL_VALUES, "a kernel has {values} values, but the limit is {MAX_KERNEL_VALUES}");
+impl ProgramSize {
+    pub fn add_kernel(&mut self, values: usize) {
+        self.largest_kernel = self.largest_kernel.max(values);
+        self.values += values;
+    }
+
+    pub fn check(&self) -> Result<()> {
+        let Self { given, packed, largest_kernel, values } = *self;
+        let limit = given.saturating_mul(PACKED_BYTES_PER_BYTE).saturating_add(PACKED_BYTES);
+        ensure!(packed <= limit, "the kernels need more than the limit of {} MiB of weights", limit >> 20);
         ensure!(
-            earlier + values <= MAX_PROGRAM_VALUES,
-            "the code has more than the limit of {MAX_PROGRAM_VALUES} values"
+            largest_kernel <= MAX_KERNEL_VALUES,
+            "a kernel has {largest_kernel} values, but the limit is {MAX_KERNEL_VALUES}"
         );
-        Ok(earlier + values)
-    });
-    checked.map(drop)
+        ensure!(values <= MAX_PROGRAM_VALUES, "the code has more than the limit of {MAX_PROGRAM_VALUES} values");
+        Ok(())
+    }
 }
 
 #[derive(Default)]

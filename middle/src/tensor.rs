@@ -182,10 +182,11 @@ impl Tensor {
         Ok(self.bytes.chunks_exact(size_of::<T>()).map(bytemuck::pod_read_unaligned).collect())
     }
 
-    /// The value of every element, if there are any and they are all the same.
+    /// The value of every element, if there are any and they are all the same. Each of a tensor's uses may ask, so
+    /// one of over a million elements is not looked at.
     pub fn splat_value(&self) -> Option<Scalar> {
-        let first = self.scalars().next()?;
-        self.scalars().all(|element| element == first).then_some(first)
+        let (first, size) = (self.scalars().next().filter(|_| self.len() <= 1 << 20)?, self.dtype.bytes());
+        (self.bytes[size..] == self.bytes[..self.bytes.len() - size]).then_some(first)
     }
 }
 

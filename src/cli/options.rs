@@ -3,6 +3,7 @@
 use std::cell::OnceCell;
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
+use std::sync::Once;
 
 use clap::builder::{OsStringValueParser, TypedValueParser};
 use clap_lex::OsStrExt;
@@ -13,7 +14,7 @@ use tosac_middle::bail;
 
 use super::inputs::Source;
 use super::picture_options::PictureArguments;
-use super::terminal::wrong_usage;
+use super::terminal::{note, wrong_usage};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum TargetName {
@@ -82,6 +83,8 @@ pub struct ModelOptions {
     /// Run each IR's verifier between the passes
     #[arg(long)]
     verify_ir: bool,
+    #[arg(skip = Once::new())]
+    noted: Once,
     #[command(flatten)]
     pub pictures: PictureArguments,
 }
@@ -89,7 +92,9 @@ pub struct ModelOptions {
 impl ModelOptions {
     pub fn compiler(&self) -> Result<Compiler<'static>> {
         self.check_device(self.target == Some(TargetName::Vulkan));
-        let mut compiler = match self.target.unwrap_or(TargetName::C) {
+        let target = self.target.unwrap_or(TargetName::C);
+        self.noted.call_once(|| self.note_idle_options(target));
+        let mut compiler = match target {
             TargetName::C => Compiler::new(Target::C(self.cpu.clone().unwrap_or_else(Cpu::native))),
             TargetName::Vulkan => {
                 Compiler::for_vulkan(self.gpu.as_deref().unwrap_or("native"), self.device.as_deref())?
@@ -99,6 +104,16 @@ impl ModelOptions {
         super::tune::apply(&mut compiler, &self.tuning)?;
         let precision = if self.precision == Some(PrecisionName::F16) { Precision::F16 } else { Precision::F32 };
         Ok(Compiler { precision, verify_ir: self.verify_ir, ..compiler })
+    }
+
+    /// A script may give both, and choose the target apart.
+    fn note_idle_options(&self, target: TargetName) {
+        if self.gpu.is_some() && target != TargetName::Vulkan {
+            note("--gpu has no effect without --target vulkan");
+        }
+        if self.cpu.is_some() && target != TargetName::C {
+            note("--cpu has no effect without --target c");
+        }
     }
 
     /// Whoever names a device must not get the processor in its place.

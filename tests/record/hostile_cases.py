@@ -55,7 +55,20 @@ def absurd_work() -> None:
     weights = "int8[0, 2000000000] w = {}"
     save("empty_weights", f"(uint8[1, 0] x) => (int32 y) <{weights}>", "y = MatMulInteger (x, w)")
     save("huge_output", PLAIN, ints("times", 500_000_000), "y = Tile (x, times)")
+    save("huge_once_fixed", "(float[1000000000] a, float[n, 16] b) => (float y)", "y = MatMul (a, b)")
     save("huge_input", "(float[1000000000] x) => (float y)", "y = ReduceSum (x)")
+
+
+def sizes_from_data() -> None:
+    """Each function calls the next twice, so the last runs thousands of times."""
+    keep = "mask = Cast <to = 9> (x) kept = Compress <axis = 0> (x, mask) "
+    for name, last in [
+        ("chained_sizes", keep + "y = Neg (kept)"),
+        ("many_sizes", keep + "sum = ReduceSum (kept) y = Add (x, sum)"),
+    ]:
+        twice = "a = local.f{0} (x) y = local.f{0} (a)"
+        functions = "".join(function(level, twice.format(level + 1)) for level in range(13))
+        save(name, PLAIN, "y = local.f0 (x)", functions=functions + function(13, last))
 
 
 def shared_weights() -> None:
@@ -96,5 +109,6 @@ if __name__ == "__main__":
     broken_rules()
     absurd_work()
     odd_names()
+    sizes_from_data()
     shared_weights()
     overlapping_weights()

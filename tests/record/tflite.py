@@ -83,6 +83,16 @@ def endless_nesting(g: Graph) -> None:
     g.show("IF", [g.constant(np.array(True)), g.random_input(2)], options("If"))
 
 
+def bad_branches(g: Graph) -> None:
+    """More refusals inside branches than regions may nest, and then a sound branch."""
+    bad, sound = Graph(g.model), Graph(g.model)
+    fused_tanh(bad)
+    sound.show("NEG", [sound.random_input(2)])
+    operands = [g.input(np.array(True)), g.random_input(2)]
+    for branch in [bad] * 70 + [sound]:
+        g.show("IF", operands, options("If", thenSubgraphIndex=branch.number, elseSubgraphIndex=branch.number))
+
+
 def lstm_of_a_vector(g: Graph) -> None:
     weights, states, _ = stateful.lstm_weights(g)
     g.show("LSTM", [g.random_input(4), *weights, *states], options("LSTM"))
@@ -138,9 +148,12 @@ def main() -> None:
     files.record_signatures(FOLDER / "signatures")
     files.record_appended_weights(FOLDER / "appended_weights")
     files.record_external_weights(FOLDER / "external_weights")
-    (FOLDER / "lookup.tflite").write_bytes(built(lookup).serialize())
+    record(files.tied_weights)
+    (FOLDER / "with_metadata.tflite").write_bytes(files.with_metadata())
+    for build in (lookup, files.namesakes):
+        (FOLDER / f"{build.__name__}.tflite").write_bytes(built(build).serialize())
     (FOLDER / "refused").mkdir()
-    for build in (endless_nesting, fused_tanh, lstm_of_a_vector, two_causes, unknown_option, unsupported):
+    for build in (bad_branches, endless_nesting, fused_tanh, lstm_of_a_vector, two_causes, unknown_option, unsupported):
         (FOLDER / "refused" / f"{build.__name__}.tflite").write_bytes(built(build).serialize())
 
 

@@ -1,7 +1,11 @@
-"""Models that cover how a file is laid out: several signatures, and weights outside the flatbuffer."""
+"""Models that cover how a file is laid out: signatures, metadata, and weights that are shared or lie outside."""
 
+import io
+import zipfile
 from pathlib import Path
 
+import flatbuffers
+import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.interpreter import Interpreter
 from cases import write_case
@@ -78,3 +82,61 @@ def record_external_weights(folder: Path) -> None:
         tensor.externalBuffer, tensor.buffer = tensor.buffer, 0
     write_case(folder, model.serialize(), ".tflite", [(inputs, outputs)])
     (folder / "weights.bin").write_bytes(weights)
+
+
+def tied_weights(g: Graph) -> None:
+    """Three tensors have one buffer of 4 KiB, two of them in another shape than the first."""
+    first = g.weights(1024)
+    g.show("ADD", [g.random_input(1024), first], options("Add"))
+    for _ in range(2):
+        tied = g.tensor("tied", "float32", [32, 32])
+        g.table.tensors[tied].buffer = g.table.tensors[first].buffer
+        g.show("MUL", [g.random_input(32, 32), tied], options("Mul"))
+
+
+def namesakes(g: Graph) -> None:
+    """The input and the output have one name, and different scales."""
+    x = g.input(np.zeros(2, np.int8), "x")
+    y = g.op("QUANTIZE", [x], dtype="int8")
+    for index, scale in ((x, 0.5), (y, 0.25)):
+        g.table.tensors[index].name = "x"
+        g.table.tensors[index].quantization = schema.QuantizationParametersT(scale=[scale], zeroPoint=[0])
+    g.output(y)
+
+
+def metadata(mean: float, deviation: float, labels: str) -> bytes:
+    """For one input and one output. Fields are given by their numbers in the metadata's schema."""
+    b = flatbuffers.Builder()
+
+    def table(offsets: dict[int, int], small_numbers: dict[int, int] | None = None) -> int:
+        b.StartObject(8)
+        for field, offset in offsets.items():
+            b.PrependUOffsetTRelativeSlot(field, offset, 0)
+        for field, number in (small_numbers or {}).items():
+            b.PrependInt8Slot(field, number, 0)
+        return int(b.EndObject())
+
+    def alone(offset: int) -> int:
+        b.StartVector(4, 1, 4)
+        b.PrependUOffsetTRelative(offset)
+        return int(b.EndVector())
+
+    numbers = [b.CreateNumpyVector(np.array([number], np.float32)) for number in (mean, deviation)]
+    normalization = table({1: table(dict(enumerate(numbers)))}, {0: 1})
+    axis_labels = table({0: b.CreateString(labels)}, {2: 2})
+    ports = {2: alone(table({4: alone(normalization)})), 3: alone(table({6: alone(axis_labels)}))}
+    b.Finish(table({3: alone(table(ports))}), b"M001")
+    return bytes(b.Output())
+
+
+def with_metadata() -> bytes:
+    """Gives the normalised colour of a picture of one pixel, with a label for each channel."""
+    model = Model()
+    g = model.main
+    g.show("RESHAPE", [g.random_input(1, 1, 1, 3), g.ints([1, 3])])
+    model.table.metadata = [schema.MetadataT("TFLITE_METADATA", len(model.table.buffers))]
+    model.table.buffers.append(schema.BufferT(np.frombuffer(metadata(100, 50, "labels.txt"), np.uint8)))
+    file = io.BytesIO(model.serialize())
+    with zipfile.ZipFile(file, "a") as archive:
+        archive.writestr(zipfile.ZipInfo("labels.txt"), "red\ngreen\nblue\n")
+    return file.getvalue()

@@ -15,6 +15,7 @@ mod survey;
 mod tensor;
 #[cfg(test)]
 mod tests;
+mod wire;
 
 pub use cut::Cuts;
 pub use declaration::declaration;

@@ -14,6 +14,7 @@ use tract_onnx::pb::type_proto;
 use crate::declaration::port_quantization;
 use crate::graph::{Importer, Operand};
 use crate::proto::{FunctionProto, GraphProto, ModelProto, NodeProto, OperatorSetIdProto, ValueInfoProto};
+use crate::wire::{Kind, check_size};
 use crate::{survey, tensor};
 
 const OPSETS: RangeInclusive<i64> = 7..=29;
@@ -27,7 +28,9 @@ pub fn import(path: &Path, options: &ImportOptions) -> Result<Module> {
 /// A file's model, and the main graph that was taken out of it.
 pub fn read(path: &Path) -> Result<(ModelProto, GraphProto)> {
     let foreign = || error!("{} is truncated, or is not an ONNX model", path.display());
-    let mut proto = ModelProto::decode(file::map(path)?).map_err(|_| foreign())?;
+    let file = file::map(path)?;
+    check_size(&file, Kind::Model)?;
+    let mut proto = ModelProto::decode(file).map_err(|_| foreign())?;
     let graph = proto.graph.take().filter(|_| !proto.opset_import.is_empty()).ok_or_else(foreign)?;
     Ok((proto, graph))
 }

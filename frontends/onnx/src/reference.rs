@@ -77,9 +77,7 @@ impl ModelDataResolver for Beside {
         offset: usize,
         length: Option<usize>,
     ) -> TractResult<()> {
-        let files = ExternalData::beside(&self.0);
-        let length = length.unwrap_or(files.file(location)?.len().saturating_sub(offset));
-        bytes.extend_from_slice(&files.read(location, offset, length)?);
+        bytes.extend_from_slice(&ExternalData::beside(&self.0).read(location, offset, length)?);
         Ok(())
     }
 }

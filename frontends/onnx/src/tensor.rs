@@ -10,6 +10,7 @@ use tract_onnx::pb::tensor_proto::DataType;
 
 use crate::narrow::{pack, packed_bits};
 use crate::proto::TensorProto;
+use crate::wire::{Kind, check_size};
 
 /// The number that ONNX gives a type. tract's list ends before the narrow ones.
 fn data_type(dtype: DType) -> i32 {
@@ -71,7 +72,7 @@ fn external_bytes(proto: &TensorProto, external: &ExternalData, needed: usize) -
     };
     let location = entry("location").ok_or_else(|| error!("its external data has no location"))?;
     let (offset, length) = (number("offset", 0)?, number("length", needed)?);
-    external.read(location, offset, length)
+    external.read(location, offset, Some(length))
 }
 
 fn stored(proto: &TensorProto, dtype: DType, shape: Vec<usize>, external: &ExternalData) -> Result<Tensor> {
@@ -97,6 +98,7 @@ pub fn read_tensor(path: &Path) -> Result<Tensor> {
 
 /// As [`read_tensor`], for the content of the file at `path`.
 pub fn parse_tensor(file: Bytes, path: &Path) -> Result<Tensor> {
+    check_size(&file, Kind::Tensor).map_err(|cause| cause.within(path.display()))?;
     let proto = TensorProto::decode(file).ok().filter(|proto| proto.data_type != 0);
     let proto = proto.ok_or_else(|| error!("{} is truncated, or is not an ONNX tensor", path.display()))?;
     decode(&proto, &ExternalData::beside(path)).map_err(|cause| cause.within(path.display()))

@@ -1,5 +1,7 @@
 //! What can be proved about an expression's range.
 
+use std::collections::HashSet;
+
 use super::{Atom, Expr, Repr, Symbol, Term};
 
 /// Inclusive bounds. The ends of `i64` stand for no bound.
@@ -70,7 +72,8 @@ impl Expr {
         }
     }
 
-    fn depth(self) -> u32 {
+    /// How deeply atoms nest, through the ranges of variables too.
+    pub fn depth(self) -> u32 {
         match self.0 {
             Repr::Constant(_) => 0,
             Repr::Polynomial(polynomial) => polynomial.depth,
@@ -128,11 +131,11 @@ impl Expr {
 
     /// An upper bound that does not mention `symbols`, which each have a maximum or do not occur.
     /// Factors of a product are taken not to be negative, as sizes are.
-    pub fn greatest_over(self, symbols: &[Symbol]) -> Expr {
+    pub fn greatest_over(self, symbols: &HashSet<Symbol>) -> Expr {
         self.extreme_over(symbols, true)
     }
 
-    fn extreme_over(self, symbols: &[Symbol], greatest: bool) -> Expr {
+    fn extreme_over(self, symbols: &HashSet<Symbol>, greatest: bool) -> Expr {
         let extreme = |atom: Atom, greatest: bool| match atom {
             Atom::Symbol(symbol) if symbols.contains(&symbol) => match symbol.max {
                 Some(max) if greatest => max.greatest_over(symbols),

@@ -125,6 +125,11 @@ impl Program {
         &self.buffers[buffer.position()]
     }
 
+    pub fn add_buffer(&mut self, buffer: Buffer) -> BufferId {
+        self.buffers.push(buffer);
+        BufferId::new(self.buffers.len() - 1)
+    }
+
     pub fn kernel(&self, kernel: KernelId) -> &Kernel {
         &self.kernels[kernel.position()]
     }

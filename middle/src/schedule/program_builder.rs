@@ -1,11 +1,13 @@
 //! Collects buffers, kernels and steps.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
+use std::ops::Range;
 use std::sync::Arc;
 
 use super::View;
 use crate::expr::Guard;
 use crate::kernel::{Access, Builder, Kernel, Value, expand_math, expand_rough_math};
+use crate::limits::ProgramSize;
 use crate::program::*;
 use crate::{DType, Expr, Scalar, Symbol, Tensor, TensorType};
 
@@ -15,11 +17,14 @@ pub struct ProgramBuilder {
     pub(super) program: Program,
     pub(super) origins: Vec<Arc<str>>,
     /// Sizes that are not known when a call starts.
-    pub(super) data_dependent: Vec<Symbol>,
+    pub(super) data_dependent: HashSet<Symbol>,
     pub(super) threads_per_group: usize,
     pub(super) most_arguments: Option<usize>,
     pub(super) has_rough_math: bool,
+    pub(super) size: ProgramSize,
     dispatches: usize,
+    /// The graph's constants, by the place of their bytes.
+    given: HashMap<(Range<*const u8>, DType), BufferId>,
     kernel_ids: HashMap<Kernel, KernelId>,
     packed: HashMap<(BufferId, DType, i64, Vec<PackedAxis>, usize), BufferId>,
     narrowest_types: HashMap<BufferId, DType>,
@@ -56,8 +61,21 @@ impl Fault {
 
 impl ProgramBuilder {
     pub(super) fn buffer(&mut self, dtype: DType, elements: Expr, role: Role) -> BufferId {
-        self.program.buffers.push(Buffer { dtype, elements, role });
-        BufferId::new(self.program.buffers.len() - 1)
+        if let Role::Constant(weights) = &role {
+            self.size.packed = self.size.packed.saturating_add((weights.elements() * dtype.bytes()) as u64);
+        }
+        self.program.add_buffer(Buffer { dtype, elements, role })
+    }
+
+    /// A constant of the graph. Those that are the same bytes of a file under other shapes or names share a buffer.
+    pub(super) fn given_constant(&mut self, value: &Tensor) -> View {
+        let (ty, bytes) = (value.ty(), value.bytes());
+        let buffer = *self.given.entry((bytes.as_ptr_range(), ty.dtype)).or_insert_with(|| {
+            self.size.given += bytes.len() as u64;
+            let role = Role::Constant(Weights::Dense(value.clone()));
+            self.program.add_buffer(Buffer { dtype: ty.dtype, elements: ty.elements(), role })
+        });
+        View::row_major(buffer, &ty)
     }
 
     /// A buffer that holds a tensor of this type whatever its data-dependent sizes turn out to be.
@@ -71,6 +89,7 @@ impl ProgramBuilder {
         View::row_major(self.buffer_for(ty, Role::Temporary), ty)
     }
 
+    /// A constant that a schedule has worked out.
     pub fn constant(&mut self, value: Tensor) -> View {
         let ty = value.ty();
         View::row_major(self.buffer(ty.dtype, ty.elements(), Role::Constant(Weights::Dense(value))), &ty)
@@ -143,6 +162,7 @@ impl ProgramBuilder {
             } else {
                 expand_math(&mut kernel)
             }
+            self.size.add_kernel(kernel.values.len());
             self.program.kernels.push(kernel);
             KernelId::new(self.program.kernels.len() - 1)
         });

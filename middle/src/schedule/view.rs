@@ -37,8 +37,7 @@ impl View {
     pub fn from_offset(buffer: BufferId, ty: &TensorType, offset: Expr) -> Option<Self> {
         let iterators = iterators(&ty.shape);
         let strides = iterators.iter().map(|&iterator| offset.stride(iterator)).collect::<Option<_>>()?;
-        let origin: Vec<_> = iterators.into_iter().map(|iterator| (iterator, Expr::ZERO)).collect();
-        Some(Self { buffer, dtype: ty.dtype, shape: ty.shape.clone(), offset: offset.with_indices(&origin), strides })
+        Some(Self { buffer, dtype: ty.dtype, shape: ty.shape.clone(), offset: offset.at_origin(&iterators), strides })
     }
 
     pub fn ty(&self) -> TensorType {

@@ -37,7 +37,7 @@ impl Graph {
     }
 
     /// Of all the constants, in regions too.
-    pub fn weight_bytes(&self) -> u64 {
+    fn weight_bytes(&self) -> u64 {
         let of_node = |op: &Op| match op {
             Op::Const(tensor) => tensor.bytes().len() as u64,
             _ => op.regions().into_iter().map(Self::weight_bytes).sum(),

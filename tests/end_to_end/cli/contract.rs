@@ -197,3 +197,10 @@ fn parallel_runs_share_one_private_build() {
     fs::set_permissions(&builds, PermissionsExt::from_mode(0o777)).unwrap();
     assert_fails(&mut command(), 1, "other users can write there");
 }
+
+#[test]
+fn an_option_for_another_target_gets_a_note() {
+    let output = Workspace::new().command("compile shapes.onnx -o out --gpu baseline").output().unwrap();
+    assert!(output.status.success());
+    assert_eq!(String::from_utf8(output.stderr).unwrap(), "note: --gpu has no effect without --target vulkan\n");
+}

@@ -5,13 +5,12 @@ use std::fs;
 use std::io::{Cursor, Write};
 use std::os::unix::ffi::OsStrExt;
 
-use image::GrayImage;
-use tosac::{ImportOptions, Name, Target, Tensor, TensorFormat};
-use tosac_manifest::{Normalization, PortMetadata};
+use image::{GrayImage, RgbImage};
+use tosac::{Tensor, TensorFormat};
 use zip::write::{SimpleFileOptions, ZipWriter};
 
 use super::{Workspace, assert_fails};
-use crate::support::{compiler, output_of};
+use crate::support::{output_of, repository_path};
 
 const CLASSES: [&str; 4] = ["circle", "square", "triangle", "cross"];
 
@@ -79,16 +78,35 @@ fn every_command_takes_a_picture() {
 }
 
 #[test]
-fn a_folder_remembers_the_metadata() {
-    let workspace = Workspace::new().with_picture();
-    let mut module = tosac::import(&workspace.path("shapes.tflite"), &ImportOptions::default()).unwrap();
-    let normalization = Some(Normalization { mean: vec![0.0], std: vec![255.0] });
-    module.metadata.insert("image".into(), PortMetadata { normalization, labels: Vec::new() });
-    let labels = CLASSES.map(String::from).into();
-    module.metadata.insert("probabilities".into(), PortMetadata { normalization: None, labels });
-    compiler(Target::c("portable").unwrap()).compile(module, &Name::like("net"), &workspace.path("net")).unwrap();
-    assert_triangle_wins(&workspace.succeed("run net -i triangle.png"));
-    assert!(workspace.succeed("eval net --data drawings").starts_with("top-1 50.00%"));
+fn a_model_and_its_folder_use_the_metadata() {
+    let workspace = Workspace::new();
+    fs::copy(repository_path("tests/cases/tflite/with_metadata.tflite"), workspace.path("colours.tflite")).unwrap();
+    fs::create_dir_all(workspace.path("pictures/green")).unwrap();
+    RgbImage::from_pixel(4, 4, [50, 200, 100].into()).save(workspace.path("pictures/green/leaf.png")).unwrap();
+    workspace.succeed("compile colours.tflite -o net --cpu portable");
+    for model in ["colours.tflite --target interp", "net"] {
+        let printed = workspace.succeed(&format!("run {model} -i pictures/green/leaf.png -o results"));
+        assert!(printed.lines().nth(2).is_some_and(|best| best.ends_with("  green (1)")), "{printed}");
+        assert_eq!(workspace.floats("results/output_0.npy").1, [-1.0, 2.0, 0.0]);
+        assert!(workspace.succeed(&format!("eval {model} --data pictures")).starts_with("top-1 100.00%"));
+    }
+}
+
+#[test]
+fn an_input_and_an_output_of_one_name_keep_their_scales() {
+    let workspace = Workspace::new();
+    fs::copy(repository_path("tests/cases/tflite/namesakes.tflite"), workspace.path("twins.tflite")).unwrap();
+    workspace.succeed("compile twins.tflite -o net");
+    let manifest = workspace.manifest("net");
+    assert_eq!(["inputs", "outputs"].map(|ports| &manifest[ports][0]["quantization"]["scale"]), [0.5, 0.25]);
+}
+
+#[test]
+fn tensors_that_share_a_buffer_are_stored_once() {
+    let workspace = Workspace::new();
+    fs::copy(repository_path("tests/cases/tflite/tied_weights/model.tflite"), workspace.path("tied.tflite")).unwrap();
+    workspace.succeed("compile tied.tflite -o net");
+    assert_eq!(workspace.manifest("net")["weights_bytes"], 4096);
 }
 
 #[test]

@@ -74,6 +74,10 @@ fn all_that_is_in_the_way_is_listed() {
         "{text}"
     );
 
+    fs::copy(repository_path("tests/cases/tflite/refused/bad_branches.tflite"), workspace.path("bad.tflite")).unwrap();
+    let obstacles = workspace.inspect("bad.tflite")["obstacles"].to_string();
+    assert!(obstacles.contains("activation TANH") && !obstacles.contains("nest"), "{obstacles}");
+
     let unbounded = workspace.inspect("cache.onnx --cpu cortex-m4");
     assert!(unbounded["obstacles"][0].as_str().unwrap().contains("needs a bound"), "{unbounded}");
 }

@@ -65,6 +65,7 @@ impl<'a> Importer<'a> {
                     continue;
                 }
             }
+            self.builder.abandon_regions();
             for name in node.output.iter().filter(|name| !name.is_empty()) {
                 match infos.get(name).and_then(|info| self.stand_in(info, dimensions)) {
                     Some(operand) => drop(self.scope.frames[0].insert(name, Ok(Item::Tensor(operand)))),

@@ -54,7 +54,7 @@ fn attach_external(mut model: Model, files: &ExternalData) -> Result<Model> {
             found.ok_or_else(|| error!("{DAMAGED}: it does not say which file holds tensor {name:?}"))?;
         let packing = buffer.packing.as_str();
         ensure!(matches!(packing, "" | "unpacked"), "tensor {name:?} is packed as {packing:?}, which is not supported");
-        let data = files.read(&file.path, buffer.offset as usize, buffer.length as usize);
+        let data = files.read(&file.path, buffer.offset as usize, Some(buffer.length as usize));
         let data = data.map_err(|cause| cause.within(format_args!("tensor {name:?}")))?;
         tensor.buffer = model.buffers.len() as u32;
         model.buffers.push(Buffer { data, ..Buffer::default() });

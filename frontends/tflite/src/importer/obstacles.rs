@@ -45,6 +45,7 @@ impl Importer<'_> {
                     continue;
                 }
             }
+            self.b.abandon_regions();
             for &index in &operator.outputs {
                 let tensor = Some(subgraph.tensor(index)).filter(|own| !(resized && own.signature.contains(&-1)));
                 match tensor.and_then(|tensor| self.stand_in(tensor)) {

@@ -60,6 +60,7 @@ impl<'a> Importer<'a> {
                     continue;
                 }
             }
+            self.b.abandon_regions();
             for name in &operator.outputs {
                 let stand_in = scope.info(name).ok().and_then(|info| self.stand_in(info));
                 if stand_in.is_none_or(|value| scope.write(self, name, value).is_err()) {

@@ -19,6 +19,7 @@ pub fn build_program(function: &Function, scheduler: &dyn Scheduler) -> Result<P
     let targets = placer.place_interface()?;
     placer.block_into(&function.body, &targets)?;
     placer.update_states()?;
+    placer.program.size.check()?;
     Ok(placer.program.finish())
 }
 
@@ -59,7 +60,7 @@ impl<'a> Placer<'a> {
             count(&op.kind.operands());
             op.kind.blocks().into_iter().for_each(|block| count(&block.results));
             match op.kind {
-                OpKind::ReadSize { symbol, .. } => program.data_dependent.push(symbol),
+                OpKind::ReadSize { symbol, .. } => drop(program.data_dependent.insert(symbol)),
                 // Attention's vectors run across queries.
                 OpKind::Attention(Attention { mask: Some(mask), .. }) => {
                     drop(demanded_orders.insert(mask, vec![0, 1, 3, 2]))
@@ -94,6 +95,7 @@ impl<'a> Placer<'a> {
             }
             self.program.origins.clone_from(&op.origins);
             self.op(op).map_err(|error| error.within(op.origins.join(", ")))?;
+            self.program.size.check()?;
         }
         self.disposable = outer;
         self.schedule_waiting()
@@ -105,6 +107,7 @@ impl<'a> Placer<'a> {
         while let Some(first) = rest.first() {
             self.program.origins.clone_from(&first.origins);
             let count = self.schedule_first(rest).map_err(|error| error.within(first.origins.join(", ")))?;
+            self.program.size.check()?;
             rest = &rest[count..];
         }
         Ok(())
@@ -124,7 +127,7 @@ impl<'a> Placer<'a> {
 
     fn op(&mut self, op: &Op) -> Result<()> {
         match &op.kind {
-            OpKind::Constant(value) => drop(self.views.insert(op.results[0], self.program.constant(value.clone()))),
+            OpKind::Constant(value) => drop(self.views.insert(op.results[0], self.program.given_constant(value))),
             OpKind::Generic(body) => self.generic(body, op.results[0]),
             OpKind::Assemble { pieces, fill } => self.assemble(pieces, *fill, op.results[0])?,
             OpKind::Attention(attention) => self.attention(attention, op.results[0])?,

@@ -41,7 +41,7 @@ impl Builder {
         for (&found, &expected) in own.shape.iter().zip(&ty.shape) {
             self.require_equal(found, expected, what)?;
         }
-        Ok(self.retype(value, ty.clone()))
+        self.retype(value, ty.clone())
     }
 
     /// Adds a check whose message is complete.

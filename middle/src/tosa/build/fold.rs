@@ -12,6 +12,8 @@ use crate::{Expr, Result, Scalar, Tensor, TensorType, ensure, error};
 pub(super) const SMALL_ELEMENTS: usize = 4096;
 /// A view of a constant with more elements is not folded: backends pack weights through it.
 const LARGE_ELEMENTS: usize = 1 << 16;
+/// How many reshapes and the like a number is followed through. That keeps time linear.
+const MOST_MOVES: usize = 64;
 
 impl Builder {
     /// A constant that the model brings along, and that so allows more work on constants.
@@ -26,7 +28,7 @@ impl Builder {
 
     /// The value of every element, if it is one known number.
     pub fn as_scalar(&self, mut value: Value) -> Option<Scalar> {
-        loop {
+        for _ in 0..MOST_MOVES {
             let node = self.producer(value)?;
             match &node.op {
                 Op::Const(tensor) => return tensor.splat_value(),
@@ -36,6 +38,7 @@ impl Builder {
                 _ => return None,
             }
         }
+        None
     }
 
     /// The truth of a condition with one element, if it is known.

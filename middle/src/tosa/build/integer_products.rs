@@ -86,7 +86,7 @@ impl Builder {
             return Ok(Prepared { input: self.about_zero(x)?, bias, magnitude: i64::MAX });
         }
         self.budget.spend_on(outputs.as_usize().as_slice())?;
-        let (sums, greatest) = channel_sums(&self.require_constant(weights.value)?, axis, weights.zero_point);
+        let ChannelSums { sums, greatest } = self.channel_sums(weights, axis)?;
         let greatest_bias = self.as_constant(bias).and_then(|bias| bias.scalars().map(magnitude_of).max());
         let magnitude = greatest.saturating_mul(self.reach(x)).saturating_add(greatest_bias.unwrap_or(i64::MAX));
         // Partial sums may wrap, as long as the whole one fits.
@@ -96,6 +96,17 @@ impl Builder {
         let bias = self.cast(bias, dtype)?;
         Ok(Prepared { input: x, bias: self.sub(bias, excess)?, magnitude })
     }
+
+    /// Many products may share their weights, which are then read once.
+    fn channel_sums(&mut self, weights: Quantized, axis: usize) -> Result<ChannelSums> {
+        let key = (weights.value, axis, weights.zero_point);
+        if !self.channel_sums.contains_key(&key) {
+            let tensor = self.require_constant(weights.value)?;
+            self.budget.spend_on(tensor.shape())?;
+            self.channel_sums.insert(key, ChannelSums::of(&tensor, axis, weights.zero_point));
+        }
+        Ok(self.channel_sums[&key].clone())
+    }
 }
 
 fn magnitude_of(element: Scalar) -> i64 {
@@ -103,18 +114,26 @@ fn magnitude_of(element: Scalar) -> i64 {
 }
 
 /// The sum of the centred weights at each position of an axis, and the greatest sum of their magnitudes.
-fn channel_sums(weights: &Tensor, axis: usize, zero_point: i32) -> (Vec<i64>, i64) {
-    let (channels, inner) = (weights.shape()[axis], weights.shape()[axis + 1..].iter().product::<usize>());
-    let (mut sums, mut magnitudes) = (vec![0i64; channels], vec![0i64; channels]);
-    let mut take = |position: usize, weight: i64| {
-        let (channel, weight) = (position / inner % channels, weight.saturating_sub(zero_point.into()));
-        sums[channel] = sums[channel].wrapping_add(weight);
-        magnitudes[channel] = magnitudes[channel].saturating_add(weight.saturating_abs());
-    };
-    let bytes = weights.bytes().iter().enumerate();
-    match weights.dtype() {
-        DType::I8 => bytes.for_each(|(position, &byte)| take(position, (byte as i8).into())),
-        _ => weights.scalars().enumerate().for_each(|(position, weight)| take(position, weight.to_i64())),
+#[derive(Clone)]
+pub(super) struct ChannelSums {
+    sums: Vec<i64>,
+    greatest: i64,
+}
+
+impl ChannelSums {
+    fn of(weights: &Tensor, axis: usize, zero_point: i32) -> Self {
+        let (channels, inner) = (weights.shape()[axis], weights.shape()[axis + 1..].iter().product::<usize>());
+        let (mut sums, mut magnitudes) = (vec![0i64; channels], vec![0i64; channels]);
+        let mut take = |position: usize, weight: i64| {
+            let (channel, weight) = (position / inner % channels, weight.saturating_sub(zero_point.into()));
+            sums[channel] = sums[channel].wrapping_add(weight);
+            magnitudes[channel] = magnitudes[channel].saturating_add(weight.saturating_abs());
+        };
+        let bytes = weights.bytes().iter().enumerate();
+        match weights.dtype() {
+            DType::I8 => bytes.for_each(|(position, &byte)| take(position, (byte as i8).into())),
+            _ => weights.scalars().enumerate().for_each(|(position, weight)| take(position, weight.to_i64())),
+        }
+        Self { sums, greatest: magnitudes.into_iter().max().unwrap_or(0) }
     }
-    (sums, magnitudes.into_iter().max().unwrap_or(0))
 }

@@ -48,7 +48,7 @@ pub use selection::Unique;
 pub use shape::wrap_axis;
 pub use suppression::{Decay, Suppression};
 
-use super::infer::infer;
+use super::infer::{check_limits, infer};
 use super::{Check, Extension, Node, Op, Value};
 use crate::limits::{Budget, OperatorCount};
 use crate::{DType, Expr, Result, Scalar, Symbol, Tensor, TensorType, ensure};
@@ -67,6 +67,8 @@ pub struct Builder {
     small_constants: HashMap<Tensor, Value>,
     /// Larger constants, by the operands and attributes that they were folded from.
     folded: HashMap<(Vec<Value>, String), Value>,
+    /// By the weights, their axis of channels and their zero point.
+    channel_sums: HashMap<(Value, usize, i32), integer_products::ChannelSums>,
     /// Symbols that checks hold equal to an expression of other symbols, which stands in for them.
     aliases: HashMap<Symbol, Expr>,
     /// The node that defines each data-dependent size.
@@ -200,7 +202,8 @@ impl Builder {
         op.expressions_mut().into_iter().for_each(|expression| *expression = self.canonical(*expression));
         let mut types: Vec<_> = operands.iter().map(|&v| TensorType::new(self.dtype(v), self.shape(v))).collect();
         let result = infer(&op, &mut types, self)?.remove(0);
-        let operands: Vec<Value> = operands.iter().zip(types).map(|(&value, ty)| self.retype(value, ty)).collect();
+        let operands =
+            operands.iter().zip(types).map(|(&value, ty)| self.retype(value, ty)).collect::<Result<Vec<_>>>()?;
         // An identity must go first, or folding would copy the weights that pass through it.
         if let Some(value) = self.simplify(&op, &operands, &result)? {
             return Ok(value);
@@ -211,17 +214,18 @@ impl Builder {
         Ok(self.shared_node(op, operands, result))
     }
 
-    pub(super) fn with_canonical_type(&mut self, value: Value) -> Value {
+    pub(super) fn with_canonical_type(&mut self, value: Value) -> Result<Value> {
         self.retype(value, TensorType::new(self.dtype(value), self.shape(value)))
     }
 
     /// Gives a value extents that checks hold equal to its own.
-    fn retype(&mut self, value: Value, ty: TensorType) -> Value {
+    fn retype(&mut self, value: Value, ty: TensorType) -> Result<Value> {
         if *self.ty(value) == ty {
-            return value;
+            return Ok(value);
         }
+        check_limits(&ty)?;
         let op = Op::Slice { start: vec![Expr::ZERO; ty.rank()], size: ty.shape.clone(), step: vec![1; ty.rank()] };
-        self.shared_node(op, vec![value], ty)
+        Ok(self.shared_node(op, vec![value], ty))
     }
 
     /// Adds a node as it is, or finds an equal one.

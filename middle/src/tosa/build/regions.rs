@@ -27,6 +27,13 @@ impl Builder {
         Ok(Region { frame: std::mem::replace(&mut self.frame, outer), outputs: outputs.to_vec() })
     }
 
+    /// Drops the regions that a refusal left open, so that the model's own graph can be built on.
+    pub fn abandon_regions(&mut self) {
+        if let Some(outermost) = std::mem::take(&mut self.enclosing).into_iter().next() {
+            self.frame = outermost;
+        }
+    }
+
     fn enter(&mut self, frame: Frame) {
         self.enclosing.push(std::mem::replace(&mut self.frame, frame));
     }
@@ -50,6 +57,8 @@ impl Builder {
         if let Some(size) = read_before.or_else(|| self.as_sizes(count)?.first().copied()) {
             return self.slice_axis(data, axis, Expr::ZERO, size);
         }
+        let has_room = self.size_definitions.len() < limits::MAX_SIZES_FROM_DATA;
+        ensure!(has_room, "more than the limit of {} sizes depend on the data", limits::MAX_SIZES_FROM_DATA);
         let size = Symbol::new(&self.interface.fresh_name("count"), 0, Some(extent));
         let result = self.op(Op::Extension(Extension::Truncate { axis, size }), &[data, count])?;
         self.frame.counts.insert(count, size.into());

@@ -5,7 +5,7 @@ mod movement;
 mod window;
 
 use super::{Binary, Composite, Extension, Graph, Op, Unary};
-use crate::limits::{MAX_ELEMENTS, MAX_EXTENT_ATOMS, MAX_RANK};
+use crate::limits::{MAX_ELEMENTS, MAX_EXTENT_ATOMS, MAX_EXTENT_DEPTH, MAX_RANK};
 use crate::{DType, Expr, Result, TensorType, ensure, error};
 
 /// Decides the demands on sizes that inference makes.
@@ -29,6 +29,8 @@ pub(super) fn terms_of_product(factors: &[Expr]) -> usize {
 }
 
 pub(super) fn check_limits(ty: &TensorType) -> Result<()> {
+    let is_shallow = ty.shape.iter().all(|extent| extent.depth() <= MAX_EXTENT_DEPTH);
+    ensure!(is_shallow, "a size follows from a chain of more than {MAX_EXTENT_DEPTH} others");
     // A tensor's size and strides are products of its extents.
     let is_simple = ty.shape.iter().all(|&extent| complexity(extent) <= MAX_EXTENT_ATOMS)
         && terms_of_product(&ty.shape) <= MAX_EXTENT_ATOMS;

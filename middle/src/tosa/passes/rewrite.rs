@@ -24,7 +24,8 @@ pub(super) fn rewrite(module: Module, rule: &Rule) -> Result<Module> {
     let inputs: Vec<Value> = graph.inputs.iter().map(|&input| rewriter.b.input(graph.ty(input).clone())).collect();
     rewriter.b.assume(&graph.checks);
     let outputs = rewriter.graph(graph, &inputs)?;
-    let outputs: Vec<Value> = outputs.into_iter().map(|output| rewriter.b.with_canonical_type(output)).collect();
+    let outputs =
+        outputs.into_iter().map(|output| rewriter.b.with_canonical_type(output)).collect::<Result<Vec<_>>>()?;
     Ok(Module { graph: rewriter.b.into_graph(&outputs)?, ..module })
 }
 
