@@ -1,25 +1,15 @@
 //! Each float schedule for CPUs against the interpreter, at every vector width and on both sides of its tiles.
 
-use tosac::{Compiler, Cpu, Module, Target, Tensor};
+use tosac::{Compiler, Module, Target, Tensor};
 use tosac_middle::kernel::{Array, Storage};
 use tosac_middle::program::Step;
 use tosac_middle::tosa::{Builder, Convolution, Padding, Value};
 use tosac_middle::{DType, Expr, Result, Scalar};
 
-use crate::support::{check_target, compiler, floats, module, random};
-
-/// A processor that the host lacks keeps its tiles, and runs them as plain loops.
-pub fn processor(name: &str) -> Target {
-    let cpu = Cpu::from_name(name).unwrap();
-    Target::C(if cpu.runs_here() { cpu } else { Cpu { name: "portable", features: &[], ..cpu } })
-}
-
-fn processors() -> [Target; 3] {
-    ["portable", "x86-64-v3", "x86-64-v4"].map(processor)
-}
+use crate::support::{check_all, check_target, compiler, floats, module, processor, random};
 
 fn check(module: &Module, calls: &[Vec<Tensor>]) {
-    processors().into_iter().for_each(|target| check_target(&compiler(target), module, calls));
+    check_all(&["portable", "x86-64-v3", "x86-64-v4"].map(processor).map(compiler), module, calls);
 }
 
 /// `filter` is the number of outputs, the window's size and the number of groups.

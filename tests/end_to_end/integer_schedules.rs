@@ -9,8 +9,7 @@ use tosac_middle::tosa::{
 };
 use tosac_middle::{DType, Expr, Result, Scalar};
 
-use crate::cpu_schedules::processor;
-use crate::support::{check_target, compiler, module, random};
+use crate::support::{check_target, compiler, module, processor, random};
 
 fn check(module: &Module, calls: &[Vec<Tensor>]) {
     let processors = ["portable", "x86-64-v3", "x86-64-v3-vnni", "x86-64-v4", "x86-64-v4-vnni"].map(processor);

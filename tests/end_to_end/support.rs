@@ -5,9 +5,10 @@ use std::process::Command;
 
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
-use tosac::{Compiler, DType, Model, Module, Target, Tensor, Tolerance};
+use tosac::{Compiler, Cpu, DType, Model, Module, Target, Tensor, Tolerance};
 use tosac_middle::tosa::{Builder, DeclaredDim, DeclaredInput, ImportOptions, Value};
 use tosac_middle::{Result, Scalar};
+use tosac_spirv::{DeviceKind, Gpu};
 
 pub fn repository_path(relative: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(relative)
@@ -21,6 +22,17 @@ pub fn compiler(target: Target) -> Compiler<'static> {
 /// For C on this processor, and for the default Vulkan device.
 pub fn compilers() -> [Compiler<'static>; 2] {
     [Target::c("native"), Target::vulkan("native")].map(|target| compiler(target.unwrap()))
+}
+
+/// A processor that the host lacks keeps its tiles, and runs them as plain loops.
+pub fn processor(name: &str) -> Target {
+    let cpu = Cpu::from_name(name).unwrap();
+    Target::C(if cpu.runs_here() { cpu } else { Cpu { name: "portable", features: &[], ..cpu } })
+}
+
+/// The device at hand, taken for a graphics card of this many compute units.
+pub fn card(units: u32) -> Gpu {
+    Gpu { kind: DeviceKind::Discrete, compute_units: Some(units), ..tosac_vulkan::native_gpu().unwrap() }
 }
 
 /// Floats lie in [-2, 2), and integers in [-100, 100) or, if unsigned, in [0, 200).
@@ -58,23 +70,29 @@ pub fn floats(shapes: &[&[usize]]) -> Vec<Tensor> {
     (0..).zip(shapes).map(|(seed, shape)| random(DType::F32, shape, seed)).collect()
 }
 
-/// Compiles once, makes the calls in order on one instance, and compares each with the interpreter.
-pub fn check_target(compiler: &Compiler, module: &Module, calls: &[Vec<Tensor>]) {
-    let target = compiler.target.name();
-    let mut model = compiler.prepare(module.clone()).unwrap_or_else(|error| panic!("{target}: {error}"));
+/// Compiles once for each compiler, makes the calls in order on one instance, and compares each with the interpreter.
+pub fn check_all(compilers: &[Compiler], module: &Module, calls: &[Vec<Tensor>]) {
     let mut reference = Model::interpret(module.clone()).unwrap();
-    for (call, inputs) in calls.iter().enumerate() {
-        let expected = reference.run(inputs).unwrap();
-        if let Err(error) = model.run(inputs).and_then(|outputs| Tolerance::WHOLE_MODEL.compare(&outputs, &expected)) {
-            let types: Vec<String> = inputs.iter().map(|input| input.ty().to_string()).collect();
-            panic!("{target}, call {call} on {types:?}: {error}");
+    let results: Vec<Vec<Tensor>> = calls.iter().map(|inputs| reference.run(inputs).unwrap()).collect();
+    for compiler in compilers {
+        let target = compiler.target.name();
+        let mut model = compiler.prepare(module.clone()).unwrap_or_else(|error| panic!("{target}: {error}"));
+        for (call, (inputs, expected)) in calls.iter().zip(&results).enumerate() {
+            if let Err(error) = model.run(inputs).and_then(|got| Tolerance::WHOLE_MODEL.compare(&got, expected)) {
+                let types: Vec<String> = inputs.iter().map(|input| input.ty().to_string()).collect();
+                panic!("{target}, call {call} on {types:?}: {error}");
+            }
         }
     }
 }
 
-/// [`check_target`] for both [`compilers`].
+pub fn check_target(compiler: &Compiler, module: &Module, calls: &[Vec<Tensor>]) {
+    check_all(std::slice::from_ref(compiler), module, calls);
+}
+
+/// On both [`compilers`].
 pub fn check_targets(module: &Module, calls: &[Vec<Tensor>]) {
-    compilers().iter().for_each(|compiler| check_target(compiler, module, calls));
+    check_all(&compilers(), module, calls);
 }
 
 /// Runs a program that must succeed, and returns its standard output.

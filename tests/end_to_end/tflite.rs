@@ -25,7 +25,7 @@ counted_cases! {
     bidirectional_lstms, control_flow, lstms, resources, rnns,
     composites, stablehlo_arithmetic, stablehlo_indexing, stablehlo_windows,
     clamped_slices, empty_tensors, integer_widths, negative_indices, overhangs, ties,
-    appended_weights, external_weights
+    appended_weights, external_weights, tied_weights
 }
 recorded_cases!("tests/cases/tflite" with super::open_axes(0..3) => open_shapes);
 

@@ -27,6 +27,7 @@ def broken_rules() -> None:
     save("twin_values", PLAIN, "y = Abs (x)", "y = Neg (x)")
     save("twin_inputs", "(float[4] x, float[2] x) => (float y)", "y = Abs (x)")
     save("twin_weights", PLAIN + " <float w = {1}, float w = {2}>", "y = Add (x, w)")
+    save("mixed_range", PLAIN + " <int32 a = {0}, int32 b = {9}, float step = {0.5}>", "y = Range (a, b, step)")
     call = "y = local.f0 (x)"
     save("twin_functions", PLAIN, call, functions=function(0, "y = Abs (x)") + function(0, "y = Neg (x)"))
     save("mutual_calls", PLAIN, call, functions=function(0, "y = local.f1 (x)") + function(1, call))

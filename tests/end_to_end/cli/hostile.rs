@@ -13,6 +13,7 @@ const CASES: &[(&str, &str, &str)] = &[
     ("twin_values.onnx", COMPILE, r#""y" is defined twice"#),
     ("twin_inputs.onnx", COMPILE, r#"two inputs named "x""#),
     ("twin_weights.onnx", COMPILE, r#""w" is defined twice"#),
+    ("mixed_range.onnx", COMPILE, "a range of i32 cannot have a step of f32"),
     ("twin_functions.onnx", COMPILE, r#"two different functions named "f0""#),
     ("mutual_calls.onnx", COMPILE, r#"the function "f0" calls itself"#),
     ("deep_calls.onnx", COMPILE, "nest more than 64 deep"),

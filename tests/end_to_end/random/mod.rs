@@ -3,4 +3,5 @@
 mod generator;
 mod graphs;
 mod math;
+mod networks;
 mod operators;

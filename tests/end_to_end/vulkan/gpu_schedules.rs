@@ -11,9 +11,9 @@ use tosac_middle::tosa::{self, Builder, Convolution, Padding, Quantized, Unary, 
 use tosac_middle::{DType, Result, Scalar, linalg};
 use tosac_spirv::{Feature, Gpu, Options, Scheduled};
 
-use super::harness::{assert_baseline, card, validate_shaders};
+use super::harness::{assert_baseline, validate_shaders};
 use crate::integer_schedules::{convolutions, harsh, harsh_inputs};
-use crate::support::{compiler, floats, module, random, repository_path};
+use crate::support::{card, compiler, floats, module, random, repository_path};
 
 fn at(precision: Precision) -> Options {
     Options { precision, ..Options::default() }

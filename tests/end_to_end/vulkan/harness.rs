@@ -12,7 +12,7 @@ use tosac_middle::kernel::{Access, ArrayId, Builder, Storage, Value};
 use tosac_middle::program::{Buffer, BufferId, Dispatch, KernelId, Port, Program, Role, Step};
 use tosac_middle::tensor::Element;
 use tosac_middle::{DType, Expr, Result, Tensor, TensorType};
-use tosac_spirv::{DeviceKind, Gpu};
+use tosac_spirv::Gpu;
 use tosac_vulkan::Model;
 
 use crate::support::output_of;
@@ -91,11 +91,6 @@ impl Sketch {
     pub fn load(&self) -> Model {
         Model::load(self.compile().path()).unwrap()
     }
-}
-
-/// The device at hand, taken for a graphics card of this many compute units.
-pub fn card(units: u32) -> Gpu {
-    Gpu { kind: DeviceKind::Discrete, compute_units: Some(units), ..tosac_vulkan::native_gpu().unwrap() }
 }
 
 pub fn validate_shaders(folder: &Path) {

@@ -7,8 +7,8 @@ use tosac_middle::scalar::ReduceOp;
 use tosac_middle::tosa::{Convolution, Destination, Multiplier, Padding, RescaleRounding};
 use tosac_spirv::Gpu;
 
-use super::harness::{assert_baseline, card, validate_shaders};
-use crate::support::{check_target, compiler, floats, module, random};
+use super::harness::{assert_baseline, validate_shaders};
+use crate::support::{card, check_target, compiler, floats, module, random};
 
 fn check(gpu: Gpu, module: &Module, calls: &[Vec<Tensor>]) {
     let (compiler, folder) = (compiler(Target::Vulkan(gpu.clone())), TempDir::new().unwrap());

@@ -8,7 +8,8 @@ use tosac_middle::{DType, Expr, Index, Scalar, Symbol, Tensor};
 use tosac_spirv::{Feature, Gpu};
 use tosac_vulkan::Model;
 
-use super::harness::{ALWAYS, Sketch, card, disassemble, run, vector};
+use super::harness::{ALWAYS, Sketch, disassemble, run, vector};
+use crate::support::card;
 
 fn open_size() -> Expr {
     Symbol::new("n", 0, None).into()

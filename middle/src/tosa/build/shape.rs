@@ -33,6 +33,7 @@ impl Builder {
     pub fn range(&mut self, start: Value, limit: Value, delta: Value) -> Result<Value> {
         let [start, limit, delta] = [self.reshape(start, &[])?, self.reshape(limit, &[])?, self.reshape(delta, &[])?];
         let (dtype, step) = (self.dtype(start), self.require_constant(delta)?.at(0));
+        ensure!(step.dtype() == dtype, "a range of {dtype} cannot have a step of {}", step.dtype());
         ensure!(step.to_f64() != 0.0, "the step of a range cannot be 0");
         let span = self.sub(limit, start)?;
         let count = if dtype.is_float() {
