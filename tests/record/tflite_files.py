@@ -130,10 +130,10 @@ def metadata(mean: float, deviation: float, labels: str) -> bytes:
 
 
 def with_metadata() -> bytes:
-    """Gives the normalised colour of a picture of one pixel, with a label for each channel."""
+    """Gives the mean normalised colour of a picture, with a label for each channel."""
     model = Model()
     g = model.main
-    g.show("RESHAPE", [g.random_input(1, 1, 1, 3), g.ints([1, 3])])
+    g.show("MEAN", [g.random_input(1, 2, 2, 3), g.ints([1, 2])], options("Reducer"))
     model.table.metadata = [schema.MetadataT("TFLITE_METADATA", len(model.table.buffers))]
     model.table.buffers.append(schema.BufferT(np.frombuffer(metadata(100, 50, "labels.txt"), np.uint8)))
     file = io.BytesIO(model.serialize())
