@@ -1,4 +1,6 @@
 //! Reads a custom operator's options: a flexbuffer map from names to numbers.
+//!
+//! The `flexbuffers` crate has no verifier, and its reader panics on damaged bytes.
 
 use std::collections::BTreeMap;
 use std::ffi::CStr;
