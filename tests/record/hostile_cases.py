@@ -60,6 +60,17 @@ def absurd_work() -> None:
     save("huge_input", "(float[1000000000] x) => (float y)", "y = ReduceSum (x)")
 
 
+def vast_estimates() -> None:
+    """Cost models take an open size as 128. These extents are then far too large for any tensor, or negative."""
+    a, b = (", ".join(f"{name}{axis}" for axis in range(7)) for name in "ab")
+    flat = ["p = Flatten <axis = 7> (x)", "q = Flatten <axis = 1> (w)", ints("axes", 1), "r = Unsqueeze (p, axes)"]
+    interface = f"(float[{a}, 40] x, float[40, {b}] w) => (float y)"
+    save("vast_product", interface, *flat, "y = MatMul (r, q)")
+    interface = "(float[n, 8, h, w] x, float[8, 8, 1, 1] filters) => (float y)"
+    pool = "pooled = MaxPool <kernel_shape = [759263554, 759263554]> (x)"
+    save("vast_window", interface, pool, "y = Conv (pooled, filters)")
+
+
 def sizes_from_data() -> None:
     """Each function calls the next twice, so the last runs thousands of times."""
     keep = "mask = Cast <to = 9> (x) kept = Compress <axis = 0> (x, mask) "
@@ -110,6 +121,7 @@ if __name__ == "__main__":
     broken_rules()
     absurd_work()
     odd_names()
+    vast_estimates()
     sizes_from_data()
     shared_weights()
     overlapping_weights()

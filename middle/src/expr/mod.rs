@@ -20,6 +20,7 @@ pub use guard::Guard;
 use internment::Intern;
 pub use row_major::{extents, flat_position, flatten, total_extent, unflatten};
 
+use crate::limits::MAX_ELEMENTS;
 use crate::{Result, error};
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -216,15 +217,22 @@ impl Expr {
     }
 
     /// A typical value, for cost models only: an open size counts as 128, or the nearest in its range.
+    /// It is small enough that sums and small multiples of it cannot overflow.
     pub fn estimate(self) -> i64 {
         const TYPICAL_SIZE: i64 = 128;
+        const LARGEST: i64 = 1 << 53;
         let typical = self.substitute(&|atom| match atom {
             Atom::Symbol(Symbol { min, max, .. }) => {
                 Some(max.map_or(TYPICAL_SIZE, Expr::estimate).min(TYPICAL_SIZE).max(min).into())
             }
             _ => Some(Expr::ZERO),
         });
-        typical.constant_term()
+        typical.constant_term().clamp(-LARGEST, LARGEST)
+    }
+
+    /// The estimate of a count, as one that a tensor could have. It can divide, and a product of two fits.
+    pub fn typical_count(self) -> usize {
+        self.estimate().clamp(1, MAX_ELEMENTS) as usize
     }
 }
 

@@ -12,6 +12,14 @@ fn index(id: u32, extent: impl Into<Expr>) -> Expr {
 }
 
 #[test]
+fn estimates_leave_room_for_a_cost_models_arithmetic() {
+    let n = symbol("n");
+    let vast = (0..12).fold(Expr::ONE, |all, _| all * n);
+    assert_eq!([n * 3, vast, -vast].map(Expr::estimate), [384, 1 << 53, -1 << 53]);
+    assert_eq!([n * 3, vast, n - 128, -vast].map(Expr::typical_count), [384, i32::MAX as usize, 1, 1]);
+}
+
+#[test]
 fn splitting_and_flattening_cancel() {
     let (h, w) = (symbol("h") - 2, (symbol("w") + 1) / 2);
     for (rows, columns) in [(Expr::from(5), Expr::from(7)), (h, w), (w, h)] {

@@ -247,7 +247,7 @@ impl<'a> Emitter<'a> {
         binders.sort_by(|&x, &y| (Some(x) == along).cmp(&(Some(y) == along)).then(span(y).total_cmp(&span(x))));
 
         let vector = along.map(|binder| {
-            let vectors = (binder.extent.estimate() as usize / self.style.lanes).max(1);
+            let vectors = (binder.extent.typical_count() / self.style.lanes).max(1);
             Tiling::new(binder.extent, CHAINS.div_ceil(points.len()).min(vectors), self.style.lanes)
         });
         let identity = b.constant(op.identity(self.stage.body.dtype(node)));

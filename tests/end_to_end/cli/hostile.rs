@@ -25,6 +25,8 @@ const CASES: &[(&str, &str, &str)] = &[
     ("chained_sizes.onnx", COMPILE, "a chain of more than 256 others"),
     ("many_sizes.onnx", COMPILE, "4096 sizes depend on the data"),
     ("huge_once_fixed.onnx", "compile --emit imported", "f32[1, 1000000000, 16] is too large"),
+    ("vast_product.onnx", "compile -o out --cpu x86-64-v3 --report", ""),
+    ("vast_window.onnx", "compile -o out --cpu x86-64-v3 --report", ""),
     ("many_axes.onnx", COMPILE, "it lists 40 axes"),
     ("long_list.onnx", COMPILE, "is read as a list"),
     ("empty_weights.onnx", COMPILE, CONSTANTS),

@@ -30,7 +30,7 @@ pub fn schedule(attention: &Attention<View>, output: &View, cpu: &Cpu, program: 
     // More queries at once read keys and values less often, if there are that many and their scratch is small.
     let wide = cpu.vector_registers / 8;
     let query_vectors =
-        if queries.estimate() as usize >= 8 * wide * cpu.lanes && sizes.0 + sizes.1 <= 256 { wide } else { 2 };
+        if queries.typical_count() >= 8 * wide * cpu.lanes && sizes.0 + sizes.1 <= 256 { wide } else { 2 };
     let head = |index: &[Expr]| Head {
         attention,
         output,

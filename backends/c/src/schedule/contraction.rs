@@ -182,7 +182,7 @@ struct Blocking {
 
 impl Blocking {
     fn new(product: &Product, rows: Tiling, columns: Tiling, wanted: i64, cpu: &Cpu) -> Self {
-        let size = |extent: Expr| extent.estimate().max(1) as usize;
+        let size = Expr::typical_count;
         let Problem { depth, columns: width, .. } = product.problem;
         // The taps of a window read what neighbouring rows read, so only its channels count.
         let term_bytes = 4 / product.integers.as_ref().map_or(1, |integers| integers.likely_parts(cpu));

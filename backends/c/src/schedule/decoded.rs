@@ -4,6 +4,7 @@
 //! formula on their vectors, whatever it is.
 
 use tosac_middle::Expr;
+use tosac_middle::expr::total_extent;
 use tosac_middle::kernel::{Builder, Value};
 use tosac_middle::linalg::{Load, NodeId};
 use tosac_middle::program::BufferId;
@@ -50,7 +51,7 @@ impl Formula {
 }
 
 fn elements(load: &Load<BufferId>) -> i64 {
-    load.index[0].indices().iter().map(|index| index.extent.estimate()).product()
+    total_extent(&load.index[0].indices()).estimate()
 }
 
 pub struct Decoded {

@@ -126,7 +126,7 @@ fn cost(stage: &Stage, emitter: &Emitter, vector: Option<Index>, cpu: &Cpu) -> f
     let evaluations = body.evaluations(elements);
     let per_element = |along: Option<Index>, offset: Option<Expr>, operations: f64| {
         let Some(along) = along else { return operations };
-        let extent = along.extent.estimate().max(1) as f64;
+        let extent = along.extent.typical_count() as f64;
         let is_scattered = offset.is_some_and(|offset| !matches!(offset.stride(along), Some(Expr::ZERO | Expr::ONE)));
         let lanes = cpu.lanes as f64;
         (extent / lanes).ceil() / extent * if is_scattered { 1.5 * lanes } else { operations }

@@ -98,8 +98,8 @@ const MOST_VECTORS: usize = 8;
 impl Problem {
     /// The shape that takes the fewest cycles, and those cycles.
     pub fn best_tile(&self, cpu: &Cpu) -> (TileShape, f64) {
-        let vectors = (self.columns.estimate().max(1) as usize).div_ceil(cpu.lanes);
-        let rows = self.rows.estimate().max(1) as usize;
+        let vectors = self.columns.typical_count().div_ceil(cpu.lanes);
+        let rows = self.rows.typical_count();
         let shapes = (1..=vectors.min(MOST_VECTORS)).flat_map(|vectors| {
             let fitting = (cpu.vector_registers - 1) / vectors - 1;
             (1..=fitting.clamp(1, MOST_ROWS).min(rows)).map(move |rows| TileShape { rows, vectors })

@@ -83,7 +83,7 @@ impl<'a> Convolution<'a> {
 
     fn plan(&self, filtering: Filtering, fused: bool, cpu: &Cpu) -> Option<Plan> {
         let (points, patches) = (filtering.inputs().pow(2), self.window.patches(filtering));
-        let count = patches.estimate().max(1) as f64;
+        let count = patches.typical_count() as f64;
         let weight_bytes = (4 * points * self.channels * self.filters) as f64;
         let sized = |width: usize| {
             let largest = MOST_STACK_BYTES / (4 * points * (width + if fused { self.channels } else { 0 } + 2));

@@ -55,7 +55,7 @@ pub(super) fn schedule(attention: &Attention<View>, output: &View, device: &Devi
 
 /// Rows, keys and channels. A wider value head takes several groups, each of which works the scores out.
 fn sides(output: &View, rows: usize, device: &Device) -> [Side; 3] {
-    let channels = output.shape[3].estimate().max(1) as usize;
+    let channels = output.shape[3].typical_count();
     let threads = if channels > 8 * QUAD && device.shared_bytes >= WIDE_TEAM_BYTES { 16 } else { 8 };
     let quads = channels.div_ceil(threads * QUAD).min(2);
     [Side { threads: rows / QUAD, quads: 1 }, Side { threads, quads: 1 }, Side { threads, quads }]

@@ -73,7 +73,7 @@ impl Model {
         let ends = orders.iter().scan(nest.rows.len(), |end, own| Some(std::mem::replace(end, *end + own.len())..*end));
         let mut model = Self {
             driver,
-            extents: all.iter().map(|index| index.extent.estimate().max(1) as f64).collect(),
+            extents: all.iter().map(|index| index.extent.typical_count() as f64).collect(),
             is_open: all.iter().map(|index| index.extent.as_constant().is_none()).collect(),
             loops: ends.collect(),
             reductions: nest.reductions.len(),

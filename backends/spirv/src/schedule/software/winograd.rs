@@ -72,7 +72,7 @@ impl<'a> Convolution<'a> {
 
     /// The time of `points` matmuls with this many rows, on eight lanes. Few rows share each gather of weights.
     fn multiplying(&self, points: usize, rows: Expr) -> f64 {
-        let rows = rows.estimate().max(1) as f64;
+        let rows = rows.typical_count() as f64;
         let products = points as f64 * rows * total_extent(&[self.window.channel, self.filter]).estimate() as f64 / 8.0;
         products * (2.0 * OPERATION + GATHER / PAIR as f64 / rows.min(28.0))
     }
