@@ -32,10 +32,15 @@ const SETTINGS: &[&[&str]] = &[
     &["--verify-ir", "--cpu", "portable"],
     &["--verify-ir", "--cpu", "cortex-m4"],
     &["--verify-ir", "--target", "vulkan", "--gpu", "baseline"],
-    &["--verify-ir", "--target", "vulkan", "--gpu", "baseline"],
+    &["--verify-ir", "--target", "vulkan", "--gpu", SOFTWARE],
+    &["--verify-ir", "--target", "vulkan", "--gpu", CARD],
+    &["--verify-ir", "--target", "vulkan", "--gpu", CARD, "--precision", "f16"],
     &["--emit", "tosa-flatbuffer"],
     &["--report"],
 ];
+
+const CARD: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/cases/gpus/nvidia.json");
+const SOFTWARE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/cases/gpus/software.json");
 
 pub const PROJECT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/..");
 /// These take the tensor files and pictures.

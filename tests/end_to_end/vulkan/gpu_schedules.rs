@@ -258,7 +258,7 @@ fn shaders_for_typical_gpus_are_valid() {
         let wide = b.matmul(attended, weights)?;
         Ok(vec![b.softmax(wide, 3)?, b.integer_matmul(bytes, bytes, None)?.value])
     });
-    for name in ["nvidia", "amd", "intel", "phone"] {
+    for name in ["nvidia", "amd", "intel", "phone", "software"] {
         let target =
             Target::vulkan(repository_path(&format!("tests/cases/gpus/{name}.json")).to_str().unwrap()).unwrap();
         let (compiler, folder) = (Compiler { precision: Precision::F16, ..compiler(target) }, TempDir::new().unwrap());
