@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use serde_json::{Value, json};
 use tosac_manifest::{ArenaOffsets, Sizes, Source};
 use tosac_middle::program::{Buffer, BufferId, Lifetime, MemoryPlan, Place, Program, Role, lifetimes};
-use tosac_middle::{Expr, ensure};
+use tosac_middle::{Expr, ensure, error};
 
 use super::timeline::Timeline;
 use crate::compiler::no_code;
@@ -37,7 +37,9 @@ pub fn describe(
         program.dimensions().into_iter().filter(|(_, source)| *source != Source::Data).map(|(symbol, _)| symbol);
     let sizes: Vec<_> = symbols.map(|symbol| (symbol, Expr::from(symbol).estimate())).collect();
     let by_name: Sizes = sizes.iter().map(|(symbol, size)| (symbol.name().into(), *size)).collect();
-    let offsets = plan.arena_layout().offsets(&by_name)?;
+    let offsets = plan.arena_layout().offsets(&by_name).map_err(|cause| {
+        error!("the report cannot show the arena at typical sizes, so give others with --shape: {cause}")
+    })?;
     Ok(json!({
         "name": name.as_str(),
         "target": target,
