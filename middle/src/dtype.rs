@@ -35,11 +35,13 @@ crate::named_enum! {
 }
 
 impl DType {
+    #[inline]
     pub fn bytes(self) -> usize {
         ElementType::from(self).bytes()
     }
 
     /// The type whose values hold a code, or else the type itself.
+    #[inline]
     pub fn carrier(self) -> Self {
         match self {
             Self::I4 | Self::I2 => Self::I8,
@@ -68,10 +70,12 @@ impl DType {
         self.carrier() != self
     }
 
+    #[inline]
     pub fn bits(self) -> u32 {
         8 * self.bytes() as u32
     }
 
+    #[inline]
     pub fn is_float(self) -> bool {
         matches!(self, Self::F16 | Self::BF16 | Self::F32 | Self::F64)
     }
@@ -81,14 +85,17 @@ impl DType {
         matches!(self, Self::F16 | Self::BF16)
     }
 
+    #[inline]
     pub fn is_signed(self) -> bool {
         matches!(self, Self::I8 | Self::I16 | Self::I32 | Self::I64)
     }
 
+    #[inline]
     pub fn is_unsigned(self) -> bool {
         matches!(self, Self::U8 | Self::U16 | Self::U32 | Self::U64)
     }
 
+    #[inline]
     pub fn is_integer(self) -> bool {
         self.is_signed() || self.is_unsigned()
     }
@@ -97,12 +104,14 @@ impl DType {
 macro_rules! same_variants {
     ($($variant:ident)*) => {
         impl From<DType> for ElementType {
+            #[inline]
             fn from(dtype: DType) -> Self {
                 match dtype { $(DType::$variant => Self::$variant,)* }
             }
         }
 
         impl From<ElementType> for DType {
+            #[inline]
             fn from(dtype: ElementType) -> Self {
                 match dtype { $(ElementType::$variant => Self::$variant,)* }
             }

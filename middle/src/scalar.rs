@@ -15,12 +15,14 @@ pub struct Scalar {
 
 impl Scalar {
     /// Keeps the low bits that fit the type.
+    #[inline]
     pub fn from_bits(dtype: DType, bits: u64) -> Self {
         let bits = bits & (u64::MAX >> (64 - dtype.bits()));
         Self { dtype, bits: if dtype == DType::Bool { u64::from(bits != 0) } else { bits } }
     }
 
     /// Rounds to a float type; truncates and saturates to an integer type.
+    #[inline]
     pub fn from_f64(dtype: DType, value: f64) -> Self {
         let bits = match dtype {
             DType::Bool => u64::from(value != 0.0),
@@ -65,14 +67,17 @@ impl Scalar {
         }
     }
 
+    #[inline]
     pub fn dtype(self) -> DType {
         self.dtype
     }
 
+    #[inline]
     pub fn bits(self) -> u64 {
         self.bits
     }
 
+    #[inline]
     pub fn to_f64(self) -> f64 {
         match self.dtype {
             DType::F16 => f16::from_bits(self.bits as u16).to_f64(),
@@ -84,6 +89,7 @@ impl Scalar {
     }
 
     /// The exact value of any integer type; a float is truncated.
+    #[inline]
     pub fn to_i128(self) -> i128 {
         let unused = 64 - self.dtype.bits();
         match self.dtype {

@@ -165,6 +165,7 @@ impl Tensor {
     }
 
     /// The element at a row-major position, which must be less than [`Self::len`].
+    #[inline]
     pub fn at(&self, position: usize) -> Scalar {
         let size = self.dtype.bytes();
         let mut bits = [0; 8];
