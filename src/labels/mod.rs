@@ -1,5 +1,7 @@
 //! The names of a classifier's classes, from a file as people save it.
 
+mod table;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
@@ -31,7 +33,6 @@ pub enum Labels {
 
 impl Label {
     fn new(text: &str) -> Self {
-        let is_synset = |word: &str| word.len() == 9 && word.strip_prefix('n').and_then(parse_number).is_some();
         let (synset, name) = match first_column(text) {
             Some((synset, name)) if is_synset(synset) => (Some(synset.into()), name),
             _ => (None, text),
@@ -54,7 +55,7 @@ impl Labels {
         Self::Listed(names.iter().map(|name| Label { name: name.clone(), synset: None }).collect())
     }
 
-    /// Lines of names, perhaps after a number or a WordNet id; or JSON: a list, or an object such as `id2label`.
+    /// Lines of names, perhaps after a number or a WordNet id; a table; or JSON: a list, or an object such as `id2label`.
     pub fn parse(file: &[u8]) -> Result<Self> {
         ensure!(file.len() <= MOST_BYTES, "it is over the limit of {MOST_BYTES} bytes for labels");
         if let kind @ (crate::FileKind::Foreign(_) | crate::FileKind::Npy) = crate::FileKind::of(file) {
@@ -68,7 +69,8 @@ impl Labels {
         match serde_json::from_str::<Value>(&text) {
             Ok(json) if json.is_array() || json.is_object() => from_json(json.get("id2label").unwrap_or(&json)),
             Err(cause) if starts_as_json('{') || starts_as_json('[') => bail!("it is not valid JSON: {cause}"),
-            _ => from_lines(&text.replace("\r\n", "\n")),
+            _ if text.starts_with('{') => from_lines(&text),
+            _ => table::parse(&text)?.map_or_else(|| from_lines(&text), Ok),
         }
     }
 
@@ -135,10 +137,10 @@ fn from_json(json: &Value) -> Result<Labels> {
 }
 
 fn from_lines(text: &str) -> Result<Labels> {
-    let text = text.trim_end();
+    let text = text.trim_end().replace("\r\n", "\n");
     // A printed Python dictionary has a number and a name on each line too.
     let dictionary = text.strip_prefix('{').and_then(|text| text.strip_suffix('}'));
-    let lines = || dictionary.unwrap_or(text).split(['\n', '\r']).map(str::trim);
+    let lines = || dictionary.unwrap_or(&text).split(['\n', '\r']).map(str::trim);
     let with_numbers = |columns: Columns| {
         let rows = lines().map(|line| line.trim_matches([',', ';'])).filter(|line| !line.is_empty());
         let row = |line| columns(line).and_then(|(number, name)| Some((parse_number(number)?, Label::new(name))));
@@ -169,6 +171,10 @@ fn first_column(line: &str) -> Option<(&str, &str)> {
     let is_separator = |character: char| character.is_whitespace() || ",;:".contains(character);
     let (first, rest) = line.split_once(is_separator)?;
     Some((first.trim_matches('"'), rest.trim_start_matches(is_separator))).filter(|(_, rest)| !rest.is_empty())
+}
+
+fn is_synset(word: &str) -> bool {
+    word.len() == 9 && word.strip_prefix('n').and_then(parse_number).is_some()
 }
 
 fn parse_number(word: &str) -> Option<usize> {
