@@ -26,7 +26,9 @@ impl Scaling {
             takes_reals || options.normalization.is_none(),
             "--mean and --std do not apply to {input}, which has no scale and takes the pixels as they are"
         );
-        if let Some(stated) = options.normalization.as_ref().or(input.normalization.as_ref()).filter(|_| takes_reals) {
+        // TFLite's Task library copies pixels to a `u8` input, whose metadata only says what they stand for.
+        let own = input.normalization.as_ref().filter(|_| takes_reals && input.dtype != DType::U8);
+        if let Some(stated) = options.normalization.as_ref().or(own) {
             let Normalization { mean, std } = stated;
             let source = if options.normalization.is_some() { "" } else { ", as the model's metadata says" };
             ensure!(stated.is_valid(), "the mean {mean:?} and the deviation {std:?} cannot normalise a picture");

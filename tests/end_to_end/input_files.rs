@@ -100,6 +100,19 @@ fn pixels_are_scaled_only_as_stated() {
 }
 
 #[test]
+fn a_byte_input_takes_the_same_pixels_from_a_picture_and_an_array() {
+    let normalization = Some(Normalization { mean: vec![20.], std: vec![5.] });
+    let with_metadata = InputSpec { normalization: normalization.clone(), ..quantized("u8: 2 2 3") };
+    let pixels = Tensor::from_vec(vec![2, 2, 3], (1..=12u8).map(|n| 10 * n).collect()).unwrap();
+    let stated = PictureOptions { normalization, ..PictureOptions::default() };
+    for (options, first) in [(PictureOptions::default(), [10., 20., 30., 40.]), (stated, [0., 0., 1., 5.])] {
+        let from_picture = fit_bytes(&counting_png(), &with_metadata, &options);
+        assert_eq!(from_picture, fit(InputFile::Tensor(pixels.clone()), &with_metadata, &options));
+        assert_eq!(from_picture.unwrap().1[..4], first);
+    }
+}
+
+#[test]
 fn every_kind_of_pixel_gives_the_same_levels() {
     for file in [
         encoded(GrayImage::from_pixel(2, 2, Luma([77])), ImageFormat::Png),
@@ -209,6 +222,17 @@ fn labels_are_read_as_people_save_them() {
         "1: cat\n2: sea lion, seal\n",
         "index,name\n0,cat\n1,\"sea lion, seal\"\n",
         "name;id\n;\nsea lion, seal;1\ncat;0\n",
+        "0,cat,pet\n1,\"sea lion, seal\",wild\n",
+        "0\tcat\t120\n1\tsea lion, seal\t95\n",
+        "cat,pet\n\"sea lion, seal\",wild\n",
+        "0,n02123045,cat,\n1,n02077923,\"sea lion, seal\",\n",
+        "index,mid,display_name\n0,/m/01yrx,cat\n1,/m/02l8p9,\"sea lion, seal\"\n",
+        "Animals\n\nID;Class name;Notes\n2;sea lion, seal\n1;cat;a pet\n",
+        ",count,label,name\n0,1,1,\"sea lion, seal\"\n1,7,0,cat\n",
+        "Animals,,\n0,cat,pet\n1,\"sea lion, seal\",wild\n",
+        ",name\n0,cat\n1,\"sea lion, seal\"\n",
+        "Nummer,Tier,Notiz\n0,cat,\n1,\"sea lion, seal\",x\n",
+        "index,name\n0,cat\n1,sea lion, seal\n",
         "n02123045 cat\nn02077923\tsea lion, seal\n",
         "{0: 'cat',\n 1: 'sea lion, seal'}\n",
         r#"["cat", "sea lion, seal"]"#,
@@ -219,6 +243,15 @@ fn labels_are_read_as_people_save_them() {
     for file in files.iter().map(|text| text.as_bytes()).chain([&utf16[..]]) {
         assert_eq!(names(file, 2).unwrap(), ["cat", "sea lion, seal"], "{}", String::from_utf8_lossy(file));
     }
+    for file in ["tench, Tinca\nhen, Gallus", "0,tench, Tinca\n1,hen, Gallus", "0 tench, Tinca\n1 hen, Gallus"] {
+        assert_eq!(names(file.as_bytes(), 2).unwrap(), ["tench, Tinca", "hen, Gallus"], "{file}");
+    }
+    assert_eq!(names(b"0, cat, pet\n1, seal, wild\n", 2).unwrap(), ["cat", "seal"]);
+    assert_eq!(names(b"cat\ntag, label\nhen, Gallus\n", 3).unwrap(), ["cat", "tag, label", "hen, Gallus"]);
+    assert_eq!(names(b"0,7\n1,3\n", 2).unwrap(), ["7", "3"]);
+    assert_eq!(names(b"cat,\nhen,\n", 2).unwrap(), ["cat", "hen"]);
+    assert_refused(names(b"n/a,cat\n1,hen\n2,seal\n", 3), "numbers the classes, but holds \"n/a\"");
+    assert_refused(names(b"id,name,notes\n0,cat,\n1,sea lion, seal,wild\n", 2), "more columns than the header");
     assert_eq!(names(b"0\n1\n", 2).unwrap(), ["0", "1"]);
     assert_eq!(names(b"10 cents\n20 cents\n", 2).unwrap(), ["10 cents", "20 cents"]);
     assert_eq!(names(b"1 star\n2 stars\n3 stars\n4 stars\n", 4).unwrap()[..2], ["1 star", "2 stars"]);
