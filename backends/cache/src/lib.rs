@@ -56,23 +56,34 @@ impl Cache {
         Some(path)
     }
 
+    /// Writes an entry in one step, so that no other process sees part of it.
     pub fn put(&self, key: &str, bytes: &[u8]) -> Result<PathBuf> {
         let scratch = self.scratch()?;
-        let file = scratch.path().join(key);
-        fs::write(&file, bytes).map_err(unusable(&self.folder))?;
-        self.adopt(key, &file)
+        let (file, path) = (scratch.path().join(key), self.folder.join(key));
+        let moved = fs::write(&file, bytes).and_then(|()| fs::rename(file, &path));
+        moved.and_then(|()| self.trim()).map_err(unusable(&self.folder))?;
+        Ok(path)
     }
 
-    /// A folder in which to build a file for [`Self::adopt`].
+    /// As [`Self::put`], for content that its reader trusts. The file has a checksum after the content.
+    pub fn put_checked(&self, key: &str, bytes: &[u8]) -> Result<PathBuf> {
+        self.put(key, &[bytes, &crc32fast::hash(bytes).to_le_bytes()].concat())
+    }
+
+    /// The file and the content that [`Self::put_checked`] wrote. A damaged entry counts as absent.
+    pub fn get_checked(&self, key: &str) -> Option<(PathBuf, Vec<u8>)> {
+        let path = self.get(key)?;
+        let mut bytes = fs::read(&path).ok()?;
+        let (content, &sum) = bytes.split_last_chunk()?;
+        let (length, is_whole) = (content.len(), crc32fast::hash(content) == u32::from_le_bytes(sum));
+        bytes.truncate(length);
+        // Four zeros would pass as the checksum of nothing.
+        (is_whole && length > 0).then_some((path, bytes))
+    }
+
+    /// A folder in which to build an entry.
     pub fn scratch(&self) -> Result<Scratch> {
         Scratch::new(SCRATCH_PREFIX, &self.folder).map_err(unusable(&self.folder))
-    }
-
-    /// Moves a file in, in one step, so that no other process sees part of it.
-    pub fn adopt(&self, key: &str, file: &Path) -> Result<PathBuf> {
-        let path = self.folder.join(key);
-        fs::rename(file, &path).and_then(|()| self.trim()).map_err(unusable(&self.folder))?;
-        Ok(path)
     }
 
     /// Removes the entries that were used longest ago. Another process may be doing the same, so one that has
@@ -170,6 +181,19 @@ mod tests {
                 });
             }
         });
+    }
+
+    #[test]
+    fn a_damaged_entry_counts_as_absent() {
+        let root = TempDir::new().unwrap();
+        let cache = Cache::in_folder(root.path(), 0).unwrap();
+        let path = cache.put_checked("key", b"content").unwrap();
+        assert_eq!(cache.get_checked("key"), Some((path.clone(), b"content".into())));
+        let whole = fs::read(&path).unwrap();
+        for damaged in [&whole[..8], &[b"C", &whole[1..]].concat(), &[0; 11], &[0; 4], &[]] {
+            fs::write(&path, damaged).unwrap();
+            assert_eq!(cache.get_checked("key"), None, "{damaged:?}");
+        }
     }
 
     #[test]

@@ -1,6 +1,5 @@
 //! Keeps what the driver made of a plan's shaders on disk. A cache that cannot be used costs only time.
 
-use std::fs;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::Path;
 use std::sync::Arc;
@@ -25,9 +24,9 @@ impl PipelineCache {
         let (files, mut hasher) = (Cache::under(root, FOLDER).ok()?, DefaultHasher::new());
         shaders.hash(&mut hasher);
         let key = format!("{}-{:016x}", context.physical.info.identity, hasher.finish());
-        let entry = files.get(&key).and_then(|file| fs::read(file).ok()).unwrap_or_default();
-        let data = checked(&entry);
-        let info = vk::PipelineCacheCreateInfo::default().initial_data(data);
+        // Drivers trust the data.
+        let (_, data) = files.get_checked(&key).unwrap_or_default();
+        let info = vk::PipelineCacheCreateInfo::default().initial_data(&data);
         // SAFETY: the data is empty, or is what this driver gave for this device.
         let made = unsafe { context.device.create_pipeline_cache(&info, None) };
         let cache = context.own(made, ash::Device::destroy_pipeline_cache).ok()?;
@@ -42,17 +41,8 @@ impl PipelineCache {
     pub fn save(&self) {
         // SAFETY: the cache is this device's.
         let data = unsafe { self.cache.context.device.get_pipeline_cache_data(self.cache.handle) };
-        if let Some(mut entry) = data.ok().filter(|data| data.len() > self.loaded_bytes) {
-            entry.extend(crc32fast::hash(&entry).to_le_bytes());
-            let _ = self.files.put(&self.key, &entry);
+        if let Some(entry) = data.ok().filter(|data| data.len() > self.loaded_bytes) {
+            let _ = self.files.put_checked(&self.key, &entry);
         }
-    }
-}
-
-/// Drivers trust the data, so that of a damaged entry is dropped.
-fn checked(entry: &[u8]) -> &[u8] {
-    match entry.split_last_chunk() {
-        Some((data, &sum)) if crc32fast::hash(data) == u32::from_le_bytes(sum) => data,
-        _ => &[],
     }
 }

@@ -133,6 +133,21 @@ fn a_damaged_folder_is_refused() {
 }
 
 #[test]
+fn a_damaged_library_in_the_cache_is_built_again() {
+    let workspace = Workspace::new();
+    let line = "run shapes.onnx --cpu portable --input triangle.npy";
+    let run = || crate::support::output_of(workspace.command(line).env("TOSAC_CACHE_DIR", workspace.path("cache")));
+    let expected = run();
+    let (name, whole) = workspace.contents("cache").pop_first().unwrap();
+    let (library, half) = (workspace.path("cache").join(name), &whole[..whole.len() / 2]);
+    for damaged in [half, &[half, &vec![0; whole.len() - half.len()]].concat()] {
+        fs::write(&library, damaged).unwrap();
+        assert_eq!(run(), expected);
+        assert!(fs::read(&library).unwrap() != damaged);
+    }
+}
+
+#[test]
 fn a_missing_c_compiler_is_named() {
     let workspace = Workspace::new();
     let mut command = workspace.command("run shapes.onnx --input triangle.npy");

@@ -42,14 +42,17 @@ pub(super) fn shared_library(folder: &Path, manifest: &Manifest) -> Result<PathB
         key.update(part);
     }
     let (cache, key) = (Cache::open("builds")?, format!("{:x}.so", key.finalize()));
-    if let Some(library) = cache.get(&key) {
+    // The system's loader maps a library as its header says, so one that is cut off would crash the process.
+    if let Some((library, _)) = cache.get_checked(&key) {
         return Ok(library);
     }
     let scratch = cache.scratch()?;
     (files.iter().try_for_each(|(file, text)| fs::write(scratch.path().join(file), text)))
         .map_err(|cause| Error(format!("cannot write to {}: {cause}", scratch.path().display())))?;
     compiler.build(scratch.path(), &units)?;
-    cache.adopt(&key, &scratch.path().join(BUILT_FILE))
+    let library = fs::read(scratch.path().join(BUILT_FILE))
+        .map_err(|cause| Error(format!("the C compiler {:?} left no library: {cause}", compiler.words[0])))?;
+    cache.put_checked(&key, &library)
 }
 
 /// The compiler's arguments for each source. A variant for another architecture is built as plain C.
