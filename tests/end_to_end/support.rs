@@ -1,14 +1,18 @@
 //! What the tests share: targets, seeded tensors, and running programs.
 
+use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
-use tosac::{Compiler, Cpu, DType, Model, Module, Target, Tensor, Tolerance};
+use tosac::{Compiler, Cpu, DType, Model, Module, Name, Target, Tensor, Tolerance};
 use tosac_middle::tosa::{Builder, DeclaredDim, DeclaredInput, ImportOptions, Value};
 use tosac_middle::{Result, Scalar};
 use tosac_spirv::{DeviceKind, Gpu};
+
+/// The room that the stamp takes in the weights of a hosted folder of C.
+pub const STAMP_BYTES: u64 = 64;
 
 pub fn repository_path(relative: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(relative)
@@ -24,10 +28,38 @@ pub fn compilers() -> [Compiler<'static>; 2] {
     [Target::c("native"), Target::vulkan("native")].map(|target| compiler(target.unwrap()))
 }
 
-/// A processor that the host lacks keeps its tiles, and runs them as plain loops.
+/// Says what this machine cannot test. The harness would hide an `eprintln!` in a test that passes.
+pub fn not_run(what: &str) {
+    let note = format!("NOT RUN: {}: {what}\n", std::thread::current().name().unwrap_or("a test"));
+    std::io::stderr().write_all(note.as_bytes()).unwrap();
+}
+
+/// The host need not have it: see [`prepare`].
 pub fn processor(name: &str) -> Target {
-    let cpu = Cpu::from_name(name).unwrap();
-    Target::C(if cpu.runs_here() { cpu } else { Cpu { name: "portable", features: &[], ..cpu } })
+    Target::c(name).unwrap()
+}
+
+/// Code for a processor that the host lacks is built but cannot run, so its tiles run as plain loops, with a note.
+pub fn prepare(compiler: &Compiler, module: &Module) -> Result<Model> {
+    match &compiler.target {
+        Target::C(cpu) if !cpu.variants().iter().any(Cpu::runs_here) => {
+            build_kernels(compiler, cpu, module)?;
+            not_run(&format!("code for {} was only built, since this processor lacks it", cpu.name));
+            let plain = Target::C(Cpu { name: "portable", features: &[], ..cpu.clone() });
+            Compiler { target: plain, ..compiler.clone() }.prepare(module.clone())
+        }
+        _ => compiler.prepare(module.clone()),
+    }
+}
+
+fn build_kernels(compiler: &Compiler, cpu: &Cpu, module: &Module) -> Result<()> {
+    let folder = tempfile::tempdir().unwrap();
+    let build = compiler.compile(module.clone(), &Name::like("model"), folder.path())?.build.unwrap();
+    let architecture = if cpu.features.contains(&"neon") { "aarch64" } else { "x86_64" };
+    let mut gcc = Command::new(format!("{architecture}-linux-gnu-gcc"));
+    gcc.args(["-std=c99", "-O1", "-Werror=implicit-function-declaration", "-c"]).args(&build.flags);
+    output_of(gcc.args(&build.variants[0].sources).current_dir(&folder));
+    Ok(())
 }
 
 /// The device at hand, taken for a graphics card of this many compute units.
@@ -76,7 +108,7 @@ pub fn check_all(compilers: &[Compiler], module: &Module, calls: &[Vec<Tensor>])
     let results: Vec<Vec<Tensor>> = calls.iter().map(|inputs| reference.run(inputs).unwrap()).collect();
     for compiler in compilers {
         let target = compiler.target.name();
-        let mut model = compiler.prepare(module.clone()).unwrap_or_else(|error| panic!("{target}: {error}"));
+        let mut model = prepare(compiler, module).unwrap_or_else(|error| panic!("{target}: {error}"));
         for (call, (inputs, expected)) in calls.iter().zip(&results).enumerate() {
             if let Err(error) = model.run(inputs).and_then(|got| Tolerance::WHOLE_MODEL.compare(&got, expected)) {
                 let types: Vec<String> = inputs.iter().map(|input| input.ty().to_string()).collect();
@@ -101,4 +133,15 @@ pub fn output_of(command: &mut Command) -> String {
     let [stdout, stderr] = [&output.stdout, &output.stderr].map(|bytes| String::from_utf8_lossy(bytes).into_owned());
     assert!(output.status.success(), "{command:?} failed ({}):\n{stdout}{stderr}", output.status);
     stdout
+}
+
+#[test]
+fn code_that_the_host_cannot_run_is_built_and_its_tiles_are_checked() {
+    let product = module(["5 40"], |b, [rows]| {
+        let weights = b.constant(random(DType::F32, &[40, 19], 1));
+        Ok(vec![b.matmul(rows, weights)?])
+    });
+    let foreign = processor(if cfg!(target_arch = "aarch64") { "x86-64-v4" } else { "armv8-a" });
+    assert!(compiler(foreign.clone()).prepare(product.clone()).is_err());
+    check_target(&compiler(foreign), &product, &[floats(&[&[5, 40]])]);
 }

@@ -196,12 +196,15 @@ fn a_damaged_file_is_refused_or_gives_a_valid_graph() {
     let cases = ["control_flow", "convolutions", "detection", "images", "indexing", "lstms", "products", "slices"];
     for case in cases.into_iter().chain(["stablehlo_indexing", "stablehlo_windows"]) {
         let whole = model_bytes(case);
+        let mut accepted = 0;
         for _ in 0..100 {
             let (mut bytes, position) = (whole.clone(), rng.random_range(0..whole.len()));
             bytes[position] = [0, 1, 255, rng.random()][rng.random_range(0..4)];
             if let Ok(module) = import_bytes(&bytes) {
                 tosac_middle::tosa::verify(&module).unwrap_or_else(|error| panic!("{case}, byte {position}: {error}"));
+                accepted += 1;
             }
         }
+        assert!(accepted > 0, "{case}: every file was refused, so no graph was checked");
     }
 }

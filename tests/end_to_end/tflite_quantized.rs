@@ -69,13 +69,16 @@ fn a_damaged_file_is_refused_or_gives_a_valid_graph() {
     let (mut rng, file) = (SmallRng::seed_from_u64(0), tempfile::NamedTempFile::new().unwrap());
     for case in ["int8_layers", "int8_elementwise", "int8_others", "int8_recurrent", "uint8_others", "int16_others"] {
         let whole = fs::read(repository_path(FOLDER).join(case).join("model.tflite")).unwrap();
+        let mut accepted = 0;
         for _ in 0..30 {
             let (mut bytes, position) = (whole.clone(), rng.random_range(0..whole.len()));
             bytes[position] = [0, 1, 255, rng.random()][rng.random_range(0..4)];
             fs::write(&file, bytes).unwrap();
             if let Ok(module) = tosac_tflite::import(file.path(), &ImportOptions::default()) {
                 tosac_middle::tosa::verify(&module).unwrap_or_else(|error| panic!("{case}, byte {position}: {error}"));
+                accepted += 1;
             }
         }
+        assert!(accepted > 0, "{case}: every file was refused, so no graph was checked");
     }
 }

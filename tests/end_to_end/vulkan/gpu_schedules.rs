@@ -13,7 +13,7 @@ use tosac_spirv::{Feature, Gpu, Options, Scheduled};
 
 use super::harness::{assert_baseline, validate_shaders};
 use crate::integer_schedules::{convolutions, harsh, harsh_inputs};
-use crate::support::{card, compiler, floats, module, random, repository_path};
+use crate::support::{card, compiler, floats, module, not_run, random, repository_path};
 
 fn at(precision: Precision) -> Options {
     Options { precision, ..Options::default() }
@@ -153,6 +153,9 @@ fn subgroups_reduce_rows_and_keep_a_nan() {
         inputs
     };
     let gpu = card(8);
+    if gpu.subgroup_sizes.is_empty() {
+        not_run("the device has no subgroup operations");
+    }
     let program = check(&gpu, &module, &[5, 0].map(call));
     assert_eq!(has(&program, |stmt| matches!(stmt, Stmt::Let(_, Inst::Across(..)))), !gpu.subgroup_sizes.is_empty());
 }
@@ -185,6 +188,9 @@ fn dot_products_are_exact_with_each_sign() {
     });
     let call = vec![harsh(DType::I8, &[19, 70], 2), harsh(DType::U8, &[9, 64], 3), harsh(DType::I8, &[64, 12], 4)];
     let (gpu, convolutions) = (card(4), convolutions());
+    if !gpu.features.contains(&Feature::IntegerDot) {
+        not_run("the device has no integer dot products");
+    }
     for (module, call) in [(&matmuls, call), (&convolutions, harsh_inputs(&convolutions))] {
         let program = check_within(Tolerance::EXACT, &gpu, &Options::default(), module, &[call]).program;
         assert_eq!(
@@ -210,6 +216,9 @@ fn layers() -> Module {
 #[test]
 fn half_precision_is_exact_on_small_whole_numbers_with_and_without_matrices() {
     let call = |m| vec![whole(&[1, 9, 7, 8], 3), whole(&[m, 70], 4), whole(&[70, 13], 5)];
+    if card(2).matrices.is_empty() {
+        not_run("the device has no cooperative matrices");
+    }
     for gpu in [card(2), Gpu::baseline()] {
         let program = check_within(Tolerance::EXACT, &gpu, &at(Precision::F16), &layers(), &[131, 2].map(call)).program;
         assert_eq!(has(&program, |stmt| matches!(stmt, Stmt::Matrix(_))), !gpu.matrices.is_empty());
