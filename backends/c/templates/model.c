@@ -232,6 +232,7 @@ static int is_aligned(const void *pointer, size_t alignment) {
 
 int model_run(model_instance *instance, const void *const *inputs, void *const *outputs) {
     if (instance->variant < 0) return MODEL_ERROR_PROCESSOR;
+    if (!instance->weights) return MODEL_ERROR_WEIGHTS;
     for (int k = 0; inputs && k < MODEL_INPUTS; ++k) {
         if (!is_aligned(inputs[k], ports[k].element_bytes)) return MODEL_ERROR_ARGUMENT;
     }
@@ -286,11 +287,18 @@ static int choose_variant(void) {
     return last_resort;
 }
 
+static int has_own_stamp(const void *weights) {
+    uint64_t stamp;
+    memcpy(&stamp, weights, sizeof stamp);
+    return stamp == weights_stamp;
+}
+
 int model_init(model_instance *instance, const void *weights, void *arena, size_t arena_bytes) {
     *instance = (model_instance){.variant = choose_variant()};
     if (instance->variant < 0) return MODEL_ERROR_PROCESSOR;
     if (!weights && MODEL_WEIGHTS_BYTES == 0) weights = arena;
     if (!weights || !is_aligned(weights, MODEL_ALIGNMENT)) return MODEL_ERROR_ARGUMENT;
+    if (MODEL_WEIGHTS_BYTES > 0 && !has_own_stamp(weights)) return MODEL_ERROR_WEIGHTS;
     instance->weights = weights;
     instance->cpu = variants[instance->variant].cpu;
     const int error = model_move_arena(instance, arena, arena_bytes);
@@ -361,6 +369,7 @@ const char *model_error_message(int error) {
         "a dimension is out of range",
         "the arena is too small for these dimensions",
         "this processor lacks instructions that the code was built with: add portable to tosac's --cpu",
+        "the weights are not those that were compiled with this code: use the weights.bin of its folder",
     };
     if (error < 0 || error >= MODEL_ERROR_CHECK + MESSAGE_COUNT) return "unknown error";
     return error < MODEL_ERROR_CHECK ? general[error] : messages[error - MODEL_ERROR_CHECK];

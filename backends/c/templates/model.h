@@ -17,6 +17,7 @@ enum {
     MODEL_ERROR_RANGE,     /* A dimension is out of range, or so large that a size overflows. */
     MODEL_ERROR_ARENA,     /* The arena is too small for these dimensions. */
     MODEL_ERROR_PROCESSOR, /* This processor lacks instructions that the code was built with. */
+    MODEL_ERROR_WEIGHTS,   /* The weights are not those that were compiled with this code. */
     MODEL_ERROR_CHECK      /* This and every code above it: one of the network's own checks failed. */
 };
 
@@ -48,7 +49,8 @@ typedef struct model_instance {
 } model_instance;
 
 /* Sets an instance up, with a fresh state and each open dimension at its least value. Both blocks are
- * aligned to MODEL_ALIGNMENT, and stay the caller's. `weights` may be null if MODEL_WEIGHTS_BYTES is 0. */
+ * aligned to MODEL_ALIGNMENT, and stay the caller's. `weights` may be null if MODEL_WEIGHTS_BYTES is 0.
+ * Otherwise they start with a stamp, by which those of another build are refused. */
 int model_init(model_instance *instance, const void *weights, void *arena, size_t arena_bytes);
 
 /* Gives the state and the carried dimensions their initial values. */

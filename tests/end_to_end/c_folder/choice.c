@@ -9,6 +9,8 @@ static unsigned char arena[NET_ARENA_BYTES] __attribute__((aligned(NET_ALIGNMENT
 static net_pool pool;
 
 int main(void) {
+    FILE *file = fopen("net/weights.bin", "rb");
+    if (!file || fread(weights, 1, NET_WEIGHTS_BYTES, file) != NET_WEIGHTS_BYTES || fclose(file)) return 1;
     net_instance instance;
     const int refusal = net_init(&instance, weights, arena, sizeof arena);
     if (net_pool_start(&pool, 2)) return 1;

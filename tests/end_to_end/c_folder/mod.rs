@@ -2,6 +2,7 @@
 
 mod platforms;
 mod processors;
+mod stamp;
 mod variants;
 
 use std::fs;

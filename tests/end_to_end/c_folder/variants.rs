@@ -2,7 +2,7 @@
 
 use super::*;
 use crate::recorded::check_case;
-use crate::support::{floats, module, random};
+use crate::support::{STAMP_BYTES, floats, module, random};
 
 const REFUSAL: &str = "this processor lacks instructions";
 
@@ -81,5 +81,5 @@ fn equal_weights_are_stored_once() {
         })
     };
     let folder = Folder::new(sum(), "net", "x86-64-v3,x86-64-v4,portable");
-    assert_eq!(folder.path.join("weights.bin").metadata().unwrap().len(), 4096);
+    assert_eq!(folder.path.join("weights.bin").metadata().unwrap().len(), STAMP_BYTES + 4096);
 }

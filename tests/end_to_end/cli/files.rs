@@ -10,7 +10,7 @@ use tosac::{Tensor, TensorFormat};
 use zip::write::{SimpleFileOptions, ZipWriter};
 
 use super::{Workspace, assert_fails};
-use crate::support::{output_of, repository_path};
+use crate::support::{STAMP_BYTES, output_of, repository_path};
 
 const CLASSES: [&str; 4] = ["circle", "square", "triangle", "cross"];
 
@@ -106,7 +106,7 @@ fn tensors_that_share_a_buffer_are_stored_once() {
     let workspace = Workspace::new();
     fs::copy(repository_path("tests/cases/tflite/tied_weights/model.tflite"), workspace.path("tied.tflite")).unwrap();
     workspace.succeed("compile tied.tflite -o net");
-    assert_eq!(workspace.manifest("net")["weights_bytes"], 4096);
+    assert_eq!(workspace.manifest("net")["weights_bytes"], STAMP_BYTES + 4096);
 }
 
 #[test]

@@ -41,13 +41,11 @@ pub(super) fn header_lines(program: &Program, plan: &MemoryPlan, name: &Name) ->
     lines
 }
 
-pub(super) fn weights_source(program: &Program, plan: &MemoryPlan, name: &Name) -> Result<String> {
-    let mut bytes = Vec::new();
-    plan.write_weights(program, &mut bytes).map_err(|cause| error!("cannot arrange the weights: {cause}"))?;
+pub(super) fn weights_source(mut bytes: Vec<u8>, name: &Name) -> String {
     bytes.resize(bytes.len().max(1), 0);
     let mut text = format!("#include \"{name}.h\"\n\nconst {name}_constants {name}_weights = {{{{\n");
     for line in bytes.chunks(BYTES_PER_LINE) {
         text.extend(line.iter().map(|byte| format!("{byte},")).chain(["\n".into()]));
     }
-    Ok(text + "}};\n")
+    text + "}};\n"
 }

@@ -8,10 +8,10 @@ mod name;
 mod tables;
 mod text;
 mod variants;
+mod weights;
 
-use std::fs::{self, File};
-use std::io::{self, BufWriter};
 use std::path::Path;
+use std::{fs, io};
 
 pub use header::Scales;
 pub use name::Name;
@@ -35,7 +35,8 @@ pub(crate) const POOL_SOURCE: &str =
 /// Where a folder for `cpu` places the buffers of a program.
 pub fn memory_plan(program: &Program, cpu: &Cpu) -> Result<MemoryPlan> {
     let packing = if cpu.features.is_empty() { Packing::Tight } else { Packing::Centred };
-    if cpu.is_microcontroller { firmware::plan(program) } else { plan_memory(program, ALIGNMENT, packing) }
+    let plan = if cpu.is_microcontroller { firmware::plan(program) } else { plan_memory(program, ALIGNMENT, packing) };
+    plan.map(weights::make_room_for_stamp)
 }
 
 /// Writes into `folder`, which is empty. `programs` are for the first of [`Cpu::variants`], or for more of them, in
@@ -43,10 +44,13 @@ pub fn memory_plan(program: &Program, cpu: &Cpu) -> Result<MemoryPlan> {
 pub fn write_folder(programs: Vec<Program>, cpu: &Cpu, name: &Name, scales: &Scales, folder: &Path) -> Result<()> {
     let (program, variants) = variants::join(programs, cpu)?;
     let plan = memory_plan(&program, cpu)?;
+    let unwritable = |cause| error!("cannot write to {}: {cause}", folder.display());
+    let weights_file = folder.join(WEIGHTS_FILE);
+    let stamp = weights::write(&program, &plan, &weights_file).map_err(unwritable)?;
     let mut files = vec![
         (format!("{name}.c"), name.apply(include_str!("../../templates/model.c"))),
         (format!("{name}.h"), header::header(&program, &plan, cpu, name, scales)),
-        (format!("{name}_program.h"), tables::tables(&program, &variants, &plan, name)?),
+        (format!("{name}_program.h"), tables::tables(&program, &variants, &plan, stamp, name)?),
     ];
     if variants.iter().any(Variant::needs_features) {
         files.push((format!("{name}_processor.h"), include_str!("../../templates/model_processor.h").into()));
@@ -62,7 +66,8 @@ pub fn write_folder(programs: Vec<Program>, cpu: &Cpu, name: &Name, scales: &Sca
         files.extend(own);
     }
     if cpu.is_microcontroller {
-        files.push((format!("{name}_weights.c"), firmware::weights_source(&program, &plan, name)?));
+        let weights = fs::read(&weights_file).map_err(unwritable)?;
+        files.push((format!("{name}_weights.c"), firmware::weights_source(weights, name)));
     }
     let build = Build::new(sources(&files), builds);
     files.push(("CMakeLists.txt".into(), cmake::lists(&build, &variants, name)));
@@ -75,20 +80,18 @@ pub fn write_folder(programs: Vec<Program>, cpu: &Cpu, name: &Name, scales: &Sca
     }
     let mut manifest = program.manifest(&plan, name.as_str(), Target::C);
     manifest.build = Some(build);
-    write_files(&files, &program, &plan, folder)
-        .and_then(|()| manifest.write(folder))
-        .map_err(|cause| error!("cannot write to {}: {cause}", folder.display()))
+    write_files(&files, folder).and_then(|()| manifest.write(folder)).map_err(unwritable)
 }
 
 fn sources(files: &[(String, String)]) -> Vec<String> {
     files.iter().map(|(file, _)| file.clone()).filter(|file| file.ends_with(".c")).collect()
 }
 
-fn write_files(files: &[(String, String)], program: &Program, plan: &MemoryPlan, folder: &Path) -> io::Result<()> {
+fn write_files(files: &[(String, String)], folder: &Path) -> io::Result<()> {
     for (file, text) in files {
         let path = folder.join(file);
         path.parent().map_or(Ok(()), fs::create_dir_all)?;
         fs::write(path, text)?;
     }
-    plan.write_weights(program, &mut BufWriter::with_capacity(1 << 18, File::create(folder.join(WEIGHTS_FILE))?))
+    Ok(())
 }

@@ -11,9 +11,16 @@ use super::Name;
 use super::kernels::function_name;
 use super::text::{comment, string_literal};
 use super::variants::{Variant, feature_bit};
+use super::weights::Stamp;
 use crate::cpu::all_features;
 
-pub(super) fn tables(program: &Program, variants: &[Variant], plan: &MemoryPlan, name: &Name) -> Result<String> {
+pub(super) fn tables(
+    program: &Program,
+    variants: &[Variant],
+    plan: &MemoryPlan,
+    stamp: Stamp,
+    name: &Name,
+) -> Result<String> {
     let dimensions = program.dimensions().into_iter().enumerate().map(|(at, (symbol, _))| (symbol, at)).collect();
     let mut tables = Tables { dimensions, ..Tables::default() };
     // A kernel's status counts from the first message.
@@ -34,6 +41,7 @@ pub(super) fn tables(program: &Program, variants: &[Variant], plan: &MemoryPlan,
     ];
     let mut text = format!("/* The program that {name}.c follows, where these types are described. */\n\n");
     text.extend(counts.map(|(constant, value)| format!("enum {{ {constant} = {value} }};\n")));
+    text += &format!("static const uint64_t weights_stamp = {:#x}u;\n", stamp.0);
     text += &format!("static const size_t state_bytes = {}, fixed_bytes = {};\n\n", plan.state_bytes, plan.fixed_bytes);
     text.extend((0..program.kernels.len()).map(|at| format!("kernel_function {};\n", function_name(name, at))));
     text.extend(variants.iter().map(|variant| format!("extern const unsigned {};\n", variant.built_with(name))));
