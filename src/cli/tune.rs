@@ -39,12 +39,11 @@ impl Tune {
         let compiler = self.session.compiler()?;
         let mut tuning = self.earlier_tuning(&compiler)?;
         let contests = self.contests(&compiler)?;
-        if contests.is_empty() {
-            return print(format_args!("{} leaves no choice of schedules on {}", self.model.display(), tuning.name));
-        }
+        let no_choice = format!("{} leaves no choice of schedules on {}", self.model.display(), tuning.name);
         tuning.winners.extend(contests.iter().map(|own| (own.problem.clone(), own.winner.clone())));
         let file = match self.output {
             Some(file) => tuning.write(&file).map(|()| file)?,
+            None if contests.is_empty() => return print(no_choice),
             None => tuning.save()?,
         };
         for contest in &contests {
@@ -52,7 +51,7 @@ impl Tune {
                 note(format_args!("{candidate} is left out for {}: {cause}", contest.problem));
             }
         }
-        print(table(&contests))?;
+        print(if contests.is_empty() { no_choice } else { table(&contests) })?;
         print(format_args!("{}: {} problems, tuned for {}", file.display(), tuning.winners.len(), tuning.name))
     }
 

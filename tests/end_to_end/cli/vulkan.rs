@@ -102,6 +102,15 @@ fn a_tuning_is_kept_in_a_file_or_for_the_device_and_decides_the_bytes() {
 }
 
 #[test]
+fn a_model_without_candidates_still_gets_its_tuning_file() {
+    let workspace = Workspace::new();
+    let report = workspace.succeed("tune cache.onnx --seconds 0 -o tuning.json");
+    assert!(report.contains("leaves no choice") && report.contains("tuning.json: 0 problems"), "{report}");
+    assert_eq!(read_json(&workspace, "tuning.json")["winners"], json!({}));
+    workspace.succeed("compile cache.onnx --target vulkan --gpu tuning.json --tuning tuning.json -o net");
+}
+
+#[test]
 fn a_saved_description_stands_for_its_device() {
     let workspace = Workspace::new();
     fs::write(workspace.path("gpu.json"), workspace.succeed("devices --json")).unwrap();
