@@ -137,7 +137,7 @@ impl Compiler<'_> {
     /// The text form of one stage.
     pub fn emit(&self, module: Module, stage: Stage) -> Result<String> {
         Ok(match stage {
-            Stage::Imported => format!("{module:#?}"),
+            Stage::Imported => self.verified("import", module, tosa::verify)?.to_string(),
             Stage::Tosa => self.optimize(module)?.to_string(),
             Stage::Linalg => self.lower(module)?.to_string(),
             Stage::Fused => self.fuse(self.lower(module)?)?.to_string(),

@@ -124,10 +124,24 @@ fn only_an_input_that_decides_an_axis_is_specialised() {
 #[test]
 fn every_stage_has_its_own_text() {
     let workspace = Workspace::new();
-    let emit = |stage: &str| workspace.succeed(&format!("compile shapes.onnx --verify-ir --emit {stage}"));
-    let texts = ["imported", "tosa", "linalg", "fused", "program"].map(emit);
-    assert!(texts.iter().all(|text| text.contains("image")));
-    assert!(texts[1..].windows(2).all(|pair| pair[0] != pair[1]));
+    fs::copy(repository_path("tests/cases/onnx/encoder/model.onnx"), workspace.path("encoder.onnx")).unwrap();
+    let emit = |model: &str, stage: &str| workspace.succeed(&format!("compile {model} --verify-ir --emit {stage}"));
+    let texts = ["imported", "tosa", "linalg", "fused", "program"].map(|stage| emit("encoder.onnx", stage));
+    assert!(texts.windows(2).all(|pair| pair[0] != pair[1]));
+
+    // This model has no large constants, whose elements would be left out.
+    let reads_back = |stage, reprint: fn(&str) -> tosac::Result<String>| {
+        let text = emit("cache.onnx", stage);
+        assert_eq!(reprint(&text).unwrap().trim_end(), text.trim_end(), "{stage}");
+        assert!(text.contains("\"present\""), "{text}");
+    };
+    for stage in ["imported", "tosa"] {
+        reads_back(stage, |text| Ok(tosac_middle::tosa::parse(text)?.to_string()));
+    }
+    for stage in ["linalg", "fused"] {
+        reads_back(stage, |text| Ok(tosac_middle::linalg::parse(text)?.to_string()));
+    }
+    reads_back("program", |text| Ok(tosac_middle::program::parse(text)?.to_string()));
 }
 
 #[test]
