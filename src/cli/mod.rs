@@ -11,6 +11,7 @@ mod mismatch;
 mod options;
 mod picture_options;
 mod profile;
+mod ranking;
 mod run;
 mod session;
 #[cfg(unix)]

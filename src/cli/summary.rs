@@ -4,6 +4,8 @@ use tosac::{Label, Tensor};
 use tosac_manifest::Quantization;
 use tosac_middle::Scalar;
 
+use super::ranking::best_first;
+
 /// How many samples of a batch have their classes shown.
 const MOST_ROWS: usize = 8;
 
@@ -39,15 +41,14 @@ impl Output<'_> {
         let rows = self.tensor.len().checked_div(classes).unwrap_or(0);
         let mut lines = Vec::new();
         for row in 0..rows.min(MOST_ROWS) {
-            let scores = (0..classes).map(|class| (class, self.real(self.tensor.at(row * classes + class))));
-            let mut scores: Vec<(usize, f64)> = scores.filter(|(_, score)| !score.is_nan()).collect();
-            scores.sort_by(|a, b| b.1.total_cmp(&a.1));
+            let scores: Vec<f64> = (0..classes).map(|class| self.real(self.tensor.at(row * classes + class))).collect();
             lines.extend((rows > 1).then(|| format!("  row {row} of {rows}:")));
-            let line = |&(class, score): &(usize, f64)| {
+            let line = |class: usize| {
+                let score = scores[class];
                 let name = labels.get(class).map(|label| label.name.as_str()).filter(|name| !name.is_empty());
                 format!("  {score:8.4}  {} ({class})", name.unwrap_or("class").replace(char::is_control, " "))
             };
-            lines.extend(scores.iter().take(count).map(line));
+            lines.extend(best_first(&scores).into_iter().take(count).map(line));
         }
         lines
     }

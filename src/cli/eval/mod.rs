@@ -12,6 +12,7 @@ use tosac_middle::{Scalar, bail, ensure, error};
 
 use super::inputs::Source;
 use super::options::ModelOptions;
+use super::ranking::best_first;
 use super::session::SessionOptions;
 use super::terminal::{print, progress_bar, wrong_usage};
 
@@ -60,24 +61,27 @@ impl Eval {
         let ranks = rank_labels(&mut model, &samples, &labels)?;
         let samples = ranks.len();
         let [top1, top5] =
-            [1, 5].map(|best| ranks.iter().filter(|rank| rank.above < best).count() as f64 / samples as f64);
-        let ties = ranks.iter().filter(|rank| rank.above == 0 && rank.is_shared).count();
+            [1, 5].map(|best| ranks.iter().filter(|rank| rank.place < best).count() as f64 / samples as f64);
+        let ties = ranks.iter().filter(|rank| rank.ties_for_best).count();
         if self.json {
             return print(serde_json::json!({"top1": top1, "top5": top5, "samples": samples, "top1_ties": ties}));
         }
         let (top1, top5) = (100.0 * top1, 100.0 * top5);
-        let note =
-            if ties > 0 { format!("; top-1 counts {ties} whose label ties with another class") } else { String::new() };
+        let note = if ties > 0 {
+            format!("; in {ties} the label ties for the best score, and the first class wins")
+        } else {
+            String::new()
+        };
         print(format_args!("top-1 {top1:.2}%, top-5 {top5:.2}%, over {samples} samples{note}"))
     }
 }
 
 /// Where a sample's label stands among the classes.
 struct Rank {
-    /// How many have a higher score.
-    above: usize,
-    /// Whether another has the same score.
-    is_shared: bool,
+    /// How many come before it.
+    place: usize,
+    /// Whether it has the best score, and another class has too.
+    ties_for_best: bool,
 }
 
 fn open(session: &SessionOptions, path: &Path, example: &Tensor) -> Result<Model> {
@@ -139,9 +143,10 @@ fn rank_labels(model: &mut Model, samples: &Samples, labels: &[usize]) -> Result
         for (&label, scores) in labels.iter().zip(scores.chunks(classes)) {
             ensure!(label < classes, "label {} is {label}, but the model has {classes} classes", ranks.len());
             ensure!(!scores.iter().any(|score| score.is_nan()), "a score of sample {} is NaN", ranks.len());
-            let above = scores.iter().filter(|&&score| score > scores[label]).count();
-            right += usize::from(above == 0);
-            ranks.push(Rank { above, is_shared: scores.iter().filter(|&&score| score == scores[label]).count() > 1 });
+            let order = best_first(scores);
+            let place = order.iter().take_while(|&&class| class != label).count();
+            right += usize::from(place == 0);
+            ranks.push(Rank { place, ties_for_best: order[..2].iter().all(|&class| scores[class] == scores[label]) });
         }
         bar.set_message(format!("top-1 {:.1}%", 100.0 * right as f64 / ranks.len() as f64));
         bar.set_position(ranks.len() as u64);

@@ -28,11 +28,20 @@ fn every_target_ranks_the_labels() {
         let printed = workspace.succeed(&format!("eval {model} --data x.npy --labels y.npy --json"));
         assert_eq!(
             serde_json::from_str::<Value>(&printed).unwrap(),
-            json!({"top1": 0.6, "top5": 0.8, "samples": 5, "top1_ties": 2})
+            json!({"top1": 0.4, "top5": 0.8, "samples": 5, "top1_ties": 2})
         );
     }
     let manifest: Value = serde_json::from_slice(&fs::read(workspace.path("scores/manifest.json")).unwrap()).unwrap();
     assert_eq!(manifest["inputs"][0]["quantization"], json!({"scale": 0.5, "zero_point": -3}));
+}
+
+#[test]
+fn scores_that_are_all_equal_do_no_better_than_chance() {
+    let workspace = labelled();
+    workspace.save_floats("x.npy", &[8, 8], &[0.0; 64]);
+    workspace.save("y.npy", Tensor::from_vec(vec![8], (0..8u8).collect()).unwrap());
+    let printed = workspace.succeed("eval scores.tflite --target interp --data x.npy --labels y.npy");
+    assert!(printed.starts_with("top-1 12.50%, top-5 62.50%, over 8 samples; in 8 the label ties"), "{printed}");
 }
 
 #[test]
