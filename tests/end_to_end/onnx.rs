@@ -12,7 +12,7 @@ recorded_cases!("tests/cases/onnx": quantize, dequantize, integer_products, qlin
 recorded_cases!("tests/cases/onnx": sequences, spectra, geometry_and_losses, newest, narrow_types, narrow_weights);
 recorded_cases!("tests/cases/onnx": ties, overhangs, clamped_slices, negative_indices, negative_axes, opset_11);
 recorded_cases!("tests/cases/onnx": empty_tensors, empty_sequences, integer_widths, wide_intermediates);
-recorded_cases!("tests/cases/onnx": omitted_inputs, scalars);
+recorded_cases!("tests/cases/onnx": omitted_inputs, scalars, resize_by_the_specification);
 
 fn import(case: &str) -> Module {
     let case = Case::read(&repository_path(&format!("tests/cases/onnx/{case}"))).unwrap();

@@ -266,6 +266,17 @@ def opset_11() -> None:
     g.record("opset_11")
 
 
+def resize_by_the_specification() -> None:
+    """ONNX Runtime gives other results for these."""
+    g = Graph()
+    floor = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
+    g.check("Resize", given(g, [[[range(14)]]]), None, None, [1, 1, 1, 64], **floor)
+    ramp, keeps_size = given(g, [[[range(4)]]]), floats(1, 1, 1, 1.2)
+    for mode in ["nearest", "linear", "cubic"]:
+        g.check("Resize", ramp, None, keeps_size, mode=mode)
+    g.record("resize_by_the_specification", reference=True)
+
+
 RECORDERS = [
     ties,
     overhangs,
@@ -279,4 +290,5 @@ RECORDERS = [
     omitted_inputs,
     scalars,
     opset_11,
+    resize_by_the_specification,
 ]
