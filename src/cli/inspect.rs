@@ -137,11 +137,12 @@ fn arithmetic_text(Arithmetic { formula, multiply_adds, sizes, has_loops }: &Ari
 }
 
 fn verdict_lines(verdict: &Verdict) -> Vec<String> {
-    let Verdict { target, obstacles, unchecked_nodes, weights_bytes, arena_bytes, .. } = verdict;
-    if let Some(weights_bytes) = *weights_bytes {
-        return vec![format!("It compiles for {target}, with {}", memory_text(weights_bytes, *arena_bytes))];
-    }
-    let mut lines = vec![format!("It does not compile for {target}:")];
+    let Verdict { target, compiles, obstacles, unchecked_nodes, weights_bytes, arena_bytes } = verdict;
+    let mut lines = vec![match *weights_bytes {
+        Some(bytes) if *compiles => format!("It compiles for {target}, with {}", memory_text(bytes, *arena_bytes)),
+        Some(_) => format!("It does not compile for {target} to a folder that works:"),
+        None => format!("It does not compile for {target}:"),
+    }];
     for obstacle in obstacles {
         lines.extend(
             obstacle.lines().enumerate().map(|(at, line)| format!("  {} {line}", if at == 0 { '-' } else { ' ' })),

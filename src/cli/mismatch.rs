@@ -1,55 +1,9 @@
 //! What `verify` can find out about results that differ: whose fault it is, and at which node.
 
-use std::path::Path;
-
-use tosac::{Compiler, Divergence, ImportOptions, Model, ModelFormat, Module, Result, Search, Target};
-use tosac::{Tensor, Tolerance};
+use tosac::{Compiler, Divergence, Module, Result, Search, Target, Tensor};
 use tosac_middle::program::Step;
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Reference {
-    Tract,
-    Interpreter,
-    Stored,
-}
-
-impl Reference {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Tract => "tract",
-            Self::Interpreter => "the interpreter",
-            Self::Stored => "the stored outputs",
-        }
-    }
-}
-
-/// A model, and the inputs that it is checked on.
-pub struct Trial<'a> {
-    pub path: &'a Path,
-    /// With which `module` was imported.
-    pub options: ImportOptions,
-    pub module: Module,
-    pub inputs: Vec<Tensor>,
-    pub steps: bool,
-    pub tolerance: Tolerance,
-}
-
-impl Trial<'_> {
-    pub fn run(&self, mut model: Model) -> Result<Vec<Tensor>> {
-        if self.steps { model.run_steps(&self.inputs) } else { model.run(&self.inputs) }
-    }
-
-    pub fn interpret(&self) -> Result<Vec<Tensor>> {
-        self.run(Model::interpret(self.module.clone())?)
-    }
-
-    /// Nothing, if this is no single plain call of an ONNX model.
-    pub fn run_tract(&self) -> Option<Result<Vec<Tensor>>> {
-        let is_plain_call = self.options.bindings.is_empty() && self.options.states.is_empty() && !self.steps;
-        let is_onnx = ModelFormat::of(self.path) == Ok(ModelFormat::Onnx);
-        (is_onnx && is_plain_call).then(|| tosac_onnx::reference(self.path, &self.inputs))
-    }
-}
+use super::trial::{Reference, Trial};
 
 pub struct Mismatch<'a> {
     pub trial: &'a Trial<'a>,
@@ -79,11 +33,15 @@ impl Mismatch<'_> {
         };
         let search = Search { prepare: &prepare, tolerance: trial.tolerance };
         if reference == Reference::Interpreter {
+            if agree(got, &trial.interpret(&trial.module)?) {
+                findings.push(format!("with open sizes {name} agrees with {target}, so suspect their import"));
+                return Ok(());
+            }
             return self.search_interpreter(&search, findings);
         }
         if !matches!(compiler.target, Target::Interpreter) {
             (compiler.progress)("running the interpreter");
-            let interpreted = trial.interpret()?;
+            let interpreted = trial.interpret(&trial.module)?;
             if agree(&interpreted, expected) {
                 findings.push(format!("the interpreter agrees with {name}, so the model was imported rightly"));
                 return self.search_interpreter(&search, findings);

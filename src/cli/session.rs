@@ -63,7 +63,7 @@ impl SessionOptions {
         };
         let mut given = self.read_inputs(&Interface::of_model(path, &options)?)?;
         if given.is_empty() && without_inputs == WithoutInputs::MakeThemUp {
-            given = random_for_module(&import(&[])?)?;
+            given = random_for_module(&import(&[])?, &[])?;
         }
         let module = import(&given)?;
         let inputs = inputs::arrange(&module.input_names, &given)?;
@@ -124,9 +124,22 @@ fn input_ports(module: &Module) -> Vec<Port> {
     module.input_names.iter().zip(types).map(port).collect()
 }
 
-fn random_for_module(module: &Module) -> Result<Vec<Given>> {
+/// Each of `given`, in the model's order, is kept where it has the type of its input.
+pub fn random_for_module(module: &Module, given: &[Tensor]) -> Result<Vec<Given>> {
     let types = module.graph.inputs[..module.input_names.len()].iter().map(|&input| module.graph.ty(input));
-    let ports = input_ports(module);
+    let kept: Vec<_> = types.clone().zip(given).map(|(ty, tensor)| (tensor.ty() == *ty).then_some(tensor)).collect();
+    let kept = |position: usize| kept.get(position).copied().flatten();
+    let ports = input_ports(module).into_iter().enumerate().filter(|&(position, _)| kept(position).is_none());
+    let ports: Vec<Port> = ports.map(|(_, port)| port).collect();
     let symbols: Vec<_> = types.flat_map(|ty| &ty.shape).flat_map(|extent| extent.symbols()).collect();
-    inputs::random(&ports, |name| symbols.iter().find(|symbol| symbol.name() == name).map(|symbol| symbol.min.max(1)))
+    let size_of = |name: &str| symbols.iter().find(|symbol| symbol.name() == name).map(|symbol| symbol.min.max(1));
+    let mut all = inputs::random(&ports, size_of)?;
+    all.extend(
+        module
+            .input_names
+            .iter()
+            .enumerate()
+            .filter_map(|(position, name)| Some((Some(name.clone()), kept(position)?.clone()))),
+    );
+    Ok(all)
 }

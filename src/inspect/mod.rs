@@ -12,7 +12,7 @@ use tosac_middle::Expr;
 use tosac_middle::tosa::Outline;
 pub use verdict::Verdict;
 
-use crate::{Compiler, ImportOptions, Manifest, ModelFormat, Module, Result};
+use crate::{Compiler, ImportOptions, Manifest, ModelFormat, Module, Result, Sizing};
 
 #[derive(Clone, Debug, Serialize)]
 pub struct ModelSummary {
@@ -65,7 +65,10 @@ impl Compiler<'_> {
             ModelFormat::Tosa => ("tosa", tosac_tosa::outline(path)?),
         };
         let (ports, arithmetic, verdict) = match crate::import(path, options) {
-            Ok(module) => (Ports::of_module(&module, &outline), Some(Arithmetic::of(&module)), self.judge(&module)),
+            Ok(module) => {
+                let verdict = self.judge(&Sizing { path, options, module: &module });
+                (Ports::of_module(&module, &outline), Some(Arithmetic::of(&module)), verdict)
+            }
             Err(refusal) => {
                 let declaration = crate::import::declaration(path, options).unwrap_or_default();
                 (Ports::of_outline(&outline, &declaration), None, self.judge_refused(path, options, refusal))

@@ -6,11 +6,12 @@ use serde::Serialize;
 use tosac_middle::program::{Program, Role, Step, Weights};
 use tosac_middle::tosa::Obstacles;
 
-use crate::{Compiler, Error, ImportOptions, Manifest, ModelFormat, Module, Name, Result, Target, Tensor};
+use crate::{Compiler, Error, ImportOptions, Manifest, ModelFormat, Module, Name, Result, Sizing, Target, Tensor};
 
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Verdict {
     pub target: &'static str,
+    /// To a folder that takes the sizes which the model takes.
     pub compiles: bool,
     /// A message for each cause.
     pub obstacles: Vec<String>,
@@ -22,12 +23,13 @@ pub struct Verdict {
 }
 
 impl Compiler<'_> {
-    pub(super) fn judge(&self, module: &Module) -> Verdict {
-        let mut found = Obstacles::default();
+    pub(super) fn judge(&self, sizing: &Sizing) -> Verdict {
+        let (module, mut found) = (sizing.module, Obstacles::default());
         let manifests: Vec<_> = self.variants().iter().map(|variant| variant.try_variant(module, &mut found)).collect();
         match manifests.first() {
             Some(&Some(Manifest { weights_bytes, arena_bytes, .. })) if manifests.iter().all(Option::is_some) => {
-                Verdict { compiles: true, weights_bytes: Some(weights_bytes), arena_bytes, ..self.refusal(&found) }
+                let compiles = found.note(sizing.check()).is_some();
+                Verdict { compiles, weights_bytes: Some(weights_bytes), arena_bytes, ..self.refusal(&found) }
             }
             _ => self.refusal(&found),
         }

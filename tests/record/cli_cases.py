@@ -26,6 +26,37 @@ product (float[24, 32] a, float[32, 16] b) => (float[24, 16] y) {
 }
 """
 
+# The last row has min(1, h) rows, which an open `h` is not known to make 1.
+BY_LAST_ROW = """
+<ir_version: 8, opset_import: ["": 17]>
+by_last_row (float[h, 3] x) => (float[h, 3] y) <int64[1] start = {-1}, int64[1] end = {9223372036854775807}> {
+    last = Slice (x, start, end)
+    y = Div (x, last)
+}
+"""
+
+# The same inside a loop, where only running the model shows it.
+IN_A_LOOP = """
+<ir_version: 8, opset_import: ["": 17]>
+in_a_loop (float[h, 3] x) => (float[h, 3] y) <int64 turns = {1000}, bool go = {1}> {
+    y = Loop (turns, go, x) <body = body (int64 turn, bool going, float[h, 3] old) => (bool on, float[h, 3] new) {
+        start = Constant <value_ints = [-1]> ()
+        end = Constant <value_ints = [9223372036854775807]> ()
+        last = Slice (old, start, end)
+        new = Max (old, last)
+        on = Identity (going)
+    }>
+}
+"""
+
+CENTRED = """
+<ir_version: 8, opset_import: ["": 17]>
+centred (float[n] x) => (float[n] y) {
+    mean = ReduceMean (x)
+    y = Sub (x, mean)
+}
+"""
+
 # Only `a`, `b` and `c` have stated types, so the last Relu cannot be checked.
 OBSTACLES = """
 <ir_version: 8, opset_import: ["": 17, "example": 1]>
@@ -56,4 +87,5 @@ if __name__ == "__main__":
     record(CACHE, [[counting(new, 2), counting(new, 1), counting(length, 2)] for new, length in ((3, 2), (1, 0))])
     record(SUM_ALONG, [[counting(2, 2), np.array([axis])] for axis in (0, 1)])
     record(PRODUCT, [[counting(24, 32) % 7, counting(32, 16) % 5]])
-    onnx.save(onnx.parser.parse_model(OBSTACLES), CASES / "cli" / "obstacles.onnx")
+    for model in map(onnx.parser.parse_model, (OBSTACLES, BY_LAST_ROW, IN_A_LOOP, CENTRED)):
+        onnx.save(model, CASES / "cli" / f"{model.graph.name}.onnx")
