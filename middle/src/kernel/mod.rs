@@ -10,6 +10,7 @@ mod parse;
 mod pool;
 mod print;
 mod rewrite;
+mod sums;
 mod term;
 #[cfg(test)]
 mod tests;
@@ -25,4 +26,5 @@ pub use matrix::{Fragment, FragmentId, FragmentRole, MatrixLayout, MatrixPlace, 
 pub use parse::parse;
 pub(crate) use parse::read_kernel;
 pub(crate) use pool::read_from_pool;
+pub use sums::sum_in_blocks;
 pub use work::Work;

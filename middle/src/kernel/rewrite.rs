@@ -27,7 +27,7 @@ fn rewrite_block(emitter: &RefCell<Emitter>, block: &mut Vec<Stmt>, replace: &mu
     }
 }
 
-fn nested_blocks(stmt: &mut Stmt) -> Vec<&mut Vec<Stmt>> {
+pub(super) fn nested_blocks(stmt: &mut Stmt) -> Vec<&mut Vec<Stmt>> {
     match stmt {
         Stmt::For { body, .. } => vec![body],
         Stmt::If { then_body, else_body, .. } => vec![then_body, else_body],

@@ -221,7 +221,7 @@ impl<'a> Term<'a> {
         if dtype == DType::Bool { self.convert(dtype) } else { self.convert(dtype.unsigned()).bitcast(dtype) }
     }
 
-    fn into_variable(self) -> Variable {
+    pub(super) fn into_variable(self) -> Variable {
         self.with(|emitter| {
             let variable = Variable::new(emitter.variables.len());
             emitter.variables.push(emitter.values[self.value.position()]);

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::View;
 use crate::expr::Guard;
-use crate::kernel::{Access, Builder, Kernel, Value, expand_math, expand_rough_math};
+use crate::kernel::{Access, Builder, Kernel, Value, expand_math, expand_rough_math, sum_in_blocks};
 use crate::limits::ProgramSize;
 use crate::program::*;
 use crate::{DType, Expr, Scalar, Symbol, Tensor, TensorType};
@@ -157,6 +157,7 @@ impl ProgramBuilder {
         self.dispatches += 1;
         let kernel = *self.kernel_ids.entry(kernel).or_insert_with_key(|kernel| {
             let mut kernel = kernel.clone();
+            sum_in_blocks(&mut kernel);
             if self.has_rough_math {
                 expand_rough_math(&mut kernel)
             } else {

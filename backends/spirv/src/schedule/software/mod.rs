@@ -28,7 +28,7 @@ use super::attention::Results;
 /// The lanes of a driver that does not say. A multiple of the true number wastes nothing.
 const USUAL_LANES: u32 = 8;
 
-/// A lone thread's sum of more terms than this loses digits, and leaves the other lanes and cores idle.
+/// A lone thread's sum of more terms than this leaves the other lanes and cores idle.
 const LONGEST_LONE_SUM: i64 = 1 << 14;
 
 /// A product with fewer results is a few long sums.
@@ -69,7 +69,8 @@ impl<'a> SoftwareScheduler<'a> {
         // Teams gain a matmul little, so one of open depth stays tiled, and is refused if it turns out too deep.
         let (is_matmul, iterations) = (is_matmul(stage, nest), nest.iterations(plan));
         let most = iterations.upper_bound().or((!is_matmul).then_some(i64::MAX));
-        let may_be_cut_short = self.loop_limit.zip(most).is_some_and(|(limit, most)| most >= limit.into());
+        // Summing in blocks adds loops of its own.
+        let may_be_cut_short = self.loop_limit.zip(most).is_some_and(|(limit, most)| most >= (limit / 2).into());
         may_be_cut_short || (!is_matmul && nest.longest_reduction() > LONGEST_LONE_SUM)
     }
 
