@@ -3,7 +3,7 @@
 use tosac::{Compiler, Module, Target, Tensor};
 use tosac_middle::kernel::{Array, Storage};
 use tosac_middle::program::Step;
-use tosac_middle::tosa::{Builder, Convolution, Padding, Value};
+use tosac_middle::tosa::{Builder, Convolution, NanRows, Op, Padding, ScoreStep, Value};
 use tosac_middle::{DType, Expr, Result, Scalar};
 
 use crate::support::{check_all, check_target, compiler, floats, module, processor, random};
@@ -217,7 +217,7 @@ fn quantized_weights_are_decoded_in_registers() {
 #[test]
 fn attention_takes_queries_in_vectors_and_one_at_a_time() {
     let module = module(["1 4 s 20", "1 2 t 20", "1 2 t 9", "1 1 s t"], |b, [query, key, value, mask]| {
-        Ok(vec![b.attention(query, key, value, Some(mask), 0.3, true)?])
+        Ok(vec![b.attention([query, key, value], 0.3, &[(ScoreStep::Add, vec![mask])], NanRows::ZeroIfMasked)?])
     });
     let call = |[s, t]: [usize; 2]| {
         // The first row sees no key, and the second only those after the first block.
@@ -230,15 +230,16 @@ fn attention_takes_queries_in_vectors_and_one_at_a_time() {
 
 #[test]
 fn wide_heads_keep_to_the_promised_stack() {
-    let module = module(["1 1 40 1500", "1 1 9 1500"], |b, [query, key]| {
-        Ok(vec![b.attention(query, key, key, None, 0.02, false)?])
+    let module = module(["1 1 520 512", "1 1 9 512"], |b, [query, key]| {
+        Ok(vec![b.attention([query, key, key], 0.02, &[], NanRows::Keep)?])
     });
+    assert!(matches!(module.graph.nodes[0].op, Op::Composite(_)), "the heads are too wide for the kernel: {module}");
     let compiler = compiler(processor("x86-64-v4"));
-    for kernel in compiler.program(module.clone()).unwrap().kernels {
-        let bytes = |array: &Array| if let Storage::Private(count) = array.storage { 4 * count } else { 0 };
-        assert!(kernel.arrays.iter().map(bytes).sum::<usize>() < 320 << 10);
-    }
-    check_target(&compiler, &module, &[floats(&[&[1, 1, 40, 1500], &[1, 1, 9, 1500]])]);
+    let bytes = |array: &Array| if let Storage::Private(count) = array.storage { 4 * count } else { 0 };
+    let kernels = compiler.program(module.clone()).unwrap().kernels;
+    let most = kernels.iter().map(|kernel| kernel.arrays.iter().map(bytes).sum::<usize>()).max().unwrap();
+    assert!((64 << 10..240 << 10).contains(&most), "{most} bytes");
+    check_target(&compiler, &module, &[floats(&[&[1, 1, 520, 512], &[1, 1, 9, 512]])]);
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::Body;
+use super::{Attention, Body};
 use crate::scalar::ReduceOp;
 use crate::tosa::Check;
 use crate::{Expr, Index, Scalar, Symbol, Tensor, TensorType};
@@ -54,7 +54,7 @@ pub enum OpKind {
         pieces: Vec<Piece>,
         fill: Option<Scalar>,
     },
-    Attention(Attention<TensorId>),
+    Attention(Attention),
     /// As [`crate::tosa::Op::Scatter`].
     Scatter {
         initial: TensorId,
@@ -105,17 +105,6 @@ pub struct Piece {
     pub offset: Vec<Expr>,
 }
 
-/// As [`crate::tosa::Composite::Attention`].
-#[derive(Clone, Debug, PartialEq)]
-pub struct Attention<Operand> {
-    pub query: Operand,
-    pub key: Operand,
-    pub value: Operand,
-    pub mask: Option<Operand>,
-    pub scale: Scalar,
-    pub zero_masked_rows: bool,
-}
-
 /// Indices with an id below this are iterators. A reduction's binders and a load's lookups have higher ones.
 pub const FIRST_BINDER: u32 = 64;
 
@@ -159,7 +148,10 @@ impl OpKind {
             Self::Constant(_) | Self::Check(_) => Vec::new(),
             Self::Generic(body) => body.loads().map(|(_, load)| load.source).collect(),
             Self::Assemble { pieces, .. } => pieces.iter().map(|piece| piece.source).collect(),
-            Self::Attention(a) => [a.query, a.key, a.value].into_iter().chain(a.mask).collect(),
+            Self::Attention(a) => {
+                let of_mask = a.mask.iter().flat_map(|mask| mask.loads()).map(|load| load.source);
+                [a.query, a.key, a.value].into_iter().chain(a.key_ranges).chain(of_mask).collect()
+            }
             Self::Scatter { initial, indices, updates, .. } => vec![*initial, *indices, *updates],
             Self::Scan { source, .. } | Self::ArgSort { source, .. } => vec![*source],
             Self::ReadSize { count: only, .. } | Self::If { condition: only, .. } => vec![*only],

@@ -2,6 +2,7 @@
 //!
 //! Fusion is substitution of one such function into another, so one mechanism serves every operator.
 
+mod attention;
 mod body;
 mod fuse;
 mod ir;
@@ -14,6 +15,7 @@ mod split;
 mod tests;
 mod verify;
 
+pub use attention::{Attention, Mask, find_key_ranges, flag_infinite_masks};
 pub use body::{Body, BodyBuilder, Factor, Load, Node, NodeId, Product};
 pub(crate) use fuse::is_windowed;
 pub use fuse::{FusionPolicy, fuse};

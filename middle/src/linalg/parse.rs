@@ -7,7 +7,7 @@ use crate::expr::Guard;
 use crate::scalar::{BinaryOp, CompareOp, UnaryOp};
 use crate::text::{Parser, set_entry};
 use crate::tosa::Check;
-use crate::{DType, Result, TensorType, bail, error};
+use crate::{DType, Result, TensorType, bail, ensure, error};
 
 pub fn parse(source: &str) -> Result<Function> {
     Parser::parse_all(source, |p| {
@@ -129,14 +129,17 @@ impl Reader {
         })
     }
 
-    fn attention(&self, p: &mut Parser) -> Result<Attention<TensorId>> {
-        let (query, key, value, mask) = match self.tensors(p)?[..] {
-            [query, key, value] => (query, key, value, None),
-            [query, key, value, mask] => (query, key, value, Some(mask)),
-            _ => bail!("attention takes 3 or 4 operands"),
-        };
-        let scale = p.after("scale", |p| p.scalar(DType::F32))?;
-        Ok(Attention { query, key, value, mask, scale, zero_masked_rows: p.after("zero_masked_rows", Parser::read)? })
+    fn attention(&mut self, p: &mut Parser) -> Result<Attention> {
+        let [query, key, value] = self.operands(p)?;
+        let (scale, nan_rows) = (p.after("scale", |p| p.scalar(DType::F32))?, p.after("nan_rows", Parser::read)?);
+        let key_ranges = p.optional("key_ranges", |p| self.tensor(p))?;
+        let attention = Attention { query, key, value, scale, mask: None, key_ranges, nan_rows };
+        let mask = p.optional("mask", |p| {
+            ensure!([query, key].iter().all(|own| self.types[own.position()].rank() == 4), "heads have rank 4");
+            let scores = TensorType::new(DType::F32, attention.scores_shape(&self.types));
+            Ok(Mask { score: self.definition(p)?, body: self.body(p, &scores)? })
+        })?;
+        Ok(Attention { mask, ..attention })
     }
 
     /// The last node is the root.

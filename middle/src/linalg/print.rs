@@ -121,6 +121,9 @@ impl Function {
             if let OpKind::Generic(body) = &op.kind {
                 write!(f, " {{\n{body:inner$}{indent}}}")?;
             }
+            if let OpKind::Attention(Attention { mask: Some(Mask { score, body }), .. }) = &op.kind {
+                write!(f, " mask {} {{\n{body:inner$}{indent}}}", self.typed(&[*score]))?;
+            }
             for block in op.kind.blocks() {
                 writeln!(f, " {{")?;
                 self.write_ops(f, block, inner)?;
@@ -145,8 +148,9 @@ impl Function {
                 });
                 format!("assemble ({}){}", list(pieces), fill.map(|fill| format!(" fill {fill}")).unwrap_or_default())
             }
-            OpKind::Attention(Attention { scale, zero_masked_rows, .. }) => {
-                format!("attention ({operands}) scale {scale} zero_masked_rows {zero_masked_rows}")
+            OpKind::Attention(Attention { query, key, value, scale, key_ranges, nan_rows, .. }) => {
+                let ranges = key_ranges.map(|ranges| format!(" key_ranges {ranges}")).unwrap_or_default();
+                format!("attention ({query}, {key}, {value}) scale {scale} nan_rows {nan_rows}{ranges}")
             }
             OpKind::Scatter { combine, .. } => {
                 format!("scatter ({operands}) {}", combine.map_or("replace", |op| op.name()))

@@ -1,13 +1,17 @@
 //! The file tests of lowering, fusion and the verifier.
 
-use super::{Function, FusionPolicy, fuse, lower, parse};
+use super::{Function, FusionPolicy, find_key_ranges, flag_infinite_masks, fuse, lower, parse};
 use crate::text::file_tests::{check_files, printed};
 use crate::{Result, tosa};
 
-fn fused(mut function: Function, policy: FusionPolicy) -> Function {
+fn changed(mut function: Function, pass: impl FnOnce(&mut Function)) -> Function {
     function.verify().unwrap();
-    fuse(&mut function, policy);
+    pass(&mut function);
     function
+}
+
+fn fused(function: Function, policy: FusionPolicy) -> Function {
+    changed(function, |function| fuse(function, policy))
 }
 
 fn run(source: &str, pass: &str) -> Result<Function> {
@@ -19,6 +23,8 @@ fn run(source: &str, pass: &str) -> Result<Function> {
         "fuse" => fused(parse(source)?, plain),
         "fuse with guarded_contractions" => fused(parse(source)?, FusionPolicy { guarded_contractions: true, ..plain }),
         "fuse with row_reductions" => fused(parse(source)?, FusionPolicy { row_reductions: true, ..plain }),
+        "find_key_ranges" => changed(parse(source)?, find_key_ranges),
+        "flag_infinite_masks" => changed(parse(source)?, flag_infinite_masks),
         "verify" => parse(source)?,
         _ => panic!("there is no pass {pass}"),
     };

@@ -74,6 +74,10 @@ impl Verifier<'_> {
             OpKind::If { then_block, else_block, .. } => {
                 [then_block, else_block].iter().try_for_each(|block| self.block(block, &[]))?
             }
+            OpKind::Attention(Attention { mask: Some(mask), .. }) => {
+                self.define(&[mask.score])?;
+                self.hide(&[mask.score]);
+            }
             OpKind::While { carried, test, body, .. } => {
                 self.block(test, carried)?;
                 self.block(body, &[])?;
@@ -101,11 +105,11 @@ impl Verifier<'_> {
                 ensure!(fill.is_none() || pieces.len() == 1, "a fill goes around exactly one piece");
                 pieces.iter().try_for_each(|piece| self.piece(piece, ty))?;
             }
-            (OpKind::Attention(_), [_]) => {
-                ensure!(
-                    self.declared(&kind.operands()).iter().all(|ty| ty.rank() == 4),
-                    "attention takes tensors of rank 4"
-                );
+            (OpKind::Attention(attention @ Attention { query, key, value, key_ranges, mask, .. }), [_]) => {
+                let mut tensors = [query, key, value].into_iter().chain(key_ranges);
+                ensure!(tensors.all(|&own| self.function.ty(own).rank() == 4), "attention takes tensors of rank 4");
+                let scores = TensorType::new(DType::F32, attention.scores_shape(&self.function.types));
+                mask.iter().try_for_each(|mask| self.body(&mask.body, &scores))?;
             }
             (OpKind::Scatter { initial: source, .. } | OpKind::Scan { source, .. }, [_]) => gives(&[*source], results)?,
             (OpKind::ArgSort { source, .. }, [ty]) => {

@@ -108,6 +108,16 @@ impl<'a> Emitter<'a> {
         Self { stage, free: stage.body.free_indices(), style, tables, fault }
     }
 
+    pub(super) fn without_lookups(stage: &'a Stage) -> Self {
+        Self {
+            stage,
+            free: stage.body.free_indices(),
+            style: ReductionStyle::PLAIN,
+            tables: HashMap::new(),
+            fault: None,
+        }
+    }
+
     pub fn depends_on(&self, node: NodeId, index: Index) -> bool {
         self.free[node.position()].contains(&index)
     }
@@ -234,7 +244,8 @@ impl<'a> Emitter<'a> {
         }
     }
 
-    fn reduce(&self, b: &mut Builder, node: NodeId, points: &mut [Point]) {
+    /// Evaluates one reduction at the points, which share its loops.
+    pub fn reduce(&self, b: &mut Builder, node: NodeId, points: &mut [Point]) {
         let Node::Reduce { op, ref binders, value } = *self.stage.body.node(node) else { return };
         let positions: Vec<Expr> =
             self.free[node.position()].iter().filter_map(|&index| points[0].value_of(index)).collect();

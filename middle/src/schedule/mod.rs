@@ -3,6 +3,7 @@
 //! This module gives each tensor a layout and a place, and hands each generic op to the target's
 //! [`Scheduler`] as a [`Stage`]. The target builds the loops, and an [`Emitter`] fills them in.
 
+mod attention;
 mod chain;
 mod contraction;
 mod emit;
@@ -17,6 +18,7 @@ mod tiling;
 mod view;
 pub mod winograd;
 
+pub use attention::{Attention, Score, Weight};
 pub use chain::{Chain, Layer, Link};
 pub use contraction::Contraction;
 pub use emit::{Emitter, Point, ReductionStyle};
@@ -28,7 +30,6 @@ pub use tiling::{Tile, Tiling};
 pub use view::View;
 
 use crate::Result;
-use crate::linalg::Attention;
 
 /// A target's schedules.
 pub trait Scheduler {
@@ -53,6 +54,6 @@ pub trait Scheduler {
         None
     }
 
-    /// Adds the dispatches that compute attention. The mask has been broadcast to the scores' shape.
-    fn attention(&self, attention: &Attention<View>, output: &View, program: &mut ProgramBuilder) -> Result<()>;
+    /// Adds the dispatches that compute attention.
+    fn attention(&self, attention: &Attention, program: &mut ProgramBuilder) -> Result<()>;
 }

@@ -37,6 +37,8 @@ as_displayed! {
     ReduceOp => |p| p.named("a reduction", ReduceOp::from_name);
     crate::tosa::RescaleRounding => |p| p.named("a rounding", crate::tosa::RescaleRounding::from_name);
     crate::tosa::ResizeMode => |p| p.named("a resize mode", crate::tosa::ResizeMode::from_name);
+    crate::tosa::ScoreStep => |p| p.named("a step of a mask", crate::tosa::ScoreStep::from_name);
+    crate::tosa::NanRows => |p| p.named("a rule for rows of NaN", crate::tosa::NanRows::from_name);
     TensorType => |p| Ok(TensorType { dtype: p.read()?, shape: p.read()? });
 }
 

@@ -1,6 +1,7 @@
 //! The TOSA graph that every frontend produces.
 
 mod arithmetic;
+mod attention;
 mod build;
 mod cut;
 mod declaration;
@@ -21,6 +22,7 @@ mod verify;
 mod visit;
 
 pub use crate::limits::{MAX_ELEMENTS, MAX_RANK};
+pub use attention::{NanRows, ScoreStep};
 pub use build::*;
 pub use cut::Cuts;
 pub use declaration::{Declaration, Normalization, PortMetadata};

@@ -3,7 +3,7 @@
 //! Shape operands and scalar operands of the specification are attributes here. Every operator takes any
 //! element type of its kind, 64-bit and unsigned ones too. Float operators propagate NaN.
 
-use super::Graph;
+use super::{Graph, NanRows, ScoreStep};
 use crate::scalar::ReduceOp;
 use crate::{DType, Expr, Scalar, Symbol, Tensor, named_enum};
 
@@ -177,13 +177,14 @@ pub enum Composite {
     Rotary {
         interleaved: bool,
     },
-    /// `(query [B, H, S, D], key [B, G, T, D], value [B, G, T, E], mask?) -> [B, H, S, E]`, in `f32`:
-    /// `softmax(scale * query . key + mask) . value`. Query head `h` uses key and value head `h / (H / G)`.
-    /// The mask broadcasts to `[B, H, S, T]`. A row whose scores are all minus infinity gives NaN, or zeros
-    /// if `zero_masked_rows`.
+    /// `(query [B, H, S, D], key [B, G, T, D], value [B, G, T, E], ...) -> [B, H, S, E]`, in `f32`:
+    /// `softmax(mask((scale * query) . key)) . value`. Query head `h` uses key and value head `h / (H / G)`.
+    /// The rest of the operands are those of the mask's steps, in order, and broadcast to `[B, H, S, T]`.
     Attention {
+        /// From -1 to 1.
         scale: Scalar,
-        zero_masked_rows: bool,
+        mask: Vec<ScoreStep>,
+        nan_rows: NanRows,
     },
 }
 

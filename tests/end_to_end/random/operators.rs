@@ -210,7 +210,8 @@ fn attention_and_rotary_embedding() {
         let query = g.b.rotary(query, cos, sin, position % 2 == 0)?;
         let hidden = broadcast_input(g, DType::Bool, &[batch, heads, queries, keys]);
         let (lowest, bias) = (g.b.scalar(f32::NEG_INFINITY), g.input(DType::F32, &[keys]));
-        let mask = g.b.select(hidden, lowest, bias)?;
-        g.b.attention(query, key, value, (position > 0).then_some(mask), 0.2, position > 1)
+        let mask = [(ScoreStep::Add, vec![bias]), (ScoreStep::Hide, vec![hidden, lowest])];
+        let nan_rows = NanRows::ALL[position.saturating_sub(1)];
+        g.b.attention([query, key, value], 0.2, if position > 0 { &mask } else { &[] }, nan_rows)
     });
 }

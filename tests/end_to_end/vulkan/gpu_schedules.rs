@@ -7,7 +7,7 @@ use tosac::{Compiler, Model, Module, Name, Precision, Target, Tensor, Tolerance}
 use tosac_middle::kernel::{Inst, Stmt};
 use tosac_middle::program::{Program, Role};
 use tosac_middle::scalar::ReduceOp;
-use tosac_middle::tosa::{self, Builder, Convolution, Padding, Quantized, Unary, Value};
+use tosac_middle::tosa::{self, Builder, Convolution, NanRows, Padding, Quantized, ScoreStep, Unary, Value};
 use tosac_middle::{DType, Result, Scalar, linalg};
 use tosac_spirv::{Feature, Gpu, Options, Scheduled};
 
@@ -163,7 +163,7 @@ fn subgroups_reduce_rows_and_keep_a_nan() {
 #[test]
 fn attention_shares_the_keys_of_few_rows_among_groups() {
     let module = module(["1 4 s 24", "1 2 t 24", "1 2 t 136", "1 1 s t"], |b, [query, key, value, mask]| {
-        Ok(vec![b.attention(query, key, value, Some(mask), 0.3, true)?])
+        Ok(vec![b.attention([query, key, value], 0.3, &[(ScoreStep::Add, vec![mask])], NanRows::ZeroIfMasked)?])
     });
     let call = |[s, t]: [usize; 2]| {
         // The first row of several sees no key, and the next only those after the first block.
@@ -235,7 +235,11 @@ fn half_precision_keeps_wide_weights_and_masks_finite() {
         let (large, small) = (b.constant(Tensor::from_vec(vec![16, 16], large)?), b.constant(whole(&[16, 16], 2)));
         let (projected, mask) = (b.matmul(x, small)?, b.constant(Tensor::scalar(Scalar::from(-1e30f32))));
         let masked = b.add(projected, mask)?;
-        Ok(vec![b.matmul(x, large)?, b.softmax(masked, 3)?, b.attention(projected, projected, x, None, 0.01, false)?])
+        Ok(vec![
+            b.matmul(x, large)?,
+            b.softmax(masked, 3)?,
+            b.attention([projected, projected, x], 0.01, &[], NanRows::Keep)?,
+        ])
     });
     let tolerance = Tolerance::WHOLE_MODEL.at_precision(Precision::F16);
     check_within(tolerance, &card(2), &at(Precision::F16), &module, &[floats(&[&[1, 2, 16, 16]])]);
@@ -263,7 +267,7 @@ fn only_vulkan_takes_half_precision() {
 fn shaders_for_typical_gpus_are_valid() {
     let module = module(["1 4 s 64", "i8: 64 64"], |b, [x, bytes]| {
         let (weights, bytes) = (b.constant(whole(&[64, 256], 1)), Quantized { value: bytes, zero_point: 0 });
-        let attended = b.attention(x, x, x, None, 0.125, false)?;
+        let attended = b.attention([x, x, x], 0.125, &[], NanRows::Keep)?;
         let wide = b.matmul(attended, weights)?;
         Ok(vec![b.softmax(wide, 3)?, b.integer_matmul(bytes, bytes, None)?.value])
     });

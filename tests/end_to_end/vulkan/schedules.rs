@@ -4,7 +4,7 @@ use tempfile::TempDir;
 use tosac::{Module, Name, Target, Tensor};
 use tosac_middle::DType;
 use tosac_middle::scalar::ReduceOp;
-use tosac_middle::tosa::{Convolution, Destination, Multiplier, Padding, RescaleRounding};
+use tosac_middle::tosa::{Convolution, Destination, Multiplier, NanRows, Padding, RescaleRounding, ScoreStep};
 use tosac_spirv::Gpu;
 
 use super::harness::{assert_baseline, validate_shaders};
@@ -85,11 +85,9 @@ fn teams_reduce_along_and_across_rows() {
 #[test]
 fn attention_takes_grouped_heads_and_rows_that_are_all_masked() {
     let module = module(["2 6 s 20", "2 2 t 20", "2 2 t 72", "2 1 s t"], |b, [query, key, value, mask]| {
-        let cases = [(Some(mask), false), (Some(mask), true), (None, false)];
-        cases
-            .into_iter()
-            .map(|(mask, zero_masked_rows)| b.attention(query, key, value, mask, 0.3, zero_masked_rows))
-            .collect()
+        let added = [(ScoreStep::Add, vec![mask])];
+        let cases = [(&added[..], NanRows::Keep), (&added, NanRows::ZeroIfMasked), (&[], NanRows::Keep)];
+        cases.into_iter().map(|(mask, nan_rows)| b.attention([query, key, value], 0.3, mask, nan_rows)).collect()
     });
     let call = |[s, t]: [usize; 2]| {
         // The first row sees no key, and the second only those after the first block.
@@ -111,7 +109,7 @@ fn attention_takes_grouped_heads_and_rows_that_are_all_masked() {
 
 #[test]
 fn the_largest_attention_tile_fits_every_device() {
-    let module = module(["1 1 64 64"], |b, [x]| Ok(vec![b.attention(x, x, x, None, 0.125, false)?]));
+    let module = module(["1 1 64 64"], |b, [x]| Ok(vec![b.attention([x, x, x], 0.125, &[], NanRows::Keep)?]));
     check(Gpu::baseline(), &module, &[floats(&[&[1, 1, 64, 64]])]);
 }
 

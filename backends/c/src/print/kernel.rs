@@ -247,7 +247,14 @@ impl Printer<'_> {
         match inst {
             Inst::Const(value) => Some(splat(scalar::literal(*value))),
             Inst::Get(variable) => Some(format!("r{}", variable.0)),
-            Inst::FromIndex(_) => None,
+            Inst::FromIndex(position) => {
+                let (first, step) = vector::along_lanes(*position, self.lane).filter(|_| dtype == DType::I32)?;
+                Some(format!("vi_counting((int32_t)({}), {})", self.expr(first), i32::try_from(step).ok()?))
+            }
+            Inst::Load(address) if dtype == DType::Bool => {
+                let (uniform, function, arguments) = self.contiguous("load", address, DType::U8)?;
+                Some(unless(uniform, format!("vi_ne({function}({arguments}), vi_splat(0))")))
+            }
             Inst::Test(guard) => {
                 let (uniform, mask) = vector::split_guard(guard, self.lane, &|e| self.expr(e))?;
                 Some(unless(uniform, mask.unwrap_or_else(|| splat("1".into()))))

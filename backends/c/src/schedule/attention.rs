@@ -3,15 +3,17 @@
 //! With many queries, vectors run across them: keys and values are then read as scalars in any layout, and
 //! the softmax needs no work across lanes. The last few queries, such as a decoder's one, go one at a time.
 
-use tosac_middle::expr::Guard;
+use std::ops::Range;
+
+use tosac_middle::expr::{Guard, flat_position};
 use tosac_middle::kernel::{Access, ArrayId, Builder, Stmt, Storage, Value, Variable};
-use tosac_middle::linalg::Attention;
-use tosac_middle::scalar::{BinaryOp, CompareOp, ReduceOp};
-use tosac_middle::schedule::{ProgramBuilder, Tile, Tiling, View};
+use tosac_middle::linalg::Load;
+use tosac_middle::scalar::{BinaryOp, ReduceOp};
+use tosac_middle::schedule::{Attention, ProgramBuilder, Tile, Tiling, View};
 use tosac_middle::{DType, Expr, Index, Result, Scalar, error};
 
 use super::microkernel::Accumulators;
-use super::{MOST_STACK_BYTES, balanced_tile, grid};
+use super::{balanced_tile, grid, loops};
 use crate::Cpu;
 
 /// A block's scores stay in the first cache level.
@@ -22,18 +24,35 @@ const FEW_QUERIES: usize = 3;
 const ROWS_AHEAD: usize = 6;
 const ALWAYS: &Guard = &Guard::ALWAYS;
 
-pub fn schedule(attention: &Attention<View>, output: &View, cpu: &Cpu, program: &mut ProgramBuilder) -> Result<()> {
+/// Transposes the mask's tensors of queries by keys, where several heads would each gather from them.
+pub fn with_mask_across_queries(attention: &Attention, cpu: &Cpu, program: &mut ProgramBuilder) -> Attention {
+    let (mut attention, iterators) = (attention.clone(), attention.iterators());
+    let [batch, head, query, key] = [0, 1, 2, 3].map(|axis| iterators[axis]);
+    if let Some(mask) = attention.mask.as_mut().filter(|_| head.extent != Expr::ONE) {
+        mask.body = mask.body.map_loads(|b, load, dtype| {
+            let is_scattered = !matches!(load.index[0].stride(query), Some(Expr::ZERO | Expr::ONE));
+            if !is_scattered || load.mentions(head) || !load.guard.is_always() {
+                return b.load(load, dtype);
+            }
+            let order: Vec<Index> = [batch, key, query].into_iter().filter(|&index| load.mentions(index)).collect();
+            let source = loops::copy_in_order(&load, dtype, &order, cpu, program);
+            b.load(Load { source, index: vec![flat_position(&order)], ..load }, dtype)
+        });
+    }
+    attention
+}
+
+pub fn schedule(attention: &Attention, cpu: &Cpu, program: &mut ProgramBuilder) -> Result<()> {
     let [batch, heads, queries, width] = [0, 1, 2, 3].map(|axis| attention.query.shape[axis]);
     let fixed =
         |extent: Expr| extent.as_usize().ok_or_else(|| error!("attention needs heads of a fixed size, not {extent}"));
-    let sizes = (fixed(width)?, fixed(output.shape[3])?);
+    let sizes = (fixed(width)?, fixed(attention.output.shape[3])?);
     // More queries at once read keys and values less often, if there are that many and their scratch is small.
     let wide = cpu.vector_registers / 8;
     let query_vectors =
         if queries.typical_count() >= 8 * wide * cpu.lanes && sizes.0 + sizes.1 <= 256 { wide } else { 2 };
     let head = |index: &[Expr]| Head {
         attention,
-        output,
         cpu,
         batch: index[0],
         head: index[1],
@@ -45,9 +64,8 @@ pub fn schedule(attention: &Attention<View>, output: &View, cpu: &Cpu, program: 
     let work = products.as_constant().map(|products| products as f64 / cpu.lanes as f64);
 
     let block = query_vectors * cpu.lanes;
-    let fits_the_stack = (sizes.0 + KEYS_PER_BLOCK + sizes.1) * block * DType::F32.bytes() <= MOST_STACK_BYTES;
     let whole_vectors = (queries + (cpu.lanes - 1 - FEW_QUERIES.min(cpu.lanes / 2))) / cpu.lanes * cpu.lanes;
-    let in_vectors = if fits_the_stack { whole_vectors.minimum(queries) } else { Expr::ZERO };
+    let in_vectors = whole_vectors.minimum(queries);
     grid::dispatch(program, &[batch, heads, in_vectors.ceil_div(block)], work, |b, index| {
         head(&index).many(b, index[2] * block, in_vectors)
     });
@@ -58,8 +76,7 @@ pub fn schedule(attention: &Attention<View>, output: &View, cpu: &Cpu, program: 
 }
 
 struct Head<'a> {
-    attention: &'a Attention<View>,
-    output: &'a View,
+    attention: &'a Attention,
     cpu: &'a Cpu,
     batch: Expr,
     head: Expr,
@@ -74,58 +91,35 @@ struct Softmax {
     total: Variable,
 }
 
+/// A block of keys in a [`Softmax`].
+struct Block {
+    greatest: Value,
+    /// Rescales the sums of values from earlier blocks.
+    factor: Value,
+    /// Of its own weights. A block is summed by itself, so that many keys lose few digits.
+    total: Variable,
+}
+
 impl Softmax {
     fn new(b: &mut Builder, lanes: usize) -> Self {
-        Self { greatest: splat_variable(b, f32::NEG_INFINITY, lanes), total: splat_variable(b, 0.0, lanes) }
+        Self { greatest: b.splat_variable(Attention::NO_SCORE, lanes), total: b.splat_variable(0f32, lanes) }
     }
 
-    /// Takes in a block's greatest score. Returns what to subtract from its scores, and the factor by which
-    /// earlier sums shrink.
-    fn rebase(&self, b: &mut Builder, greatest_in_block: Value) -> (Value, Value) {
-        let before = b.get(self.greatest);
-        let greatest = b.binary(BinaryOp::Max, greatest_in_block, before);
-        b.set(self.greatest, greatest);
-        // While every key is masked, subtracting minus infinity would give NaN.
-        let (masked, zero) = (b.constant(f32::NEG_INFINITY), b.constant(0f32));
-        let is_masked = b.compare(CompareOp::Equal, greatest, masked);
-        let base = b.select(is_masked, zero, greatest);
-        let (factor, total) = (weight(b, before, base), b.get(self.total));
-        let total = b.binary(BinaryOp::Mul, total, factor);
-        b.set(self.total, total);
-        (base, factor)
+    /// Starts a block, whose scores have raised the greatest from what it was `before`.
+    fn rebase(&self, b: &mut Builder, attention: &Attention, before: Value, lanes: usize) -> Block {
+        let greatest = b.get(self.greatest);
+        let factor = attention.factor(b, before, greatest);
+        b.update(self.total, BinaryOp::Mul, factor.in_total);
+        Block { greatest, factor: factor.of_value, total: b.splat_variable(0f32, lanes) }
     }
 
-    /// The factor that normalises the weighted sums.
-    fn normaliser(&self, b: &mut Builder, zero_masked_rows: Value) -> Value {
-        let (zero, one, total) = (b.constant(0f32), b.constant(1f32), b.get(self.total));
-        let (inverse, is_empty) = (b.binary(BinaryOp::Div, one, total), b.compare(CompareOp::Equal, total, zero));
-        let gives_zeros = b.binary(BinaryOp::And, is_empty, zero_masked_rows);
-        b.select(gives_zeros, zero, inverse)
+    fn normaliser(&self, b: &mut Builder, attention: &Attention) -> Value {
+        let total = b.get(self.total);
+        attention.normaliser(b, total)
     }
-}
-
-fn weight(b: &mut Builder, score: Value, base: Value) -> Value {
-    let relative = b.binary(BinaryOp::Sub, score, base);
-    b.exp_of_nonpositive(relative)
-}
-
-fn update(b: &mut Builder, variable: Variable, op: BinaryOp, operand: Value) {
-    let so_far = b.get(variable);
-    let next = b.binary(op, operand, so_far);
-    b.set(variable, next);
-}
-
-fn splat_variable(b: &mut Builder, start: f32, lanes: usize) -> Variable {
-    let start = b.constant(start);
-    let start = b.widen(start, lanes);
-    b.variable(start)
 }
 
 impl Head<'_> {
-    fn keys(&self) -> Expr {
-        self.attention.key.shape[2]
-    }
-
     /// The index of an element of this head. Several query heads may share one of keys and values.
     fn index(&self, view: &View, row: Expr, feature: Expr) -> [Expr; 4] {
         [self.batch, self.head / (self.attention.query.shape[1] / view.shape[1]), row, feature]
@@ -139,7 +133,7 @@ impl Head<'_> {
     /// The rows of one head are far apart, so the processor does not fetch them ahead by itself.
     fn prefetch(&self, b: &mut Builder, view: &View, row: Expr) {
         const CACHE_LINE: usize = 16;
-        let access = if view == self.output { Access::Write } else { Access::Read };
+        let access = if *view == self.attention.output { Access::Write } else { Access::Read };
         let width = view.shape[3].as_usize().filter(|_| view.strides[3] == Expr::ONE).unwrap_or(0);
         for feature in (0..width).step_by(CACHE_LINE) {
             let array = b.parameter(view.buffer, view.dtype, access);
@@ -147,31 +141,17 @@ impl Head<'_> {
         }
     }
 
-    fn scaled_query(&self, b: &mut Builder, query: Expr, feature: Expr, guard: &Guard) -> Value {
-        let element = self.attention.query.load(b, &[self.batch, self.head, query, feature], guard);
-        let scale = b.constant(self.attention.scale);
-        b.binary(BinaryOp::Mul, element, scale)
+    fn at(&self, query: Expr, last: Expr) -> [Expr; 4] {
+        [self.batch, self.head, query, last]
     }
 
-    fn masked(&self, b: &mut Builder, score: Value, query: Expr, key: Expr, guard: &Guard) -> Value {
-        let Some(mask) = &self.attention.mask else { return score };
-        let index = [self.batch, self.head, query, key];
-        let varies = tosac_middle::kernel::lanes_of(&[mask.offset_of(&index)]) > 1;
-        let bias = mask.load(b, &index, if varies { guard } else { ALWAYS });
-        b.binary(BinaryOp::Add, score, bias)
-    }
-
-    /// Without keys the sum is empty, and so zero.
-    fn zero_masked_rows(&self, b: &mut Builder) -> Value {
-        if self.attention.zero_masked_rows { b.constant(true) } else { b.test(&Guard::new([-self.keys()])) }
-    }
-
-    /// Runs `build` with the first key of each block, and the block's length.
-    fn each_block(&self, b: &mut Builder, build: impl FnOnce(&mut Builder, Expr, Expr)) {
-        b.repeat(self.keys().ceil_div(KEYS_PER_BLOCK), |b, block| {
-            let first = block * KEYS_PER_BLOCK;
-            let whole = self.keys().exact_div(KEYS_PER_BLOCK).is_some();
-            let length = if whole { KEYS_PER_BLOCK.into() } else { (self.keys() - first).minimum(KEYS_PER_BLOCK) };
+    /// Runs `build` with the first key and the length of each block that may count for `count` queries from `first` on.
+    fn each_block(&self, b: &mut Builder, first: Expr, count: Expr, build: impl FnOnce(&mut Builder, Expr, Expr)) {
+        let Range { start, end } = self.attention.keys_of(b, count, |_, row| [self.batch, self.head, first + row]);
+        b.repeat((end - start).ceil_div(KEYS_PER_BLOCK), |b, block| {
+            let first = start + block * KEYS_PER_BLOCK;
+            let whole = (end - start).exact_div(KEYS_PER_BLOCK).is_some();
+            let length = if whole { KEYS_PER_BLOCK.into() } else { (end - first).minimum(KEYS_PER_BLOCK) };
             let length = b.let_index(length, Expr::from(KEYS_PER_BLOCK + 1));
             build(b, first, length);
         });
@@ -193,7 +173,7 @@ impl Head<'_> {
             let exists = Guard::below(first + column, end);
             self.prefetch(b, &self.attention.query, first + column + ROWS_AHEAD);
             b.repeat(self.key_width.into(), |b, feature| {
-                let element = self.scaled_query(b, first + column, feature, &exists);
+                let element = self.attention.scaled_query(b, &self.at(first + column, feature), &exists);
                 b.store(queries, feature * block + column, ALWAYS, element);
             });
         });
@@ -203,9 +183,8 @@ impl Head<'_> {
         });
         let softmax: Vec<Softmax> = (0..self.query_vectors).map(|_| Softmax::new(b, lanes)).collect();
 
-        self.each_block(b, |b, first_key, length| {
-            let greatest: Vec<Variable> =
-                (0..self.query_vectors).map(|_| splat_variable(b, f32::NEG_INFINITY, lanes)).collect();
+        self.each_block(b, first, (end - first).minimum(block), |b, first_key, length| {
+            let before: Vec<Value> = softmax.iter().map(|softmax| b.get(softmax.greatest)).collect();
             Tiling::new(length, tallest.min(12), 1).each(b, &mut |b, keys| {
                 let tile = Accumulators::zeros(b, keys.steps, self.query_vectors, Scalar::from(0f32), lanes);
                 b.repeat(self.key_width.into(), |b, feature| {
@@ -216,47 +195,46 @@ impl Head<'_> {
                 });
                 tile.finish(b, |b, row, vector, score| {
                     let query = first + vector * lanes + Index::lane(lanes);
-                    let score = self.masked(b, score, query, first_key + keys.start + row, &Guard::below(query, end));
-                    update(b, greatest[vector], BinaryOp::Max, score);
+                    let index = self.at(query, first_key + keys.start + row);
+                    let score = self.attention.masked(b, score, index, &Guard::below(query, end));
+                    b.update(softmax[vector].greatest, BinaryOp::Max, score);
                     b.store(scores, slot(keys.start + row, vector), ALWAYS, score);
                 });
             });
-            let rebased: Vec<(Value, Value)> = softmax
-                .iter()
-                .zip(greatest)
-                .map(|(softmax, greatest)| {
-                    let greatest = b.get(greatest);
-                    softmax.rebase(b, greatest)
-                })
-                .collect();
+            let rebase = |(softmax, before): (&Softmax, Value)| softmax.rebase(b, self.attention, before, lanes);
+            let rebased: Vec<Block> = softmax.iter().zip(before).map(rebase).collect();
             b.repeat(length, |b, key| {
                 for (vector, score) in row_of(b, scores, key).into_iter().enumerate() {
-                    let weight = weight(b, score, rebased[vector].0);
-                    update(b, softmax[vector].total, BinaryOp::Add, weight);
-                    b.store(scores, slot(key, vector), ALWAYS, weight);
+                    let weight = self.attention.weight(b, score.into(), rebased[vector].greatest);
+                    b.update(rebased[vector].total, BinaryOp::Add, weight.in_total);
+                    b.store(scores, slot(key, vector), ALWAYS, weight.of_value);
                 }
                 let Attention { key: keys, value: values, .. } = self.attention;
                 self.prefetch(b, values, first_key + key);
                 self.prefetch(b, keys, first_key + KEYS_PER_BLOCK + key);
             });
+            for (softmax, block) in softmax.iter().zip(&rebased) {
+                let added = b.get(block.total);
+                b.update(softmax.total, BinaryOp::Add, added);
+            }
             let features = Expr::from(self.value_width);
             Tiling::new(features, balanced_tile(features, tallest), 1).each(b, &mut |b, features| {
-                let tile = Accumulators::new(b, features.steps, self.query_vectors, |b, row, vector| {
-                    let so_far = b.load(sums, slot(features.start + row, vector), ALWAYS);
-                    b.binary(BinaryOp::Mul, so_far, rebased[vector].1)
-                });
+                let tile = Accumulators::zeros(b, features.steps, self.query_vectors, Scalar::from(0f32), lanes);
                 b.repeat(length, |b, key| {
                     let right = row_of(b, scores, key);
                     tile.add(b, &right, |b, row| {
                         self.shared(b, &self.attention.value, first_key + key, features.start + row, ALWAYS)
                     });
                 });
-                tile.finish(b, |b, row, vector, sum| b.store(sums, slot(features.start + row, vector), ALWAYS, sum));
+                tile.finish(b, |b, row, vector, added| {
+                    let so_far = b.load(sums, slot(features.start + row, vector), ALWAYS);
+                    let sum = b.fma(so_far, rebased[vector].factor, added);
+                    b.store(sums, slot(features.start + row, vector), ALWAYS, sum);
+                });
             });
         });
 
-        let zero_masked_rows = self.zero_masked_rows(b);
-        let normalisers: Vec<Value> = softmax.iter().map(|softmax| softmax.normaliser(b, zero_masked_rows)).collect();
+        let normalisers: Vec<Value> = softmax.iter().map(|softmax| softmax.normaliser(b, self.attention)).collect();
         b.repeat(self.value_width.into(), |b, feature| {
             for (vector, sum) in row_of(b, sums, feature).into_iter().enumerate() {
                 let result = b.binary(BinaryOp::Mul, sum, normalisers[vector]);
@@ -264,10 +242,10 @@ impl Head<'_> {
             }
         });
         b.for_range(Expr::ZERO, (end - first).minimum(block), block.into(), |b, column| {
-            self.prefetch(b, self.output, first + column + ROWS_AHEAD);
+            self.prefetch(b, &self.attention.output, first + column + ROWS_AHEAD);
             b.repeat(self.value_width.into(), |b, feature| {
                 let result = b.load(sums, feature * block + column, ALWAYS);
-                self.output.store(b, &[self.batch, self.head, first + column, feature], ALWAYS, result);
+                self.attention.output.store(b, &self.at(first + column, feature), ALWAYS, result);
             });
         });
     }
@@ -279,13 +257,15 @@ impl Head<'_> {
         let scores = b.array(DType::F32, Storage::Private(KEYS_PER_BLOCK));
         let query_vectors: Vec<Value> = vectors(self.key_width)
             .iter()
-            .map(|(feature, exists)| self.scaled_query(b, query, *feature, exists))
+            .map(|(feature, exists)| self.attention.scaled_query(b, &self.at(query, *feature), exists))
             .collect();
-        let sums: Vec<Variable> = vectors(self.value_width).iter().map(|_| splat_variable(b, 0.0, lanes)).collect();
-        let softmax = Softmax::new(b, 1);
+        let zeros = |b: &mut Builder| -> Vec<Variable> {
+            vectors(self.value_width).iter().map(|_| b.splat_variable(0f32, lanes)).collect()
+        };
+        let (sums, softmax) = (zeros(b), Softmax::new(b, 1));
 
-        self.each_block(b, |b, first_key, length| {
-            let greatest = splat_variable(b, f32::NEG_INFINITY, 1);
+        self.each_block(b, query, Expr::ONE, |b, first_key, length| {
+            let before = b.get(softmax.greatest);
             b.repeat(length, |b, key| {
                 let mut products = b.constant(0f32);
                 for ((feature, exists), &query) in vectors(self.key_width).iter().zip(&query_vectors) {
@@ -293,38 +273,45 @@ impl Head<'_> {
                     products = b.fma(query, element, products);
                 }
                 let score = b.horizontal(ReduceOp::Sum, products);
-                let score = self.masked(b, score, query, first_key + key, ALWAYS);
-                update(b, greatest, BinaryOp::Max, score);
+                let score = self.attention.masked(b, score, self.at(query, first_key + key), ALWAYS);
+                b.update(softmax.greatest, BinaryOp::Max, score);
                 b.store(scores, key, ALWAYS, score);
             });
-            let greatest = b.get(greatest);
-            let (base, factor) = softmax.rebase(b, greatest);
-            sums.iter().for_each(|&sum| update(b, sum, BinaryOp::Mul, factor));
+            let (block, added) = (softmax.rebase(b, self.attention, before, lanes), zeros(b));
             b.repeat(length.ceil_div(lanes), |b, vector| {
                 let key = vector * lanes + Index::lane(lanes);
                 let exists = Guard::below(key, length);
                 let score = b.load(scores, key, &exists);
-                let weight = weight(b, score, base);
-                b.store(scores, key, &exists, weight);
+                let weight = self.attention.weight(b, score.into(), block.greatest);
+                let (is_real, zero) = (b.test(&exists), b.constant(0f32));
+                let in_total = b.select(is_real, weight.in_total, zero);
+                b.update(block.total, BinaryOp::Add, in_total);
+                b.store(scores, key, &exists, weight.of_value);
             });
+            let total = b.get(block.total);
+            let total = b.horizontal(ReduceOp::Sum, total);
+            b.update(softmax.total, BinaryOp::Add, total);
             b.repeat(length, |b, key| {
                 let weight = b.load(scores, key, ALWAYS);
-                update(b, softmax.total, BinaryOp::Add, weight);
-                for ((feature, exists), &sum) in vectors(self.value_width).iter().zip(&sums) {
+                for ((feature, exists), &sum) in vectors(self.value_width).iter().zip(&added) {
                     let (element, so_far) =
                         (self.shared(b, &self.attention.value, first_key + key, *feature, exists), b.get(sum));
                     let next = b.fma(weight, element, so_far);
                     b.set(sum, next);
                 }
             });
+            for (&sum, &added) in sums.iter().zip(&added) {
+                let (so_far, added) = (b.get(sum), b.get(added));
+                let next = b.fma(so_far, block.factor, added);
+                b.set(sum, next);
+            }
         });
 
-        let zero_masked_rows = self.zero_masked_rows(b);
-        let normaliser = softmax.normaliser(b, zero_masked_rows);
+        let normaliser = softmax.normaliser(b, self.attention);
         for ((feature, exists), &sum) in vectors(self.value_width).iter().zip(&sums) {
             let sum = b.get(sum);
             let result = b.binary(BinaryOp::Mul, sum, normaliser);
-            self.output.store(b, &[self.batch, self.head, query, *feature], exists, result);
+            self.attention.output.store(b, &self.at(query, *feature), exists, result);
         }
     }
 }

@@ -3,10 +3,12 @@
 //! Vectors run along whichever index a cost model finds cheapest. Reductions take several neighbouring
 //! results at once, which share their loads. A reduction over a row runs before the loops over that row.
 
+use tosac_middle::expr::{extents, flat_position};
 use tosac_middle::kernel::Builder;
-use tosac_middle::linalg::{Node, NodeId};
+use tosac_middle::linalg::{BodyBuilder, Load, Node, NodeId};
+use tosac_middle::program::BufferId;
 use tosac_middle::schedule::{Emitter, Point, ProgramBuilder, ReductionStyle, Stage, Tile, Tiling};
-use tosac_middle::{Expr, Index};
+use tosac_middle::{DType, Expr, Index, TensorType};
 
 use super::balanced_tile;
 use super::grid::{self, ENOUGH_GROUPS, Grid};
@@ -23,6 +25,21 @@ struct Loop {
 
 pub fn schedule(stage: &Stage, cpu: &Cpu, program: &mut ProgramBuilder) {
     grid(stage, ENOUGH_GROUPS, cpu, program).dispatch(program);
+}
+
+/// Copies what a load reads into a new buffer, with its indices in this order from the outermost.
+pub fn copy_in_order(
+    load: &Load<BufferId>,
+    dtype: DType,
+    order: &[Index],
+    cpu: &Cpu,
+    program: &mut ProgramBuilder,
+) -> BufferId {
+    let (output, mut body) =
+        (program.temporary(&TensorType::new(dtype, extents(order))).buffer, BodyBuilder::default());
+    let (element, output_offset) = (body.load(load.clone(), dtype), flat_position(order));
+    schedule(&Stage { iterators: order.to_vec(), body: body.finish(element), output, output_offset }, cpu, program);
+    output
 }
 
 /// The stage in about as many pieces as are `wanted`.

@@ -14,9 +14,9 @@ mod siblings;
 mod winograd;
 
 use tosac_middle::Result;
-use tosac_middle::linalg::{self, Attention, Function, FusionPolicy};
+use tosac_middle::linalg::{self, Function, FusionPolicy};
 use tosac_middle::program::Program;
-use tosac_middle::schedule::{Layer, ProgramBuilder, Scheduler, Stage, View, build_program};
+use tosac_middle::schedule::{Attention, Layer, ProgramBuilder, Scheduler, Stage, build_program};
 
 use crate::Cpu;
 
@@ -38,6 +38,7 @@ pub fn schedule(mut function: Function, cpu: &Cpu) -> Result<Program> {
         return micro::schedule(&function, cpu);
     }
     linalg::sum_rows_first(&mut function);
+    linalg::find_key_ranges(&mut function);
     build_program(&function, cpu)
 }
 
@@ -59,8 +60,8 @@ impl Scheduler for Cpu {
         siblings::schedule(layers, self, program).or_else(|| row_chain::schedule(layers, self, program))
     }
 
-    fn attention(&self, attention: &Attention<View>, output: &View, program: &mut ProgramBuilder) -> Result<()> {
-        attention::schedule(attention, output, self, program)
+    fn attention(&self, attention: &Attention, program: &mut ProgramBuilder) -> Result<()> {
+        attention::schedule(&attention::with_mask_across_queries(attention, self, program), self, program)
     }
 }
 

@@ -3,10 +3,10 @@
 
 use tosac_middle::expr::{Guard, flat_position, total_extent};
 use tosac_middle::kernel::{Access, Builder, Stmt, Value};
-use tosac_middle::linalg::{BodyBuilder, Load};
+use tosac_middle::linalg::Load;
 use tosac_middle::program::{BufferId, PackedAxis};
 use tosac_middle::schedule::{Point, ProgramBuilder, Stage, Tile};
-use tosac_middle::{DType, Expr, Index, TensorType};
+use tosac_middle::{DType, Expr, Index};
 
 use super::contraction::Product;
 use super::loops;
@@ -98,12 +98,7 @@ impl RightOperand {
             .copied()
             .filter(|&index| load.index[0].mentions(index))
             .collect();
-        let iterators = [lines.as_slice(), &product.columns].concat();
-        let buffer = program.temporary(&TensorType::new(dtype, iterators.iter().map(|index| index.extent))).buffer;
-        let mut body = BodyBuilder::default();
-        let element = body.load(load.clone(), dtype);
-        let output_offset = flat_position(&iterators);
-        loops::schedule(&Stage { iterators, body: body.finish(element), output: buffer, output_offset }, cpu, program);
+        let buffer = loops::copy_in_order(load, dtype, &[lines.as_slice(), &product.columns].concat(), cpu, program);
         Self { buffer, dtype, source_dtype: dtype, base: flat_position(&lines) * product.problem.columns, panels: None }
     }
 

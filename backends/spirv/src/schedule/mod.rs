@@ -20,13 +20,13 @@ use std::collections::BTreeMap;
 use contraction::{Problem, Tiling};
 use device::Device;
 pub use precision::Precision;
-use tosac_manifest::vulkan::Gpu;
+use tosac_manifest::vulkan::{Feature, Gpu};
 use tosac_middle::expr::{Atom, Guard, total_extent};
 use tosac_middle::kernel::{Builder, Value, Variable};
-use tosac_middle::linalg::{self, Attention, Function, FusionPolicy, NodeId};
+use tosac_middle::linalg::{self, Function, FusionPolicy, NodeId};
 use tosac_middle::program::Program;
 use tosac_middle::scalar::ReduceOp;
-use tosac_middle::schedule::{Contraction, ProgramBuilder, Scheduler, Stage, View, build_program, typical_stride};
+use tosac_middle::schedule::{Attention, Contraction, ProgramBuilder, Scheduler, Stage, build_program, typical_stride};
 use tosac_middle::{Expr, Index, Result};
 pub use tuning::Tunable;
 use tuning::Tunables;
@@ -69,6 +69,10 @@ pub struct Scheduled {
 /// Fuses a function, and builds its kernels.
 pub fn schedule(mut function: Function, gpu: &Gpu, options: &Options) -> Result<Scheduled> {
     linalg::fuse(&mut function, fusion_policy(gpu));
+    if !gpu.features.contains(&Feature::SpecialFloat32) {
+        linalg::flag_infinite_masks(&mut function);
+    }
+    linalg::find_key_ranges(&mut function);
     let is_rounded = options.precision == Precision::F16;
     if is_rounded {
         precision::store_as_halves(&mut function);
@@ -137,8 +141,8 @@ impl Scheduler for GpuScheduler<'_> {
         Ok(())
     }
 
-    fn attention(&self, attention: &Attention<View>, output: &View, program: &mut ProgramBuilder) -> Result<()> {
-        attention::schedule(attention, output, &self.device, program);
+    fn attention(&self, attention: &Attention, program: &mut ProgramBuilder) -> Result<()> {
+        attention::schedule(attention, &self.device, program);
         Ok(())
     }
 }

@@ -7,9 +7,9 @@ use std::ops::Range;
 use tosac_manifest::vulkan::Gpu;
 use tosac_middle::expr::{Guard, extents, flat_position};
 use tosac_middle::kernel::Access;
-use tosac_middle::linalg::{Attention, Load, NodeId};
+use tosac_middle::linalg::{Load, NodeId};
 use tosac_middle::program::{BufferId, PackedAxis, Weights};
-use tosac_middle::schedule::{Emitter, Point, ProgramBuilder, ReductionStyle, Scheduler, Stage, View};
+use tosac_middle::schedule::{Attention, Emitter, Point, ProgramBuilder, ReductionStyle, Scheduler, Stage, View};
 use tosac_middle::{DType, Expr, Index, Result, Tensor, TensorType, error};
 
 /// Cuts of a long index fall on multiples of this, where tiles end.
@@ -139,8 +139,8 @@ impl Scheduler for InPieces<'_> {
         self.cut(stage, program)
     }
 
-    fn attention(&self, attention: &Attention<View>, output: &View, program: &mut ProgramBuilder) -> Result<()> {
-        self.scheduler.attention(attention, output, program)
+    fn attention(&self, attention: &Attention, program: &mut ProgramBuilder) -> Result<()> {
+        self.scheduler.attention(attention, program)
     }
 }
 

@@ -1,7 +1,7 @@
 //! Keeps the operands and results of matmuls, convolutions and attention in float16. Kernels still compute in float32.
 
 use half::f16;
-use tosac_middle::linalg::{Block, Body, BodyBuilder, Function, NodeId, Op, OpKind, TensorId};
+use tosac_middle::linalg::{Block, Body, BodyBuilder, Function, Mask, NodeId, Op, OpKind, TensorId};
 use tosac_middle::scalar::{BinaryOp, CompareOp, UnaryOp};
 use tosac_middle::{DType, Scalar, Tensor};
 
@@ -65,7 +65,7 @@ impl Survey {
             }
             OpKind::Attention(attention) => {
                 self.wanted.extend([attention.query, attention.key, attention.value, op.results[0]]);
-                self.pinned.extend(attention.mask);
+                self.pinned.extend(attention.mask.iter().flat_map(Mask::loads).map(|load| load.source));
             }
             other => {
                 self.pinned.extend(other.operands().iter().chain(&op.results));

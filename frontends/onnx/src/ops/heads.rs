@@ -1,7 +1,6 @@
 //! What the attention and rotary operators of both domains share. Tensors of heads are `[B, H, S, D]`.
 
-use tosac_middle::scalar::ReduceOp;
-use tosac_middle::tosa::{Binary, Builder, Unary, Value};
+use tosac_middle::tosa::{Builder, NanRows, ScoreStep, Unary, Value};
 use tosac_middle::{DType, Expr, Result, ensure};
 
 use super::matrix::transposed;
@@ -123,8 +122,15 @@ impl Attention {
 
     /// A row with no allowed key gives zeros.
     pub fn output(&self, b: &mut Builder) -> Result<Value> {
-        if self.softcap <= 0.0 && self.sink.is_none() {
-            return b.attention(self.query, self.key, self.value, self.bias, self.scale(b)? as f32, true);
+        if self.sink.is_none() {
+            let mut mask = Vec::new();
+            if self.softcap > 0.0 {
+                let cap = b.scalar_like(self.query, self.softcap);
+                mask =
+                    vec![(ScoreStep::Divide, vec![cap]), (ScoreStep::Tanh, vec![]), (ScoreStep::Multiply, vec![cap])];
+            }
+            mask.extend(self.bias.map(|bias| (ScoreStep::Add, vec![bias])));
+            return b.attention([self.query, self.key, self.value], self.scale(b)?, &mask, NanRows::ZeroIfMasked);
         }
         let weights = self.scores(b)?.weights;
         grouped_product(b, weights, self.value)
@@ -152,10 +158,8 @@ impl Attention {
             let weights = b.softmax(extended, 3)?;
             return b.slice_axis(weights, 3, Expr::ZERO, keys);
         }
-        let (weights, greatest) = (b.softmax(scores, 3)?, b.reduce(ReduceOp::Max, scores, &[3], true)?);
-        let (is_masked, zero) =
-            (b.binary_scalar(Binary::Equal, greatest, f64::NEG_INFINITY)?, b.scalar_like(scores, 0.0));
-        b.select(is_masked, zero, weights)
+        let weights = b.softmax(scores, 3)?;
+        b.zero_nan_rows(weights, scores, NanRows::ZeroIfMasked)
     }
 }
 

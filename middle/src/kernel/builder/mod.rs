@@ -312,6 +312,19 @@ impl Builder {
         self.inst(Inst::Get(variable), self.kernel.variables[variable.position()])
     }
 
+    /// Sets a variable to `op(operand, variable)`.
+    pub fn update(&mut self, variable: Variable, op: BinaryOp, operand: Value) {
+        let so_far = self.get(variable);
+        let next = self.binary(op, operand, so_far);
+        self.set(variable, next);
+    }
+
+    pub fn splat_variable(&mut self, initial: impl Into<Scalar>, lanes: usize) -> Variable {
+        let initial = self.constant(initial);
+        let initial = self.widen(initial, lanes);
+        self.variable(initial)
+    }
+
     pub fn set(&mut self, variable: Variable, value: Value) {
         let value = self.widen(value, self.kernel.variables[variable.position()].lanes);
         self.push(Stmt::Set(variable, value));

@@ -22,7 +22,8 @@ pub(super) struct RunningSums {
 
 impl RunningSums {
     pub fn of(body: &[Stmt], variables: &[Type]) -> Self {
-        let mut sums = Self { terms: Terms::new(), has_products: false, partial: HashMap::new(), others: HashSet::new() };
+        let mut sums =
+            Self { terms: Terms::new(), has_products: false, partial: HashMap::new(), others: HashSet::new() };
         let mut terms = sums.block(body, variables);
         terms.retain(|variable, _| !sums.others.contains(variable));
         Self { terms, ..sums }

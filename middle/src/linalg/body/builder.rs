@@ -44,6 +44,10 @@ impl<S: Copy + Eq + Hash> BodyBuilder<S> {
         })
     }
 
+    pub fn get(&self, id: NodeId) -> &Node<S> {
+        &self.nodes[id.position()].0
+    }
+
     pub fn dtype(&self, id: NodeId) -> DType {
         self.nodes[id.position()].1
     }
@@ -87,7 +91,12 @@ impl<S: Copy + Eq + Hash> BodyBuilder<S> {
     pub fn binary(&mut self, op: BinaryOp, a: NodeId, b: NodeId) -> NodeId {
         let adds_nothing =
             op == BinaryOp::Add && self.dtype(a).is_integer() && self.as_constant(b).is_some_and(|b| b.bits() == 0);
-        if adds_nothing { a } else { self.node(Node::Binary(op, a, b), self.dtype(a)) }
+        let is_false = |id| op == BinaryOp::Or && self.as_constant(id) == Some(false.into());
+        match (adds_nothing || is_false(b), is_false(a)) {
+            (true, _) => a,
+            (_, true) => b,
+            _ => self.node(Node::Binary(op, a, b), self.dtype(a)),
+        }
     }
 
     pub fn compare(&mut self, op: CompareOp, a: NodeId, b: NodeId) -> NodeId {
@@ -148,6 +157,16 @@ impl<S: Copy + Eq + Hash> BodyBuilder<S> {
             value = *element;
         }
         self.node(Node::Reduce { op, binders, value }, dtype)
+    }
+
+    /// Copies `body` in, and returns its result. `copy` builds what stands for a node, whose operands are copies.
+    pub fn rewrite(&mut self, body: &Body<S>, mut copy: impl FnMut(&mut Self, Node<S>, DType) -> NodeId) -> NodeId {
+        let mut copies: Vec<NodeId> = Vec::with_capacity(body.nodes.len());
+        for (mut node, dtype) in body.nodes.iter().cloned() {
+            node.operands_mut().into_iter().for_each(|operand| *operand = copies[operand.position()]);
+            copies.push(copy(self, node, dtype));
+        }
+        copies[body.root().position()]
     }
 
     /// Copies `body` in with indices replaced by `values`, and returns its result.

@@ -250,6 +250,13 @@ impl<S: Copy + Eq + Hash> Body<S> {
         builder.finish(root)
     }
 
+    /// The body that computes one node.
+    pub fn part(&self, top: NodeId) -> Self {
+        let mut builder = BodyBuilder::default();
+        builder.nodes.clone_from(&self.nodes);
+        builder.finish(top)
+    }
+
     /// A copy with indices replaced. A binder gives way to the indices of its replacement.
     pub fn with_indices(&self, values: &[(Index, Expr)]) -> Self {
         let mut builder = BodyBuilder::default();

@@ -1,6 +1,7 @@
 //! Fusion: deciding which tensors never reach memory, and substituting their bodies into their readers.
 
 mod cost;
+mod masks;
 mod producers;
 mod views;
 
@@ -27,6 +28,7 @@ pub struct FusionPolicy {
 
 pub fn fuse(function: &mut Function, policy: FusionPolicy) {
     views::inline_views(function, policy);
+    masks::inline_masks(function);
     let weights = weights(function);
     producers::inline_producers(&mut function.body, &function.types, &weights, policy);
 }

@@ -35,8 +35,10 @@ pub(super) fn inline_views(function: &mut Function, policy: FusionPolicy) {
     need(&function.body.results);
     function.body.visit(&mut |op| {
         op.kind.blocks().into_iter().for_each(|block| need(&block.results));
-        if !matches!(op.kind, OpKind::Generic(_)) {
-            need(&op.kind.operands());
+        match &op.kind {
+            OpKind::Generic(_) => {}
+            OpKind::Attention(attention) => need(&[attention.query, attention.key, attention.value]),
+            other => need(&other.operands()),
         }
     });
     Views { types: &function.types, policy, transparent: HashMap::new(), needed_in_memory }.block(&mut function.body);
@@ -59,6 +61,10 @@ impl Views<'_> {
                     pieces.iter_mut().for_each(|piece| self.see_through_transpose(piece));
                     let inline = pieces.len() <= MOST_PIECES && !self.needed_in_memory[op.results[0].position()];
                     inline.then(|| Transparent::Assemble(pieces.clone(), *fill))
+                }
+                OpKind::Attention(attention) => {
+                    attention.mask.iter_mut().for_each(|mask| mask.body = self.rewrite(&mask.body));
+                    None
                 }
                 kind => {
                     kind.blocks_mut().into_iter().for_each(|block| self.block(block));

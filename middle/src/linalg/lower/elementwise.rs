@@ -1,27 +1,40 @@
 //! Elementwise operators. Each gives only its scalar body; broadcasting is done once for all.
 
 use super::Lowering;
-use crate::linalg::{BodyBuilder, Node, NodeId, OpKind, TensorId, identity_map};
+use crate::linalg::{BodyBuilder, Mask, Node, NodeId, OpKind, TensorId, identity_map};
 use crate::scalar::{BinaryOp, CompareOp, UnaryOp};
-use crate::tosa::{Binary, Op, Unary};
+use crate::tosa::{Binary, Op, ScoreStep, Unary};
 use crate::{DType, Expr, Result, Scalar, TensorType, bail, ensure};
 
 impl Lowering {
     pub(super) fn elementwise(&mut self, op: &Op, operands: &[TensorId], ty: &TensorType) -> Result<TensorId> {
         let mut body = BodyBuilder::default();
-        let elements: Vec<NodeId> = operands
-            .iter()
-            .map(|&operand| {
-                let axes = identity_map(&ty.shape).into_iter().zip(self.shape(operand));
-                self.read(
-                    &mut body,
-                    operand,
-                    axes.map(|(at, extent)| if extent == Expr::ONE { Expr::ZERO } else { at }).collect(),
-                )
-            })
-            .collect();
+        let elements = self.broadcast(&mut body, operands, &ty.shape);
         let result = scalar_body(&mut body, op, &elements)?;
         Ok(self.push_one(OpKind::Generic(body.finish(result)), ty))
+    }
+
+    /// The mask of attention whose scores have this shape.
+    pub(super) fn mask(&mut self, steps: &[ScoreStep], operands: &[TensorId], shape: &[Expr]) -> Result<Mask> {
+        let (score, mut body) =
+            (self.tensor(TensorType { dtype: DType::F32, shape: Vec::new() }), BodyBuilder::default());
+        let (product, others) = (self.read(&mut body, score, Vec::new()), self.broadcast(&mut body, operands, shape));
+        let masked =
+            ScoreStep::apply_all(steps, product, &others, |op, elements| scalar_body(&mut body, &op, elements))?;
+        Ok(Mask { score, body: body.finish(masked) })
+    }
+
+    /// The operands' elements at the iterators of `shape`.
+    fn broadcast(&self, body: &mut BodyBuilder, operands: &[TensorId], shape: &[Expr]) -> Vec<NodeId> {
+        let element = |&operand: &TensorId| {
+            let axes = identity_map(shape).into_iter().zip(self.shape(operand));
+            self.read(
+                body,
+                operand,
+                axes.map(|(at, extent)| if extent == Expr::ONE { Expr::ZERO } else { at }).collect(),
+            )
+        };
+        operands.iter().map(element).collect()
     }
 }
 

@@ -234,9 +234,12 @@ impl Lowering {
             (&Tosa::Extension(Extension::Truncate { axis, size }), &[data, count]) => {
                 self.truncate(data, count, axis, size, ty)
             }
-            (&Tosa::Composite(Composite::Attention { scale, zero_masked_rows }), &[query, key, value, ..]) => {
-                let mask = operands.get(3).copied();
-                self.push_one(OpKind::Attention(Attention { query, key, value, mask, scale, zero_masked_rows }), ty)
+            (&Tosa::Composite(Composite::Attention { scale, ref mask, nan_rows }), &[query, key, value, ..]) => {
+                let mut attention = Attention { query, key, value, scale, mask: None, key_ranges: None, nan_rows };
+                if !mask.is_empty() {
+                    attention.mask = Some(self.mask(mask, &operands[3..], &attention.scores_shape(&self.types))?);
+                }
+                self.push_one(OpKind::Attention(attention), ty)
             }
             _ => match self.movement(op, operands, ty) {
                 Some(result) => result,

@@ -4,13 +4,14 @@
 //! are wanted. A copy is made only where none of that can be.
 
 mod assemble;
+mod attention;
 mod interface;
 mod regions;
 
 use std::collections::{HashMap, HashSet};
 
 use super::{Layer, ProgramBuilder, Scheduler, Stage, View, layout, stage};
-use crate::linalg::{Attention, Block, Body, Function, Op, OpKind, Piece, TensorId};
+use crate::linalg::{Block, Body, Function, Op, OpKind, Piece, TensorId};
 use crate::program::{BufferId, Program, Role, Step};
 use crate::{Expr, Result};
 
@@ -59,12 +60,9 @@ impl<'a> Placer<'a> {
         function.body.visit(&mut |op| {
             count(&op.kind.operands());
             op.kind.blocks().into_iter().for_each(|block| count(&block.results));
-            match op.kind {
-                OpKind::ReadSize { symbol, .. } => drop(program.data_dependent.insert(symbol)),
-                // Attention's vectors run across queries.
-                OpKind::Attention(Attention { mask: Some(mask), .. }) => {
-                    drop(demanded_orders.insert(mask, vec![0, 1, 3, 2]))
-                }
+            match &op.kind {
+                OpKind::ReadSize { symbol, .. } => drop(program.data_dependent.insert(*symbol)),
+                OpKind::Attention(attention) => demanded_orders.extend(attention::mask_orders(attention, function)),
                 _ => {}
             }
         });
@@ -239,22 +237,6 @@ impl<'a> Placer<'a> {
         let word = self.program.temporary(&view.ty());
         self.copy(&view, &word)?;
         Ok(word.buffer)
-    }
-
-    fn attention(&mut self, attention: &Attention<TensorId>, result: TensorId) -> Result<()> {
-        // Heads side by side, as the next matmul takes them.
-        let output = self.place(result, Some(vec![0, 2, 1, 3]));
-        let [query, key, value] =
-            [attention.query, attention.key, attention.value].map(|tensor| self.views[&tensor].clone());
-        let scores = vec![query.shape[0], query.shape[1], query.shape[2], key.shape[2]];
-        let mask = attention.mask.map(|mask| View { shape: scores, ..self.views[&mask].clone() });
-        let placed =
-            Attention { query, key, value, mask, scale: attention.scale, zero_masked_rows: attention.zero_masked_rows };
-        if output.shape.contains(&Expr::ZERO) {
-            Ok(())
-        } else {
-            self.scheduler.attention(&placed, &output, &mut self.program)
-        }
     }
 }
 

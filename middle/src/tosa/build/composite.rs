@@ -5,12 +5,10 @@ use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_PI};
 use super::Builder;
 use crate::scalar::ReduceOp;
 use crate::tosa::{Binary, Composite, Op, Unary, Value};
-use crate::{DType, Expr, Result, Scalar};
+use crate::{Expr, Result, Scalar};
 
 /// The weight of the cube in GELU's approximation by `tanh`.
 pub(in crate::tosa) const GELU_CUBIC: f64 = 0.044715;
-
-const MAX_HEAD_SIZE: usize = 512;
 
 impl Builder {
     pub fn softmax(&mut self, x: Value, axis: usize) -> Result<Value> {
@@ -36,28 +34,6 @@ impl Builder {
         self.op(Op::Composite(Composite::Rotary { interleaved }), &operands)
     }
 
-    /// See [`Composite::Attention`]. What backends have no kernel for is decomposed at once: a type other than
-    /// `f32`, or heads whose size is open or above 512.
-    pub fn attention(
-        &mut self,
-        query: Value,
-        key: Value,
-        value: Value,
-        mask: Option<Value>,
-        scale: f32,
-        zero_masked_rows: bool,
-    ) -> Result<Value> {
-        let mut operands = vec![query, key, value];
-        operands.extend(mask.map(|mask| self.with_rank(mask, 4)).transpose()?);
-        let composite = Composite::Attention { scale: scale.into(), zero_masked_rows };
-        let is_small = |x: Value| self.dim(x, 3).as_usize().is_some_and(|size| (1..=MAX_HEAD_SIZE).contains(&size));
-        let has_ranks = operands.iter().all(|&operand| self.rank(operand) == 4);
-        if has_ranks && !(self.dtype(query) == DType::F32 && is_small(query) && is_small(value)) {
-            return self.decomposition(&composite, &operands);
-        }
-        self.op(Op::Composite(composite), &operands)
-    }
-
     /// Builds what a composite means from other operators. The operands must suit it.
     pub(in crate::tosa) fn decomposition(&mut self, composite: &Composite, operands: &[Value]) -> Result<Value> {
         let x = operands[0];
@@ -79,7 +55,7 @@ impl Builder {
                 self.mul(x, gate)
             }
             Composite::Rotary { interleaved } => self.rotate_pairs(x, operands[1], operands[2], *interleaved),
-            Composite::Attention { scale, zero_masked_rows } => self.attend(operands, *scale, *zero_masked_rows),
+            Composite::Attention { scale, mask, nan_rows } => self.attend(operands, *scale, mask, *nan_rows),
         }
     }
 
@@ -126,29 +102,5 @@ impl Builder {
         let (along, across) = (self.mul(pairs, cos)?, self.mul(partners, signed_sin)?);
         let turned = self.add(along, across)?;
         self.reshape(turned, &shape)
-    }
-
-    fn attend(&mut self, operands: &[Value], scale: Scalar, zero_masked_rows: bool) -> Result<Value> {
-        let (query, key, value) = (self.shape(operands[0]), self.shape(operands[1]), self.shape(operands[2]));
-        // The query heads that share a key head are more rows of one product.
-        let rows = query[1] / key[1] * query[2];
-        let queries = self.reshape(operands[0], &[query[0], key[1], rows, query[3]])?;
-        let keys = self.transpose(operands[1], &[0, 1, 3, 2])?;
-        let scores = self.matmul(queries, keys)?;
-        let scores = self.reshape(scores, &[query[0], query[1], query[2], key[2]])?;
-        let mut scores = self.binary_scalar(Binary::Mul, scores, scale.to_f64())?;
-        if let Some(&mask) = operands.get(3) {
-            scores = self.add(scores, mask)?;
-        }
-        let mut weights = self.decomposition(&Composite::Softmax { axis: 3 }, &[scores])?;
-        if zero_masked_rows {
-            let maximum = self.reduce(ReduceOp::Max, scores, &[3], true)?;
-            let is_masked = self.binary_scalar(Binary::Equal, maximum, f64::NEG_INFINITY)?;
-            let zero = self.scalar_like(weights, 0.0);
-            weights = self.select(is_masked, zero, weights)?;
-        }
-        let weights = self.reshape(weights, &[query[0], key[1], rows, key[2]])?;
-        let result = self.matmul(weights, operands[2])?;
-        self.reshape(result, &[query[0], query[1], query[2], value[3]])
     }
 }

@@ -4,6 +4,7 @@
 //! nodes. The other files build the operators of model formats from it.
 
 mod activation;
+mod attention;
 mod blocks;
 mod checks;
 mod composite;
@@ -34,6 +35,7 @@ mod suppression;
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
+pub use attention::Masking;
 pub(super) use composite::GELU_CUBIC;
 pub use convolution::{Convolution, Padding};
 pub use interface::{DEFAULT_STATE_CAPACITY, DeclaredDim, DeclaredInput};

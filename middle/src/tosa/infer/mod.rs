@@ -64,7 +64,10 @@ fn operand_counts(op: &Op) -> std::ops::RangeInclusive<usize> {
         Op::Select | Op::Scatter { .. } | Op::Composite(Composite::Rotary { .. }) => 3..=3,
         Op::Conv2d { .. } | Op::Conv3d { .. } | Op::DepthwiseConv2d { .. } => 3..=4,
         Op::TransposeConv2d { .. } => 3..=3,
-        Op::Composite(Composite::Attention { .. }) => 3..=4,
+        Op::Composite(Composite::Attention { mask, .. }) => {
+            let count = 3 + mask.iter().map(|step| step.conditions().len()).sum::<usize>();
+            count..=count
+        }
         Op::Concat { .. } | Op::CondIf { .. } => 1..=usize::MAX,
         Op::WhileLoop { .. } => 0..=usize::MAX,
         _ => 1..=1,
@@ -200,7 +203,9 @@ impl Inference<'_> {
     }
 
     fn composite(&mut self, composite: &Composite) -> Result<Vec<Expr>> {
-        self.dtype(&(0..self.operands.len()).collect::<Vec<_>>(), DType::is_float)?;
+        if !matches!(composite, Composite::Attention { .. }) {
+            self.dtype(&(0..self.operands.len()).collect::<Vec<_>>(), DType::is_float)?;
+        }
         match composite {
             Composite::Softmax { axis } => self.shape_with_axis(*axis),
             Composite::LayerNorm { axes, .. } | Composite::RmsNorm { axes, .. } => {
@@ -218,22 +223,29 @@ impl Inference<'_> {
                 }
                 Ok(self.shape())
             }
-            Composite::Attention { .. } => self.attention(),
+            Composite::Attention { mask, .. } => self.attention(mask),
         }
     }
 
-    fn attention(&mut self) -> Result<Vec<Expr>> {
-        self.dtype(&[0], |dtype| dtype == DType::F32)?;
-        self.ranks(&[4; 4])?;
+    fn attention(&mut self, mask: &[super::ScoreStep]) -> Result<Vec<Expr>> {
+        self.dtype(&[0, 1, 2], |dtype| dtype == DType::F32)?;
+        self.ranks(&vec![4; self.operands.len()])?;
         let batch = self.unify(&[(0, 0), (1, 0), (2, 0)], "the batches of query, key and value")?;
         let groups = self.unify(&[(1, 1), (2, 1)], "the heads of key and value")?;
         let keys = self.unify(&[(1, 2), (2, 2)], "the lengths of key and value")?;
         self.unify(&[(0, 3), (1, 3)], "the head sizes of query and key")?;
+        for size in [self.dim(1, 3), self.dim(2, 3)] {
+            ensure!(super::attention::is_small_head(size), "attention cannot take heads of {size}");
+        }
         let (heads, queries) = (self.dim(0, 1), self.dim(0, 2));
         let divides = groups != Expr::ZERO && heads.exact_div(groups).is_some();
         ensure!(divides, "{heads} query heads cannot share {groups} key heads");
-        if self.operands.len() == 4 {
-            self.broadcasts_to(3, &[batch, heads, queries, keys], "an attention mask and the scores")?;
+        for (operand, &is_condition) in (3..).zip(mask.iter().flat_map(|step| step.conditions())) {
+            self.dtype(
+                &[operand],
+                if is_condition { |dtype| dtype == DType::Bool } else { |dtype| dtype == DType::F32 },
+            )?;
+            self.broadcasts_to(operand, &[batch, heads, queries, keys], "an attention mask and the scores")?;
         }
         Ok(vec![batch, heads, queries, self.dim(2, 3)])
     }

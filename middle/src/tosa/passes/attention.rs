@@ -1,30 +1,18 @@
 //! Finds attention: two matrix products around a softmax, with scales, masks and repeated heads.
 
-use crate::tosa::{Binary, Builder, Composite, Op, Unary, Value};
+use crate::tosa::{Binary, Builder, Composite, Masking, NanRows, Op, ScoreStep, Unary, Value};
 use crate::{DType, Expr, Result};
 
-/// How many masks may apply to the scores.
-const MAX_MASKS: usize = 3;
-/// Adding a number this low to any score gives that number, as if it had replaced the score.
-const ABSORBING: f64 = -1e30;
+/// How many operators may lie between the scaled product and the softmax.
+const MAX_STEPS: usize = 8;
 
-enum Mask {
-    Added(Value),
-    /// The operands of a select, one of which is the scores.
-    Selected {
-        condition: Value,
-        keeps_if_true: bool,
-        fill: Value,
-    },
-}
-
-/// `scale * query . key`, then masks.
+/// `scale * query . key`, then a mask.
 struct Scores {
     /// `[N, R, D]` and `[N, D, T]`.
     operands: [Value; 2],
     scale: f64,
-    masks: Vec<Mask>,
-    /// The shape in which the masks apply.
+    mask: Vec<Masking>,
+    /// The shape in which the mask applies.
     shape: Option<Vec<Expr>>,
 }
 
@@ -35,7 +23,7 @@ pub(super) fn recognize(b: &mut Builder, result: Value) -> Result<Option<Value>>
     let guarded = without_nan_guard(b, b.before_reshape(weights));
     let softmax = b.before_reshape(guarded.unwrap_or(weights));
     let Some((Op::Composite(Composite::Softmax { axis }), logits)) = b.parts(softmax) else { return Ok(None) };
-    let Some(scores) = find_scores(b, logits[0], MAX_MASKS) else { return Ok(None) };
+    let Some(scores) = find_scores(b, logits[0], MAX_STEPS) else { return Ok(None) };
     let ([query, key], shape) = (scores.operands, scores.shape.clone().unwrap_or_else(|| b.shape(softmax)));
     let (matrices, keys, depth) = (b.dim(key, 0), b.dim(key, 2), b.dim(key, 1));
     let along_keys = axis + 1 == b.rank(softmax) && b.dim(softmax, axis) == keys && shape.last() == Some(&keys);
@@ -54,8 +42,8 @@ pub(super) fn recognize(b: &mut Builder, result: Value) -> Result<Option<Value>>
     let key = b.move_axis(key, leading.len(), leading.len() + 1)?;
     // A scale from before the exporter's transpose would hide that heads repeat.
     let (key, earlier_scale) = unscaled(b, key);
-    let scale = (scores.scale * query_scale * key_scale * earlier_scale) as f32;
-    if !scale.is_normal() {
+    let scale = scores.scale * query_scale * key_scale * earlier_scale;
+    if !(scale as f32).is_normal() {
         return Ok(None);
     }
     let key = b.reshape(key, &[batch, groups, keys, depth])?;
@@ -64,8 +52,12 @@ pub(super) fn recognize(b: &mut Builder, result: Value) -> Result<Option<Value>>
         (Some(key), Some(value)) if b.dim(key, 1) == b.dim(value, 1) => (key, value),
         _ => (key, value),
     };
-    let mask = additive_mask(b, &scores.masks, &shape)?;
-    let attention = b.attention(query, key, value, mask, scale, guarded.is_some())?;
+    let mut mask = scores.mask;
+    for operand in mask.iter_mut().flat_map(|(_, operands)| operands) {
+        *operand = in_four_axes(b, *operand, &shape)?;
+    }
+    let nan_rows = if guarded.is_some() { NanRows::Zero } else { NanRows::Keep };
+    let attention = b.attention([query, key, value], scale, &mask, nan_rows)?;
     b.reshape(attention, &b.shape(result)).map(Some)
 }
 
@@ -85,25 +77,32 @@ fn unscaled(b: &Builder, mut value: Value) -> (Value, f64) {
     (b.before_reshape(value), scale)
 }
 
-fn find_scores(b: &Builder, value: Value, masks_left: usize) -> Option<Scores> {
+fn find_scores(b: &Builder, value: Value, steps_left: usize) -> Option<Scores> {
     let (product, scale) = unscaled(b, value);
     if let Some(operands) = b.operands_of(&Op::MatMul, product) {
-        return Some(Scores { operands, scale, masks: Vec::new(), shape: None });
+        return Some(Scores { operands, scale, mask: Vec::new(), shape: None });
     }
-    let (masked, masks_left) = (b.before_reshape(value), masks_left.checked_sub(1)?);
-    let mut readings: Vec<_> =
-        b.either_order(Binary::Add, masked).into_iter().map(|[x, mask]| (x, Mask::Added(mask))).collect();
-    if let Some([condition, if_true, if_false]) = b.operands_of(&Op::Select, masked) {
-        for (keeps_if_true, x, fill) in [(true, if_true, if_false), (false, if_false, if_true)] {
-            let absorbs = b.number(fill).is_some_and(|fill| fill <= ABSORBING);
-            readings.extend(absorbs.then_some((x, Mask::Selected { condition, keeps_if_true, fill })));
-        }
-    }
-    readings.into_iter().filter(|(x, _)| b.ty(*x) == b.ty(masked)).find_map(|(x, mask)| {
-        let mut scores = find_scores(b, x, masks_left)?;
-        scores.masks.push(mask);
+    let (masked, steps_left) = (b.before_reshape(value), steps_left.checked_sub(1)?);
+    readings(b, masked).into_iter().filter(|(x, _)| b.ty(*x) == b.ty(masked)).find_map(|(x, step)| {
+        let mut scores = find_scores(b, x, steps_left)?;
+        let adds_nothing = step.0 == ScoreStep::Add && b.number(step.1[0]) == Some(0.0);
+        scores.mask.extend((!adds_nothing).then_some(step));
         (*scores.shape.get_or_insert(b.shape(masked)) == b.shape(masked)).then_some(scores)
     })
+}
+
+/// The ways to read a value as one step on some scores.
+fn readings(b: &Builder, value: Value) -> Vec<(Value, Masking)> {
+    let Some((op, operands)) = b.parts(value) else { return Vec::new() };
+    let commutes = matches!(op, Op::Binary(Binary::Add | Binary::Mul | Binary::Maximum | Binary::Minimum));
+    let steps = ScoreStep::ALL.iter().filter(|step| step.operator().0 == op);
+    let places =
+        steps.flat_map(|&step| [step.operator().1].into_iter().chain(commutes.then_some(1)).map(move |at| (step, at)));
+    let reading = |(step, at): (ScoreStep, usize)| {
+        let mut others = operands.clone();
+        (others.remove(at), (step, others))
+    };
+    places.map(reading).collect()
 }
 
 /// A shape of rank 2 or more as batch, heads, queries and keys.
@@ -113,28 +112,14 @@ fn as_four_axes(shape: &[Expr]) -> [Expr; 4] {
     [batch.iter().copied().product(), heads.iter().copied().product(), matrix[0], matrix[1]]
 }
 
-/// The sum of the masks, which broadcast to `shape`, in four axes.
-fn additive_mask(b: &mut Builder, masks: &[Mask], shape: &[Expr]) -> Result<Option<Value>> {
-    let mut total: Option<Value> = None;
-    for mask in masks {
-        let addend = match *mask {
-            Mask::Added(addend) => addend,
-            Mask::Selected { condition, keeps_if_true, fill } => {
-                let zero = b.scalar_like(fill, 0.0);
-                if keeps_if_true { b.select(condition, zero, fill) } else { b.select(condition, fill, zero) }?
-            }
-        };
-        if b.number(addend) != Some(0.0) {
-            total = Some(total.map_or(Ok(addend), |total| b.add(total, addend))?);
-        }
-    }
-    let Some(mask) = total else { return Ok(None) };
-    let mut own = b.shape(mask);
+/// An operand that broadcasts to `shape`, as one that broadcasts to that in four axes.
+fn in_four_axes(b: &mut Builder, operand: Value, shape: &[Expr]) -> Result<Value> {
+    let mut own = b.shape(operand);
     if as_four_axes(&own)[1] != Expr::ONE && shape.len() > 4 {
         own[1..shape.len() - 2].copy_from_slice(&shape[1..shape.len() - 2]);
     }
-    let mask = b.broadcast_to(mask, &own)?;
-    b.reshape(mask, &as_four_axes(&own)).map(Some)
+    let operand = b.broadcast_to(operand, &own)?;
+    b.reshape(operand, &as_four_axes(&own))
 }
 
 /// The distinct heads of a `[B, H, T, D]` that repeats each several times in a row.

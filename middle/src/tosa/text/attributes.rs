@@ -2,7 +2,8 @@
 
 use crate::scalar::ReduceOp;
 use crate::text::{Parser, Text};
-use crate::tosa::{Binary, Composite, Extension, Op, Rescale, RescaleRounding, ResizeAxis, ResizeMode, Unary, Window};
+use crate::tosa::{Binary, Composite, Extension, NanRows, Op, Rescale, RescaleRounding};
+use crate::tosa::{ResizeAxis, ResizeMode, Unary, Window};
 use crate::{DType, Expr, Result, Scalar, Symbol, Tensor};
 
 pub(super) trait Attribute {
@@ -70,7 +71,7 @@ pub(super) fn attributes(op: &mut Op) -> Vec<(&'static str, &mut dyn Attribute)>
         }
         Op::Composite(Composite::Gelu { tanh }) => named![tanh],
         Op::Composite(Composite::Rotary { interleaved }) => named![interleaved],
-        Op::Composite(Composite::Attention { scale, zero_masked_rows }) => named![scale, zero_masked_rows],
+        Op::Composite(Composite::Attention { scale, mask, nan_rows }) => named![scale, mask, nan_rows],
     }
 }
 
@@ -127,7 +128,7 @@ pub(super) fn blank(name: &str) -> Option<Op> {
             Op::Composite(Composite::RmsNorm { axes: Vec::new(), epsilon: zero }),
             Op::Composite(Composite::Gelu { tanh: false }),
             Op::Composite(Composite::Rotary { interleaved: false }),
-            Op::Composite(Composite::Attention { scale: zero, zero_masked_rows: false }),
+            Op::Composite(Composite::Attention { scale: zero, mask: Vec::new(), nan_rows: NanRows::Keep }),
         ]
     };
     let elementwise = Unary::from_name(name).map(Op::Unary).or(Binary::from_name(name).map(Op::Binary));

@@ -5,6 +5,12 @@ static inline vm vi_le(vi a, vi b) { return vm_not(vi_lt(b, a)); }
 static inline vm vm_load(const int32_t *p) { return vi_ne(vi_load(p), vi_splat(0)); }
 static inline void vm_store(int32_t *p, vm a) { vi_store(p, vi_select(a, vi_splat(1), vi_splat(0))); }
 
+TOSAC_INLINE vi vi_counting(int32_t first, int32_t step) {
+    int32_t lanes[TOSAC_LANES];
+    TOSAC_EACH_LANE lanes[lane] = (int32_t)lane;
+    return vi_add(vi_splat(first), vi_mul(vi_load(lanes), vi_splat(step)));
+}
+
 /* A lane whose result is not used may hold any divisor. */
 TOSAC_INLINE vi vi_div(vi a, vi b) {
     int32_t lanes[TOSAC_LANES], divisors[TOSAC_LANES];

@@ -13,9 +13,9 @@ use std::collections::BTreeSet;
 use chain::Chain;
 use layer::Layer;
 use tosac_middle::kernel::{Access, Builder};
-use tosac_middle::linalg::{Attention, Function};
+use tosac_middle::linalg::Function;
 use tosac_middle::program::{BufferId, Program, Role, Step};
-use tosac_middle::schedule::{Point, ProgramBuilder, Scheduler, Stage, View, build_program};
+use tosac_middle::schedule::{Attention, Point, ProgramBuilder, Scheduler, Stage, build_program};
 use tosac_middle::{Expr, Result};
 
 use crate::Cpu;
@@ -155,7 +155,7 @@ impl Scheduler for Microcontroller<'_> {
         Ok(())
     }
 
-    fn attention(&self, attention: &Attention<View>, output: &View, program: &mut ProgramBuilder) -> Result<()> {
-        self.cpu.attention(attention, output, program)
+    fn attention(&self, attention: &Attention, program: &mut ProgramBuilder) -> Result<()> {
+        super::attention::schedule(attention, self.cpu, program)
     }
 }

@@ -8,19 +8,16 @@ mod softmax;
 
 pub(super) use results::Results;
 use softmax::Softmax;
-pub(super) use softmax::weigh;
 use tosac_middle::expr::Guard;
 use tosac_middle::kernel::{Builder, Value};
-use tosac_middle::linalg::Attention;
-use tosac_middle::scalar::{BinaryOp, ReduceOp};
-use tosac_middle::schedule::{ProgramBuilder, View};
+use tosac_middle::schedule::{Attention, ProgramBuilder, Score, View};
 use tosac_middle::{DType, Expr, Index};
 
 use super::device::Device;
 use super::span::Span;
 use super::team::{Team, TeamShape};
 use super::tile::{Feed, Multiply, Operand, Panel, PanelShape, Read, Side, Sums, stream};
-use super::{QUAD, accumulate, is_at_most, locate, locate_clamped};
+use super::{QUAD, is_at_most, locate, locate_clamped};
 
 /// The rows of a tile, where there are few and where there are many.
 const FEW_ROWS: usize = 16;
@@ -33,8 +30,8 @@ const WIDE_TEAM_BYTES: usize = 32 << 10;
 const PARTS: usize = 16;
 const FEW_KEYS: usize = 256;
 
-pub(super) fn schedule(attention: &Attention<View>, output: &View, device: &Device, program: &mut ProgramBuilder) {
-    let results = Results::new(attention, output);
+pub(super) fn schedule(attention: &Attention, device: &Device, program: &mut ProgramBuilder) {
+    let results = Results::new(attention);
     let [batches, shared_heads] = [0, 1].map(|axis| attention.key.shape[axis]);
     // Decoding has a tile for each head, which would leave most of the device idle.
     let is_split = if attention.key.shape[2].is_at_most(FEW_KEYS) {
@@ -49,7 +46,7 @@ pub(super) fn schedule(attention: &Attention<View>, output: &View, device: &Devi
     if is_split != Expr::ZERO {
         let parts = results.in_parts(is_split, program);
         Tile::dispatch(&parts, FEW_ROWS, is_split, device, program);
-        parts.merge(sides(output, FEW_ROWS, device)[1].width(), is_split, program);
+        parts.merge(sides(&attention.output, FEW_ROWS, device)[1].width(), is_split, program);
     }
 }
 
@@ -88,8 +85,10 @@ impl<'a> Tile<'a> {
 
         let sums = Sums::new(&mut b, DType::F32, [sides[0], sides[2]], tile.own_quads());
         let softmax = Softmax::new(&mut b);
-        b.repeat((blocks - at[4]).ceil_div(parts), |b, step| {
-            let block = b.let_index(step * parts + at[4], blocks);
+        let keys = results.keys_of(&mut b, tile.head, tile.row(Expr::ZERO), rows);
+        let (first, end) = (keys.start / sides[1].width() + at[4], keys.end.ceil_div(sides[1].width()));
+        b.repeat((end - first).ceil_div(parts), |b, step| {
+            let block = b.let_index(step * parts + first, blocks);
             tile.absorb(b, block, &softmax, &sums);
         });
         let statistics = softmax.finish(&mut b, &mut tile.team);
@@ -125,28 +124,35 @@ impl<'a> Tile<'a> {
             let product = b.get(products.rows[row][0]);
             self.score(b, product, row, block)
         });
-        let (weights, factors) = softmax.absorb(b, &mut self.team, scores);
+        let (weights, factors) = softmax.absorb(b, self.results.attention, &mut self.team, scores);
         let (keys, [rows, own_keys]) = (self.sides[1].width(), self.own_quads());
         let panel = self.panel(b, 0, keys, true);
-        for (row, (weights, totals)) in weights.into_iter().zip(&sums.rows).enumerate() {
+        for (row, weights) in weights.into_iter().enumerate() {
             panel.store_terms(b, rows, row, own_keys, weights);
-            let factor = b.lane(factors, row);
-            totals.iter().for_each(|&total| accumulate(b, ReduceOp::Product, total, factor));
         }
 
         let value = &self.results.attention.value;
         let read = |b: &mut Builder, channel: &[Expr], key: &[Expr]| self.read_shared(b, value, key[0], channel[0]);
         let values = operand(&value.shape[3..], value.shape[2], &read);
         let values = self.feed(b, 2, values, self.place[1], !has_channels_innermost(value));
+        // A block is summed by itself, so that many keys lose few digits.
+        let added = Sums::new(b, DType::F32, [self.sides[0], self.sides[2]], self.own_quads());
         stream(b, [&values], 1, [block * (keys / STEP), (keys / STEP).into()], |b, step, [values]| {
-            sums.add_panels(b, [panel.skipping(step * STEP), values], STEP, Multiply::Elements);
+            added.add_panels(b, [panel.skipping(step * STEP), values], STEP, Multiply::Elements);
         });
+        for (row, (sums, added)) in sums.rows.iter().zip(&added.rows).enumerate() {
+            for (&sum, &added) in sums.iter().zip(added) {
+                let (so_far, factor, added) = (b.get(sum), b.lane(factors, row), b.get(added));
+                let next = b.fma(so_far, factor, added);
+                b.set(sum, next);
+            }
+        }
     }
 
     fn multiply_keys(&self, b: &mut Builder, block: Expr) -> Sums {
-        let Attention { query, key, .. } = self.results.attention;
+        let attention @ Attention { query, key, .. } = self.results.attention;
         let read_query = |b: &mut Builder, row: &[Expr], channel: &[Expr]| {
-            query.load(b, &self.results.index(self.head, row, channel[0]), &Guard::ALWAYS)
+            attention.scaled_query(b, &self.results.index(self.head, row, channel[0]), &Guard::ALWAYS)
         };
         let read_key = |b: &mut Builder, at: &[Expr], channel: &[Expr]| self.read_shared(b, key, at[0], channel[0]);
         let depth = query.shape[3];
@@ -169,19 +175,12 @@ impl<'a> Tile<'a> {
         self.place[0] * self.sides[0].width() + in_tile
     }
 
-    /// Scales and masks the products of one of the thread's rows. A key past the end scores minus infinity.
-    fn score(&self, b: &mut Builder, products: Value, row: usize, block: Expr) -> Value {
+    /// Masks the products of one of the thread's rows. A key past the end is hidden.
+    fn score(&self, b: &mut Builder, products: Value, row: usize, block: Expr) -> Score {
         let attention = self.results.attention;
         let keys = block * self.sides[1].width() + self.team.member * QUAD + Index::lane(QUAD);
-        let (scale, exists) = (b.constant(attention.scale), Guard::below(keys, attention.key.shape[2]));
-        let mut scores = b.binary(BinaryOp::Mul, products, scale);
-        if let Some(mask) = &attention.mask {
-            let row = locate_clamped(b, self.row(self.team.number * QUAD + row), &self.results.row_extents);
-            let bias = mask.load(b, &self.results.index(self.head, &row, keys), &exists);
-            scores = b.binary(BinaryOp::Add, scores, bias);
-        }
-        let (exists, lowest) = (b.test(&exists), b.constant(f32::NEG_INFINITY));
-        b.select(exists, scores, lowest)
+        let row = locate_clamped(b, self.row(self.team.number * QUAD + row), &self.results.row_extents);
+        attention.flagged(b, products, self.results.index(self.head, &row, keys), &Guard::below(keys, attention.keys()))
     }
 
     /// `statistics` are vectors of the thread's rows: their greatest scores, and their total weights.

@@ -1,19 +1,19 @@
 //! Where attention's weighted sums go: into the output, or into parts that a second kernel merges.
 
+use std::ops::Range;
+
 use tosac_middle::expr::Guard;
 use tosac_middle::kernel::{Builder, Value};
-use tosac_middle::linalg::Attention;
-use tosac_middle::scalar::{BinaryOp, CompareOp, ReduceOp};
-use tosac_middle::schedule::{ProgramBuilder, View};
+use tosac_middle::scalar::{BinaryOp, ReduceOp};
+use tosac_middle::schedule::{Attention, ProgramBuilder, View};
 use tosac_middle::{DType, Expr, Index, TensorType};
 
-use super::softmax::weigh;
 use super::{FEW_ROWS, PARTS};
 use crate::schedule::span::Span;
-use crate::schedule::{QUAD, accumulate};
+use crate::schedule::{QUAD, accumulate, locate_clamped};
 
 pub(in crate::schedule) struct Results<'a> {
-    pub attention: &'a Attention<View>,
+    pub attention: &'a Attention,
     pub output: &'a View,
     /// A row is a head among those that share keys, and a query.
     pub row_extents: [Expr; 2],
@@ -22,7 +22,8 @@ pub(in crate::schedule) struct Results<'a> {
 }
 
 impl<'a> Results<'a> {
-    pub fn new(attention: &'a Attention<View>, output: &'a View) -> Self {
+    pub fn new(attention: &'a Attention) -> Self {
+        let output = &attention.output;
         Self {
             attention,
             output,
@@ -55,6 +56,15 @@ impl<'a> Results<'a> {
         [batch, shared_head * self.row_extents[0] + row[0], row[1], last]
     }
 
+    /// The keys that may count for a head's `count` rows from `first` on.
+    pub fn keys_of(&self, b: &mut Builder, head: [Expr; 2], first: Expr, count: usize) -> Range<Expr> {
+        self.attention.keys_of(b, count.into(), |b, row| {
+            let row = locate_clamped(b, first + row, &self.row_extents);
+            let [batch, head, query, _] = self.index(head, &row, Expr::ZERO);
+            [batch, head, query]
+        })
+    }
+
     /// `statistics` are the row's greatest score, and its total weight.
     pub fn store(&self, b: &mut Builder, index: [Expr; 4], part: Expr, sums: Value, statistics: [Value; 2]) {
         let Some(parts) = &self.parts else { return self.store_mean(b, index, sums, statistics[1]) };
@@ -68,12 +78,8 @@ impl<'a> Results<'a> {
     }
 
     pub fn store_mean(&self, b: &mut Builder, index: [Expr; 4], sums: Value, total: Value) {
-        let zero = b.constant(0f32);
-        let masked = b.constant(if self.attention.zero_masked_rows { 0.0 } else { f32::NAN });
-        let has_keys = b.test(&Guard::below(Expr::ZERO, self.attention.key.shape[2]));
-        let without_weight = b.select(has_keys, masked, zero);
-        let (means, is_empty) = (b.binary(BinaryOp::Div, sums, total), b.compare(CompareOp::Equal, total, zero));
-        let results = b.select(is_empty, without_weight, means);
+        let normaliser = self.attention.normaliser(b, total);
+        let results = b.binary(BinaryOp::Mul, sums, normaliser);
         let results = b.convert(results, self.output.dtype);
         self.output.store(b, &index, &Guard::ALWAYS, results);
     }
@@ -85,10 +91,7 @@ impl<'a> Results<'a> {
         program.for_each(&[shape[0] * is_used, shape[1], shape[2], shape[3]], |b, at| {
             let index = [at[0], at[1], at[2], at[3]];
             let read = |b: &mut Builder, part, slot: Expr| parts.load(b, &in_part(index, part, slot), &Guard::ALWAYS);
-            let [greatest, total, sum] = [f32::NEG_INFINITY, 0.0, 0.0].map(|start| {
-                let start = b.constant(start);
-                b.variable(start)
-            });
+            let [greatest, total, sum] = [Attention::NO_SCORE, 0.0, 0.0].map(|start| b.splat_variable(start, 1));
             b.repeat(count, |b, part| {
                 let own = read(b, part, Expr::ZERO);
                 accumulate(b, ReduceOp::Max, greatest, own);
@@ -96,8 +99,10 @@ impl<'a> Results<'a> {
             let greatest = b.get(greatest);
             b.repeat(count, |b, part| {
                 let own = read(b, part, Expr::ZERO);
-                let factor = weigh(b, own, greatest);
-                for (variable, slot) in [(total, Expr::ONE), (sum, at[3] + QUAD)] {
+                let factor = self.attention.factor(b, own, greatest);
+                for (variable, slot, factor) in
+                    [(total, Expr::ONE, factor.in_total), (sum, at[3] + QUAD, factor.of_value)]
+                {
                     let own = read(b, part, slot);
                     let scaled = b.binary(BinaryOp::Mul, own, factor);
                     accumulate(b, ReduceOp::Sum, variable, scaled);

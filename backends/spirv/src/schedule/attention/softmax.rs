@@ -1,7 +1,8 @@
 //! A softmax that takes its scores a block at a time.
 
 use tosac_middle::kernel::{Builder, Value, Variable};
-use tosac_middle::scalar::{BinaryOp, CompareOp, ReduceOp, UnaryOp};
+use tosac_middle::scalar::ReduceOp;
+use tosac_middle::schedule::{Attention, Score};
 
 use crate::schedule::team::Team;
 use crate::schedule::{QUAD, accumulate};
@@ -14,29 +15,30 @@ pub(super) struct Softmax {
 
 impl Softmax {
     pub fn new(b: &mut Builder) -> Self {
-        let [greatest, total] = [f32::NEG_INFINITY, 0.0].map(|start| {
-            let start = b.constant(start);
-            let start = b.widen(start, QUAD);
-            b.variable(start)
-        });
-        Self { greatest, total }
+        Self { greatest: b.splat_variable(Attention::NO_SCORE, QUAD), total: b.splat_variable(0f32, QUAD) }
     }
 
     /// Turns each row's quad of scores into weights. Also gives what rescales each row's earlier sums.
-    pub fn absorb(&self, b: &mut Builder, team: &mut Team, scores: [Value; QUAD]) -> ([Value; QUAD], Value) {
-        let (earlier, own) = (b.get(self.greatest), reduce_each(b, ReduceOp::Max, scores));
+    pub fn absorb(
+        &self,
+        b: &mut Builder,
+        attention: &Attention,
+        team: &mut Team,
+        scores: [Score; QUAD],
+    ) -> ([Value; QUAD], Value) {
+        let (earlier, own) = (b.get(self.greatest), reduce_each(b, ReduceOp::Max, scores.map(|score| score.value)));
         let of_block = team.combine(b, ReduceOp::Max, own);
         accumulate(b, ReduceOp::Max, self.greatest, of_block);
         let greatest = b.get(self.greatest);
-        let factors = weigh(b, earlier, greatest);
+        let factors = attention.factor(b, earlier, greatest);
         let weights = std::array::from_fn(|row| {
             let greatest = b.lane(greatest, row);
-            weigh(b, scores[row], greatest)
+            attention.weight(b, scores[row], greatest)
         });
-        let added = reduce_each(b, ReduceOp::Sum, weights);
-        accumulate(b, ReduceOp::Product, self.total, factors);
+        let added = reduce_each(b, ReduceOp::Sum, weights.map(|weight| weight.in_total));
+        accumulate(b, ReduceOp::Product, self.total, factors.in_total);
         accumulate(b, ReduceOp::Sum, self.total, added);
-        (weights, factors)
+        (weights.map(|weight| weight.of_value), factors.of_value)
     }
 
     /// The rows' greatest scores, and their total weights.
@@ -49,13 +51,4 @@ impl Softmax {
 fn reduce_each(b: &mut Builder, op: ReduceOp, rows: [Value; QUAD]) -> Value {
     let reduced = rows.map(|row| b.horizontal(op, row));
     b.join(reduced.into())
-}
-
-pub(in crate::schedule) fn weigh(b: &mut Builder, score: Value, greatest: Value) -> Value {
-    // While every key is masked, there is no finite score to measure from.
-    let (lowest, zero) = (b.constant(f32::NEG_INFINITY), b.constant(0f32));
-    let is_masked = b.compare(CompareOp::Equal, greatest, lowest);
-    let origin = b.select(is_masked, zero, greatest);
-    let distance = b.binary(BinaryOp::Sub, score, origin);
-    b.unary(UnaryOp::Exp, distance)
 }

@@ -3,12 +3,11 @@
 use tosac_middle::Expr;
 use tosac_middle::expr::Guard;
 use tosac_middle::kernel::{Builder, Value, Variable};
-use tosac_middle::linalg::Attention;
-use tosac_middle::scalar::{BinaryOp, ReduceOp};
-use tosac_middle::schedule::{ProgramBuilder, Tiling, View};
+use tosac_middle::scalar::BinaryOp;
+use tosac_middle::schedule::{Attention, ProgramBuilder, Score, Tiling, View, Weight};
 
 use super::Driver;
-use crate::schedule::attention::{Results, weigh};
+use crate::schedule::attention::Results;
 use crate::schedule::{locate, locate_clamped};
 
 const ALWAYS: &Guard = &Guard::ALWAYS;
@@ -16,6 +15,8 @@ const ALWAYS: &Guard = &Guard::ALWAYS;
 const MOST_PRODUCTS: usize = 512;
 const MOST_QUERIES: usize = 4;
 const KEYS_PER_STEP: usize = 2;
+/// A block is summed by itself, so that many keys lose few digits.
+const KEYS_PER_BLOCK: usize = 128;
 
 #[derive(Clone, Copy)]
 pub(super) struct Shape {
@@ -51,52 +52,85 @@ pub(super) fn schedule(results: &Results, shape: Shape, program: &mut ProgramBui
     };
     let rows: Vec<Row> = (0..shape.queries).map(row).collect();
 
-    Tiling::new(attention.key.shape[2], KEYS_PER_STEP, 1).each(&mut b, &mut |b, block| {
-        let keys: Vec<Expr> = (0..block.steps).map(|step| block.start + step).collect();
-        let read = |b: &mut Builder, view: &View, key, channel: usize| {
-            view.load(b, &[at[0], at[1], key, channel.into()], ALWAYS)
-        };
-        let mut products = vec![vec![b.constant(0f32); keys.len()]; rows.len()];
-        for channel in 0..shape.depth {
-            for (step, &key) in keys.iter().enumerate() {
-                let element = read(b, &attention.key, key, channel);
-                for (row, sums) in rows.iter().zip(&mut products) {
-                    sums[step] = b.fma(row.query[channel], element, sums[step]);
-                }
+    let keys = results.keys_of(&mut b, [at[0], at[1]], at[2] * width, width);
+    let count = keys.end - keys.start;
+    let absorb = |b: &mut Builder, sums: &[Sums], first: Expr, count: Expr| {
+        Tiling::new(count, KEYS_PER_STEP, 1).each(b, &mut |b, tile| {
+            let keys: Vec<Expr> = (0..tile.steps).map(|step| first + tile.start + step).collect();
+            absorb_keys(b, attention, [at[0], at[1]], &rows, sums, &keys);
+        });
+    };
+    let fresh = |b: &mut Builder| rows.iter().map(|_| Sums::new(b, shape.channels)).collect::<Vec<_>>();
+    let whole = fresh(&mut b);
+    if count.is_at_most(KEYS_PER_BLOCK) {
+        absorb(&mut b, &whole, keys.start, count);
+    } else {
+        b.repeat(count.ceil_div(KEYS_PER_BLOCK), |b, block| {
+            let (done, added) = (block * KEYS_PER_BLOCK, fresh(b));
+            let before: Vec<Value> = rows.iter().map(|row| b.get(row.greatest)).collect();
+            let length =
+                b.let_index((count - done).minimum(KEYS_PER_BLOCK), attention.keys().minimum(KEYS_PER_BLOCK) + 1);
+            absorb(b, &added, keys.start + done, length);
+            for (((row, whole), added), before) in rows.iter().zip(&whole).zip(&added).zip(before) {
+                let greatest = b.get(row.greatest);
+                let factor = attention.factor(b, before, greatest);
+                whole.rescale_and_add(b, factor, added);
             }
+        });
+    }
+    for (row, sums) in rows.iter().zip(&whole) {
+        let total = b.get(sums.total);
+        for (channel, &sum) in sums.values.iter().enumerate() {
+            let sum = b.get(sum);
+            results.store_mean(&mut b, row.with(channel.into()), sum, total);
         }
-        let weighed: Vec<_> = rows.iter().zip(products).map(|(row, own)| row.weigh(b, attention, &keys, own)).collect();
-        for channel in 0..shape.channels {
-            let values: Vec<Value> = keys.iter().map(|&key| read(b, &attention.value, key, channel)).collect();
-            for (row, (factor, weights)) in rows.iter().zip(&weighed) {
-                let so_far = b.get(row.sums[channel]);
-                let scaled = b.binary(BinaryOp::Mul, so_far, *factor);
-                let next = weights.iter().zip(&values).fold(scaled, |sum, (&weight, &value)| b.fma(weight, value, sum));
-                b.set(row.sums[channel], next);
-            }
-        }
-    });
-    rows.iter().for_each(|row| row.store(&mut b, results));
+    }
     program.dispatch(b);
+}
+
+/// Adds a few keys to each row's sums.
+fn absorb_keys(b: &mut Builder, attention: &Attention, head: [Expr; 2], rows: &[Row], sums: &[Sums], keys: &[Expr]) {
+    let read = |b: &mut Builder, view: &View, key, channel: usize| {
+        view.load(b, &[head[0], head[1], key, channel.into()], ALWAYS)
+    };
+    let mut products = vec![vec![b.constant(0f32); keys.len()]; rows.len()];
+    for channel in 0..rows[0].query.len() {
+        for (step, &key) in keys.iter().enumerate() {
+            let element = read(b, &attention.key, key, channel);
+            for (row, sums) in rows.iter().zip(&mut products) {
+                sums[step] = b.fma(row.query[channel], element, sums[step]);
+            }
+        }
+    }
+    let weighed: Vec<_> = rows.iter().zip(products).map(|(row, own)| row.weigh(b, attention, keys, own)).collect();
+    for (sums, (factor, weights)) in sums.iter().zip(&weighed) {
+        b.update(sums.total, BinaryOp::Mul, factor.in_total);
+        weights.iter().for_each(|weight| b.update(sums.total, BinaryOp::Add, weight.in_total));
+    }
+    for channel in 0..sums[0].values.len() {
+        let values: Vec<Value> = keys.iter().map(|&key| read(b, &attention.value, key, channel)).collect();
+        for (sums, (factor, weights)) in sums.iter().zip(&weighed) {
+            let so_far = b.get(sums.values[channel]);
+            let scaled = b.binary(BinaryOp::Mul, so_far, factor.of_value);
+            let next =
+                weights.iter().zip(&values).fold(scaled, |sum, (weight, &value)| b.fma(weight.of_value, value, sum));
+            b.set(sums.values[channel], next);
+        }
+    }
 }
 
 struct Row {
     /// The batch, the head and the query.
     at: [Expr; 3],
     query: Vec<Value>,
-    /// The greatest score so far, and the sums of the weights and the weighted values relative to that.
+    /// The greatest score so far.
     greatest: Variable,
-    total: Variable,
-    sums: Vec<Variable>,
 }
 
 impl Row {
-    fn new(b: &mut Builder, attention: &Attention<View>, shape: Shape, at: [Expr; 3]) -> Self {
-        let (lowest, zero) = (b.constant(f32::NEG_INFINITY), b.constant(0f32));
-        let read = |channel: usize| attention.query.load(b, &[at[0], at[1], at[2], channel.into()], ALWAYS);
-        let query = (0..shape.depth).map(read).collect();
-        let sums = (0..shape.channels).map(|_| b.variable(zero)).collect();
-        Self { at, query, greatest: b.variable(lowest), total: b.variable(zero), sums }
+    fn new(b: &mut Builder, attention: &Attention, shape: Shape, at: [Expr; 3]) -> Self {
+        let read = |channel: usize| attention.scaled_query(b, &[at[0], at[1], at[2], channel.into()], ALWAYS);
+        Self { at, query: (0..shape.depth).map(read).collect(), greatest: b.splat_variable(Attention::NO_SCORE, 1) }
     }
 
     fn with(&self, last: Expr) -> [Expr; 4] {
@@ -107,35 +141,37 @@ impl Row {
     fn weigh(
         &self,
         b: &mut Builder,
-        attention: &Attention<View>,
+        attention: &Attention,
         keys: &[Expr],
         products: Vec<Value>,
-    ) -> (Value, Vec<Value>) {
-        let scale = b.constant(attention.scale);
-        let score = |(product, &key)| {
-            let scaled = b.binary(BinaryOp::Mul, product, scale);
-            let bias = attention.mask.as_ref().map(|mask| mask.load(b, &self.with(key), ALWAYS));
-            bias.map_or(scaled, |bias| b.binary(BinaryOp::Add, scaled, bias))
-        };
-        let scores: Vec<Value> = products.into_iter().zip(keys).map(score).collect();
+    ) -> (Weight, Vec<Weight>) {
+        let score = |(product, &key)| attention.flagged(b, product, self.with(key), ALWAYS);
+        let scores: Vec<Score> = products.into_iter().zip(keys).map(score).collect();
         let earlier = b.get(self.greatest);
-        let greatest = scores.iter().fold(earlier, |greatest, &score| b.combine(ReduceOp::Max, greatest, score));
-        b.set(self.greatest, greatest);
+        scores.iter().for_each(|score| b.update(self.greatest, BinaryOp::Max, score.value));
+        let greatest = b.get(self.greatest);
+        let weights = scores.into_iter().map(|score| attention.weight(b, score, greatest)).collect();
+        (attention.factor(b, earlier, greatest), weights)
+    }
+}
 
-        let mut relative = |score| weigh(b, score, greatest);
-        let (factor, weights) = (relative(earlier), scores.into_iter().map(relative).collect::<Vec<_>>());
-        let total = b.get(self.total);
-        let scaled = b.binary(BinaryOp::Mul, total, factor);
-        let total = weights.iter().fold(scaled, |total, &weight| b.binary(BinaryOp::Add, total, weight));
-        b.set(self.total, total);
-        (factor, weights)
+/// Of a row's weights and weighted values, relative to its greatest score.
+struct Sums {
+    total: Variable,
+    values: Vec<Variable>,
+}
+
+impl Sums {
+    fn new(b: &mut Builder, channels: usize) -> Self {
+        Self { total: b.splat_variable(0f32, 1), values: (0..channels).map(|_| b.splat_variable(0f32, 1)).collect() }
     }
 
-    fn store(&self, b: &mut Builder, results: &Results) {
-        let total = b.get(self.total);
-        for (channel, &sum) in self.sums.iter().enumerate() {
-            let sum = b.get(sum);
-            results.store_mean(b, self.with(channel.into()), sum, total);
+    fn rescale_and_add(&self, b: &mut Builder, factor: Weight, added: &Self) {
+        let values = self.values.iter().zip(&added.values).map(|(&sum, &added)| (sum, factor.of_value, added));
+        for (sum, factor, added) in values.chain([(self.total, factor.in_total, added.total)]) {
+            let (so_far, added) = (b.get(sum), b.get(added));
+            let next = b.fma(so_far, factor, added);
+            b.set(sum, next);
         }
     }
 }

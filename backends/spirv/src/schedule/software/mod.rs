@@ -16,8 +16,7 @@ mod winograd;
 mod words;
 
 use tosac_manifest::vulkan::{Feature, Gpu};
-use tosac_middle::linalg::Attention;
-use tosac_middle::schedule::{Contraction, ProgramBuilder, Scheduler, Stage, View};
+use tosac_middle::schedule::{Attention, Contraction, ProgramBuilder, Scheduler, Stage};
 use tosac_middle::{DType, Expr, Result};
 pub(crate) use words::merge_accesses;
 
@@ -127,10 +126,10 @@ impl Scheduler for SoftwareScheduler<'_> {
         }
     }
 
-    fn attention(&self, attention: &Attention<View>, output: &View, program: &mut ProgramBuilder) -> Result<()> {
-        let results = Results::new(attention, output);
+    fn attention(&self, attention: &Attention, program: &mut ProgramBuilder) -> Result<()> {
+        let results = Results::new(attention);
         let Some(shape) = attention::Shape::choose(&results, self.driver) else {
-            return self.teams.attention(attention, output, program);
+            return self.teams.attention(attention, program);
         };
         attention::schedule(&results, shape, program);
         Ok(())
