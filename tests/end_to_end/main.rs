@@ -1,5 +1,6 @@
 //! Tests of the whole compiler, in one binary so that they are linked once.
 
+mod accuracy;
 mod build_script;
 mod c_folder;
 mod cli;

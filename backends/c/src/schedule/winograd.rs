@@ -1,17 +1,20 @@
 //! 3x3 convolutions by Winograd's minimal filtering, which needs up to four times fewer multiplications.
 //!
 //! The image is cut into patches. Each is transformed, multiplied with the transformed weights point by point,
-//! which is one matmul over channels for each point, and transformed back.
+//! which is one matmul over channels for each point, and transformed back. A patch with an outlier, which
+//! would harm the results beside its own, is computed directly.
 
 use tosac_middle::expr::Guard;
-use tosac_middle::kernel::{Access, ArrayId, Builder, Stmt, Storage};
+use tosac_middle::kernel::{Access, ArrayId, Builder, Stmt, Storage, Value};
 use tosac_middle::program::BufferId;
-use tosac_middle::schedule::winograd::{Filtering, Patch, TAPS, Window, both_ways};
-use tosac_middle::schedule::{Emitter, ProgramBuilder, ReductionStyle, Stage, Tile, Tiling};
+use tosac_middle::scalar::{CompareOp, ReduceOp};
+use tosac_middle::schedule::winograd::{Filtering, Patch, TAPS, Window, both_ways, is_even};
+use tosac_middle::schedule::{Emitter, Point, ProgramBuilder, ReductionStyle, Stage, Tile, Tiling, View};
 use tosac_middle::{DType, Expr, Index, Scalar, TensorType};
 
-use super::contraction::{Product, spread};
+use super::contraction::{Product, repeat_all, spread};
 use super::microkernel::{Accumulators, Problem, TileShape};
+use super::right_operand::RightOperand;
 use super::{MOST_STACK_BYTES, balanced_tile, grid};
 use crate::Cpu;
 
@@ -43,11 +46,13 @@ struct Plan {
 pub fn schedule(stage: &Stage, product: &Product, cpu: &Cpu, program: &mut ProgramBuilder) -> Option<()> {
     let (convolution, weights) = (Convolution::recognise(stage, product)?, program.as_constant(product.right.source)?);
     let (plan, filters) = (convolution.best_plan(cpu)?, (*product.columns.last()?, convolution.filters));
-    let weights =
-        convolution.window.transform_weights(weights, plan.filtering, filters, plan.shape.vectors * cpu.lanes)?;
+    let width = plan.shape.vectors * cpu.lanes;
+    let weights = convolution.window.transform_weights(weights, plan.filtering, filters, width)?;
+    let direct_weights = RightOperand::pack(&product.right, product, width, program)?;
 
-    let (weights, emitter) = (program.constant(weights).buffer, Emitter::new(stage, ReductionStyle::PLAIN, program));
-    Kernels { convolution, plan, lanes: cpu.lanes, weights, emitter }.dispatch(program);
+    let (weights, importance) = (program.constant(weights.transformed).buffer, program.constant(weights.importance));
+    let emitter = Emitter::new(stage, ReductionStyle::PLAIN, program);
+    Kernels { convolution, plan, lanes: cpu.lanes, weights, importance, direct_weights, emitter }.dispatch(program);
     Some(())
 }
 
@@ -127,10 +132,13 @@ struct Kernels<'a> {
     plan: Plan,
     lanes: usize,
     weights: BufferId,
+    importance: View,
+    direct_weights: RightOperand,
     emitter: Emitter<'a>,
 }
 
 /// Values by point, patch and channel. Planes are padded so that they do not all fall in one cache set.
+/// After them comes a mark for each patch, which is 1 if it may be transformed.
 #[derive(Clone, Copy)]
 struct Planes {
     array: ArrayId,
@@ -145,6 +153,14 @@ const PLANE_PADDING: usize = 16;
 impl Planes {
     fn plane(patches: Expr, channels: usize) -> Expr {
         patches * channels + PLANE_PADDING
+    }
+
+    fn elements(points: usize, patches: Expr, channels: usize) -> Expr {
+        Self::plane(patches, channels) * points + patches
+    }
+
+    fn mark(&self, points: usize, patch: Expr) -> Expr {
+        Self::plane(self.patches, self.channels) * points + patch - self.first
     }
 
     fn offset(&self, point: Expr, patch: Expr, channel: Expr) -> Expr {
@@ -176,7 +192,7 @@ impl Kernels<'_> {
             });
         }
         let all = program
-            .temporary(&TensorType::new(DType::F32, [self.points().into(), Planes::plane(patches, channels)]))
+            .temporary(&TensorType::new(DType::F32, [Planes::elements(self.points(), patches, channels)]))
             .buffer;
         let inputs = |b: &mut Builder, access| Planes {
             array: b.parameter(all, DType::F32, access),
@@ -199,7 +215,7 @@ impl Kernels<'_> {
     }
 
     fn on_stack(&self, b: &mut Builder, channels: usize) -> Planes {
-        let elements = self.points() * (self.plan.block * channels + PLANE_PADDING);
+        let elements = Planes::elements(self.points(), self.plan.block.into(), channels).typical_count();
         Planes {
             array: b.array(DType::F32, Storage::Private(elements)),
             patches: self.plan.block.into(),
@@ -211,13 +227,28 @@ impl Kernels<'_> {
     fn transform_input(&self, b: &mut Builder, patch: Expr, planes: Planes) {
         let (window, filtering) = (&self.convolution.window, self.plan.filtering);
         let place = window.patch(b, filtering, patch);
+        let sums: Vec<_> = (0..filtering.excesses()).map(|_| b.splat_variable(0f32, self.lanes)).collect();
         Tiling::new(window.channel.extent, 1, self.lanes).each(b, &mut |b, vector| {
             for (channel, exists) in vector.positions() {
-                window.transform_input(b, filtering, &place, (channel, &exists), |b, point, value| {
+                let excesses = window.transform_input(b, filtering, &place, (channel, &exists), |b, point, value| {
                     b.store(planes.array, planes.offset(point, patch, channel), &exists, value)
                 });
+                let importance = self.importance.load(b, &[channel], &exists);
+                for (&sum, excess) in sums.iter().zip(excesses) {
+                    let so_far = b.get(sum);
+                    let next = b.fma(importance, excess, so_far);
+                    b.set(sum, next);
+                }
             }
         });
+        let total = |&sum| {
+            let lanes = b.get(sum);
+            b.horizontal(ReduceOp::Sum, lanes)
+        };
+        let excesses: Vec<Value> = sums.iter().map(total).collect();
+        let is_even = is_even(b, &excesses);
+        let mark = b.convert(is_even, DType::F32);
+        b.store(planes.array, planes.mark(self.points(), patch), ALWAYS, mark);
     }
 
     /// Computes one panel of filters for a block of patches.
@@ -250,26 +281,66 @@ impl Kernels<'_> {
                 });
             });
         });
-        b.repeat(block.steps.into(), |b, patch| self.transform_output(b, block.start + patch, products, panel));
+        b.repeat(block.steps.into(), |b, patch| {
+            let patch = block.start + patch;
+            let (mark, zero) = (b.load(inputs.array, inputs.mark(self.points(), patch), ALWAYS), b.constant(0f32));
+            let is_even = b.compare(CompareOp::Less, zero, mark);
+            b.if_else(
+                is_even,
+                |b| self.transform_output(b, patch, products, panel),
+                |b| self.convolve_directly(b, patch, products, panel),
+            );
+        });
+    }
+
+    /// Computes a patch a row at a time. The sums pass through its products, which are of no use.
+    fn convolve_directly(&self, b: &mut Builder, patch: Expr, products: Planes, panel: Tile) {
+        let (Convolution { product, window, .. }, side) = (&self.convolution, self.plan.filtering.outputs());
+        let Patch { image, corner } = window.patch(b, self.plan.filtering, patch);
+        let [height, width] = [0, 1].map(|axis| (window.axes[axis].extent - corner[axis]).minimum(side));
+        b.for_range(Expr::ZERO, height, side.into(), |b, y| {
+            let pixel = |x: Expr| image.with_all(&window.axes, &[corner[0] + y, corner[1] + x]);
+            let column = |vector: Expr| vector * self.lanes + Index::lane(self.lanes);
+            let sums = Accumulators::zeros(b, side, panel.steps, Scalar::from(0f32), self.lanes);
+            repeat_all(b, &product.depth, &[], &mut |b, at| {
+                let right = self.direct_weights.load(b, &image.with_all(&product.depth, at), panel);
+                sums.add(b, &right, |b, x| {
+                    self.emitter.value(b, product.left, &mut pixel((width - 1).minimum(x)).with_all(&product.depth, at))
+                });
+            });
+            sums.finish(b, |b, x, vector, sum| {
+                b.store(products.array, products.offset(x.into(), patch, column(vector.into())), ALWAYS, sum)
+            });
+            b.for_range(Expr::ZERO, width, side.into(), |b, x| {
+                b.repeat(panel.steps.into(), |b, vector| {
+                    let sum = b.load(products.array, products.offset(x, patch, column(vector)), ALWAYS);
+                    self.finish(b, &pixel(x), panel.start + column(vector), sum);
+                });
+            });
+        });
+    }
+
+    /// Does the fused work on a pixel's sums for a vector of filters.
+    fn finish(&self, b: &mut Builder, pixel: &Point, filter: Expr, sum: Value) {
+        let Convolution { product, filters, .. } = self.convolution;
+        let mut point = spread(pixel, &product.columns, filter).guarded(&Guard::below(filter, filters.into()));
+        point.set(product.sum, sum);
+        self.emitter.store(b, &mut [point]);
     }
 
     fn transform_output(&self, b: &mut Builder, patch: Expr, products: Planes, panel: Tile) {
-        let Convolution { product, ref window, filters, .. } = self.convolution;
+        let window = &self.convolution.window;
         let (filtering, axes) = (self.plan.filtering, window.axes);
         let Patch { image, corner } = window.patch(b, filtering, patch);
         b.repeat(panel.steps.into(), |b, vector| {
             let column = vector * self.lanes + Index::lane(self.lanes);
-            let exists = Guard::below(panel.start + column, filters.into());
-            let filter = spread(&image, &product.columns, panel.start + column).guarded(&exists);
             let load = |b: &mut Builder, y: usize, x: usize| {
                 b.load(products.array, products.offset((y * filtering.inputs() + x).into(), patch, column), ALWAYS)
             };
             let finish = |b: &mut Builder, y: usize, x: usize, sum| {
                 let at = [corner[0] + y, corner[1] + x];
                 b.when(&Guard::inside(&at, &axes.map(|axis| axis.extent)), |b| {
-                    let mut point = filter.with_all(&axes, &at);
-                    point.set(product.sum, sum);
-                    self.emitter.store(b, &mut [point]);
+                    self.finish(b, &image.with_all(&axes, &at), panel.start + column, sum)
                 });
             };
             both_ways(b, filtering.inputs(), |b, line| filtering.transform_output(b, line), load, finish);

@@ -2,8 +2,11 @@
 //! its inputs and weights.
 
 mod filtering;
+mod outliers;
 
 pub use filtering::{Filtering, TAPS, both_ways};
+use outliers::Squares;
+pub use outliers::is_even;
 
 use super::{Point, Stage};
 use crate::expr::{Guard, extents};
@@ -11,6 +14,9 @@ use crate::kernel::{Access, Builder, Value};
 use crate::linalg::Load;
 use crate::program::BufferId;
 use crate::{DType, Expr, Index, Tensor};
+
+/// With a larger weight, a transformed product could overflow where no direct one does.
+const LARGEST_WEIGHT: f32 = 1e12;
 
 /// The indices of a 3x3 convolution of stride 1.
 pub struct Window {
@@ -29,6 +35,14 @@ pub struct Patch {
     pub image: Point,
     /// The position of its first result.
     pub corner: [Expr; 2],
+}
+
+/// A convolution's weights, as its patches need them.
+pub struct Weights {
+    /// As `[panel, point, channel, filter]`.
+    pub transformed: Tensor,
+    /// For each channel, the sum of the squares of its weights, as a share of the greatest.
+    pub importance: Tensor,
 }
 
 impl Window {
@@ -82,6 +96,7 @@ impl Window {
     }
 
     /// Transforms a channel of a patch's inputs where `exists` holds, and gives `store` each point with its value.
+    /// Returns the channel's excesses. [`is_even`] takes their sums, weighted by [`Weights::importance`].
     pub fn transform_input(
         &self,
         b: &mut Builder,
@@ -89,29 +104,42 @@ impl Window {
         patch: &Patch,
         (channel, exists): (Expr, &Guard),
         mut store: impl FnMut(&mut Builder, Expr, Value),
-    ) {
+    ) -> Vec<Value> {
         let (size, input) = (filtering.inputs(), b.parameter(self.input, DType::F32, Access::Read));
+        let read = |b: &mut Builder, at: [Expr; 2], guard: &Guard| {
+            let point = patch.image.with_all(&self.axes, &at).with_all(&self.taps, &[Expr::ZERO; 2]);
+            b.load(input, point.with(self.channel, channel).at(self.input_offset), guard)
+        };
+        let mut squares = Squares::default();
         let load = |b: &mut Builder, y: usize, x: usize| {
             let at = [patch.corner[0] + y, patch.corner[1] + x];
             // The last patches may overhang the image. Their first output never does.
             let reaches = [y, x].into_iter().enumerate().filter(|&(_, step)| step >= TAPS);
             let inside = Guard::new(reaches.map(|(axis, _)| self.axes[axis].extent + (TAPS - 2) - at[axis]));
-            let point = patch.image.with_all(&self.axes, &at).with_all(&self.taps, &[Expr::ZERO; 2]);
-            b.load(input, point.with(self.channel, channel).at(self.input_offset), &inside.and(exists))
+            let element = read(b, at, &inside.and(exists));
+            squares.add(b, element);
+            element
         };
         let store = |b: &mut Builder, y: usize, x: usize, value| store(b, (y * size + x).into(), value);
         both_ways(b, size, |b, line| filtering.transform_input(b, line), load, store);
+
+        let along = |axis: usize| {
+            filtering.middle().map(move |step| (patch.corner[axis] + step).minimum(self.axes[axis].extent))
+        };
+        let middle: Vec<Value> =
+            along(0).flat_map(|y| along(1).map(move |x| [y, x])).map(|at| read(b, at, exists)).collect();
+        squares.excesses(b, &middle)
     }
 
-    /// The transformed weights as `[panel, point, channel, filter]`, with `width` filters in a panel. `filter` steps
-    /// through all the `filters`. `None` if a weight is not finite, which would spoil its neighbours.
+    /// A panel has `width` filters, and `filter` steps through all the `filters`. `None` if a weight is huge or not
+    /// finite, which would spoil its neighbours.
     pub fn transform_weights(
         &self,
         weights: &Tensor,
         filtering: Filtering,
         (filter, filters): (Index, usize),
         width: usize,
-    ) -> Option<Tensor> {
+    ) -> Option<Weights> {
         let stride = |index| self.weights_offset.stride(index)?.as_constant();
         let [down, across] = [stride(self.taps[0])?, stride(self.taps[1])?];
         let (per_channel, per_filter, channels) =
@@ -119,6 +147,7 @@ impl Window {
         let (source, matrix) = (weights.to_vec::<f32>().ok()?, filtering.filter_matrix());
         let shape = vec![filters.div_ceil(width), matrix.len().pow(2), channels, width];
         let mut packed = vec![0f32; shape.iter().product()];
+        let mut squares = vec![0.0; channels];
         for (panel, packed) in packed.chunks_exact_mut(shape[1..].iter().product()).enumerate() {
             for channel in 0..channels {
                 for column in 0..width.min(filters - panel * width) {
@@ -127,6 +156,7 @@ impl Window {
                         + (panel * width + column) as i64 * per_filter;
                     let tap = |y: i64, x: i64| f64::from(source[(first + y * down + x * across) as usize]);
                     let taps = [0, 1, 2].map(|x| [0, 1, 2].map(|y| tap(y, x)));
+                    squares[channel] += taps.iter().map(|taps| dot(taps, taps)).sum::<f64>();
                     for (y, vertical) in matrix.iter().enumerate() {
                         let line = taps.map(|taps| dot(vertical, &taps));
                         for (x, horizontal) in matrix.iter().enumerate() {
@@ -137,7 +167,12 @@ impl Window {
                 }
             }
         }
-        packed.iter().all(|weight| weight.is_finite()).then(|| Tensor::from_vec(shape, packed).ok())?
+        if !packed.iter().all(|weight| weight.abs() <= LARGEST_WEIGHT) {
+            return None;
+        }
+        let greatest = squares.iter().copied().fold(f64::MIN_POSITIVE, f64::max);
+        let importance = Tensor::from_vec(vec![channels], squares.iter().map(|own| (own / greatest) as f32).collect());
+        Some(Weights { transformed: Tensor::from_vec(shape, packed).ok()?, importance: importance.ok()? })
     }
 }
 

@@ -1,14 +1,15 @@
-//! 3x3 convolutions by Winograd's minimal filtering, in three dispatches: one transforms patches of the image, one
-//! is a matmul over channels for each point of a patch, and one transforms back and does the fused work.
+//! 3x3 convolutions by Winograd's minimal filtering, in four dispatches. They transform patches of the image, mark
+//! those without outliers, multiply over channels for each point of a patch, and transform back and do the fused work.
+//! The last computes an unmarked patch directly.
 
 use tosac_middle::expr::{Guard, total_extent};
-use tosac_middle::kernel::{Builder, Value};
+use tosac_middle::kernel::{Builder, Variable};
 use tosac_middle::linalg::{BodyBuilder, NodeId};
 use tosac_middle::program::BufferId;
-use tosac_middle::scalar::{BinaryOp, ReduceOp};
-use tosac_middle::schedule::winograd::{Filtering, Patch, TAPS, Window, both_ways};
-use tosac_middle::schedule::{Contraction, Emitter, ProgramBuilder, ReductionStyle, Stage, View};
-use tosac_middle::{DType, Expr, Index, Result, Tensor, TensorType};
+use tosac_middle::scalar::{BinaryOp, CompareOp, ReduceOp};
+use tosac_middle::schedule::winograd::{Filtering, Patch, TAPS, Weights, Window, both_ways, is_even};
+use tosac_middle::schedule::{Contraction, Emitter, Point, ProgramBuilder, ReductionStyle, Stage, View};
+use tosac_middle::{DType, Expr, Index, Result, TensorType};
 
 use super::Driver;
 use super::cost::{GATHER, OPERATION};
@@ -18,8 +19,8 @@ use crate::schedule::locate_clamped;
 const ALWAYS: &Guard = &Guard::ALWAYS;
 /// Direct convolution rounds less, so it is kept unless this share of its time or less is left.
 const WORTH_IT: f64 = 0.8;
-/// What two more kernels cost, to start and to compile, in nanoseconds.
-const TWO_KERNELS: f64 = 300_000.0;
+/// What the further kernels cost, to start and to compile, in nanoseconds.
+const MORE_KERNELS: f64 = 300_000.0;
 /// The channels that a thread transforms: one word of them.
 const PAIR: usize = 2;
 /// Keeps the patches of a tile out of each other's cache sets.
@@ -38,7 +39,7 @@ pub(super) struct Convolution<'a> {
 pub(super) struct Transformed<'a> {
     convolution: Convolution<'a>,
     filtering: Filtering,
-    weights: Tensor,
+    weights: Weights,
     threads: usize,
 }
 
@@ -81,7 +82,7 @@ impl<'a> Convolution<'a> {
         let (points, patches) = (filtering.inputs().pow(2), self.window.patches(filtering));
         let vectors =
             (patches * (self.window.channel.extent + self.filter.extent)).estimate() as f64 / (8 * PAIR) as f64;
-        self.multiplying(points, patches) + vectors * points as f64 * 3.0 * GATHER + TWO_KERNELS
+        self.multiplying(points, patches) + vectors * points as f64 * 3.0 * GATHER + MORE_KERNELS
     }
 }
 
@@ -103,9 +104,15 @@ impl Transformed<'_> {
         let patches = self.convolution.window.patches(self.filtering);
         let [inputs, products] = [channel, filter]
             .map(|last| program.temporary(&TensorType::new(DType::F32, [points, patches, last.extent + ROW_PADDING])));
-        self.for_each_share(channel, program, |b, share| self.transform_input(b, share, &inputs));
+        let shape = [patches, channel.extent / PAIR, self.filtering.excesses().into()];
+        let excesses = program.temporary(&TensorType::new(DType::F32, shape));
+        let importance = program.constant(self.weights.importance.clone());
+        self.for_each_share(channel, program, |b, share| {
+            self.transform_input(b, share, &inputs, &importance, &excesses)
+        });
+        let marks = self.mark_even_patches(&excesses, program);
 
-        let weights = program.constant(self.weights.clone());
+        let weights = program.constant(self.weights.transformed.clone());
         let indices = [(0, points), (1, patches), (2, filter.extent), (3, channel.extent)];
         let indices = indices.map(|(id, extent)| Index::new(id, extent));
         let [point, patch, filter, channel] = indices.map(Expr::from);
@@ -120,7 +127,9 @@ impl Transformed<'_> {
         multiply(Stage { iterators, body: body.finish(sum), output: products.buffer, output_offset }, program)?;
 
         let emitter = Emitter::new(self.convolution.stage, ReductionStyle::PLAIN, program);
-        self.for_each_share(indices[2], program, |b, share| self.transform_output(b, share, &products, &emitter));
+        self.for_each_share(indices[2], program, |b, share| {
+            self.transform_output(b, share, &products, &marks, &emitter)
+        });
         Ok(())
     }
 
@@ -135,29 +144,72 @@ impl Transformed<'_> {
         program.dispatch(b);
     }
 
-    fn transform_input(&self, b: &mut Builder, share: &Share, inputs: &View) {
+    fn transform_input(&self, b: &mut Builder, share: &Share, inputs: &View, importance: &View, excesses: &View) {
+        let mut sums = vec![b.constant(0f32); self.filtering.excesses()];
         for channel in share.channels {
             let store = |b: &mut Builder, point, value| inputs.store(b, &[point, share.number, channel], ALWAYS, value);
-            self.convolution.window.transform_input(b, self.filtering, &share.patch, (channel, ALWAYS), store);
+            let own =
+                self.convolution.window.transform_input(b, self.filtering, &share.patch, (channel, ALWAYS), store);
+            let importance = importance.load(b, &[channel], ALWAYS);
+            sums.iter_mut().zip(own).for_each(|(sum, excess)| *sum = b.fma(importance, excess, *sum));
+        }
+        for (pixel, sum) in sums.into_iter().enumerate() {
+            excesses.store(b, &[share.number, share.channels[0] / PAIR, pixel.into()], ALWAYS, sum);
         }
     }
 
-    fn transform_output(&self, b: &mut Builder, share: &Share, products: &View, emitter: &Emitter) {
-        let (Convolution { sum, filter, .. }, axes, patch) =
-            (&self.convolution, self.convolution.window.axes, &share.patch);
-        let (size, outputs) = (self.filtering.inputs(), self.filtering.outputs());
+    /// For each patch, 1 if it may be transformed, and else 0.
+    fn mark_even_patches(&self, excesses: &View, program: &mut ProgramBuilder) -> View {
+        let marks = program.temporary(&TensorType::new(DType::I32, [excesses.shape[0]]));
+        program.for_each(&marks.shape, |b, patch| {
+            let sums: Vec<Variable> = (0..self.filtering.excesses()).map(|_| b.splat_variable(0f32, 1)).collect();
+            b.repeat(excesses.shape[1], |b, pair| {
+                for (pixel, &sum) in sums.iter().enumerate() {
+                    let excess = excesses.load(b, &[patch[0], pair, pixel.into()], ALWAYS);
+                    b.update(sum, BinaryOp::Add, excess);
+                }
+            });
+            let sums: Vec<_> = sums.into_iter().map(|sum| b.get(sum)).collect();
+            let is_even = is_even(b, &sums);
+            let mark = b.convert(is_even, DType::I32);
+            marks.store(b, &patch, ALWAYS, mark);
+        });
+        marks
+    }
+
+    fn transform_output(&self, b: &mut Builder, share: &Share, products: &View, marks: &View, emitter: &Emitter) {
+        let (Convolution { sum, filter, window, .. }, patch) = (&self.convolution, &share.patch);
+        let (size, outputs, extents) =
+            (self.filtering.inputs(), self.filtering.outputs(), window.axes.map(|axis| axis.extent));
         let sums = share.channels.map(|own| {
             let load = |b: &mut Builder, y, x| products.load(b, &[Expr::from(y * size + x), share.number, own], ALWAYS);
-            let mut sums: Vec<Value> = Vec::new();
-            both_ways(b, size, |b, line| self.filtering.transform_output(b, line), load, |_, _, _, sum| sums.push(sum));
+            let mut sums: Vec<Variable> = Vec::new();
+            let keep = |b: &mut Builder, _, _, sum| sums.push(b.variable(sum));
+            both_ways(b, size, |b, line| self.filtering.transform_output(b, line), load, keep);
             sums
         });
+        let place = |position: usize| [patch.corner[0] + position / outputs, patch.corner[1] + position % outputs];
+        let point = |at: [Expr; 2], own: Expr| patch.image.with_all(&window.axes, &at).with(*filter, own);
+
+        let (mark, zero) = (marks.load(b, &[share.number], ALWAYS), b.constant(0));
+        let has_outlier = b.compare(CompareOp::Equal, mark, zero);
+        let convolve_directly = |b: &mut Builder| {
+            let within = |position| [0, 1].map(|axis| place(position)[axis].minimum(extents[axis] - 1));
+            let of_filter = |own| (0..outputs * outputs).map(move |position| point(within(position), own));
+            let mut points: Vec<Point> = share.channels.into_iter().flat_map(of_filter).collect();
+            emitter.reduce(b, *sum, &mut points);
+            for (point, &variable) in points.iter_mut().zip(sums.iter().flatten()) {
+                let direct = emitter.value(b, *sum, point);
+                b.set(variable, direct);
+            }
+        };
+        b.if_else(has_outlier, convolve_directly, |_| {});
+
         for position in 0..outputs * outputs {
-            let at = [patch.corner[0] + position / outputs, patch.corner[1] + position % outputs];
-            b.when(&Guard::inside(&at, &axes.map(|axis| axis.extent)), |b| {
+            b.when(&Guard::inside(&place(position), &extents), |b| {
                 for (&own, sums) in share.channels.iter().zip(&sums) {
-                    let mut point = patch.image.with_all(&axes, &at).with(*filter, own);
-                    point.set(*sum, sums[position]);
+                    let mut point = point(place(position), own);
+                    point.set(*sum, b.get(sums[position]));
                     emitter.store(b, &mut [point]);
                 }
             });

@@ -1,0 +1,56 @@
+//! Long sums of like terms, which round the same way at every step.
+
+use tosac::{Module, Tensor};
+use tosac_middle::scalar::ReduceOp;
+use tosac_middle::tosa::{Disturbance, Extension, Op};
+
+use super::{baseline, changed, check_rows, exact_compilers};
+use crate::support::{floats, module};
+
+/// A block of 256 like products can lose about this much.
+const SHARE: f64 = 4e-6;
+
+fn check(module: &Module, calls: &[Vec<Tensor>]) {
+    let exact = module.clone().in_float64(Disturbance::None).unwrap();
+    check_rows(&[exact_compilers(), vec![baseline()]].concat(), [module, &exact], calls, SHARE);
+}
+
+fn tenths(shapes: &[&[usize]]) -> Vec<Tensor> {
+    floats(shapes).iter().map(|tensor| changed(tensor, |_, _| 0.1)).collect()
+}
+
+#[test]
+fn means_and_norms_of_a_million_like_values() {
+    let module = module(["1000003", "h w 4"], |b, [line, image]| {
+        Ok(vec![b.mean(line, &[0], true)?, b.mean(image, &[0, 1], false)?, b.rms_norm(image, &[0, 1], 1e-5)?])
+    });
+    check(&module, &[[500, 700], [3, 5], [20_000, 2]].map(|[h, w]| tenths(&[&[1_000_003], &[h, w, 4]])));
+}
+
+#[test]
+fn deep_products_of_fixed_and_open_depth() {
+    let module = module(["9 20000", "5 k", "k 40"], |b, [fixed, left, right]| {
+        let weights = b.constant(tenths(&[&[20_000, 33]]).remove(0));
+        Ok(vec![b.matmul(fixed, weights)?, b.matmul(left, right)?])
+    });
+    check(&module, &[30_001, 257, 0].map(|k| tenths(&[&[9, 20_000], &[5, k], &[k, 40]])));
+}
+
+#[test]
+fn a_long_scan_is_right_at_every_step() {
+    let module =
+        module(["n 2"], |b, [x]| Ok(vec![b.op(Op::Extension(Extension::Scan { op: ReduceOp::Sum, axis: 0 }), &[x])?]));
+    check(&module, &[50_000, 3].map(|n| tenths(&[&[n, 2]])));
+}
+
+#[test]
+fn an_infinity_in_a_long_sum_stays_one() {
+    let module = module(["3 n"], |b, [x]| Ok(vec![b.reduce(ReduceOp::Sum, x, &[1], true)?]));
+    let odd = |at: usize, x: f32| match at {
+        7 | 100_007 => f32::INFINITY,
+        190_000 => f32::NEG_INFINITY,
+        200_000.. => 3e38,
+        _ => x,
+    };
+    check_rows(&exact_compilers(), [&module; 2], &[vec![changed(&tenths(&[&[3, 100_000]])[0], odd)]], SHARE);
+}
