@@ -6,7 +6,7 @@ use tosac::{DType, Model, Module, Target, Tensor};
 use tosac_middle::Result;
 use tosac_middle::tosa::{Binary, Builder, Unary, Value};
 
-use crate::support::{compiler, compilers, module};
+use crate::support::{check_targets, compiler, compilers, module};
 
 const OF_ONE_ARGUMENT: [(Unary, f64); 25] = [
     (Unary::Floor, 0.0),
@@ -102,6 +102,24 @@ fn math_functions_keep_their_bounds_on_both_targets() {
             compiler.target.name(),
         );
     }
+}
+
+/// A compiler or a driver may take a shortcut that holds only for finite numbers.
+#[test]
+fn arithmetic_with_a_special_constant_keeps_infinities_and_nan() {
+    use Binary::*;
+    let specials = [0.0, -0.0, 1.0, -1.0, 2.0, f32::INFINITY, f32::NEG_INFINITY, f32::NAN];
+    let module = module(["n"], |b, [x]| {
+        let mut results = Vec::new();
+        for op in [Add, Sub, Mul, Divide, Maximum, Minimum] {
+            results.push(b.binary(op, x, x)?);
+            for constant in specials.map(|special| b.scalar(special)) {
+                results.extend([b.binary(op, x, constant)?, b.binary(op, constant, x)?]);
+            }
+        }
+        Ok(results)
+    });
+    check_targets(&module, &[vec![Tensor::from_vec(vec![specials.len()], specials.into()).unwrap()]]);
 }
 
 /// The reference is the C library's float64. `TOSAC_MATH_STEP=1` leaves no bit pattern out.

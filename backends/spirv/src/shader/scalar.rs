@@ -99,13 +99,19 @@ impl Module {
         self.op(Op::IAdd, DType::I32, [doubled, halves])
     }
 
-    /// lavapipe leaves the quotient by a constant 0 undefined.
+    /// lavapipe leaves the quotient by a constant 0 undefined, and gives 0 for a constant 0 over anything, even NaN.
     fn divide(&mut self, dtype: DType, a: Word, b: Word) -> Word {
-        if b != self.constant(Scalar::zero(dtype)) {
-            return self.op(Op::FDiv, dtype, [a, b]);
+        let zero = self.constant(Scalar::zero(dtype));
+        if b == zero {
+            let infinity = self.constant(Scalar::highest(dtype));
+            self.op(Op::FMul, dtype, [a, infinity])
+        } else if a == zero {
+            let negative_zero = self.constant(Scalar::from_f64(dtype, -0.0));
+            let quotient = self.op(Op::FDiv, dtype, [negative_zero, b]);
+            self.op(Op::FNegate, dtype, [quotient])
+        } else {
+            self.op(Op::FDiv, dtype, [a, b])
         }
-        let infinity = self.constant(Scalar::highest(dtype));
-        self.op(Op::FMul, dtype, [a, infinity])
     }
 
     /// A GPU multiplies by a reciprocal, which can leave 41 / 41 below 1. This adds the quotient of the remainder.
