@@ -6,7 +6,7 @@ use rand::rngs::SmallRng;
 use rand::seq::{IndexedRandom, SliceRandom};
 use rand::{Rng, SeedableRng};
 use tosac::{DType, Module, Tensor};
-use tosac_middle::tosa::{Builder, Value, optimize};
+use tosac_middle::tosa::{Builder, Value};
 use tosac_middle::{Expr, Result, TensorType};
 
 use crate::support::{check_targets, random};
@@ -28,6 +28,10 @@ pub struct Generator {
 impl Generator {
     pub fn new(seed: u64) -> Self {
         println!("seed {seed}");
+        Self::quiet(seed)
+    }
+
+    pub fn quiet(seed: u64) -> Self {
         Self { b: Builder::new(), rng: SmallRng::seed_from_u64(seed), arguments: Vec::new() }
     }
 
@@ -89,9 +93,15 @@ impl Generator {
         self.b.named_input(name, TensorType::new(DType::F32, shape.iter().copied()))
     }
 
-    pub fn finish(self, outputs: &[Value]) -> Module {
+    /// As it was written, so that the reference shares no pass with the targets.
+    pub fn module(self, outputs: &[Value]) -> Module {
         let named = outputs.iter().enumerate().map(|(position, &output)| (format!("y{position}"), output));
-        let module = optimize(self.b.finish(named.collect()).unwrap()).unwrap();
+        self.b.finish(named.collect()).unwrap()
+    }
+
+    /// Also prints it, which a test that fails shows.
+    pub fn finish(self, outputs: &[Value]) -> Module {
+        let module = self.module(outputs);
         println!("{module}");
         module
     }
