@@ -2,6 +2,7 @@
 
 mod elementwise;
 mod integer;
+mod limits;
 mod movement;
 mod windows;
 
@@ -18,7 +19,9 @@ pub fn lower(module: &Module) -> Result<Function> {
     let mut lowering = Lowering { next_binder: FIRST_BINDER, ..Lowering::default() };
     let inputs: Vec<TensorId> =
         module.graph.inputs.iter().map(|&v| lowering.tensor(module.graph.ty(v).clone())).collect();
-    let body = lowering.block(|lowering| lowering.graph(&module.graph, &inputs))?;
+    let names = module.input_names.iter().chain(module.states.iter().map(|state| &state.name));
+    let names: Vec<&str> = names.map(String::as_str).collect();
+    let body = lowering.block(|lowering| lowering.graph(&module.graph, &inputs, &names))?;
     let states = module.states.into_iter().zip(&inputs[module.input_names.len()..]);
     Ok(Function {
         types: lowering.types,
@@ -115,7 +118,7 @@ impl Lowering {
         Ok(Block { ops, results })
     }
 
-    fn graph(&mut self, graph: &Graph, inputs: &[TensorId]) -> Result<Vec<TensorId>> {
+    fn graph(&mut self, graph: &Graph, inputs: &[TensorId], input_names: &[&str]) -> Result<Vec<TensorId>> {
         let mut tensors: HashMap<tosa::Value, TensorId> =
             graph.inputs.iter().copied().zip(inputs.iter().copied()).collect();
         let size_defined_by = |node: &tosa::Node| match node.op {
@@ -123,7 +126,7 @@ impl Lowering {
             _ => None,
         };
         let mut unknown: HashSet<Symbol> = graph.nodes.iter().filter_map(size_defined_by).collect();
-        let mut waiting = graph.checks.clone();
+        let mut waiting = [graph.checks.clone(), limits::element_limits(graph, input_names)].concat();
         self.push_ready_checks(&mut waiting, &unknown);
         for node in &graph.nodes {
             self.origin = node.origin.clone();
@@ -150,8 +153,8 @@ impl Lowering {
         match op {
             tosa::Op::CondIf { then_graph, else_graph } => {
                 let condition = self.scalar_i32(operands[0]);
-                let then_block = self.block(|lowering| lowering.graph(then_graph, &operands[1..]))?;
-                let else_block = self.block(|lowering| lowering.graph(else_graph, &operands[1..]))?;
+                let then_block = self.block(|lowering| lowering.graph(then_graph, &operands[1..], &[]))?;
+                let else_block = self.block(|lowering| lowering.graph(else_graph, &operands[1..], &[]))?;
                 Ok(self.push(OpKind::If { condition, then_block, else_block }, types))
             }
             tosa::Op::WhileLoop { condition, body } => self.while_loop(condition, body, operands),
@@ -173,10 +176,10 @@ impl Lowering {
         let carried: Vec<TensorId> = types.iter().map(|ty| self.tensor(ty.clone())).collect();
         let inputs = replaced(&carried);
         let test = self.block(|lowering| {
-            let holds = lowering.graph(condition, &inputs)?[0];
+            let holds = lowering.graph(condition, &inputs, &[])?[0];
             Ok(vec![lowering.scalar_i32(holds)])
         })?;
-        let body = self.block(|lowering| Ok(pick(&lowering.graph(body, &inputs)?)))?;
+        let body = self.block(|lowering| Ok(pick(&lowering.graph(body, &inputs, &[])?)))?;
         Ok(replaced(&self.push(OpKind::While { initial, carried, test, body }, &types)))
     }
 

@@ -82,6 +82,7 @@ impl Sizes {
 
     fn bind_type(&mut self, ty: &TensorType, tensor: &Tensor) -> Result<()> {
         ensure!(ty.dtype == tensor.dtype() && ty.rank() == tensor.shape().len(), "expected {ty}, not {}", tensor.ty());
+        check_limits(&tensor.ty())?;
         for (&extent, &found) in ty.shape.iter().zip(tensor.shape()) {
             if let Some(Atom::Symbol(symbol)) = extent.as_atom()
                 && !self.0.contains_key(&symbol)
