@@ -48,8 +48,25 @@ fn reshape(b: &mut Builder, n: &Node) -> Result<Value> {
         for (axis, extent) in shape.iter_mut().enumerate().filter(|(_, extent)| **extent == Expr::ZERO) {
             *extent = *old.get(axis).ok_or_else(|| error!("it copies axis {axis} of {}", b.ty(x)))?;
         }
+        forbid_late_copies(b, &old, &shape)?;
     }
     b.reshape_inferring(x, &shape)
+}
+
+/// An open size that turns out to be 0 would copy its axis too. Refuses a call in which that gives another valid shape,
+/// which takes a second extent that is 0 or inferred.
+fn forbid_late_copies(b: &mut Builder, old: &[Expr], shape: &[Expr]) -> Result<()> {
+    for (axis, (&extent, &copied)) in shape.iter().zip(old).enumerate() {
+        if extent.as_constant().is_some() || b.canonical(extent) == b.canonical(copied) {
+            continue;
+        }
+        let others = shape.iter().enumerate().filter(|&(other, _)| other != axis);
+        let least_other = others.fold(Expr::ONE, |least, (_, &other)| least.minimum(other));
+        let message =
+            format!("a size of 0 would copy axis {axis}, but it was compiled for {extent} above 0: use --shape");
+        b.check((extent - 1).maximum(-copied).maximum(least_other - 1), &message)?;
+    }
+    Ok(())
 }
 
 fn slice(b: &mut Builder, n: &Node) -> Result<Value> {

@@ -97,8 +97,8 @@ impl Bound {
 fn bounds(b: &mut Builder, n: &Node, position: usize, count: usize) -> Result<Vec<Bound>> {
     let (vector, [length]) = n.ranked(b, position)?;
     ensure!(length == count.into(), "input {position} has {length} elements, not {count}");
-    if let Some(sizes) = b.as_sizes(vector) {
-        return Ok(sizes.into_iter().map(Bound::Known).collect());
+    if b.as_sizes(vector).is_some() {
+        return Ok(b.require_sizes(vector)?.into_iter().map(Bound::Known).collect());
     }
     let vector = saturated(b, vector)?;
     let elements = b.split(vector, 0, &vec![Expr::ONE; count])?;

@@ -81,6 +81,7 @@ impl Builder {
             terms_of_product(&sizes) <= 1 << 16,
             "a list of open sizes is too complex: fix the inputs' shapes with --shape"
         );
+        self.require_unwrapped(value)?;
         Ok(sizes)
     }
 
@@ -134,7 +135,7 @@ impl Builder {
                 return Ok(Some(value));
             }
         }
-        match self.fold_sizes(op, operands, result.dtype, &shape) {
+        match self.fold_sizes(op, operands, result.dtype, &shape)? {
             Some(elements) => self.sizes(result.dtype, shape, elements).map(Some),
             None => Ok(None),
         }
