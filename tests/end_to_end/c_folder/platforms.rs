@@ -1,6 +1,11 @@
 //! Folders built for Windows and for WebAssembly.
 
+use tosac_middle::tosa::{Coordinates, Interpolation, ResizedAxis, Resizing, Rounding};
+
 use super::*;
+
+const WEBASSEMBLY: [&str; 3] =
+    ["-DCMAKE_SYSTEM_NAME=Generic", "-DCMAKE_C_COMPILER=clang", "-DCMAKE_C_COMPILER_TARGET=wasm32-wasi"];
 
 impl Folder {
     /// Links `choice.c` and the pool with the library that CMake built.
@@ -35,11 +40,27 @@ fn mingw_builds_the_library_the_example_and_the_pool() {
 fn webassembly_runs_the_portable_variant() {
     let folder = Folder::new(shapes(), "net", "x86-64-v3,portable");
     let flags = format!("-DCMAKE_C_FLAGS=-msimd128 {}", STRICT.join(" "));
-    let target = ["-DCMAKE_SYSTEM_NAME=Generic", "-DCMAKE_C_COMPILER=clang", "-DCMAKE_C_COMPILER_TARGET=wasm32-wasi"];
-    folder.cmake(&[&target[..], &[&flags]].concat());
+    folder.cmake(&[&WEBASSEMBLY[..], &[&flags]].concat());
     let mut example = folder.under_node("build/net_example");
     example.arg("net/weights.bin");
     folder.check_sample(example);
     folder.link_choice("clang", &["--target=wasm32-wasi", "-Wl,-z,stack-size=1048576"]);
     assert_eq!(output_of(&mut folder.under_node("choice")), "portable\n");
+}
+
+#[test]
+fn a_long_resize_finds_its_pixels_where_pointers_have_32_bits() {
+    let (from, to) = (40_000, 50_001);
+    let module = crate::support::module(["40000"], |b, [x]| {
+        let (coordinates, interpolation) = (Coordinates::Asymmetric, Interpolation::Nearest(Rounding::Floor));
+        let axes = vec![ResizedAxis::to(0, to)];
+        Ok(vec![b.resize(x, &Resizing { axes, coordinates, interpolation, antialias: false, exclude_outside: false })?])
+    });
+    let folder = Folder::new(module, "net", "portable");
+    folder.cmake(&WEBASSEMBLY);
+    let ramp = Tensor::from_vec(vec![from], (0..from).map(|at| at as f32).collect()).unwrap();
+    fs::write(folder.scratch.path().join("input.bin"), ramp.bytes()).unwrap();
+    output_of(folder.under_node("build/net_example").args(["net/weights.bin", "input.bin", "output.bin"]));
+    let picked = Tensor::from_bytes(DType::F32, vec![to], fs::read(folder.scratch.path().join("output.bin")).unwrap());
+    assert!(picked.unwrap().to_vec::<f32>().unwrap().into_iter().eq((0..to).map(|at| (at * from / to) as f32)));
 }

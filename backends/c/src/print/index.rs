@@ -1,10 +1,25 @@
-//! Index arithmetic, in `ptrdiff_t`.
+//! Index arithmetic, in `ptrdiff_t`. That may have 32 bits, so what is divided has 64 unless it is known to fit.
 
 use tosac_middle::expr::{Atom, Guard};
 use tosac_middle::{Expr, Symbol};
 
 /// `symbol` gives the C text of a symbol's value.
 pub(super) fn expr(expression: Expr, symbol: &dyn Fn(Symbol) -> String) -> String {
+    sum(expression, false, symbol)
+}
+
+/// For a value that need not be a position in a tensor.
+pub(super) fn wide_expr(expression: Expr, symbol: &dyn Fn(Symbol) -> String) -> String {
+    sum(expression, !fits_32_bits(expression), symbol)
+}
+
+fn fits_32_bits(expression: Expr) -> bool {
+    let fits = |bound: Option<i64>| bound.is_some_and(|bound| i32::try_from(bound).is_ok());
+    matches!(expression.as_atom(), Some(Atom::Symbol(_) | Atom::Index(_)))
+        || (fits(expression.lower_bound()) && fits(expression.upper_bound()))
+}
+
+fn sum(expression: Expr, is_wide: bool, symbol: &dyn Fn(Symbol) -> String) -> String {
     let mut text = String::new();
     let mut add = |coefficient: i64, factors: Vec<String>| {
         let magnitude = coefficient.unsigned_abs().min(i64::MAX as u64);
@@ -15,10 +30,13 @@ pub(super) fn expr(expression: Expr, symbol: &dyn Fn(Symbol) -> String) -> Strin
             (false, false) => " + ",
             (false, true) => " - ",
         };
+        if is_wide && !factors.is_empty() {
+            text += "(int64_t)";
+        }
         text += &number.into_iter().chain(factors).collect::<Vec<_>>().join(" * ");
     };
     for term in expression.terms() {
-        add(term.coefficient, term.factors.iter().map(|&factor| atom(factor, symbol)).collect());
+        add(term.coefficient, term.factors.iter().map(|&factor| atom(factor, is_wide, symbol)).collect());
     }
     if expression.constant_term() != 0 || expression.terms().is_empty() {
         add(expression.constant_term(), Vec::new());
@@ -26,18 +44,27 @@ pub(super) fn expr(expression: Expr, symbol: &dyn Fn(Symbol) -> String) -> Strin
     text
 }
 
-fn atom(atom: Atom, symbol: &dyn Fn(Symbol) -> String) -> String {
-    let call = |function: &str, a, b| format!("tosac_{function}({}, {})", expr(a, symbol), expr(b, symbol));
+fn atom(atom: Atom, is_wide: bool, symbol: &dyn Fn(Symbol) -> String) -> String {
+    let call = |function: &str, [a, b]: [Expr; 2], is_wide: bool| {
+        let bits = if is_wide { "64" } else { "" };
+        format!("tosac_{function}{bits}({}, {})", sum(a, is_wide, symbol), sum(b, is_wide, symbol))
+    };
     match atom {
         Atom::Symbol(own) => symbol(own),
         Atom::Index(index) => index.to_string(),
-        // An unsigned division by a constant is one multiplication.
-        Atom::Div(a, b) if a.is_nonnegative() && b.as_constant().is_some() => {
-            format!("(ptrdiff_t)((size_t)({}) / {b}u)", expr(a, symbol))
+        Atom::Div(a, b) => {
+            let has_wide_parts = !fits_32_bits(a) || !fits_32_bits(b);
+            let signed = if is_wide { "int64_t" } else { "ptrdiff_t" };
+            // An unsigned division by a constant is one multiplication.
+            if a.is_nonnegative() && b.as_constant().is_some() {
+                let unsigned = if has_wide_parts { "uint64_t" } else { "size_t" };
+                return format!("({signed})(({unsigned})({}) / {b}u)", sum(a, has_wide_parts, symbol));
+            }
+            let quotient = call("div", [a, b], has_wide_parts);
+            if has_wide_parts { format!("({signed}){quotient}") } else { quotient }
         }
-        Atom::Div(a, b) => call("div", a, b),
-        Atom::Min(a, b) => call("min", a, b),
-        Atom::Max(a, b) => call("max", a, b),
+        Atom::Min(a, b) => call("min", [a, b], is_wide),
+        Atom::Max(a, b) => call("max", [a, b], is_wide),
     }
 }
 

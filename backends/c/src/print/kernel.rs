@@ -207,7 +207,10 @@ impl Printer<'_> {
         let type_of = |value: Value| self.kernel.ty(value).dtype;
         match *inst {
             Inst::Const(value) => scalar::literal(value),
-            Inst::FromIndex(expression) => format!("({})({})", scalar::type_name(dtype), self.expr(expression)),
+            Inst::FromIndex(expression) => {
+                let print = if dtype.bits() == 64 { index::wide_expr } else { index::expr };
+                format!("({})({})", scalar::type_name(dtype), print(expression, &|symbol| self.symbol(symbol)))
+            }
             Inst::Test(ref guard) => self.condition(guard),
             Inst::Resumed => format!("{} > begin", self.kernel.group),
             Inst::Load(Address { array, offset, ref guard }) if guard.is_always() => self.element(array, offset),
