@@ -1,11 +1,11 @@
 //! Resize and Upsample.
 
-use tosac_middle::tosa::{Builder, Coordinates, Interpolation, ResizedAxis, Resizing, Rounding, Value};
-use tosac_middle::{Expr, Result, bail, ensure};
+use tosac_middle::tosa::{Binary, Builder, Coordinates, Interpolation, ResizedAxis, Resizing, Rounding, Value};
+use tosac_middle::{DType, Expr, Result, bail, ensure};
 
 use super::Convert::One;
 use super::Table;
-use super::support::{axes_or_all, channels_last};
+use super::support::{axes_or_all, channels_last, zeros};
 use crate::node::Node;
 
 pub const OPERATORS: Table =
@@ -93,25 +93,56 @@ fn apply(b: &mut Builder, x: Value, mut resizing: Resizing) -> Result<Value> {
     channels_last(b, x, |b, x| b.resize(x, &resizing))
 }
 
-fn by_scales(b: &Builder, x: Value, axes: &[usize], scales: &[f32]) -> Result<Vec<ResizedAxis>> {
+fn by_scales(b: &mut Builder, x: Value, axes: &[usize], scales: &[f32]) -> Result<Vec<ResizedAxis>> {
     let fits = scales.len() == axes.len() && scales.iter().all(|scale| scale.is_normal() && *scale > 0.0);
     ensure!(fits, "its scales are {scales:?}, but must be {} positive numbers", axes.len());
-    let resized = |(&axis, &scale)| ResizedAxis {
-        scale: Some(scale),
-        ..ResizedAxis::to(axis, scaled_extent(b.dim(x, axis), scale))
+    let resized = |(&axis, &scale)| {
+        let size = scaled_extent(b, b.dim(x, axis), scale)?;
+        Ok(ResizedAxis { scale: Some(scale), ..ResizedAxis::to(axis, size) })
     };
-    Ok(axes.iter().zip(scales).map(resized).collect())
+    axes.iter().zip(scales).map(resized).collect()
 }
 
-/// `floor(extent * scale)`. Engines round the product to float32 first, so an open extent is multiplied by the
-/// simplest fraction that rounds to the scale.
-fn scaled_extent(extent: Expr, scale: f32) -> Expr {
-    if let Some(extent) = extent.as_constant() {
-        return ((extent as f32 * scale) as i64).into();
+/// A formula that gives the right size up to this extent is kept, and a call with a greater one is refused.
+const AMPLE_EXTENT: i64 = 1 << 20;
+
+/// `floor(extent * scale)`. As in ONNX Runtime the product is rounded to float32 first, unless the scale is a multiple
+/// of 1/64, which the model means exactly.
+fn scaled_extent(b: &mut Builder, extent: Expr, scale: f32) -> Result<Expr> {
+    if (scale * 64.0).fract() == 0.0 {
+        return Ok(extent * (scale * 64.0) as i64 / 64);
     }
-    let numerator = |denominator: i32| (f64::from(scale) * f64::from(denominator)).round();
-    let denominator = (1..4096).find(|&d| (numerator(d) / f64::from(d)) as f32 == scale).unwrap_or(1 << 24);
-    extent * numerator(denominator) as i64 / denominator
+    if let Some(extent) = extent.as_constant() {
+        return Ok(((extent as f32 * scale) as i64).into());
+    }
+    if let Some((numerator, denominator, most)) = equivalent_fraction(scale)
+        && (most >= AMPLE_EXTENT || extent.is_at_most(most))
+    {
+        b.check(
+            Expr::from(most) - extent,
+            &format!("with a scale of {scale}, {extent} may be at most {most}: use --shape"),
+        )?;
+        return Ok(extent * numerator / denominator);
+    }
+    // No fraction rounds as float32 does, so the model works the size out as it runs.
+    let float = b.size(DType::F32, extent)?;
+    let product = b.binary_scalar(Binary::Mul, float, scale.into())?;
+    let (count, above_scale) = (b.cast_truncating(product, DType::I64)?, (f64::from(scale) * 4097.0).ceil() as i64);
+    let room = zeros(b, DType::I32, &[extent * above_scale / 4096, Expr::ZERO])?;
+    let kept = b.truncate(room, 0, count)?;
+    Ok(b.dim(kept, 0))
+}
+
+/// The simplest fraction that rounds to the scale, and the greatest extent up to which both give the same sizes.
+fn equivalent_fraction(scale: f32) -> Option<(i64, i64, i64)> {
+    let (real, half_unit) = (f64::from(scale), f64::from(f32::EPSILON) / 2.0);
+    let mut fractions = (1..4096).map(f64::from).map(|denominator| ((real * denominator).round(), denominator));
+    let (numerator, denominator) =
+        fractions.find(|(numerator, denominator)| (numerator / denominator) as f32 == scale)?;
+    // A product that should be whole must round up to it, and any other must not.
+    let falls_short = real * denominator < numerator * (1.0 - half_unit / 2.0);
+    let most = (0.5 / half_unit / numerator) as i64 - 1;
+    (!falls_short).then_some((numerator as i64, denominator as i64, most))
 }
 
 /// `common` picks the one scale that keeps the aspect ratio.

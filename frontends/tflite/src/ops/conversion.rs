@@ -48,9 +48,14 @@ fn fake_quant(b: &mut Builder, n: &Node) -> Result<Value> {
     let x = b.clamp(n.float(b, 0)?, low, high)?;
     let x = b.binary_scalar(Binary::Sub, x, low)?;
     let level = b.binary_scalar(Binary::Mul, x, step.recip().into())?;
-    // With a whole half added, the number just below a half would round up too.
-    let level = b.binary_scalar(Binary::Add, level, 0.5f32.next_down().into())?;
-    let level = b.unary(Unary::Floor, level)?;
+    let level = round_half_up(b, level)?;
     let x = b.binary_scalar(Binary::Mul, level, step.into())?;
     b.binary_scalar(Binary::Add, x, low)
+}
+
+/// For an `f32` that is not negative.
+pub fn round_half_up(b: &mut Builder, x: Value) -> Result<Value> {
+    // With a whole half added, the number just below a half would round up too.
+    let raised = b.binary_scalar(Binary::Add, x, 0.5f32.next_down().into())?;
+    b.unary(Unary::Floor, raised)
 }

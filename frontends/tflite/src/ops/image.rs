@@ -1,10 +1,13 @@
 //! Pooling, resizing, and moving blocks of pixels.
 
-use tosac_middle::tosa::{Builder, Coordinates, Interpolation, Pool, ResizedAxis, Resizing, Rounding, Unary, Value};
-use tosac_middle::{Expr, Result, Scalar, Tensor, bail, ensure};
+use tosac_middle::tosa::{
+    Binary, Builder, Coordinates, Interpolation, Pool, ResizedAxis, Resizing, Rounding, Unary, Value,
+};
+use tosac_middle::{DType, Expr, Result, Scalar, bail, ensure};
 
 use super::Lowering::One;
 use super::Table;
+use super::conversion::round_half_up;
 use super::convolution::padding;
 use super::elementwise::{activate, square};
 use super::indexing::inverse_permutation;
@@ -81,12 +84,8 @@ fn resize_nearest(b: &mut Builder, n: &Node) -> Result<Value> {
     let coordinates = coordinates(o.align_corners, o.half_pixel.then_some(Coordinates::TfHalfPixel))?;
     let (mut x, mut exact_axes) = (n.input(0)?, Vec::new());
     for resized in resized_axes(b, n)? {
-        b.budget.spend_on(resized.size.as_usize().as_slice())?;
-        match inexact_positions(&o, b.dim(x, resized.axis), resized.size) {
-            Some(positions) => {
-                let positions = b.constant(Tensor::from_vec(vec![positions.len()], positions)?);
-                x = b.gather(x, positions, resized.axis, 0)?;
-            }
+        match inexact_positions(b, &o, b.dim(x, resized.axis), resized.size)? {
+            Some(positions) => x = b.gather(x, positions, resized.axis, 0)?,
             None => exact_axes.push(resized),
         }
     }
@@ -94,18 +93,34 @@ fn resize_nearest(b: &mut Builder, n: &Node) -> Result<Value> {
     resize(b, x, exact_axes, coordinates, Interpolation::Nearest(rounding))
 }
 
-/// LiteRT finds the nearest pixel in `f32`. These are its choices, if any differs from the exact one.
-fn inexact_positions(o: &ResizeNearest, input: Expr, output: Expr) -> Option<Vec<i32>> {
-    let is_exact_in_f32 = |extent: &i64| (2..1 << 24).contains(extent);
-    let (input, output) = (input.as_constant().filter(is_exact_in_f32)?, output.as_constant().filter(is_exact_in_f32)?);
+/// LiteRT's choice of pixels, unless it is known to be the one that exact arithmetic makes.
+fn inexact_positions(b: &mut Builder, o: &ResizeNearest, input: Expr, output: Expr) -> Result<Option<Value>> {
     let (corner, half) = (i64::from(o.align_corners), i64::from(o.half_pixel));
     let (from, to) = (input - corner, output - corner);
-    let exact = |at: i64| (((2 * at + half) * from + corner * to) / (2 * to)).min(input - 1) as i32;
-    let rounded = |at: i64| {
-        let position = (at as f32 + 0.5 * half as f32) * (from as f32 / to as f32);
-        (if o.align_corners { position.round() } else { position.floor() } as i32).min(input as i32 - 1)
-    };
-    (0..output).any(|at| rounded(at) != exact(at)).then(|| (0..output).map(rounded).collect())
+    let is_doubled = |a: Expr, b: Expr| a.exact_div(b).and_then(Expr::as_usize).is_some_and(usize::is_power_of_two);
+    if input.is_at_most(1) || output.is_at_most(1) || is_doubled(from, to) || is_doubled(to, from) {
+        return Ok(None);
+    }
+    let positions = nearest_positions(b, o, input, output)?;
+    let (Some(from), Some(to)) = (from.as_constant(), to.as_constant()) else { return Ok(Some(positions)) };
+    let exact = |at: i64| (((2 * at + half) * from + corner * to) / (2 * to)).min(from + corner - 1);
+    let chosen = b.require_constant(positions)?;
+    let is_exact = chosen.scalars().zip(0..).all(|(position, at)| position.to_i64() == exact(at));
+    Ok((!is_exact).then(|| b.constant(chosen)))
+}
+
+/// LiteRT finds the nearest pixel in `f32`, whose rounding decides the ties.
+fn nearest_positions(b: &mut Builder, o: &ResizeNearest, input: Expr, output: Expr) -> Result<Value> {
+    b.check(input - output.minimum(1), "an empty axis cannot be resized")?;
+    let corner = i64::from(o.align_corners);
+    let (last, steps) = (b.size(DType::I32, input - 1)?, b.iota(output)?);
+    let (from, to) = (b.size(DType::F32, input - corner)?, b.size(DType::F32, (output - corner).maximum(1))?);
+    let (scale, steps) = (b.div(from, to)?, b.cast(steps, DType::F32)?);
+    let centres = b.binary_scalar(Binary::Add, steps, if o.half_pixel { 0.5 } else { 0.0 })?;
+    let places = b.mul(centres, scale)?;
+    let whole = if o.align_corners { round_half_up(b, places)? } else { b.unary(Unary::Floor, places)? };
+    let positions = b.cast(whole, DType::I32)?;
+    b.minimum(positions, last)
 }
 
 fn block_size(n: &Node) -> Result<usize> {
