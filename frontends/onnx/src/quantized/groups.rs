@@ -3,8 +3,8 @@
 use tosac_middle::tosa::{Builder, Value};
 use tosac_middle::{DType, Expr, Result, Scalar};
 
-use super::Scaled;
 use super::products::{plus_integers, scaled_convolution, scaled_matmul};
+use super::{Scaled, greatest_magnitude};
 use crate::graph::{Importer, Operand};
 use crate::model::is_standard;
 use crate::node::Node;
@@ -33,6 +33,8 @@ pub const MOVEMENTS: &[&str] = &[
 
 /// The greatest magnitude of a product of two 8-bit integers, each less its zero point.
 const GREATEST_PRODUCT: i64 = 255 * 255;
+/// How many terms of a sum of open depth are added as integers.
+const OPEN_INTEGER_TERMS: i64 = 1 << 15;
 /// Quantizers round the product of two scales once or twice to make that of a bias.
 const SCALE_TOLERANCE: f64 = 1e-6;
 
@@ -43,6 +45,7 @@ pub fn convert<'a>(importer: &mut Importer<'a>, n: &Node<'a>) -> Result<Option<V
     let (b, operator) = (&importer.builder, n.proto.op_type.as_str());
     let is_byte = |factor: Scaled| matches!(b.dtype(factor.integers), DType::I8 | DType::U8);
     let factors = source(1).map(|other| [x, other]).filter(|both| both.iter().copied().all(is_byte));
+    let factors = factors.filter(|&both| has_finite_scale(b, both));
     let product = match (operator, factors) {
         ("Conv", Some(factors)) => conv(importer, n, factors)?,
         ("Gemm", Some(factors)) => gemm(importer, n, factors)?,
@@ -82,10 +85,16 @@ fn moved<'a>(importer: &mut Importer<'a>, n: &Node<'a>, x: Scaled) -> Result<Vec
     results.map(|result| Ok(float.with(importer.dequantize(result)?))).collect()
 }
 
-/// What can be added to a sum of `depth` products without overflow. A depth that is open counts as short.
-fn headroom(depth: impl IntoIterator<Item = Expr>) -> i64 {
-    let depth = depth.into_iter().filter_map(|extent| extent.as_constant()).fold(1, i64::saturating_mul);
-    i64::from(i32::MAX).saturating_sub(depth.saturating_mul(GREATEST_PRODUCT))
+/// What can be added to a sum of `depth` products without overflow, if the sum itself always fits.
+fn headroom(depth: Expr) -> Option<i64> {
+    let room = i64::from(i32::MAX).saturating_sub(depth.upper_bound()?.saturating_mul(GREATEST_PRODUCT));
+    (room >= 0).then_some(room)
+}
+
+/// Whether the scale of the factors' products is finite, as far as that is known.
+fn has_finite_scale(b: &Builder, factors: [Scaled; 2]) -> bool {
+    let [left, right] = factors.map(|factor| greatest_magnitude(b, factor.grid.scale).unwrap_or(0.0));
+    left * right <= f32::MAX.into()
 }
 
 /// The integers of a bias that has the scale of the sums and fits their headroom.
@@ -114,10 +123,8 @@ fn integer_bias(
 fn conv(importer: &mut Importer, n: &Node, [x, weights]: [Scaled; 2]) -> Result<Option<Value>> {
     let (b, bias) = (&importer.builder, n.optional(2));
     let geometry = geometry(b, n, [n.input(0)?, n.input(1)?])?;
-    let room = headroom(b.shape(weights.integers).into_iter().skip(1));
-    if room < 0 || !x.grid.is_uniform(b) || !weights.grid.follows(b, 0) {
-        return Ok(None);
-    }
+    let room = headroom(b.shape(weights.integers).into_iter().skip(1).product());
+    let Some(room) = room.filter(|_| x.grid.is_uniform(b) && weights.grid.follows(b, 0)) else { return Ok(None) };
     let integers = integer_bias(importer, bias, [x, weights], room)?;
     let sums = scaled_convolution(&mut importer.builder, [x, weights], integers, geometry)?;
     let (y, b) = (importer.dequantize(sums)?, &mut importer.builder);
@@ -125,19 +132,54 @@ fn conv(importer: &mut Importer, n: &Node, [x, weights]: [Scaled; 2]) -> Result<
     plus_optional(b, y, rest).map(Some)
 }
 
-/// The headroom of a product of matrices, if no scale changes along its sums.
-fn matrix_headroom(b: &Builder, [left, right]: [Scaled; 2]) -> Option<i64> {
-    let (rows, depth) = (b.rank(left.integers).checked_sub(2)?, b.rank(right.integers).checked_sub(2)?);
-    let room = headroom([b.dim(right.integers, depth)]);
-    (room >= 0 && left.grid.follows(b, rows) && right.grid.follows(b, depth + 1)).then_some(room)
+/// The sums of a product of matrices.
+#[derive(Clone, Copy)]
+struct MatrixSums {
+    /// The axis of each factor that they run along.
+    axes: [usize; 2],
+    /// So many terms are added as integers. Only an open depth can have more, and those are added as floats.
+    integer_terms: Expr,
+    headroom: i64,
 }
 
-fn matmul(importer: &mut Importer, [left, right]: [Scaled; 2]) -> Result<Option<Value>> {
-    if matrix_headroom(&importer.builder, [left, right]).is_none() {
-        return Ok(None);
+impl MatrixSums {
+    /// `None` if a scale changes along the sums, or if their depth is fixed and too great for `i32`.
+    fn of(b: &Builder, [left, right]: [Scaled; 2]) -> Option<Self> {
+        let (rows, inner) = (b.rank(left.integers).checked_sub(2)?, b.rank(right.integers).checked_sub(2)?);
+        let depth = b.dim(right.integers, inner);
+        let is_whole = depth.as_constant().is_some() || headroom(depth).is_some();
+        let integer_terms = if is_whole { depth } else { depth.minimum(OPEN_INTEGER_TERMS) };
+        let sums = Self { axes: [rows + 1, inner], integer_terms, headroom: headroom(integer_terms)? };
+        (left.grid.follows(b, rows) && right.grid.follows(b, inner + 1)).then_some(sums)
     }
-    let sums = scaled_matmul(&mut importer.builder, left, right)?;
-    importer.dequantize(sums).map(Some)
+
+    /// The product as floats. `bias` has the scale of the sums.
+    fn compute(self, importer: &mut Importer, factors: [Scaled; 2], bias: Option<Value>) -> Result<Value> {
+        let b = &mut importer.builder;
+        let [left, right] = [0, 1].map(|side| b.dim(factors[side].integers, self.axes[side]));
+        let (depth, head) =
+            (b.require_equal(left, right, "the inner extents of a matrix product")?, self.integer_terms);
+        let terms = |b: &mut Builder, side: usize, first: Expr, count: Expr| -> Result<Scaled> {
+            Ok(Scaled {
+                integers: b.slice_axis(factors[side].integers, self.axes[side], first, count)?,
+                ..factors[side]
+            })
+        };
+        let (left, right) = (terms(b, 0, Expr::ZERO, head)?, terms(b, 1, Expr::ZERO, head)?);
+        let sums = scaled_matmul(b, left, right)?;
+        let mut sums = plus_integers(b, sums, bias)?;
+        if b.canonical(head) != depth {
+            // In most calls there are no such terms, and they cost next to nothing.
+            let [left, right] = [0, 1].map(|side| terms(b, side, head, depth - head)?.steps(b));
+            let (first, rest) = (b.cast(sums.integers, DType::F32)?, b.matmul(left?, right?)?);
+            sums.integers = b.add(first, rest)?;
+        }
+        importer.dequantize(sums)
+    }
+}
+
+fn matmul(importer: &mut Importer, factors: [Scaled; 2]) -> Result<Option<Value>> {
+    MatrixSums::of(&importer.builder, factors).map(|sums| sums.compute(importer, factors, None)).transpose()
 }
 
 fn gemm(importer: &mut Importer, n: &Node, mut factors: [Scaled; 2]) -> Result<Option<Value>> {
@@ -148,14 +190,12 @@ fn gemm(importer: &mut Importer, n: &Node, mut factors: [Scaled; 2]) -> Result<O
         }
     }
     let are_matrices = factors.iter().all(|factor| b.rank(factor.integers) == 2);
-    let Some(room) = matrix_headroom(b, factors).filter(|_| are_matrices) else { return Ok(None) };
+    let Some(sums) = MatrixSums::of(b, factors).filter(|_| are_matrices) else { return Ok(None) };
     let (bias, beta) = (n.optional(2), n.or("beta", 1.0)?);
     factors[0].grid.scale = scaled(b, factors[0].grid.scale, n.or("alpha", 1.0)?)?;
     let is_by_column = b.rank(factors[0].grid.scale) == 0;
-    let integers = integer_bias(importer, bias.filter(|_| beta == 1.0 && is_by_column), factors, room)?;
-    let sums = scaled_matmul(&mut importer.builder, factors[0], factors[1])?;
-    let sums = plus_integers(&mut importer.builder, sums, integers)?;
-    let (y, b) = (importer.dequantize(sums)?, &mut importer.builder);
+    let integers = integer_bias(importer, bias.filter(|_| beta == 1.0 && is_by_column), factors, sums.headroom)?;
+    let (y, b) = (sums.compute(importer, factors, integers)?, &mut importer.builder);
     let rest = bias.filter(|_| integers.is_none() && beta != 0.0).map(|bias| scaled(b, bias, beta)).transpose()?;
     plus_optional(b, y, rest).map(Some)
 }

@@ -17,6 +17,9 @@ use crate::narrow;
 /// How many operators may lie between dequantized tensors and the quantization whose scale is folded into theirs.
 const FOLDED_DEPTH: usize = 3;
 
+/// A greater ratio of scales is not folded: the steps could overflow, where the numbers that they stand for cancel.
+const GREATEST_RATIO: f64 = (1u64 << 32) as f64;
+
 /// The numbers `(integer - zero_point) * scale`. Both values broadcast to the integers, and have rank 0 if uniform.
 #[derive(Clone, Copy, PartialEq)]
 pub struct Grid {
@@ -29,6 +32,7 @@ pub struct Grid {
 
 #[derive(Clone, Copy)]
 pub struct Scaled {
+    /// Sums that may pass `i32` are held in float32.
     pub integers: Value,
     pub grid: Grid,
 }
@@ -44,6 +48,11 @@ pub fn collapsed(b: &mut Builder, parameter: Value) -> Result<Value> {
         None if b.ty(parameter).elements() == Expr::ONE => b.reshape(parameter, &[]),
         None => Ok(parameter),
     }
+}
+
+/// Of the elements, if they are known.
+fn greatest_magnitude(b: &Builder, x: Value) -> Option<f64> {
+    Some(b.as_constant(x)?.scalars().fold(0.0, |greatest, element| element.to_f64().abs().max(greatest)))
 }
 
 /// The zero point of integers of `dtype`, which is 0 if it is left out.
@@ -102,13 +111,18 @@ impl Scaled {
     }
 
     pub fn real(self, b: &mut Builder) -> Result<Value> {
+        let steps = self.steps(b)?;
+        b.mul(steps, self.grid.scale)
+    }
+
+    /// The distances from the zero point, in float32.
+    fn steps(self, b: &mut Builder) -> Result<Value> {
         let mut decoded = |value| {
             let value = narrow::decode(b, Operand { value, dtype: self.grid.dtype })?;
             b.cast(value, DType::F32)
         };
         let (number, zero) = (decoded(self.integers)?, decoded(self.grid.zero_point)?);
-        let steps = b.sub(number, zero)?;
-        b.mul(steps, self.grid.scale)
+        b.sub(number, zero)
     }
 }
 
@@ -148,7 +162,8 @@ impl Dequantized {
     fn steps(&self, b: &mut Builder, x: Value, grid: Grid, depth: usize) -> Result<Option<Value>> {
         if let Some(mut source) = self.get(x) {
             source.grid.scale = b.div(source.grid.scale, grid.scale)?;
-            return source.real(b).map(Some);
+            let is_tame = greatest_magnitude(b, source.grid.scale).is_none_or(|ratio| ratio <= GREATEST_RATIO);
+            return is_tame.then(|| source.real(b)).transpose();
         }
         let (Some(node), Some(scale), Some(depth)) = (b.producer(x), grid.positive_scale(b), depth.checked_sub(1))
         else {

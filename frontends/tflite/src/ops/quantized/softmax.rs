@@ -1,7 +1,7 @@
 //! Softmax.
 
 use tosac_middle::scalar::ReduceOp;
-use tosac_middle::tosa::{Builder, Multiplier, Unary, Value};
+use tosac_middle::tosa::{Binary, Builder, Multiplier, Unary, Value};
 use tosac_middle::{DType, Result, Scalar, Tensor, ensure};
 
 use super::fixed_point::{exp_of_negative, input_radius, reciprocal};
@@ -32,11 +32,35 @@ fn softmax(b: &mut Builder, n: &Node) -> Result<Value> {
         Format { dtype, scale: 0.5f32.powi(bits), zero_point: Scalar::lowest(dtype).to_i64() as i32 },
     )?;
     let exponentials = exponentials(b, scale)?;
-    compute(b, [x, greatest], |[x, greatest]| {
-        let exponential = (greatest - x).look_up(&exponentials);
-        let (inverse, shift) = reciprocal(exponential.shifted_to_nearest(SUM_BITS).sum(axis), SUM_BITS);
-        exponential.times(inverse).shifted_to_nearest(shift + (31 - bits)).store(output.whole_range())
+    let exponential = compute(b, [x, greatest], |[x, greatest]| (greatest - x).look_up(&exponentials))?;
+    let terms = compute(b, [exponential], |[exponential]| exponential.shifted_to_nearest(SUM_BITS))?;
+    let [sum, dropped] = total(b, terms, axis)?;
+    compute(b, [exponential, sum, dropped], |[exponential, sum, dropped]| {
+        let (inverse, shift) = reciprocal(sum, SUM_BITS);
+        exponential.times(inverse).shifted_to_nearest(shift + dropped + (31 - bits)).store(output.whole_range())
     })
+}
+
+/// The sum of exponentials, and how many low bits it has dropped to fit `i32`. The reference lets it overflow.
+fn total(b: &mut Builder, terms: Value, axis: usize) -> Result<[Value; 2]> {
+    const SAFE_TERMS: i64 = (1 << SUM_BITS) - 1;
+    /// A sum that is still too large leaves every result at 0.
+    const SPARE_BITS: i32 = 8;
+    let (count, none) = (b.dim(terms, axis), b.scalar(0));
+    let safe = count.minimum(SAFE_TERMS);
+    let parts = b.split(terms, axis, &[safe, count - safe])?;
+    let first = b.reduce(ReduceOp::Sum, parts[0], &[axis], true)?;
+    if safe == count {
+        return Ok([first, none]);
+    }
+    let (first, rest) = (b.cast(first, DType::I64)?, b.cast(parts[1], DType::I64)?);
+    let rest = b.reduce(ReduceOp::Sum, rest, &[axis], true)?;
+    let whole = b.add(first, rest)?;
+    let (overflows, spare) = (b.binary_scalar(Binary::Greater, whole, i32::MAX.into())?, b.scalar(SPARE_BITS));
+    let coarse = b.binary_scalar(Binary::ArithmeticRightShift, whole, SPARE_BITS.into())?;
+    let sum = b.select(overflows, coarse, whole)?;
+    let sum = b.clamp(sum, 0.0, i32::MAX.into())?;
+    Ok([b.cast(sum, DType::I32)?, b.select(overflows, spare, none)?])
 }
 
 /// `exp(-scale * distance)` for each distance between two 8-bit values.
