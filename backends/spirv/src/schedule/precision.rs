@@ -1,8 +1,8 @@
 //! Keeps the operands and results of matmuls, convolutions and attention in float16. Kernels still compute in float32.
 
 use half::f16;
-use tosac_middle::linalg::{Block, Body, BodyBuilder, Function, Mask, NodeId, Op, OpKind, TensorId};
-use tosac_middle::scalar::{BinaryOp, CompareOp, UnaryOp};
+use tosac_middle::linalg::{Block, Body, BodyBuilder, Function, Mask, Node, NodeId, Op, OpKind, TensorId};
+use tosac_middle::scalar::UnaryOp;
 use tosac_middle::{DType, Scalar, Tensor};
 
 /// How exactly a GPU stores and multiplies a model's floats.
@@ -53,6 +53,7 @@ impl Survey {
             OpKind::Constant(_) => {}
             OpKind::Generic(body) if let Some(view) = body.as_view() => self.unite(op.results[0], view.source),
             OpKind::Generic(body) => {
+                self.pinned.extend(exponents(body));
                 if let Some(factors) = body.factor_loads().filter(|[left, right]| left != right) {
                     self.wanted.extend(factors.into_iter().filter_map(|factor| Some(body.load(factor)?.source)));
                     self.wanted.push(op.results[0]);
@@ -110,6 +111,18 @@ impl Survey {
     }
 }
 
+/// The tensors that a body takes exponentials of. Scores with a large negative mask must stay finite for their softmax.
+fn exponents(body: &Body) -> Vec<TensorId> {
+    let sum = body.as_product().map(|product| product.sum);
+    let is_exponential =
+        |&(id, node): &(NodeId, &Node)| matches!(node, Node::Unary(UnaryOp::Exp, _)) && sum.is_none_or(|sum| id < sum);
+    body.nodes()
+        .filter(is_exponential)
+        .flat_map(|(id, _)| body.loads_beneath(id))
+        .map(|(_, load)| load.source)
+        .collect()
+}
+
 fn floats(tensor: &Tensor) -> impl Iterator<Item = f32> {
     tensor.bytes().as_chunks().0.iter().map(|&bytes| f32::from_le_bytes(bytes))
 }
@@ -143,17 +156,6 @@ fn converted(body: &Body, gives_halves: bool, is_half: &[bool]) -> Body {
         let element = builder.load(load, stored);
         if is_view { element } else { builder.convert(element, dtype) }
     });
-    let root = if gives_halves && !is_view { rounded(&mut builder, root) } else { root };
+    let root = if gives_halves && !is_view { builder.convert(root, DType::F16) } else { root };
     builder.finish(root)
-}
-
-/// A finite number stays finite, so that a score with a large negative mask is still one.
-fn rounded(builder: &mut BodyBuilder, x: NodeId) -> NodeId {
-    let [low, high, infinity] = [-GREATEST, GREATEST, f32::INFINITY].map(|bound| builder.constant(bound));
-    let magnitude = builder.unary(UnaryOp::Abs, x);
-    let is_finite = builder.compare(CompareOp::Less, magnitude, infinity);
-    let raised = builder.binary(BinaryOp::Max, x, low);
-    let clamped = builder.binary(BinaryOp::Min, raised, high);
-    let kept = builder.select(is_finite, clamped, x);
-    builder.convert(kept, DType::F16)
 }
