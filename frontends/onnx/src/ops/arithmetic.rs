@@ -1,7 +1,7 @@
 //! Elementwise arithmetic, comparisons and logic.
 
-use tosac_middle::Result;
 use tosac_middle::tosa::{Binary, Builder, Unary, Value};
+use tosac_middle::{DType, Result};
 
 use super::Convert::{self, One};
 use super::Table;
@@ -81,11 +81,15 @@ fn bit_shift(b: &mut Builder, n: &Node) -> Result<Value> {
 
 fn clip(b: &mut Builder, n: &Node) -> Result<Value> {
     let mut x = n.input(0)?;
+    let greatest = if b.dtype(x) == DType::F64 { f64::MAX } else { f32::MAX.into() };
     let bounds = if n.opset < 11 {
         let bounds = [n.or("min", f64::from(f32::MIN))?, n.or("max", f64::from(f32::MAX))?];
         bounds.map(|bound| Some(b.scalar_like(x, bound)))
     } else {
-        [n.optional(1), n.optional(2)]
+        // A bound that is left out is the farthest finite number.
+        let is_float = b.dtype(x).is_float();
+        [(1, -greatest), (2, greatest)]
+            .map(|(at, end)| n.optional(at).or_else(|| is_float.then(|| b.scalar_like(x, end))))
     };
     let [low, high] = bounds.map(|bound| bound.and_then(|bound| b.as_scalar(bound)).map(|bound| bound.to_f64()));
     if let (Some(low), Some(high)) = (low, high)

@@ -18,6 +18,19 @@ pub const OPERATORS: Table =
 struct Tap {
     position: Value,
     weight: Value,
+    /// Where this is false the tap gives zero, whatever it reads. A weight of zero would not hide an infinity.
+    counts: Option<Value>,
+}
+
+impl Tap {
+    fn new(position: Value, weight: Value) -> Self {
+        Self { position, weight, counts: None }
+    }
+
+    fn only_where(self, b: &mut Builder, condition: Option<Value>) -> Result<Self> {
+        let both = self.counts.zip(condition).map(|(own, other)| b.and(own, other)).transpose()?;
+        Ok(Self { counts: both.or(self.counts).or(condition), ..self })
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -31,7 +44,7 @@ enum Outside {
 type Interpolate = fn(&mut Builder, Value) -> Result<Vec<Tap>>;
 
 fn nearest(b: &mut Builder, at: Value) -> Result<Vec<Tap>> {
-    Ok(vec![Tap { position: b.unary(Unary::Round, at)?, weight: b.scalar_like(at, 1.0) }])
+    Ok(vec![Tap::new(b.unary(Unary::Round, at)?, b.scalar_like(at, 1.0))])
 }
 
 /// A tap at each offset from the floor of `at`, weighted by a polynomial of the fraction, highest power first.
@@ -44,7 +57,7 @@ fn polynomial_taps(b: &mut Builder, at: Value, taps: &[(f64, &[f64])]) -> Result
             weight = b.mul(weight, fraction)?;
             weight = b.binary_scalar(Binary::Add, weight, coefficient)?;
         }
-        Ok(Tap { position: b.binary_scalar(Binary::Add, floor, offset)?, weight })
+        Ok(Tap::new(b.binary_scalar(Binary::Add, floor, offset)?, weight))
     };
     taps.iter().map(tap).collect()
 }
@@ -79,7 +92,7 @@ fn confine(b: &mut Builder, tap: Tap, extent: Expr, outside: Outside) -> Result<
     let inside = b.minimum(inside, last)?;
     let Outside::Zero = outside else { return Ok(Tap { position: inside, ..tap }) };
     let is_inside = b.equal(inside, position)?;
-    Ok(Tap { position: inside, weight: where_or(b, is_inside, tap.weight, 0.0)? })
+    Tap { position: inside, ..tap }.only_where(b, Some(is_inside))
 }
 
 /// Extends flat taps by one more axis.
@@ -88,7 +101,9 @@ fn crossed(b: &mut Builder, outer: &[Tap], inner: &[Tap], extent: Expr, outside:
     for outer in outer {
         for &inner in inner {
             let (row, inner) = (b.mul(outer.position, stride)?, confine(b, inner, extent, outside)?);
-            taps.push(Tap { position: b.add(row, inner.position)?, weight: b.mul(outer.weight, inner.weight)? });
+            let tap =
+                Tap { position: b.add(row, inner.position)?, weight: b.mul(outer.weight, inner.weight)?, ..inner };
+            taps.push(tap.only_where(b, outer.counts)?);
         }
     }
     Ok(taps)
@@ -101,7 +116,10 @@ fn sample(b: &mut Builder, x: Value, taps: &[Tap], combine: Binary) -> Result<Va
     let x = b.reshape(x, &[pixels.iter().copied().product(), channels[0]])?;
     let weighted = |tap: &Tap| {
         let (pixel, weight) = (b.gather(x, tap.position, 0, 0)?, b.unsqueeze(tap.weight, b.rank(tap.weight))?);
-        b.mul(pixel, weight)
+        let term = b.mul(pixel, weight)?;
+        let Some(counts) = tap.counts else { return Ok(term) };
+        let counts = b.unsqueeze(counts, b.rank(counts))?;
+        where_or(b, counts, term, 0.0)
     };
     let terms = taps.iter().map(weighted).collect::<Result<Vec<_>>>()?;
     terms[1..].iter().try_fold(terms[0], |result, &term| b.binary(combine, result, term))
@@ -118,7 +136,7 @@ fn grid_sample(b: &mut Builder, n: &Node) -> Result<Value> {
     let paddings = [("zeros", Outside::Zero), ("border", Outside::Border), ("reflection", Outside::Reflect(aligned))];
     let (interpolate, outside) = (n.choice("mode", &modes)?, n.choice("padding_mode", &paddings)?);
 
-    let mut taps = vec![Tap { position: b.positions(b.dim(x, 0), 0, spatial + 1)?, weight: b.scalar_like(x, 1.0) }];
+    let mut taps = vec![Tap::new(b.positions(b.dim(x, 0), 0, spatial + 1)?, b.scalar_like(x, 1.0))];
     for (axis, extent) in b.shape(x).into_iter().skip(2).enumerate() {
         let (normal, span) =
             (entry(b, grid, spatial + 1, spatial - 1 - axis)?, b.size(b.dtype(x), extent - i32::from(aligned))?);
@@ -145,7 +163,7 @@ fn deform_conv(b: &mut Builder, n: &Node) -> Result<Value> {
     let images = b.iota(batch * sets)?;
     let position = b.reshape(images, &[&grid[..2], &[Expr::ONE; 4]].concat())?;
     let weight = n.optional(4).map(|mask| b.reshape(mask, &grid)).transpose()?;
-    let mut taps = vec![Tap { position, weight: weight.unwrap_or_else(|| b.scalar_like(x, 1.0)) }];
+    let mut taps = vec![Tap::new(position, weight.unwrap_or_else(|| b.scalar_like(x, 1.0)))];
     for (axis, extent) in [height, width].into_iter().enumerate() {
         let mut regular = b.size(DType::I32, -margins[axis][0])?;
         for (at, step) in [(2 + axis, how.dilation[axis]), (4 + axis, how.stride[axis])] {
@@ -206,7 +224,7 @@ impl Bins {
         Ok(Self { starts, samples: b.cast(samples, DType::I32)?, spacing, extent: b.dim(x, axis + 1) })
     }
 
-    /// The taps of one sample of each bin. A sample more than a pixel outside the image has no weight.
+    /// The taps of one sample of each bin. A sample more than a pixel outside the image gives zero.
     fn taps(&self, b: &mut Builder, sample: Value) -> Result<Vec<Tap>> {
         let dtype = b.dtype(self.starts);
         let sample = b.cast(sample, dtype)?;
@@ -216,10 +234,7 @@ impl Bins {
         let (from_start, to_end) = (b.binary_scalar(Binary::GreaterEqual, at, -1.0)?, b.greater_equal(end, at)?);
         let (is_near, last, at) = (b.and(from_start, to_end)?, b.size(dtype, self.extent - 1)?, b.relu(at)?);
         let at = b.minimum(at, last)?;
-        linear(b, at)?
-            .into_iter()
-            .map(|tap| Ok(Tap { weight: where_or(b, is_near, tap.weight, 0.0)?, ..tap }))
-            .collect()
+        linear(b, at)?.into_iter().map(|tap| tap.only_where(b, Some(is_near))).collect()
     }
 }
 
@@ -233,7 +248,7 @@ fn roi_align(b: &mut Builder, n: &Node) -> Result<Value> {
     let (height, width) = (n.or("output_height", 1)?, n.or("output_width", 1)?);
     let (rows, columns) = (Bins::new(b, n, 1, height)?, Bins::new(b, n, 2, width)?);
     let (images, samples) = (b.cast(n.input(2)?, DType::I32)?, b.mul(rows.samples, columns.samples)?);
-    let images = [Tap { position: along(b, images, 0, 3)?, weight: b.scalar_like(x, 1.0) }];
+    let images = [Tap::new(along(b, images, 0, 3)?, b.scalar_like(x, 1.0))];
     let all_axes: Vec<usize> = (0..b.rank(samples)).collect();
     let most = b.reduce(ReduceOp::Max, samples, &all_axes, false)?;
     let per_channel = b.unsqueeze(samples, b.rank(samples))?;

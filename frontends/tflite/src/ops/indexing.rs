@@ -74,7 +74,7 @@ fn diagonal_mask(b: &mut Builder, rows: Expr, columns: Expr) -> Result<Value> {
     b.equal(rows, columns)
 }
 
-pub fn diagonal_matrix(b: &mut Builder, diagonal: Value) -> Result<Value> {
+fn diagonal_matrix(b: &mut Builder, diagonal: Value) -> Result<Value> {
     let last = b.axis(diagonal, -1)?;
     let mask = diagonal_mask(b, b.dim(diagonal, last), b.dim(diagonal, last))?;
     let (rows, zero) = (b.unsqueeze(diagonal, last)?, b.scalar_like(diagonal, 0.0));

@@ -7,7 +7,6 @@ use tosac_middle::{Expr, Result, ensure};
 use super::Lowering::Many;
 use super::Table;
 use super::elementwise::{TANH, activate};
-use super::indexing::diagonal_matrix;
 use crate::file::options::{self, BidirectionalLstm, BidirectionalRnn, Rnn, SequenceLstm, SequenceRnn, Svdf};
 use crate::node::{Node, positive};
 
@@ -122,15 +121,13 @@ fn run_rnn(b: &mut Builder, n: &mut Node, settings: Settings, at: Direction) -> 
 /// three peepholes; their biases; and a projection with its bias. A coupled cell lacks those of the input gate.
 fn run_lstm(b: &mut Builder, n: &mut Node, settings: Settings, at: Direction) -> Result<Value> {
     let is_coupled = !n.has(at.weights);
-    let gates = |b: &mut Builder, first: usize, are_diagonals: bool| {
-        let gate =
-            |gate| if are_diagonals { diagonal_matrix(b, n.input(first + gate)?) } else { n.input(first + gate) };
-        let gates = (usize::from(is_coupled)..4).map(gate).collect::<Result<Vec<_>>>()?;
+    let gates = |b: &mut Builder, first: usize| {
+        let gates = (usize::from(is_coupled)..4).map(|gate| n.input(first + gate)).collect::<Result<Vec<_>>>()?;
         b.concat(&gates, 0)
     };
     let clip = |limit: f32| (limit > 0.0).then_some(f64::from(limit));
     let activation = |b: &mut Builder, x| cell_activation(b, x, settings.activation);
-    let norm = at.norm_weights.filter(|first| n.has(first + 1)).map(|first| gates(b, first, false)).transpose()?;
+    let norm = at.norm_weights.filter(|first| n.has(first + 1)).map(|first| gates(b, first)).transpose()?;
     let (projection, bias) = (n.optional(at.weights + 15)?, n.optional(at.weights + 16)?);
     let lstm = Lstm {
         gate: &|b, x| b.unary(Unary::Sigmoid, x),
@@ -142,10 +139,12 @@ fn run_lstm(b: &mut Builder, n: &mut Node, settings: Settings, at: Direction) ->
         cell_clip: clip(settings.cell_clip),
         projection: projection.map(|weights| Projection { weights, bias, clip: clip(settings.projection_clip) }),
     };
+    let (recurrent, rank) = (gates(b, at.weights + 4)?, if settings.diagonal { 1 } else { 2 });
+    ensure!(b.rank(recurrent) == rank, "its recurrent weights must have rank {rank}");
     let cell = Cell {
-        weights: input_weights(b, at, |b, first| gates(b, first, false))?,
-        recurrent: gates(b, at.weights + 4, settings.diagonal)?,
-        bias: Some(gates(b, at.weights + 11, false)?),
+        weights: input_weights(b, at, |b, first| gates(b, first))?,
+        recurrent,
+        bias: Some(gates(b, at.weights + 11)?),
         kind: CellKind::Lstm(lstm),
     };
     run_sequence(b, n, &cell, settings, at)

@@ -79,8 +79,12 @@ fn cumsum(b: &mut Builder, n: &Node) -> Result<Value> {
 
 fn softmax(b: &mut Builder, n: &Node) -> Result<Value> {
     let (x, Softmax { beta }) = (n.float(b, 0)?, n.options()?);
-    let scaled = if beta == 1.0 { x } else { b.binary_scalar(Binary::Mul, x, beta.into())? };
-    b.softmax(scaled, b.axis(x, -1)?)
+    let axis = b.axis(x, -1)?;
+    // A score could overflow when it is scaled up. Its distance from the greatest may, since it then counts for nothing.
+    let shifted =
+        if beta > 1.0 { b.reduce(ReduceOp::Max, x, &[axis], true).and_then(|top| b.sub(x, top))? } else { x };
+    let scaled = b.binary_scalar(Binary::Mul, shifted, beta.into())?;
+    b.softmax(scaled, axis)
 }
 
 fn l2_normalization(b: &mut Builder, n: &Node) -> Result<Value> {

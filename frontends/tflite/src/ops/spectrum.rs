@@ -1,6 +1,6 @@
 //! The Fourier transform that audio models start with, and the operators that make its result real again.
 
-use tosac_middle::tosa::{Builder, Unary, Value};
+use tosac_middle::tosa::{Binary, Builder, Unary, Value};
 use tosac_middle::{DType, Expr, Result, Scalar, bail, ensure};
 
 use super::Lowering::{General, One};
@@ -21,11 +21,25 @@ fn parts(n: &Node) -> Result<(Value, Value)> {
     Ok((real, imaginary))
 }
 
+/// As C's `hypot`. Parts whose squares would leave the range of a float are first scaled by a power of two.
 fn magnitude(b: &mut Builder, n: &Node) -> Result<Value> {
+    const FAR: f64 = (1u64 << 50) as f64;
+    const STEP: f64 = (1u128 << 90) as f64;
     let (real, imaginary) = parts(n)?;
-    let (real, imaginary) = (square(b, real)?, square(b, imaginary)?);
-    let power = b.add(real, imaginary)?;
-    b.unary(Unary::Sqrt, power)
+    let (real, imaginary) = (b.unary(Unary::Abs, real)?, b.unary(Unary::Abs, imaginary)?);
+    let larger = b.maximum(real, imaginary)?;
+    let (is_huge, is_usual) =
+        (b.binary_scalar(Binary::Greater, larger, FAR)?, b.binary_scalar(Binary::Greater, larger, FAR.recip())?);
+    let mut factor = |of_huge: f64| {
+        let [huge, usual, tiny] = [of_huge, 1.0, of_huge.recip()].map(|factor| b.scalar_like(larger, factor));
+        let rest = b.select(is_usual, usual, tiny)?;
+        b.select(is_huge, huge, rest)
+    };
+    let (inward, outward) = (factor(STEP.recip())?, factor(STEP)?);
+    let [real, imaginary] = [real, imaginary].map(|part| b.mul(part, inward).and_then(|scaled| square(b, scaled)));
+    let power = b.add(real?, imaginary?)?;
+    let root = b.unary(Unary::Sqrt, power)?;
+    b.mul(root, outward)
 }
 
 fn real_transform(importer: &mut Importer, n: &Node) -> Result<Vec<Operand>> {

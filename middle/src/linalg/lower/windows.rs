@@ -2,7 +2,7 @@
 
 use super::{Lowering, sum_of_products};
 use crate::linalg::{BodyBuilder, NodeId, TensorId};
-use crate::scalar::{BinaryOp, ReduceOp};
+use crate::scalar::{BinaryOp, CompareOp, ReduceOp};
 use crate::tosa::{ResizeAxis, ResizeMode, Window};
 use crate::{DType, Expr, Index, Result, Scalar, TensorType, ensure};
 
@@ -136,8 +136,12 @@ impl Lowering {
             let [y, x] = [0, 1].map(|k| positions[k] / axes[k].scale_n);
             let [down, right] = [0, 1].map(|k| {
                 let part = as_float(body, positions[k] % axes[k].scale_n, ty.dtype);
-                let whole = as_float(body, axes[k].scale_n, ty.dtype);
-                body.binary(BinaryOp::Div, part, whole)
+                let (whole, zero) = (as_float(body, axes[k].scale_n, ty.dtype), as_float(body, Expr::ZERO, ty.dtype));
+                let is_between = match is_always_between(&axes[k]) {
+                    true => body.constant(true),
+                    false => body.compare(CompareOp::Less, zero, part),
+                };
+                (body.binary(BinaryOp::Div, part, whole), is_between)
             });
             let rows = [y, y + 1].map(|y| {
                 let ends = [x, x + 1].map(|x| sample(body, [y, x]));
@@ -146,6 +150,15 @@ impl Lowering {
             interpolate(body, rows, down)
         }))
     }
+}
+
+/// Whether it is known that no output position lies on a pixel of the input.
+fn is_always_between(axis: &ResizeAxis) -> bool {
+    let [Some(unit), Some(step), Some(offset)] = [axis.scale_n, axis.scale_d, axis.offset].map(Expr::as_constant)
+    else {
+        return false;
+    };
+    offset.checked_rem(num_integer::gcd(unit, step)).is_some_and(|rest| rest != 0)
 }
 
 /// The element of the padded input that a tap reads for the output at `at`.
@@ -163,11 +176,15 @@ fn as_float(body: &mut BodyBuilder, value: Expr, dtype: DType) -> NodeId {
     body.convert(integer, dtype)
 }
 
-fn interpolate(body: &mut BodyBuilder, [from, to]: [NodeId; 2], share: NodeId) -> NodeId {
+/// A weighted sum. Stepping by the difference would overflow, and turn two equal infinities into NaN.
+fn interpolate(body: &mut BodyBuilder, [from, to]: [NodeId; 2], (share, is_between): (NodeId, NodeId)) -> NodeId {
     if from == to {
         return from;
     }
-    let span = body.binary(BinaryOp::Sub, to, from);
-    let step = body.binary(BinaryOp::Mul, span, share);
-    body.binary(BinaryOp::Add, from, step)
+    let one = body.constant(Scalar::from_i64(body.dtype(share), 1));
+    let rest = body.binary(BinaryOp::Sub, one, share);
+    let (near, far) = (body.binary(BinaryOp::Mul, from, rest), body.binary(BinaryOp::Mul, to, share));
+    let sum = body.binary(BinaryOp::Add, near, far);
+    // A weight of zero would not hide an infinity.
+    body.select(is_between, sum, from)
 }

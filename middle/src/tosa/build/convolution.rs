@@ -165,9 +165,11 @@ impl Builder {
             let result = self.transposed_convolution(x, weights, Some(bias), &how)?;
             return self.squeeze(result, 1);
         }
-        let steps: Vec<i64> = [1].into_iter().chain(how.dilation.iter().map(|&apart| apart as i64)).collect();
-        let zero = self.scalar_like(weights, 0.0);
-        let weights = self.spread(weights, &steps, zero)?;
+        let has_gaps = kernel.iter().zip(&spans).any(|(&taps, &span)| span != taps.into());
+        if has_gaps && self.dtype(x).is_float() {
+            return self.convolve_spread_input([x, weights, bias], &spans, &crop, how);
+        }
+        let weights = self.with_zeros_between(weights, &how.dilation)?;
         let out_pad: Vec<[Expr; 2]> = crop.iter().map(|amounts| amounts.map(|amount| -amount)).collect();
         match (&out_pad[..], &how.stride[..]) {
             (&[rows, columns], &[down, across]) => {
@@ -178,7 +180,36 @@ impl Builder {
         }
     }
 
-    /// A transposed convolution as a plain one that gives each phase of the stride as channels of its own.
+    /// Moves the entries of the spatial axes a step apart.
+    fn with_zeros_between(&mut self, x: Value, steps: &[usize]) -> Result<Value> {
+        let steps: Vec<i64> = [1].into_iter().chain(steps.iter().map(|&step| step as i64)).collect();
+        let zero = self.scalar_like(x, 0.0);
+        self.spread(x, &steps, zero)
+    }
+
+    /// A dilated transposed convolution as a plain one. Zeros between the weights would turn an infinite input into NaN
+    /// at outputs that do not depend on it.
+    fn convolve_spread_input(
+        &mut self,
+        [x, weights, bias]: [Value; 3],
+        spans: &[Expr],
+        crop: &[[Expr; 2]],
+        how: &Convolution,
+    ) -> Result<Value> {
+        let margins = spans.iter().zip(crop).map(|(&span, crop)| crop.map(|amount| span - 1 - amount));
+        let spread = self.with_zeros_between(x, &how.stride)?;
+        let padded = self.pad_spatial(spread, margins.collect())?;
+        let weights = (1..=spans.len()).try_fold(weights, |weights, axis| self.reverse(weights, axis))?;
+        let how = Convolution { padding: Padding::Valid, stride: vec![1; spans.len()], ..how.clone() };
+        self.convolution(padded, weights, Some(bias), &how)
+    }
+
+    fn pad_spatial(&mut self, x: Value, margins: Vec<[Expr; 2]>) -> Result<Value> {
+        let none = vec![[Expr::ZERO; 2]];
+        self.pad(x, &[none.clone(), margins, none].concat(), Scalar::zero(self.dtype(x)))
+    }
+
+    /// A transposed convolution as plain ones that give each phase of the stride as channels of its own.
     pub(in crate::tosa) fn convolve_phases(
         &mut self,
         [x, weights, bias]: [Value; 3],
@@ -200,16 +231,17 @@ impl Builder {
             padding.push([Expr::from(taps - 1) - first, (end.ceil_div(step) - extent).maximum(0)]);
             kept.push((-before - first * step, end + before));
         }
-        let weights = self.phase_weights(weights, &kernel, stride, [groups.into(), per_group])?;
-        let bias = self.reshape(bias, &[groups.into(), Expr::ONE, per_group])?;
-        let bias = self.tile(bias, &[Expr::ONE, product(&phases), Expr::ONE])?;
-        let bias = self.reshape(bias, &[outputs * product(&phases)])?;
-        let ones = vec![1; spatial];
-        let how = Convolution { padding: Padding::Explicit(padding), stride: ones.clone(), dilation: ones, groups };
-        let result = self.convolution(x, weights, Some(bias), &how)?;
+        let operands = [
+            self.pad_spatial(x, padding)?,
+            self.phase_weights(weights, &kernel, stride, [groups.into(), per_group])?,
+            self.reshape(bias, &[&[groups.into()], &vec![Expr::ONE; spatial][..], &[per_group]].concat())?,
+        ];
+        // The last phases may have a tap fewer. A weight of zero in its place would turn an infinite input into NaN.
+        let is_float = self.dtype(x).is_float();
+        let longer = kernel.iter().zip(stride).map(|(length, step)| if is_float { length % step } else { 0 });
+        let result = self.convolve_alike_phases(operands, &longer.collect::<Vec<_>>(), groups)?;
 
         let steps = self.shape(result)[..=spatial].to_vec();
-        let result = self.reshape(result, &[&steps[..], &[groups.into()], &phases, &[per_group]].concat())?;
         let interleaved = (1..=spatial).flat_map(|axis| [axis, spatial + 1 + axis]);
         let perms: Vec<usize> = [0].into_iter().chain(interleaved).chain([spatial + 1, 2 * spatial + 2]).collect();
         let result = self.transpose(result, &perms)?;
@@ -220,7 +252,46 @@ impl Builder {
             .try_fold(result, |result, ((start, size), axis)| self.slice_axis(result, axis, start, size))
     }
 
-    /// From `[G * O, taps * stride.., C]` to `[G * stride.. * O, taps.., C]`, with the taps reversed.
+    /// From a padded input, weights `[G, phases.., O, taps.., C]` and a bias `[G, 1.., O]` to `[N, steps.., G, phases..,
+    /// O]`. `longer` has an entry for each of the last spatial axes: unless that is 0, only so many phases have the
+    /// first tap.
+    fn convolve_alike_phases(
+        &mut self,
+        [x, weights, bias]: [Value; 3],
+        longer: &[usize],
+        groups: usize,
+    ) -> Result<Value> {
+        let (spatial, shape) = (self.rank(x) - 2, self.shape(weights));
+        let (outputs, filter) = shape.split_at(spatial + 2);
+        if let Some((&count, later)) = longer.split_first() {
+            if count == 0 {
+                return self.convolve_alike_phases([x, weights, bias], later, groups);
+            }
+            let axis = spatial - later.len();
+            let parts = self.split(weights, axis, &[count.into(), outputs[axis] - count])?;
+            let shorter = self.slice_axis(parts[1], spatial + 1 + axis, Expr::ONE, filter[axis - 1] - 1)?;
+            let moved = self.slice_axis(x, axis, Expr::ONE, self.dim(x, axis) - 1)?;
+            let results = [
+                self.convolve_alike_phases([x, parts[0], bias], later, groups)?,
+                self.convolve_alike_phases([moved, shorter, bias], later, groups)?,
+            ];
+            return self.concat(&results, spatial + 1 + axis);
+        }
+        let steps = (0..spatial).map(|axis| self.dim(x, axis + 1) + 1 - filter[axis]);
+        let result_shape: Vec<Expr> =
+            [self.dim(x, 0)].into_iter().chain(steps).chain(outputs.iter().copied()).collect();
+        if filter[..spatial].contains(&Expr::ZERO) {
+            return self.broadcast_to(bias, &result_shape);
+        }
+        let (bias, channels) = (self.broadcast_to(bias, outputs)?, product(outputs));
+        let (weights, bias) = (self.reshape(weights, &prepend(channels, filter))?, self.reshape(bias, &[channels])?);
+        let ones = vec![1; spatial];
+        let how = Convolution { padding: Padding::Valid, stride: ones.clone(), dilation: ones, groups };
+        let result = self.convolution(x, weights, Some(bias), &how)?;
+        self.reshape(result, &result_shape)
+    }
+
+    /// From `[G * O, taps * stride.., C]` to `[G, stride.., O, taps.., C]`, with the taps reversed.
     fn phase_weights(
         &mut self,
         weights: Value,
@@ -243,9 +314,7 @@ impl Builder {
         let phase_axes = tap_axes.clone().map(|axis| axis + 1);
         let perms: Vec<usize> =
             [0].into_iter().chain(phase_axes).chain([1]).chain(tap_axes).chain([2 * spatial + 2]).collect();
-        let weights = self.transpose(weights, &perms)?;
-        let rows = product(&self.shape(weights)[..spatial + 2]);
-        self.reshape(weights, &[&[rows], &taps[..], &[channels]].concat())
+        self.transpose(weights, &perms)
     }
 
     fn as_one_row(

@@ -10,7 +10,7 @@ pub type Activation<'a> = &'a dyn Fn(&mut Builder, Value) -> Result<Value>;
 pub struct Cell<'a> {
     /// `[gates * H, I]`.
     pub weights: Value,
-    /// `[gates * H, H]`, or `[gates * H, P]` with a projection.
+    /// `[gates * H, H]`, or `[gates * H, P]` with a projection. An LSTM may have `[gates * H]`, for diagonal matrices.
     pub recurrent: Value,
     /// `[gates * H]`.
     pub bias: Option<Value>,
@@ -92,7 +92,9 @@ impl Builder {
     /// Gives the outputs, `[T, B, H]`, and the last state. The state is `[B, H]`, and for an LSTM then its cell's.
     pub fn recurrence(&mut self, cell: &Cell, sequence: &Sequence, state: &[Value]) -> Result<(Value, Vec<Value>)> {
         let states = if matches!(cell.kind, CellKind::Lstm(_)) { 2 } else { 1 };
-        let matrices_fit = [cell.weights, cell.recurrent].iter().chain(state).all(|&matrix| self.rank(matrix) == 2);
+        let is_diagonal = matches!(cell.kind, CellKind::Lstm(_)) && self.rank(cell.recurrent) == 1;
+        let matrices_fit = [cell.weights].iter().chain(state).all(|&matrix| self.rank(matrix) == 2)
+            && (is_diagonal || self.rank(cell.recurrent) == 2);
         ensure!(matrices_fit && state.len() == states, "a recurrent cell's weights and states must have rank 2");
         ensure!(self.rank(sequence.input) == 3, "a recurrent cell's input must have rank 3");
         let (steps, batch) = (self.dim(sequence.input, 0), self.dim(sequence.input, 1));
@@ -184,7 +186,13 @@ impl Builder {
     }
 
     fn lstm_step(&mut self, cell: &Cell, lstm: &Lstm, driven: Value, state: &[Value]) -> Result<Vec<Value>> {
-        let sums = self.dense(state[0], cell.recurrent, Some(driven))?;
+        let sums = if self.rank(cell.recurrent) == 1 {
+            let repeated = self.tile(state[0], &[Expr::ONE, cell.gates().into()])?;
+            let fed_back = self.mul(repeated, cell.recurrent)?;
+            self.add(fed_back, driven)?
+        } else {
+            self.dense(state[0], cell.recurrent, Some(driven))?
+        };
         let sums = self.gates(cell, sums)?;
         let gate = |b: &mut Self, position: usize, peephole: Option<Value>, memory, activation: Activation| {
             let mut sum = sums[position];

@@ -19,7 +19,10 @@ impl Builder {
                 let (taps, weights) = self.filter_taps(positions, resized, input, resizing)?;
                 let (values, weights) = (self.gather_clamped(x, taps, axis)?, self.cast(weights, self.dtype(x))?);
                 let weights = self.with_trailing_axes(weights, self.rank(x) - axis - 1)?;
-                let terms = self.mul(values, weights)?;
+                // A weight of zero would not hide an infinity.
+                let (terms, is_unused) = (self.mul(values, weights)?, self.binary_scalar(Binary::Equal, weights, 0.0)?);
+                let zero = self.scalar_like(terms, 0.0);
+                let terms = self.select(is_unused, zero, terms)?;
                 self.reduce(ReduceOp::Sum, terms, &[axis + 1], false)?
             }
         };

@@ -147,8 +147,10 @@ pub(super) fn resize(input: &Tensor, mode: ResizeMode, axes: &[ResizeAxis; 2], s
             if mode == ResizeMode::NearestNeighbor {
                 return at(usize::from(down >= 0.5), usize::from(across >= 0.5));
             }
-            let row = |y: usize| at(y, 0).to_f64() * (1.0 - across) + at(y, 1).to_f64() * across;
-            Scalar::from_f64(dtype, row(0) * (1.0 - down) + row(1) * down)
+            let mix =
+                |from: f64, to: f64, share: f64| if share == 0.0 { from } else { from * (1.0 - share) + to * share };
+            let row = |y: usize| mix(at(y, 0).to_f64(), at(y, 1).to_f64(), across);
+            Scalar::from_f64(dtype, mix(row(0), row(1), down))
         })
     });
     Tensor::from_scalars(dtype, shape.clone(), results)

@@ -2,7 +2,7 @@
 
 use super::rewrite::Readers;
 use crate::tosa::{Binary, Builder, Op, Value};
-use crate::{Expr, Result};
+use crate::{Expr, Result, Scalar};
 
 /// How many transposes and reshapes may lie between a convolution and its scale.
 const MAX_VIEWS: usize = 4;
@@ -66,8 +66,16 @@ impl ViewedConvolution {
         {
             return Ok(None);
         }
+        let factor = |amount: Scalar| if op == Binary::Divide { amount.to_f64().recip() } else { amount.to_f64() };
+        let factors: Vec<f64> = tensor.scalars().map(factor).collect();
+        if scales && !self.weights_stay_in_range(b, &factors)? {
+            return Ok(None);
+        }
         let amounts = b.reshape(amounts, &[count.into()])?;
         self.operands[2] = b.binary(op, self.operands[2], amounts)?;
+        if b.as_constant(self.operands[2]).is_some_and(|bias| bias.scalars().any(|own| own.to_f64().is_infinite())) {
+            return Ok(None);
+        }
         if scales {
             let weights = b.shape(self.operands[1]);
             let mut shape = vec![Expr::ONE; weights.len()];
@@ -80,6 +88,25 @@ impl ViewedConvolution {
         }
         let result = b.op(self.op, &self.operands)?;
         self.views.into_iter().try_fold(result, |result, view| b.op(view, &[result])).map(Some)
+    }
+
+    /// Whether no filter overflows when it is scaled, or loses its digits to underflow. There is one factor, or one for
+    /// each filter.
+    fn weights_stay_in_range(&self, b: &mut Builder, factors: &[f64]) -> Result<bool> {
+        let weights = b.require_constant(self.operands[1])?;
+        let is_depthwise = matches!(self.op, Op::DepthwiseConv2d { .. });
+        let filters: usize = if is_depthwise { weights.shape()[2..].iter().product() } else { weights.shape()[0] };
+        let run = if is_depthwise { 1 } else { weights.shape()[1..].iter().product() };
+        let (mut greatest, mut elements) = (vec![0f64; filters], weights.scalars());
+        for filter in (0..filters).cycle().take(weights.len() / run.max(1)) {
+            let magnitudes = elements.by_ref().take(run).map(|weight| weight.to_f64().abs());
+            greatest[filter] = magnitudes.fold(greatest[filter], f64::max);
+        }
+        let (least, most) = (f64::from(f32::MIN_POSITIVE), f64::from(f32::MAX));
+        Ok(greatest.into_iter().zip(factors.iter().cycle()).all(|(before, factor)| {
+            let after = before * factor.abs();
+            after <= most && (after >= least || after == 0.0 || before < least)
+        }))
     }
 }
 
