@@ -11,6 +11,7 @@ mod input_files;
 mod integer_schedules;
 mod microcontrollers;
 mod onnx;
+mod open_sizes;
 mod random;
 mod recorded;
 mod reproducible;

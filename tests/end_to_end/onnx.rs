@@ -13,6 +13,7 @@ recorded_cases!("tests/cases/onnx": sequences, spectra, geometry_and_losses, new
 recorded_cases!("tests/cases/onnx": ties, overhangs, clamped_slices, negative_indices, negative_axes, opset_11);
 recorded_cases!("tests/cases/onnx": empty_tensors, empty_sequences, integer_widths, wide_intermediates);
 recorded_cases!("tests/cases/onnx": omitted_inputs, scalars, resize_by_the_specification);
+recorded_cases!("tests/cases/onnx": special_values, open_scales, open_reshape, open_depth);
 
 fn import(case: &str) -> Module {
     let case = Case::read(&repository_path(&format!("tests/cases/onnx/{case}"))).unwrap();

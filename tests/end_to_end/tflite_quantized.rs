@@ -12,7 +12,7 @@ use crate::support::{compiler, repository_path};
 recorded_cases!("tests/cases/tflite_quantized": int8_layers, int8_elementwise, int8_others, int8_recurrent);
 recorded_cases!("tests/cases/tflite_quantized": int16_layers, int16_elementwise, int16_others, int16_recurrent);
 recorded_cases!("tests/cases/tflite_quantized": uint8_layers, uint8_elementwise, uint8_others);
-recorded_cases!("tests/cases/tflite_quantized": extreme_sums, hybrid, int8_functions, int16_resizes);
+recorded_cases!("tests/cases/tflite_quantized": extreme_sums, hybrid, int8_functions, int16_resizes, long_softmax);
 
 const FOLDER: &str = "tests/cases/tflite_quantized";
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 from onnx import TensorProto, numpy_helper
-from onnx_graph import Graph, floats
+from onnx_graph import Graph, Sizes, floats
 
 FIRST, LAST = -(2**63), 2**63 - 1
 NO_AXES = np.array([], np.int64)
@@ -277,6 +277,57 @@ def resize_by_the_specification() -> None:
     g.record("resize_by_the_specification", reference=True)
 
 
+def special_values() -> None:
+    """Infinities, NaN and the extreme floats, which must reach only the results that depend on them."""
+    g = Graph()
+    greatest = np.finfo(np.float32).max
+
+    def picture(sizes: Sizes) -> np.ndarray:
+        pixels = g.random(1, 3, sizes["h"], 5)
+        pixels[0, 0, 0, 0], pixels[0, 1, 2, 3] = np.inf, np.nan
+        return pixels
+
+    x = g.input([1, 3, "h", 5], make=picture)
+    for kernel, stride, dilation in [(3, 2, 1), (1, 2, 1), (5, 3, 1), (3, 1, 2), (2, 2, 3)]:
+        window = {"strides": [stride] * 2, "dilations": [dilation] * 2, "pads": [1, 0, 0, 1]}
+        g.check("ConvTranspose", x, g.random(3, 1, kernel, kernel), g.random(3), group=3, **window)
+    g.check("ConvTranspose", g.op("Unsqueeze", x, [2]), g.random(3, 2, 3, 2, 3), strides=[2, 2, 2])
+    for mode in ["linear", "nearest", "cubic"]:
+        g.check("GridSample", x, given(g, [[[[-3, -3], [-1, -4], [0.9, 0.9]]]]), mode=mode)
+    ends = given(g, [[[[-np.inf, -np.inf]], [[greatest, -greatest]]]])
+    g.check("Resize", ends, None, None, [1, 2, 1, 1], mode="linear")
+    g.check("Clip", ends, 0.0)
+
+    # Scales that the weights or the bias cannot take in.
+    for value, weight, scale in [(1e-30, 1e30, 1e20), (1e30, 1e-30, 1e-20)]:
+        y = g.op("Conv", given(g, [[[[value, -value]]]]), np.full((1, 1, 1, 1), weight, np.float32))
+        g.check("Div", g.op("Reshape", g.op("Mul", y, scale), [-1]), given(g, [scale]))
+    y = g.op("Conv", given(g, [[[[-(2.0**100)]]]]), np.ones((1, 1, 1, 1), np.float32), floats(2.0**100))
+    g.check("Mul", y, 1e20)
+    codes, zero = given(g, [[0, 1]], np.int8), np.array(0, np.int8)
+    large, other = g.op("DequantizeLinear", codes, 1e20), g.op("DequantizeLinear", given(g, [[1], [0]], np.int8), 1e20)
+    g.check("MatMul", large, other)
+    g.check("QuantizeLinear", g.op("Relu", large), 1e-20, zero + 3)
+    g.record("special_values", [{"h": 3}, {"h": 4}])
+
+
+def open_scales() -> None:
+    """The size that a scale gives is rounded in float32, whether the extent is open or fixed."""
+    g = Graph()
+    x = g.input([1, 1, "n"])
+    for scale in [0.7, 0.9, 1.3, 1 / 3, 2.1, 0.123456]:
+        g.check("Resize", x, None, floats(1, 1, scale), mode="linear")
+    g.record("open_scales", [{"n": n} for n in (10, 30, 81, 90, 170)], atol=1e-4)
+
+
+def open_reshape() -> None:
+    """A size that is 0 copies its axis, which changes nothing where that axis is empty too."""
+    g = Graph()
+    x = g.input(["m", "n"])
+    g.check("Reshape", x, g.op("Gather", g.op("Shape", x), [1, 1]))
+    g.record("open_reshape", [{"m": 2, "n": 2}, {"m": 0, "n": 0}])
+
+
 RECORDERS = [
     ties,
     overhangs,
@@ -291,4 +342,7 @@ RECORDERS = [
     scalars,
     opset_11,
     resize_by_the_specification,
+    special_values,
+    open_scales,
+    open_reshape,
 ]

@@ -189,4 +189,21 @@ def dequantize() -> None:
     g.record("dequantize")
 
 
-RECORDERS = [quantize, integer_products, qlinear, qdq, qdq_block, dequantize]
+def open_depth() -> None:
+    """Sums that pass 2^31 in the last call."""
+    g = Graph()
+
+    def factor(*shape: int | str) -> str:
+        def large(sizes: Sizes) -> np.ndarray:
+            return g.rng.integers(254, 256, [sizes[n] if isinstance(n, str) else n for n in shape])
+
+        return g.op("DequantizeLinear", g.input(shape, U8, large), 1 / 256, np.array(1, U8))
+
+    left, right = factor(1, "k"), factor("k", 1)
+    g.check("MatMul", left, right)
+    g.check("Gemm", right, left, g.op("DequantizeLinear", np.array([70000], np.int32), 2.0**-16), transA=1, transB=1)
+    g.check("Conv", g.op("Unsqueeze", left, [2]), g.op("Unsqueeze", left, [2]))
+    g.record("open_depth", [{"k": 5}, {"k": 34000}], reference=True, rtol=1e-3)
+
+
+RECORDERS = [quantize, integer_products, qlinear, qdq, qdq_block, dequantize, open_depth]

@@ -61,6 +61,21 @@ def record_open_shapes() -> None:
     write_case(FOLDER / "open_shapes", file, ".tflite", [(call, run(file, [call])[0]) for call in calls])
 
 
+def open_nearest(g: Graph) -> None:
+    x = g.input(g.noise(1, 3, 5, 1), "image", open_axes=(1, 2))
+    for corners, half in ((False, False), (True, False), (False, True)):
+        settings = options("ResizeNearestNeighbor", alignCorners=corners, halfPixelCenters=half)
+        for size in ([41, 22], [224, 1], [2, 23]):
+            g.show("RESIZE_NEAREST_NEIGHBOR", [x, g.ints(size)], settings)
+
+
+def record_open_nearest() -> None:
+    """Float32 and exact arithmetic choose different pixels at these sizes."""
+    model = built(open_nearest)
+    file, calls = model.serialize(), [[model.main.noise(1, h, w, 1)] for h, w in [(14, 26), (62, 2), (1, 14)]]
+    write_case(FOLDER / "open_nearest", file, ".tflite", [(call, run(file, [call])[0]) for call in calls], 0, 0)
+
+
 def unsupported(g: Graph) -> None:
     x = g.random_input(2)
     g.show("Mystery", [g.op("FlexErf", [g.op("FlexErf", [x])]), g.op("RANDOM_UNIFORM", [g.ints([2])])])
@@ -131,6 +146,7 @@ def main() -> None:
         stablehlo.stablehlo_indexing,
         stablehlo.stablehlo_windows,
         edges.overhangs,
+        edges.extreme_floats,
     ):
         record(build)
     # The reference kernel of LOCAL_RESPONSE_NORMALIZATION drops the last tap. The usual one does as TensorFlow does.
@@ -145,6 +161,7 @@ def main() -> None:
     for build in (stateful.bidirectional_lstms, stateful.lstms, stateful.resources, stateful.rnns):
         record_steps(build)
     record_open_shapes()
+    record_open_nearest()
     files.record_signatures(FOLDER / "signatures")
     files.record_appended_weights(FOLDER / "appended_weights")
     files.record_external_weights(FOLDER / "external_weights")

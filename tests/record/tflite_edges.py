@@ -176,3 +176,10 @@ def integer_widths(g: Graph) -> None:
         g.show("BITWISE_XOR", [ends, given(g, [1, limits.max], dtype)], dtype=dtype)
         cast(g, ends, "int64")
         cast(g, ends, "float32")
+
+
+def extreme_floats(g: Graph) -> None:
+    g.show("SOFTMAX", [given(g, [[-3e38, -3e38], [3e38, 1], [1, 2]])], options("Softmax", beta=2.0))
+    for unit in (1e30, 1, 1e-30):
+        spectrum = g.op("RFFT2D", [given(g, np.array([[3, 4, 0, 1]]) * unit), g.ints([1, 4])], None, "complex64")
+        g.show("DIV", [g.op("COMPLEX_ABS", [spectrum]), given(g, [unit])], options("Div"))

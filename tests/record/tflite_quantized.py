@@ -56,6 +56,21 @@ def softmax_format(q: Quantized) -> None:
     q.show("SOFTMAX", [q.input([4], q.format(2))], options("Softmax", beta=1.0), [4], Format("int8", 0.1))
 
 
+def long_softmax(q: Quantized) -> None:
+    x = q.input([2, 8200], Format("int8", 0.1))
+    q.show("SOFTMAX", [x], options("Softmax", beta=1.0), x.shape, Format("int16", 2.0**-16, -(2**15)))
+
+
+def record_long_softmax() -> None:
+    """The reference kernels overflow in the flat row, so the results are worked out in float64."""
+    scores = np.full((2, 8200), -128, np.int8)
+    scores[1, [5, 8000]] = 127
+    powers = np.exp(0.1 * (scores - scores.max(1, keepdims=True).astype(float)))
+    shares = (np.round(powers / powers.sum(1, keepdims=True) * 2**16) - 2**15).astype(np.int16)
+    file = built("int8", [long_softmax]).model.serialize()
+    write_case(FOLDER / "long_softmax", file, ".tflite", [([scores], [shares])], rtol=0, atol=0)
+
+
 def main() -> None:
     shutil.rmtree(FOLDER, ignore_errors=True)
     for dtype, oracle in [("int8", run_micro), ("int16", run_micro), ("uint8", run)]:
@@ -65,6 +80,7 @@ def main() -> None:
         resizes = [] if dtype == "int16" else [operators.resizes]
         record(f"{dtype}_others", oracle, dtype, operators.reductions, operators.conversions, *resizes)
     record("extreme_sums", run_micro, "int8", operators.extreme_sums)
+    record_long_softmax()
     record("int8_functions", run, "int8", operators.functions)
     record("int16_resizes", run, "int16", operators.resizes)
     # LiteRT rounds the activations to 8 bits too, and tosac does not.
