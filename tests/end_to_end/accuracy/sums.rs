@@ -5,7 +5,7 @@ use tosac_middle::scalar::ReduceOp;
 use tosac_middle::tosa::{Disturbance, Extension, Op};
 
 use super::{baseline, changed, check_rows, exact_compilers};
-use crate::support::{floats, module};
+use crate::support::{floats, module, prepare};
 
 /// A block of 256 like products can lose about this much.
 const SHARE: f64 = 4e-6;
@@ -25,6 +25,17 @@ fn means_and_norms_of_a_million_like_values() {
         Ok(vec![b.mean(line, &[0], true)?, b.mean(image, &[0, 1], false)?, b.rms_norm(image, &[0, 1], 1e-5)?])
     });
     check(&module, &[[500, 700], [3, 5], [20_000, 2]].map(|[h, w]| tenths(&[&[1_000_003], &[h, w, 4]])));
+}
+
+#[test]
+fn a_norm_loses_no_digits_to_a_large_mean() {
+    let module = module(["5 n"], |b, [rows]| Ok(vec![b.layer_norm(rows, &[1], 1e-5)?]));
+    let call = |n: usize, spread: f32| vec![changed(&floats(&[&[5, n]])[0], |_, x| 235.3 + spread * x)];
+    check(&module, &[call(384, 0.01), call(5000, 0.01)]);
+    for compiler in exact_compilers() {
+        let flat = prepare(&compiler, &module).unwrap().run(&call(5000, 0.0)).unwrap();
+        assert!(flat[0].scalars().all(|x| x.to_f64().abs() < 1e-6));
+    }
 }
 
 #[test]

@@ -83,7 +83,7 @@ fn remove_unused(block: &mut Block) {
 type Upstreams = HashMap<TensorId, (Upstream, TensorId)>;
 
 fn upstream_reductions(block: &Block, types: &[TensorType]) -> Upstreams {
-    let mut upstream = HashMap::new();
+    let mut upstream = Upstreams::new();
     for op in &block.ops {
         let OpKind::Generic(body) = &op.kind else { continue };
         let elements = |tensor: TensorId| types[tensor.position()].elements();
@@ -91,6 +91,11 @@ fn upstream_reductions(block: &Block, types: &[TensorType]) -> Upstreams {
             body.reductions().next().map(|_| if cost::is_windowed(body) { Upstream::Tiled } else { Upstream::Plain });
         let sources = body.loads().filter(|(_, load)| elements(load.source) == elements(op.results[0]));
         let inherited = sources.filter_map(|(_, load)| upstream.get(&load.source).copied()).max();
+        // What needs a later reduction as well, as a norm's centred input does, cannot be an epilogue.
+        let mut all = body.loads().filter_map(|(_, load)| upstream.get(&load.source).copied());
+        let inherited = inherited.filter(|&(kind, root)| {
+            kind == Upstream::Plain || !all.any(|(kind, other)| kind == Upstream::Plain && other > root)
+        });
         let found = own.map(|kind| (kind, op.results[0])).or(inherited);
         upstream.extend(found.map(|found| (op.results[0], found)));
     }

@@ -45,8 +45,11 @@ impl Builder {
                 self.mul(exp, inverse)
             }
             Composite::LayerNorm { axes, epsilon } => {
-                let mean = self.mean(x, axes, true)?;
-                let centred = self.sub(x, mean)?;
+                // The second round takes off the first one's rounding, which a flat row would magnify.
+                let centred = (0..2).try_fold(x, |x, _| {
+                    let mean = self.mean(x, axes, true)?;
+                    self.sub(x, mean)
+                })?;
                 self.divide_by_root_mean_square(centred, axes, *epsilon)
             }
             Composite::RmsNorm { axes, epsilon } => self.divide_by_root_mean_square(x, axes, *epsilon),
