@@ -78,7 +78,7 @@ impl Attention {
         locate: impl FnOnce(&mut Builder, Expr) -> [Expr; 3],
     ) -> Range<Expr> {
         let (Some(ranges), keys) = (&self.key_ranges, self.keys()) else { return Expr::ZERO..self.keys() };
-        let is_known = Guard::below(Expr::ZERO, ranges.shape[1]);
+        let is_known = Guard::below(Expr::ZERO, ranges.shape[2]);
         let (known, none, all) = (b.test(&is_known), b.constant(0), b.index_value(keys, DType::I32));
         let start = b.select(known, none, all);
         let counts = [b.variable(start), b.variable(start)];
@@ -86,7 +86,7 @@ impl Attention {
             b.repeat(rows, |b, row| {
                 let [batch, head, query] = locate(b, row);
                 for (side, &count) in counts.iter().enumerate() {
-                    let own = ranges.load(b, &[side.into(), batch, head, query], &Guard::ALWAYS);
+                    let own = ranges.load(b, &[batch, head, query, side.into()], &Guard::ALWAYS);
                     b.update(count, BinaryOp::Max, own);
                 }
             })

@@ -148,21 +148,22 @@ fn cost(stage: &Stage, emitter: &Emitter, vector: Option<Index>, cpu: &Cpu) -> f
         let lanes = cpu.lanes as f64;
         (extent / lanes).ceil() / extent * if is_scattered { 1.5 * lanes } else { operations }
     };
-    let along = |node: NodeId| {
-        let mut reductions = body.reductions();
-        match reductions
-            .find(|&own| body.node(own).bound_indices().iter().any(|&binder| emitter.depends_on(node, binder)))
-        {
-            Some(own) if !vector.is_some_and(|vector| emitter.depends_on(own, vector)) => emitter.vector_binder(own),
-            _ => vector,
-        }
+    let reduction_around = |node: NodeId| {
+        let binds = |own| body.node(own).bound_indices().iter().any(|&binder| emitter.depends_on(node, binder));
+        body.reductions().find(|&own| binds(own))
+    };
+    let along = |node: NodeId| match reduction_around(node) {
+        Some(own) if !vector.is_some_and(|vector| emitter.depends_on(own, vector)) => emitter.vector_binder(own),
+        _ => vector,
     };
     let nodes = body.nodes().map(|(id, node)| {
         let offset = body.load(id).map(|load| load.index[0]);
         let (count, operations) = match node {
             // Summing the lanes of a vector is slow.
             Node::Reduce { .. } if vector.is_none() => (elements, 8.0),
-            _ => (evaluations[id.position()], node.operations()),
+            _ if reduction_around(id).is_some() => (evaluations[id.position()], node.operations()),
+            // What a reduction's loop does not change is computed before it.
+            _ => (evaluations[id.position()].min(elements), node.operations()),
         };
         count * per_element(along(id), offset, operations)
     });

@@ -20,8 +20,8 @@ pub struct Attention {
     pub value: TensorId,
     pub scale: Scalar,
     pub mask: Option<Mask>,
-    /// `i32 [2, B, H or 1, S]`: for each query, how many keys there are from the first that may count to the end, and
-    /// from the start to the last that may. The others add exactly nothing. At sizes where `B` is 0, all may count.
+    /// `i32 [B, H or 1, S, 2]`: for each query, how many keys there are from the first that may count to the end, and
+    /// from the start to the last that may. The others add exactly nothing. At sizes where it is empty, all may count.
     pub key_ranges: Option<TensorId>,
     pub nan_rows: NanRows,
 }

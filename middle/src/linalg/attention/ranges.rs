@@ -11,9 +11,10 @@ use crate::linalg::{Block, BodyBuilder, Function, Node, NodeId, Op, OpKind, Tens
 use crate::scalar::{BinaryOp, CompareOp, ReduceOp, UnaryOp};
 use crate::{DType, Expr, Index, TensorType};
 
-/// With fewer, a kernel's blocks leave too little to skip.
+/// With fewer, a kernel's blocks leave too little to skip. The estimate of an open size reaches both, so that cost
+/// models do not take these ops for empty.
 const FEWEST_QUERIES: i64 = 32;
-const FEWEST_KEYS: i64 = 129;
+const FEWEST_KEYS: i64 = 128;
 /// Where this many multiplications share an element of the mask, the search costs little even if it finds nothing.
 const MANY_PRODUCTS: i64 = 512;
 /// A score this far below another of its row has a weight of exactly 0.
@@ -67,16 +68,16 @@ impl Finder<'_> {
             mask.body.nodes().any(|(_, node)| matches!(*node, Node::Select(condition, ..) if is_square(condition)));
         let is_cheap = is_square(mask.body.root()) && (sharing * (depth + width)).estimate() >= MANY_PRODUCTS;
         let reaches = |extent: Expr, fewest: i64| (extent + 1 - fewest).maximum(0).minimum(1);
-        let batches = batch.extent * reaches(query.extent, FEWEST_QUERIES).minimum(reaches(key.extent, FEWEST_KEYS));
-        if !(chooses || is_cheap) || batches == Expr::ZERO {
+        let is_used = reaches(query.extent, FEWEST_QUERIES).minimum(reaches(key.extent, FEWEST_KEYS));
+        if !(chooses || is_cheap) || is_used == Expr::ZERO {
             return None;
         }
 
-        let queries = self.generic(DType::F32, vec![batches, query.extent], |finder, b, at| {
+        let queries = self.generic(DType::F32, vec![batch.extent, is_used * query.extent], |finder, b, at| {
             let bits = finder.largest_bits(b, attention.query, at);
             capped(b, bits)
         });
-        let keys = self.generic(DType::F32, vec![batches, key.extent], |finder, b, at| {
+        let keys = self.generic(DType::F32, vec![batch.extent, is_used * key.extent], |finder, b, at| {
             let [of_key, of_value] = [attention.key, attention.value].map(|tensor| finder.largest_bits(b, tensor, at));
             let infinity = b.constant(f32::INFINITY.to_bits() as i32);
             let is_finite = b.compare(CompareOp::Less, of_value, infinity);
@@ -86,11 +87,11 @@ impl Finder<'_> {
         // Twice what exact arithmetic could reach leaves room for any rounding.
         let factor = (2.0 * depth.estimate() as f64 * attention.scale.to_f64().abs()) as f32;
         let bounds = Bounds { mask, iterators, queries, keys, factor };
-        Some(self.generic(DType::I32, vec![2.into(), batches, heads, query.extent], |finder, b, at| {
-            let (binder, row) = (finder.binder(key.extent), [at[1], at[2], at[3]]);
+        Some(self.generic(DType::I32, vec![batch.extent, heads, is_used * query.extent, 2.into()], |finder, b, at| {
+            let (binder, row) = (finder.binder(key.extent), [at[0], at[1], at[2]]);
             let [from_end, from_start] =
                 [key.extent - binder, Expr::from(binder) + 1].map(|n| b.index_value(n, DType::I32));
-            let is_second = b.test(Guard::new([at[0] - 1]));
+            let is_second = b.test(Guard::new([at[3] - 1]));
             let (count, none) = (b.select(is_second, from_start, from_end), b.constant(0));
             let is_negligible = bounds.is_negligible(b, row, binder.into());
             let count = b.select(is_negligible, none, count);

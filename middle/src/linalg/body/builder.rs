@@ -110,6 +110,9 @@ impl<S: Copy + Eq + Hash> BodyBuilder<S> {
         if if_true == if_false {
             return if_true;
         }
+        if [if_true, if_false].map(|side| self.as_constant(side)) == [true, false].map(|truth| Some(truth.into())) {
+            return condition;
+        }
         // A guarded load is already zero where its guard fails.
         if let (Node::Test(guard), Node::Load(load)) =
             (&self.nodes[condition.position()].0, &self.nodes[if_true.position()].0)
