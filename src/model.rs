@@ -4,7 +4,7 @@ use std::num::NonZeroUsize;
 use std::path::Path;
 use std::time::Duration;
 
-use tosac_manifest::{Instance, Target, TensorView};
+use tosac_manifest::{Instance, TensorView};
 use tosac_middle::bail;
 use tosac_middle::tosa::Interpreter;
 
@@ -44,10 +44,7 @@ impl Model {
     /// As [`Self::load`]. One for Vulkan runs on `device`: a position in `tosac devices`, or part of a name.
     pub fn load_on(folder: &Path, threads: NonZeroUsize, device: Option<&str>) -> Result<Self> {
         let Manifest { target, inputs, outputs, .. } = Manifest::read(folder)?;
-        let instance: Box<dyn Instance> = match target {
-            Target::C => Box::new(tosac_c::Model::load(folder, threads)?),
-            Target::Vulkan => Box::new(crate::vulkan::load(folder, device)?),
-        };
+        let instance = crate::target::load(target, folder, threads, device)?;
         let [input_names, output_names] =
             [inputs, outputs].map(|ports| ports.into_iter().map(|port| port.name).collect());
         Ok(Self { engine: Engine::Compiled(instance), input_names, output_names })

@@ -1,6 +1,5 @@
 //! What compiling for Vulkan takes besides one device's description.
 
-use std::collections::BTreeMap;
 use std::path::Path;
 
 use tosac_cache::Cache;
@@ -18,14 +17,6 @@ pub struct VulkanOptions {
     pub device: Option<String>,
     /// The device that `native` stood for, if it was named.
     pub native: Option<DeviceInfo>,
-    /// The winners of tunings, each for the variant with its description. A later one prevails.
-    pub winners: Vec<(Gpu, BTreeMap<String, String>)>,
-}
-
-impl VulkanOptions {
-    pub(crate) fn winners_for(&self, gpu: &Gpu) -> BTreeMap<String, String> {
-        self.winners.iter().filter(|(own, _)| own == gpu).flat_map(|(_, winners)| winners.clone()).collect()
-    }
 }
 
 impl Compiler<'_> {
@@ -43,8 +34,7 @@ impl Compiler<'_> {
             }
         }
         let target = Target::Vulkan(distinct.remove(0));
-        let vulkan =
-            VulkanOptions { other_gpus: distinct, device: device.map(Into::into), native, winners: Vec::new() };
+        let vulkan = VulkanOptions { other_gpus: distinct, device: device.map(Into::into), native };
         Ok(Self { vulkan, ..Self::new(target) })
     }
 }

@@ -2,21 +2,19 @@
 //!
 //! A model passes through [`tosa`], then [`linalg`], then a [`program`] of [`kernel`]s.
 
-pub mod dtype;
-pub mod error;
-pub mod expr;
+mod backend;
+mod base;
 pub mod file;
 pub mod kernel;
-pub mod limits;
 pub mod linalg;
 pub mod program;
 pub mod range;
-pub mod scalar;
 pub mod schedule;
-pub mod tensor;
 pub mod text;
 pub mod tosa;
 
+pub use backend::{Backend, Scales};
+pub use base::{dtype, error, expr, limits, scalar, tensor};
 pub use dtype::DType;
 pub use error::{Error, Result};
 pub use expr::{Expr, Index, Symbol};

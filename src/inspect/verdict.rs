@@ -3,10 +3,12 @@
 use std::path::Path;
 
 use serde::Serialize;
+use tosac_middle::kernel::Kernel;
 use tosac_middle::program::{Program, Role, Step, Weights};
 use tosac_middle::tosa::Obstacles;
+use tosac_middle::{Backend, Scales};
 
-use crate::{Compiler, Error, ImportOptions, Manifest, ModelFormat, Module, Name, Result, Sizing, Target, Tensor};
+use crate::{Compiler, Error, ImportOptions, Manifest, ModelFormat, Module, Name, Result, Sizing, Tensor};
 
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Verdict {
@@ -25,7 +27,8 @@ pub struct Verdict {
 impl Compiler<'_> {
     pub(super) fn judge(&self, sizing: &Sizing) -> Verdict {
         let (module, mut found) = (sizing.module, Obstacles::default());
-        let manifests: Vec<_> = self.variants().iter().map(|variant| variant.try_variant(module, &mut found)).collect();
+        let variants = found.note(self.backend()).map_or(Vec::new(), |backend| backend.variants());
+        let manifests: Vec<_> = variants.iter().map(|own| self.try_variant(&**own, module, &mut found)).collect();
         match manifests.first() {
             Some(&Some(Manifest { weights_bytes, arena_bytes, .. })) if manifests.iter().all(Option::is_some) => {
                 let compiles = found.note(sizing.check()).is_some();
@@ -36,13 +39,16 @@ impl Compiler<'_> {
     }
 
     /// Goes through every pass and writes the code, but not the weights.
-    fn try_variant(&self, module: &Module, found: &mut Obstacles) -> Option<Manifest> {
-        let program = found.note(self.program(module.clone()))?;
+    fn try_variant(&self, backend: &dyn Backend, module: &Module, found: &mut Obstacles) -> Option<Manifest> {
+        let program = found.note(self.schedule(backend, module.clone()))?.program;
         let note = |refusal| {
-            self.try_shaders(&program, found);
+            self.try_kernels(backend, &program, found);
             include(found, refusal);
         };
-        self.write_without_weights(program.clone()).map_err(note).ok()
+        self.lower_kernels(backend, program.clone())
+            .and_then(|own| write_without_weights(backend, own))
+            .map_err(note)
+            .ok()
     }
 
     /// For a model whose import ended with `refusal`.
@@ -62,29 +68,28 @@ impl Compiler<'_> {
         Verdict { target, obstacles: found.messages(), unchecked_nodes, ..Verdict::default() }
     }
 
-    fn write_without_weights(&self, mut program: Program) -> Result<Manifest> {
-        for buffer in &mut program.buffers {
-            if let Role::Constant(weights) = &mut buffer.role {
-                *weights = Weights::Dense(Tensor::from_bytes(buffer.dtype, vec![0], Vec::new())?);
-            }
-        }
-        let scratch = crate::output_folder::temporary()?;
-        self.write(vec![program], &Name::like("model"), &tosac_c::Scales::new(), scratch.path())?;
-        Ok(Manifest::read(scratch.path())?)
-    }
-
-    /// Writing a folder stops at the first kernel that needs more than the GPU has.
-    fn try_shaders(&self, program: &Program, found: &mut Obstacles) {
-        let Target::Vulkan(gpu) = &self.target else { return };
-        let refusals: Vec<_> = program.kernels.iter().map(|own| tosac_spirv::Shader::new(own, gpu).err()).collect();
+    /// Compiling stops at the first kernel that needs more than the machine has.
+    fn try_kernels(&self, backend: &dyn Backend, program: &Program, found: &mut Obstacles) {
+        let refusal =
+            |kernel: &Kernel| self.lower_kernel(backend, kernel.clone()).and_then(|own| backend.print(&own, "")).err();
+        let refusals: Vec<_> = program.kernels.iter().map(refusal).collect();
         program.visit(&mut |step| {
             if let Step::Dispatch(dispatch) = step
                 && let Some(refusal) = &refusals[dispatch.kernel.position()]
             {
-                found.add(refusal.clone().within(dispatch.origins.first().map_or("a copy", |origin| origin)));
+                found.add(refusal.clone().within(dispatch.origin()));
             }
         });
     }
+}
+
+fn write_without_weights(backend: &dyn Backend, mut program: Program) -> Result<Manifest> {
+    for buffer in &mut program.buffers {
+        if let Role::Constant(weights) = &mut buffer.role {
+            *weights = Weights::Dense(Tensor::from_bytes(buffer.dtype, vec![0], Vec::new())?);
+        }
+    }
+    backend.write(vec![program], &Name::like("model"), &Scales::new(), crate::output_folder::temporary()?.path())
 }
 
 /// The first refusal is mostly among those that a search found, but one of the whole model is not.

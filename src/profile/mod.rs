@@ -9,7 +9,7 @@ pub(crate) use sources::complete_sources;
 use tosac_manifest::TensorView;
 use tosac_middle::program::{Program, Step};
 
-use crate::{Compiler, Model, Module, Result, Target};
+use crate::{Compiler, Model, Module, Result};
 
 const FEWEST_CALLS: usize = 3;
 
@@ -46,8 +46,10 @@ impl Compiler<'_> {
     pub fn profile(&self, module: Module, inputs: &[TensorView], duration: Duration) -> Result<Profile> {
         let mut dispatches = self.time_dispatches(self.program(module.clone())?, inputs, duration)?;
         complete_sources(&mut dispatches, &module.graph);
-        let Target::C(cpu) = &self.target else { return Ok(Profile { dispatches, limits: None }) };
-        let at_limits = self.time_dispatches(tosac_c::limits_program(cpu), &[], Duration::ZERO)?;
+        let Some(limits_program) = self.backend()?.limits_program() else {
+            return Ok(Profile { dispatches, limits: None });
+        };
+        let at_limits = self.time_dispatches(limits_program, &[], Duration::ZERO)?;
         let (reading, multiplying) = (&at_limits[1], &at_limits[2]);
         let limits = Limits {
             operations_per_second: multiplying.operations / multiplying.seconds,

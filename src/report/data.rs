@@ -5,28 +5,21 @@ use std::collections::HashMap;
 use serde_json::{Value, json};
 use tosac_manifest::{ArenaOffsets, Sizes, Source};
 use tosac_middle::program::{Buffer, BufferId, Lifetime, MemoryPlan, Place, Program, Role, lifetimes};
-use tosac_middle::{Expr, ensure, error};
+use tosac_middle::{Backend, Expr, ensure, error};
 
 use super::timeline::Timeline;
-use crate::compiler::no_code;
-use crate::{Module, Name, Profile, Result, Target, profile};
-
-/// What depends on the target.
-struct Code {
-    target: String,
-    language: &'static str,
-    kernels: Vec<String>,
-    plan: MemoryPlan,
-}
+use crate::{Module, Name, Profile, Result, profile};
 
 pub fn describe(
     module: &Module,
     program: &Program,
-    target: &Target,
+    backend: &dyn Backend,
     name: &Name,
     profile: Option<&Profile>,
 ) -> Result<Value> {
-    let Code { target, language, kernels, plan } = code(program, target, name)?;
+    let print = |(position, kernel)| backend.print(kernel, &format!("{name}_kernel_{position}"));
+    let (kernels, plan) =
+        (program.kernels.iter().enumerate().map(print).collect::<Result<Vec<_>>>()?, backend.memory_plan(program)?);
     let mut estimates = profile::describe(program);
     profile::complete_sources(&mut estimates, &module.graph);
     let costs = profile.map_or(&estimates, |profile| &profile.dispatches);
@@ -42,8 +35,8 @@ pub fn describe(
     })?;
     Ok(json!({
         "name": name.as_str(),
-        "target": target,
-        "language": language,
+        "target": backend.title(),
+        "language": backend.language(),
         "sizes": sizes.iter().map(|(symbol, size)| (symbol.to_string(), size)).collect::<Vec<_>>(),
         "weights_bytes": plan.weights_bytes,
         "arena_bytes": plan.arena_bytes(),
@@ -54,28 +47,6 @@ pub fn describe(
         "buffers": buffers(program, &plan, &offsets, timeline.now),
         "kernels": kernels,
     }))
-}
-
-fn code(program: &Program, target: &Target, name: &Name) -> Result<Code> {
-    let kernels = program.kernels.iter();
-    match target {
-        Target::C(cpu) => Ok(Code {
-            target: format!("C for {}", cpu.name),
-            language: "C",
-            kernels: kernels
-                .enumerate()
-                .map(|(at, own)| tosac_c::print::kernel(own, &format!("{name}_kernel_{at}"), cpu))
-                .collect(),
-            plan: tosac_c::memory_plan(program, cpu)?,
-        }),
-        Target::Vulkan(_) => Ok(Code {
-            target: "Vulkan".into(),
-            language: "kernel IR",
-            kernels: kernels.map(ToString::to_string).collect(),
-            plan: tosac_spirv::memory_plan(program)?,
-        }),
-        Target::Interpreter => Err(no_code()),
-    }
 }
 
 fn buffers(program: &Program, plan: &MemoryPlan, offsets: &ArenaOffsets, last_time: usize) -> Vec<Value> {

@@ -8,13 +8,11 @@ mod tuning;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use tosac_manifest::vulkan::Gpu;
-use tosac_middle::bail;
-use tosac_spirv::Tunable;
+use tosac_middle::schedule::Decision;
 pub use tuning::Tuning;
 
 use crate::profile::{describe, median_seconds};
-use crate::{Compiler, Error, Module, Result, Target, Tensor, Tolerance, VulkanOptions, view};
+use crate::{Compiler, Error, Module, Result, Tensor, Tolerance, view};
 
 /// A candidate must be this much faster than the default, so that noise decides nothing.
 const LEAST_GAIN: f64 = 1.03;
@@ -34,6 +32,9 @@ pub struct Contest {
 /// A problem's name, and a candidate's.
 type Choice = (String, String);
 
+/// The plans of each problem, with the cost model's choice first.
+type Tunables = BTreeMap<String, Vec<String>>;
+
 /// The seconds of each problem.
 type Times = BTreeMap<String, f64>;
 
@@ -47,11 +48,11 @@ impl Compiler<'_> {
         duration: Duration,
         round: &dyn Fn(usize, usize),
     ) -> Result<Vec<Contest>> {
-        let Target::Vulkan(gpu) = &self.target else { bail!("only the target vulkan can be tuned") };
-        let trial = Trial { compiler: self, gpu, module, inputs, duration };
-        let mut tunables = trial.compiler_with(&[]).scheduled(module.clone())?.tunables;
-        tunables.retain(|tunable| tunable.candidates.len() > 1);
-        let Some(rounds) = tunables.iter().map(|tunable| tunable.candidates.len()).max() else { return Ok(Vec::new()) };
+        let trial = Trial { compiler: self, module, inputs, duration };
+        let decisions = trial.compiler_with(&[])?.scheduled(module.clone())?.decisions;
+        let plans = |own: Decision| (own.problem, own.candidates.into_iter().map(|candidate| candidate.plan).collect());
+        let tunables: Tunables = decisions.into_iter().filter(|own| own.candidates.len() > 1).map(plans).collect();
+        let Some(rounds) = tunables.values().map(Vec::len).max() else { return Ok(Vec::new()) };
         round(0, rounds);
         let (expected, defaults) = trial.run(&[])?;
         let tolerance = Tolerance::WHOLE_MODEL.at_precision(self.precision);
@@ -72,50 +73,52 @@ impl Compiler<'_> {
 #[derive(Clone, Copy)]
 struct Trial<'a> {
     compiler: &'a Compiler<'a>,
-    gpu: &'a Gpu,
     module: &'a Module,
     inputs: &'a [Tensor],
     duration: Duration,
 }
 
 impl Trial<'_> {
-    fn compiler_with(&self, choices: &[Choice]) -> Compiler<'_> {
-        let winners = vec![(self.gpu.clone(), choices.iter().cloned().collect())];
-        Compiler { vulkan: VulkanOptions { winners, ..self.compiler.vulkan.clone() }, ..self.compiler.clone() }
+    fn compiler_with(&self, choices: &[Choice]) -> Result<Compiler<'_>> {
+        let mut compiler = self.compiler.clone();
+        compiler.winners = [(compiler.backend()?.machine(), choices.iter().cloned().collect())].into();
+        Ok(compiler)
     }
 
     fn run(&self, choices: &[Choice]) -> Result<(Vec<Tensor>, Times)> {
-        let compiler = self.compiler_with(choices);
+        let compiler = self.compiler_with(choices)?;
         let scheduled = compiler.scheduled(self.module.clone())?;
         let dispatches = describe(&scheduled.program).len();
         let mut model = compiler.load(vec![scheduled.program])?;
         let outputs = model.run(self.inputs)?;
         let seconds =
             median_seconds(&mut model, &self.inputs.iter().map(view).collect::<Vec<_>>(), dispatches, self.duration)?;
-        let total =
-            |tunable: Tunable| (tunable.key, tunable.dispatches.into_iter().flat_map(|range| &seconds[range]).sum());
-        Ok((outputs, scheduled.tunables.into_iter().map(total).collect()))
+        let mut times = Times::new();
+        for Decision { problem, dispatches, .. } in scheduled.decisions {
+            *times.entry(problem).or_default() += seconds[dispatches].iter().sum::<f64>();
+        }
+        Ok((outputs, times))
     }
 }
 
 /// A problem that took no time was not run with these inputs, and has no contest.
 fn compete(
-    tunables: &[Tunable],
+    tunables: &Tunables,
     defaults: &Times,
     time: &dyn Fn(&[Choice]) -> Result<Times>,
     done: &dyn Fn(usize),
 ) -> Vec<Contest> {
-    let open = |tunable: &Tunable| {
-        let seconds = defaults.get(&tunable.key).copied().filter(|&seconds| seconds > 0.0)?;
-        let (problem, winner) = (tunable.key.clone(), tunable.candidates[0].clone());
+    let open = |(problem, plans): (&String, &Vec<String>)| {
+        let seconds = defaults.get(problem).copied().filter(|&seconds| seconds > 0.0)?;
+        let (problem, winner) = (problem.clone(), plans[0].clone());
         Some((problem.clone(), Contest { problem, winner, default_seconds: seconds, seconds, rejected: Vec::new() }))
     };
     let mut contests: BTreeMap<String, Contest> = tunables.iter().filter_map(open).collect();
     for round in 1.. {
         done(round);
-        let entered = tunables.iter().filter(|tunable| contests.contains_key(&tunable.key));
+        let entered = tunables.iter().filter(|(problem, _)| contests.contains_key(*problem));
         let choices: Vec<Choice> =
-            entered.filter_map(|own| Some((own.key.clone(), own.candidates.get(round)?.clone()))).collect();
+            entered.filter_map(|(problem, plans)| Some((problem.clone(), plans.get(round)?.clone()))).collect();
         if choices.is_empty() {
             break;
         }
@@ -151,10 +154,10 @@ mod tests {
     #[test]
     fn the_fastest_right_candidate_wins_unless_its_gain_is_noise() {
         // A candidate's name is its time, and the one that takes a second is wrong.
-        let tunables = [("a", "10 1 7 8"), ("b", "10 5 6"), ("c", "10 9.9"), ("unused", "0 2")].map(|(key, names)| {
-            Tunable { key: key.into(), candidates: names.split(' ').map(Into::into).collect(), dispatches: Vec::new() }
-        });
-        let defaults = tunables.iter().map(|own| (own.key.clone(), own.candidates[0].parse().unwrap())).collect();
+        let tunables = [("a", "10 1 7 8"), ("b", "10 5 6"), ("c", "10 9.9"), ("unused", "0 2")]
+            .map(|(key, names)| (key.into(), names.split(' ').map(Into::into).collect()));
+        let tunables = Tunables::from(tunables);
+        let defaults = tunables.iter().map(|(problem, plans)| (problem.clone(), plans[0].parse().unwrap())).collect();
         let time = |choices: &[Choice]| {
             let time = |(problem, name): &Choice| match name.as_str() {
                 "1" => Err(error!("wrong")),

@@ -24,3 +24,6 @@ pub use lower::lower;
 pub use parse::parse;
 pub use pools::sum_rows_first;
 pub(crate) use split::find_split;
+
+/// A change to a function that keeps its meaning, with its name.
+pub type Pass = (&'static str, fn(&mut Function));

@@ -118,6 +118,15 @@ pub struct Dispatch {
     pub arguments: Vec<BufferId>,
     /// The nodes of the model that it computes.
     pub origins: Vec<Arc<str>>,
+    /// How it was scheduled, in words. It may be empty.
+    pub plan: Arc<str>,
+}
+
+impl Dispatch {
+    /// What a refusal names.
+    pub fn origin(&self) -> &str {
+        self.origins.first().map_or("a copy", |origin| origin)
+    }
 }
 
 impl Program {

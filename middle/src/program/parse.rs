@@ -77,6 +77,7 @@ fn step(p: &mut Parser) -> Result<Step> {
             kernel: KernelId(p.numbered("k")?),
             arguments: p.list("(", ")", buffer_id)?,
             origins: p.optional("for", |p| p.list("[", "]", |p| Ok(p.string()?.into())))?.unwrap_or_default(),
+            plan: p.optional("by", Parser::string)?.unwrap_or_default().into(),
         }),
         "check" => Step::Check(Check { nonnegative: p.condition()?, message: p.after("else", Parser::string)? }),
         "read" => Step::ReadSize { symbol: p.symbol()?, buffer: p.after("=", buffer_id)? },

@@ -75,7 +75,10 @@ impl Display for Dispatch {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         let arguments: Vec<String> = self.arguments.iter().map(BufferId::to_string).collect();
         write!(f, "dispatch {}({})", self.kernel, arguments.join(", "))?;
-        if self.origins.is_empty() { Ok(()) } else { write!(f, " for {:?}", self.origins) }
+        if !self.origins.is_empty() {
+            write!(f, " for {:?}", self.origins)?;
+        }
+        if self.plan.is_empty() { Ok(()) } else { write!(f, " by {:?}", self.plan) }
     }
 }
 

@@ -4,9 +4,9 @@ use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::View;
+use super::{Decision, Scheduled, View, Winners};
 use crate::expr::Guard;
-use crate::kernel::{Access, Builder, Kernel, Value, expand_math, expand_rough_math, sum_in_blocks};
+use crate::kernel::{Access, Builder, Kernel, Value};
 use crate::limits::ProgramSize;
 use crate::program::*;
 use crate::{DType, Expr, Scalar, Symbol, Tensor, TensorType};
@@ -20,8 +20,11 @@ pub struct ProgramBuilder {
     pub(super) data_dependent: HashSet<Symbol>,
     pub(super) threads_per_group: usize,
     pub(super) most_arguments: Option<usize>,
-    pub(super) has_rough_math: bool,
     pub(super) size: ProgramSize,
+    pub(super) winners: Winners,
+    pub(super) decisions: Vec<Decision>,
+    /// That of the dispatches being built.
+    pub(super) plan: Arc<str>,
     dispatches: usize,
     /// The graph's constants, by the place of their bytes.
     given: HashMap<(Range<*const u8>, DType), BufferId>,
@@ -156,18 +159,16 @@ impl ProgramBuilder {
         self.pool_arguments(&mut kernel, &mut arguments);
         self.dispatches += 1;
         let kernel = *self.kernel_ids.entry(kernel).or_insert_with_key(|kernel| {
-            let mut kernel = kernel.clone();
-            sum_in_blocks(&mut kernel);
-            if self.has_rough_math {
-                expand_rough_math(&mut kernel)
-            } else {
-                expand_math(&mut kernel)
-            }
             self.size.add_kernel(kernel.values.len());
-            self.program.kernels.push(kernel);
+            self.program.kernels.push(kernel.clone());
             KernelId::new(self.program.kernels.len() - 1)
         });
-        self.program.steps.push(Step::Dispatch(Dispatch { kernel, arguments, origins: self.origins.clone() }));
+        self.program.steps.push(Step::Dispatch(Dispatch {
+            kernel,
+            arguments,
+            origins: self.origins.clone(),
+            plan: self.plan.clone(),
+        }));
     }
 
     /// Dispatches a kernel that runs `build` once at each index of `extents`, with a thread for each on a GPU.
@@ -197,7 +198,7 @@ impl ProgramBuilder {
     }
 
     /// Drops the buffers that nothing uses, such as weights that were packed.
-    pub(super) fn finish(self) -> Program {
+    pub(super) fn finish(self) -> Scheduled {
         let mut program = self.program;
         let mut used = vec![false; program.buffers.len()];
         program.visit_buffers(&mut |buffer| used[buffer.position()] = true);
@@ -206,6 +207,6 @@ impl ProgramBuilder {
         program.visit_buffers(&mut |buffer| *buffer = BufferId::new(renamed[buffer.position()]));
         program.buffers =
             program.buffers.into_iter().zip(used).filter_map(|(buffer, used)| used.then_some(buffer)).collect();
-        program
+        Scheduled { program, decisions: self.decisions }
     }
 }

@@ -32,7 +32,7 @@ pub use interpret::Interpreter;
 pub use op::*;
 pub use options::{Binding, DimName, DimRange, ImportOptions};
 pub use outline::{Obstacles, Outline, StatedTensor};
-pub use passes::{decompose, expand_composites, optimize};
+pub use passes::{PASSES, Pass, decompose, expand_composites, optimize};
 pub use text::parse;
 pub use unsupported::Unsupported;
 pub use verify::verify;

@@ -90,8 +90,8 @@ fn a_tuning_is_kept_in_a_file_or_for_the_device_and_decides_the_bytes() {
     let module = tosac::import(&workspace.path("product.onnx"), &Default::default()).unwrap();
     let compiler =
         tosac::Compiler { precision: tosac::Precision::F16, ..tosac::Compiler::for_vulkan("native", None).unwrap() };
-    let problem = compiler.scheduled(module).unwrap().tunables.remove(0);
-    tuning["winners"][&problem.key] = json!(problem.candidates[1]);
+    let problem = compiler.scheduled(module).unwrap().decisions.remove(0);
+    tuning["winners"][&problem.problem] = json!(problem.candidates[1].plan);
     fs::write(workspace.path("tuning.json"), tuning.to_string()).unwrap();
     assert!(compile("--precision f16 --tuning tuning.json").0 != untuned);
 

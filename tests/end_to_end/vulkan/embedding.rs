@@ -1,10 +1,10 @@
 //! The examples in Rust and C, and calls in an application's command buffer.
 
 #[expect(dead_code, reason = "its main")]
-#[path = "../../../backends/vulkan/examples/application_device.rs"]
+#[path = "../../../runtime/vulkan/examples/application_device.rs"]
 mod application_device;
 #[expect(dead_code, reason = "its main")]
-#[path = "../../../backends/vulkan/examples/own_device.rs"]
+#[path = "../../../runtime/vulkan/examples/own_device.rs"]
 mod own_device;
 
 use std::ffi::c_void;
@@ -88,7 +88,7 @@ fn the_rust_examples_classify() {
 #[test]
 fn the_c_examples_classify_with_the_static_and_the_shared_library() {
     let ((folder, input, check), scratch) = (classifier("native"), TempDir::new().unwrap());
-    let (source, input_file) = (repository_path("backends/vulkan-c"), scratch.path().join("input"));
+    let (source, input_file) = (repository_path("runtime/vulkan-c"), scratch.path().join("input"));
     fs::write(&input_file, input.bytes()).unwrap();
     // Cargo builds the libraries beside this program, which depends on their crate.
     let [archive, shared] =
@@ -103,10 +103,10 @@ fn the_c_examples_classify_with_the_static_and_the_shared_library() {
     };
     let scores = |mut command: Command| output_of(&mut command).lines().map(|line| line.parse().expect(line)).collect();
     check(scores(build(
-        "backends/vulkan-c/examples/own_device.c",
+        "runtime/vulkan-c/examples/own_device.c",
         &[archive.as_ref(), "-lpthread".as_ref(), "-ldl".as_ref(), "-lm".as_ref()],
     )));
-    check(scores(build("backends/vulkan-c/examples/application_device.c", &[shared.as_ref(), "-lvulkan".as_ref()])));
+    check(scores(build("runtime/vulkan-c/examples/application_device.c", &[shared.as_ref(), "-lvulkan".as_ref()])));
     assert_eq!(output_of(&mut build("tests/end_to_end/vulkan/misuse.c", &[shared.as_ref()])), "done\n");
 }
 

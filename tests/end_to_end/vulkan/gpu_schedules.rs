@@ -7,23 +7,34 @@ use tosac::{Compiler, Model, Module, Name, Precision, Target, Tensor, Tolerance}
 use tosac_middle::kernel::{Inst, Stmt};
 use tosac_middle::program::{Program, Role};
 use tosac_middle::scalar::ReduceOp;
-use tosac_middle::tosa::{self, Builder, Convolution, NanRows, Padding, Quantized, ScoreStep, Unary, Value};
-use tosac_middle::{DType, Result, Scalar, linalg};
-use tosac_spirv::{Feature, Gpu, Options, Scheduled};
+use tosac_middle::schedule::{Scheduled, Winners};
+use tosac_middle::tosa::{Builder, Convolution, NanRows, Padding, Quantized, ScoreStep, Unary, Value};
+use tosac_middle::{DType, Result, Scalar};
+use tosac_spirv::{Feature, Gpu};
 
 use super::harness::{assert_baseline, validate_shaders};
 use crate::integer_schedules::{convolutions, harsh, harsh_inputs};
 use crate::support::{card, compiler, floats, module, not_run, random, repository_path};
 
+#[derive(Debug, Default)]
+struct Options {
+    precision: Precision,
+    winners: Winners,
+}
+
 fn at(precision: Precision) -> Options {
     Options { precision, ..Options::default() }
 }
 
+fn compiler_with(gpu: &Gpu, options: &Options) -> Compiler<'static> {
+    let mut compiler = compiler(Target::Vulkan(gpu.clone()));
+    compiler.precision = options.precision;
+    assert!(compiler.add_winners(&Target::Vulkan(gpu.clone()), options.winners.clone()).unwrap());
+    compiler
+}
+
 fn schedule(gpu: &Gpu, options: &Options, module: &Module) -> Scheduled {
-    let function = linalg::lower(&tosa::optimize(module.clone()).unwrap()).unwrap();
-    let scheduled = tosac_spirv::schedule(function, gpu, options).unwrap();
-    scheduled.program.verify().unwrap();
-    scheduled
+    compiler_with(gpu, options).scheduled(module.clone()).unwrap()
 }
 
 /// Compares each call with the interpreter.
@@ -35,7 +46,7 @@ fn check_within(
     calls: &[Vec<Tensor>],
 ) -> Scheduled {
     let (scheduled, folder) = (schedule(gpu, options, module), TempDir::new().unwrap());
-    tosac_spirv::write_folder(&scheduled.program, gpu, "model", folder.path()).unwrap();
+    compiler_with(gpu, options).compile(module.clone(), &Name::like("model"), folder.path()).unwrap();
     validate_shaders(folder.path());
     if *gpu == Gpu::baseline() {
         assert_baseline(folder.path());
@@ -75,12 +86,14 @@ fn convolve(b: &mut Builder, image: Value, weights: Tensor, stride: usize, group
 fn every_tile_that_tuning_may_choose_is_right() {
     let module = module(["132 72", "72 140"], |b, [left, right]| Ok(vec![b.matmul(left, right)?]));
     let (gpu, calls) = (card(1), [vec![whole(&[132, 72], 1), whole(&[72, 140], 2)]]);
-    let [tunable] = &schedule(&gpu, &Options::default(), &module).tunables[..] else { panic!("one product") };
-    assert_eq!(tunable.key, "f32 1x132x140 over 72, f32 along, f32 across");
+    let [tunable] = &schedule(&gpu, &Options::default(), &module).decisions[..] else { panic!("one product") };
+    assert_eq!(tunable.problem, "f32 1x132x140 over 72, f32 along, f32 across");
     let mut threads = BTreeSet::new();
     for candidate in &tunable.candidates {
-        let options =
-            Options { winners: BTreeMap::from([(tunable.key.clone(), candidate.clone())]), ..Options::default() };
+        let options = Options {
+            winners: BTreeMap::from([(tunable.problem.clone(), candidate.plan.clone())]),
+            ..Options::default()
+        };
         let program = check_within(Tolerance::EXACT, &gpu, &options, &module, &calls).program;
         threads.insert(program.kernels[0].thread.extent.as_usize().unwrap());
     }
@@ -92,10 +105,10 @@ fn a_large_matmul_takes_the_largest_tile_and_a_small_grid_splits_its_depth() {
     let gpu = Gpu::read(&repository_path("tests/cases/gpus/nvidia.json")).unwrap();
     let choice = |shapes| {
         let module = module(shapes, |b, [left, right]| Ok(vec![b.matmul(left, right)?]));
-        schedule(&gpu, &Options::default(), &module).tunables.remove(0)
+        schedule(&gpu, &Options::default(), &module).decisions.remove(0)
     };
-    assert_eq!(choice(["4096 4096"; 2]).candidates[0], "128x128x16, 256 threads, split 1");
-    assert_eq!(choice(["49 4608", "4608 512"]).dispatches[0], 0..2);
+    assert_eq!(choice(["4096 4096"; 2]).candidates[0].plan, "128x128x16, 256 threads, split 1");
+    assert_eq!(choice(["49 4608", "4608 512"]).dispatches, 0..2);
 }
 
 #[test]

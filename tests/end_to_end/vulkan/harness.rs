@@ -6,13 +6,13 @@ use std::process::Command;
 
 use tempfile::TempDir;
 use tosac_manifest::vulkan::SHADER_FOLDER;
-use tosac_manifest::{Instance, TensorView};
+use tosac_manifest::{Instance, Name, TensorView};
 use tosac_middle::expr::Guard;
 use tosac_middle::kernel::{Access, ArrayId, Builder, Storage, Value};
 use tosac_middle::program::{Buffer, BufferId, Dispatch, KernelId, Port, Program, Role, Step};
 use tosac_middle::tensor::Element;
-use tosac_middle::{DType, Expr, Result, Tensor, TensorType};
-use tosac_spirv::Gpu;
+use tosac_middle::{Backend, DType, Expr, Result, Tensor, TensorType};
+use tosac_spirv::{Gpu, Vulkan};
 use tosac_vulkan::Model;
 
 use crate::support::output_of;
@@ -54,6 +54,7 @@ impl Sketch {
             kernel,
             arguments: arguments.map(|(buffer, _)| buffer).into(),
             origins: vec!["node".into()],
+            plan: "".into(),
         })
     }
 
@@ -79,7 +80,15 @@ impl Sketch {
     pub fn compile_for(&self, gpu: &Gpu) -> Result<TempDir> {
         self.program.verify()?;
         let folder = TempDir::new().unwrap();
-        tosac_spirv::write_folder(&self.program, gpu, "sketch", folder.path())?;
+        let backend = Vulkan { gpu: gpu.clone(), others: Vec::new(), precision: Default::default() };
+        let mut program = self.program.clone();
+        for pass in backend.kernel_passes() {
+            program.kernels.iter_mut().try_for_each(|kernel| pass.run(kernel))?;
+        }
+        backend
+            .write(vec![program], &Name::like("sketch"), &Default::default(), folder.path())?
+            .write(folder.path())
+            .unwrap();
         validate_shaders(folder.path());
         Ok(folder)
     }

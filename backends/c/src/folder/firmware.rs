@@ -1,24 +1,10 @@
-//! What is particular to a microcontroller's folder: the smallest arena, and weights as a constant array.
+//! What is particular to a microcontroller's folder: fixed places in the arena, and weights as a constant array.
 
-use tosac_middle::program::{MemoryPlan, Packing, Place, Program, plan_memory};
-use tosac_middle::{Result, ensure, error};
+use tosac_middle::program::{MemoryPlan, Place, Program};
 
 use super::Name;
 
-/// That of the widest element.
-const ALIGNMENT: u64 = 8;
-/// For the weights, which become text, and for the arena, whose offsets have 32 bits.
-const MOST_BYTES: u64 = 64 << 20;
 const BYTES_PER_LINE: usize = 28;
-
-pub(crate) fn plan(program: &Program) -> Result<MemoryPlan> {
-    let plan = plan_memory(program, ALIGNMENT, Packing::Overlapping)?;
-    let unbounded = || error!("a microcontroller needs a bound on each open dimension: give --shape or --dim");
-    for (what, bytes) in [("weights", plan.weights_bytes), ("arena", plan.arena_bytes().ok_or_else(unbounded)?)] {
-        ensure!(bytes <= MOST_BYTES, "the {what} would take {bytes} bytes, over a microcontroller's limit of 64 MiB");
-    }
-    Ok(plan)
-}
 
 pub(super) fn header_lines(program: &Program, plan: &MemoryPlan, name: &Name) -> Vec<String> {
     let prefix = name.as_str().to_ascii_uppercase();

@@ -1,16 +1,15 @@
 //! The part of the public header that describes one model.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::HashSet;
 
 use tosac_manifest::{Quantization, Source};
 use tosac_middle::program::{MemoryPlan, Port, Program};
 
-use super::text::{comment, identifier};
+use super::text::comment;
 use super::{Name, firmware};
 use crate::Cpu;
-
-/// Those of the quantized inputs and outputs, by name.
-pub type Scales = BTreeMap<String, Quantization>;
+use tosac_manifest::identifier;
+use tosac_middle::Scales;
 
 pub(super) fn header(program: &Program, plan: &MemoryPlan, cpu: &Cpu, name: &Name, scales: &Scales) -> String {
     let prefix = name.as_str().to_ascii_uppercase();

@@ -7,8 +7,8 @@ use tosac_middle::program::{Program, Step};
 use super::Name;
 use super::text::comment;
 use super::variants::{Variant, feature_bit};
-use crate::cpu::feature_macro;
 use crate::print;
+use tosac_cpu::feature_macro;
 
 /// Each file pays for the vector headers, so less text than this is not split.
 const ONE_FILE_BYTES: usize = 24 << 10;

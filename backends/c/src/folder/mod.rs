@@ -1,10 +1,9 @@
 //! Writes a program as a folder of C that needs nothing of tosac.
 
 mod cmake;
-pub(crate) mod firmware;
+mod firmware;
 mod header;
 mod kernels;
-mod name;
 mod tables;
 mod text;
 mod variants;
@@ -13,11 +12,9 @@ mod weights;
 use std::path::Path;
 use std::{fs, io};
 
-pub use header::Scales;
-pub use name::Name;
-use tosac_manifest::{Build, BuildVariant, Target, WEIGHTS_FILE};
+use tosac_manifest::{Build, BuildVariant, Manifest, Name, Target, WEIGHTS_FILE};
 use tosac_middle::program::{MemoryPlan, Packing, Program, plan_memory};
-use tosac_middle::{Result, error};
+use tosac_middle::{Result, Scales, error};
 use variants::Variant;
 
 use crate::Cpu;
@@ -35,13 +32,17 @@ pub(crate) const POOL_SOURCE: &str =
 /// Where a folder for `cpu` places the buffers of a program.
 pub fn memory_plan(program: &Program, cpu: &Cpu) -> Result<MemoryPlan> {
     let packing = if cpu.features.is_empty() { Packing::Tight } else { Packing::Centred };
-    let plan = if cpu.is_microcontroller { firmware::plan(program) } else { plan_memory(program, ALIGNMENT, packing) };
+    let plan = if cpu.is_microcontroller {
+        tosac_cpu::plan_firmware_memory(program)
+    } else {
+        plan_memory(program, ALIGNMENT, packing)
+    };
     plan.map(weights::make_room_for_stamp)
 }
 
 /// Writes into `folder`, which is empty. `programs` are for the first of [`Cpu::variants`], or for more of them, in
 /// that order. All public names in the C start with `name`.
-pub fn write_folder(programs: Vec<Program>, cpu: &Cpu, name: &Name, scales: &Scales, folder: &Path) -> Result<()> {
+pub fn write(programs: Vec<Program>, cpu: &Cpu, name: &Name, scales: &Scales, folder: &Path) -> Result<Manifest> {
     let (program, variants) = variants::join(programs, cpu)?;
     let plan = memory_plan(&program, cpu)?;
     let unwritable = |cause| error!("cannot write to {}: {cause}", folder.display());
@@ -78,9 +79,10 @@ pub fn write_folder(programs: Vec<Program>, cpu: &Cpu, name: &Name, scales: &Sca
             ("example/main.c".into(), name.apply(include_str!("../../templates/main.c"))),
         ]);
     }
+    write_files(&files, folder).map_err(unwritable)?;
     let mut manifest = program.manifest(&plan, name.as_str(), Target::C);
     manifest.build = Some(build);
-    write_files(&files, folder).and_then(|()| manifest.write(folder)).map_err(unwritable)
+    Ok(manifest)
 }
 
 fn sources(files: &[(String, String)]) -> Vec<String> {
@@ -94,4 +96,23 @@ fn write_files(files: &[(String, String)], folder: &Path) -> io::Result<()> {
         fs::write(path, text)?;
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_name_makes_a_public_symbol_equal_to_a_private_function() {
+        let public = [include_str!("../../templates/model.h"), POOL_HEADER].concat();
+        let private =
+            [include_str!("../../templates/model.c"), include_str!("../../templates/model_processor.h"), POOL_SOURCE];
+        let is_separator = |c: char| !c.is_ascii_alphanumeric() && c != '_';
+        let endings: Vec<&str> = public.split(is_separator).filter_map(|word| word.strip_prefix("model_")).collect();
+        assert!(endings.contains(&"pool"));
+        for line in private.concat().lines().filter(|line| line.starts_with("static ")) {
+            let function = line.split('(').next().and_then(|start| start.rsplit(is_separator).next()).unwrap();
+            assert!(!endings.iter().any(|ending| function.ends_with(&format!("_{ending}"))), "{function}");
+        }
+    }
 }

@@ -12,7 +12,7 @@ use super::kernels::function_name;
 use super::text::{comment, string_literal};
 use super::variants::{Variant, feature_bit};
 use super::weights::Stamp;
-use crate::cpu::all_features;
+use tosac_cpu::all_features;
 
 pub(super) fn tables(
     program: &Program,

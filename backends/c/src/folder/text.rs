@@ -1,11 +1,6 @@
 //! Names and messages from a model, made harmless in C.
 
-/// Far below the 4,095 bytes that C99 promises for a literal or a line, even with every byte escaped.
-const LONGEST_CHARACTERS: usize = 240;
-
-pub(super) fn identifier(text: &str) -> String {
-    text.chars().take(LONGEST_CHARACTERS).map(|c| if c.is_ascii_alphanumeric() { c } else { '_' }).collect()
-}
+use tosac_manifest::LONGEST_CHARACTERS;
 
 /// Text for the inside of a comment, with nothing that could end it, splice a line or form a trigraph.
 pub(super) fn comment(text: &str) -> String {

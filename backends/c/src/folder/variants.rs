@@ -12,9 +12,9 @@ use tosac_middle::program::{Buffer, BufferId, Dispatch, KernelId, Port, Program,
 use tosac_middle::{DType, Result, ensure, error};
 
 use super::Name;
-use super::text::identifier;
 use crate::Cpu;
-use crate::cpu::all_features;
+use tosac_cpu::all_features;
+use tosac_manifest::identifier;
 
 /// One processor's part of the joined program.
 pub(super) struct Variant {

@@ -7,10 +7,10 @@ use std::{env, fs, thread};
 
 use sha2::{Digest, Sha256};
 use tosac_cache::Cache;
-use tosac_manifest::{Build, Error, Manifest, Result};
+use tosac_manifest::{Build, Error, Manifest, Name, Result};
 
+use crate::Cpu;
 use crate::folder::{COMMON_FLAGS, POOL_HEADER, POOL_SOURCE};
-use crate::{Cpu, Name};
 
 const LIBRARY_FLAGS: &[&str] = &["-std=c99", "-fPIC", "-pthread", "-pipe"];
 const SHOWN_LINES: usize = 12;
@@ -27,7 +27,7 @@ pub(super) fn shared_library(folder: &Path, manifest: &Manifest) -> Result<PathB
             build.cpu
         )));
     }
-    let name = Name::of_folder(&manifest.name).map_err(|cause| Error(format!("the folder is damaged: {cause}")))?;
+    let name = Name::new(&manifest.name).map_err(|cause| Error(format!("the folder is damaged: {cause}")))?;
     let compiler = Compiler::from_environment();
     let units = units(build, &variants);
     let mut files = read_code(folder, manifest)?;

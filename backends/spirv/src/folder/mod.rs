@@ -1,4 +1,4 @@
-//! Writes programs as a compiled folder: a plan for each, shaders and weights that they share, and a manifest.
+//! Writes programs as a compiled folder: a plan for each, and shaders and weights that they share.
 
 mod planner;
 mod store;
@@ -17,13 +17,8 @@ pub fn memory_plan(program: &Program) -> Result<MemoryPlan> {
     plan_memory(program, ALIGNMENT, Packing::Tight)
 }
 
-/// Fills an empty folder. Fails, naming a node, if the program needs more than `gpu` has.
-pub fn write_folder(program: &Program, gpu: &Gpu, name: &str, folder: &Path) -> Result<()> {
-    write_variants(&[(program, gpu)], name, folder)
-}
-
-/// As [`write_folder`], for one model that was scheduled for several devices.
-pub fn write_variants(variants: &[(&Program, &Gpu)], name: &str, folder: &Path) -> Result<()> {
+/// Fills an empty folder. Fails, naming a node, if a program needs more than its GPU has.
+pub fn write(variants: &[(&Program, &Gpu)], name: &str, folder: &Path) -> Result<Manifest> {
     let unwritable = |cause| error!("cannot write to {}: {cause}", folder.display());
     let mut store = Store::create(folder, variants.len() > 1).map_err(unwritable)?;
     let mut manifests = Vec::new();
@@ -36,7 +31,9 @@ pub fn write_variants(variants: &[(&Program, &Gpu)], name: &str, folder: &Path) 
         manifests.push(program.manifest(&memory, name, Target::Vulkan));
     }
     let weights_bytes = store.finish().map_err(unwritable)?;
-    Manifest { weights_bytes, ..merge(manifests)? }.write(folder).map_err(unwritable)
+    let mut manifest = merge(manifests)?;
+    manifest.weights_bytes = weights_bytes;
+    Ok(manifest)
 }
 
 fn merge(mut manifests: Vec<Manifest>) -> Result<Manifest> {

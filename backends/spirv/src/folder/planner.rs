@@ -143,7 +143,7 @@ impl Planner<'_> {
     }
 
     fn dispatch(&mut self, dispatch: &Dispatch) -> Result<plan::Dispatch> {
-        let origin = dispatch.origins.first().map_or("a copy", |origin| origin).to_owned();
+        let origin = dispatch.origin().to_owned();
         let admitted = match bind_windows(self.program, dispatch, self.gpu) {
             Some((kernel, windows)) => self.admit_windows(kernel, windows),
             None => self.admit(dispatch),

@@ -40,7 +40,7 @@ pub(super) fn bind_windows(program: &Program, dispatch: &Dispatch, gpu: &Gpu) ->
             let (element, bytes) = (array.dtype.bytes() as i64, program.buffer(buffer).bytes());
             let mut own = vec![Window { buffer, skip: 0, bytes }];
             if may_not_fit(&buffer) {
-                let reach = reach(kernel, ArrayId::new(position), program.buffer(buffer).elements.upper_bound()?);
+                let reach = reach(kernel, ArrayId::new(position), bytes.ceil_div(element).upper_bound()?);
                 let first = reach.start * element / ALIGNMENT as i64 * ALIGNMENT as i64;
                 let skips = (first..reach.end * element).step_by(window_bytes as usize).take(MOST_WINDOWS + 1);
                 let window = |skip: i64| (bytes - skip).minimum(window_bytes).maximum(0);

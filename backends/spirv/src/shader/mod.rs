@@ -14,10 +14,9 @@ mod subgroup;
 use std::collections::BTreeSet;
 
 use body::Body;
-pub(crate) use quads::QUAD;
 use rspirv::spirv::{BuiltIn, Op};
 use tosac_manifest::vulkan::{Feature, GRID_WIDTH, Gpu};
-use tosac_middle::kernel::{Kernel, Stmt, emulate_types};
+use tosac_middle::kernel::{Kernel, Stmt};
 use tosac_middle::{DType, Expr, Result, bail, ensure};
 
 /// A SPIR-V module for Vulkan 1.1, and what a host must know to run it.
@@ -37,17 +36,8 @@ pub struct Shader {
 }
 
 impl Shader {
-    /// Emulates the types that `gpu` lacks. Fails if the kernel still needs more than it has.
+    /// Fails if the kernel needs more than `gpu` has.
     pub fn new(kernel: &Kernel, gpu: &Gpu) -> Result<Self> {
-        let mut kernel = kernel.clone();
-        if gpu.is_software() {
-            crate::schedule::software::merge_accesses(&mut kernel, gpu);
-        }
-        emulate_types(&mut kernel, &|dtype| lacks(gpu, dtype))?;
-        Self::build(&kernel, gpu)
-    }
-
-    fn build(kernel: &Kernel, gpu: &Gpu) -> Result<Self> {
         let folds = !kernel.group.extent.is_at_most(i64::from(GRID_WIDTH));
         let mut dimensions = BTreeSet::new();
         if folds {
@@ -86,7 +76,7 @@ impl Shader {
 }
 
 /// Whether the device cannot both compute on a type and keep it in a buffer.
-fn lacks(gpu: &Gpu, dtype: DType) -> bool {
+pub(crate) fn lacks(gpu: &Gpu, dtype: DType) -> bool {
     let needs: &[Feature] = match dtype {
         DType::I32 | DType::U32 | DType::F32 => &[],
         DType::I64 | DType::U64 => &[Feature::Int64],

@@ -7,7 +7,7 @@ use tosac_middle::{DType, Expr, Index};
 use super::memory::ArrayVariable;
 use super::module::Module;
 
-pub(crate) const QUAD: usize = 4;
+pub(crate) use tosac_gpu::QUAD;
 
 /// How a shader's accesses take an array.
 #[derive(Clone, Copy, Default)]

@@ -29,7 +29,7 @@ fn port(buffer: BufferId) -> Port {
 }
 
 fn dispatch(arguments: [BufferId; 3]) -> Step {
-    Step::Dispatch(Dispatch { kernel: KernelId(0), arguments: arguments.into(), origins: Vec::new() })
+    Step::Dispatch(Dispatch { kernel: KernelId(0), arguments: arguments.into(), origins: Vec::new(), plan: "".into() })
 }
 
 fn chain(sizes: impl IntoIterator<Item = Expr>) -> Program {

@@ -10,13 +10,14 @@ mod regions;
 
 use std::collections::{HashMap, HashSet};
 
-use super::{Layer, ProgramBuilder, Scheduler, Stage, View, layout, stage};
+use super::{Layer, ProgramBuilder, Scheduled, Scheduler, Stage, View, Winners, layout, stage};
 use crate::linalg::{Block, Body, Function, Op, OpKind, Piece, TensorId};
-use crate::program::{BufferId, Program, Role, Step};
+use crate::program::{BufferId, Role, Step};
 use crate::{Expr, Result};
 
-pub fn build_program(function: &Function, scheduler: &dyn Scheduler) -> Result<Program> {
+pub fn build_program(function: &Function, scheduler: &dyn Scheduler, winners: &Winners) -> Result<Scheduled> {
     let mut placer = Placer::new(function, scheduler);
+    placer.program.winners.clone_from(winners);
     let targets = placer.place_interface()?;
     placer.block_into(&function.body, &targets)?;
     placer.update_states()?;
@@ -52,7 +53,6 @@ impl<'a> Placer<'a> {
         let mut program = ProgramBuilder::default();
         program.threads_per_group = scheduler.threads_per_group();
         program.most_arguments = scheduler.most_arguments();
-        program.has_rough_math = scheduler.has_rough_math();
         let mut uses = vec![0; function.types.len()];
         let mut demanded_orders = HashMap::new();
         let mut count = |tensors: &[TensorId]| tensors.iter().for_each(|tensor| uses[tensor.position()] += 1);

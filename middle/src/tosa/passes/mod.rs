@@ -15,12 +15,22 @@ use rewrite::rewrite;
 use super::{Composite, Module, Op};
 use crate::Result;
 
+/// A change to a module that keeps its meaning, with its name.
+pub type Pass = (&'static str, fn(Module) -> Result<Module>);
+
+/// In order.
+pub const PASSES: [Pass; 2] =
+    [("recognition", recognize), ("absorb_neighbours", |module| rewrite(module, &convolution::absorb_neighbours))];
+
 pub fn optimize(module: Module) -> Result<Module> {
-    let module = rewrite(module, &|b, value, _| match attention::recognize(b, value)? {
+    PASSES.iter().try_fold(module, |module, (_, pass)| pass(module))
+}
+
+fn recognize(module: Module) -> Result<Module> {
+    rewrite(module, &|b, value, _| match attention::recognize(b, value)? {
         None => recognize::composite(b, value),
         found => Ok(found),
-    })?;
-    rewrite(module, &convolution::absorb_neighbours)
+    })
 }
 
 /// Replaces every composite by its decomposition.

@@ -1,0 +1,65 @@
+//! The parts of the C target, for the driver.
+
+use std::path::Path;
+
+use tosac_cpu::Cpu;
+use tosac_manifest::{Manifest, Name};
+use tosac_middle::kernel::{self, Kernel};
+use tosac_middle::linalg::{self, Function, FusionPolicy};
+use tosac_middle::program::{MemoryPlan, Program};
+use tosac_middle::schedule::{Scheduled, Winners};
+use tosac_middle::{Backend, Result, Scales};
+
+use crate::{folder, print};
+
+pub struct C(pub Cpu);
+
+impl Backend for C {
+    fn variants(&self) -> Vec<Box<dyn Backend>> {
+        self.0.variants().into_iter().map(|cpu| Box::new(Self(cpu)) as _).collect()
+    }
+
+    fn title(&self) -> String {
+        format!("C for {}", self.0.name)
+    }
+
+    fn machine(&self) -> String {
+        format!("{:?}", self.0.variants()[0])
+    }
+
+    fn fusion_policy(&self) -> FusionPolicy {
+        tosac_cpu::fusion_policy(&self.0)
+    }
+
+    fn passes(&self) -> Vec<linalg::Pass> {
+        tosac_cpu::passes(&self.0)
+    }
+
+    fn schedule(&self, function: &Function, winners: &Winners) -> Result<Scheduled> {
+        tosac_cpu::schedule(function, &self.0, winners)
+    }
+
+    fn kernel_passes(&self) -> Vec<kernel::Pass<'_>> {
+        kernel::Pass::arithmetic(false)
+    }
+
+    fn memory_plan(&self, program: &Program) -> Result<MemoryPlan> {
+        folder::memory_plan(program, &self.0)
+    }
+
+    fn language(&self) -> &'static str {
+        "C"
+    }
+
+    fn print(&self, kernel: &Kernel, name: &str) -> Result<String> {
+        Ok(print::kernel(kernel, name, &self.0))
+    }
+
+    fn write(&self, programs: Vec<Program>, name: &Name, scales: &Scales, folder: &Path) -> Result<Manifest> {
+        folder::write(programs, &self.0, name, scales, folder)
+    }
+
+    fn limits_program(&self) -> Option<Program> {
+        Some(tosac_cpu::limits_program(&self.0))
+    }
+}

@@ -1,0 +1,127 @@
+//! Packs constant integer weights into words, and works out what their sums start from.
+
+use tosac_middle::kernel::DotOp;
+use tosac_middle::linalg::{Node, NodeId};
+use tosac_middle::range::Range;
+use tosac_middle::scalar::BinaryOp;
+use tosac_middle::schedule::{ProgramBuilder, Stage, Tiling};
+use tosac_middle::{DType, Expr, Index, Tensor};
+
+use super::{Depth, Operand, Operands, Panels};
+use crate::contraction::Product;
+
+/// `None` if the weights are not constant, or the dot product would not be exact on them.
+pub(super) fn pack(
+    stage: &Stage,
+    product: &Product,
+    operands: &Operands,
+    depth: &Depth,
+    columns: Tiling,
+    program: &mut ProgramBuilder,
+) -> Option<Panels> {
+    let Operands { left, right, .. } = *operands;
+    let source = program.as_constant(right.buffer).filter(|_| operands.is_constant)?;
+    let outer: Vec<Index> = product.outer.iter().copied().filter(|&index| right.offset.mentions(index)).collect();
+    let lines = [outer.as_slice(), &product.columns].concat();
+    let (terms, firsts) = (terms(right.offset, depth)?, right.offset.offsets(&lines)?);
+    let (count, width, parts) = (columns.extent.as_usize()?, columns.size(), depth.dot.parts());
+    let padded = count.next_multiple_of(width);
+    let has_wide_sums = stage.body.dtype(product.sum) == DType::I64;
+    let bias = bias(stage, product.sum, &lines, program).filter(|_| !has_wide_sums);
+    // Flipping the sign bit of a byte moves its zero point.
+    let flip = if parts == 4 { (Range::of(depth.dot.part()).low - Range::of(left.dtype).low) as i32 } else { 0 };
+
+    let mut starts = vec![0i32; firsts.len() / count * padded];
+    let mut packed = vec![0i16; starts.len() * terms.len()];
+    let (mut line, mut has_bytes, mut needs_blocks) = (vec![0i16; terms.len()], true, false);
+    for (number, first) in firsts.into_iter().enumerate() {
+        let summary = read_line(source, right, right.offset.constant_term() + first, &terms, &mut line);
+        if parts == 4 && !(summary.fits_bytes && pairs_fit(depth.dot, &line)) {
+            return None;
+        }
+        has_bytes &= summary.fits_bytes;
+        needs_blocks |= has_wide_sums && summary.magnitude > i64::from(u16::MAX);
+        let column = number / count * padded + number % count;
+        let correction = (summary.sum as i32).wrapping_mul(left.zero_point + flip);
+        starts[column] = bias.as_ref().map_or(0, |(_, values)| values[number]).wrapping_sub(correction);
+        let first_word = column / width * width * terms.len() + column % width * parts;
+        for (word, weights) in line.chunks(parts).enumerate() {
+            packed[first_word + word * width * parts..][..parts].copy_from_slice(weights);
+        }
+    }
+
+    let shape = vec![packed.len()];
+    let packed = match has_bytes {
+        true => Tensor::from_vec(shape, packed.iter().map(|&weight| weight as i8).collect()),
+        false => Tensor::from_vec(shape, packed),
+    };
+    let packed = program.constant(packed.ok()?);
+    let starts = match starts.iter().any(|&start| start != 0) {
+        true => Some(program.constant(Tensor::from_vec(vec![starts.len()], starts).ok()?).buffer),
+        false => None,
+    };
+    let result = bias.map_or(product.sum, |(biased, _)| biased);
+    Some(Panels { buffer: packed.buffer, dtype: packed.dtype, outer, columns, starts, result, needs_blocks })
+}
+
+/// For each part of each word of a column, where its weight is, if it has one.
+fn terms(offset: Expr, depth: &Depth) -> Option<Vec<Option<i64>>> {
+    let mut run: Vec<Option<i64>> = offset.offsets(&depth.run)?.into_iter().map(Some).collect();
+    let (parts, length) = (depth.dot.parts(), run.len());
+    let last_word = length / parts * parts;
+    run.splice(last_word..last_word, vec![None; depth.overlap]);
+    run.resize(length.next_multiple_of(parts), None);
+    let taps = offset.offsets(&depth.taps)?;
+    Some(taps.into_iter().flat_map(|tap| run.iter().map(move |term| term.map(|term| tap + term))).collect())
+}
+
+struct Summary {
+    sum: i64,
+    /// The sum of the absolute values.
+    magnitude: i64,
+    fits_bytes: bool,
+}
+
+/// Reads one column's weights, less their zero point.
+fn read_line(source: &Tensor, right: Operand, first: i64, terms: &[Option<i64>], line: &mut [i16]) -> Summary {
+    let bytes: &[u8] = source.bytes();
+    let mut summary = Summary { sum: 0, magnitude: 0, fits_bytes: true };
+    for (term, weight) in terms.iter().zip(line) {
+        let Some(term) = term else { continue };
+        let at = (first + term) as usize;
+        let stored = match right.dtype {
+            DType::I8 => bytes[at] as i8 as i16,
+            DType::U8 => bytes[at] as i16,
+            _ => i16::from_le_bytes([bytes[2 * at], bytes[2 * at + 1]]),
+        };
+        *weight = stored - right.zero_point as i16;
+        summary.sum += *weight as i64;
+        summary.magnitude += (*weight as i64).abs();
+        summary.fits_bytes &= *weight as i8 as i16 == *weight;
+    }
+    summary
+}
+
+/// Whether the 16-bit sums within a dot product of bytes, if it has any, are exact for every left operand.
+fn pairs_fit(dot: DotOp, line: &[i16]) -> bool {
+    let Range { low, high } = Range::of(dot.part());
+    let fits = |pair: &[i16]| {
+        let ends = pair.iter().map(|&weight| (low * i128::from(weight), high * i128::from(weight)));
+        let (least, most) = ends.fold((0, 0), |(least, most), (a, b)| (least + a.min(b), most + a.max(b)));
+        least >= i16::MIN.into() && most <= i16::MAX.into()
+    };
+    !matches!(dot, DotOp::I8Short | DotOp::U8Short) || line.chunks(2).all(fits)
+}
+
+/// If the sum's only user adds a constant for each line, that user and the constants.
+fn bias(stage: &Stage, sum: NodeId, lines: &[Index], program: &ProgramBuilder) -> Option<(NodeId, Vec<i32>)> {
+    let users: Vec<_> = stage.body.nodes().filter(|(_, node)| node.operands().contains(&sum)).collect();
+    let [(biased, &Node::Binary(BinaryOp::Add, a, b))] = users[..] else { return None };
+    let load = stage.body.load(if a == sum { b } else { a }).filter(|load| load.guard.is_always())?;
+    let (values, offset) = (program.as_constant(load.source)?, load.index[0]);
+    if !offset.symbols().is_empty() || !offset.indices().iter().all(|index| lines.contains(index)) {
+        return None;
+    }
+    let value = |moved: i64| values.at((offset.constant_term() + moved) as usize).to_i64() as i32;
+    Some((biased, offset.offsets(lines)?.into_iter().map(value).collect()))
+}

@@ -1,0 +1,76 @@
+//! Schedules for CPUs: which loops a stage gets, how they are tiled, and how threads share them.
+
+mod attention;
+mod contraction;
+mod decoded;
+mod grid;
+mod integer;
+mod limits;
+mod loops;
+mod machine;
+mod micro;
+mod microkernel;
+mod right_operand;
+mod row_chain;
+mod siblings;
+mod winograd;
+
+use tosac_middle::Result;
+use tosac_middle::linalg::{self, Function, FusionPolicy, Pass};
+use tosac_middle::schedule::{Attention, Layer, ProgramBuilder, Scheduled, Scheduler, Stage, Winners, build_program};
+
+pub use limits::limits_program;
+pub use machine::{Cpu, CpuSet, all_features, feature_macro};
+pub use micro::plan_firmware_memory;
+
+/// The most scratch that a kernel keeps on its thread's stack.
+const MOST_STACK_BYTES: usize = 240 << 10;
+
+pub fn fusion_policy(cpu: &Cpu) -> FusionPolicy {
+    FusionPolicy {
+        guarded_contractions: cpu.is_microcontroller,
+        row_reductions: true,
+        decoded_weights: !cpu.is_microcontroller,
+        max_operands: cpu.vector_registers,
+    }
+}
+
+/// What follows fusion, in order.
+pub fn passes(cpu: &Cpu) -> Vec<Pass> {
+    match cpu.is_microcontroller {
+        true => Vec::new(),
+        false => vec![("sum_rows_first", linalg::sum_rows_first), ("find_key_ranges", linalg::find_key_ranges)],
+    }
+}
+
+pub fn schedule(function: &Function, cpu: &Cpu, winners: &Winners) -> Result<Scheduled> {
+    if cpu.is_microcontroller { micro::schedule(function, cpu) } else { build_program(function, cpu, winners) }
+}
+
+impl Scheduler for Cpu {
+    fn threads_per_group(&self) -> usize {
+        1
+    }
+
+    fn generic(&self, stage: Stage, program: &mut ProgramBuilder) -> Result<()> {
+        match contraction::recognise(&stage, self, program) {
+            Some(product) if winograd::schedule(&stage, &product, self, program).is_some() => {}
+            Some(product) => contraction::grid(&stage, &product, grid::ENOUGH_GROUPS, self, program).dispatch(program),
+            None => loops::schedule(&stage, self, program),
+        }
+        Ok(())
+    }
+
+    fn together(&self, layers: &[Layer], program: &mut ProgramBuilder) -> Option<usize> {
+        siblings::schedule(layers, self, program).or_else(|| row_chain::schedule(layers, self, program))
+    }
+
+    fn attention(&self, attention: &Attention, program: &mut ProgramBuilder) -> Result<()> {
+        attention::schedule(&attention::with_mask_across_queries(attention, self, program), self, program)
+    }
+}
+
+/// The tile of at most `largest` that covers `extent` in the fewest and most equal pieces.
+fn balanced_tile(extent: tosac_middle::Expr, largest: usize) -> usize {
+    extent.as_usize().map_or(largest, |extent| extent.div_ceil(extent.div_ceil(largest).max(1)).max(1))
+}

@@ -1,0 +1,193 @@
+//! Schedules for GPUs. They follow the device's description, down to the 128 threads and 16 KiB of shared memory
+//! that every device has.
+
+mod attention;
+mod contraction;
+mod device;
+mod partials;
+mod pieces;
+mod precision;
+mod rows;
+mod software;
+mod span;
+mod team;
+mod tile;
+
+use contraction::{Problem, Tiling};
+use device::Device;
+pub use precision::Precision;
+pub use software::merge_accesses;
+use tosac_manifest::vulkan::{Feature, Gpu};
+use tosac_middle::expr::{Atom, Guard, total_extent};
+use tosac_middle::kernel::{Builder, Value, Variable};
+use tosac_middle::linalg::{self, Function, FusionPolicy, NodeId, Pass};
+use tosac_middle::scalar::ReduceOp;
+use tosac_middle::schedule::{
+    Attention, Contraction, ProgramBuilder, Scheduled, Scheduler, Stage, Winners, build_program, typical_stride,
+};
+use tosac_middle::{Expr, Index, Result};
+
+/// The lanes of a shader's vectors.
+pub const QUAD: usize = 4;
+
+const THREADS: usize = 128;
+
+/// A contraction with fewer rows, columns or terms than this reuses too little to pay for tiles.
+const LEAST_TILED_EXTENT: i64 = 4;
+
+/// Besides its operands, a kernel binds its output and its weights.
+const OTHER_BINDINGS: u32 = 2;
+
+/// More operands than this gain nothing, and would tie a folder to the few devices that bind so many.
+const MOST_OPERANDS: u32 = 14;
+
+pub fn fusion_policy(gpu: &Gpu) -> FusionPolicy {
+    let max_operands = gpu.bindings.saturating_sub(OTHER_BINDINGS).min(MOST_OPERANDS) as usize;
+    FusionPolicy {
+        guarded_contractions: !gpu.is_software(),
+        row_reductions: true,
+        decoded_weights: false,
+        max_operands,
+    }
+}
+
+/// What follows fusion, in order.
+pub fn passes(gpu: &Gpu, precision: Precision) -> Vec<Pass> {
+    let passes: [(bool, Pass); 3] = [
+        (!gpu.features.contains(&Feature::SpecialFloat32), ("flag_infinite_masks", linalg::flag_infinite_masks)),
+        (true, ("find_key_ranges", linalg::find_key_ranges)),
+        (precision == Precision::F16, ("store_as_halves", precision::store_as_halves)),
+    ];
+    passes.into_iter().filter_map(|(applies, pass)| applies.then_some(pass)).collect()
+}
+
+pub fn schedule(function: &Function, gpu: &Gpu, precision: Precision, winners: &Winners) -> Result<Scheduled> {
+    let scheduler = GpuScheduler::new(gpu, precision);
+    let software = software::SoftwareScheduler::new(gpu, &scheduler);
+    // A software driver gains nothing from float16, but can show a GPU's errors.
+    let chosen: &dyn Scheduler = if gpu.is_software() && precision == Precision::F32 { &software } else { &scheduler };
+    build_program(function, &pieces::InPieces::new(chosen, gpu), winners)
+}
+
+struct GpuScheduler {
+    bindings: usize,
+    device: Device,
+    precision: Precision,
+}
+
+impl GpuScheduler {
+    fn new(gpu: &Gpu, precision: Precision) -> Self {
+        let mut device = Device::new(gpu);
+        device.matrices = device.matrices.filter(|_| precision == Precision::F16);
+        Self { bindings: gpu.bindings as usize, device, precision }
+    }
+
+    fn tiles(&self, problem: &Problem, is_used: Expr, program: &mut ProgramBuilder) {
+        program.choose(problem.key(), Tiling::candidates(problem, &self.device), |tiling, program| {
+            contraction::schedule(problem, tiling, is_used, program)
+        });
+    }
+}
+
+impl Scheduler for GpuScheduler {
+    fn threads_per_group(&self) -> usize {
+        THREADS
+    }
+
+    fn most_arguments(&self) -> Option<usize> {
+        Some(self.bindings)
+    }
+
+    fn has_rough_math(&self) -> bool {
+        self.precision == Precision::F16
+    }
+
+    fn generic(&self, stage: Stage, program: &mut ProgramBuilder) -> Result<()> {
+        let stage = contraction::pack_weights(&stage, &self.device, program).unwrap_or(stage);
+        // Where open sizes decide between two kernels, both are dispatched, and one has an empty grid.
+        let mut is_tiled = Expr::ZERO;
+        if let Some(contraction) = Contraction::of(&stage) {
+            let least = total_extent(&contraction.rows)
+                .minimum(total_extent(&contraction.columns))
+                .minimum(total_extent(&contraction.depth));
+            is_tiled = (least + 1 - LEAST_TILED_EXTENT).maximum(0).minimum(1);
+            if is_tiled != Expr::ZERO {
+                self.tiles(&Problem::new(&stage, contraction, &self.device, program), is_tiled, program);
+            }
+        }
+        if is_tiled != Expr::ONE {
+            rows::schedule(&stage, Expr::ONE - is_tiled, &self.device, program);
+        }
+        Ok(())
+    }
+
+    fn attention(&self, attention: &Attention, program: &mut ProgramBuilder) -> Result<()> {
+        attention::schedule(attention, &self.device, program);
+        Ok(())
+    }
+}
+
+/// 1 or 0.
+fn is_at_most(size: Expr, limit: i64) -> Expr {
+    (Expr::from(limit + 1) - size).maximum(0).minimum(1)
+}
+
+/// As [`Expr::estimate`], where each open size is `small`, or the nearest in its range.
+fn at_small_sizes(size: Expr, small: i64) -> i64 {
+    let shrink = |atom| match atom {
+        Atom::Symbol(symbol) => Some(Expr::from(symbol).estimate().min(small).max(symbol.min).into()),
+        _ => None,
+    };
+    size.substitute(&shrink).estimate()
+}
+
+/// Splits a position that lies within `extents` into an index for each.
+fn locate(b: &mut Builder, position: Expr, extents: &[Expr]) -> Vec<Expr> {
+    let position = b.let_index(position, extents.iter().copied().product());
+    b.unflatten(position, extents)
+}
+
+/// As [`locate`], but a position past the end stands for the last one. So a thread that has no work of its own
+/// reads real elements, and can keep step with its group.
+fn locate_clamped(b: &mut Builder, position: Expr, extents: &[Expr]) -> Vec<Expr> {
+    let total: Expr = extents.iter().copied().product();
+    locate(b, position.minimum(total - 1), extents)
+}
+
+/// Runs `build` at the indices of `position`, if it lies within `extents`.
+fn when_inside(b: &mut Builder, position: Expr, extents: &[Expr], build: impl FnOnce(&mut Builder, Vec<Expr>)) {
+    b.when(&Guard::below(position, extents.iter().copied().product()), |b| {
+        let at = locate(b, position, extents);
+        build(b, at);
+    });
+}
+
+fn accumulate(b: &mut Builder, op: ReduceOp, total: Variable, element: Value) {
+    let so_far = b.get(total);
+    let next = b.combine(op, so_far, element);
+    b.set(total, next);
+}
+
+/// The reductions that lie inside no other. `free` has each node's free indices.
+fn outer_reductions(stage: &Stage, free: &[Vec<Index>]) -> Vec<NodeId> {
+    let is_outer = |node: &NodeId| free[node.position()].iter().all(|index| stage.iterators.contains(index));
+    stage.body.reductions().filter(is_outer).collect()
+}
+
+/// The iterators that pick a row, and those within one. Without reductions, each element is a row.
+fn split_rows(stage: &Stage, free: &[Vec<Index>], reductions: &[NodeId]) -> (Vec<Index>, Vec<Index>) {
+    let picks_row =
+        |index: &Index| reductions.is_empty() || reductions.iter().any(|node| free[node.position()].contains(index));
+    stage.iterators.iter().copied().partition(picks_row)
+}
+
+/// How far the stage's loads move, all together, when `index` steps.
+fn total_stride(stage: &Stage, index: Index) -> f64 {
+    stage.body.loads().map(|(_, load)| typical_stride(load.index[0], index)).sum()
+}
+
+/// Puts the indices with the shortest strides last, so that neighbouring threads read neighbouring elements.
+fn by_stride(stage: &Stage, mut indices: Vec<Index>) -> Vec<Index> {
+    indices.sort_by(|&a, &b| total_stride(stage, b).total_cmp(&total_stride(stage, a)));
+    indices
+}

@@ -1,0 +1,138 @@
+//! The way from a module to a program. Every pass runs from here, so each can be verified and printed.
+
+use std::fmt::Write;
+
+use tosac_middle::kernel::Kernel;
+use tosac_middle::limits::ProgramSize;
+use tosac_middle::linalg::{self, Function};
+use tosac_middle::program::{Program, Step};
+use tosac_middle::schedule::Scheduled;
+use tosac_middle::{Backend, tosa};
+
+use crate::{Compiler, Module, Result};
+
+/// A point on the way that has a text form.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+#[non_exhaustive]
+pub enum Stage {
+    /// TOSA, as the frontend made it.
+    Imported,
+    /// TOSA, after folding and recognition.
+    Tosa,
+    /// linalg, before fusion.
+    Linalg,
+    /// linalg, as it is scheduled.
+    Fused,
+    /// Each problem's plans, with their costs.
+    Schedule,
+    /// Buffers, steps and kernels, as they are printed.
+    Program,
+}
+
+impl Compiler<'_> {
+    /// The text form of one stage, for the best variant.
+    pub fn emit(&self, module: Module, stage: Stage) -> Result<String> {
+        Ok(match stage {
+            Stage::Imported => self.verified("import", module, tosa::verify)?.to_string(),
+            Stage::Tosa => self.optimize(module)?.to_string(),
+            Stage::Linalg => self.lower(module)?.to_string(),
+            Stage::Fused => self.fuse(&*self.backend()?, self.lower(module)?)?.to_string(),
+            Stage::Schedule => self.scheduled(module)?.decisions.iter().fold(String::new(), |mut text, decision| {
+                let _ = write!(text, "{decision}");
+                text
+            }),
+            Stage::Program => self.program(module)?.to_string(),
+        })
+    }
+
+    /// The best variant's program, from which a folder is written.
+    pub fn program(&self, module: Module) -> Result<Program> {
+        Ok(self.scheduled(module)?.program)
+    }
+
+    /// That program, and the decisions that led to it.
+    pub fn scheduled(&self, module: Module) -> Result<Scheduled> {
+        self.scheduled_for(&*self.backend()?, module)
+    }
+
+    pub(crate) fn scheduled_for(&self, backend: &dyn Backend, module: Module) -> Result<Scheduled> {
+        let Scheduled { program, decisions } = self.schedule(backend, module)?;
+        Ok(Scheduled { program: self.lower_kernels(backend, program)?, decisions })
+    }
+
+    pub(crate) fn optimize(&self, module: Module) -> Result<Module> {
+        self.check_precision()?;
+        (self.progress)("optimising");
+        let module = self.verified("import", module, tosa::verify)?;
+        tosa::PASSES.iter().try_fold(module, |module, (name, pass)| self.verified(name, pass(module)?, tosa::verify))
+    }
+
+    fn lower(&self, module: Module) -> Result<Function> {
+        let module = self.optimize(module)?;
+        (self.progress)("lowering");
+        self.verified("lowering", linalg::lower(&module)?, Function::verify)
+    }
+
+    fn fuse(&self, backend: &dyn Backend, mut function: Function) -> Result<Function> {
+        linalg::fuse(&mut function, backend.fusion_policy());
+        let fused = self.verified("fusion", function, Function::verify)?;
+        backend.passes().into_iter().try_fold(fused, |mut function, (name, pass)| {
+            pass(&mut function);
+            self.verified(name, function, Function::verify)
+        })
+    }
+
+    /// The kernels are as the scheduler built them.
+    pub(crate) fn schedule(&self, backend: &dyn Backend, module: Module) -> Result<Scheduled> {
+        let graph = &module.graph;
+        let [inputs, outputs] =
+            [&graph.inputs, &graph.outputs].map(|values| values.iter().map(|&v| graph.ty(v).dtype).collect::<Vec<_>>());
+        let function = self.lower(module)?;
+        (self.progress)("scheduling");
+        let winners = self.winners.get(&backend.machine()).cloned().unwrap_or_default();
+        let Scheduled { mut program, decisions } = backend.schedule(&self.fuse(backend, function)?, &winners)?;
+        // Kernels see a code as its carrier, but a caller sees the model's own type.
+        for (port, dtype) in program.inputs.iter_mut().zip(inputs).chain(program.outputs.iter_mut().zip(outputs)) {
+            port.ty.dtype = dtype;
+        }
+        Ok(Scheduled { program: self.verified("scheduling", program, Program::verify)?, decisions })
+    }
+
+    pub(crate) fn lower_kernels(&self, backend: &dyn Backend, mut program: Program) -> Result<Program> {
+        let mut size = ProgramSize::default();
+        for (kernel, origin) in first_origins(&program).into_iter().enumerate() {
+            let kernel = &mut program.kernels[kernel];
+            *kernel = self.lower_kernel(backend, kernel.clone()).map_err(|cause| cause.within(origin))?;
+            size.add_kernel(kernel.values.len());
+            size.check()?;
+        }
+        Ok(program)
+    }
+
+    pub(crate) fn lower_kernel(&self, backend: &dyn Backend, kernel: Kernel) -> Result<Kernel> {
+        backend.kernel_passes().iter().try_fold(kernel, |mut kernel, pass| {
+            pass.run(&mut kernel)?;
+            self.verified(pass.name, kernel, Kernel::verify)
+        })
+    }
+
+    fn verified<T>(&self, pass: &str, ir: T, verify: impl Fn(&T) -> Result<()>) -> Result<T> {
+        if self.verify_ir {
+            verify(&ir).map_err(|cause| cause.within(format_args!("the IR is invalid after {pass}")))?;
+        }
+        Ok(ir)
+    }
+}
+
+/// For each kernel, the node that a refusal names.
+fn first_origins(program: &Program) -> Vec<String> {
+    let mut origins = vec![String::new(); program.kernels.len()];
+    program.visit(&mut |step| {
+        if let Step::Dispatch(dispatch) = step
+            && origins[dispatch.kernel.position()].is_empty()
+        {
+            origins[dispatch.kernel.position()] = dispatch.origin().into();
+        }
+    });
+    origins
+}

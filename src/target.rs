@@ -1,0 +1,78 @@
+//! The targets. Nothing else in the driver knows which there are.
+
+use std::num::NonZeroUsize;
+use std::path::Path;
+
+use tosac_manifest::{self as manifest, Instance};
+use tosac_middle::{Backend, bail, ensure};
+
+use crate::{Compiler, Cpu, Gpu, Precision, Result, vulkan};
+
+#[derive(Clone, Debug)]
+pub enum Target {
+    C(Cpu),
+    Vulkan(Gpu),
+    /// Slow and plain, as a reference. It has no compiled folder.
+    Interpreter,
+}
+
+impl Target {
+    /// `native`, `portable`, or an instruction set such as `x86-64-v3` or `armv8-a`. With several names between
+    /// commas, a folder holds code for each, and takes the best that the processor can run.
+    pub fn c(cpu: &str) -> Result<Self> {
+        Cpu::from_name(cpu).map(Self::C)
+    }
+
+    /// `native`, `baseline`, or the path of a description in JSON.
+    pub fn vulkan(gpu: &str) -> Result<Self> {
+        vulkan::describe(gpu).map(Self::Vulkan)
+    }
+
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::C(_) => "c",
+            Self::Vulkan(_) => "vulkan",
+            Self::Interpreter => "interp",
+        }
+    }
+
+    pub fn makes_code(&self) -> bool {
+        !matches!(self, Self::Interpreter)
+    }
+}
+
+impl Compiler<'_> {
+    pub(crate) fn check_precision(&self) -> Result<()> {
+        ensure!(
+            self.precision == Precision::F32 || matches!(self.target, Target::Vulkan(_)),
+            "the target {} always computes in float32: only vulkan takes the precision f16",
+            self.target.name()
+        );
+        Ok(())
+    }
+
+    pub(crate) fn backend(&self) -> Result<Box<dyn Backend>> {
+        Ok(match self.target.clone() {
+            Target::C(cpu) => Box::new(tosac_c::C(cpu)),
+            Target::Vulkan(gpu) => {
+                Box::new(tosac_spirv::Vulkan { gpu, others: self.vulkan.other_gpus.clone(), precision: self.precision })
+            }
+            Target::Interpreter => {
+                bail!("the interpreter runs TOSA as it is, and makes no code: choose the target c or vulkan")
+            }
+        })
+    }
+}
+
+/// Loads a folder with its target's runtime.
+pub(crate) fn load(
+    target: manifest::Target,
+    folder: &Path,
+    threads: NonZeroUsize,
+    device: Option<&str>,
+) -> Result<Box<dyn Instance>> {
+    Ok(match target {
+        manifest::Target::C => Box::new(tosac_c::Model::load(folder, threads)?),
+        manifest::Target::Vulkan => Box::new(vulkan::load(folder, device)?),
+    })
+}
