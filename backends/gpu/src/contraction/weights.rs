@@ -2,11 +2,10 @@
 //!
 //! The layout does not depend on the tiling, so all kernels of a stage share one copy.
 
-use tosac_middle::expr::{extents, total_extent};
+use tosac_middle::expr::{flat_position, total_extent};
 use tosac_middle::linalg::{Load, NodeId};
-use tosac_middle::program::{BufferId, PackedAxis};
-use tosac_middle::schedule::{Contraction, ProgramBuilder, Stage};
-use tosac_middle::{Expr, Index, expr};
+use tosac_middle::schedule::{Contraction, Packing, ProgramBuilder, Stage};
+use tosac_middle::{Expr, Index};
 
 use super::problem::{innermost_stride, multiply};
 use crate::device::Device;
@@ -24,9 +23,13 @@ pub(crate) fn pack_weights(stage: &Stage, device: &Device, program: &mut Program
     let contraction = if constant_load(contraction.right).is_some() { contraction } else { contraction.transposed() };
     let load = constant_load(contraction.right)?;
     let order = wanted_order(stage, contraction, load.index[0], device)?;
-    let source = pack(load, &order, program)?;
-    let at: Vec<Expr> = order.iter().map(|&index| index.into()).collect();
-    let packed = Load { source, index: vec![expr::flatten(&at, &extents(&order))], ..load.clone() };
+    let (dtype, elements) = program.as_constant(load.source).map(|weights| (weights.dtype(), weights.len()))?;
+    // Overlapping windows of a constant would grow.
+    if !total_extent(&order).is_at_most(elements) {
+        return None;
+    }
+    let source = Packing::WITHOUT_PANELS.rearrange(load, &order, dtype, program)?;
+    let packed = Load { source, index: vec![flat_position(&order)], ..load.clone() };
     let body = stage
         .body
         .map_loads(|builder, own, dtype| builder.load(if own == *load { packed.clone() } else { own }, dtype));
@@ -49,19 +52,4 @@ fn wanted_order(stage: &Stage, contraction: Contraction, offset: Expr, device: &
         && total_extent(&columns).exact_div(QUAD).is_some();
     let suits = is_innermost(depth.last()) || (may_run_across && is_innermost(columns.last()));
     (!suits).then(|| [batch, columns, depth].concat())
-}
-
-fn pack(load: &Load<BufferId>, order: &[Index], program: &mut ProgramBuilder) -> Option<BufferId> {
-    let (offset, tensor) = (load.index[0], program.as_constant(load.source)?);
-    let axis = |&index: &Index| {
-        Some(PackedAxis {
-            extent: index.extent.as_usize()?,
-            stride: offset.stride(index)?.as_constant()?,
-            column_step: 0,
-        })
-    };
-    let axes = order.iter().map(axis).collect::<Option<_>>()?;
-    let (start, dtype) = (offset.at_origin(order).as_constant()?, tensor.dtype());
-    // Overlapping windows of a constant would grow.
-    total_extent(order).is_at_most(tensor.len()).then(|| program.pack(load.source, dtype, start, axes, 1))?
 }

@@ -8,7 +8,7 @@ pub use filtering::{Filtering, TAPS, both_ways};
 use outliers::Squares;
 pub use outliers::is_even;
 
-use super::{Point, Stage};
+use super::{Packing, Point, Stage};
 use crate::expr::{Guard, extents};
 use crate::kernel::{Access, Builder, Value};
 use crate::linalg::Load;
@@ -146,30 +146,24 @@ impl Window {
             (stride(self.channel)?, stride(filter)?, self.channel.extent.as_usize()?);
         let (source, matrix) = (weights.to_vec::<f32>().ok()?, filtering.filter_matrix());
         let shape = vec![filters.div_ceil(width), matrix.len().pow(2), channels, width];
-        let mut packed = vec![0f32; shape.iter().product()];
-        let mut squares = vec![0.0; channels];
-        for (panel, packed) in packed.chunks_exact_mut(shape[1..].iter().product()).enumerate() {
-            for channel in 0..channels {
-                for column in 0..width.min(filters - panel * width) {
-                    let first = self.weights_offset.constant_term()
-                        + channel as i64 * per_channel
-                        + (panel * width + column) as i64 * per_filter;
-                    let tap = |y: i64, x: i64| f64::from(source[(first + y * down + x * across) as usize]);
-                    let taps = [0, 1, 2].map(|x| [0, 1, 2].map(|y| tap(y, x)));
-                    squares[channel] += taps.iter().map(|taps| dot(taps, taps)).sum::<f64>();
-                    for (y, vertical) in matrix.iter().enumerate() {
-                        let line = taps.map(|taps| dot(vertical, &taps));
-                        for (x, horizontal) in matrix.iter().enumerate() {
-                            let point = y * matrix.len() + x;
-                            packed[(point * channels + channel) * width + column] = dot(horizontal, &line) as f32;
-                        }
+        let (columns, mut squares) = ([Index::new(filter.id, filters)], vec![0.0; channels]);
+        let transform = |number: usize, column: &mut [f32]| {
+            for (channel, squares) in squares.iter_mut().enumerate() {
+                let first =
+                    self.weights_offset.constant_term() + channel as i64 * per_channel + number as i64 * per_filter;
+                let tap = |y: i64, x: i64| f64::from(source[(first + y * down + x * across) as usize]);
+                let taps = [0, 1, 2].map(|x| [0, 1, 2].map(|y| tap(y, x)));
+                *squares += taps.iter().map(|taps| dot(taps, taps)).sum::<f64>();
+                for (y, vertical) in matrix.iter().enumerate() {
+                    let line = taps.map(|taps| dot(vertical, &taps));
+                    for (x, horizontal) in matrix.iter().enumerate() {
+                        column[(y * matrix.len() + x) * channels + channel] = dot(horizontal, &line) as f32;
                     }
                 }
             }
-        }
-        if !packed.iter().all(|weight| weight.abs() <= LARGEST_WEIGHT) {
-            return None;
-        }
+            column.iter().all(|weight| weight.abs() <= LARGEST_WEIGHT).then_some(())
+        };
+        let packed = Packing { outer: &[], columns: &columns, width }.compute(shape[1] * channels, 1, transform)?;
         let greatest = squares.iter().copied().fold(f64::MIN_POSITIVE, f64::max);
         let importance = Tensor::from_vec(vec![channels], squares.iter().map(|own| (own / greatest) as f32).collect());
         Some(Weights { transformed: Tensor::from_vec(shape, packed).ok()?, importance: importance.ok()? })
