@@ -9,7 +9,7 @@ use tosac_middle::program::Program;
 use tosac_middle::schedule::Winners;
 use tosac_middle::{Scales, error, limits};
 
-use crate::{Manifest, Model, Module, Name, Precision, Report, Result, Target, VulkanOptions};
+use crate::{Manifest, Model, Module, Name, Precision, Report, Result, Target};
 use crate::{every_core, output_folder};
 
 #[derive(Clone)]
@@ -21,7 +21,8 @@ pub struct Compiler<'a> {
     pub threads: NonZeroUsize,
     /// Whether each IR's verifier runs between the passes.
     pub verify_ir: bool,
-    pub vulkan: VulkanOptions,
+    #[cfg(feature = "vulkan")]
+    pub vulkan: crate::VulkanOptions,
     /// The plans that won in tunings, by machine. [`Self::add_winners`] fills it.
     pub winners: BTreeMap<String, Winners>,
     /// Is told of each long step as it starts.
@@ -35,7 +36,8 @@ impl Compiler<'_> {
             precision: Precision::F32,
             threads: every_core(),
             verify_ir: false,
-            vulkan: VulkanOptions::default(),
+            #[cfg(feature = "vulkan")]
+            vulkan: Default::default(),
             winners: BTreeMap::new(),
             progress: &|_| {},
         }
@@ -90,12 +92,16 @@ impl Compiler<'_> {
         check_arena(&manifest)?;
         seal(manifest, scratch.path())?;
         (self.progress)("building and loading");
-        Model::load_on(scratch.path(), self.threads, self.vulkan.device.as_deref())
+        let device = cfg_select! {
+            feature = "vulkan" => self.vulkan.device.as_deref(),
+            _ => None,
+        };
+        Model::load_on(scratch.path(), self.threads, device)
     }
 
     /// The optimised graph as a file of TOSA 1.0. Fails if it needs an extension, and names the operators that do.
     pub fn export_tosa(&self, module: Module) -> Result<Vec<u8>> {
-        tosac_tosa::export(self.optimize(module)?)
+        with_feature!("tosa", tosac_tosa::export(self.optimize(module)?))
     }
 
     /// Has the variant for `machine` take these plans, and says whether there is one. Later winners prevail.

@@ -51,14 +51,23 @@ impl Search<'_> {
         Ok(None)
     }
 
-    /// Cuts an ONNX file before it is imported, and so also finds a node that tract and the frontend read differently.
-    pub fn against_tract(&self, path: &Path, options: &ImportOptions, inputs: &[Tensor]) -> Result<Option<Divergence>> {
+    /// Cuts an ONNX file before it is imported, and so also finds a node that another engine and the frontend read
+    /// differently. `engine` runs the file on `inputs`, and gives the values that it is asked for by name.
+    #[cfg(feature = "onnx")]
+    pub fn against_engine(
+        &self,
+        path: &Path,
+        options: &ImportOptions,
+        inputs: &[Tensor],
+        engine: impl Fn(&[&str]) -> Result<Vec<Tensor>>,
+    ) -> Result<Option<Divergence>> {
         let cuts = tosac_onnx::Cuts::read(path)?;
         bisect(cuts.count(), |cut| {
-            if cuts.outputs(cut).is_empty() {
+            let names = cuts.outputs(cut);
+            if names.is_empty() {
                 return Ok(None);
             }
-            self.probe(cuts.import(cut, options)?, inputs, &cuts.reference(cut, inputs)?, cuts.last_node(cut), 0)
+            self.probe(cuts.import(cut, options)?, inputs, &engine(&names)?, cuts.last_node(cut), 0)
         })
     }
 

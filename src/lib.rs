@@ -16,6 +16,22 @@
 //! Tolerance::WHOLE_MODEL.compare(&outputs, &expected)?;
 //! # Ok::<(), tosac::Error>(())
 //! ```
+//!
+//! Each format (`onnx`, `tflite`, `tosa`) and each target (`c`, `vulkan`) is a cargo feature, as are `pictures`, `tune`
+//! and the command, `cli`. All are on by default. A build script needs only one format and one target.
+
+// What only a missing feature would use is left idle. The full build finds code that nothing uses.
+#![cfg_attr(not(feature = "cli"), allow(unused))]
+
+/// The result of `$body`, or in a build without the feature a refusal that names it.
+macro_rules! with_feature {
+    ($feature:literal, $body:expr) => {
+        cfg_select! {
+            feature = $feature => { $body }
+            _ => { Err(tosac_middle::error!("this build of tosac lacks the cargo feature {:?}", $feature)) }
+        }
+    };
+}
 
 mod case;
 mod compare;
@@ -36,7 +52,9 @@ mod sizing;
 mod steps;
 mod target;
 mod tensor_file;
+#[cfg(feature = "tune")]
 mod tune;
+#[cfg(feature = "vulkan")]
 mod vulkan;
 
 pub use case::{Case, DataSet};
@@ -45,7 +63,9 @@ pub use compiler::Compiler;
 pub use divergence::{Divergence, Search};
 pub use file_kind::FileKind;
 pub use import::{ModelFormat, import};
-pub use input::{Extent, Fitted, InputFile, InputSpec, Interface, Layout, Npz, Picture, PictureOptions};
+#[cfg(feature = "pictures")]
+pub use input::Picture;
+pub use input::{Extent, Fitted, InputFile, InputSpec, Interface, Layout, Npz, PictureOptions};
 pub use labels::{Label, Labels};
 pub use model::{Model, every_core, view};
 pub use output_folder::write_file;
@@ -62,5 +82,7 @@ pub use tosac_manifest::vulkan::Gpu;
 pub use tosac_manifest::{Manifest, Name, Normalization, PortMetadata, Quantization, TensorView};
 pub use tosac_middle::tosa::{Binding, DimName, DimRange, ImportOptions, Module};
 pub use tosac_middle::{DType, Error, Result, Tensor};
+#[cfg(feature = "tune")]
 pub use tune::{Contest, Tuning};
+#[cfg(feature = "vulkan")]
 pub use vulkan::VulkanOptions;

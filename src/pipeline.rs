@@ -12,7 +12,8 @@ use tosac_middle::{Backend, tosa};
 use crate::{Compiler, Module, Result};
 
 /// A point on the way that has a text form.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "cli", derive(clap::ValueEnum))]
 #[non_exhaustive]
 pub enum Stage {
     /// TOSA, as the frontend made it.

@@ -6,7 +6,7 @@ use std::path::Path;
 use tosac_manifest::{self as manifest, Instance};
 use tosac_middle::{Backend, bail, ensure};
 
-use crate::{Compiler, Cpu, Gpu, Precision, Result, vulkan};
+use crate::{Compiler, Cpu, Gpu, Precision, Result};
 
 #[derive(Clone, Debug)]
 pub enum Target {
@@ -25,7 +25,7 @@ impl Target {
 
     /// `native`, `baseline`, or the path of a description in JSON.
     pub fn vulkan(gpu: &str) -> Result<Self> {
-        vulkan::describe(gpu).map(Self::Vulkan)
+        with_feature!("vulkan", crate::vulkan::describe(gpu).map(Self::Vulkan))
     }
 
     pub fn name(&self) -> &'static str {
@@ -52,15 +52,18 @@ impl Compiler<'_> {
     }
 
     pub(crate) fn backend(&self) -> Result<Box<dyn Backend>> {
-        Ok(match self.target.clone() {
-            Target::C(cpu) => Box::new(tosac_c::C(cpu)),
+        match self.target.clone() {
+            Target::C(cpu) => with_feature!("c", Ok(Box::new(tosac_c::C(cpu)))),
             Target::Vulkan(gpu) => {
-                Box::new(tosac_spirv::Vulkan { gpu, others: self.vulkan.other_gpus.clone(), precision: self.precision })
+                with_feature!("vulkan", {
+                    let others = self.vulkan.other_gpus.clone();
+                    Ok(Box::new(tosac_spirv::Vulkan { gpu, others, precision: self.precision }))
+                })
             }
             Target::Interpreter => {
                 bail!("the interpreter runs TOSA as it is, and makes no code: choose the target c or vulkan")
             }
-        })
+        }
     }
 }
 
@@ -71,8 +74,8 @@ pub(crate) fn load(
     threads: NonZeroUsize,
     device: Option<&str>,
 ) -> Result<Box<dyn Instance>> {
-    Ok(match target {
-        manifest::Target::C => Box::new(tosac_c::Model::load(folder, threads)?),
-        manifest::Target::Vulkan => Box::new(vulkan::load(folder, device)?),
-    })
+    match target {
+        manifest::Target::C => with_feature!("c", Ok(Box::new(tosac_c::Model::load(folder, threads)?))),
+        manifest::Target::Vulkan => with_feature!("vulkan", Ok(Box::new(crate::vulkan::load(folder, device)?))),
+    }
 }

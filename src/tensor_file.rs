@@ -9,7 +9,8 @@ use tosac_middle::{ensure, error};
 
 use crate::{InputFile, Result, Tensor, npy, output_folder};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "cli", derive(clap::ValueEnum))]
 pub enum TensorFormat {
     /// NumPy's format.
     Npy,
@@ -58,7 +59,9 @@ pub fn write_outputs(folder: &Path, format: TensorFormat, names: &[String], outp
     let is_ours = |&(file, name): &(&String, &String)| {
         output_folder::holds(&folder.join(file), |content| match format {
             TensorFormat::Npy => npy::is_ours(content),
-            TensorFormat::Pb => tosac_onnx::is_our_tensor(content, name),
+            TensorFormat::Pb => {
+                with_feature!("onnx", Result::Ok(tosac_onnx::is_our_tensor(content, name))).unwrap_or(false)
+            }
         })
     };
     let earlier = |_: &Path| files.iter().zip(names).filter(is_ours).map(|(file, _)| file.into()).collect();
@@ -70,7 +73,7 @@ pub fn write_outputs(folder: &Path, format: TensorFormat, names: &[String], outp
 
 pub fn write_tensor(path: &Path, format: TensorFormat, name: &str, tensor: &Tensor) -> Result<()> {
     match format {
-        TensorFormat::Pb => tosac_onnx::write_tensor(path, name, tensor),
+        TensorFormat::Pb => with_feature!("onnx", tosac_onnx::write_tensor(path, name, tensor)),
         TensorFormat::Npy => File::create(path)
             .and_then(|file| npy::write(BufWriter::new(file), tensor))
             .map_err(|cause| error!("cannot write {name:?} as a NumPy file: {cause}")),

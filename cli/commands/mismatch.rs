@@ -3,6 +3,7 @@
 use tosac::{Compiler, Divergence, Module, Result, Search, Tensor};
 use tosac_middle::program::Step;
 
+use super::tract;
 use super::trial::{Reference, Trial};
 
 pub struct Mismatch<'a> {
@@ -61,7 +62,12 @@ impl Mismatch<'_> {
             let verb = if agree(&outputs, expected) { "agrees with" } else { "also differs from" };
             findings.push(format!("tract {verb} {name}"));
         }
-        self.describe(search.against_tract(trial.path, &trial.options, &trial.inputs)?, Reference::Tract, findings)
+        let tract = |names: &[&str]| tract::reference(trial.path, &trial.inputs, Some(names));
+        self.describe(
+            search.against_engine(trial.path, &trial.options, &trial.inputs, tract)?,
+            Reference::Tract,
+            findings,
+        )
     }
 
     fn search_interpreter(&self, search: &Search, findings: &mut Vec<String>) -> Result<()> {

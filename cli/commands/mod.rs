@@ -18,6 +18,7 @@ mod session;
 mod signals;
 mod summary;
 mod terminal;
+mod tract;
 mod trial;
 mod tune;
 mod verify;

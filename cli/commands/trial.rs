@@ -5,6 +5,8 @@ use std::path::Path;
 use tosac::{ImportOptions, Model, ModelFormat, Module, Result, Tensor, Tolerance};
 use tosac_middle::tosa::Disturbance;
 
+use super::tract;
+
 /// How many times as far from float64 an engine may be as the rounding that is held against it moves the result.
 const MARGIN: f64 = 4.0;
 
@@ -61,7 +63,7 @@ impl Trial<'_> {
     pub fn run_tract(&self) -> Option<Result<Vec<Tensor>>> {
         let is_plain_call = self.options.bindings.is_empty() && self.options.states.is_empty() && !self.steps;
         let is_onnx = ModelFormat::of(self.path) == Ok(ModelFormat::Onnx);
-        (is_onnx && is_plain_call).then(|| tosac_onnx::reference(self.path, &self.inputs))
+        (is_onnx && is_plain_call).then(|| tract::reference(self.path, &self.inputs, None))
     }
 
     /// Clears the target if only rounding parts it from `expected`: it must be near the result of `fixed` in float64.

@@ -9,7 +9,8 @@ use crate::Result;
 const CHANNEL_COUNTS: [usize; 3] = [1, 3, 4];
 
 /// The order of a picture's axes. The batch axis is optional.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "cli", derive(clap::ValueEnum))]
 pub enum Layout {
     Nchw,
     Nhwc,

@@ -4,6 +4,7 @@ mod convert;
 mod interface;
 mod layout;
 mod npz;
+#[cfg(feature = "pictures")]
 mod picture;
 mod scaling;
 mod shape;
@@ -14,7 +15,9 @@ use bytes::Bytes;
 pub use interface::{Extent, InputSpec, Interface};
 pub use layout::Layout;
 pub use npz::Npz;
-pub use picture::{Picture, PictureOptions};
+#[cfg(feature = "pictures")]
+pub use picture::Picture;
+pub use scaling::PictureOptions;
 use tosac_middle::bail;
 
 use crate::tensor_file::{contents, is_named};
@@ -23,6 +26,7 @@ use crate::{FileKind, Result, Tensor, npy};
 pub enum InputFile {
     Tensor(Tensor),
     Arrays(Npz),
+    #[cfg(feature = "pictures")]
     Picture(Picture),
     /// Little-endian elements, whose type and shape only the input can tell.
     Raw(Bytes),
@@ -44,19 +48,18 @@ impl InputFile {
     pub fn parse(file: Bytes, path: &Path) -> Result<Self> {
         let is_raw = is_named(path, "bin") || is_named(path, "raw");
         let (shown, kind) = (path.display(), FileKind::of(&file));
+        let onnx_tensor = || with_feature!("onnx", tosac_onnx::parse_tensor(file.clone(), path));
         let parsed = match kind {
             FileKind::Npy => npy::read(&file[..]).map(Self::Tensor),
             FileKind::Npz => Npz::new(file).map(Self::Arrays),
-            FileKind::Picture => Picture::decode(&file).map(Self::Picture),
+            FileKind::Picture => with_feature!("pictures", Picture::decode(&file).map(Self::Picture)),
             // Bare numbers can look like a protocol buffer by chance, but hardly like a whole tensor.
-            FileKind::OnnxTensor if is_raw => {
-                Ok(tosac_onnx::parse_tensor(file.clone(), path).map_or(Self::Raw(file), Self::Tensor))
-            }
+            FileKind::OnnxTensor if is_raw => Ok(onnx_tensor().map_or(Self::Raw(file), Self::Tensor)),
             FileKind::Onnx | FileKind::Likely(_) | FileKind::Unknown if is_raw => Ok(Self::Raw(file)),
             FileKind::Unknown if !is_named(path, "pb") => bail!(
                 "{shown} is not a .npy, .npz, .pb, PNG or JPEG file; if it holds raw elements, end its name with .bin"
             ),
-            FileKind::OnnxTensor | FileKind::Unknown => return tosac_onnx::parse_tensor(file, path).map(Self::Tensor),
+            FileKind::OnnxTensor | FileKind::Unknown => return onnx_tensor().map(Self::Tensor),
             FileKind::Onnx | FileKind::Tflite | FileKind::Tosa => {
                 bail!("{shown} is {}, not a tensor or a picture", kind.description().unwrap_or_default())
             }
@@ -72,6 +75,7 @@ impl InputFile {
         match self {
             Self::Tensor(tensor) => Ok(tensor),
             Self::Arrays(arrays) => arrays.only_array(),
+            #[cfg(feature = "pictures")]
             Self::Picture(_) => bail!("it is a picture, not a tensor"),
             Self::Raw(_) => bail!("raw data has no type or shape: save it as a .npy file"),
         }
@@ -83,7 +87,9 @@ impl InputFile {
         match self {
             Self::Tensor(tensor) => input.fit_tensor(tensor, pictures, steps),
             Self::Arrays(arrays) => input.fit_tensor(&arrays.array_for(&input.name)?, pictures, steps),
+            #[cfg(feature = "pictures")]
             Self::Picture(_) if steps => bail!("a picture has no axis that could count steps"),
+            #[cfg(feature = "pictures")]
             Self::Picture(picture) => picture.fit(input, pictures),
             Self::Raw(bytes) => input.fit_raw(bytes, steps),
         }

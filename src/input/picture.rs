@@ -5,35 +5,15 @@ use std::io::Cursor;
 use image::imageops::FilterType;
 use image::metadata::Orientation;
 use image::{DynamicImage, ImageDecoder, ImageError, ImageReader};
-use tosac_manifest::Normalization;
 use tosac_middle::{ensure, error};
 
 use super::layout::Frame;
 use super::scaling::Scaling;
-use super::{Fitted, InputSpec, Layout};
-use crate::{DType, Result, Tensor};
+use super::{Fitted, InputSpec, Layout, PictureOptions};
+use crate::{Result, Tensor};
 
 const MOST_PIXELS: usize = 1 << 27;
 const MOST_DECODED_BYTES: u64 = 512 << 20;
-
-#[derive(Clone, Debug, Default)]
-pub struct PictureOptions {
-    /// Takes the place of the model's own.
-    pub normalization: Option<Normalization>,
-    /// For an input whose shape does not tell.
-    pub layout: Option<Layout>,
-    /// Whether blue is the first channel.
-    pub bgr: bool,
-    /// Whether the middle is cut out in the input's proportions. If not, the whole picture is stretched.
-    pub crop: bool,
-}
-
-impl PictureOptions {
-    /// Whether all that is set applies to an array. One of bytes can be normalised, but is laid out already.
-    pub fn apply_to(&self, array: &Tensor) -> bool {
-        array.dtype() == DType::U8 && self.normalization.is_some() && !self.crop && !self.bgr
-    }
-}
 
 /// A decoded picture, the right way up.
 pub struct Picture {

@@ -4,8 +4,27 @@ use tosac_manifest::Normalization;
 use tosac_middle::{bail, ensure};
 
 use super::layout::Frame;
-use super::{Fitted, InputSpec, Layout, PictureOptions};
+use super::{Fitted, InputSpec, Layout};
 use crate::{DType, Result, Tensor};
+
+#[derive(Clone, Debug, Default)]
+pub struct PictureOptions {
+    /// Takes the place of the model's own.
+    pub normalization: Option<Normalization>,
+    /// For an input whose shape does not tell.
+    pub layout: Option<Layout>,
+    /// Whether blue is the first channel.
+    pub bgr: bool,
+    /// Whether the middle is cut out in the input's proportions. If not, the whole picture is stretched.
+    pub crop: bool,
+}
+
+impl PictureOptions {
+    /// Whether all that is set applies to an array. One of bytes can be normalised, but is laid out already.
+    pub fn apply_to(&self, array: &Tensor) -> bool {
+        array.dtype() == DType::U8 && self.normalization.is_some() && !self.crop && !self.bgr
+    }
+}
 
 pub struct Scaling {
     normalization: Normalization,

@@ -6,6 +6,9 @@ use tosac_middle::{DType, Result, Scalar};
 
 use crate::support::{compiler, compilers, floats, module, repository_path};
 
+#[path = "../../cli/commands/tract.rs"]
+mod tract;
+
 /// The node and the call that the search finds, where `damage` spoils whatever is compiled.
 fn search(
     compiler: &Compiler,
@@ -72,7 +75,17 @@ fn a_node_that_tract_reads_differently_is_named() {
         tosac::Model::interpret(module)
     };
     let search = Search { prepare: &prepare, tolerance: Tolerance::WHOLE_MODEL };
-    assert_eq!(search.against_tract(&path, &options, &inputs).unwrap().unwrap().node, "Conv node \"conv_4\"");
+    let found = search.against_engine(&path, &options, &inputs, |names| tract::reference(&path, &inputs, Some(names)));
+    assert_eq!(found.unwrap().unwrap().node, "Conv node \"conv_4\"");
+}
+
+#[test]
+fn tract_runs_a_model_or_says_that_it_cannot() {
+    let (path, (module, inputs)) =
+        (repository_path("models/shapes/model.onnx"), classifier("models/shapes/model.onnx"));
+    let expected = tosac::Model::interpret(module).unwrap().run(&inputs).unwrap();
+    Tolerance::WHOLE_MODEL.compare(&tract::reference(&path, &inputs, None).unwrap(), &expected).unwrap();
+    assert!(tract::reference(&path, &[], None).unwrap_err().to_string().starts_with("tract cannot run"));
 }
 
 fn chain() -> Module {

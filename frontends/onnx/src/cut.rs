@@ -1,13 +1,12 @@
-//! A model cut short after one of its nodes, so that what it has computed so far can be compared with tract.
+//! A model cut short after one of its nodes, so that what it has computed so far can be compared with another engine.
 
 use std::collections::HashSet;
 use std::path::Path;
 
+use tosac_middle::Result;
 use tosac_middle::tosa::{ImportOptions, Module};
-use tosac_middle::{Result, Tensor};
 
 use crate::proto::{GraphProto, ModelProto, NodeProto, ValueInfoProto};
-use crate::reference::reference_values;
 use crate::{model, node};
 
 /// Cut `k` ends with node `k` of the main graph. Its outputs are the values that the rest of the model reads.
@@ -47,11 +46,6 @@ impl<'a> Cuts<'a> {
         graph.node.truncate(cut + 1);
         graph.output = self.outputs(cut).into_iter().map(declare).collect();
         model::import_graph(self.path, &self.proto, &graph, options)
-    }
-
-    /// The outputs that tract gives for a cut.
-    pub fn reference(&self, cut: usize, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
-        reference_values(self.path, inputs, Some(&self.outputs(cut)))
     }
 }
 

@@ -10,7 +10,6 @@ mod ops;
 mod outline;
 mod proto;
 mod quantized;
-mod reference;
 mod survey;
 mod tensor;
 #[cfg(test)]
@@ -22,5 +21,4 @@ pub use declaration::declaration;
 pub use graph::obstacles;
 pub use model::import;
 pub use outline::outline;
-pub use reference::reference;
 pub use tensor::{is_our_tensor, parse_tensor, read_tensor, write_tensor};

@@ -8,12 +8,10 @@ use prost::Message;
 use tosac_middle::file::{self, ExternalData};
 use tosac_middle::tosa::{Builder, DeclaredDim, DeclaredInput, ImportOptions, Module, Value};
 use tosac_middle::{DType, Result, bail, ensure, error};
-use tract_onnx::pb::tensor_shape_proto::{Dimension, dimension};
-use tract_onnx::pb::type_proto;
 
 use crate::declaration::port_quantization;
 use crate::graph::{Importer, Operand};
-use crate::proto::{FunctionProto, GraphProto, ModelProto, NodeProto, OperatorSetIdProto, ValueInfoProto};
+use crate::proto::*;
 use crate::wire::{Kind, check_size};
 use crate::{survey, tensor};
 
@@ -108,9 +106,8 @@ pub fn inputs(graph: &GraphProto) -> Vec<&ValueInfoProto> {
     graph.input.iter().filter(|input| !weights.contains(input.name.as_str())).collect()
 }
 
-pub fn tensor_type(info: &ValueInfoProto) -> Option<&type_proto::Tensor> {
-    let type_proto::Value::TensorType(tensor) = info.r#type.as_ref()?.value.as_ref()?;
-    Some(tensor)
+pub fn tensor_type(info: &ValueInfoProto) -> Option<&TensorTypeProto> {
+    info.ty.as_ref()?.tensor.as_ref()
 }
 
 pub fn declared_input(info: &ValueInfoProto) -> Result<DeclaredInput> {
@@ -125,12 +122,10 @@ pub fn declared_input(info: &ValueInfoProto) -> Result<DeclaredInput> {
 }
 
 pub fn declared_dim(dim: &Dimension) -> DeclaredDim {
-    match &dim.value {
-        Some(dimension::Value::DimValue(extent)) => {
-            usize::try_from(*extent).map_or(DeclaredDim::Open, DeclaredDim::Fixed)
-        }
+    match &dim.extent {
+        Some(Extent::Value(extent)) => usize::try_from(*extent).map_or(DeclaredDim::Open, DeclaredDim::Fixed),
         // Exporters write these for any unknown size, so two of them need not be equal.
-        Some(dimension::Value::DimParam(name)) if !matches!(name.as_str(), "" | "?" | "*" | "-1" | "None") => {
+        Some(Extent::Name(name)) if !matches!(name.as_str(), "" | "?" | "*" | "-1" | "None") => {
             DeclaredDim::Named(name.clone())
         }
         _ => DeclaredDim::Open,

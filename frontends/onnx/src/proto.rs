@@ -1,12 +1,7 @@
-//! The messages of an ONNX file.
-//!
-//! tract's own messages serve where they can. Those here lead to tensors, whose bytes must stay slices of the
-//! mapped file, or have fields that are newer than tract's schema.
+//! The messages of an ONNX file, with only the fields that are read. Tensors' bytes stay slices of the mapped file.
 
 use bytes::Bytes;
-use prost::Message;
-pub use tract_onnx::pb::attribute_proto::AttributeType;
-pub use tract_onnx::pb::{OperatorSetIdProto, StringStringEntryProto, ValueInfoProto};
+use prost::{Enumeration, Message, Oneof};
 
 #[derive(Clone, PartialEq, Message)]
 pub struct ModelProto {
@@ -18,6 +13,14 @@ pub struct ModelProto {
     pub opset_import: Vec<OperatorSetIdProto>,
     #[prost(message, repeated, tag = "25")]
     pub functions: Vec<FunctionProto>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct OperatorSetIdProto {
+    #[prost(string, tag = "1")]
+    pub domain: String,
+    #[prost(int64, tag = "2")]
+    pub version: i64,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -104,6 +107,19 @@ pub struct AttributeProto {
     pub reference: String,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Enumeration)]
+pub enum AttributeType {
+    Undefined = 0,
+    Float = 1,
+    Int = 2,
+    String = 3,
+    Tensor = 4,
+    Graph = 5,
+    Floats = 6,
+    Ints = 7,
+    Strings = 8,
+}
+
 #[derive(Clone, PartialEq, Message)]
 pub struct TensorProto {
     #[prost(int64, repeated, tag = "1")]
@@ -128,4 +144,55 @@ pub struct TensorProto {
     pub external_data: Vec<StringStringEntryProto>,
     #[prost(bool, tag = "14")]
     pub is_external: bool,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct StringStringEntryProto {
+    #[prost(string, tag = "1")]
+    pub key: String,
+    #[prost(string, tag = "2")]
+    pub value: String,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct ValueInfoProto {
+    #[prost(string, tag = "1")]
+    pub name: String,
+    #[prost(message, optional, tag = "2")]
+    pub ty: Option<TypeProto>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct TypeProto {
+    /// A sequence, a map or an optional has none.
+    #[prost(message, optional, tag = "1")]
+    pub tensor: Option<TensorTypeProto>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct TensorTypeProto {
+    #[prost(int32, tag = "1")]
+    pub elem_type: i32,
+    #[prost(message, optional, tag = "2")]
+    pub shape: Option<TensorShapeProto>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct TensorShapeProto {
+    #[prost(message, repeated, tag = "1")]
+    pub dim: Vec<Dimension>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Dimension {
+    #[prost(oneof = "Extent", tags = "1, 2")]
+    pub extent: Option<Extent>,
+}
+
+#[derive(Clone, PartialEq, Oneof)]
+pub enum Extent {
+    #[prost(int64, tag = "1")]
+    Value(i64),
+    #[prost(string, tag = "2")]
+    Name(String),
 }

@@ -6,50 +6,52 @@ use bytes::Bytes;
 use prost::Message;
 use tosac_middle::file::{self, ExternalData};
 use tosac_middle::{DType, Result, Scalar, Tensor, error};
-use tract_onnx::pb::tensor_proto::DataType;
 
 use crate::narrow::{pack, packed_bits};
 use crate::proto::TensorProto;
 use crate::wire::{Kind, check_size};
 
-/// The number that ONNX gives a type. tract's list ends before the narrow ones.
+/// The number that ONNX gives a type.
 fn data_type(dtype: DType) -> i32 {
-    let listed = match dtype {
-        DType::F8E4M3FN => return 17,
-        DType::F8E4M3FNUZ => return 18,
-        DType::F8E5M2 => return 19,
-        DType::F8E5M2FNUZ => return 20,
-        DType::U4 => return 21,
-        DType::I4 => return 22,
-        DType::F4E2M1 => return 23,
-        DType::F8E8M0 => return 24,
-        DType::U2 => return 25,
-        DType::I2 => return 26,
-        DType::Bool => DataType::Bool,
-        DType::I8 => DataType::Int8,
-        DType::I16 => DataType::Int16,
-        DType::I32 => DataType::Int32,
-        DType::I64 => DataType::Int64,
-        DType::U8 => DataType::Uint8,
-        DType::U16 => DataType::Uint16,
-        DType::U32 => DataType::Uint32,
-        DType::U64 => DataType::Uint64,
-        DType::F16 => DataType::Float16,
-        DType::BF16 => DataType::Bfloat16,
-        DType::F32 => DataType::Float,
-        DType::F64 => DataType::Double,
-    };
-    listed.into()
+    match dtype {
+        DType::F32 => 1,
+        DType::U8 => 2,
+        DType::I8 => 3,
+        DType::U16 => 4,
+        DType::I16 => 5,
+        DType::I32 => 6,
+        DType::I64 => 7,
+        DType::Bool => 9,
+        DType::F16 => 10,
+        DType::F64 => 11,
+        DType::U32 => 12,
+        DType::U64 => 13,
+        DType::BF16 => 16,
+        DType::F8E4M3FN => 17,
+        DType::F8E4M3FNUZ => 18,
+        DType::F8E5M2 => 19,
+        DType::F8E5M2FNUZ => 20,
+        DType::U4 => 21,
+        DType::I4 => 22,
+        DType::F4E2M1 => 23,
+        DType::F8E8M0 => 24,
+        DType::U2 => 25,
+        DType::I2 => 26,
+    }
 }
 
 /// The element type that ONNX numbers so.
 pub fn dtype(code: impl Into<i64>) -> Result<DType> {
     let code = code.into();
     DType::ALL.iter().copied().find(|&dtype| i64::from(data_type(dtype)) == code).ok_or_else(|| {
-        match i32::try_from(code).ok().and_then(|code| DataType::try_from(code).ok()) {
-            Some(known) => error!("the element type {} is not supported", known.as_str_name().to_lowercase()),
-            None => error!("the element type numbered {code} is not supported"),
-        }
+        let name = match code {
+            0 => "undefined",
+            8 => "string",
+            14 => "complex64",
+            15 => "complex128",
+            _ => &format!("numbered {code}"),
+        };
+        error!("the element type {name} is not supported")
     })
 }
 

@@ -6,11 +6,9 @@ use std::path::Path;
 use prost::Message;
 use tosac_middle::tosa::{Binding, ImportOptions, Interpreter, Module};
 use tosac_middle::{DType, Result, Scalar, Tensor};
-use tract_onnx::pb::tensor_shape_proto::{Dimension, dimension};
-use tract_onnx::pb::{TensorShapeProto, TypeProto, type_proto};
 
 use crate::proto::*;
-use crate::{import, read_tensor, reference, write_tensor};
+use crate::{import, read_tensor, write_tensor};
 
 const FLOAT: i32 = 1;
 const INT64: i32 = 7;
@@ -22,14 +20,9 @@ fn node(op_type: &str, inputs: &[&str], output: &str) -> NodeProto {
 }
 
 fn info(name: &str, elem_type: i32, shape: &[i64]) -> ValueInfoProto {
-    let dim = |&extent| Dimension { value: Some(dimension::Value::DimValue(extent)), ..Dimension::default() };
-    let shape = Some(TensorShapeProto { dim: shape.iter().map(dim).collect() });
-    let value = Some(type_proto::Value::TensorType(type_proto::Tensor { elem_type, shape }));
-    ValueInfoProto {
-        name: name.into(),
-        r#type: Some(TypeProto { value, ..TypeProto::default() }),
-        ..Default::default()
-    }
+    let dim = shape.iter().map(|&extent| Dimension { extent: Some(Extent::Value(extent)) }).collect();
+    let tensor = Some(TensorTypeProto { elem_type, shape: Some(TensorShapeProto { dim }) });
+    ValueInfoProto { name: name.into(), ty: Some(TypeProto { tensor }) }
 }
 
 /// A graph whose output is `y`.
@@ -101,15 +94,6 @@ fn narrow_elements_may_be_stored_as_int32() {
     let float16 = TensorProto { dims: vec![2], data_type: 10, int32_data: vec![0x3c00, 0xc000], ..Default::default() };
     fs::write(&file, float16.encode_to_vec()).unwrap();
     assert_eq!(read_tensor(file.path()).unwrap().scalars().map(Scalar::to_f64).collect::<Vec<_>>(), [1.0, -2.0]);
-}
-
-#[test]
-fn the_reference_runs_a_model_or_says_that_it_cannot() {
-    let file = tempfile::NamedTempFile::new().unwrap();
-    fs::write(&file, model(vec![node("Abs", &["x"], "y")], &[]).encode_to_vec()).unwrap();
-    assert_eq!(reference(file.path(), &[x()]).unwrap()[0].to_vec::<f32>().unwrap(), [1.0, 2.0, 3.0, 4.0]);
-    fs::write(&file, model(vec![node("Novel", &["x"], "y")], &[]).encode_to_vec()).unwrap();
-    assert!(reference(file.path(), &[x()]).unwrap_err().0.starts_with("tract "));
 }
 
 /// Not a recorded case, since Vulkan has no logarithm of `f64`.

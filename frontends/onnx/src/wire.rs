@@ -4,7 +4,6 @@ use bytes::Bytes;
 use prost::encoding::{DecodeContext, WireType, decode_key, skip_field};
 use tosac_middle::limits::MAX_MESSAGE_BYTES;
 use tosac_middle::{Result, ensure};
-use tract_onnx::pb::tensor_shape_proto::Dimension;
 
 use crate::proto::*;
 

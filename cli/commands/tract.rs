@@ -26,12 +26,8 @@ const TYPES: &[(DType, DatumType)] = &[
 ];
 
 /// The outputs that tract gives for all of a model's inputs, in the model's order.
-pub fn reference(path: &Path, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
-    reference_values(path, inputs, None)
-}
-
-/// The same, or with `names` those values in place of the outputs.
-pub fn reference_values(path: &Path, inputs: &[Tensor], names: Option<&[&str]>) -> Result<Vec<Tensor>> {
+/// With `names`, those values take the place of the outputs.
+pub fn reference(path: &Path, inputs: &[Tensor], names: Option<&[&str]>) -> Result<Vec<Tensor>> {
     // On a thread of its own, a panic in tract is only a failure of the reference.
     let outcome = std::thread::scope(|scope| {
         let thread = std::thread::Builder::new().name("tract".into()).stack_size(64 << 20);
