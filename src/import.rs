@@ -2,8 +2,8 @@
 
 use std::path::Path;
 
-use tosac_middle::tosa::Declaration;
-use tosac_middle::{bail, ensure, file};
+use tosac_frontend::{Declaration, Frontend, file};
+use tosac_middle::{bail, ensure};
 
 use crate::file_kind::describe_folder;
 use crate::tensor_file::is_named;
@@ -40,26 +40,26 @@ impl ModelFormat {
         })
     }
 
-    fn for_options(path: &Path, options: &ImportOptions) -> Result<Self> {
-        let format = Self::of(path)?;
-        ensure!(options.signature.is_none() || format == Self::Tflite, "only a TFLite model has signatures");
-        Ok(format)
+    pub(crate) fn frontend(self) -> Result<Frontend> {
+        match self {
+            Self::Onnx => with_feature!("onnx", Ok(tosac_onnx::FRONTEND)),
+            Self::Tflite => with_feature!("tflite", Ok(tosac_tflite::FRONTEND)),
+            Self::Tosa => with_feature!("tosa", Ok(tosac_tosa::FRONTEND)),
+        }
     }
+}
+
+fn frontend_for(path: &Path, options: &ImportOptions) -> Result<Frontend> {
+    let format = ModelFormat::of(path)?;
+    ensure!(options.signature.is_none() || format == ModelFormat::Tflite, "only a TFLite model has signatures");
+    format.frontend()
 }
 
 /// Reads an ONNX, TFLite or TOSA file as a module. The module maps the file, which must not change meanwhile.
 pub fn import(path: &Path, options: &ImportOptions) -> Result<Module> {
-    match ModelFormat::for_options(path, options)? {
-        ModelFormat::Onnx => tosac_onnx::import(path, options),
-        ModelFormat::Tflite => tosac_tflite::import(path, options),
-        ModelFormat::Tosa => tosac_tosa::import(path, options),
-    }
+    (frontend_for(path, options)?.import)(path, options)
 }
 
 pub(crate) fn declaration(path: &Path, options: &ImportOptions) -> Result<Declaration> {
-    match ModelFormat::for_options(path, options)? {
-        ModelFormat::Onnx => tosac_onnx::declaration(path),
-        ModelFormat::Tflite => tosac_tflite::declaration(path, options.signature.as_deref()),
-        ModelFormat::Tosa => tosac_tosa::declaration(path),
-    }
+    (frontend_for(path, options)?.declaration)(path, options)
 }

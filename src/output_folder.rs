@@ -7,8 +7,9 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use tosac_cache::Scratch;
+use tosac_frontend::file;
 use tosac_manifest::{MANIFEST_FILE, Manifest, WEIGHTS_FILE, files_under};
-use tosac_middle::{ensure, error, file};
+use tosac_middle::{ensure, error};
 
 use crate::Result;
 

@@ -38,7 +38,7 @@ pub fn read_tensor(path: &Path) -> Result<Tensor> {
 /// All of a file, or of a pipe.
 pub(crate) fn contents(path: &Path) -> Result<Bytes> {
     if path.is_file() {
-        return tosac_middle::file::map(path);
+        return tosac_frontend::file::map(path);
     }
     ensure!(!path.is_dir(), "{} is a folder, not a file", path.display());
     let mut bytes = Vec::new();
@@ -60,7 +60,7 @@ pub fn write_outputs(folder: &Path, format: TensorFormat, names: &[String], outp
         output_folder::holds(&folder.join(file), |content| match format {
             TensorFormat::Npy => npy::is_ours(content),
             TensorFormat::Pb => {
-                with_feature!("onnx", Result::Ok(tosac_onnx::is_our_tensor(content, name))).unwrap_or(false)
+                with_feature!("onnx", Result::<_>::Ok(tosac_onnx::is_our_tensor(content, name))).unwrap_or(false)
             }
         })
     };

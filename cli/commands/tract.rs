@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use tosac_middle::file::ExternalData;
+use tosac_frontend::file::ExternalData;
 use tosac_middle::{DType, Result, Tensor, error};
 use tract_onnx::data_resolver::ModelDataResolver;
 use tract_onnx::prelude::{self as tract, DatumType, TractResult};

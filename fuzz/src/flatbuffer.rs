@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use bytes::Bytes;
-use tosac_flatbuffer::{Encode, Encoded, Writer};
+use tosac_frontend::flatbuffer::{Encode, Encoded, Writer};
 
 use crate::tree::{Field, Holds, Message, Schema, Value, Width, holds};
 

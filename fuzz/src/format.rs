@@ -99,8 +99,8 @@ impl Format {
     pub fn encode(self, root: &Message) -> Vec<u8> {
         match self {
             Self::Onnx | Self::OnnxTensor => protobuf::encode(root),
-            Self::Tflite => tosac_flatbuffer::encode(root, "TFL3"),
-            Self::Tosa => tosac_flatbuffer::encode(root, "TOSA"),
+            Self::Tflite => tosac_frontend::flatbuffer::encode(root, "TFL3"),
+            Self::Tosa => tosac_frontend::flatbuffer::encode(root, "TOSA"),
         }
     }
 

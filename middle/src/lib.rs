@@ -4,7 +4,6 @@
 
 mod backend;
 mod base;
-pub mod file;
 pub mod kernel;
 pub mod linalg;
 pub mod program;

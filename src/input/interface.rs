@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::path::Path;
 
+use tosac_frontend::Declaration;
 use tosac_manifest::{Normalization, Port, PortMetadata, Quantization, Size, Sizes};
 use tosac_middle::error;
-use tosac_middle::tosa::{Declaration, DeclaredDim, DeclaredInput};
+use tosac_middle::tosa::{DeclaredDim, DeclaredInput};
 
 use crate::{DType, DimName, DimRange, ImportOptions, Labels, Manifest, Result};
 

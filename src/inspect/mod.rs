@@ -8,8 +8,8 @@ use std::path::Path;
 
 pub use ports::{DimensionSummary, Extent, Ports, TensorSummary};
 use serde::Serialize;
+use tosac_frontend::Outline;
 use tosac_middle::Expr;
-use tosac_middle::tosa::Outline;
 pub use verdict::Verdict;
 
 use crate::{Compiler, ImportOptions, Manifest, ModelFormat, Module, Result, Sizing};
@@ -59,11 +59,8 @@ impl Compiler<'_> {
     /// Fails only if the file cannot be read as a model. Otherwise the summary says what is in the way.
     pub fn inspect(&self, path: &Path, options: &ImportOptions) -> Result<ModelSummary> {
         (self.progress)("reading the model");
-        let (format, outline) = match ModelFormat::of(path)? {
-            ModelFormat::Onnx => ("onnx", tosac_onnx::outline(path)?),
-            ModelFormat::Tflite => ("tflite", tosac_tflite::outline(path, options.signature.as_deref())?),
-            ModelFormat::Tosa => ("tosa", tosac_tosa::outline(path)?),
-        };
+        let frontend = ModelFormat::of(path)?.frontend()?;
+        let (format, outline) = (frontend.name, (frontend.outline)(path, options)?);
         let (ports, arithmetic, verdict) = match crate::import(path, options) {
             Ok(module) => {
                 let verdict = self.judge(&Sizing { path, options, module: &module });

@@ -4,9 +4,10 @@ use std::collections::{BTreeSet, HashMap};
 use std::fmt;
 
 use serde::Serialize;
+use tosac_frontend::{Declaration, Outline, StatedTensor};
 use tosac_manifest::{Operation, Port, Quantization, Size};
 use tosac_middle::Expr;
-use tosac_middle::tosa::{Declaration, DeclaredDim, Outline, StatedTensor, Value};
+use tosac_middle::tosa::{DeclaredDim, Value};
 
 use crate::{Manifest, Module};
 

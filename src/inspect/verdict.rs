@@ -3,9 +3,9 @@
 use std::path::Path;
 
 use serde::Serialize;
+use tosac_frontend::Obstacles;
 use tosac_middle::kernel::Kernel;
 use tosac_middle::program::{Program, Role, Step, Weights};
-use tosac_middle::tosa::Obstacles;
 use tosac_middle::{Backend, Scales};
 
 use crate::{Compiler, Error, ImportOptions, Manifest, ModelFormat, Module, Name, Result, Sizing, Tensor};
@@ -53,11 +53,7 @@ impl Compiler<'_> {
 
     /// For a model whose import ended with `refusal`.
     pub(super) fn judge_refused(&self, path: &Path, options: &ImportOptions, refusal: Error) -> Verdict {
-        let found = ModelFormat::of(path).and_then(|format| match format {
-            ModelFormat::Onnx => tosac_onnx::obstacles(path, options),
-            ModelFormat::Tflite => tosac_tflite::obstacles(path, options),
-            ModelFormat::Tosa => tosac_tosa::obstacles(path, options),
-        });
+        let found = ModelFormat::of(path).and_then(|format| (format.frontend()?.obstacles)(path, options));
         let mut found = found.unwrap_or_default();
         include(&mut found, refusal);
         self.refusal(&found)

@@ -3,9 +3,10 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::Path;
 
+use tosac_frontend::Declaration;
+use tosac_frontend::file::ExternalData;
 use tosac_middle::Result;
-use tosac_middle::file::ExternalData;
-use tosac_middle::tosa::{Declaration, PortQuantization};
+use tosac_middle::tosa::PortQuantization;
 
 use crate::model::{self, declared_input, inputs, is_standard};
 use crate::proto::{GraphProto, NodeProto};

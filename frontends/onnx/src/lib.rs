@@ -17,8 +17,14 @@ mod tests;
 mod wire;
 
 pub use cut::Cuts;
-pub use declaration::declaration;
-pub use graph::obstacles;
 pub use model::import;
-pub use outline::outline;
 pub use tensor::{is_our_tensor, parse_tensor, read_tensor, write_tensor};
+use tosac_frontend::Frontend;
+
+pub const FRONTEND: Frontend = Frontend {
+    name: "onnx",
+    import,
+    declaration: |path, _| declaration::declaration(path),
+    outline: |path, _| outline::outline(path),
+    obstacles: graph::obstacles,
+};

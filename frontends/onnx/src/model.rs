@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 use std::path::Path;
 
 use prost::Message;
-use tosac_middle::file::{self, ExternalData};
+use tosac_frontend::file::{self, ExternalData};
 use tosac_middle::tosa::{Builder, DeclaredDim, DeclaredInput, ImportOptions, Module, Value};
 use tosac_middle::{DType, Result, bail, ensure, error};
 

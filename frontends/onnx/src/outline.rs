@@ -2,8 +2,8 @@
 
 use std::path::Path;
 
+use tosac_frontend::{Outline, StatedTensor};
 use tosac_middle::Result;
-use tosac_middle::tosa::{Outline, StatedTensor};
 
 use crate::model::{self, declared_dim, tensor_type};
 use crate::proto::{GraphProto, NodeProto, TensorProto, ValueInfoProto};

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use tosac_middle::tosa::Unsupported;
+use tosac_frontend::Unsupported;
 use tosac_middle::{Result, error, limits};
 
 use crate::model::Model;

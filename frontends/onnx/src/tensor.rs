@@ -4,7 +4,7 @@ use std::path::Path;
 
 use bytes::Bytes;
 use prost::Message;
-use tosac_middle::file::{self, ExternalData};
+use tosac_frontend::file::{self, ExternalData};
 use tosac_middle::{DType, Result, Scalar, Tensor, error};
 
 use crate::narrow::{pack, packed_bits};

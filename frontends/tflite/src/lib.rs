@@ -11,10 +11,17 @@ mod survey;
 use std::collections::BTreeSet;
 use std::path::Path;
 
-pub use importer::obstacles;
-pub use outline::outline;
+use tosac_frontend::{Declaration, Frontend};
 use tosac_middle::Result;
-use tosac_middle::tosa::{Declaration, ImportOptions, Module};
+use tosac_middle::tosa::{ImportOptions, Module};
+
+pub const FRONTEND: Frontend = Frontend {
+    name: "tflite",
+    import,
+    declaration: |path, options| declare(path, &file::read(path)?, options.signature.as_deref()),
+    outline: |path, options| outline::outline(path, options.signature.as_deref()),
+    obstacles: importer::obstacles,
+};
 
 /// Reads a model. Its weights stay in the mapped file, which must not change while they are in use.
 pub fn import(path: &Path, options: &ImportOptions) -> Result<Module> {
@@ -22,11 +29,6 @@ pub fn import(path: &Path, options: &ImportOptions) -> Result<Module> {
     let module = importer::import(&model, options)?;
     let Declaration { quantization, metadata, .. } = declare(path, &model, options.signature.as_deref())?;
     Ok(Module { quantization, metadata, ..module })
-}
-
-/// What a model says of its inputs and outputs, without importing its operators.
-pub fn declaration(path: &Path, signature: Option<&str>) -> Result<Declaration> {
-    declare(path, &file::read(path)?, signature)
 }
 
 fn declare(path: &Path, model: &file::schema::Model, signature: Option<&str>) -> Result<Declaration> {
@@ -37,7 +39,7 @@ fn declare(path: &Path, model: &file::schema::Model, signature: Option<&str>) ->
     Ok(Declaration {
         inputs: importer::declared_inputs(subgraph, &entry.input_names)?,
         quantization: ports.filter_map(format).collect(),
-        metadata: metadata::read(&tosac_middle::file::map(path)?, model, &entry),
+        metadata: metadata::read(&tosac_frontend::file::map(path)?, model, &entry),
     })
 }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::io::{Cursor, Read};
 
 use bytes::Bytes;
-use tosac_flatbuffer::{Table, decode, tables};
+use tosac_frontend::flatbuffer::{Table, decode, tables};
 use tosac_middle::tosa::{Normalization, PortMetadata};
 use zip::ZipArchive;
 
@@ -73,7 +73,7 @@ fn labels(output: &TensorNotes, archive: &mut ZipArchive<Cursor<&[u8]>>, bytes_l
 mod tests {
     use std::io::Write;
 
-    use tosac_flatbuffer::{encode, writable_tables};
+    use tosac_frontend::flatbuffer::{encode, writable_tables};
     use zip::write::{SimpleFileOptions, ZipWriter};
 
     use super::*;

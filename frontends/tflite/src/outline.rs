@@ -3,8 +3,8 @@
 use std::collections::HashSet;
 use std::path::Path;
 
+use tosac_frontend::{Outline, StatedTensor};
 use tosac_middle::Result;
-use tosac_middle::tosa::{Outline, StatedTensor};
 
 use crate::file::entry::Entry;
 use crate::{file, survey};

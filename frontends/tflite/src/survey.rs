@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use tosac_middle::tosa::Unsupported;
+use tosac_frontend::Unsupported;
 use tosac_middle::{Result, error};
 
 use crate::file::options::{CallOnce, Case, Composite, If, While};

@@ -1,7 +1,7 @@
 //! The tables of a TOSA file, as far as they bear on its results.
 
 use bytes::Bytes;
-use tosac_flatbuffer::{Decode, Decoded, Encode, Encoded, Reader, Table, Writer, attach, writable_tables};
+use tosac_frontend::flatbuffer::{Decode, Decoded, Encode, Encoded, Reader, Table, Writer, attach, writable_tables};
 use tosac_middle::limits::quoted;
 use tosac_middle::{Result, bail, ensure, error};
 
@@ -167,10 +167,11 @@ pub fn decode(bytes: &Bytes) -> Result<File> {
     ensure!(is_marked, "not a TOSA flatbuffer: the file lacks the identifier {IDENTIFIER}");
     let damaged = || error!("{DAMAGED}");
     // Older files have other tables, so the version comes first.
-    tosac_flatbuffer::tables! { Header { 0 version: Version } }
-    let Header { version: Version { major, minor, .. } } = tosac_flatbuffer::decode(bytes, 0).map_err(|_| damaged())?;
+    tosac_frontend::flatbuffer::tables! { Header { 0 version: Version } }
+    let Header { version: Version { major, minor, .. } } =
+        tosac_frontend::flatbuffer::decode(bytes, 0).map_err(|_| damaged())?;
     ensure!(major == 1, "the file is for TOSA {major}.{minor}, and only version 1 is supported");
-    let mut file: File = tosac_flatbuffer::decode(bytes, 0).map_err(|_| damaged())?;
+    let mut file: File = tosac_frontend::flatbuffer::decode(bytes, 0).map_err(|_| damaged())?;
     let tensors = file.regions.iter_mut().flat_map(|region| &mut region.blocks).flat_map(|block| &mut block.tensors);
     attach(bytes, tensors.map(|tensor| (&mut tensor.data, tensor.offset, tensor.size))).ok_or_else(damaged)?;
     Ok(file)

@@ -36,7 +36,7 @@ fn code(name: &str) -> u32 {
 fn assert_refused(case: &str, change: impl FnOnce(&mut File), cause: &str) {
     let mut file = schema::decode(&bytes_of(case)).unwrap();
     change(&mut file);
-    let message = load(&tosac_flatbuffer::encode(&file, IDENTIFIER).into()).unwrap_err().0;
+    let message = load(&tosac_frontend::flatbuffer::encode(&file, IDENTIFIER).into()).unwrap_err().0;
     assert!(message.contains(cause), "{message}");
 }
 

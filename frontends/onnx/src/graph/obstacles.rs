@@ -3,7 +3,8 @@
 use std::collections::{HashMap, HashSet};
 use std::path::Path;
 
-use tosac_middle::tosa::{DeclaredDim, ImportOptions, Obstacles, StatedTensor, Value};
+use tosac_frontend::{Obstacles, StatedTensor};
+use tosac_middle::tosa::{DeclaredDim, ImportOptions, Value};
 use tosac_middle::{Expr, Result, TensorType};
 
 use super::{Importer, Item, Operand};
@@ -13,7 +14,6 @@ use crate::outline::stated;
 use crate::proto::{GraphProto, ValueInfoProto};
 use crate::{node, ops, survey};
 
-/// Fails only for a file that is past reading.
 pub fn obstacles(path: &Path, options: &ImportOptions) -> Result<Obstacles> {
     let (proto, graph) = model::read(path)?;
     let mut found = Obstacles::default();

@@ -13,8 +13,8 @@ use std::path::Path;
 
 use bytes::Bytes;
 use schema::{Buffer, Model, Subgraph, TensorInfo};
-use tosac_flatbuffer::attach;
-use tosac_middle::file::{self, ExternalData};
+use tosac_frontend::file::{self, ExternalData};
+use tosac_frontend::flatbuffer::attach;
 use tosac_middle::limits::quoted;
 use tosac_middle::{Result, ensure, error};
 
@@ -29,7 +29,7 @@ pub fn read(path: &Path) -> Result<Model> {
 pub fn decode(file: Bytes) -> Result<Model> {
     ensure!(file.get(4..8) == Some(b"TFL3"), "not a TFLite model: the file lacks the identifier TFL3");
     let damaged = || error!("{DAMAGED}");
-    let mut model: Model = tosac_flatbuffer::decode(&file, 0).map_err(|_| damaged())?;
+    let mut model: Model = tosac_frontend::flatbuffer::decode(&file, 0).map_err(|_| damaged())?;
     ensure!(model.version == 3, "the file has schema version {}, and only version 3 is supported", model.version);
     ensure!(!model.subgraphs.is_empty(), "the model has no subgraph");
     let buffers = model.buffers.iter_mut().map(|buffer| (&mut buffer.data, buffer.offset, buffer.size));

@@ -4,7 +4,7 @@ use bytes::Bytes;
 use tosac_middle::{Result, bail, ensure, error};
 
 use super::schema::Operator;
-use tosac_flatbuffer::{Decode, Table, tables};
+use tosac_frontend::flatbuffer::{Decode, Table, tables};
 
 /// Added to the number of a member of the second union of options.
 const SECOND_UNION: u16 = 1000;

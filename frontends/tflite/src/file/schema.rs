@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 
-use tosac_flatbuffer::{Table, tables};
+use tosac_frontend::flatbuffer::{Table, tables};
 
 tables! {
     Model {

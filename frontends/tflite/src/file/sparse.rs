@@ -4,7 +4,7 @@ use tosac_middle::limits::Budget;
 use tosac_middle::{Result, error};
 
 use super::schema::{Integers8, Integers16, Integers32, SparseLevel, Sparsity, TensorInfo};
-use tosac_flatbuffer::Table;
+use tosac_frontend::flatbuffer::Table;
 
 pub fn expand(tensor: &TensorInfo, sparsity: &Sparsity, stored: &[u8], budget: &mut Budget) -> Result<Vec<u8>> {
     let (mut dense, size) = (tensor.zero_bytes(budget)?, tensor.dtype()?.bytes());

@@ -3,7 +3,8 @@
 use std::collections::HashSet;
 use std::path::Path;
 
-use tosac_middle::tosa::{ImportOptions, Obstacles};
+use tosac_frontend::Obstacles;
+use tosac_middle::tosa::ImportOptions;
 use tosac_middle::{Result, TensorType};
 
 use super::{Importer, Scope};
@@ -11,7 +12,6 @@ use crate::file::schema::TensorInfo;
 use crate::node::Operand;
 use crate::{file, ops, survey};
 
-/// Fails only for a file that is past reading.
 pub fn obstacles(path: &Path, options: &ImportOptions) -> Result<Obstacles> {
     let model = file::read(path)?;
     let entry = model.entry(options.signature.as_deref())?;

@@ -8,6 +8,7 @@ mod windows;
 use std::collections::HashSet;
 
 use block::{BlockWriter, Operand};
+use tosac_frontend::Unsupported;
 use tosac_middle::tosa::{self, Graph, Module, Node, Op};
 use tosac_middle::{Error, Result, Tensor, bail, ensure, error};
 
@@ -33,7 +34,7 @@ pub fn export(module: Module) -> Result<Vec<u8>> {
     ensure!(size <= MOST_DATA_BYTES, "the weights take {size} bytes, and a TOSA file is written up to 2 GB");
     let regions = blocks.into_iter().map(|block| Region { name: block.name.clone(), blocks: vec![block] }).collect();
     let version = Version { major: 1, minor: 0, patch: 0, is_draft: false };
-    let mut file = tosac_flatbuffer::encode(&File { version, regions }, IDENTIFIER);
+    let mut file = tosac_frontend::flatbuffer::encode(&File { version, regions }, IDENTIFIER);
     file.extend(MARK);
     Ok(file)
 }
@@ -63,7 +64,7 @@ struct Exporter {
     names: Names,
     /// The graphs of branches and loops.
     blocks: Vec<Block>,
-    obstacles: tosa::Unsupported,
+    obstacles: Unsupported,
 }
 
 impl Exporter {

@@ -13,7 +13,8 @@ use std::collections::{BTreeMap, HashMap};
 use node::Node;
 pub use outline::{obstacles, outline};
 use scope::Scope;
-use tosac_middle::tosa::{Builder, DeclaredDim, DeclaredInput, ImportOptions, Module, Unsupported, Value};
+use tosac_frontend::Unsupported;
+use tosac_middle::tosa::{Builder, DeclaredDim, DeclaredInput, ImportOptions, Module, Value};
 use tosac_middle::{DType, Result, Scalar, Tensor, TensorType, ensure, error, limits};
 
 use crate::schema::{Block, Custom, File, Operator, TensorInfo};

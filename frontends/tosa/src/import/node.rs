@@ -1,6 +1,6 @@
 //! An operator with its operands, as a lowering sees it.
 
-use tosac_flatbuffer::Decode;
+use tosac_frontend::flatbuffer::Decode;
 use tosac_middle::tosa::{Builder, Op, Quantized, Value};
 use tosac_middle::{DType, Expr, Result, bail, ensure, error};
 

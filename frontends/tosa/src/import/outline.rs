@@ -2,7 +2,8 @@
 
 use std::collections::HashSet;
 
-use tosac_middle::tosa::{ImportOptions, Obstacles, Outline, StatedTensor, Value};
+use tosac_frontend::{Obstacles, Outline, StatedTensor};
+use tosac_middle::tosa::{ImportOptions, Value};
 use tosac_middle::{Result, TensorType};
 
 use super::{Importer, Scope, check_operators, declared_shape, find, graphs};

@@ -7,9 +7,8 @@ use std::fs::File;
 use std::path::{Component, Path, PathBuf};
 
 use bytes::Bytes;
-
-use crate::limits::MAX_OVERLAP;
-use crate::{Result, ensure, error};
+use tosac_middle::limits::MAX_OVERLAP;
+use tosac_middle::{Result, ensure, error};
 
 pub fn map(path: &Path) -> Result<Bytes> {
     let unreadable = |cause| error!("cannot read {}: {cause}", path.display());

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::{Result, ensure};
+use tosac_middle::{Result, ensure};
 
 /// For each operator, the number of its nodes and the name of the first.
 #[derive(Default)]

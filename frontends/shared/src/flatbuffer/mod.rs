@@ -7,6 +7,8 @@ use bytes::Bytes;
 pub use decode::{Decode, Decoded, Reader, Table, decode};
 pub use encode::{Encode, Encoded, Writer, encode};
 
+pub use crate::{tables, writable_tables};
+
 /// Finds the data that lies after the flatbuffer, which itself cannot pass 2 GB. Each part has an offset and a size,
 /// and one whose offset is 0 or 1 is left alone. Gives nothing if the file is too short to hold them.
 pub fn attach<'a>(file: &Bytes, parts: impl Iterator<Item = (&'a mut Bytes, u64, u64)>) -> Option<()> {

@@ -2,9 +2,7 @@
 
 use std::collections::BTreeMap;
 
-pub use tosac_manifest::{Normalization, PortMetadata};
-
-use super::{DeclaredInput, PortQuantization};
+use tosac_middle::tosa::{DeclaredInput, PortMetadata, PortQuantization};
 
 #[derive(Clone, Debug, Default)]
 pub struct Declaration {

@@ -101,9 +101,9 @@ macro_rules! writable_tables {
     })*) => {$(
         $crate::tables! { $(#[$doc])* $name { $($(#[$field_doc])* $id $field: $ty $(= $default)?),* } }
 
-        impl $crate::Encode for $name {
-            fn encode(&self, writer: &mut $crate::Writer) -> $crate::Encoded {
-                let fields = [$(($id, $crate::Encode::encode(&self.$field, writer))),*];
+        impl $crate::flatbuffer::Encode for $name {
+            fn encode(&self, writer: &mut $crate::flatbuffer::Writer) -> $crate::flatbuffer::Encoded {
+                let fields = [$(($id, $crate::flatbuffer::Encode::encode(&self.$field, writer))),*];
                 writer.table(&fields)
             }
         }

@@ -161,12 +161,12 @@ macro_rules! tables {
             }
         }
 
-        impl $crate::Decode for $name {
-            fn decode(reader: &mut $crate::Reader, position: usize) -> $crate::Decoded<Self> {
+        impl $crate::flatbuffer::Decode for $name {
+            fn decode(reader: &mut $crate::flatbuffer::Reader, position: usize) -> $crate::flatbuffer::Decoded<Self> {
                 let mut table = Self::default();
                 let [$($field),*] = reader.fields(position, [$($id),*])?;
                 $(if let Some(position) = $field {
-                    table.$field = $crate::Decode::decode(reader, position)?;
+                    table.$field = $crate::flatbuffer::Decode::decode(reader, position)?;
                 })*
                 Ok(table)
             }

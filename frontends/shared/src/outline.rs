@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use super::DeclaredDim;
-use crate::{DType, Error, Result};
+use tosac_middle::tosa::DeclaredDim;
+use tosac_middle::{DType, Error, Result};
 
 /// A model as its file states it.
 #[derive(Clone, Debug, Default)]
