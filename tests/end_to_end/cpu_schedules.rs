@@ -3,7 +3,7 @@
 use tosac::{Compiler, Module, Target, Tensor};
 use tosac_middle::kernel::{Array, Storage};
 use tosac_middle::program::Step;
-use tosac_middle::tosa::{Builder, Convolution, NanRows, Op, Padding, ScoreStep, Value};
+use tosac_middle::tosa::{Builder, Convolution, NanRows, Op, Padding, ScoreStep, Value, ops};
 use tosac_middle::{DType, Expr, Result, Scalar};
 
 use crate::support::{check_all, check_target, compiler, floats, module, processor, random};
@@ -18,7 +18,8 @@ pub fn convolve(b: &mut Builder, image: Value, filter: [usize; 3], stride: usize
     let channels = b.dim(image, 3).as_usize().unwrap() / groups;
     let weights = b.constant(random(DType::F32, &[outputs, size, size, channels], 7));
     let bias = b.constant(random(DType::F32, &[outputs], 8));
-    b.convolution(
+    ops::convolution(
+        b,
         image,
         weights,
         Some(bias),
@@ -32,7 +33,7 @@ fn winograd_patches_overhang_the_image_and_the_channels() {
         let (wide, deep) =
             (convolve(b, large, [20, 3, 1], 1, Padding::SameUpper)?, convolve(b, deep, [70, 3, 1], 1, Padding::Valid)?);
         let residual = b.add(wide, large)?;
-        Ok(vec![b.relu(residual)?, deep])
+        Ok(vec![ops::relu(b, residual)?, deep])
     });
     check(&fixed, &[floats(&[&[1, 23, 18, 20], &[1, 7, 6, 72]])]);
 
@@ -67,7 +68,7 @@ fn dispatches(module: &Module) -> usize {
 /// Expands to 28 channels, filters each, and projects to 8.
 fn inverted_block(b: &mut Builder, image: Value, size: usize, stride: usize, padding: Padding) -> Result<Value> {
     let wide = convolve(b, image, [28, 1, 1], 1, Padding::Valid)?;
-    let wide = b.relu(wide)?;
+    let wide = ops::relu(b, wide)?;
     let filtered = convolve(b, wide, [28, size, 28], stride, padding)?;
     convolve(b, filtered, [8, 1, 1], 1, Padding::Valid)
 }
@@ -78,7 +79,7 @@ fn an_inverted_block_runs_by_rows_in_one_kernel() {
         let block = inverted_block(b, image, 3, 1, Padding::SameUpper)?;
         let residual = b.add(block, image)?;
         let halved = inverted_block(b, fixed, 5, 2, Padding::SameLower)?;
-        let other = b.relu(fixed)?;
+        let other = ops::relu(b, fixed)?;
         Ok(vec![residual, halved, inverted_block(b, other, 2, 3, Padding::SameUpper)?])
     });
     assert_eq!(dispatches(&module), 3);
@@ -99,7 +100,7 @@ fn squeeze_and_excite_shares_the_kernels_of_its_neighbours() {
     let module = module(["2 26 26 8"], |b, [image]| {
         let wide = convolve(b, image, [32, 1, 1], 1, Padding::Valid)?;
         let filtered = convolve(b, wide, [32, 3, 32], 1, Padding::Valid)?;
-        let squeezed = b.mean(filtered, &[1, 2], true)?;
+        let squeezed = ops::mean(b, filtered, &[1, 2], true)?;
         let gate = convolve(b, squeezed, [32, 1, 1], 1, Padding::Valid)?;
         let excited = b.mul(filtered, gate)?;
         Ok(vec![convolve(b, excited, [8, 1, 1], 1, Padding::Valid)?])
@@ -127,13 +128,13 @@ fn rows_and_images_may_have_weights_of_their_own() {
         let phases = b.reshape(phases, &[12, 24, 2, 2, 16].map(Expr::from))?;
         let interleaved = b.transpose(phases, &[0, 2, 1, 3, 4])?;
         let doubled = b.reshape(interleaved, &[1, 24, 48, 16].map(Expr::from))?;
-        let doubled = b.relu(doubled)?;
+        let doubled = ops::relu(b, doubled)?;
         let projected = convolve(b, doubled, [8, 1, 1], 1, Padding::Valid)?;
 
         let [first, second] = [[6, 24, 64], [6, 64, 16]].map(|shape| b.constant(random(DType::F32, &shape, 3)));
-        let hidden = b.matmul(batch, first)?;
-        let hidden = b.relu(hidden)?;
-        Ok(vec![projected, b.matmul(hidden, second)?])
+        let hidden = ops::matmul(b, batch, first)?;
+        let hidden = ops::relu(b, hidden)?;
+        Ok(vec![projected, ops::matmul(b, hidden, second)?])
     });
     check(&module, &[floats(&[&[1, 12, 24, 32], &[6, 48, 24]])]);
 }
@@ -143,7 +144,7 @@ fn matmuls_of_one_input_share_a_kernel() {
     let module = module(["m 40"], |b, [rows]| {
         let mut product = |input, width| {
             let weights = b.constant(random(DType::F32, &[40, width], width as u64));
-            b.matmul(input, weights)
+            ops::matmul(b, input, weights)
         };
         let [queries, keys, values] = [product(rows, 150)?, product(rows, 9)?, product(rows, 40)?];
         Ok(vec![queries, keys, product(values, 24)?])
@@ -171,8 +172,8 @@ fn a_concatenation_that_grows_copies_nothing() {
 fn open_matmuls_take_constant_contiguous_and_transposed_operands() {
     let module = module(["m 19", "19 n", "n 19"], |b, [left, contiguous, transposed]| {
         let (constant, transposed) = (b.constant(random(DType::F32, &[19, 83], 3)), b.transpose(transposed, &[1, 0])?);
-        let product = b.matmul(left, constant)?;
-        Ok(vec![b.gelu(product, false)?, b.matmul(left, contiguous)?, b.matmul(left, transposed)?])
+        let product = ops::matmul(b, left, constant)?;
+        Ok(vec![ops::gelu(b, product, false)?, ops::matmul(b, left, contiguous)?, ops::matmul(b, left, transposed)?])
     });
     check(&module, &[[1, 1], [23, 100], [6, 64], [0, 5], [5, 0]].map(|[m, n]| floats(&[&[m, 19], &[19, n], &[n, 19]])));
 }
@@ -184,7 +185,7 @@ fn weights_that_a_half_type_holds_are_stored_in_it() {
             let halves = random(dtype, &[190, 181], 3);
             let weights = Tensor::from_vec(vec![190, 181], halves.scalars().map(|x| x.to_f64() as f32).collect())?;
             let weights = b.constant(weights);
-            b.matmul(rows, weights)
+            ops::matmul(b, rows, weights)
         };
         [DType::BF16, DType::F16].into_iter().map(product).collect()
     });
@@ -206,7 +207,7 @@ fn quantized_weights_are_decoded_in_registers() {
             let weights = b.mul(centred, scales)?;
             let weights = b.reshape(weights, &[333.into(), 448.into()])?;
             let weights = b.transpose(weights, &[1, 0])?;
-            b.matmul(rows, weights)
+            ops::matmul(b, rows, weights)
         };
         Ok(vec![product(DType::I8, 1)?, product(DType::U8, 14)?])
     });
@@ -217,7 +218,7 @@ fn quantized_weights_are_decoded_in_registers() {
 #[test]
 fn attention_takes_queries_in_vectors_and_one_at_a_time() {
     let module = module(["1 4 s 20", "1 2 t 20", "1 2 t 9", "1 1 s t"], |b, [query, key, value, mask]| {
-        Ok(vec![b.attention([query, key, value], 0.3, &[(ScoreStep::Add, vec![mask])], NanRows::ZeroIfMasked)?])
+        Ok(vec![ops::attention(b, [query, key, value], 0.3, &[(ScoreStep::Add, vec![mask])], NanRows::ZeroIfMasked)?])
     });
     let call = |[s, t]: [usize; 2]| {
         // The first row sees no key, and the second only those after the first block.
@@ -231,7 +232,7 @@ fn attention_takes_queries_in_vectors_and_one_at_a_time() {
 #[test]
 fn wide_heads_keep_to_the_promised_stack() {
     let module = module(["1 1 520 512", "1 1 9 512"], |b, [query, key]| {
-        Ok(vec![b.attention([query, key, key], 0.02, &[], NanRows::Keep)?])
+        Ok(vec![ops::attention(b, [query, key, key], 0.02, &[], NanRows::Keep)?])
     });
     assert!(matches!(module.graph.nodes[0].op, Op::Composite(_)), "the heads are too wide for the kernel: {module}");
     let compiler = compiler(processor("x86-64-v4"));
@@ -247,10 +248,10 @@ fn rows_reduce_before_they_are_spread() {
     let module = module(["n 70", "1 9 9 21"], |b, [rows, image]| {
         let padded = b.pad(rows, &[[Expr::ONE; 2]; 2], Scalar::from(-1f32))?;
         Ok(vec![
-            b.softmax(padded, 1)?,
-            b.softmax(rows, 0)?,
-            b.layer_norm(image, &[1, 2], 1e-5)?,
-            b.arg_max(rows, 1, false)?,
+            ops::softmax(b, padded, 1)?,
+            ops::softmax(b, rows, 0)?,
+            ops::layer_norm(b, image, &[1, 2], 1e-5)?,
+            ops::arg_max(b, rows, 1, false)?,
         ])
     });
     check(&module, &[1, 37].map(|n| floats(&[&[n, 70], &[1, 9, 9, 21]])));

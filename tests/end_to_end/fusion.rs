@@ -4,7 +4,7 @@ use tosac::{DType, Module, Result, Tensor};
 use tosac_middle::TensorType;
 use tosac_middle::program::{Program, Role};
 use tosac_middle::scalar::ReduceOp;
-use tosac_middle::tosa::{Builder, Convolution, Padding, Unary, Value};
+use tosac_middle::tosa::{Builder, Convolution, Padding, Unary, Value, ops};
 
 use crate::support::{check_target, compilers, random};
 
@@ -90,7 +90,7 @@ fn assert_chain_is_free_after(contraction: fn(&mut Graph) -> Result<Value>) {
 fn a_chain_after_a_matmul_adds_no_kernel() {
     assert_chain_is_free_after(|graph| {
         let (x, weights) = (graph.input(&[29, 20]), graph.weights(&[20, 70]));
-        graph.builder.matmul(x, weights)
+        ops::matmul(&mut graph.builder, x, weights)
     });
 }
 
@@ -99,6 +99,6 @@ fn a_chain_after_a_convolution_adds_no_kernel() {
     assert_chain_is_free_after(|graph| {
         let (x, weights) = (graph.input(&[1, 9, 11, 5]), graph.weights(&[24, 3, 3, 5]));
         let how = Convolution { padding: Padding::SameUpper, stride: vec![1, 1], dilation: vec![1, 1], groups: 1 };
-        graph.builder.convolution(x, weights, None, &how)
+        ops::convolution(&mut graph.builder, x, weights, None, &how)
     });
 }

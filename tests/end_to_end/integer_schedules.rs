@@ -5,7 +5,7 @@ use rand::{Rng, SeedableRng};
 use tosac::{Module, Target, Tensor};
 use tosac_middle::kernel::{DotOp, Inst, Stmt};
 use tosac_middle::tosa::{
-    Binary, Builder, Convolution, Destination, Multiplier, Padding, Pool, Quantized, RescaleRounding, Value,
+    Binary, Builder, Convolution, Destination, Multiplier, Padding, Pool, Quantized, RescaleRounding, Value, ops,
 };
 use tosac_middle::{DType, Expr, Result, Scalar};
 
@@ -50,14 +50,14 @@ fn convolve(b: &mut Builder, x: Quantized, (weights, zero_point): (Tensor, i32),
     let bias = b.constant(random(DType::I32, &weights.shape()[..1], 8));
     let weights = quantized(b.constant(weights), zero_point);
     let how = Convolution { padding, stride: vec![1, 2], dilation: vec![1; 2], groups };
-    Ok(b.integer_convolution(x, weights, Some(bias), &how)?.value)
+    Ok(ops::integer_convolution(b, x, weights, Some(bias), &how)?.value)
 }
 
 fn requantize(b: &mut Builder, sums: Value, rounding: RescaleRounding, dtype: DType) -> Result<Value> {
     let channels = b.shape(sums).last().unwrap().as_usize().unwrap();
     let multipliers: Vec<_> =
         (0..channels).map(|channel| Multiplier::of(1.0 / (500.0 + 37.0 * channel as f64))).collect();
-    b.rescale(sums.into(), &multipliers, rounding, Destination::of(dtype, 3))
+    ops::rescale(b, sums.into(), &multipliers, rounding, Destination::of(dtype, 3))
 }
 
 /// Runs of 9, 2, 7 and 15 terms, which no word divides, in a network of each kind of layer.
@@ -87,7 +87,7 @@ fn pairs_of_bytes_are_summed_in_16_bits_only_where_the_weights_allow() {
     let dots = |cpu: &str, weights: Tensor| {
         let module = module(["u8: 5 8"], |b, [x]| {
             let weights = quantized(b.constant(weights), 0);
-            Ok(vec![b.integer_matmul(quantized(x, 0), weights, None)?.value])
+            Ok(vec![ops::integer_matmul(b, quantized(x, 0), weights, None)?.value])
         });
         let mut dots = Vec::new();
         for kernel in compiler(Target::c(cpu).unwrap()).program(module).unwrap().kernels {
@@ -113,8 +113,8 @@ fn matmuls_take_open_sizes_run_time_operands_and_64_bit_sums() {
         let weights = quantized(b.constant(Tensor::from_vec(vec![DEEP, 5], weights)?), 0);
         let bias = b.constant(random(DType::I64, &[5], 2));
         Ok(vec![
-            b.integer_matmul(quantized(left, 5), quantized(right, 250), None)?.value,
-            b.integer_matmul(quantized(halves, 0), weights, Some(bias))?.value,
+            ops::integer_matmul(b, quantized(left, 5), quantized(right, 250), None)?.value,
+            ops::integer_matmul(b, quantized(halves, 0), weights, Some(bias))?.value,
         ])
     });
     let halves = [vec![i16::MIN; DEEP], harsh(DType::I16, &[DEEP], 3).to_vec().unwrap()].concat();
@@ -133,11 +133,11 @@ pub fn narrow_vectors() -> Module {
             dilation: vec![1; 2],
             ceil: false,
         };
-        let mut results = vec![b.max_pool(image, &pool)?, b.table(image, harsh(DType::I8, &[256], 1))?];
+        let mut results = vec![ops::max_pool(b, image, &pool)?, ops::table(b, image, harsh(DType::I8, &[256], 1))?];
         let line = b.reshape(bytes, &[1, 1, 37, 1].map(Expr::from))?;
-        results.push(b.average_pool(line, &Pool { stride: vec![1; 2], ..pool }, false)?);
+        results.push(ops::average_pool(b, line, &Pool { stride: vec![1; 2], ..pool }, false)?);
         for dtype in [DType::U8, DType::I16, DType::I32] {
-            results.push(b.table(bytes, harsh(dtype, &[256], 2))?);
+            results.push(ops::table(b, bytes, harsh(dtype, &[256], 2))?);
         }
         let low = b.cast(halves, DType::U8)?;
         let (wrapped, square) = (b.add(low, bytes)?, b.mul(halves, halves)?);

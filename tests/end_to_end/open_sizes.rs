@@ -2,7 +2,7 @@
 
 use tosac::{DType, ImportOptions, Module, Target, Tensor};
 use tosac_middle::Expr;
-use tosac_middle::tosa::{Binary, Coordinates, Interpolation, ResizedAxis, Resizing};
+use tosac_middle::tosa::{Binary, Coordinates, Interpolation, ResizedAxis, Resizing, ops};
 
 use crate::support::{compiler, compilers, floats, module, repository_path};
 
@@ -22,7 +22,7 @@ fn check_refusal(module: &Module, [short, long]: [usize; 2], cause: &str, expect
 fn a_tensor_past_the_limit_is_refused_though_it_is_never_stored() {
     let module = module(["u8: n"], |b, [x]| {
         let repeated = b.tile(x, &[b.dim(x, 0)])?;
-        Ok(vec![b.arg_max(repeated, 0, false)?])
+        Ok(vec![ops::arg_max(b, repeated, 0, false)?])
     });
     check_refusal(&module, [3, 46_341], "is too large: the limit is 2147483647 elements", Tensor::scalar(0));
 }
@@ -67,7 +67,7 @@ fn shape_arithmetic_that_floats_would_round_is_refused() {
         let length = b.size(DType::F32, b.dim(x, 0))?;
         let square = b.mul(length, length)?;
         let scaled = b.binary_scalar(Binary::Mul, square, 4.0)?;
-        Ok(vec![b.cast_truncating(scaled, DType::I64)?])
+        Ok(vec![ops::cast_truncating(b, scaled, DType::I64)?])
     });
     check_refusal(&module, [4095, 4097], "a size is computed in floats", Tensor::scalar(4 * 4095 * 4095i64));
 }
@@ -77,7 +77,7 @@ fn a_resize_that_turns_out_to_keep_its_size_copies_even_infinities() {
     let module = module(["n"], |b, [x]| {
         let resized = [Interpolation::Linear, Interpolation::Cubic { a: -0.75 }].map(|interpolation| {
             let (axes, coordinates) = (vec![ResizedAxis::to(0, Expr::from(4))], Coordinates::HalfPixel);
-            b.resize(x, &Resizing { axes, coordinates, interpolation, antialias: false, exclude_outside: false })
+            ops::resize(b, x, &Resizing { axes, coordinates, interpolation, antialias: false, exclude_outside: false })
         });
         resized.into_iter().collect()
     });

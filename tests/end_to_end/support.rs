@@ -7,7 +7,7 @@ use std::process::Command;
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
 use tosac::{Compiler, Cpu, DType, Model, Module, Name, Target, Tensor, Tolerance};
-use tosac_middle::tosa::{Builder, DeclaredDim, DeclaredInput, ImportOptions, Value};
+use tosac_middle::tosa::{Builder, DeclaredDim, DeclaredInput, ImportOptions, Value, ops};
 use tosac_middle::{Result, Scalar};
 use tosac_spirv::{DeviceKind, Gpu};
 
@@ -139,7 +139,7 @@ pub fn output_of(command: &mut Command) -> String {
 fn code_that_the_host_cannot_run_is_built_and_its_tiles_are_checked() {
     let product = module(["5 40"], |b, [rows]| {
         let weights = b.constant(random(DType::F32, &[40, 19], 1));
-        Ok(vec![b.matmul(rows, weights)?])
+        Ok(vec![ops::matmul(b, rows, weights)?])
     });
     let foreign = processor(if cfg!(target_arch = "aarch64") { "x86-64-v4" } else { "armv8-a" });
     assert!(compiler(foreign.clone()).prepare(product.clone()).is_err());

@@ -1,6 +1,7 @@
 //! TOSA files, against the results of Arm's reference model.
 
 use std::fs;
+use tosac_middle::tosa::ops;
 
 use tosac::{Case, ImportOptions, Module, Result, Target};
 
@@ -62,7 +63,7 @@ fn an_export_names_every_operator_in_the_way() {
         let quotient = b.div(x, y)?;
         b.set_origin("second");
         let root = b.unary(tosac_middle::tosa::Unary::Sqrt, quotient)?;
-        Ok(vec![b.strided_slice(root, 1, None, None, 2)?])
+        Ok(vec![ops::strided_slice(b, root, 1, None, None, 2)?])
     });
     let lines = [
         "TOSA 1.0 cannot express these operators:",

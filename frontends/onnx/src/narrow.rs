@@ -1,6 +1,6 @@
 //! The floats of 8 and 4 bits and the integers of 4 and 2 bits. A value holds one code in each byte.
 
-use tosac_middle::tosa::{Binary, Builder, Unary, Value};
+use tosac_middle::tosa::{Binary, Builder, Unary, Value, ops};
 use tosac_middle::{DType, Expr, Result, Tensor, ensure};
 
 use crate::graph::Operand;
@@ -87,7 +87,7 @@ impl Format {
         let (thresholds, mut code) = (b.constant(thresholds?), b.full(&b.shape(magnitude), 0.into())?);
         for bit in (0..=(u32::from(self.greatest) + 1).ilog2()).rev() {
             let tried = b.binary_scalar(Binary::BitwiseOr, code, f64::from(1 << bit))?;
-            let threshold = b.gather(thresholds, tried, 0, 0)?;
+            let threshold = ops::gather(b, thresholds, tried, 0, 0)?;
             let reaches = b.greater(magnitude, threshold)?;
             code = b.select(reaches, tried, code)?;
         }
@@ -135,7 +135,7 @@ pub fn integer_range(dtype: DType) -> Option<[f64; 2]> {
 /// The numbers that an operand stands for, in a type that operators take.
 pub fn decode(b: &mut Builder, x: Operand) -> Result<Value> {
     let Some(format) = format(x.dtype) else { return Ok(x.value) };
-    b.table(x.value, Tensor::from_vec(vec![256], (0..=255).map(|code| format.value(code)).collect())?)
+    ops::table(b, x.value, Tensor::from_vec(vec![256], (0..=255).map(|code| format.value(code)).collect())?)
 }
 
 /// Casts to a narrow type. Floats round, and integers truncate and wrap.
@@ -144,7 +144,7 @@ pub fn encode(b: &mut Builder, x: Value, dtype: DType, saturate: bool, rounding:
         let x = if b.dtype(x).is_float() { x } else { b.cast(x, DType::F32)? };
         format.encode(b, x, saturate, rounding)?
     } else {
-        let mut whole = b.cast_truncating(x, DType::I32)?;
+        let mut whole = ops::cast_truncating(b, x, DType::I32)?;
         // A float out of range has no defined result. ONNX's reference gives 0.
         if let Some([least, greatest]) = integer_range(dtype).filter(|_| b.dtype(x).is_float()) {
             let inside = b.clamp(x, least, greatest)?;

@@ -5,7 +5,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
-use tosac_middle::tosa::{Builder, Destination, ImportOptions, Module, Multiplier, Op, RescaleRounding};
+use tosac_middle::tosa::{Builder, Destination, ImportOptions, Module, Multiplier, Op, RescaleRounding, ops};
 use tosac_middle::{DType, Result, TensorType};
 
 use crate::schema::{self, Attributes, Block, Custom, File, Graphs};
@@ -102,7 +102,7 @@ fn a_rescale_by_zero_is_defined_for_every_sum() {
     let mut b = Builder::new();
     let sums = b.named_input("sums", TensorType::new(DType::I32, [2usize]));
     let (scales, to) = ([0.0, 0.25].map(Multiplier::of), Destination::of(DType::I8, 3));
-    let scaled = b.rescale(sums.into(), &scales, RescaleRounding::Double, to).unwrap();
+    let scaled = ops::rescale(&mut b, sums.into(), &scales, RescaleRounding::Double, to).unwrap();
     let file = export(b.finish(vec![("scaled".into(), scaled)]).unwrap()).unwrap();
     let module = load(&file.into()).unwrap();
     let [node] = &module.graph.nodes[..] else { panic!("{module}") };

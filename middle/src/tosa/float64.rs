@@ -160,7 +160,7 @@ fn terms(graph: &Graph, node: &Node) -> Option<Expr> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::tosa::{Builder, Interpreter, Padding, Pool, verify};
+    use crate::tosa::{Builder, Interpreter, Padding, Pool, ops, verify};
 
     fn module(argument: &Tensor, build: impl FnOnce(&mut Builder, Value) -> Result<Vec<Value>>) -> Module {
         let mut b = Builder::new();
@@ -186,7 +186,7 @@ mod tests {
             let whole = b.cast(bounded, DType::I32)?;
             let rounded = b.cast(whole, DType::F32)?;
             let [kept, lost] = [bounded, rounded].map(|value| b.binary_scalar(Binary::Sub, value, 1e9));
-            Ok(vec![kept?, lost?, b.bitcast(raised, DType::I32)?, b.softmax(bounded, 0)?])
+            Ok(vec![kept?, lost?, b.bitcast(raised, DType::I32)?, ops::softmax(b, bounded, 0)?])
         });
         let bits = 1e9f32.to_bits().into();
         assert_eq!(ends(module.clone(), &one), [0.0, 0.0, bits, 1.0]);
@@ -230,8 +230,8 @@ mod tests {
                 Pool { kernel: vec![COUNT], padding: Padding::Valid, stride: vec![1], dilation: vec![1], ceil: false };
             let ones = b.constant(Tensor::from_vec(vec![1, 1, COUNT], vec![1f32; COUNT])?);
             let (sum, scan) =
-                (b.reduce(ReduceOp::Sum, x, &[1], true)?, b.cumulative(ReduceOp::Sum, x, 1, false, false)?);
-            Ok(vec![sum, scan, b.sum_pool(x, &pool)?, b.matmul(ones, x)?])
+                (b.reduce(ReduceOp::Sum, x, &[1], true)?, ops::cumulative(b, ReduceOp::Sum, x, 1, false, false)?);
+            Ok(vec![sum, scan, ops::sum_pool(b, x, &pool)?, ops::matmul(b, ones, x)?])
         });
         let exact = f64::from(0.1f32) * COUNT as f64;
         assert_eq!(ends(module.clone(), &tenths), [exact; 4]);

@@ -40,14 +40,14 @@ fn shape_arithmetic_folds_into_expressions() -> Result<()> {
     let (mut b, n) = (Builder::new(), open("n"));
     let x = b.named_input("x", TensorType::new(DType::F32, [n, 6.into()]));
     let (shape, first, minus_one) = (b.shape_of(x, DType::I64)?, b.scalar(-2i64), b.scalar(-1i64));
-    let (rows, is_open) = (b.gather(shape, first, 0, 0)?, b.equal(shape, minus_one)?);
+    let (rows, is_open) = (ops::gather(&mut b, shape, first, 0, 0)?, b.equal(shape, minus_one)?);
     let (kept, float) = (b.select(is_open, first, shape)?, b.cast(rows, DType::F32)?);
     let scaled = b.binary_scalar(Binary::Mul, float, 1.5)?;
-    let whole = b.cast_truncating(scaled, DType::I64)?;
+    let whole = ops::cast_truncating(&mut b, scaled, DType::I64)?;
     let whole = b.unsqueeze(whole, 0)?;
     let all = b.concat(&[kept, whole], 0)?;
     assert_eq!(b.as_sizes(all), Some(vec![n, 6.into(), n * 3 / 2]));
-    let reshaped = b.reshape_inferring(x, &[(-1).into(), 2.into()])?;
+    let reshaped = ops::reshape_inferring(&mut b, x, &[(-1).into(), 2.into()])?;
     assert_eq!(b.shape(reshaped), [n * 3, 2.into()]);
     Ok(())
 }
@@ -89,7 +89,7 @@ fn slices_of_an_open_axis_follow_python_at_every_length() -> Result<()> {
         for step in [1, 2, -1, -3] {
             let mut b = Builder::new();
             let x = b.named_input("x", TensorType::new(DType::I64, [open("n")]));
-            let slice = b.strided_slice(x, 0, start, end, step)?;
+            let slice = ops::strided_slice(&mut b, x, 0, start, end, step)?;
             let mut model = instance(b, &[slice]);
             for length in 0..8 {
                 let (low, high) = if step > 0 { (0, length) } else { (-1, length - 1) };
@@ -113,7 +113,7 @@ fn slices_of_an_open_axis_follow_python_at_every_length() -> Result<()> {
 fn a_long_chain_of_crops_keeps_a_short_extent() -> Result<()> {
     let mut b = Builder::new();
     let x = b.named_input("x", TensorType::new(DType::I64, [open("n")]));
-    let cropped = (0..40).try_fold(x, |x, _| b.strided_slice(x, 0, Some(1.into()), Some((-1).into()), 1))?;
+    let cropped = (0..40).try_fold(x, |x, _| ops::strided_slice(&mut b, x, 0, Some(1.into()), Some((-1).into()), 1))?;
     assert_eq!(instance(b, &[cropped]).run(&[ints(&[82], &(0..82).collect::<Vec<_>>())])?, [ints(&[2], &[40, 41])]);
     Ok(())
 }
@@ -121,7 +121,9 @@ fn a_long_chain_of_crops_keeps_a_short_extent() -> Result<()> {
 #[test]
 fn an_index_outside_any_axis_is_an_error() {
     let gather = |index: [i64; 2]| {
-        compute([ints(&[2, 3], &[0, 1, 2, 3, 4, 5]), ints(&[2], &index)], |b, [x, index]| b.gather_nd(x, index, 0))
+        compute([ints(&[2, 3], &[0, 1, 2, 3, 4, 5]), ints(&[2], &index)], |b, [x, index]| {
+            ops::gather_nd(b, x, index, 0)
+        })
     };
     assert_eq!(gather([-1, -3]), Ok(ints(&[], &[3])));
     for index in [[0, 3], [1, -4], [2, 0], [1 << 32, 0]] {
@@ -134,12 +136,12 @@ fn remainders_and_powers_are_exact() {
     let (a, b) = ([1e30, -7.5, 5.0, 0.3, 2.0], [0.7, 2.0, f32::INFINITY, 0.1, -2.0]);
     let expected: Vec<f32> = a.iter().zip(b).map(|(a, b)| a % b).collect();
     assert_eq!(
-        compute([floats(&[5], &a), floats(&[5], &b)], |b, [x, y]| b.truncated_mod(x, y)),
+        compute([floats(&[5], &a), floats(&[5], &b)], |b, [x, y]| ops::truncated_mod(b, x, y)),
         Ok(floats(&[5], &expected))
     );
     let operands = [ints(&[4], &[3, -1, 2, -7]), ints(&[4], &[39, -301, -1, 2])];
-    assert_eq!(compute(operands.clone(), |b, [x, y]| b.pow(x, y)), Ok(ints(&[4], &[3i64.pow(39), -1, 0, 49])));
-    assert_eq!(compute(operands, |b, [x, y]| b.floor_div(x, y)), Ok(ints(&[4], &[0, 0, -2, -4])));
+    assert_eq!(compute(operands.clone(), |b, [x, y]| ops::pow(b, x, y)), Ok(ints(&[4], &[3i64.pow(39), -1, 0, 49])));
+    assert_eq!(compute(operands, |b, [x, y]| ops::floor_div(b, x, y)), Ok(ints(&[4], &[0, 0, -2, -4])));
 }
 
 #[test]

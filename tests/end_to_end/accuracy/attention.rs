@@ -3,7 +3,7 @@
 use tosac::{DType, Module, Tensor};
 use tosac_middle::kernel::{Inst, Stmt};
 use tosac_middle::program::Role;
-use tosac_middle::tosa::{Binary, Builder, Composite, Disturbance, Op, Unary, Value, optimize};
+use tosac_middle::tosa::{Binary, Builder, Composite, Disturbance, Op, Unary, Value, ops, optimize};
 use tosac_middle::{Result, Scalar};
 
 use super::{baseline, changed, check_rows, exact_compilers};
@@ -54,18 +54,18 @@ fn spelled(spellings: &[(Spelling, bool)]) -> Module {
     let module = module(["2 s 8", "2 t 8", "2 t 8", "bool: t"], |b, [query, key, value, real]| {
         let (queries, keys) = (b.dim(query, 1), b.dim(key, 1));
         let (rows, columns, past) =
-            (b.positions(queries, 1, 3)?, b.positions(keys, 2, 3)?, b.size(DType::I32, keys - queries)?);
+            (ops::positions(b, queries, 1, 3)?, ops::positions(b, keys, 2, 3)?, b.size(DType::I32, keys - queries)?);
         let (rows, key) = (b.add(rows, past)?, b.transpose(key, &[0, 2, 1])?);
-        let (causal, product) = (b.greater_equal(rows, columns)?, b.matmul(query, key)?);
+        let (causal, product) = (b.greater_equal(rows, columns)?, ops::matmul(b, query, key)?);
         let scores = b.binary_scalar(Binary::Mul, product, 0.25)?;
         let attend = |&(spelling, zeroes_nan): &(Spelling, bool)| {
             let masked = spelling(b, scores, causal, real)?;
-            let mut weights = b.softmax(masked, 2)?;
+            let mut weights = ops::softmax(b, masked, 2)?;
             if zeroes_nan {
                 let (is_nan, zero) = (b.is_nan(weights)?, b.scalar(0f32));
                 weights = b.select(is_nan, zero, weights)?;
             }
-            b.matmul(weights, value)
+            ops::matmul(b, weights, value)
         };
         spellings.iter().map(attend).collect()
     });

@@ -2,7 +2,7 @@
 
 use tosac::{Module, Tensor};
 use tosac_middle::scalar::ReduceOp;
-use tosac_middle::tosa::{Disturbance, Extension, Op};
+use tosac_middle::tosa::{Disturbance, Extension, Op, ops};
 
 use super::{baseline, changed, check_rows, exact_compilers};
 use crate::support::{floats, module, prepare};
@@ -22,14 +22,18 @@ fn tenths(shapes: &[&[usize]]) -> Vec<Tensor> {
 #[test]
 fn means_and_norms_of_a_million_like_values() {
     let module = module(["1000003", "h w 4"], |b, [line, image]| {
-        Ok(vec![b.mean(line, &[0], true)?, b.mean(image, &[0, 1], false)?, b.rms_norm(image, &[0, 1], 1e-5)?])
+        Ok(vec![
+            ops::mean(b, line, &[0], true)?,
+            ops::mean(b, image, &[0, 1], false)?,
+            ops::rms_norm(b, image, &[0, 1], 1e-5)?,
+        ])
     });
     check(&module, &[[500, 700], [3, 5], [20_000, 2]].map(|[h, w]| tenths(&[&[1_000_003], &[h, w, 4]])));
 }
 
 #[test]
 fn a_norm_loses_no_digits_to_a_large_mean() {
-    let module = module(["5 n"], |b, [rows]| Ok(vec![b.layer_norm(rows, &[1], 1e-5)?]));
+    let module = module(["5 n"], |b, [rows]| Ok(vec![ops::layer_norm(b, rows, &[1], 1e-5)?]));
     let call = |n: usize, spread: f32| vec![changed(&floats(&[&[5, n]])[0], |_, x| 235.3 + spread * x)];
     check(&module, &[call(384, 0.01), call(5000, 0.01)]);
     for compiler in exact_compilers() {
@@ -42,7 +46,7 @@ fn a_norm_loses_no_digits_to_a_large_mean() {
 fn deep_products_of_fixed_and_open_depth() {
     let module = module(["9 20000", "5 k", "k 40"], |b, [fixed, left, right]| {
         let weights = b.constant(tenths(&[&[20_000, 33]]).remove(0));
-        Ok(vec![b.matmul(fixed, weights)?, b.matmul(left, right)?])
+        Ok(vec![ops::matmul(b, fixed, weights)?, ops::matmul(b, left, right)?])
     });
     check(&module, &[30_001, 257, 0].map(|k| tenths(&[&[9, 20_000], &[5, k], &[k, 40]])));
 }

@@ -1,6 +1,6 @@
 //! Folders built for Windows and for WebAssembly.
 
-use tosac_middle::tosa::{Coordinates, Interpolation, ResizedAxis, Resizing, Rounding};
+use tosac_middle::tosa::{Coordinates, Interpolation, ResizedAxis, Resizing, Rounding, ops};
 
 use super::*;
 
@@ -54,7 +54,11 @@ fn a_long_resize_finds_its_pixels_where_pointers_have_32_bits() {
     let module = crate::support::module(["40000"], |b, [x]| {
         let (coordinates, interpolation) = (Coordinates::Asymmetric, Interpolation::Nearest(Rounding::Floor));
         let axes = vec![ResizedAxis::to(0, to)];
-        Ok(vec![b.resize(x, &Resizing { axes, coordinates, interpolation, antialias: false, exclude_outside: false })?])
+        Ok(vec![ops::resize(
+            b,
+            x,
+            &Resizing { axes, coordinates, interpolation, antialias: false, exclude_outside: false },
+        )?])
     });
     let folder = Folder::new(module, "net", "portable");
     folder.cmake(&WEBASSEMBLY);

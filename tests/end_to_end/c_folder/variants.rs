@@ -1,5 +1,7 @@
 //! Folders for several processors, and folders on a processor that cannot run them.
 
+use tosac_middle::tosa::ops;
+
 use super::*;
 use crate::recorded::check_case;
 use crate::support::{STAMP_BYTES, floats, module, random};
@@ -62,7 +64,7 @@ fn a_later_variant_reports_its_own_faults() {
     let lookups = module(["4", "i32: 1", "i32: 1"], |b, [table, first, second]| {
         let mut look_up = |origin, index| {
             b.set_origin(origin);
-            b.gather(table, index, 0, 0)
+            ops::gather(b, table, index, 0, 0)
         };
         Ok(vec![look_up("first", first)?, look_up("second", second)?])
     });

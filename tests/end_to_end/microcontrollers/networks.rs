@@ -4,7 +4,7 @@ use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
 use tosac::{DType, Module};
 use tosac_middle::tosa::{
-    Bounded, Builder, Convolution, Destination, Multiplier, Padding, Pool, Quantized, RescaleRounding,
+    Bounded, Builder, Convolution, Destination, Multiplier, Padding, Pool, Quantized, RescaleRounding, ops,
 };
 use tosac_middle::{Expr, Result, TensorType};
 
@@ -34,7 +34,8 @@ impl Network {
 
     fn requantize(&mut self, sums: Bounded, scales: &[f64]) -> Result<Quantized> {
         let (zero_point, scales) = (self.zero_point(), scales.iter().copied().map(Multiplier::of).collect::<Vec<_>>());
-        let value = self.b.rescale(sums, &scales, RescaleRounding::Double, Destination::of(self.dtype, zero_point))?;
+        let value =
+            ops::rescale(&mut self.b, sums, &scales, RescaleRounding::Double, Destination::of(self.dtype, zero_point))?;
         Ok(Quantized { value, zero_point })
     }
 
@@ -45,7 +46,8 @@ impl Network {
         let weights = self.b.constant(random(DType::I8, &[outputs, size, size, depth], seed));
         let bias = self.b.constant(random(DType::I32, &[outputs], seed));
         let how = Convolution { padding, stride: vec![stride; 2], dilation: vec![1; 2], groups };
-        let sums = self.b.integer_convolution(x, Quantized { value: weights, zero_point: 0 }, Some(bias), &how)?;
+        let sums =
+            ops::integer_convolution(&mut self.b, x, Quantized { value: weights, zero_point: 0 }, Some(bias), &how)?;
         // Results keep about the spread of their inputs, so few saturate.
         let spread = 60.0 * ((size * size * depth) as f64).sqrt();
         let scales: Vec<f64> = (0..outputs).map(|_| self.rng.random_range(0.8..1.2) / spread).collect();
@@ -59,7 +61,7 @@ impl Network {
     fn residual(&mut self, x: Quantized, inner_channels: usize) -> Result<Quantized> {
         let inner = self.same(x, [inner_channels, 3, 1, 1])?;
         let change = self.same(inner, [self.channels(x), 3, 1, 1])?;
-        let (x, change) = (self.b.centered(x)?, self.b.centered(change)?);
+        let (x, change) = (ops::centered(&mut self.b, x)?, ops::centered(&mut self.b, change)?);
         let value = self.b.add(x.value, change.value)?;
         self.requantize(Bounded { value, magnitude: x.magnitude + change.magnitude }, &[0.7])
     }
@@ -67,7 +69,7 @@ impl Network {
     fn pool(&mut self, x: Quantized, size: usize, stride: usize) -> Result<Quantized> {
         let (kernel, stride, dilation) = (vec![size; 2], vec![stride; 2], vec![1; 2]);
         let pool = Pool { kernel, padding: Padding::SameUpper, stride, dilation, ceil: false };
-        Ok(Quantized { value: self.b.max_pool(x.value, &pool)?, ..x })
+        Ok(Quantized { value: ops::max_pool(&mut self.b, x.value, &pool)?, ..x })
     }
 
     fn any_layer(&mut self, x: Quantized) -> Result<Quantized> {

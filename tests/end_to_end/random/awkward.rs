@@ -1,7 +1,7 @@
 //! Extreme floats, infinities and NaN, and flat and huge ranges.
 
 use tosac_middle::scalar::ReduceOp;
-use tosac_middle::tosa::{Binary, Padding, Pool, Unary};
+use tosac_middle::tosa::{Binary, Padding, Pool, Unary, ops};
 use tosac_middle::{Expr, Result};
 
 use super::bounded::{self, Bounded};
@@ -56,7 +56,7 @@ fn step(d: &mut Draw, x: Bounded, kind: usize, has_special: bool) -> Result<Boun
             let exponent = d.g.pick(&[2.0, 3.0, 4.0, 0.5, -0.5, -1.0]);
             bounded::with_number(&mut d.g.b, Binary::Pow, x, exponent)
         }
-        5 => bounded::apply(&mut d.g.b, [x], |b, [x]| if flag { b.relu(x) } else { b.clamp(x, -1.0, 6.0) }),
+        5 => bounded::apply(&mut d.g.b, [x], |b, [x]| if flag { ops::relu(b, x) } else { b.clamp(x, -1.0, 6.0) }),
         6 => {
             let op = d.g.pick(&[ReduceOp::Sum, ReduceOp::Max, ReduceOp::Min]);
             bounded::reduce(&mut d.g.b, op, x, axis)
@@ -85,7 +85,11 @@ fn step(d: &mut Draw, x: Bounded, kind: usize, has_special: bool) -> Result<Boun
         _ => {
             let (kernel, stride) = (d.g.numbers(2, 2..=3), d.g.numbers(2, 1..=2));
             let pool = Pool { kernel, padding: Padding::SameUpper, stride, dilation: vec![1; 2], ceil: false };
-            if flag { d.average_pool(x, &pool) } else { bounded::apply(&mut d.g.b, [x], |b, [x]| b.max_pool(x, &pool)) }
+            if flag {
+                d.average_pool(x, &pool)
+            } else {
+                bounded::apply(&mut d.g.b, [x], |b, [x]| ops::max_pool(b, x, &pool))
+            }
         }
     }
 }
@@ -128,7 +132,7 @@ fn an_odd_pixel_changes_only_what_reads_it() {
         if d.g.coin() {
             return Ok(sums);
         }
-        let active = bounded::apply(&mut d.g.b, [sums], |b, [x]| b.relu(x))?;
+        let active = bounded::apply(&mut d.g.b, [sums], |b, [x]| ops::relu(b, x))?;
         let size = d.g.pick(&[1, 3]);
         d.convolve(active, [24, size, size, outputs], Spread::Within(0.1), Padding::SameUpper)
     });

@@ -5,7 +5,7 @@
 
 use tosac_middle::Result;
 use tosac_middle::scalar::ReduceOp;
-use tosac_middle::tosa::{Binary, Builder, Unary, Value};
+use tosac_middle::tosa::{Binary, Builder, Unary, Value, ops};
 
 /// Half a unit in the last place, at its largest.
 const ROUNDING: f64 = f32::EPSILON as f64 / 2.0;
@@ -143,15 +143,15 @@ pub fn reduce(b: &mut Builder, op: ReduceOp, x: Bounded, axis: usize) -> Result<
 }
 
 pub fn mean(b: &mut Builder, x: Bounded, axis: usize) -> Result<Bounded> {
-    sums(b, [x], extent(b, x, axis), |b, [x]| b.mean(x, &[axis], true))
+    sums(b, [x], extent(b, x, axis), |b, [x]| ops::mean(b, x, &[axis], true))
 }
 
 pub fn running_sum(b: &mut Builder, x: Bounded, axis: usize, reverse: bool) -> Result<Bounded> {
-    sums(b, [x], extent(b, x, axis), |b, [x]| b.cumulative(ReduceOp::Sum, x, axis, false, reverse))
+    sums(b, [x], extent(b, x, axis), |b, [x]| ops::cumulative(b, ReduceOp::Sum, x, axis, false, reverse))
 }
 
 pub fn matmul(b: &mut Builder, x: Bounded, y: Bounded) -> Result<Bounded> {
-    sums(b, [x, y], extent(b, x, b.rank(x.value) - 1), |b, [x, y]| b.matmul(x, y))
+    sums(b, [x, y], extent(b, x, b.rank(x.value) - 1), |b, [x, y]| ops::matmul(b, x, y))
 }
 
 /// As the composite, or spelled out as exporters do.
@@ -162,7 +162,7 @@ pub fn softmax(b: &mut Builder, x: Bounded, axis: usize, is_spelled_out: bool) -
     let powers = unary(b, Unary::Exp, shifted)?;
     let total = reduce(b, ReduceOp::Sum, powers, axis)?;
     let shares = binary(b, Binary::Divide, powers, total)?;
-    let value = if is_spelled_out { shares.value } else { b.softmax(x.value, axis)? };
+    let value = if is_spelled_out { shares.value } else { ops::softmax(b, x.value, axis)? };
     // Finite scores give shares between 0 and 1, however they were rounded.
     let (error, one) = (shares.error.unwrap(), b.scalar(1f32));
     let (is_small, own) = (b.less(error, one)?, x.error.unwrap_or(one));
@@ -183,8 +183,8 @@ pub fn norm(b: &mut Builder, x: Bounded, axis: usize, centres: bool, is_spelled_
     let spelled = binary(b, Binary::Divide, centred, deviation)?;
     let value = match (is_spelled_out, centres) {
         (true, _) => spelled.value,
-        (_, true) => b.layer_norm(x.value, &[axis], EPSILON)?,
-        (_, false) => b.rms_norm(x.value, &[axis], EPSILON)?,
+        (_, true) => ops::layer_norm(b, x.value, &[axis], EPSILON)?,
+        (_, false) => ops::rms_norm(b, x.value, &[axis], EPSILON)?,
     };
     Ok(Bounded { value, ..spelled })
 }

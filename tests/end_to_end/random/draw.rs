@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use rand::Rng;
 use tosac::{Module, Tensor};
-use tosac_middle::tosa::{Convolution, Padding, Pool, Value};
+use tosac_middle::tosa::{Convolution, Padding, Pool, Value, ops};
 use tosac_middle::{DType, Expr, Result, Symbol, TensorType};
 
 use super::bounded::{self, Bounded};
@@ -112,12 +112,12 @@ impl Draw {
             (self.constant(&shape, spread), self.g.b.dim(x.value, 3).estimate() as usize / shape[3]);
         let how = Convolution { padding, stride: vec![1; 2], dilation: vec![1; 2], groups };
         let terms = shape[1..].iter().product::<usize>() as i64;
-        bounded::sums(&mut self.g.b, [x, weights], terms, |b, [x, weights]| b.convolution(x, weights, None, &how))
+        bounded::sums(&mut self.g.b, [x, weights], terms, |b, [x, weights]| ops::convolution(b, x, weights, None, &how))
     }
 
     pub fn average_pool(&mut self, x: Bounded, pool: &Pool) -> Result<Bounded> {
         let (terms, counts_padding) = (pool.kernel.iter().product::<usize>() as i64, self.g.coin());
-        bounded::sums(&mut self.g.b, [x], terms, |b, [x]| b.average_pool(x, pool, counts_padding))
+        bounded::sums(&mut self.g.b, [x], terms, |b, [x]| ops::average_pool(b, x, pool, counts_padding))
     }
 
     pub fn finish(self, outputs: &[Value]) -> Module {

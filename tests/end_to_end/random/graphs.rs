@@ -6,7 +6,7 @@ use rand::Rng;
 use tosac::{DType, Module, Tensor};
 use tosac_middle::expr::Atom;
 use tosac_middle::scalar::ReduceOp;
-use tosac_middle::tosa::{Binary, Convolution, Padding, Unary, Value};
+use tosac_middle::tosa::{Binary, Convolution, Padding, Unary, Value, ops};
 use tosac_middle::{Expr, Result, Symbol};
 
 use super::generator::{Generator, seeds};
@@ -86,7 +86,7 @@ impl Graph {
             }
             6 => {
                 let (start, step) = (self.g.rng.random_range(-3..3), self.g.pick(&[1, 1, 2, -1]));
-                self.g.b.strided_slice(x, axis, Some(start.into()), flag.then_some(extent), step)
+                ops::strided_slice(&mut self.g.b, x, axis, Some(start.into()), flag.then_some(extent), step)
             }
             7 => {
                 let op = self.g.pick(&[ReduceOp::Sum, ReduceOp::Max]);
@@ -96,7 +96,7 @@ impl Graph {
             8 => {
                 let batch = if flag { &shape[..rank.saturating_sub(2)] } else { &[] };
                 let weights = self.partner(&[batch, &[shape[rank - 1], extent]].concat())?;
-                let product = self.g.b.matmul(x, weights)?;
+                let product = ops::matmul(&mut self.g.b, x, weights)?;
                 self.g.b.binary_scalar(Binary::Mul, product, 0.125)
             }
             9 => {
@@ -109,8 +109,8 @@ impl Graph {
                 padding[axis] = [self.g.number(0..=2).into(), if flag { extent } else { Expr::ONE }];
                 self.g.b.pad(x, &padding, 0.5f32.into())
             }
-            11 => self.g.b.softmax(x, axis),
-            12 => self.g.b.layer_norm(x, &[axis], 0.1),
+            11 => ops::softmax(&mut self.g.b, x, axis),
+            12 => ops::layer_norm(&mut self.g.b, x, &[axis], 0.1),
             13 | 14 if rank > 2 => self.convolve(x),
             15 => self.repeat(x),
             16 => self.branch(x, axis),
@@ -130,7 +130,8 @@ impl Graph {
         let shape = [vec![outputs], self.g.numbers(spatial, 1..=3), vec![channels / groups]].concat();
         let (weights, stride) = (self.g.constant(&shape), self.g.numbers(spatial, 1..=2));
         let padding = Padding::Explicit(vec![[Expr::ONE; 2]; spatial]);
-        let result = self.g.b.convolution(
+        let result = ops::convolution(
+            &mut self.g.b,
             x,
             weights,
             None,
@@ -164,7 +165,7 @@ impl Graph {
         let changed = b.unary(Unary::Tanh, x)?;
         let then_region = b.close_region(&[changed])?;
         b.open_region();
-        let rest = b.strided_slice(x, axis, Some(skipped.into()), None, 1)?;
+        let rest = ops::strided_slice(b, x, axis, Some(skipped.into()), None, 1)?;
         let else_region = b.close_region(&[rest])?;
         Ok(b.cond_if(condition, then_region, else_region)?[0])
     }
@@ -173,7 +174,7 @@ impl Graph {
     fn keep_some(&mut self, x: Value, axis: usize) -> Result<Value> {
         let marks = self.input(&[self.g.b.dim(x, axis)])?;
         let mask = self.g.b.binary_scalar(Binary::Greater, marks, -0.5)?;
-        self.g.b.compress(x, mask, axis)
+        ops::compress(&mut self.g.b, x, mask, axis)
     }
 
     fn is_small(&self, value: Value) -> bool {

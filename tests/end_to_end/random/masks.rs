@@ -2,7 +2,7 @@
 
 use rand::Rng;
 use tosac::{DType, Tensor};
-use tosac_middle::tosa::{Binary, Value, optimize};
+use tosac_middle::tosa::{Binary, Value, ops, optimize};
 use tosac_middle::{Expr, Result};
 
 use super::bounded::{self, Bounded};
@@ -26,7 +26,7 @@ fn causal(d: &mut Draw, [.., queries, keys]: Scores) -> Result<Value> {
         return b.slice_axis(rows, 1, Expr::ZERO, keys);
     }
     let (query, key, past) =
-        (b.positions(queries, 0, 2)?, b.positions(keys, 1, 2)?, b.size(DType::I32, keys - queries)?);
+        (ops::positions(b, queries, 0, 2)?, ops::positions(b, keys, 1, 2)?, b.size(DType::I32, keys - queries)?);
     let own = b.add(query, past)?;
     let is_earlier = b.greater_equal(own, key)?;
     match spelling {

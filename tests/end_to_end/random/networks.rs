@@ -1,7 +1,7 @@
 //! Random image networks that are large enough for row chains, Winograd and the GPUs' tiles.
 
 use tosac::{DType, Module, Target, Tensor};
-use tosac_middle::tosa::{Binary, Builder, Convolution, Loop, Op, Padding, Step, Unary, Value, Window, counted_loop};
+use tosac_middle::tosa::{Binary, Builder, Convolution, Loop, Op, Padding, Step, Unary, Value, Window, ops};
 use tosac_middle::{Expr, Result, Symbol};
 
 use super::generator::{Generator, seeds};
@@ -41,9 +41,9 @@ impl Generator {
     fn convolve(&mut self, x: Value, [outputs, size, stride, groups]: [usize; 4]) -> Result<Value> {
         let weights = self.filters([outputs, size, size, self.channels(x) / groups])?;
         let (bias, how) = (self.constant(&[outputs]), self.window(stride, groups));
-        let sums = self.b.convolution(x, weights, Some(bias), &how)?;
+        let sums = ops::convolution(&mut self.b, x, weights, Some(bias), &how)?;
         match self.number(0..=3) {
-            0 => self.b.relu(sums),
+            0 => ops::relu(&mut self.b, sums),
             1 => self.b.unary(Unary::Tanh, sums),
             _ => Ok(sums),
         }
@@ -76,20 +76,20 @@ impl Generator {
                 self.b.op(op, &[x])
             }
             9 => {
-                let means = self.b.mean(x, &[1, 2], true)?;
+                let means = ops::mean(&mut self.b, x, &[1, 2], true)?;
                 let gate = self.convolve(means, [channels, 1, 1, 1])?;
                 self.b.mul(x, gate)
             }
             10 => {
                 let (weights, how) = (self.filters([outputs, size, size, channels])?, self.window(2, 1));
-                self.b.transposed_convolution(x, weights, None, &how)
+                ops::transposed_convolution(&mut self.b, x, weights, None, &how)
             }
             _ => {
                 let spec = Loop { limit: 2.into(), carried: &[x], running: None };
                 let body = |g: &mut Self, _, carried: &[Value]| {
                     Ok(Step { carried: vec![g.inverted_block(carried[0])?], stacked: Vec::new(), running: None })
                 };
-                Ok(counted_loop(self, &spec, body)?.carried[0])
+                Ok(ops::counted_loop(self, &spec, body)?.carried[0])
             }
         }
     }

@@ -3,6 +3,7 @@
 use rand::Rng;
 use tosac::{DType, Tensor};
 use tosac_middle::scalar::ReduceOp;
+use tosac_middle::tosa::ops;
 use tosac_middle::tosa::*;
 use tosac_middle::{Expr, Scalar};
 
@@ -84,7 +85,7 @@ fn matrix_products() {
             [g.pick(&[1, batch]), if is_turned { columns } else { depth }, if is_turned { depth } else { columns }];
         let b = g.weights(&shape);
         let b = g.b.move_axis(b, 1, 1 + usize::from(is_turned))?;
-        g.b.matmul(a, b)
+        ops::matmul(&mut g.b, a, b)
     });
 }
 
@@ -106,8 +107,8 @@ fn convolutions() {
         let how =
             Convolution { padding, stride: g.numbers(spatial, 1..=2), dilation: g.numbers(spatial, 1..=2), groups };
         match position % 4 {
-            3 => g.b.transposed_convolution(x, weights, Some(bias), &how),
-            _ => g.b.convolution(x, weights, Some(bias), &how),
+            3 => ops::transposed_convolution(&mut g.b, x, weights, Some(bias), &how),
+            _ => ops::convolution(&mut g.b, x, weights, Some(bias), &how),
         }
     });
 }
@@ -141,11 +142,11 @@ fn operators_along_an_axis() {
         match position % 7 {
             0 => g.b.reduce(op, x, &[axis], flag),
             1 => g.b.reduce(op, x, &[axis, other], flag),
-            2 => g.b.arg_max(x, axis, flag),
+            2 => ops::arg_max(&mut g.b, x, axis, flag),
             3 => g.b.op(Op::Extension(Extension::Scan { op, axis }), &[x]),
             4 => g.b.op(Op::Extension(Extension::ArgSort { axis, descending: flag }), &[x]),
-            5 => g.b.softmax(x, axis),
-            _ => g.b.layer_norm(x, &[axis], 1e-2),
+            5 => ops::softmax(&mut g.b, x, axis),
+            _ => ops::layer_norm(&mut g.b, x, &[axis], 1e-2),
         }
     });
 }
@@ -162,7 +163,7 @@ fn operators_that_move_elements() {
             1 => g.b.pad(x, &padding, Scalar::from_i64(dtype, 7)),
             2 => g.b.tile(x, &multiples),
             3 => g.b.reverse(x, axis),
-            4 => g.b.strided_slice(x, axis, Some(start.into()), None, step),
+            4 => ops::strided_slice(&mut g.b, x, axis, Some(start.into()), None, step),
             _ => {
                 let mut parts = vec![x];
                 for _ in 0..g.number(1..=4) {
@@ -187,12 +188,12 @@ fn gathers_and_scatters() {
         let indices = (0..picks.iter().product()).map(|_: usize| g.rng.random_range(-reach..reach)).collect();
         let (x, indices) = (g.input(DType::F32, &shape), g.given(Tensor::from_vec::<i64>(picks.clone(), indices)?));
         match position % 3 {
-            0 => g.b.gather(x, indices, axis, 0),
-            1 => g.b.gather_elements(x, indices, axis),
+            0 => ops::gather(&mut g.b, x, indices, axis, 0),
+            1 => ops::gather_elements(&mut g.b, x, indices, axis),
             _ => {
                 let (updates, combine) =
                     (g.input(DType::F32, &picks), g.pick(&[None, Some(ReduceOp::Sum), Some(ReduceOp::Max)]));
-                g.b.scatter_elements(x, indices, updates, axis, combine)
+                ops::scatter_elements(&mut g.b, x, indices, updates, axis, combine)
             }
         }
     });
@@ -207,11 +208,11 @@ fn attention_and_rotary_embedding() {
         let key = g.input(DType::F32, &[batch, groups, keys, 2 * depth]);
         let value = g.input(DType::F32, &[batch, groups, keys, outputs]);
         let [cos, sin] = [(); 2].map(|()| g.input(DType::F32, &[queries, depth]));
-        let query = g.b.rotary(query, cos, sin, position % 2 == 0)?;
+        let query = ops::rotary(&mut g.b, query, cos, sin, position % 2 == 0)?;
         let hidden = broadcast_input(g, DType::Bool, &[batch, heads, queries, keys]);
         let (lowest, bias) = (g.b.scalar(f32::NEG_INFINITY), g.input(DType::F32, &[keys]));
         let mask = [(ScoreStep::Add, vec![bias]), (ScoreStep::Hide, vec![hidden, lowest])];
         let nan_rows = NanRows::ALL[position.saturating_sub(1)];
-        g.b.attention([query, key, value], 0.2, if position > 0 { &mask } else { &[] }, nan_rows)
+        ops::attention(&mut g.b, [query, key, value], 0.2, if position > 0 { &mask } else { &[] }, nan_rows)
     });
 }

@@ -8,7 +8,7 @@ use tosac_middle::kernel::{Inst, Stmt};
 use tosac_middle::program::{Program, Role};
 use tosac_middle::scalar::ReduceOp;
 use tosac_middle::schedule::{Scheduled, Winners};
-use tosac_middle::tosa::{Builder, Convolution, NanRows, Padding, Quantized, ScoreStep, Unary, Value};
+use tosac_middle::tosa::{Builder, Convolution, NanRows, Padding, Quantized, ScoreStep, Unary, Value, ops};
 use tosac_middle::{DType, Result, Scalar};
 use tosac_spirv::{Feature, Gpu};
 
@@ -79,12 +79,12 @@ fn whole(shape: &[usize], seed: u64) -> Tensor {
 fn convolve(b: &mut Builder, image: Value, weights: Tensor, stride: usize, groups: usize) -> Result<Value> {
     let how = Convolution { padding: Padding::SameUpper, stride: vec![stride; 2], dilation: vec![1; 2], groups };
     let weights = b.constant(weights);
-    b.convolution(image, weights, None, &how)
+    ops::convolution(b, image, weights, None, &how)
 }
 
 #[test]
 fn every_tile_that_tuning_may_choose_is_right() {
-    let module = module(["132 72", "72 140"], |b, [left, right]| Ok(vec![b.matmul(left, right)?]));
+    let module = module(["132 72", "72 140"], |b, [left, right]| Ok(vec![ops::matmul(b, left, right)?]));
     let (gpu, calls) = (card(1), [vec![whole(&[132, 72], 1), whole(&[72, 140], 2)]]);
     let [tunable] = &schedule(&gpu, &Options::default(), &module).decisions[..] else { panic!("one product") };
     assert_eq!(tunable.problem, "f32 1x132x140 over 72, f32 along, f32 across");
@@ -104,7 +104,7 @@ fn every_tile_that_tuning_may_choose_is_right() {
 fn a_large_matmul_takes_the_largest_tile_and_a_small_grid_splits_its_depth() {
     let gpu = Gpu::read(&repository_path("tests/cases/gpus/nvidia.json")).unwrap();
     let choice = |shapes| {
-        let module = module(shapes, |b, [left, right]| Ok(vec![b.matmul(left, right)?]));
+        let module = module(shapes, |b, [left, right]| Ok(vec![ops::matmul(b, left, right)?]));
         schedule(&gpu, &Options::default(), &module).decisions.remove(0)
     };
     assert_eq!(choice(["4096 4096"; 2]).candidates[0].plan, "128x128x16, 256 threads, split 1");
@@ -115,9 +115,9 @@ fn a_large_matmul_takes_the_largest_tile_and_a_small_grid_splits_its_depth() {
 fn tiles_take_each_layout_and_split_depths_that_they_do_not_divide() {
     let module = module(["12 1203", "1203 21", "1000 8", "20 1000", "20"], |b, [left, right, tall, flat, bias]| {
         let (tall, flat) = (b.transpose(tall, &[1, 0])?, b.transpose(flat, &[1, 0])?);
-        let product = b.matmul(tall, flat)?;
+        let product = ops::matmul(b, tall, flat)?;
         let weights = b.constant(random(DType::F32, &[1203, 7], 9));
-        Ok(vec![b.matmul(left, right)?, b.add(product, bias)?, b.matmul(left, weights)?])
+        Ok(vec![ops::matmul(b, left, right)?, b.add(product, bias)?, ops::matmul(b, left, weights)?])
     });
     let call = floats(&[&[12, 1203], &[1203, 21], &[1000, 8], &[20, 1000], &[20]]);
     assert_eq!(check(&card(64), &module, &[call]).steps.len(), 6, "each product has a kernel that adds its parts");
@@ -147,15 +147,15 @@ fn subgroups_reduce_rows_and_keep_a_nan() {
         let [across, along] = [[512, 36], [37, 512]].map(|shape| b.constant(random(DType::F32, &shape, 3)));
         let (along, integers) = (b.transpose(along, &[1, 0])?, b.cast(long, DType::I64)?);
         Ok(vec![
-            b.layer_norm(open, &[1], 1e-5)?,
-            b.softmax(open, 1)?,
+            ops::layer_norm(b, open, &[1], 1e-5)?,
+            ops::softmax(b, open, 1)?,
             b.reduce(ReduceOp::Max, odd, &[1], false)?,
-            b.arg_max(odd, 1, false)?,
+            ops::arg_max(b, odd, 1, false)?,
             b.reduce(ReduceOp::Min, long, &[0], false)?,
             b.reduce(ReduceOp::Sum, integers, &[0], false)?,
             b.reduce(ReduceOp::Max, tall, &[0], false)?,
-            b.matmul(row, across)?,
-            b.matmul(row, along)?,
+            ops::matmul(b, row, across)?,
+            ops::matmul(b, row, along)?,
         ])
     });
     let call = |n| {
@@ -176,7 +176,7 @@ fn subgroups_reduce_rows_and_keep_a_nan() {
 #[test]
 fn attention_shares_the_keys_of_few_rows_among_groups() {
     let module = module(["1 4 s 24", "1 2 t 24", "1 2 t 136", "1 1 s t"], |b, [query, key, value, mask]| {
-        Ok(vec![b.attention([query, key, value], 0.3, &[(ScoreStep::Add, vec![mask])], NanRows::ZeroIfMasked)?])
+        Ok(vec![ops::attention(b, [query, key, value], 0.3, &[(ScoreStep::Add, vec![mask])], NanRows::ZeroIfMasked)?])
     });
     let call = |[s, t]: [usize; 2]| {
         // The first row of several sees no key, and the next only those after the first block.
@@ -195,7 +195,7 @@ fn dot_products_are_exact_with_each_sign() {
         let pairs = [(signed, weights, 0), (signed, weights, 128), (signed, weights, 7), (unsigned, right, 0)];
         let multiply = |(left, right, zero_point)| {
             let left = Quantized { value: left, zero_point: 0 };
-            Ok(b.integer_matmul(left, Quantized { value: right, zero_point }, None)?.value)
+            Ok(ops::integer_matmul(b, left, Quantized { value: right, zero_point }, None)?.value)
         };
         pairs.into_iter().map(multiply).collect()
     });
@@ -216,12 +216,12 @@ fn dot_products_are_exact_with_each_sign() {
 fn layers() -> Module {
     module(["1 9 7 8", "m 70", "70 13"], |b, [image, left, right]| {
         let hidden = convolve(b, image, whole(&[24, 3, 3, 8], 1), 1, 1)?;
-        let hidden = b.relu(hidden)?;
+        let hidden = ops::relu(b, hidden)?;
         let turned = b.transpose(right, &[1, 0])?;
         Ok(vec![
             convolve(b, hidden, whole(&[36, 1, 1, 24], 2), 1, 1)?,
-            b.matmul(left, right)?,
-            b.matmul(turned, right)?,
+            ops::matmul(b, left, right)?,
+            ops::matmul(b, turned, right)?,
         ])
     })
 }
@@ -246,12 +246,12 @@ fn half_precision_keeps_wide_weights_and_masks_finite() {
     let module = module(["1 2 16 16"], |b, [x]| {
         let large = whole(&[16, 16], 1).to_vec::<f32>()?.into_iter().map(|weight| weight * 1e6).collect();
         let (large, small) = (b.constant(Tensor::from_vec(vec![16, 16], large)?), b.constant(whole(&[16, 16], 2)));
-        let (projected, mask) = (b.matmul(x, small)?, b.constant(Tensor::scalar(Scalar::from(-1e30f32))));
+        let (projected, mask) = (ops::matmul(b, x, small)?, b.constant(Tensor::scalar(Scalar::from(-1e30f32))));
         let masked = b.add(projected, mask)?;
         Ok(vec![
-            b.matmul(x, large)?,
-            b.softmax(masked, 3)?,
-            b.attention([projected, projected, x], 0.01, &[], NanRows::Keep)?,
+            ops::matmul(b, x, large)?,
+            ops::softmax(b, masked, 3)?,
+            ops::attention(b, [projected, projected, x], 0.01, &[], NanRows::Keep)?,
         ])
     });
     let tolerance = Tolerance::WHOLE_MODEL.at_precision(Precision::F16);
@@ -262,8 +262,8 @@ fn half_precision_keeps_wide_weights_and_masks_finite() {
 fn half_precision_never_passes_an_overflow_off_as_a_number() {
     let module = module(["16 16"], |b, [x]| {
         let weights = b.constant(Tensor::from_vec(vec![16, 16], vec![1000f32; 256])?);
-        let hidden = b.matmul(x, weights)?;
-        Ok(vec![b.matmul(hidden, weights)?])
+        let hidden = ops::matmul(b, x, weights)?;
+        Ok(vec![ops::matmul(b, hidden, weights)?])
     });
     let compiler = Compiler { precision: Precision::F16, ..compiler(Target::vulkan("native").unwrap()) };
     let outputs = compiler.prepare(module).unwrap().run(&[Tensor::from_vec(vec![16, 16], vec![8f32; 256]).unwrap()]);
@@ -292,9 +292,9 @@ fn only_vulkan_takes_half_precision() {
 fn shaders_for_typical_gpus_are_valid() {
     let module = module(["1 4 s 64", "i8: 64 64"], |b, [x, bytes]| {
         let (weights, bytes) = (b.constant(whole(&[64, 256], 1)), Quantized { value: bytes, zero_point: 0 });
-        let attended = b.attention([x, x, x], 0.125, &[], NanRows::Keep)?;
-        let wide = b.matmul(attended, weights)?;
-        Ok(vec![b.softmax(wide, 3)?, b.integer_matmul(bytes, bytes, None)?.value])
+        let attended = ops::attention(b, [x, x, x], 0.125, &[], NanRows::Keep)?;
+        let wide = ops::matmul(b, attended, weights)?;
+        Ok(vec![ops::softmax(b, wide, 3)?, ops::integer_matmul(b, bytes, bytes, None)?.value])
     });
     for name in ["nvidia", "amd", "intel", "phone", "software"] {
         let target =

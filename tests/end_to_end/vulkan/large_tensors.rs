@@ -4,7 +4,7 @@ use tosac::{Module, Target, Tensor};
 use tosac_manifest::vulkan::{DeviceKind, Gpu};
 use tosac_middle::DType;
 use tosac_middle::scalar::ReduceOp;
-use tosac_middle::tosa::Padding;
+use tosac_middle::tosa::{Padding, ops};
 
 use super::harness::vector;
 use crate::cpu_schedules::convolve;
@@ -26,9 +26,9 @@ fn check(bindings: u32, module: &Module, calls: &[Vec<Tensor>]) {
 fn an_embedding_and_a_projection_need_only_four_bindings() {
     let module = module(["i32: n"], |b, [tokens]| {
         let table = b.constant(random(DType::F32, &[301, 20], 1));
-        let rows = b.gather(table, tokens, 0, 0)?;
+        let rows = ops::gather(b, table, tokens, 0, 0)?;
         let (tied, own) = (b.transpose(table, &[1, 0])?, b.constant(random(DType::F32, &[20, 150], 2)));
-        Ok(vec![b.matmul(rows, tied)?, b.matmul(rows, own)?])
+        Ok(vec![ops::matmul(b, rows, tied)?, ops::matmul(b, rows, own)?])
     });
     // Row 89 lies in two parts of the table.
     check(4, &module, &[vec![vector([300, 0, 89, 179, -1])], vec![vector([200])]]);
@@ -41,7 +41,7 @@ fn an_embedding_and_a_projection_need_only_four_bindings() {
 fn large_activations_are_cut_to_fit_four_bindings() {
     let module = module(["1 23 20 8"], |b, [image]| {
         let convolved = convolve(b, image, [6, 3, 1], 1, Padding::SameUpper)?;
-        Ok(vec![b.softmax(convolved, 3)?])
+        Ok(vec![ops::softmax(b, convolved, 3)?])
     });
     check(4, &module, &[floats(&[&[1, 23, 20, 8]])]);
 }

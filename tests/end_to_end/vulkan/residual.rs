@@ -3,7 +3,7 @@
 use tempfile::TempDir;
 use tosac::{Manifest, Module, Name, Target};
 use tosac_manifest::vulkan::{DeviceKind, Gpu, Plan, Step};
-use tosac_middle::tosa::{Builder, Convolution, Padding, Value};
+use tosac_middle::tosa::{Builder, Convolution, Padding, Value, ops};
 use tosac_middle::{DType, Result};
 
 use crate::support::{check_target, compiler, floats, module, random};
@@ -16,14 +16,14 @@ fn network(is_bare: bool) -> Module {
             let weights = b.constant(random(DType::F32, &[outputs, size, size, channels], 7));
             let how =
                 Convolution { padding: Padding::SameUpper, stride: vec![stride; 2], dilation: vec![1; 2], groups: 1 };
-            let convolved = b.convolution(x, weights, None, &how)?;
+            let convolved = ops::convolution(b, x, weights, None, &how)?;
             if is_bare {
                 return Ok(convolved);
             }
             let bias = b.constant(random(DType::F32, &[outputs], 3));
             let biased = b.add(convolved, bias)?;
             let joined = shortcut.map_or(Ok(biased), |shortcut| b.add(biased, shortcut))?;
-            b.relu(joined)
+            ops::relu(b, joined)
         };
     module(["1 12 12 3"], |b, [image]| {
         let stem = layer(b, image, [16, 3, 1], None)?;

@@ -4,7 +4,7 @@ use tempfile::TempDir;
 use tosac::{Module, Name, Target, Tensor};
 use tosac_middle::DType;
 use tosac_middle::scalar::ReduceOp;
-use tosac_middle::tosa::{Convolution, Destination, Multiplier, NanRows, Padding, RescaleRounding, ScoreStep};
+use tosac_middle::tosa::{Convolution, Destination, Multiplier, NanRows, Padding, RescaleRounding, ScoreStep, ops};
 use tosac_spirv::Gpu;
 
 use super::harness::{assert_baseline, validate_shaders};
@@ -23,9 +23,9 @@ fn check(gpu: Gpu, module: &Module, calls: &[Vec<Tensor>]) {
 #[test]
 fn an_open_matmul_is_right_with_and_without_tiles() {
     let module = module(["2 m k", "k n", "n"], |b, [left, right, bias]| {
-        let product = b.matmul(left, right)?;
+        let product = ops::matmul(b, left, right)?;
         let biased = b.add(product, bias)?;
-        Ok(vec![b.relu(biased)?])
+        Ok(vec![ops::relu(b, biased)?])
     });
     let sizes = [[1, 300, 70], [2, 4, 4], [33, 17, 65], [64, 32, 64], [70, 50, 3], [5, 0, 6], [0, 5, 6], [9, 1, 9]];
     check(Gpu::baseline(), &module, &sizes.map(|[m, k, n]| floats(&[&[2, m, k], &[k, n], &[n]])));
@@ -35,12 +35,13 @@ fn an_open_matmul_is_right_with_and_without_tiles() {
 fn tiles_take_any_width_layout_and_type() {
     let module = module(["70 24", "24 13", "24 5", "96 24"], |b, [tall, middling, narrow, wide]| {
         let (wide, flat) = (b.transpose(wide, &[1, 0])?, b.transpose(narrow, &[1, 0])?);
-        let mut outputs = vec![b.matmul(tall, middling)?, b.matmul(flat, wide)?, b.matmul(narrow, flat)?];
-        let product = b.matmul(tall, wide)?;
+        let mut outputs =
+            vec![ops::matmul(b, tall, middling)?, ops::matmul(b, flat, wide)?, ops::matmul(b, narrow, flat)?];
+        let product = ops::matmul(b, tall, wide)?;
         outputs.push(b.transpose(product, &[1, 0])?);
         for dtype in [DType::I32, DType::F64] {
             let (left, right) = (b.cast(tall, dtype)?, b.cast(narrow, dtype)?);
-            outputs.push(b.matmul(left, right)?);
+            outputs.push(ops::matmul(b, left, right)?);
         }
         Ok(outputs)
     });
@@ -60,7 +61,7 @@ fn convolutions_gather_their_windows() {
                 dilation: vec![dilation; 2],
                 groups,
             };
-            b.convolution(image, weights, None, &how)
+            ops::convolution(b, image, weights, None, &how)
         };
         [(20, 1, 1, 1), (18, 3, 2, 1), (12, 12, 1, 2), (1, 1, 1, 1)].into_iter().map(convolve).collect()
     });
@@ -71,11 +72,11 @@ fn convolutions_gather_their_windows() {
 fn teams_reduce_along_and_across_rows() {
     let module = module(["3 2100", "n 5 70"], |b, [long, open]| {
         Ok(vec![
-            b.softmax(long, 1)?,
-            b.arg_max(long, 1, false)?,
+            ops::softmax(b, long, 1)?,
+            ops::arg_max(b, long, 1, false)?,
             b.reduce(ReduceOp::Min, long, &[0, 1], false)?,
-            b.layer_norm(open, &[1, 2], 1e-5)?,
-            b.softmax(open, 0)?,
+            ops::layer_norm(b, open, &[1, 2], 1e-5)?,
+            ops::softmax(b, open, 0)?,
             b.reduce(ReduceOp::Sum, open, &[0, 2], false)?,
         ])
     });
@@ -87,7 +88,7 @@ fn attention_takes_grouped_heads_and_rows_that_are_all_masked() {
     let module = module(["2 6 s 20", "2 2 t 20", "2 2 t 72", "2 1 s t"], |b, [query, key, value, mask]| {
         let added = [(ScoreStep::Add, vec![mask])];
         let cases = [(&added[..], NanRows::Keep), (&added, NanRows::ZeroIfMasked), (&[], NanRows::Keep)];
-        cases.into_iter().map(|(mask, nan_rows)| b.attention([query, key, value], 0.3, mask, nan_rows)).collect()
+        cases.into_iter().map(|(mask, nan_rows)| ops::attention(b, [query, key, value], 0.3, mask, nan_rows)).collect()
     });
     let call = |[s, t]: [usize; 2]| {
         // The first row sees no key, and the second only those after the first block.
@@ -109,7 +110,7 @@ fn attention_takes_grouped_heads_and_rows_that_are_all_masked() {
 
 #[test]
 fn the_largest_attention_tile_fits_every_device() {
-    let module = module(["1 1 64 64"], |b, [x]| Ok(vec![b.attention([x, x, x], 0.125, &[], NanRows::Keep)?]));
+    let module = module(["1 1 64 64"], |b, [x]| Ok(vec![ops::attention(b, [x, x, x], 0.125, &[], NanRows::Keep)?]));
     check(Gpu::baseline(), &module, &[floats(&[&[1, 1, 64, 64]])]);
 }
 
@@ -128,9 +129,9 @@ fn a_quantized_layer_and_its_constants_fit_the_baseline() {
     let module = module(["i8: n 37", "i64: n 9", "bool: 9"], |b, [x, wide, chosen]| {
         let weights = b.constant(random(DType::I8, &[37, 9], 1));
         let (x, weights) = (b.cast(x, DType::I32)?, b.cast(weights, DType::I32)?);
-        let sums = b.matmul(x, weights)?;
+        let sums = ops::matmul(b, x, weights)?;
         let multipliers: Vec<_> = (1..10).map(|channel| Multiplier::of(0.001 * f64::from(channel))).collect();
-        let layer = b.rescale(sums.into(), &multipliers, RescaleRounding::Double, Destination::of(DType::I8, 3))?;
+        let layer = ops::rescale(b, sums.into(), &multipliers, RescaleRounding::Double, Destination::of(DType::I8, 3))?;
         let widened = b.cast(layer, DType::I64)?;
         Ok(vec![layer, b.select(chosen, widened, wide)?])
     });

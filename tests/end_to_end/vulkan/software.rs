@@ -5,7 +5,7 @@ use tosac_manifest::vulkan::{DeviceKind, Gpu};
 use tosac_middle::DType;
 use tosac_middle::kernel::Stmt;
 use tosac_middle::scalar::ReduceOp;
-use tosac_middle::tosa::{Destination, Multiplier, Padding, RescaleRounding};
+use tosac_middle::tosa::{Destination, Multiplier, Padding, RescaleRounding, ops};
 use tosac_spirv::Shader;
 
 use super::harness::vector;
@@ -29,11 +29,11 @@ fn check(gpu: Gpu, module: &Module, calls: &[Vec<Tensor>]) {
 #[test]
 fn tiles_overhang_their_edges_and_weights_are_read_ahead() {
     let module = module(["61 200", "n 200", "3 29 10", "3 10 23"], |b, [fixed, open, left, right]| {
-        let mut outputs = vec![b.matmul(left, right)?];
+        let mut outputs = vec![ops::matmul(b, left, right)?];
         for (x, columns) in [(fixed, 36), (fixed, 11), (open, 172)] {
             let weights = b.constant(random(DType::F32, &[200, columns], 5));
-            let product = b.matmul(x, weights)?;
-            outputs.push(b.relu(product)?);
+            let product = ops::matmul(b, x, weights)?;
+            outputs.push(ops::relu(b, product)?);
         }
         Ok(outputs)
     });
@@ -44,7 +44,7 @@ fn tiles_overhang_their_edges_and_weights_are_read_ahead() {
 fn winograd_patches_overhang_the_image() {
     let module = module(["n 9 w 48"], |b, [image]| {
         let convolved = convolve(b, image, [48, 3, 1], 1, Padding::Valid)?;
-        Ok(vec![b.relu(convolved)?])
+        Ok(vec![ops::relu(b, convolved)?])
     });
     let program = compiler(Target::Vulkan(wide())).program(module.clone()).unwrap();
     assert!(program.kernels.len() >= 3, "no Winograd kernels");
@@ -58,8 +58,8 @@ fn bytes_move_as_words_unless_a_row_ends_within_one() {
         for (x, [depth, columns]) in inputs.into_iter().zip([[64, 64], [63, 30]]) {
             let weights = b.constant(random(DType::I8, &[depth, columns], 1));
             let (x, weights) = (b.cast(x, DType::I32)?, b.cast(weights, DType::I32)?);
-            let (sums, to) = (b.matmul(x, weights)?, Destination::of(DType::I8, 3));
-            outputs.push(b.rescale(sums.into(), &[Multiplier::of(0.002)], RescaleRounding::Double, to)?);
+            let (sums, to) = (ops::matmul(b, x, weights)?, Destination::of(DType::I8, 3));
+            outputs.push(ops::rescale(b, sums.into(), &[Multiplier::of(0.002)], RescaleRounding::Double, to)?);
         }
         Ok(outputs)
     });
@@ -81,7 +81,11 @@ fn a_convolution_needs_no_barrier_and_moves_pairs() {
 #[test]
 fn long_loops_stay_under_a_drivers_limit() {
     let module = module(["2 200003", "200003 3", "3 150001"], |b, [left, right, rows]| {
-        Ok(vec![b.matmul(left, right)?, b.softmax(rows, 1)?, b.reduce(ReduceOp::Max, rows, &[0, 1], false)?])
+        Ok(vec![
+            ops::matmul(b, left, right)?,
+            ops::softmax(b, rows, 1)?,
+            b.reduce(ReduceOp::Max, rows, &[0, 1], false)?,
+        ])
     });
     let gpu = Gpu { loop_limit: Some(65_535), ..narrow() };
     for kernel in compiler(Target::Vulkan(gpu.clone())).program(module).unwrap().kernels {
@@ -94,9 +98,9 @@ fn long_loops_stay_under_a_drivers_limit() {
 fn a_thread_takes_whole_rows_of_reductions() {
     let module = module(["37 96", "n 5 33"], |b, [fixed, open]| {
         Ok(vec![
-            b.layer_norm(fixed, &[1], 1e-5)?,
-            b.arg_max(fixed, 0, false)?,
-            b.softmax(open, 2)?,
+            ops::layer_norm(b, fixed, &[1], 1e-5)?,
+            ops::arg_max(b, fixed, 0, false)?,
+            ops::softmax(b, open, 2)?,
             b.reduce(ReduceOp::Sum, open, &[0, 2], false)?,
         ])
     });

@@ -1,6 +1,6 @@
 //! Activation functions.
 
-use tosac_middle::tosa::{Binary, Builder, Unary, Value};
+use tosac_middle::tosa::{Binary, Builder, Unary, Value, ops};
 use tosac_middle::{Expr, Result, Scalar, bail};
 
 use super::Convert::{self, One};
@@ -10,22 +10,22 @@ use crate::node::Node;
 
 pub const OPERATORS: Table = &[
     ("Celu", One(celu)),
-    ("Elu", One(|b, n| b.elu(n.input(0)?, n.or("alpha", 1.0)?))),
+    ("Elu", One(|b, n| ops::elu(b, n.input(0)?, n.or("alpha", 1.0)?))),
     ("GeGLU", One(|b, n| gelu(b, n).and_then(|gate| b.mul(gate, n.input(1)?)))),
     ("Gelu", One(gelu)),
-    ("HardSigmoid", One(|b, n| b.hard_sigmoid(n.input(0)?, n.or("alpha", 0.2)?, n.or("beta", 0.5)?))),
-    ("HardSwish", One(|b, n| b.hard_swish(n.input(0)?))),
+    ("HardSigmoid", One(|b, n| ops::hard_sigmoid(b, n.input(0)?, n.or("alpha", 0.2)?, n.or("beta", 0.5)?))),
+    ("HardSwish", One(|b, n| ops::hard_swish(b, n.input(0)?))),
     ("Hardmax", One(|b, n| along_axis(b, n, hardmax))),
-    ("LeakyRelu", One(|b, n| b.leaky_relu(n.input(0)?, n.or("alpha", 0.01)?))),
-    ("LogSoftmax", One(|b, n| along_axis(b, n, Builder::log_softmax))),
+    ("LeakyRelu", One(|b, n| ops::leaky_relu(b, n.input(0)?, n.or("alpha", 0.01)?))),
+    ("LogSoftmax", One(|b, n| along_axis(b, n, ops::log_softmax))),
     ("Mish", One(mish)),
-    ("PRelu", One(|b, n| b.prelu(n.input(0)?, n.input(1)?))),
-    ("Relu", One(|b, n| b.relu(n.input(0)?))),
+    ("PRelu", One(|b, n| ops::prelu(b, n.input(0)?, n.input(1)?))),
+    ("Relu", One(|b, n| ops::relu(b, n.input(0)?))),
     ("Selu", One(selu)),
     ("Shrink", One(|b, n| in_floats(b, n.input(0)?, |b, x| shrink(b, n, x)))),
     ("Sigmoid", Convert::Unary(Unary::Sigmoid)),
-    ("Softmax", One(|b, n| along_axis(b, n, Builder::softmax))),
-    ("Softplus", One(|b, n| b.softplus(n.input(0)?))),
+    ("Softmax", One(|b, n| along_axis(b, n, ops::softmax))),
+    ("Softplus", Convert::Unary(Unary::Softplus)),
     ("Softsign", One(|b, n| softsign(b, n.input(0)?))),
     ("SwiGLU", One(|b, n| swish(b, n.input(0)?, n.or("alpha", 1.0)?).and_then(|gate| b.mul(gate, n.input(1)?)))),
     ("Swish", One(|b, n| swish(b, n.input(0)?, n.or("alpha", 1.0)?))),
@@ -36,17 +36,17 @@ pub const OPERATORS: Table = &[
 pub const MICROSOFT: Table = &[
     ("BiasGelu", One(|b, n| biased_gelu(b, n, false))),
     ("FastGelu", One(|b, n| biased_gelu(b, n, true))),
-    ("Gelu", One(|b, n| b.gelu(n.input(0)?, false))),
+    ("Gelu", One(|b, n| ops::gelu(b, n.input(0)?, false))),
     ("QuickGelu", One(|b, n| swish(b, n.input(0)?, n.or("alpha", 1.702)?))),
 ];
 
 fn gelu(b: &mut Builder, n: &Node) -> Result<Value> {
-    b.gelu(n.input(0)?, n.choice("approximate", &[("none", false), ("tanh", true)])?)
+    ops::gelu(b, n.input(0)?, n.choice("approximate", &[("none", false), ("tanh", true)])?)
 }
 
 fn biased_gelu(b: &mut Builder, n: &Node, tanh: bool) -> Result<Value> {
     let x = plus_optional(b, n.input(0)?, n.optional(1))?;
-    b.gelu(x, tanh)
+    ops::gelu(b, x, tanh)
 }
 
 fn celu(b: &mut Builder, n: &Node) -> Result<Value> {
@@ -54,18 +54,18 @@ fn celu(b: &mut Builder, n: &Node) -> Result<Value> {
     let below = b.binary_scalar(Binary::Minimum, x, 0.0)?;
     let below = scaled(b, below, 1.0 / alpha)?;
     let below = b.unary(Unary::Expm1, below)?;
-    let (below, above) = (scaled(b, below, alpha)?, b.relu(x)?);
+    let (below, above) = (scaled(b, below, alpha)?, ops::relu(b, x)?);
     b.add(below, above)
 }
 
 fn selu(b: &mut Builder, n: &Node) -> Result<Value> {
-    let y = b.elu(n.input(0)?, n.or("alpha", 1.673_263_192_176_818_8)?)?;
+    let y = ops::elu(b, n.input(0)?, n.or("alpha", 1.673_263_192_176_818_8)?)?;
     scaled(b, y, n.or("gamma", 1.050_701_022_148_132_3)?)
 }
 
 fn mish(b: &mut Builder, n: &Node) -> Result<Value> {
     let x = n.input(0)?;
-    let soft = b.softplus(x)?;
+    let soft = b.unary(Unary::Softplus, x)?;
     let gate = b.unary(Unary::Tanh, soft)?;
     b.mul(x, gate)
 }
@@ -114,9 +114,9 @@ fn hardmax(b: &mut Builder, x: Value, axis: usize) -> Result<Value> {
     let mut padding = vec![[Expr::ZERO; 2]; b.rank(x)];
     padding[axis][1] = (Expr::ONE - b.dim(x, axis)).maximum(0);
     let candidates = b.pad(x, &padding, Scalar::zero(b.dtype(x)))?;
-    let greatest = b.arg_max(candidates, axis, false)?;
+    let greatest = ops::arg_max(b, candidates, axis, false)?;
     let greatest = b.unsqueeze(greatest, axis)?;
-    let all = b.positions(b.dim(x, axis), axis, b.rank(x))?;
+    let all = ops::positions(b, b.dim(x, axis), axis, b.rank(x))?;
     let chosen = b.equal(all, greatest)?;
     b.cast(chosen, b.dtype(x))
 }
@@ -131,17 +131,17 @@ pub fn named_function(name: &str) -> Result<(Option<f64>, Option<f64>, Parametri
             b.binary_scalar(Binary::Add, y, beta)
         }),
         "clip" => (Some(f64::NEG_INFINITY), Some(f64::INFINITY), Builder::clamp),
-        "elu" => (Some(1.0), None, |b, x, alpha, _| b.elu(x, alpha)),
-        "hardsigmoid" => (Some(0.2), Some(0.5), Builder::hard_sigmoid),
-        "leakyrelu" => (Some(0.01), None, |b, x, alpha, _| b.leaky_relu(x, alpha)),
-        "relu" => (None, None, |b, x, _, _| b.relu(x)),
+        "elu" => (Some(1.0), None, |b, x, alpha, _| ops::elu(b, x, alpha)),
+        "hardsigmoid" => (Some(0.2), Some(0.5), ops::hard_sigmoid),
+        "leakyrelu" => (Some(0.01), None, |b, x, alpha, _| ops::leaky_relu(b, x, alpha)),
+        "relu" => (None, None, |b, x, _, _| ops::relu(b, x)),
         "scaledtanh" => (Some(1.0), Some(1.0), |b, x, alpha, beta| {
             let y = scaled(b, x, beta)?;
             let y = b.unary(Unary::Tanh, y)?;
             scaled(b, y, alpha)
         }),
         "sigmoid" => (None, None, |b, x, _, _| b.unary(Unary::Sigmoid, x)),
-        "softplus" => (None, None, |b, x, _, _| b.softplus(x)),
+        "softplus" => (None, None, |b, x, _, _| b.unary(Unary::Softplus, x)),
         "softsign" => (None, None, |b, x, _, _| softsign(b, x)),
         "tanh" => (None, None, |b, x, _, _| b.unary(Unary::Tanh, x)),
         "thresholdedrelu" => (Some(1.0), None, |b, x, alpha, _| thresholded_relu(b, x, alpha)),

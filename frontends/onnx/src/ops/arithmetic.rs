@@ -1,6 +1,6 @@
 //! Elementwise arithmetic, comparisons and logic.
 
-use tosac_middle::tosa::{Binary, Builder, Unary, Value};
+use tosac_middle::tosa::{Binary, Builder, Unary, Value, ops};
 use tosac_middle::{DType, Result};
 
 use super::Convert::{self, One};
@@ -50,10 +50,10 @@ pub const OPERATORS: Table = &[
     ("Neg", Convert::Unary(Unary::Negate)),
     ("Not", Convert::Unary(Unary::LogicalNot)),
     ("Or", Convert::Binary(Binary::LogicalOr)),
-    ("Pow", One(|b, n| b.pow(n.input(0)?, n.input(1)?))),
+    ("Pow", One(|b, n| ops::pow(b, n.input(0)?, n.input(1)?))),
     ("Reciprocal", Convert::Unary(Unary::Reciprocal)),
     ("Round", Convert::Unary(Unary::Round)),
-    ("Sign", One(|b, n| b.sign(n.input(0)?))),
+    ("Sign", One(|b, n| ops::sign(b, n.input(0)?))),
     ("Sin", Convert::Unary(Unary::Sin)),
     ("Sqrt", Convert::Unary(Unary::Sqrt)),
     ("Sub", Convert::Binary(Binary::Sub)),
@@ -120,5 +120,5 @@ fn is_inf(b: &mut Builder, n: &Node) -> Result<Value> {
 
 fn modulo(b: &mut Builder, n: &Node) -> Result<Value> {
     let (x, y) = (n.input(0)?, n.input(1)?);
-    if n.flag("fmod")? { b.truncated_mod(x, y) } else { b.floor_mod(x, y) }
+    if n.flag("fmod")? { ops::truncated_mod(b, x, y) } else { ops::floor_mod(b, x, y) }
 }

@@ -1,6 +1,6 @@
 //! Operators that make tensors, or only change their type.
 
-use tosac_middle::tosa::{Binary, Builder, Value, wrap_axis};
+use tosac_middle::tosa::{Binary, Builder, Value, ops, wrap_axis};
 use tosac_middle::{DType, Expr, Result, Scalar, Tensor, bail, ensure};
 
 use super::Convert::{Many, One, Typed};
@@ -41,7 +41,7 @@ fn cast(b: &mut Builder, n: &Node, dtype: DType) -> Result<Vec<Operand>> {
         let rounding = if dtype == DType::F8E8M0 { mode } else { Rounding::Even };
         return Ok(vec![narrow::encode(b, x, dtype, saturate, rounding)?]);
     }
-    let y = b.cast_truncating(x, dtype)?;
+    let y = ops::cast_truncating(b, x, dtype)?;
     Ok(vec![Operand::widen(b, y)?])
 }
 
@@ -108,16 +108,17 @@ fn eye_like(importer: &mut Importer, n: &Node) -> Result<Vec<Operand>> {
 
 /// `column - row` for each element of a matrix, as `i32`.
 pub fn diagonals(b: &mut Builder, rows: Expr, columns: Expr) -> Result<Value> {
-    let (row, column) = (b.positions(rows, 0, 2)?, b.positions(columns, 1, 2)?);
+    let (row, column) = (ops::positions(b, rows, 0, 2)?, ops::positions(b, columns, 1, 2)?);
     b.sub(column, row)
 }
 
 fn one_hot(importer: &mut Importer, n: &Node) -> Result<Vec<Operand>> {
     let (b, values) = (&mut importer.builder, n.operand(2)?);
-    let (indices, depth) = (b.cast_truncating(n.input(0)?, DType::I64)?, b.cast_truncating(n.input(1)?, DType::I64)?);
+    let (indices, depth) =
+        (ops::cast_truncating(b, n.input(0)?, DType::I64)?, ops::cast_truncating(b, n.input(1)?, DType::I64)?);
     let (depth, rank) = (require_size(b, depth, "the depth")?, b.rank(indices) + 1);
     let axis = wrap_axis(n.or("axis", -1)?, rank)?;
-    let (indices, classes) = (b.unsqueeze(indices, axis)?, b.positions(depth, axis, rank)?);
+    let (indices, classes) = (b.unsqueeze(indices, axis)?, ops::positions(b, depth, axis, rank)?);
     let (classes, depth) = (b.cast(classes, DType::I64)?, b.size(DType::I64, depth)?);
     let from_the_back = b.sub(classes, depth)?;
     let (forward, backward) = (b.equal(indices, classes)?, b.equal(indices, from_the_back)?);
@@ -129,7 +130,7 @@ fn one_hot(importer: &mut Importer, n: &Node) -> Result<Vec<Operand>> {
 
 fn range(b: &mut Builder, n: &Node) -> Result<Value> {
     n.ignore(&["stash_type"]);
-    b.range(n.input(0)?, n.input(1)?, n.input(2)?)
+    ops::range(b, n.input(0)?, n.input(1)?, n.input(2)?)
 }
 
 fn shape(b: &mut Builder, n: &Node) -> Result<Value> {

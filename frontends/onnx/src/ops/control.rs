@@ -1,6 +1,6 @@
 //! If, Loop and Scan.
 
-use tosac_middle::tosa::{Binary, Builder, Loop, Region, Step, Value, counted_loop, wrap_axis};
+use tosac_middle::tosa::{Binary, Builder, Loop, Region, Step, Value, ops, wrap_axis};
 use tosac_middle::{DType, Expr, Result, ensure, error};
 
 use super::Convert::Typed;
@@ -73,7 +73,7 @@ fn repeat<'a>(importer: &mut Importer<'a>, n: &Node<'a>) -> Result<Vec<Operand>>
     let spec = Loop { limit, carried: &values(&carried), running: Some(goes_on(b, condition, before_first)?) };
 
     let mut like = Vec::new();
-    let result = counted_loop(importer, &spec, |importer, step, current| {
+    let result = ops::counted_loop(importer, &spec, |importer, step, current| {
         let b = &mut importer.builder;
         // The body runs only while its condition holds.
         let (step, holds) = (iteration_number(b, step, limit)?, b.full(&condition_shape, true.into())?);
@@ -184,8 +184,9 @@ fn for_each_row<'a>(
     }
     let spec = Loop { limit: limit.unwrap_or(Expr::ZERO), carried: &values(states), running: None };
     let mut like = Vec::new();
-    let result = counted_loop(importer, &spec, |importer, step, current| {
-        let rows = sequences.iter().map(|sequence| Ok(sequence.with(importer.builder.row(sequence.value, step)?)));
+    let result = ops::counted_loop(importer, &spec, |importer, step, current| {
+        let rows =
+            sequences.iter().map(|sequence| Ok(sequence.with(ops::row(&mut importer.builder, sequence.value, step)?)));
         let rows = rows.collect::<Result<Vec<_>>>()?;
         like = body(importer, &typed(states, current), &rows)?;
         let (next, stacked) = like.split_at(states.len());

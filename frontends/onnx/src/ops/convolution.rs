@@ -1,6 +1,6 @@
 //! Convolutions, and the window attributes that pools share with them.
 
-use tosac_middle::tosa::{Builder, Convolution, Padding, Value};
+use tosac_middle::tosa::{Builder, Convolution, Padding, Value, ops};
 use tosac_middle::{Expr, Result, ensure};
 
 use super::Convert::One;
@@ -57,7 +57,7 @@ pub fn geometry(b: &Builder, n: &Node, [x, weights]: [Value; 2]) -> Result<(Conv
 fn conv(b: &mut Builder, n: &Node) -> Result<Value> {
     let (convolution, kernel) = geometry(b, n, [n.input(0)?, n.input(1)?])?;
     let weights = b.move_axis(n.input(1)?, 1, kernel.len() + 1)?;
-    channels_last(b, n.input(0)?, |b, x| b.convolution(x, weights, n.optional(2), &convolution))
+    channels_last(b, n.input(0)?, |b, x| ops::convolution(b, x, weights, n.optional(2), &convolution))
 }
 
 fn fused_conv(b: &mut Builder, n: &Node) -> Result<Value> {
@@ -76,7 +76,7 @@ fn conv_transpose(b: &mut Builder, n: &Node) -> Result<Value> {
     let weights = b.reshape(weights, &[&[groups.into(), shape[0] / groups], &shape[1..]].concat())?;
     let weights = b.move_axis(weights, 1, shape.len())?;
     let weights = b.reshape(weights, &[&[shape[1] * groups], &shape[2..], &[shape[0] / groups]].concat())?;
-    channels_last(b, x, |b, x| b.transposed_convolution(x, weights, n.optional(2), &convolution))
+    channels_last(b, x, |b, x| ops::transposed_convolution(b, x, weights, n.optional(2), &convolution))
 }
 
 /// How much of a transposed convolution's full result is cut from each side.

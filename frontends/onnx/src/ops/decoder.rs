@@ -1,6 +1,6 @@
 //! Layers of language models that carry state from token to token, or choose among experts.
 
-use tosac_middle::tosa::{Builder, Convolution, Loop, Padding, Step, Unary, Value, counted_loop};
+use tosac_middle::tosa::{Builder, Convolution, Loop, Padding, Step, Unary, Value, ops};
 use tosac_middle::{DType, Expr, Result, ensure};
 
 use super::Convert::{Many, One};
@@ -29,7 +29,7 @@ fn causal_conv(b: &mut Builder, n: &Node) -> Result<Vec<Value>> {
     let weights = b.move_axis(weights, 1, 2)?;
     let mut y = x;
     if length != Expr::ZERO {
-        y = channels_last(b, whole, |b, whole| b.convolution(whole, weights, bias, &how))?;
+        y = channels_last(b, whole, |b, whole| ops::convolution(b, whole, weights, bias, &how))?;
     }
     if n.choice("activation", &[("none", false), ("silu", true), ("swish", true)])? {
         y = swish(b, y, 1.0)?;
@@ -40,10 +40,10 @@ fn causal_conv(b: &mut Builder, n: &Node) -> Result<Vec<Value>> {
 fn grouped_matmul(b: &mut Builder, n: &Node) -> Result<Value> {
     let (x, weights, groups) = (n.input(0)?, n.input(1)?, n.input(2)?);
     let ([tokens, depth], [_, _, _], [_, _]) = (dims(b, x)?, dims(b, weights)?, dims(b, groups)?);
-    let (x, chosen) = (b.reshape(x, &[tokens, Expr::ONE, Expr::ONE, depth])?, b.gather(weights, groups, 0, 0)?);
+    let (x, chosen) = (b.reshape(x, &[tokens, Expr::ONE, Expr::ONE, depth])?, ops::gather(b, weights, groups, 0, 0)?);
     let chosen = if n.flag("transB")? { transposed(b, chosen)? } else { chosen };
-    let y = b.matmul(x, chosen)?;
-    let (y, bias) = (b.squeeze(y, 2)?, n.optional(3).map(|bias| b.gather(bias, groups, 0, 0)).transpose()?);
+    let y = ops::matmul(b, x, chosen)?;
+    let (y, bias) = (b.squeeze(y, 2)?, n.optional(3).map(|bias| ops::gather(b, bias, groups, 0, 0)).transpose()?);
     plus_optional(b, y, bias)
 }
 
@@ -81,25 +81,26 @@ fn linear_attention(b: &mut Builder, n: &Node) -> Result<Vec<Value>> {
     let shape = [batch, heads.into(), key_size, value_size];
     let state = n.optional(3).map_or_else(|| zeros(b, DType::F32, &shape), Ok)?;
 
-    let result = counted_loop(b, &Loop { limit: length, carried: &[state], running: None }, |b, step, carried| {
-        let (mut state, key, mut update) = (carried[0], b.row(key, step)?, b.row(value, step)?);
-        if let Some(decay) = decay {
-            let decay = b.row(decay, step)?;
-            let kept = b.unary(Unary::Exp, decay)?;
-            let kept = transposed(b, kept)?;
-            state = b.mul(state, kept)?;
-        }
-        if let Some(rate) = rate {
-            let (recalled, rate) = (b.matmul(key, state)?, b.row(rate, step)?);
-            let error = b.sub(update, recalled)?;
-            update = b.mul(error, rate)?;
-        }
-        let (column, query) = (transposed(b, key)?, b.row(query, step)?);
-        let written = b.mul(column, update)?;
-        let state = b.add(state, written)?;
-        let stacked = [b.matmul(query, state)?].into_iter().chain(n.wants(2).then_some(state)).collect();
-        Ok(Step { carried: vec![state], stacked, running: None })
-    })?;
+    let result =
+        ops::counted_loop(b, &Loop { limit: length, carried: &[state], running: None }, |b, step, carried| {
+            let (mut state, key, mut update) = (carried[0], ops::row(b, key, step)?, ops::row(b, value, step)?);
+            if let Some(decay) = decay {
+                let decay = ops::row(b, decay, step)?;
+                let kept = b.unary(Unary::Exp, decay)?;
+                let kept = transposed(b, kept)?;
+                state = b.mul(state, kept)?;
+            }
+            if let Some(rate) = rate {
+                let (recalled, rate) = (ops::matmul(b, key, state)?, ops::row(b, rate, step)?);
+                let error = b.sub(update, recalled)?;
+                update = b.mul(error, rate)?;
+            }
+            let (column, query) = (transposed(b, key)?, ops::row(b, query, step)?);
+            let written = b.mul(column, update)?;
+            let state = b.add(state, written)?;
+            let stacked = [ops::matmul(b, query, state)?].into_iter().chain(n.wants(2).then_some(state)).collect();
+            Ok(Step { carried: vec![state], stacked, running: None })
+        })?;
 
     let stacked = result.stacked.iter().map(|&rows| b.move_axis(rows, 0, 1)).collect::<Result<Vec<_>>>()?;
     let scale = match n.or("scale", 0.0)? {
@@ -120,14 +121,14 @@ fn tensor_scatter(b: &mut Builder, n: &Node) -> Result<Value> {
         b.ty(update),
         b.ty(cache)
     );
-    let places = b.positions(b.dim(update, axis), axis, rank)?;
+    let places = ops::positions(b, b.dim(update, axis), axis, rank)?;
     let starts = n.optional(2).map(|starts| along(b, starts, 0, rank)).transpose()?;
     let places = b.cast(places, DType::I64)?;
     let mut places = plus_optional(b, places, starts)?;
     if n.choice("mode", &[("linear", false), ("circular", true)])? {
         let capacity = b.size(DType::I64, b.dim(cache, axis))?;
-        places = b.floor_mod(places, capacity)?;
+        places = ops::floor_mod(b, places, capacity)?;
     }
     let places = b.broadcast_to(places, &b.shape(update))?;
-    b.scatter_elements(cache, places, update, axis, None)
+    ops::scatter_elements(b, cache, places, update, axis, None)
 }

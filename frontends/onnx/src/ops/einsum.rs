@@ -1,7 +1,7 @@
 //! Einsum, as a matrix product for each pair of operands from left to right.
 
 use tosac_middle::scalar::ReduceOp;
-use tosac_middle::tosa::{Builder, Value};
+use tosac_middle::tosa::{Builder, Value, ops};
 use tosac_middle::{Expr, Result, ensure, error};
 
 use super::Convert::One;
@@ -102,7 +102,7 @@ impl Term {
             let (flat, steps) = (b.reshape(adjacent, &shape)?, b.iota(size)?);
             let stride = b.size(b.dtype(steps), size + 1)?;
             let positions = b.mul(steps, stride)?;
-            self.value = b.gather(flat, positions, first, 0)?;
+            self.value = ops::gather(b, flat, positions, first, 0)?;
         }
         Ok(self)
     }
@@ -135,7 +135,7 @@ fn contract(b: &mut Builder, left: Term, right: Term, needed: &[Label]) -> Resul
     let first = left.matrices(b, [&batch, &rows, &summed], &inner)?;
     let second = right.matrices(b, [&batch, &columns, &summed], &inner)?;
     let second = b.move_axis(second, batch.len(), batch.len() + 1)?;
-    let product = b.matmul(first, second)?;
+    let product = ops::matmul(b, first, second)?;
     let shape = [&b.shape(product)[..batch.len()], &left.extents(b, &rows), &right.extents(b, &columns)].concat();
     Ok(Term { value: b.reshape(product, &shape)?, labels: [batch, rows, columns].concat() })
 }

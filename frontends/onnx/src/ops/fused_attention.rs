@@ -1,6 +1,6 @@
 //! The attention and rotary operators that ONNX Runtime's optimizer and model builder write.
 
-use tosac_middle::tosa::{Binary, Builder, Op, Value};
+use tosac_middle::tosa::{Binary, Builder, Op, Value, ops};
 use tosac_middle::{DType, Expr, Result, Scalar, bail, ensure};
 
 use super::Convert::{Many, One};
@@ -21,7 +21,7 @@ fn projected(b: &mut Builder, n: &Node) -> Result<Vec<Value>> {
     n.only_default("past_present_share_buffer", 0)?;
     n.only_default("do_rotary", 0)?;
     n.ignore(&["rotary_embedding_dim"]);
-    let (heads, packed) = (n.required::<usize>("num_heads")?, b.matmul(n.input(0)?, n.input(1)?)?);
+    let (heads, packed) = (n.required::<usize>("num_heads")?, ops::matmul(b, n.input(0)?, n.input(1)?)?);
     let packed = plus_optional(b, packed, n.optional(2))?;
     let [_, _, width] = dims(b, packed)?;
     let widths = match n.or("qkv_hidden_sizes", Vec::<usize>::new())?[..] {
@@ -29,7 +29,7 @@ fn projected(b: &mut Builder, n: &Node) -> Result<Vec<Value>> {
         [query, key, value] => [query, key, value].map(Expr::from),
         _ => bail!("its qkv_hidden_sizes must have 3 entries"),
     };
-    let parts = b.split(packed, 2, &widths)?;
+    let parts = ops::split(b, packed, 2, &widths)?;
     let parts = parts.into_iter().map(|part| split_heads(b, part, heads)).collect::<Result<Vec<_>>>()?;
     let mut past = |k| n.optional(4).map(|past| dims::<5>(b, past).and_then(|_| entry(b, past, 0, k))).transpose();
     let past = [past(0)?, past(1)?];
@@ -37,7 +37,7 @@ fn projected(b: &mut Builder, n: &Node) -> Result<Vec<Value>> {
     let output = attention.output(b)?;
     let mut outputs = vec![merge_heads(b, output)?];
     if n.wants(1) {
-        outputs.push(b.stack(&[attention.key, attention.value], 0)?);
+        outputs.push(ops::stack(b, &[attention.key, attention.value], 0)?);
     }
     Ok(outputs)
 }
@@ -57,7 +57,7 @@ fn multi_head(b: &mut Builder, n: &Node) -> Result<Vec<Value>> {
     };
     if let Some(bias) = n.optional(3) {
         let [_] = dims(b, bias)?;
-        let biases = b.split(bias, 0, &parts.map(|part| b.dim(part, 1) * b.dim(part, 3)))?;
+        let biases = ops::split(b, bias, 0, &parts.map(|part| b.dim(part, 1) * b.dim(part, 3)))?;
         // Keys and values that come as heads are a cache, which has its bias already.
         let biased = if n.optional(1).is_some_and(|key| b.rank(key) == 4) { 1 } else { 3 };
         for (part, &bias) in parts.iter_mut().zip(&biases).take(biased) {
@@ -98,7 +98,7 @@ fn add_padding_mask(b: &mut Builder, attention: &mut Attention, mask: Value, pen
     let batch = b.dim(attention.query, 0);
     let allowed = match b.shape(mask)[..] {
         [length] if length == batch * 2 => {
-            let bounds = b.split(mask, 0, &[batch; 2])?;
+            let bounds = ops::split(b, mask, 0, &[batch; 2])?;
             let (ends, starts, keys) =
                 (per_batch(b, bounds[0])?, per_batch(b, bounds[1])?, attention.key_positions(b)?);
             let (before_end, from_start) = (b.less(keys, ends)?, b.greater_equal(keys, starts)?);
@@ -132,8 +132,8 @@ fn group_query(b: &mut Builder, n: &Node) -> Result<Vec<Value>> {
     let (last, new) = (per_batch(b, n.input(5)?)?, b.size(DType::I32, length)?);
     let ends = b.binary_scalar(Binary::Add, last, 1.0)?;
     let starts = b.sub(ends, new)?;
-    let starts = b.relu(starts)?;
-    let (first, steps) = (b.reshape(starts, &[batch, Expr::ONE])?, b.positions(length, 1, 2)?);
+    let starts = ops::relu(b, starts)?;
+    let (first, steps) = (b.reshape(starts, &[batch, Expr::ONE])?, ops::positions(b, length, 1, 2)?);
     let places = b.add(first, steps)?;
 
     let (tables, angles, interleaved) = ([n.optional(7), n.optional(8)], n.optional(9), n.flag("rotary_interleaved")?);
@@ -172,7 +172,7 @@ fn grouped_heads(b: &mut Builder, n: &Node) -> Result<[Value; 3]> {
         ]);
     }
     let packed = split_heads(b, n.input(0)?, heads + 2 * groups)?;
-    let parts = b.split(packed, 1, &[heads, groups, groups].map(Expr::from))?;
+    let parts = ops::split(b, packed, 1, &[heads, groups, groups].map(Expr::from))?;
     Ok([parts[0], parts[1], parts[2]])
 }
 
@@ -208,7 +208,7 @@ fn rotary_embedding(b: &mut Builder, n: &Node) -> Result<Value> {
         (_, heads) => split_heads(b, input, heads)?,
     };
     if b.rank(places) < 2 {
-        let (first, steps) = (b.reshape(places, &[])?, b.positions(b.dim(x, 2), 1, 2)?);
+        let (first, steps) = (b.reshape(places, &[])?, ops::positions(b, b.dim(x, 2), 1, 2)?);
         let steps = b.cast(steps, b.dtype(first))?;
         places = b.add(first, steps)?;
     }

@@ -1,6 +1,6 @@
 //! What the attention and rotary operators of both domains share. Tensors of heads are `[B, H, S, D]`.
 
-use tosac_middle::tosa::{Builder, NanRows, ScoreStep, Unary, Value};
+use tosac_middle::tosa::{Builder, NanRows, ScoreStep, Unary, Value, ops};
 use tosac_middle::{DType, Expr, Result, ensure};
 
 use super::matrix::transposed;
@@ -30,16 +30,16 @@ pub fn rotate(b: &mut Builder, x: Value, [cos, sin]: [Value; 2], interleaved: bo
     let ([.., size], [_, _, half]) = (dims::<4>(b, x)?, dims(b, cos)?);
     let (cos, sin) = (b.unsqueeze(cos, 1)?, b.unsqueeze(sin, 1)?);
     if size == half * 2 {
-        return b.rotary(x, cos, sin, interleaved);
+        return ops::rotary(b, x, cos, sin, interleaved);
     }
-    let parts = b.split(x, 3, &[half * 2, size - half * 2])?;
-    let rotated = b.rotary(parts[0], cos, sin, interleaved)?;
+    let parts = ops::split(b, x, 3, &[half * 2, size - half * 2])?;
+    let rotated = ops::rotary(b, parts[0], cos, sin, interleaved)?;
     b.concat(&[rotated, parts[1]], 3)
 }
 
 /// The rows of a cosine and a sine table at some positions.
 pub fn angles_at(b: &mut Builder, [cos, sin]: [Value; 2], positions: Value) -> Result<[Value; 2]> {
-    Ok([b.gather(cos, positions, 0, 0)?, b.gather(sin, positions, 0, 0)?])
+    Ok([ops::gather(b, cos, positions, 0, 0)?, ops::gather(b, sin, positions, 0, 0)?])
 }
 
 /// A number for the whole batch or for each of its entries, as `i32` of `[B or 1, 1, 1, 1]`.
@@ -92,7 +92,7 @@ impl Attention {
     }
 
     pub fn key_positions(&self, b: &mut Builder) -> Result<Value> {
-        b.positions(b.dim(self.key, 2), 3, 4)
+        ops::positions(b, b.dim(self.key, 2), 3, 4)
     }
 
     /// Allows only the first `lengths` keys.
@@ -104,7 +104,7 @@ impl Attention {
 
     /// Allows only keys up to so many places behind and ahead of each query. The first query is at `offset`.
     pub fn allow_window(&mut self, b: &mut Builder, offset: Value, [behind, ahead]: [Option<i64>; 2]) -> Result<()> {
-        let (queries, offset) = (b.positions(b.dim(self.query, 2), 2, 4)?, per_batch(b, offset)?);
+        let (queries, offset) = (ops::positions(b, b.dim(self.query, 2), 2, 4)?, per_batch(b, offset)?);
         let (queries, keys) = (b.add(queries, offset)?, self.key_positions(b)?);
         for (reach, from, to) in [(behind, keys, queries), (ahead, queries, keys)] {
             if let Some(reach) = reach {
@@ -130,7 +130,7 @@ impl Attention {
                     vec![(ScoreStep::Divide, vec![cap]), (ScoreStep::Tanh, vec![]), (ScoreStep::Multiply, vec![cap])];
             }
             mask.extend(self.bias.map(|bias| (ScoreStep::Add, vec![bias])));
-            return b.attention([self.query, self.key, self.value], self.scale(b)?, &mask, NanRows::ZeroIfMasked);
+            return ops::attention(b, [self.query, self.key, self.value], self.scale(b)?, &mask, NanRows::ZeroIfMasked);
         }
         let weights = self.scores(b)?.weights;
         grouped_product(b, weights, self.value)
@@ -155,11 +155,11 @@ impl Attention {
         if let Some(sink) = self.sink {
             let sink = b.broadcast_to(sink, &[batch, heads, queries, Expr::ONE])?;
             let extended = b.concat(&[scores, sink], 3)?;
-            let weights = b.softmax(extended, 3)?;
+            let weights = ops::softmax(b, extended, 3)?;
             return b.slice_axis(weights, 3, Expr::ZERO, keys);
         }
-        let weights = b.softmax(scores, 3)?;
-        b.zero_nan_rows(weights, scores, NanRows::ZeroIfMasked)
+        let weights = ops::softmax(b, scores, 3)?;
+        ops::zero_nan_rows(b, weights, scores, NanRows::ZeroIfMasked)
     }
 }
 
@@ -167,6 +167,6 @@ impl Attention {
 fn grouped_product(b: &mut Builder, left: Value, right: Value) -> Result<Value> {
     let ([batch, heads, rows, inner], [_, groups, _, columns]) = (dims(b, left)?, dims(b, right)?);
     let grouped = b.reshape(left, &[batch, groups, heads / groups * rows, inner])?;
-    let product = b.matmul(grouped, right)?;
+    let product = ops::matmul(b, grouped, right)?;
     b.reshape(product, &[batch, heads, rows, columns])
 }

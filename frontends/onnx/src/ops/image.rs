@@ -1,7 +1,7 @@
 //! Operators on the geometry of images.
 
 use tosac_middle::scalar::ReduceOp;
-use tosac_middle::tosa::{Binary, Builder, Value};
+use tosac_middle::tosa::{Binary, Builder, Value, ops};
 use tosac_middle::{DType, Expr, Result, Scalar, ensure};
 
 use super::Convert::One;
@@ -20,7 +20,7 @@ fn affine_grid(b: &mut Builder, n: &Node) -> Result<Value> {
     let ([batch, _, _], extents, dtype) = (dims(b, theta)?, &size[2..], b.dtype(theta));
     let mut coordinates = Vec::new();
     for (axis, &extent) in extents.iter().enumerate().rev() {
-        let steps = b.positions(extent, axis, extents.len())?;
+        let steps = ops::positions(b, extent, axis, extents.len())?;
         let (steps, span) = (b.cast(steps, dtype)?, b.size(dtype, (extent - i32::from(aligned)).maximum(1))?);
         let centres = b.binary_scalar(Binary::Add, steps, if aligned { 0.0 } else { 0.5 })?;
         let share = b.div(centres, span)?;
@@ -29,10 +29,10 @@ fn affine_grid(b: &mut Builder, n: &Node) -> Result<Value> {
         coordinates.push(b.broadcast_to(normal, extents)?);
     }
     coordinates.push(b.full(extents, Scalar::from_i64(dtype, 1))?);
-    let points = b.stack(&coordinates, extents.len())?;
+    let points = ops::stack(b, &coordinates, extents.len())?;
     let points = b.reshape(points, &[extents.iter().copied().product(), coordinates.len().into()])?;
     let theta = transposed(b, theta)?;
-    let grid = b.matmul(points, theta)?;
+    let grid = ops::matmul(b, points, theta)?;
     b.reshape(grid, &[&[batch], extents, &[extents.len().into()]].concat())
 }
 
@@ -64,7 +64,7 @@ fn col2im(b: &mut Builder, n: &Node) -> Result<Value> {
         let extent = b.size(DType::I32, padded[axis])?;
         places = b.mul(places, extent)?;
         for (count, at, step) in [(block[axis], axis, dilation[axis]), (blocks, spatial + axis, stride[axis])] {
-            let steps = b.positions(count, at, 2 * spatial)?;
+            let steps = ops::positions(b, count, at, 2 * spatial)?;
             let offsets = scaled(b, steps, step as f64)?;
             places = b.add(places, offsets)?;
         }
@@ -73,7 +73,7 @@ fn col2im(b: &mut Builder, n: &Node) -> Result<Value> {
     let (places, updates) = (b.reshape(places, &[count, Expr::ONE])?, b.reshape(x, &[batch * channels, count])?);
     let (updates, empty) =
         (transposed(b, updates)?, zeros(b, b.dtype(x), &[padded.iter().copied().product(), batch * channels])?);
-    let sums = b.scatter_nd(empty, places, updates, Some(ReduceOp::Sum))?;
+    let sums = ops::scatter_nd(b, empty, places, updates, Some(ReduceOp::Sum))?;
     let sums = transposed(b, sums)?;
     let sums = b.reshape(sums, &[&[batch, channels], &padded[..]].concat())?;
     (0..spatial).try_fold(sums, |sums, axis| b.slice_axis(sums, axis + 2, pads[axis][0], image[axis]))

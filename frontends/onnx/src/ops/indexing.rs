@@ -1,7 +1,7 @@
 //! Operators that read or write at positions which the data gives.
 
 use tosac_middle::scalar::ReduceOp;
-use tosac_middle::tosa::{Builder, Value};
+use tosac_middle::tosa::{Builder, Value, ops};
 use tosac_middle::{DType, Result, Scalar};
 
 use super::Convert::One;
@@ -11,13 +11,13 @@ use super::support::{for_sums, rank_from, where_or};
 use crate::node::Node;
 
 pub const OPERATORS: Table = &[
-    ("Gather", One(|b, n| b.gather(n.input(0)?, n.input(1)?, n.axis(b, n.input(0)?, 0)?, 0))),
-    ("GatherElements", One(|b, n| b.gather_elements(n.input(0)?, n.input(1)?, n.axis(b, n.input(0)?, 0)?))),
-    ("GatherND", One(|b, n| b.gather_nd(n.input(0)?, n.input(1)?, n.or("batch_dims", 0)?))),
+    ("Gather", One(|b, n| ops::gather(b, n.input(0)?, n.input(1)?, n.axis(b, n.input(0)?, 0)?, 0))),
+    ("GatherElements", One(|b, n| ops::gather_elements(b, n.input(0)?, n.input(1)?, n.axis(b, n.input(0)?, 0)?))),
+    ("GatherND", One(|b, n| ops::gather_nd(b, n.input(0)?, n.input(1)?, n.or("batch_dims", 0)?))),
     ("ReverseSequence", One(reverse_sequence)),
     ("Scatter", One(scatter_elements)),
     ("ScatterElements", One(scatter_elements)),
-    ("ScatterND", One(|b, n| scatter(b, n, Builder::scatter_nd))),
+    ("ScatterND", One(|b, n| scatter(b, n, ops::scatter_nd))),
     ("Trilu", One(trilu)),
 ];
 
@@ -31,7 +31,7 @@ fn reduction(n: &Node) -> Result<Option<ReduceOp>> {
 
 fn scatter_elements(b: &mut Builder, n: &Node) -> Result<Value> {
     let axis = n.axis(b, n.input(0)?, 0)?;
-    scatter(b, n, |b, x, indices, updates, combine| b.scatter_elements(x, indices, updates, axis, combine))
+    scatter(b, n, |b, x, indices, updates, combine| ops::scatter_elements(b, x, indices, updates, axis, combine))
 }
 
 fn scatter(
@@ -49,12 +49,12 @@ fn scatter(
     let (own, each) = (b.full(&b.shape(x), one)?, b.full(&b.shape(updates), one)?);
     let (sums, counts) =
         (apply(b, x, indices, updates, Some(ReduceOp::Sum))?, apply(b, own, indices, each, Some(ReduceOp::Sum))?);
-    let means = if dtype.is_float() { b.div(sums, counts)? } else { b.floor_div(sums, counts)? };
+    let means = if dtype.is_float() { b.div(sums, counts)? } else { ops::floor_div(b, sums, counts)? };
     b.cast(means, dtype)
 }
 
 fn reverse_sequence(b: &mut Builder, n: &Node) -> Result<Value> {
-    b.reverse_sequences(n.input(0)?, n.input(1)?, n.or("time_axis", 0)?, n.or("batch_axis", 1)?)
+    ops::reverse_sequences(b, n.input(0)?, n.input(1)?, n.or("time_axis", 0)?, n.or("batch_axis", 1)?)
 }
 
 fn trilu(b: &mut Builder, n: &Node) -> Result<Value> {

@@ -1,6 +1,6 @@
 //! Operators that move elements without reading them.
 
-use tosac_middle::tosa::{Builder, MAX_ELEMENTS, PadMode, Value, wrap_axis};
+use tosac_middle::tosa::{Builder, MAX_ELEMENTS, PadMode, Value, ops, wrap_axis};
 use tosac_middle::{Expr, Result, ensure, error};
 
 use super::Convert::{Many, One};
@@ -11,7 +11,7 @@ use crate::node::Node;
 pub const OPERATORS: Table = &[
     ("Concat", One(concat)),
     ("DepthToSpace", One(depth_to_space)),
-    ("Expand", One(|b, n| with_sizes(b, n, Builder::expand))),
+    ("Expand", One(|b, n| with_sizes(b, n, ops::expand))),
     ("Flatten", One(flatten)),
     ("Pad", One(pad)),
     ("Reshape", One(reshape)),
@@ -50,7 +50,7 @@ fn reshape(b: &mut Builder, n: &Node) -> Result<Value> {
         }
         forbid_late_copies(b, &old, &shape)?;
     }
-    b.reshape_inferring(x, &shape)
+    ops::reshape_inferring(b, x, &shape)
 }
 
 /// An open size that turns out to be 0 would copy its axis too. Refuses a call in which that gives another valid shape,
@@ -84,7 +84,7 @@ fn slice(b: &mut Builder, n: &Node) -> Result<Value> {
     );
     for (k, axis) in wrap_axes(&axes, b.rank(x))?.into_iter().enumerate() {
         let start = if steps[k] < 0 { backward_start(starts[k], b.dim(x, axis)) } else { starts[k] };
-        x = b.strided_slice(x, axis, Some(start), Some(ends[k]), steps[k])?;
+        x = ops::strided_slice(b, x, axis, Some(start), Some(ends[k]), steps[k])?;
     }
     Ok(x)
 }
@@ -117,7 +117,7 @@ fn split(b: &mut Builder, n: &Node) -> Result<Vec<Value>> {
         (1..=parts).map(|part| if part == parts { last } else { each }).collect()
     };
     ensure!(sizes.len() == parts, "it has {parts} outputs, but {} sizes", sizes.len());
-    b.split(x, axis, &sizes)
+    ops::split(b, x, axis, &sizes)
 }
 
 fn squeeze(b: &mut Builder, n: &Node) -> Result<Value> {
@@ -179,8 +179,8 @@ fn pad(b: &mut Builder, n: &Node) -> Result<Value> {
     match n
         .choice("mode", &[("constant", None), ("reflect", Some(Reflect)), ("edge", Some(Edge)), ("wrap", Some(Wrap))])?
     {
-        Some(mode) => b.pad_from_edges(x, &padding, mode),
-        None => b.pad_with(x, &padding, value),
+        Some(mode) => ops::pad_from_edges(b, x, &padding, mode),
+        None => ops::pad_with(b, x, &padding, value),
     }
 }
 
@@ -191,12 +191,12 @@ fn blocks(n: &Node) -> Result<(usize, bool)> {
 
 fn depth_to_space(b: &mut Builder, n: &Node) -> Result<Value> {
     let (block, channels_outermost) = blocks(n)?;
-    channels_last(b, n.input(0)?, |b, x| b.depth_to_space(x, block, channels_outermost))
+    channels_last(b, n.input(0)?, |b, x| ops::depth_to_space(b, x, block, channels_outermost))
 }
 
 fn space_to_depth(b: &mut Builder, n: &Node) -> Result<Value> {
     let (x, (block, channels_outermost)) = (n.input(0)?, blocks(n)?);
-    let y = channels_last(b, x, |b, x| b.space_to_depth(x, block))?;
+    let y = channels_last(b, x, |b, x| ops::space_to_depth(b, x, block))?;
     if !channels_outermost {
         return Ok(y);
     }

@@ -1,7 +1,7 @@
 //! Losses of classifiers.
 
 use tosac_middle::scalar::ReduceOp;
-use tosac_middle::tosa::{Builder, Unary, Value};
+use tosac_middle::tosa::{Builder, Unary, Value, ops};
 use tosac_middle::{DType, Result};
 
 use super::Convert::{Many, One};
@@ -22,7 +22,7 @@ enum Summary {
 }
 
 fn cross_entropy(b: &mut Builder, n: &Node) -> Result<Vec<Value>> {
-    let logarithms = b.log_softmax(n.input(0)?, 1)?;
+    let logarithms = ops::log_softmax(b, n.input(0)?, 1)?;
     Ok(vec![negative_likelihood(b, n, logarithms)?, logarithms])
 }
 
@@ -39,11 +39,11 @@ fn negative_likelihood(b: &mut Builder, n: &Node, logarithms: Value) -> Result<V
     };
     let labels = where_or(b, counts, labels, 0.0)?;
     let weights = match n.optional(2) {
-        Some(of_classes) => b.gather(of_classes, labels, 0, 0)?,
+        Some(of_classes) => ops::gather(b, of_classes, labels, 0, 0)?,
         None => b.scalar_like(logarithms, 1.0),
     };
     let (weights, column) = (where_or(b, counts, weights, 0.0)?, b.unsqueeze(labels, 1)?);
-    let chosen = b.gather_elements(logarithms, column, 1)?;
+    let chosen = ops::gather_elements(b, logarithms, column, 1)?;
     let chosen = b.squeeze(chosen, 1)?;
     let losses = b.unary(Unary::Negate, chosen)?;
     let losses = b.mul(losses, weights)?;

@@ -1,6 +1,6 @@
 //! Matrix products.
 
-use tosac_middle::tosa::{Binary, Builder, Loop, Step, Unary, Value, counted_loop};
+use tosac_middle::tosa::{Binary, Builder, Loop, Step, Unary, Value, ops};
 use tosac_middle::{Expr, Result, Scalar, ensure};
 
 use super::Convert::One;
@@ -9,7 +9,7 @@ use super::{Table, activation};
 use crate::node::Node;
 
 pub const OPERATORS: Table =
-    &[("Det", One(determinant)), ("Gemm", One(gemm)), ("MatMul", One(|b, n| b.matmul(n.input(0)?, n.input(1)?)))];
+    &[("Det", One(determinant)), ("Gemm", One(gemm)), ("MatMul", One(|b, n| ops::matmul(b, n.input(0)?, n.input(1)?)))];
 
 pub const MICROSOFT: Table = &[("FusedGemm", One(fused_gemm)), ("FusedMatMul", One(fused_matmul))];
 
@@ -24,7 +24,7 @@ pub fn transposed(b: &mut Builder, x: Value) -> Result<Value> {
 fn product(b: &mut Builder, n: &Node, [left, right]: [Value; 2]) -> Result<Value> {
     let mut operand = |x, attribute| if n.flag(attribute)? { transposed(b, x) } else { Ok(x) };
     let (left, right) = (operand(left, "transA")?, operand(right, "transB")?);
-    let product = b.matmul(left, right)?;
+    let product = ops::matmul(b, left, right)?;
     scaled_exactly(b, product, n.or("alpha", 1.0)?)
 }
 
@@ -56,19 +56,19 @@ fn determinant(b: &mut Builder, n: &Node) -> Result<Value> {
     if size == Expr::ZERO {
         return b.reshape(ones, outer);
     }
-    let (carried, rows) = ([b.reshape(x, &[count, size, size])?, ones], b.positions(size, 1, 3)?);
-    let result = counted_loop(b, &Loop { limit: size, carried: &carried, running: None }, |b, step, carried| {
+    let (carried, rows) = ([b.reshape(x, &[count, size, size])?, ones], ops::positions(b, size, 1, 3)?);
+    let result = ops::counted_loop(b, &Loop { limit: size, carried: &carried, running: None }, |b, step, carried| {
         let (matrix, at) = (carried[0], b.with_rank(step, 1)?);
-        let (column, is_left) = (b.gather(matrix, at, 2, 0)?, b.greater_equal(rows, step)?);
+        let (column, is_left) = (ops::gather(b, matrix, at, 2, 0)?, b.greater_equal(rows, step)?);
         let magnitudes = b.unary(Unary::Abs, column)?;
         let magnitudes = where_or(b, is_left, magnitudes, -1.0)?;
-        let best = b.arg_max(magnitudes, 1, false)?;
+        let best = ops::arg_max(b, magnitudes, 1, false)?;
         // The current row moves to the pivot's place. The pivot's row is not needed again.
         let (pivot_row, current, best) =
-            (b.gather(matrix, best, 1, 1)?, b.gather(matrix, at, 1, 0)?, b.unsqueeze(best, 2)?);
+            (ops::gather(b, matrix, best, 1, 1)?, ops::gather(b, matrix, at, 1, 0)?, b.unsqueeze(best, 2)?);
         let (is_vacated, stays) = (b.equal(rows, best)?, b.equal(best, step)?);
-        let (matrix, pivot) = (b.select(is_vacated, current, matrix)?, b.gather(pivot_row, at, 2, 0)?);
-        let (column, is_singular) = (b.gather(matrix, at, 2, 0)?, b.binary_scalar(Binary::Equal, pivot, 0.0)?);
+        let (matrix, pivot) = (b.select(is_vacated, current, matrix)?, ops::gather(b, pivot_row, at, 2, 0)?);
+        let (column, is_singular) = (ops::gather(b, matrix, at, 2, 0)?, b.binary_scalar(Binary::Equal, pivot, 0.0)?);
         let (ratios, negated) = (b.div(column, pivot)?, b.unary(Unary::Negate, pivot)?);
         let (ratios, factor) = (b.select(is_singular, pivot, ratios)?, b.select(stays, pivot, negated)?);
         let removed = b.mul(ratios, pivot_row)?;

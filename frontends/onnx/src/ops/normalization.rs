@@ -1,7 +1,7 @@
 //! Normalizations, and ONNX Runtime's fused forms of them.
 
 use tosac_middle::scalar::ReduceOp;
-use tosac_middle::tosa::{Binary, Builder, Unary, Value};
+use tosac_middle::tosa::{Binary, Builder, Unary, Value, ops};
 use tosac_middle::{DType, Expr, Result, ensure};
 
 use super::Convert::{Many, One};
@@ -77,16 +77,16 @@ fn batch(b: &mut Builder, n: &Node) -> Result<Vec<Value>> {
 /// The mean and the variance of each channel, which broadcast to `x`.
 fn channel_statistics(b: &mut Builder, x: Value) -> Result<[Value; 2]> {
     let axes: Vec<usize> = (0..rank_from(b, x, 2)?).filter(|&axis| axis != 1).collect();
-    let mean = b.mean(x, &axes, true)?;
+    let mean = ops::mean(b, x, &axes, true)?;
     let deviations = b.sub(x, mean)?;
     let squares = b.mul(deviations, deviations)?;
-    Ok([mean, b.mean(squares, &axes, true)?])
+    Ok([mean, ops::mean(b, squares, &axes, true)?])
 }
 
 fn instance(b: &mut Builder, n: &Node) -> Result<Value> {
     let x = n.input(0)?;
     let axes: Vec<usize> = (2..rank_from(b, x, 3)?).collect();
-    let y = b.layer_norm(x, &axes, n.or("epsilon", EPSILON)?)?;
+    let y = ops::layer_norm(b, x, &axes, n.or("epsilon", EPSILON)?)?;
     channel_affine(b, n, y)
 }
 
@@ -95,7 +95,7 @@ fn group(b: &mut Builder, n: &Node) -> Result<Value> {
     let (x, groups) = (n.input(0)?, n.required::<usize>("num_groups")?);
     let (rank, shape) = (rank_from(b, x, 2)?, b.shape(x));
     let grouped = b.reshape(x, &[&[shape[0], groups.into(), shape[1] / groups], &shape[2..]].concat())?;
-    let y = b.layer_norm(grouped, &(2..=rank).collect::<Vec<_>>(), n.or("epsilon", EPSILON)?)?;
+    let y = ops::layer_norm(b, grouped, &(2..=rank).collect::<Vec<_>>(), n.or("epsilon", EPSILON)?)?;
     // Opset 18 has a scale and a bias for each group, and opset 21 for each channel.
     if n.opset < 21 && b.shape(n.input(1)?) == [groups.into()] {
         let y = channel_affine(b, n, y)?;
@@ -108,7 +108,7 @@ fn group(b: &mut Builder, n: &Node) -> Result<Value> {
 fn local_response(b: &mut Builder, n: &Node) -> Result<Value> {
     let (x, size) = (n.input(0)?, n.required::<usize>("size")?);
     let (bias, alpha, beta) = (n.or("bias", 1.0)?, n.or("alpha", 1e-4)?, n.or("beta", 0.75)?);
-    channels_last(b, x, |b, x| b.local_response_norm(x, size, bias, alpha / size as f64, beta))
+    channels_last(b, x, |b, x| ops::local_response_norm(b, x, size, bias, alpha / size as f64, beta))
 }
 
 fn lp(b: &mut Builder, n: &Node) -> Result<Value> {
@@ -122,7 +122,7 @@ fn lp(b: &mut Builder, n: &Node) -> Result<Value> {
 
 fn mean_square(b: &mut Builder, x: Value, axes: &[usize]) -> Result<Value> {
     let squares = b.mul(x, x)?;
-    b.mean(squares, axes, true)
+    ops::mean(b, squares, axes, true)
 }
 
 fn inverse_rms(b: &mut Builder, x: Value, axes: &[usize], epsilon: f64) -> Result<Value> {
@@ -134,7 +134,7 @@ fn inverse_rms(b: &mut Builder, x: Value, axes: &[usize], epsilon: f64) -> Resul
 fn mean_variance(b: &mut Builder, n: &Node) -> Result<Value> {
     let (x, axes) = (n.input(0)?, n.or("axes", vec![0, 2, 3])?);
     let axes = axes_or_all((!axes.is_empty()).then_some(axes), b.rank(x))?;
-    let mean = b.mean(x, &axes, true)?;
+    let mean = ops::mean(b, x, &axes, true)?;
     let centred = b.sub(x, mean)?;
     let variance = mean_square(b, centred, &axes)?;
     let deviation = b.unary(Unary::Sqrt, variance)?;
@@ -150,7 +150,7 @@ fn trailing_axes(b: &Builder, n: &Node, x: Value) -> Result<Vec<usize>> {
 
 /// The mean and the inverse of the standard deviation, in float32.
 fn statistics(b: &mut Builder, x: Value, axes: &[usize], epsilon: f64) -> Result<[Value; 2]> {
-    let mean = b.mean(x, axes, true)?;
+    let mean = ops::mean(b, x, axes, true)?;
     let centred = b.sub(x, mean)?;
     let inverse = inverse_rms(b, centred, axes, epsilon)?;
     Ok([b.cast(mean, DType::F32)?, b.cast(inverse, DType::F32)?])
@@ -159,7 +159,7 @@ fn statistics(b: &mut Builder, x: Value, axes: &[usize], epsilon: f64) -> Result
 fn layer(b: &mut Builder, n: &Node) -> Result<Vec<Value>> {
     let x = n.input(0)?;
     let (axes, epsilon) = (trailing_axes(b, n, x)?, n.or("epsilon", EPSILON)?);
-    let y = b.layer_norm(x, &axes, epsilon)?;
+    let y = ops::layer_norm(b, x, &axes, epsilon)?;
     let mut outputs = vec![affine(b, y, n.input(1)?, n.optional(2))?];
     if n.wants(1) || n.wants(2) {
         outputs.extend(statistics(b, x, &axes, epsilon)?);
@@ -170,7 +170,7 @@ fn layer(b: &mut Builder, n: &Node) -> Result<Vec<Value>> {
 fn rms(b: &mut Builder, n: &Node) -> Result<Vec<Value>> {
     let (x, scale) = (n.input(0)?, n.input(1)?);
     let (axes, epsilon) = (trailing_axes(b, n, x)?, n.or("epsilon", EPSILON)?);
-    let y = b.rms_norm(x, &axes, epsilon)?;
+    let y = ops::rms_norm(b, x, &axes, epsilon)?;
     let y = b.cast(y, b.dtype(scale))?;
     let mut outputs = vec![b.mul(y, scale)?];
     if n.wants(1) {
@@ -187,14 +187,14 @@ fn skip_sum(b: &mut Builder, n: &Node, bias: usize) -> Result<(Value, [usize; 1]
 
 fn skip_layer(b: &mut Builder, n: &Node) -> Result<Vec<Value>> {
     let ((sum, axes), epsilon) = (skip_sum(b, n, 4)?, n.or("epsilon", FUSED_EPSILON)?);
-    let y = b.layer_norm(sum, &axes, epsilon)?;
+    let y = ops::layer_norm(b, sum, &axes, epsilon)?;
     let [mean, inverse] = statistics(b, sum, &axes, epsilon)?;
     Ok(vec![affine(b, y, n.input(2)?, n.optional(3))?, mean, inverse, sum])
 }
 
 fn skip_rms(b: &mut Builder, n: &Node) -> Result<Vec<Value>> {
     let ((sum, axes), epsilon) = (skip_sum(b, n, 3)?, n.or("epsilon", FUSED_EPSILON)?);
-    let (y, inverse) = (b.rms_norm(sum, &axes, epsilon)?, inverse_rms(b, sum, &axes, epsilon)?);
+    let (y, inverse) = (ops::rms_norm(b, sum, &axes, epsilon)?, inverse_rms(b, sum, &axes, epsilon)?);
     Ok(vec![affine(b, y, n.input(2)?, None)?, zeros(b, DType::F32, &b.shape(inverse))?, inverse, sum])
 }
 
@@ -203,14 +203,14 @@ fn embed_layer(b: &mut Builder, n: &Node) -> Result<Vec<Value>> {
     n.ignore(&["mask_index_type"]);
     let tokens = n.input(0)?;
     let [batch, length] = dims(b, tokens)?;
-    let places = n.optional(8).map_or_else(|| b.positions(length, 1, 2), Ok)?;
-    let (words, places) = (b.gather(n.input(2)?, tokens, 0, 0)?, b.gather(n.input(3)?, places, 0, 0)?);
+    let places = n.optional(8).map_or_else(|| ops::positions(b, length, 1, 2), Ok)?;
+    let (words, places) = (ops::gather(b, n.input(2)?, tokens, 0, 0)?, ops::gather(b, n.input(3)?, places, 0, 0)?);
     let mut sum = b.add(words, places)?;
     if let Some(segments) = n.optional(1) {
-        let segments = b.gather(n.input(4)?, segments, 0, 0)?;
+        let segments = ops::gather(b, n.input(4)?, segments, 0, 0)?;
         sum = b.add(sum, segments)?;
     }
-    let y = b.layer_norm(sum, &[2], n.or("epsilon", FUSED_EPSILON)?)?;
+    let y = ops::layer_norm(b, sum, &[2], n.or("epsilon", FUSED_EPSILON)?)?;
     let lengths = match n.optional(7) {
         Some(mask) => {
             let [_, _] = dims(b, mask)?;

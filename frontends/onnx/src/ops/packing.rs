@@ -1,7 +1,7 @@
 //! Pack and Unpack: digits of any radix, in groups that follow each other bit by bit.
 
 use tosac_middle::scalar::ReduceOp;
-use tosac_middle::tosa::{Binary, Builder, Value};
+use tosac_middle::tosa::{Binary, Builder, Value, ops};
 use tosac_middle::{DType, Expr, Result, Scalar, Tensor, bail, ensure, error};
 
 use super::Convert::One;
@@ -45,7 +45,7 @@ impl Digits {
         let (mut shape, places) = (b.shape(numbers), self.place_values(b)?);
         let numbers = b.unsqueeze(numbers, shape.len())?;
         let (shifted, radix) = (b.binary(Binary::IntDiv, numbers, places)?, b.scalar(self.radix));
-        let digits = b.truncated_mod(shifted, radix)?;
+        let digits = ops::truncated_mod(b, shifted, radix)?;
         shape.iter_mut().rev().take(1).for_each(|last| *last = *last * self.count);
         b.reshape(digits, &shape)
     }

@@ -1,7 +1,7 @@
 //! Pools.
 
 use tosac_middle::scalar::ReduceOp;
-use tosac_middle::tosa::{Binary, Builder, Pool, Value};
+use tosac_middle::tosa::{Binary, Builder, Pool, Value, ops};
 use tosac_middle::{DType, Expr, Result, Scalar, ensure};
 
 use super::Convert::{Many, One};
@@ -13,7 +13,7 @@ use crate::node::Node;
 
 pub const OPERATORS: Table = &[
     ("AveragePool", One(average)),
-    ("GlobalAveragePool", One(|b, n| b.mean(n.input(0)?, &spatial_axes(b, n)?, true))),
+    ("GlobalAveragePool", One(|b, n| ops::mean(b, n.input(0)?, &spatial_axes(b, n)?, true))),
     ("GlobalLpPool", One(|b, n| norm(b, n.input(0)?, exponent(n)?, &spatial_axes(b, n)?, true))),
     ("GlobalMaxPool", One(|b, n| b.reduce(ReduceOp::Max, n.input(0)?, &spatial_axes(b, n)?, true))),
     ("LpPool", One(lp)),
@@ -56,19 +56,19 @@ fn average(b: &mut Builder, n: &Node) -> Result<Value> {
         !(pool.ceil && count_padding && pool.dilation.iter().any(|&dilation| dilation > 1)),
         "with dilations, ceil_mode and count_include_pad together, ONNX and ONNX Runtime disagree on the divisor"
     );
-    channels_last(b, n.input(0)?, |b, x| b.average_pool(x, &pool, count_padding))
+    channels_last(b, n.input(0)?, |b, x| ops::average_pool(b, x, &pool, count_padding))
 }
 
 fn lp(b: &mut Builder, n: &Node) -> Result<Value> {
     let (pool, p) = (window(b, n)?, exponent(n)?);
     let powers = power_of_magnitude(b, n.input(0)?, p)?;
-    let sums = channels_last(b, powers, |b, x| b.sum_pool(x, &pool))?;
+    let sums = channels_last(b, powers, |b, x| ops::sum_pool(b, x, &pool))?;
     root(b, sums, p)
 }
 
 fn max(b: &mut Builder, n: &Node) -> Result<Vec<Value>> {
     let (x, pool, column_major) = (n.input(0)?, window(b, n)?, n.flag("storage_order")?);
-    let y = channels_last(b, x, |b, x| b.max_pool(x, &pool))?;
+    let y = channels_last(b, x, |b, x| ops::max_pool(b, x, &pool))?;
     Ok(if n.wants(1) { vec![y, locate_maxima(b, x, y, &pool, column_major)?] } else { vec![y] })
 }
 
@@ -104,7 +104,7 @@ fn locate_maxima(b: &mut Builder, x: Value, maxima: Value, pool: &Pool, column_m
         for k in (0..pool.kernel.len()).rev() {
             let start = Expr::from(rest % pool.kernel[k]) * pool.dilation[k];
             let end = start + (output[k + 2] - 1) * pool.stride[k] + 1;
-            let mut sample = |x| b.strided_slice(x, k + 2, Some(start), Some(end), pool.stride[k] as i64);
+            let mut sample = |x| ops::strided_slice(b, x, k + 2, Some(start), Some(end), pool.stride[k] as i64);
             (value, position, rest) = (sample(value)?, sample(position)?, rest / pool.kernel[k]);
         }
         let (is_maximum, is_inside) = (b.equal(value, maxima)?, b.binary_scalar(Binary::GreaterEqual, position, 0.0)?);
@@ -130,6 +130,6 @@ fn max_unpool(b: &mut Builder, n: &Node) -> Result<Value> {
     let elements = [b.ty(x).elements()];
     let (values, positions) = (b.reshape(x, &elements)?, b.reshape(n.input(1)?, &elements)?);
     let empty = zeros(b, b.dtype(x), &[shape.iter().copied().product()])?;
-    let flat = b.scatter_elements(empty, positions, values, 0, None)?;
+    let flat = ops::scatter_elements(b, empty, positions, values, 0, None)?;
     b.reshape(flat, &shape)
 }

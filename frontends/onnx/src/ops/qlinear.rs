@@ -1,6 +1,6 @@
 //! ONNX Runtime's quantized forms of float operators: each dequantizes, applies the operator and quantizes.
 
-use tosac_middle::tosa::{Binary, Value};
+use tosac_middle::tosa::{Binary, Value, ops};
 use tosac_middle::{DType, Result, ensure};
 
 use super::Convert::Typed;
@@ -66,7 +66,7 @@ fn softmax(importer: &mut Importer, n: &Node) -> Result<Vec<Operand>> {
     // Before opset 13, all the axes from `axis` on count as one.
     let end = if n.required::<i64>("opset")? < 13 { shape.len() } else { axis + 1 };
     let x = b.reshape(x, &[&shape[..axis], &[shape[axis..end].iter().copied().product()], &shape[end..]].concat())?;
-    let y = b.softmax(x, axis)?;
+    let y = ops::softmax(b, x, axis)?;
     let y = b.reshape(y, &shape)?;
     quantized_output(importer, n, y, 3, 0)
 }

@@ -1,6 +1,6 @@
 //! Convolutions and matrix products of quantized tensors.
 
-use tosac_middle::tosa::{Builder, Value};
+use tosac_middle::tosa::{Builder, Value, ops};
 use tosac_middle::{DType, Expr, Result, ensure};
 
 use super::Convert::{One, Typed};
@@ -156,6 +156,6 @@ fn matmul_n_bits(b: &mut Builder, n: &Node) -> Result<Value> {
     let weights = b.reshape(weights, &[columns, blocks * block])?;
     let weights = b.slice_axis(weights, 1, Expr::ZERO, depth.into())?;
     let weights = transposed(b, weights)?;
-    let y = b.matmul(n.input(0)?, weights)?;
+    let y = ops::matmul(b, n.input(0)?, weights)?;
     plus_optional(b, y, n.optional(5))
 }

@@ -1,6 +1,6 @@
 //! RNN, GRU and LSTM.
 
-use tosac_middle::tosa::{Binary, Builder, Cell, CellKind, Coupling, Gru, Lstm, Sequence, Value};
+use tosac_middle::tosa::{Binary, Builder, Cell, CellKind, Coupling, Gru, Lstm, Sequence, Value, ops};
 use tosac_middle::{Expr, Result, ensure};
 
 use super::Convert::Many;
@@ -59,13 +59,13 @@ fn recurrent(b: &mut Builder, n: &Node, defaults: &[&str], states: usize, cell: 
         };
         let state = initial.iter().map(|&state| entry(b, state, 0, position)).collect::<Result<Vec<_>>>()?;
         let cell = cell(b, n, &direction)?;
-        let (all, last) = b.recurrence(&cell, &Sequence { input, lengths: n.optional(4), reverse }, &state)?;
+        let (all, last) = ops::recurrence(b, &cell, &Sequence { input, lengths: n.optional(4), reverse }, &state)?;
         let last = last.into_iter().map(|state| unless_empty(b, state, n.optional(4))).collect::<Result<Vec<_>>>()?;
         outputs.iter_mut().zip([all].into_iter().chain(last)).for_each(|(output, value)| output.push(value));
     }
     let join = |(position, directions): (usize, &Vec<Value>)| {
         let axis = usize::from(position == 0);
-        let joined = b.stack(directions, axis)?;
+        let joined = ops::stack(b, directions, axis)?;
         if batch_first { b.move_axis(joined, axis + 1, 0) } else { Ok(joined) }
     };
     outputs.iter().enumerate().map(join).collect()
@@ -83,7 +83,7 @@ fn unless_empty(b: &mut Builder, state: Value, lengths: Option<Value>) -> Result
 fn parts<const N: usize>(b: &mut Builder, matrix: Value, direction: usize) -> Result<[Value; N]> {
     let [_, length] = dims(b, matrix)?;
     let row = entry(b, matrix, 0, direction)?;
-    let parts = b.split(row, 0, &[length / N; N])?;
+    let parts = ops::split(b, row, 0, &[length / N; N])?;
     Ok(std::array::from_fn(|k| parts[k]))
 }
 
@@ -129,7 +129,7 @@ fn lstm<'a>(b: &mut Builder, n: &Node, direction: &Direction<'a>) -> Result<Cell
         if n.flag("input_forget")? { (Coupling::ForgetFromInput, &[0, 3, 1]) } else { (Coupling::None, &[0, 2, 3, 1]) };
     let reordered = |b: &mut Builder, x| {
         let quarter: Expr = b.dim(x, 0) / 4;
-        let gates = b.split(x, 0, &[quarter; 4])?;
+        let gates = ops::split(b, x, 0, &[quarter; 4])?;
         b.concat(&order.iter().map(|&gate| gates[gate]).collect::<Vec<_>>(), 0)
     };
     let peepholes = n.optional(7).map(|peepholes| parts::<3>(b, peepholes, direction.position)).transpose()?;

@@ -1,7 +1,7 @@
 //! Reductions, running ones included.
 
 use tosac_middle::scalar::ReduceOp;
-use tosac_middle::tosa::{Binary, Builder, Loop, Step, Unary, Value, counted_loop};
+use tosac_middle::tosa::{Binary, Builder, Loop, Step, Unary, Value, ops};
 use tosac_middle::{DType, Result, Scalar};
 
 use super::Convert::One;
@@ -10,8 +10,8 @@ use super::support::{axes_or_all, for_sums, in_floats, single, where_or};
 use crate::node::Node;
 
 pub const OPERATORS: Table = &[
-    ("ArgMax", One(|b, n| arg_extreme(b, n, Builder::arg_max))),
-    ("ArgMin", One(|b, n| arg_extreme(b, n, Builder::arg_min))),
+    ("ArgMax", One(|b, n| arg_extreme(b, n, ops::arg_max))),
+    ("ArgMin", One(|b, n| arg_extreme(b, n, ops::arg_min))),
     ("CumProd", One(|b, n| cumulative(b, n, ReduceOp::Product))),
     ("CumSum", One(|b, n| cumulative(b, n, ReduceOp::Sum))),
     ("LogCumSumExp", One(log_cum_sum_exp)),
@@ -62,7 +62,7 @@ pub fn root(b: &mut Builder, x: Value, p: usize) -> Result<Value> {
 fn mean(b: &mut Builder, x: Value, axes: &[usize], keep: bool) -> Result<Value> {
     let dtype = b.dtype(x);
     let wide = b.cast(x, for_sums(dtype))?;
-    let mean = b.mean(wide, axes, keep)?;
+    let mean = ops::mean(b, wide, axes, keep)?;
     b.cast(mean, dtype)
 }
 
@@ -102,8 +102,8 @@ fn log_cum_sum_exp(b: &mut Builder, n: &Node) -> Result<Value> {
     let x = b.move_axis(n.input(0)?, axis, 0)?;
     let nothing = b.full(&b.shape(x)[1..], Scalar::lowest(b.dtype(x)))?;
     let result =
-        counted_loop(b, &Loop { limit: b.dim(x, 0), carried: &[nothing], running: None }, |b, step, so_far| {
-            let next = b.row(x, step)?;
+        ops::counted_loop(b, &Loop { limit: b.dim(x, 0), carried: &[nothing], running: None }, |b, step, so_far| {
+            let next = ops::row(b, x, step)?;
             let (low, high) = (b.minimum(so_far[0], next)?, b.maximum(so_far[0], next)?);
             // Equal infinities have no difference.
             let (differ, gap) = (b.less(low, high)?, b.sub(low, high)?);
@@ -130,5 +130,5 @@ fn arg_extreme(
 
 fn cumulative(b: &mut Builder, n: &Node, op: ReduceOp) -> Result<Value> {
     let (x, axis) = (n.input(0)?, single(&b.require_ints(n.input(1)?)?, "the axis")?);
-    b.cumulative(op, x, b.axis(x, axis)?, n.flag("exclusive")?, n.flag("reverse")?)
+    ops::cumulative(b, op, x, b.axis(x, axis)?, n.flag("exclusive")?, n.flag("reverse")?)
 }

@@ -1,6 +1,6 @@
 //! Resize and Upsample.
 
-use tosac_middle::tosa::{Binary, Builder, Coordinates, Interpolation, ResizedAxis, Resizing, Rounding, Value};
+use tosac_middle::tosa::{Binary, Builder, Coordinates, Interpolation, ResizedAxis, Resizing, Rounding, Value, ops};
 use tosac_middle::{DType, Expr, Result, bail, ensure};
 
 use super::Convert::One;
@@ -87,10 +87,10 @@ fn apply(b: &mut Builder, x: Value, mut resizing: Resizing) -> Result<Value> {
         return Ok(x);
     }
     if resizing.axes.iter().any(|resized| resized.axis < 2) {
-        return b.resize(x, &resizing);
+        return ops::resize(b, x, &resizing);
     }
     resizing.axes.iter_mut().for_each(|resized| resized.axis -= 1);
-    channels_last(b, x, |b, x| b.resize(x, &resizing))
+    channels_last(b, x, |b, x| ops::resize(b, x, &resizing))
 }
 
 fn by_scales(b: &mut Builder, x: Value, axes: &[usize], scales: &[f32]) -> Result<Vec<ResizedAxis>> {
@@ -127,7 +127,8 @@ fn scaled_extent(b: &mut Builder, extent: Expr, scale: f32) -> Result<Expr> {
     // No fraction rounds as float32 does, so the model works the size out as it runs.
     let float = b.size(DType::F32, extent)?;
     let product = b.binary_scalar(Binary::Mul, float, scale.into())?;
-    let (count, above_scale) = (b.cast_truncating(product, DType::I64)?, (f64::from(scale) * 4097.0).ceil() as i64);
+    let (count, above_scale) =
+        (ops::cast_truncating(b, product, DType::I64)?, (f64::from(scale) * 4097.0).ceil() as i64);
     let room = zeros(b, DType::I32, &[extent * above_scale / 4096, Expr::ZERO])?;
     let kept = b.truncate(room, 0, count)?;
     Ok(b.dim(kept, 0))

@@ -1,7 +1,7 @@
 //! DeformConv, GridSample and RoiAlign, which interpolate at positions that the data gives.
 
 use tosac_middle::scalar::ReduceOp;
-use tosac_middle::tosa::{Binary, Builder, Convolution, Loop, Padding, Step, Unary, Value, counted_loop};
+use tosac_middle::tosa::{Binary, Builder, Convolution, Loop, Padding, Step, Unary, Value, ops};
 use tosac_middle::{DType, Expr, Result, ensure};
 
 use super::Convert::One;
@@ -84,11 +84,11 @@ fn confine(b: &mut Builder, tap: Tap, extent: Expr, outside: Outside) -> Result<
     if let Outside::Reflect(about_centres) = outside {
         let span = if about_centres { (extent * 2 - 2).maximum(1) } else { extent * 2 };
         let (period, mirror) = (b.size(DType::I32, span)?, b.size(DType::I32, span - i32::from(!about_centres))?);
-        let forward = b.floor_mod(position, period)?;
+        let forward = ops::floor_mod(b, position, period)?;
         let backward = b.sub(mirror, forward)?;
         position = b.minimum(forward, backward)?;
     }
-    let inside = b.relu(position)?;
+    let inside = ops::relu(b, position)?;
     let inside = b.minimum(inside, last)?;
     let Outside::Zero = outside else { return Ok(Tap { position: inside, ..tap }) };
     let is_inside = b.equal(inside, position)?;
@@ -115,7 +115,7 @@ fn sample(b: &mut Builder, x: Value, taps: &[Tap], combine: Binary) -> Result<Va
     let (pixels, channels) = shape.split_at(shape.len() - 1);
     let x = b.reshape(x, &[pixels.iter().copied().product(), channels[0]])?;
     let weighted = |tap: &Tap| {
-        let (pixel, weight) = (b.gather(x, tap.position, 0, 0)?, b.unsqueeze(tap.weight, b.rank(tap.weight))?);
+        let (pixel, weight) = (ops::gather(b, x, tap.position, 0, 0)?, b.unsqueeze(tap.weight, b.rank(tap.weight))?);
         let term = b.mul(pixel, weight)?;
         let Some(counts) = tap.counts else { return Ok(term) };
         let counts = b.unsqueeze(counts, b.rank(counts))?;
@@ -136,7 +136,7 @@ fn grid_sample(b: &mut Builder, n: &Node) -> Result<Value> {
     let paddings = [("zeros", Outside::Zero), ("border", Outside::Border), ("reflection", Outside::Reflect(aligned))];
     let (interpolate, outside) = (n.choice("mode", &modes)?, n.choice("padding_mode", &paddings)?);
 
-    let mut taps = vec![Tap::new(b.positions(b.dim(x, 0), 0, spatial + 1)?, b.scalar_like(x, 1.0))];
+    let mut taps = vec![Tap::new(ops::positions(b, b.dim(x, 0), 0, spatial + 1)?, b.scalar_like(x, 1.0))];
     for (axis, extent) in b.shape(x).into_iter().skip(2).enumerate() {
         let (normal, span) =
             (entry(b, grid, spatial + 1, spatial - 1 - axis)?, b.size(b.dtype(x), extent - i32::from(aligned))?);
@@ -167,7 +167,7 @@ fn deform_conv(b: &mut Builder, n: &Node) -> Result<Value> {
     for (axis, extent) in [height, width].into_iter().enumerate() {
         let mut regular = b.size(DType::I32, -margins[axis][0])?;
         for (at, step) in [(2 + axis, how.dilation[axis]), (4 + axis, how.stride[axis])] {
-            let steps = b.positions(grid[at], at, grid.len())?;
+            let steps = ops::positions(b, grid[at], at, grid.len())?;
             let distances = scaled(b, steps, step as f64)?;
             regular = b.add(regular, distances)?;
         }
@@ -183,7 +183,7 @@ fn deform_conv(b: &mut Builder, n: &Node) -> Result<Value> {
     let samples = b.reshape(samples, &[batch, rows, columns, channels * area])?;
     let weights = b.reshape(weights, &[b.dim(weights, 0), Expr::ONE, Expr::ONE, b.dim(weights, 1) * area])?;
     let pointwise = Convolution { padding: Padding::Valid, stride: vec![1; 2], dilation: vec![1; 2], ..how };
-    let y = b.convolution(samples, weights, n.optional(3), &pointwise)?;
+    let y = ops::convolution(b, samples, weights, n.optional(3), &pointwise)?;
     b.move_axis(y, 3, 1)
 }
 
@@ -212,7 +212,7 @@ impl Bins {
             length = b.binary_scalar(Binary::Maximum, length, 1.0)?;
         }
         let (width, bins) =
-            (b.binary_scalar(Binary::Divide, length, count as f64)?, b.positions(count.into(), axis, 3)?);
+            (b.binary_scalar(Binary::Divide, length, count as f64)?, ops::positions(b, count.into(), axis, 3)?);
         let bins = b.cast(bins, b.dtype(width))?;
         let offsets = b.mul(bins, width)?;
         let samples = match n.or::<usize>("sampling_ratio", 0)? {
@@ -232,7 +232,7 @@ impl Bins {
         let offset = b.mul(centre, self.spacing)?;
         let (at, end) = (b.add(self.starts, offset)?, b.size(dtype, self.extent)?);
         let (from_start, to_end) = (b.binary_scalar(Binary::GreaterEqual, at, -1.0)?, b.greater_equal(end, at)?);
-        let (is_near, last, at) = (b.and(from_start, to_end)?, b.size(dtype, self.extent - 1)?, b.relu(at)?);
+        let (is_near, last, at) = (b.and(from_start, to_end)?, b.size(dtype, self.extent - 1)?, ops::relu(b, at)?);
         let at = b.minimum(at, last)?;
         linear(b, at)?.into_iter().map(|tap| tap.only_where(b, Some(is_near))).collect()
     }
@@ -258,8 +258,8 @@ fn roi_align(b: &mut Builder, n: &Node) -> Result<Value> {
     let steps =
         Loop { limit: i32::MAX.into(), carried: &[empty], running: Some(b.binary_scalar(Binary::Greater, most, 0.0)?) };
     channels_last(b, x, |b, x| {
-        let result = counted_loop(b, &steps, |b, step, so_far| {
-            let (row, column) = (b.div(step, columns.samples)?, b.truncated_mod(step, columns.samples)?);
+        let result = ops::counted_loop(b, &steps, |b, step, so_far| {
+            let (row, column) = (b.div(step, columns.samples)?, ops::truncated_mod(b, step, columns.samples)?);
             let (row, column) = (rows.taps(b, row)?, columns.taps(b, column)?);
             let taps = crossed(b, &images, &row, rows.extent, Outside::Border)?;
             let taps = crossed(b, &taps, &column, columns.extent, Outside::Border)?;

@@ -1,6 +1,6 @@
 //! Operators whose results depend on the data in their order or their size.
 
-use tosac_middle::tosa::{Binary, Builder, Suppression, Value};
+use tosac_middle::tosa::{Binary, Builder, Suppression, Value, ops};
 use tosac_middle::{DType, Expr, Result, Scalar};
 
 use super::Convert::{Many, One};
@@ -11,7 +11,7 @@ use crate::node::Node;
 pub const OPERATORS: Table = &[
     ("Compress", One(compress)),
     ("NonMaxSuppression", One(non_max_suppression)),
-    ("NonZero", One(|b, n| b.non_zero(n.input(0)?).and_then(|indices| b.cast(indices, DType::I64)))),
+    ("NonZero", One(|b, n| ops::non_zero(b, n.input(0)?).and_then(|indices| b.cast(indices, DType::I64)))),
     ("TopK", Many(top_k)),
     ("Unique", Many(unique)),
 ];
@@ -27,7 +27,7 @@ fn input_and_axis(b: &mut Builder, n: &Node) -> Result<(Value, usize)> {
 
 fn compress(b: &mut Builder, n: &Node) -> Result<Value> {
     let (x, axis) = input_and_axis(b, n)?;
-    b.compress(x, n.input(1)?, axis)
+    ops::compress(b, x, n.input(1)?, axis)
 }
 
 fn top_k(b: &mut Builder, n: &Node) -> Result<Vec<Value>> {
@@ -35,14 +35,14 @@ fn top_k(b: &mut Builder, n: &Node) -> Result<Vec<Value>> {
     n.ignore(&["sorted"]);
     let x = n.input(0)?;
     let k = if n.opset < 10 { n.required::<i64>("k")?.into() } else { require_size(b, n.input(1)?, "k")? };
-    let (values, positions) = b.top_k(x, n.axis(b, x, -1)?, k, n.or("largest", true)?)?;
+    let (values, positions) = ops::top_k(b, x, n.axis(b, x, -1)?, k, n.or("largest", true)?)?;
     Ok(vec![values, b.cast(positions, DType::I64)?])
 }
 
 fn unique(b: &mut Builder, n: &Node) -> Result<Vec<Value>> {
     let (x, axis) = input_and_axis(b, n)?;
     let rows = b.move_axis(x, axis, 0)?;
-    let unique = b.unique(rows, n.or("sorted", true)?)?;
+    let unique = ops::unique(b, rows, n.or("sorted", true)?)?;
     let values = b.move_axis(unique.values, 0, axis);
     let numbers = [unique.first, unique.inverse, unique.counts].map(|numbers| b.cast(numbers, DType::I64));
     [values].into_iter().chain(numbers).collect()
@@ -59,27 +59,27 @@ fn non_max_suppression(b: &mut Builder, n: &Node) -> Result<Value> {
         (scalar(2, 0i64.into())?, scalar(3, 0f32.into())?, scalar(4, 0f32.into())?);
     let eligible = n.optional(4).map(|_| b.greater(scores, least_score)).transpose()?;
     let most = b.as_sizes(limit).map_or(Ok(count), |limit| single(&limit, "the limit"))?.maximum(0).minimum(count);
-    let kept = b.suppress(&Suppression { boxes, scores, eligible, iou_threshold, most })?;
+    let kept = ops::suppress(b, &Suppression { boxes, scores, eligible, iou_threshold, most })?;
 
     // A limit that is data cuts the result here.
-    let place = b.positions(most, 2, 3)?;
+    let place = ops::positions(b, most, 2, 3)?;
     let place = b.cast(place, DType::I64)?;
     let (is_kept, is_wanted) = (b.binary_scalar(Binary::GreaterEqual, kept, 0.0)?, b.less(place, limit)?);
     let selected = b.and(is_kept, is_wanted)?;
-    let columns = [b.positions(images, 0, 3)?, b.positions(classes, 1, 3)?, kept, selected].map(|column| {
+    let columns = [ops::positions(b, images, 0, 3)?, ops::positions(b, classes, 1, 3)?, kept, selected].map(|column| {
         let column = b.broadcast_to(column, &[images, classes, most])?;
         b.reshape(column, &[images * classes * most])
     });
     let columns = columns.into_iter().collect::<Result<Vec<_>>>()?;
-    let triples = b.stack(&columns[..3], 1)?;
-    let triples = b.compress(triples, columns[3], 0)?;
+    let triples = ops::stack(b, &columns[..3], 1)?;
+    let triples = ops::compress(b, triples, columns[3], 0)?;
     b.cast(triples, DType::I64)
 }
 
 /// The least and the greatest corner of each box, from any two opposite ones or from a centre and a size.
 fn corners(b: &mut Builder, boxes: Value, centred: bool) -> Result<Value> {
     let [_, _, _] = dims(b, boxes)?;
-    let halves = b.split(boxes, 2, &[Expr::from(2); 2])?;
+    let halves = ops::split(b, boxes, 2, &[Expr::from(2); 2])?;
     let corners = if centred {
         let reach = scaled(b, halves[1], 0.5)?;
         [b.sub(halves[0], reach)?, b.add(halves[0], reach)?]

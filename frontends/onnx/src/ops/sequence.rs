@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use tosac_middle::tosa::{Builder, wrap_axis};
+use tosac_middle::tosa::{Builder, ops, wrap_axis};
 use tosac_middle::{DType, Expr, Result, ensure, error};
 
 use super::Convert::Listed;
@@ -79,7 +79,7 @@ fn concat(importer: &mut Importer, n: &Node) -> Result<Item> {
     let first = tensors.first().ok_or_else(|| error!("its sequence is empty"))?;
     let (values, stacks): (Vec<_>, _) = (tensors.iter().map(|tensor| tensor.value).collect(), n.flag("new_axis")?);
     let axis = wrap_axis(n.required("axis")?, b.rank(first.value) + usize::from(stacks))?;
-    Ok(Item::Tensor(first.with(if stacks { b.stack(&values, axis)? } else { b.concat(&values, axis)? })))
+    Ok(Item::Tensor(first.with(if stacks { ops::stack(b, &values, axis)? } else { b.concat(&values, axis)? })))
 }
 
 fn split(importer: &mut Importer, n: &Node) -> Result<Item> {
@@ -94,7 +94,7 @@ fn split(importer: &mut Importer, n: &Node) -> Result<Item> {
             (0..checked_length(extent.div_ceil(size))?).map(|part| size.min(extent - part * size).into()).collect()
         }
     };
-    let parts = b.split(x.value, axis, &sizes)?.into_iter();
+    let parts = ops::split(b, x.value, axis, &sizes)?.into_iter();
     let parts = parts.map(|part| Ok(x.with(if keeps_axis { part } else { b.squeeze(part, axis)? })));
     sequence(parts.collect::<Result<_>>()?)
 }

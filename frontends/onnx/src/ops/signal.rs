@@ -1,6 +1,6 @@
 //! Fourier transforms. The last axis of a signal holds its real part, and its imaginary part if it has one.
 
-use tosac_middle::tosa::{Builder, Value};
+use tosac_middle::tosa::{Builder, Value, ops};
 use tosac_middle::{Expr, Result, Scalar, Tensor, ensure, error};
 
 use super::Convert::One;
@@ -17,8 +17,8 @@ fn transform(b: &mut Builder, signal: Value, axis: usize, length: Expr, inverse:
     ensure!(matches!(parts, 1 | 2), "the last axis of a signal must be 1 or 2, not {parts}");
     let signal = with_extent(b, signal, axis, length)?;
     let (real, imaginary) = (entry(b, signal, last, 0)?, (parts == 2).then(|| entry(b, signal, last, 1)).transpose()?);
-    let spectrum = b.fourier(real, imaginary, axis, inverse)?;
-    b.stack(&spectrum, last)
+    let spectrum = ops::fourier(b, real, imaginary, axis, inverse)?;
+    ops::stack(b, &spectrum, last)
 }
 
 /// Cuts the end of an axis off, or pads it with zeros.
@@ -72,10 +72,10 @@ fn frames(b: &mut Builder, signal: Value, length: Expr, step: usize) -> Result<V
     ensure!(step > 0, "its frame_step is 0");
     b.check(samples - length, "the signal is shorter than one frame")?;
     let count = ((samples - length) / step + 1).maximum(0);
-    let (frames, within) = (b.positions(count, 0, 2)?, b.positions(length, 1, 2)?);
+    let (frames, within) = (ops::positions(b, count, 0, 2)?, ops::positions(b, length, 1, 2)?);
     let starts = scaled(b, frames, step as f64)?;
     let places = b.add(starts, within)?;
-    b.gather(signal, places, 1, 0)
+    ops::gather(b, signal, places, 1, 0)
 }
 
 fn stft(b: &mut Builder, n: &Node) -> Result<Value> {

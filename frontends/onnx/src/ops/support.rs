@@ -1,7 +1,7 @@
 //! Small steps that many operators share.
 
 use tosac_middle::limits::MAX_RANK;
-use tosac_middle::tosa::{Binary, Builder, Value, wrap_axis};
+use tosac_middle::tosa::{Binary, Builder, Value, ops, wrap_axis};
 use tosac_middle::{DType, Expr, Result, Scalar, ensure, error};
 
 /// The shape of a tensor that must have rank `N`.
@@ -53,7 +53,7 @@ pub fn in_floats(b: &mut Builder, x: Value, apply: impl FnOnce(&mut Builder, Val
     let dtype = b.dtype(x);
     let x = b.cast(x, if dtype.is_float() { dtype } else { DType::F64 })?;
     let y = apply(b, x)?;
-    b.cast_truncating(y, dtype)
+    ops::cast_truncating(b, y, dtype)
 }
 
 /// The type in which elements are added up for their mean.

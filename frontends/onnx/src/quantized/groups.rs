@@ -1,6 +1,6 @@
 //! Float operators that read dequantized tensors, and can work on their integers instead.
 
-use tosac_middle::tosa::{Builder, Value};
+use tosac_middle::tosa::{Builder, Value, ops};
 use tosac_middle::{DType, Expr, Result, Scalar};
 
 use super::products::{plus_integers, scaled_convolution, scaled_matmul};
@@ -171,7 +171,7 @@ impl MatrixSums {
         if b.canonical(head) != depth {
             // In most calls there are no such terms, and they cost next to nothing.
             let [left, right] = [0, 1].map(|side| terms(b, side, head, depth - head)?.steps(b));
-            let (first, rest) = (b.cast(sums.integers, DType::F32)?, b.matmul(left?, right?)?);
+            let (first, rest) = (b.cast(sums.integers, DType::F32)?, ops::matmul(b, left?, right?)?);
             sums.integers = b.add(first, rest)?;
         }
         importer.dequantize(sums)

@@ -1,7 +1,7 @@
 //! Exact sums of products of integers, whose zero points may differ by channel or be known only at run time.
 
 use tosac_middle::scalar::ReduceOp;
-use tosac_middle::tosa::{Builder, Convolution, Padding, Quantized, Value};
+use tosac_middle::tosa::{Builder, Convolution, Padding, Quantized, Value, ops};
 use tosac_middle::{DType, Expr, Result, Scalar, ensure};
 
 use super::{Grid, Scaled};
@@ -34,7 +34,7 @@ impl Factor {
     fn whole(self, b: &mut Builder) -> Result<Quantized> {
         match self.split(b)? {
             (quantized, None) => Ok(quantized),
-            _ => Ok(Quantized { value: b.center(self.integers, self.zero_point)?, zero_point: 0 }),
+            _ => Ok(Quantized { value: ops::center(b, self.integers, self.zero_point)?, zero_point: 0 }),
         }
     }
 }
@@ -47,7 +47,7 @@ pub fn scaled_sums(b: &mut Builder, sums: Value, scales: [Value; 2]) -> Result<S
 
 /// The sums of `x - zero_point` over axes, which stay. Those of weights are worked out now.
 fn totals(b: &mut Builder, x: Quantized, axes: &[usize]) -> Result<Value> {
-    let centered = b.centered(x)?.value;
+    let centered = ops::centered(b, x)?.value;
     let sums = b.reduce(ReduceOp::Sum, centered, axes, true)?;
     if !b.is_constant(x.value) {
         return Ok(sums);
@@ -67,10 +67,10 @@ pub fn matmul(b: &mut Builder, left: Factor, right: Factor) -> Result<Value> {
         (b.rank(left.integers).checked_sub(1).filter(|&axis| axis > 0), b.rank(right.integers).checked_sub(2))
     else {
         let (left, right) = (left.whole(b)?, right.whole(b)?);
-        return Ok(b.integer_matmul(left, right, None)?.value);
+        return Ok(ops::integer_matmul(b, left, right, None)?.value);
     };
     let ((left, left_zero), (right, right_zero)) = (left.split(b)?, right.split(b)?);
-    let mut sums = b.integer_matmul(left, right, None)?.value;
+    let mut sums = ops::integer_matmul(b, left, right, None)?.value;
     if let Some(zero) = left_zero {
         let mut columns = totals(b, right, &[right_depth])?;
         if let Some(right_zero) = right_zero {
@@ -99,13 +99,13 @@ pub fn convolution(
     let (input, late_zero) = x.split(b)?;
     channels_last(b, input.value, |b, value| {
         let Some(zero) = late_zero else {
-            return Ok(b.integer_convolution(Quantized { value, ..input }, weights, bias, &how)?.value);
+            return Ok(ops::integer_convolution(b, Quantized { value, ..input }, weights, bias, &how)?.value);
         };
         let margins = how.padding.resolve(&b.shape(value)[1..last], &kernel, &how.stride, &how.dilation)?;
         let none = [[Expr::ZERO; 2]];
-        let value = b.pad_with(value, &[&none, &margins[..], &none].concat(), x.zero_point)?;
+        let value = ops::pad_with(b, value, &[&none, &margins[..], &none].concat(), x.zero_point)?;
         let how = Convolution { padding: Padding::Valid, ..how };
-        let sums = b.integer_convolution(Quantized { value, ..input }, weights, bias, &how)?.value;
+        let sums = ops::integer_convolution(b, Quantized { value, ..input }, weights, bias, &how)?.value;
         let filters = totals(b, weights, &(1..=last).collect::<Vec<_>>())?;
         let filters = b.move_axis(filters, 0, last)?;
         minus_product(b, sums, [zero, filters])

@@ -1,6 +1,6 @@
 //! Convolutions and matrix products.
 
-use tosac_middle::tosa::{Builder, Convolution, Padding, Value};
+use tosac_middle::tosa::{Builder, Convolution, Padding, Value, ops};
 use tosac_middle::{Expr, Result, bail, ensure, error};
 
 use super::Lowering::One;
@@ -45,7 +45,7 @@ fn conv_2d(b: &mut Builder, n: &Node) -> Result<Value> {
     let ((x, [_, _, _, channels]), (weights, [_, _, _, group])) = (n.ranked(b, 0)?, n.ranked(b, 1)?);
     let window = ungrouped(o.padding, &[o.stride_y, o.stride_x], &[o.dilation_y, o.dilation_x])?;
     let groups = if channels.as_usize().is_some() { channel_ratio(channels, group)? } else { 1 };
-    let result = b.convolution(x, weights, n.optional(2)?, &Convolution { groups, ..window })?;
+    let result = ops::convolution(b, x, weights, n.optional(2)?, &Convolution { groups, ..window })?;
     activate(b, result, o.activation)
 }
 
@@ -54,7 +54,7 @@ fn depthwise_conv_2d(b: &mut Builder, n: &Node) -> Result<Value> {
     let ((x, [_, _, _, channels]), (weights, [_, height, width, outputs])) = (n.ranked(b, 0)?, n.ranked(b, 1)?);
     let weights = b.reshape(weights, &[height, width, channels, channel_ratio(outputs, channels)?.into()])?;
     let window = ungrouped(o.padding, &[o.stride_y, o.stride_x], &[o.dilation_y, o.dilation_x])?;
-    let result = b.depthwise_convolution(x, weights, n.optional(2)?, &window)?;
+    let result = ops::depthwise_convolution(b, x, weights, n.optional(2)?, &window)?;
     activate(b, result, o.activation)
 }
 
@@ -65,7 +65,7 @@ fn window_3d(o: &Conv3d) -> Result<Convolution> {
 fn conv_3d(b: &mut Builder, n: &Node) -> Result<Value> {
     let o: Conv3d = n.options()?;
     let weights = b.transpose(n.input(1)?, &[4, 0, 1, 2, 3])?;
-    let result = b.convolution(n.input(0)?, weights, n.optional(2)?, &window_3d(&o)?)?;
+    let result = ops::convolution(b, n.input(0)?, weights, n.optional(2)?, &window_3d(&o)?)?;
     activate(b, result, o.activation)
 }
 
@@ -85,7 +85,7 @@ fn transpose_conv(b: &mut Builder, n: &Node) -> Result<Value> {
 /// The gradient of a convolution over the shape in input 0, whose padding says where the result starts.
 fn transposed_to_shape(b: &mut Builder, n: &Node, weights: Value, window: Convolution) -> Result<Value> {
     let how = cropped_to_shape(b, n, weights, window)?;
-    b.transposed_convolution(n.input(2)?, weights, n.optional(3)?, &how)
+    ops::transposed_convolution(b, n.input(2)?, weights, n.optional(3)?, &how)
 }
 
 pub fn cropped_to_shape(b: &mut Builder, n: &Node, weights: Value, window: Convolution) -> Result<Convolution> {
@@ -108,7 +108,7 @@ fn mediapipe_transpose_conv(b: &mut Builder, n: &Node) -> Result<Value> {
     let [padding @ (1 | 2), stride_x, stride_y, ref rest @ ..] = words[..] else { bail!("its options are damaged") };
     ensure!(rest.iter().all(|&word| word == 0), "it has options that are not supported");
     let window = ungrouped(padding as i8 - 1, &[stride_y, stride_x], &[1, 1])?;
-    let result = b.transposed_convolution(n.input(0)?, n.input(1)?, n.optional(2)?, &window)?;
+    let result = ops::transposed_convolution(b, n.input(0)?, n.input(1)?, n.optional(2)?, &window)?;
     // Engines disagree on the size of some padded results, and then the file's own shapes show which it meant.
     let (stored_input, stored) = (n.subgraph.tensor(n.operator.inputs[0]), &n.output(0)?.shape);
     let is = |shape: &[i32], value| shape.iter().map(|&extent| Expr::from(extent)).eq(b.shape(value));
@@ -122,15 +122,15 @@ fn fully_connected(b: &mut Builder, n: &Node) -> Result<Value> {
     let o: FullyConnected = n.options()?;
     ensure!(o.weights_format == 0, "shuffled weights are not supported");
     let (x, (weights, [_, depth])) = (n.float(b, 0)?, n.ranked(b, 1)?);
-    let rows = if o.keep_rank { x } else { b.reshape_inferring(x, &[Expr::from(-1), depth])? };
-    let result = b.dense(rows, weights, n.optional(2)?)?;
+    let rows = if o.keep_rank { x } else { ops::reshape_inferring(b, x, &[Expr::from(-1), depth])? };
+    let result = ops::dense(b, rows, weights, n.optional(2)?)?;
     activate(b, result, o.activation)
 }
 
 fn batch_matmul(b: &mut Builder, n: &Node) -> Result<Value> {
     n.float(b, 0)?;
     let [left, right] = matrices(b, n)?;
-    b.matmul(left, right)
+    ops::matmul(b, left, right)
 }
 
 /// The operands of BATCH_MATMUL, transposed as its options say.

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use tosac_middle::scalar::ReduceOp;
-use tosac_middle::tosa::{Binary, Builder, Suppression, Unary, Value};
+use tosac_middle::tosa::{Binary, Builder, Suppression, Unary, Value, ops};
 use tosac_middle::{DType, Expr, Result, Scalar, Tensor, bail, ensure, error};
 
 use super::Lowering::Many;
@@ -105,7 +105,8 @@ fn decode_boxes(b: &mut Builder, n: &Node, scales: [f32; 4]) -> Result<Value> {
     let encodings = b.slice_axis(encodings, 1, Expr::ZERO, 4.into())?;
     let scales = b.constant(Tensor::from_vec(vec![4], scales.to_vec())?);
     let scaled = b.div(encodings, scales)?;
-    let (encoding, anchor) = (b.split(scaled, 1, &[Expr::from(2); 2])?, b.split(anchors, 1, &[Expr::from(2); 2])?);
+    let (encoding, anchor) =
+        (ops::split(b, scaled, 1, &[Expr::from(2); 2])?, ops::split(b, anchors, 1, &[Expr::from(2); 2])?);
     let (shift, growth) = (b.mul(encoding[0], anchor[1])?, b.unary(Unary::Exp, encoding[1])?);
     let (centre, size) = (b.add(shift, anchor[0])?, b.mul(growth, anchor[1])?);
     let half = b.binary_scalar(Binary::Mul, size, 0.5)?;
@@ -118,8 +119,8 @@ fn suppress(b: &mut Builder, settings: &Settings, boxes: Value, scores: Value, m
     let (boxes, scores) = (b.with_rank(boxes, 3)?, b.with_rank(scores, 3)?);
     let eligible = Some(b.binary_scalar(Binary::GreaterEqual, scores, settings.least_score)?);
     let iou_threshold = b.scalar(settings.iou_threshold);
-    let kept = b.suppress(&Suppression { boxes, scores, eligible, iou_threshold, most })?;
-    b.reshape_inferring(kept, &[Expr::from(-1)])
+    let kept = ops::suppress(b, &Suppression { boxes, scores, eligible, iou_threshold, most })?;
+    ops::reshape_inferring(b, kept, &[Expr::from(-1)])
 }
 
 /// The fast variant: boxes compete by their best scores, and each that is kept reports its best classes.
@@ -128,7 +129,7 @@ fn by_box(b: &mut Builder, settings: &Settings, boxes: Value, scores: Value) -> 
     let kept = suppress(b, settings, boxes, best, settings.detections)?;
     let (places, reported) = (settings.classes_per_detection, settings.classes_per_detection.minimum(settings.classes));
     let kept_scores = rows_or_zeros(b, scores, kept)?;
-    let (scores, classes) = b.top_k(kept_scores, 1, reported, true)?;
+    let (scores, classes) = ops::top_k(b, kept_scores, 1, reported, true)?;
     let column = b.unsqueeze(kept, 1)?;
     let (is_found, zero) = (b.binary_scalar(Binary::GreaterEqual, column, 0.0)?, b.scalar(0));
     let (classes, boxes) = (b.select(is_found, classes, zero)?, b.tile(column, &[Expr::ONE, reported])?);
@@ -148,10 +149,10 @@ fn by_class(b: &mut Builder, settings: &Settings, boxes: Value, scores: Value) -
     let by_class = b.reshape(kept, &[settings.classes, most])?;
     // Position -1 reads the last column, which sorts after every score.
     let scores = b.pad(scores, &[[Expr::ZERO; 2], [Expr::ZERO, Expr::ONE]], Scalar::lowest(DType::F32))?;
-    let kept_scores = b.gather(scores, by_class, 1, 1)?;
+    let kept_scores = ops::gather(b, scores, by_class, 1, 1)?;
     let kept_scores = b.reshape(kept_scores, &[settings.classes * most])?;
-    let (scores, places) = b.top_k(kept_scores, 0, settings.detections.minimum(settings.classes * most), true)?;
-    let (boxes, places_per_class) = (b.gather(kept, places, 0, 0)?, b.size(DType::I32, most)?);
+    let (scores, places) = ops::top_k(b, kept_scores, 0, settings.detections.minimum(settings.classes * most), true)?;
+    let (boxes, places_per_class) = (ops::gather(b, kept, places, 0, 0)?, b.size(DType::I32, most)?);
     let (is_found, classes) = (b.binary_scalar(Binary::GreaterEqual, boxes, 0.0)?, b.div(places, places_per_class)?);
     let (no_class, no_score) = (b.scalar(0), b.scalar(0f32));
     let (classes, scores) = (b.select(is_found, classes, no_class)?, b.select(is_found, scores, no_score)?);

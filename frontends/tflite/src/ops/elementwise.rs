@@ -1,7 +1,7 @@
 //! Arithmetic, comparisons, activations and casts.
 
 use tosac_middle::scalar::ReduceOp;
-use tosac_middle::tosa::{Binary, Builder, Unary, Value};
+use tosac_middle::tosa::{Binary, Builder, Unary, Value, ops};
 use tosac_middle::{DType, Expr, Result, Scalar, Tensor, bail};
 
 use super::Lowering::One;
@@ -20,18 +20,18 @@ pub const OPERATORS: Table = &[
     ("NEG", One(|b, n| b.unary(Unary::Negate, n.input(0)?))),
     ("ROUND", One(|b, n| b.unary(Unary::Round, n.input(0)?))),
     ("RSQRT", One(|b, n| b.unary(Unary::Rsqrt, n.input(0)?))),
-    ("SIGN", One(|b, n| b.sign(n.input(0)?))),
+    ("SIGN", One(|b, n| ops::sign(b, n.input(0)?))),
     ("SIN", One(|b, n| b.unary(Unary::Sin, n.input(0)?))),
     ("SQRT", One(|b, n| b.unary(Unary::Sqrt, n.input(0)?))),
     ("SQUARE", One(|b, n| square(b, n.input(0)?))),
     // Activations.
-    ("ELU", One(|b, n| b.elu(n.float(b, 0)?, 1.0))),
-    ("GELU", One(|b, n| b.gelu(n.float(b, 0)?, n.options::<Gelu>()?.approximate))),
-    ("HARD_SWISH", One(|b, n| b.hard_swish(n.float(b, 0)?))),
-    ("LEAKY_RELU", One(|b, n| b.leaky_relu(n.float(b, 0)?, n.options::<LeakyRelu>()?.slope.into()))),
+    ("ELU", One(|b, n| ops::elu(b, n.float(b, 0)?, 1.0))),
+    ("GELU", One(|b, n| ops::gelu(b, n.float(b, 0)?, n.options::<Gelu>()?.approximate))),
+    ("HARD_SWISH", One(|b, n| ops::hard_swish(b, n.float(b, 0)?))),
+    ("LEAKY_RELU", One(|b, n| ops::leaky_relu(b, n.float(b, 0)?, n.options::<LeakyRelu>()?.slope.into()))),
     ("LOGISTIC", One(|b, n| b.unary(Unary::Sigmoid, n.input(0)?))),
-    ("PRELU", One(|b, n| b.prelu(n.float(b, 0)?, n.input(1)?))),
-    ("RELU", One(|b, n| b.relu(n.input(0)?))),
+    ("PRELU", One(|b, n| ops::prelu(b, n.float(b, 0)?, n.input(1)?))),
+    ("RELU", One(|b, n| ops::relu(b, n.input(0)?))),
     ("RELU6", One(|b, n| b.clamp(n.input(0)?, 0.0, 6.0))),
     ("RELU_0_TO_1", One(|b, n| b.clamp(n.input(0)?, 0.0, 1.0))),
     ("RELU_N1_TO_1", One(|b, n| b.clamp(n.input(0)?, -1.0, 1.0))),
@@ -42,14 +42,14 @@ pub const OPERATORS: Table = &[
     ("ATAN2", One(|b, n| b.binary(Binary::Atan2, n.input(0)?, n.input(1)?))),
     ("BITWISE_XOR", One(|b, n| b.binary(Binary::BitwiseXor, n.input(0)?, n.input(1)?))),
     ("DIV", One(|b, n| activated(b, n, Builder::div))),
-    ("FLOOR_DIV", One(|b, n| b.floor_div(n.input(0)?, n.input(1)?))),
-    ("FLOOR_MOD", One(|b, n| b.floor_mod(n.input(0)?, n.input(1)?))),
+    ("FLOOR_DIV", One(|b, n| ops::floor_div(b, n.input(0)?, n.input(1)?))),
+    ("FLOOR_MOD", One(|b, n| ops::floor_mod(b, n.input(0)?, n.input(1)?))),
     ("LOGICAL_AND", One(|b, n| b.and(n.input(0)?, n.input(1)?))),
     ("LOGICAL_OR", One(|b, n| b.or(n.input(0)?, n.input(1)?))),
     ("MAXIMUM", One(|b, n| b.maximum(n.input(0)?, n.input(1)?))),
     ("MINIMUM", One(|b, n| b.minimum(n.input(0)?, n.input(1)?))),
     ("MUL", One(|b, n| activated(b, n, Builder::mul))),
-    ("POW", One(|b, n| b.pow(n.input(0)?, n.input(1)?))),
+    ("POW", One(|b, n| ops::pow(b, n.input(0)?, n.input(1)?))),
     ("RIGHT_SHIFT", One(right_shift)),
     ("SQUARED_DIFFERENCE", One(|b, n| b.sub(n.input(0)?, n.input(1)?).and_then(|difference| square(b, difference)))),
     ("SUB", One(|b, n| activated(b, n, Builder::sub))),
@@ -76,7 +76,7 @@ pub const TANH: i8 = 4;
 pub fn activate(b: &mut Builder, x: Value, activation: i8) -> Result<Value> {
     match activation_range(activation)? {
         [f64::NEG_INFINITY, _] => Ok(x),
-        [_, f64::INFINITY] => b.relu(x),
+        [_, f64::INFINITY] => ops::relu(b, x),
         [min, max] => b.clamp(x, min, max),
     }
 }
@@ -135,6 +135,6 @@ fn select_rows(b: &mut Builder, n: &Node) -> Result<Value> {
 
 fn cast(b: &mut Builder, n: &Node) -> Result<Value> {
     n.options::<RepeatedTypes>()?;
-    let result = b.cast_truncating(n.input(0)?, n.output_dtype(0)?)?;
+    let result = ops::cast_truncating(b, n.input(0)?, n.output_dtype(0)?)?;
     b.widen(result)
 }

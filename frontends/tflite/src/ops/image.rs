@@ -1,7 +1,7 @@
 //! Pooling, resizing, and moving blocks of pixels.
 
 use tosac_middle::tosa::{
-    Binary, Builder, Coordinates, Interpolation, Pool, ResizedAxis, Resizing, Rounding, Unary, Value,
+    Binary, Builder, Coordinates, Interpolation, Pool, ResizedAxis, Resizing, Rounding, Unary, Value, ops,
 };
 use tosac_middle::{DType, Expr, Result, Scalar, bail, ensure};
 
@@ -16,13 +16,13 @@ use crate::file::options::{Blocks, Pool2d, ResizeBilinear, ResizeNearest};
 use crate::node::{Node, all_positive, positive};
 
 pub const OPERATORS: Table = &[
-    ("AVERAGE_POOL_2D", One(|b, n| pool(b, n, |b, x, pool| b.average_pool(x, pool, false)))),
+    ("AVERAGE_POOL_2D", One(|b, n| pool(b, n, |b, x, pool| ops::average_pool(b, x, pool, false)))),
     ("L2_POOL_2D", One(|b, n| pool(b, n, root_mean_square))),
-    ("MAX_POOL_2D", One(|b, n| pool(b, n, Builder::max_pool))),
+    ("MAX_POOL_2D", One(|b, n| pool(b, n, ops::max_pool))),
     ("RESIZE_BILINEAR", One(resize_bilinear)),
     ("RESIZE_NEAREST_NEIGHBOR", One(resize_nearest)),
-    ("DEPTH_TO_SPACE", One(|b, n| b.depth_to_space(n.input(0)?, block_size(n)?, false))),
-    ("SPACE_TO_DEPTH", One(|b, n| b.space_to_depth(n.input(0)?, block_size(n)?))),
+    ("DEPTH_TO_SPACE", One(|b, n| ops::depth_to_space(b, n.input(0)?, block_size(n)?, false))),
+    ("SPACE_TO_DEPTH", One(|b, n| ops::space_to_depth(b, n.input(0)?, block_size(n)?))),
     ("BATCH_TO_SPACE_ND", One(batch_to_space)),
     ("SPACE_TO_BATCH_ND", One(space_to_batch)),
 ];
@@ -47,7 +47,7 @@ fn pool(b: &mut Builder, n: &Node, apply: Pooling) -> Result<Value> {
 
 fn root_mean_square(b: &mut Builder, x: Value, pool: &Pool) -> Result<Value> {
     let squares = square(b, x)?;
-    let mean = b.average_pool(squares, pool, false)?;
+    let mean = ops::average_pool(b, squares, pool, false)?;
     b.unary(Unary::Sqrt, mean)
 }
 
@@ -69,7 +69,7 @@ fn resize(
     coordinates: Coordinates,
     how: Interpolation,
 ) -> Result<Value> {
-    b.resize(x, &Resizing { axes, coordinates, interpolation: how, antialias: false, exclude_outside: false })
+    ops::resize(b, x, &Resizing { axes, coordinates, interpolation: how, antialias: false, exclude_outside: false })
 }
 
 fn resize_bilinear(b: &mut Builder, n: &Node) -> Result<Value> {
@@ -85,7 +85,7 @@ fn resize_nearest(b: &mut Builder, n: &Node) -> Result<Value> {
     let (mut x, mut exact_axes) = (n.input(0)?, Vec::new());
     for resized in resized_axes(b, n)? {
         match inexact_positions(b, &o, b.dim(x, resized.axis), resized.size)? {
-            Some(positions) => x = b.gather(x, positions, resized.axis, 0)?,
+            Some(positions) => x = ops::gather(b, x, positions, resized.axis, 0)?,
             None => exact_axes.push(resized),
         }
     }

@@ -1,7 +1,7 @@
 //! Gathers and scatters.
 
 use tosac_middle::scalar::ReduceOp;
-use tosac_middle::tosa::{Binary, Builder, Value, wrap_axis};
+use tosac_middle::tosa::{Binary, Builder, Value, ops, wrap_axis};
 use tosac_middle::{DType, Expr, Result, Scalar, ensure};
 
 use super::Lowering::One;
@@ -12,9 +12,12 @@ use crate::node::Node;
 
 pub const OPERATORS: Table = &[
     ("DYNAMIC_UPDATE_SLICE", One(dynamic_update_slice)),
-    ("EMBEDDING_LOOKUP", One(|b, n| checked_indices(b, n.input(0)?).and_then(|at| b.gather(n.input(1)?, at, 0, 0)))),
+    (
+        "EMBEDDING_LOOKUP",
+        One(|b, n| checked_indices(b, n.input(0)?).and_then(|at| ops::gather(b, n.input(1)?, at, 0, 0))),
+    ),
     ("GATHER", One(gather)),
-    ("GATHER_ND", One(|b, n| checked_indices(b, n.input(1)?).and_then(|at| b.gather_nd(n.input(0)?, at, 0)))),
+    ("GATHER_ND", One(|b, n| checked_indices(b, n.input(1)?).and_then(|at| ops::gather_nd(b, n.input(0)?, at, 0)))),
     ("MATRIX_DIAG", One(|b, n| diagonal_matrix(b, n.input(0)?))),
     ("MATRIX_SET_DIAG", One(matrix_set_diag)),
     ("ONE_HOT", One(one_hot)),
@@ -55,14 +58,14 @@ pub fn inverse_permutation(order: &[usize]) -> Vec<usize> {
 fn gather(b: &mut Builder, n: &Node) -> Result<Value> {
     let (x, indices, o): (_, _, Gather) = (n.input(0)?, checked_indices(b, n.input(1)?)?, n.options()?);
     let batch_axes = if o.batch_axes < 0 { b.axis(indices, o.batch_axes.into())? } else { o.batch_axes as usize };
-    b.gather(x, indices, b.axis(x, o.axis.into())?, batch_axes)
+    ops::gather(b, x, indices, b.axis(x, o.axis.into())?, batch_axes)
 }
 
 fn one_hot(b: &mut Builder, n: &Node) -> Result<Value> {
     let (indices, depth) = (n.input(0)?, n.size(b, 1)?);
     let axis = wrap_axis(n.options::<OneHot>()?.axis.into(), b.rank(indices) + 1)?;
     let indices = b.unsqueeze(indices, axis)?;
-    let classes = b.positions(depth, axis, b.rank(indices))?;
+    let classes = ops::positions(b, depth, axis, b.rank(indices))?;
     let classes = b.cast(classes, b.dtype(indices))?;
     let is_hot = b.equal(indices, classes)?;
     let (on, off) = (b.reshape(n.input(2)?, &[])?, b.reshape(n.input(3)?, &[])?);
@@ -70,7 +73,7 @@ fn one_hot(b: &mut Builder, n: &Node) -> Result<Value> {
 }
 
 fn diagonal_mask(b: &mut Builder, rows: Expr, columns: Expr) -> Result<Value> {
-    let (rows, columns) = (b.positions(rows, 0, 2)?, b.iota(columns)?);
+    let (rows, columns) = (ops::positions(b, rows, 0, 2)?, b.iota(columns)?);
     b.equal(rows, columns)
 }
 
@@ -94,23 +97,23 @@ fn matrix_set_diag(b: &mut Builder, n: &Node) -> Result<Value> {
 
 fn reverse_sequence(b: &mut Builder, n: &Node) -> Result<Value> {
     let (x, o): (_, ReverseSequence) = (n.input(0)?, n.options()?);
-    b.reverse_sequences(x, n.input(1)?, b.axis(x, o.time_axis.into())?, b.axis(x, o.batch_axis.into())?)
+    ops::reverse_sequences(b, x, n.input(1)?, b.axis(x, o.time_axis.into())?, b.axis(x, o.batch_axis.into())?)
 }
 
 fn scatter_nd(b: &mut Builder, n: &Node) -> Result<Value> {
     let (indices, updates, shape) = (checked_indices(b, n.input(0)?)?, n.input(1)?, n.sizes(b, 2)?);
     let zeros = b.full(&shape, Scalar::zero(b.dtype(updates)))?;
-    b.scatter_nd(zeros, indices, updates, Some(ReduceOp::Sum))
+    ops::scatter_nd(b, zeros, indices, updates, Some(ReduceOp::Sum))
 }
 
 fn sparse_to_dense(b: &mut Builder, n: &Node) -> Result<Value> {
     n.options::<SparseToDense>()?;
     let (indices, shape) = (checked_indices(b, n.input(0)?)?, n.sizes(b, 1)?);
-    let indices = b.reshape_inferring(indices, &[Expr::from(-1), shape.len().into()])?;
+    let indices = ops::reshape_inferring(b, indices, &[Expr::from(-1), shape.len().into()])?;
     let values = b.broadcast_to(n.input(2)?, &[b.dim(indices, 0)])?;
     let background = b.reshape(n.input(3)?, &[])?;
     let background = b.broadcast_to(background, &shape)?;
-    b.scatter_nd(background, indices, values, None)
+    ops::scatter_nd(b, background, indices, values, None)
 }
 
 /// The start is moved so that the update fits.
@@ -120,19 +123,19 @@ fn dynamic_update_slice(b: &mut Builder, n: &Node) -> Result<Value> {
     ensure!(shape.len() == sizes.len(), "its input is {}, but its update is {}", b.ty(x), b.ty(update));
     // The axes after the last partial one are written whole, as rows.
     let Some(last) = (0..shape.len()).rfind(|&axis| shape[axis] != sizes[axis]) else { return Ok(update) };
-    let starts = b.split(n.input(2)?, 0, &vec![Expr::ONE; shape.len()])?;
+    let starts = ops::split(b, n.input(2)?, 0, &vec![Expr::ONE; shape.len()])?;
     let mut coordinates = Vec::new();
     for axis in 0..=last {
         b.check(shape[axis] - sizes[axis], "the update must fit in the input")?;
         let latest = b.size(b.dtype(starts[axis]), shape[axis] - sizes[axis])?;
         let start = b.minimum(starts[axis], latest)?;
-        let start = b.relu(start)?;
-        let (start, steps) = (b.cast(start, DType::I32)?, b.positions(sizes[axis], axis, last + 2)?);
+        let start = ops::relu(b, start)?;
+        let (start, steps) = (b.cast(start, DType::I32)?, ops::positions(b, sizes[axis], axis, last + 2)?);
         let positions = b.add(steps, start)?;
         coordinates.push(b.broadcast_to(positions, &[&sizes[..=last], &[Expr::ONE]].concat())?);
     }
     let indices = b.concat(&coordinates, last + 1)?;
-    b.scatter_nd(x, indices, update, None)
+    ops::scatter_nd(b, x, indices, update, None)
 }
 
 /// Combines the entries of input 0 that have the same id. An empty segment holds `empty`.
@@ -140,7 +143,7 @@ fn segments(b: &mut Builder, n: &Node, ids: Value, count: Expr, op: ReduceOp, em
     let (x, rank) = (n.input(0)?, b.rank(ids));
     ensure!(rank <= b.rank(x), "its ids have rank {rank}, but its input has rank {}", b.rank(x));
     let (initial, ids) = (b.full(&[&[count], &b.shape(x)[rank..]].concat(), empty)?, b.unsqueeze(ids, rank)?);
-    b.scatter_nd(initial, ids, x, Some(op))
+    ops::scatter_nd(b, initial, ids, x, Some(op))
 }
 
 /// The ids are sorted, and the last one decides the number of segments.
@@ -149,7 +152,7 @@ fn segment_sum(b: &mut Builder, n: &Node) -> Result<Value> {
     let (ids, zero) = (checked_indices(b, ids)?, Scalar::zero(b.dtype(n.input(0)?)));
     let greatest = b.reduce(ReduceOp::Max, n.input(1)?, &[0], false)?;
     let count = b.binary_scalar(Binary::Add, greatest, 1.0)?;
-    let count = b.relu(count)?;
+    let count = ops::relu(b, count)?;
     if let Some(&[count]) = b.as_sizes(count).as_deref() {
         return segments(b, n, ids, count, ReduceOp::Sum, zero);
     }

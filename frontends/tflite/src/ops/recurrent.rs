@@ -1,7 +1,7 @@
 //! RNNs, LSTMs and SVDF. Each keeps its state in variable tensors among its inputs.
 
 use tosac_middle::scalar::ReduceOp;
-use tosac_middle::tosa::{Builder, Cell, CellKind, Coupling, GateNorm, Lstm, Projection, Sequence, Unary, Value};
+use tosac_middle::tosa::{Builder, Cell, CellKind, Coupling, GateNorm, Lstm, Projection, Sequence, Unary, Value, ops};
 use tosac_middle::{Expr, Result, ensure};
 
 use super::Lowering::Many;
@@ -169,15 +169,15 @@ fn run_sequence(b: &mut Builder, n: &mut Node, cell: &Cell, settings: Settings, 
     let input = if is_step { b.unsqueeze(x, 0)? } else { b.move_axis(x, time_axis, 0)? };
     let positions = at.state..at.state + if matches!(cell.kind, CellKind::Lstm(_)) { 2 } else { 1 };
     let rows = [b.dim(input, 1), Expr::from(-1)];
-    let state = positions.clone().map(|position| b.reshape_inferring(n.input(position)?, &rows));
+    let state = positions.clone().map(|position| ops::reshape_inferring(b, n.input(position)?, &rows));
     let state = state.collect::<Result<Vec<_>>>()?;
-    let (outputs, last) = b.recurrence(cell, &Sequence { input, lengths: None, reverse: at.reverse }, &state)?;
+    let (outputs, last) = ops::recurrence(b, cell, &Sequence { input, lengths: None, reverse: at.reverse }, &state)?;
     positions.zip(last).try_for_each(|(position, value)| n.update(b, position, value))?;
     if is_step { b.squeeze(outputs, 0) } else { b.move_axis(outputs, 0, time_axis) }
 }
 
 fn svdf(b: &mut Builder, n: &mut Node) -> Result<Vec<Value>> {
-    let responses = b.dense(n.float(b, 0)?, n.input(1)?, None)?;
+    let responses = ops::dense(b, n.float(b, 0)?, n.input(1)?, None)?;
     let sums = weigh_over_time(b, n, responses, Builder::mul)?;
     Ok(vec![cell_activation(b, sums, n.options::<Svdf>()?.activation)?])
 }

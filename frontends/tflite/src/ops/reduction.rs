@@ -1,7 +1,7 @@
 //! Reductions, and the normalisations that rest on them.
 
 use tosac_middle::scalar::ReduceOp;
-use tosac_middle::tosa::{Binary, Builder, Unary, Value};
+use tosac_middle::tosa::{Binary, Builder, Unary, Value, ops};
 use tosac_middle::{DType, Expr, Result, Scalar, ensure};
 
 use super::Lowering::One;
@@ -18,12 +18,12 @@ pub const OPERATORS: Table = &[
     ("REDUCE_MIN", One(|b, n| reduce(b, n, ReduceOp::Min))),
     ("REDUCE_PROD", One(|b, n| reduce(b, n, ReduceOp::Product))),
     ("SUM", One(|b, n| reduce(b, n, ReduceOp::Sum))),
-    ("ARG_MAX", One(|b, n| position(b, n, Builder::arg_max))),
-    ("ARG_MIN", One(|b, n| position(b, n, Builder::arg_min))),
+    ("ARG_MAX", One(|b, n| position(b, n, ops::arg_max))),
+    ("ARG_MIN", One(|b, n| position(b, n, ops::arg_min))),
     ("CUMSUM", One(cumsum)),
     ("L2_NORMALIZATION", One(l2_normalization)),
     ("LOCAL_RESPONSE_NORMALIZATION", One(local_response_norm)),
-    ("LOG_SOFTMAX", One(|b, n| b.log_softmax(n.float(b, 0)?, b.axis(n.input(0)?, -1)?))),
+    ("LOG_SOFTMAX", One(|b, n| ops::log_softmax(b, n.float(b, 0)?, b.axis(n.input(0)?, -1)?))),
     ("SOFTMAX", One(softmax)),
 ];
 
@@ -60,7 +60,7 @@ fn mean(b: &mut Builder, n: &Node) -> Result<Value> {
     let (axes, x) = (reduced_axes(b, n)?, n.input(0)?);
     let dtype = b.dtype(x);
     let wide = b.cast(x, if dtype.is_float() { dtype } else { DType::I64 })?;
-    let mean = b.mean(wide, &axes, n.options::<Reducer>()?.keep_axes)?;
+    let mean = ops::mean(b, wide, &axes, n.options::<Reducer>()?.keep_axes)?;
     b.cast(mean, dtype)
 }
 
@@ -74,7 +74,7 @@ fn position(b: &mut Builder, n: &Node, find: fn(&mut Builder, Value, usize, bool
 
 fn cumsum(b: &mut Builder, n: &Node) -> Result<Value> {
     let (o, axis): (Cumsum, _) = (n.options()?, n.axis(b, 1, n.input(0)?)?);
-    b.cumulative(ReduceOp::Sum, n.input(0)?, axis, o.exclusive, o.reverse)
+    ops::cumulative(b, ReduceOp::Sum, n.input(0)?, axis, o.exclusive, o.reverse)
 }
 
 fn softmax(b: &mut Builder, n: &Node) -> Result<Value> {
@@ -84,7 +84,7 @@ fn softmax(b: &mut Builder, n: &Node) -> Result<Value> {
     let shifted =
         if beta > 1.0 { b.reduce(ReduceOp::Max, x, &[axis], true).and_then(|top| b.sub(x, top))? } else { x };
     let scaled = b.binary_scalar(Binary::Mul, shifted, beta.into())?;
-    b.softmax(scaled, axis)
+    ops::softmax(b, scaled, axis)
 }
 
 fn l2_normalization(b: &mut Builder, n: &Node) -> Result<Value> {
@@ -101,5 +101,5 @@ fn l2_normalization(b: &mut Builder, n: &Node) -> Result<Value> {
 fn local_response_norm(b: &mut Builder, n: &Node) -> Result<Value> {
     let o: LocalResponseNorm = n.options()?;
     ensure!(o.radius >= 0, "its radius {} is negative", o.radius);
-    b.local_response_norm(n.float(b, 0)?, 2 * o.radius as usize + 1, o.bias.into(), o.alpha.into(), o.beta.into())
+    ops::local_response_norm(b, n.float(b, 0)?, 2 * o.radius as usize + 1, o.bias.into(), o.alpha.into(), o.beta.into())
 }

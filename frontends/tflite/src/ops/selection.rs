@@ -1,7 +1,7 @@
 //! Operators that choose elements by their values.
 
 use tosac_middle::scalar::ReduceOp;
-use tosac_middle::tosa::{Binary, Builder, Decay, Suppression, Value};
+use tosac_middle::tosa::{Binary, Builder, Decay, Suppression, Value, ops};
 use tosac_middle::{DType, Expr, Result, Scalar, ensure};
 
 use super::Lowering::{Many, One};
@@ -21,11 +21,11 @@ fn top_k(b: &mut Builder, n: &mut Node) -> Result<Vec<Value>> {
     let (x, k) = (n.input(0)?, n.input(1)?);
     let axis = b.axis(x, -1)?;
     let (values, positions) = match b.as_sizes(k).as_deref() {
-        Some(&[k]) => b.top_k(x, axis, k, true)?,
+        Some(&[k]) => ops::top_k(b, x, axis, k, true)?,
         _ => {
             let every = b.iota(b.dim(x, axis))?;
             let kept = b.truncate(every, 0, k)?;
-            b.top_k(x, axis, b.dim(kept, 0), true)?
+            ops::top_k(b, x, axis, b.dim(kept, 0), true)?
         }
     };
     Ok(vec![values, b.cast(positions, n.output_dtype(1)?)?])
@@ -33,12 +33,12 @@ fn top_k(b: &mut Builder, n: &mut Node) -> Result<Vec<Value>> {
 
 fn unique(b: &mut Builder, n: &mut Node) -> Result<Vec<Value>> {
     n.options::<RepeatedTypes>()?;
-    let unique = b.unique(n.ranked::<1>(b, 0)?.0, false)?;
+    let unique = ops::unique(b, n.ranked::<1>(b, 0)?.0, false)?;
     Ok(vec![unique.values, b.cast(unique.inverse, n.output_dtype(1)?)?])
 }
 
 fn true_positions(b: &mut Builder, n: &Node) -> Result<Value> {
-    let positions = b.non_zero(n.input(0)?)?;
+    let positions = ops::non_zero(b, n.input(0)?)?;
     let positions = b.transpose(positions, &[1, 0])?;
     b.cast(positions, DType::I64)
 }
@@ -53,7 +53,7 @@ fn suppress_with_scores(b: &mut Builder, n: &mut Node) -> Result<Vec<Value>> {
 /// The positions and the scores of the boxes kept, padded with zeros, and their number.
 fn suppress(b: &mut Builder, n: &Node, sigma: f64) -> Result<[Value; 3]> {
     let ((boxes, [_, _]), (scores, [_]), most) = (n.ranked(b, 0)?, n.ranked(b, 1)?, n.size(b, 2)?);
-    let corners = b.split(boxes, 1, &[Expr::from(2); 2])?;
+    let corners = ops::split(b, boxes, 1, &[Expr::from(2); 2])?;
     let ordered = [b.minimum(corners[0], corners[1])?, b.maximum(corners[0], corners[1])?];
     let (boxes, all_scores) = (b.concat(&ordered, 1)?, b.with_rank(scores, 3)?);
     // Here an overlap that equals the threshold suppresses, so pass the float just below it.
@@ -63,13 +63,13 @@ fn suppress(b: &mut Builder, n: &Node, sigma: f64) -> Result<[Value; 3]> {
     let (boxes, eligible) = (b.with_rank(boxes, 3)?, Some(b.greater(all_scores, least_score)?));
     let suppression = Suppression { boxes, scores: all_scores, eligible, iou_threshold, most };
     let (kept, scores) = if sigma > 0.0 {
-        b.suppress_softly(&suppression, &Decay { sigma, least_score })?
+        ops::suppress_softly(b, &suppression, &Decay { sigma, least_score })?
     } else {
-        let kept = b.suppress(&suppression)?;
+        let kept = ops::suppress(b, &suppression)?;
         (kept, rows_or_zeros(b, scores, kept)?)
     };
     let kept = b.reshape(kept, &[most])?;
-    Ok([b.relu(kept)?, b.reshape(scores, &[most])?, count_found(b, kept)?])
+    Ok([ops::relu(b, kept)?, b.reshape(scores, &[most])?, count_found(b, kept)?])
 }
 
 /// The rows of `x` at some positions, with zeros where a position is -1.
@@ -77,7 +77,7 @@ pub fn rows_or_zeros(b: &mut Builder, x: Value, positions: Value) -> Result<Valu
     let mut padding = vec![[Expr::ZERO; 2]; b.rank(x)];
     padding[0][1] = Expr::ONE;
     let padded = b.pad(x, &padding, Scalar::zero(b.dtype(x)))?;
-    b.gather(padded, positions, 0, 0)
+    ops::gather(b, padded, positions, 0, 0)
 }
 
 /// How many of a vector of positions are not -1.

@@ -1,6 +1,6 @@
 //! Operators that ask for a shape, change one, or make a tensor of one.
 
-use tosac_middle::tosa::{Builder, Value, wrap_axis};
+use tosac_middle::tosa::{Builder, Value, ops, wrap_axis};
 use tosac_middle::{DType, Expr, Result, bail, ensure};
 
 use super::Lowering::{Move, One};
@@ -16,7 +16,7 @@ pub const OPERATORS: Table = &[
     ("EXPAND_DIMS", Move(expand_dims)),
     ("FILL", One(|b, n| n.sizes(b, 0).and_then(|shape| b.broadcast_to(single(b, n.input(1)?)?, &shape)))),
     ("PACK", One(pack)),
-    ("RANGE", One(|b, n| b.range(n.input(0)?, n.input(1)?, n.input(2)?))),
+    ("RANGE", One(|b, n| ops::range(b, n.input(0)?, n.input(1)?, n.input(2)?))),
     ("RANK", One(|b, n| Ok(b.scalar(b.rank(n.input(0)?) as i32)))),
     ("RESHAPE", Move(reshape)),
     ("REVERSE_V2", Move(reverse)),
@@ -52,7 +52,7 @@ fn expand_dims(b: &mut Builder, n: &Node) -> Result<Value> {
 fn pack(b: &mut Builder, n: &Node) -> Result<Value> {
     let (o, inputs): (Stack, _) = (n.options()?, n.inputs()?);
     ensure!(o.count as usize == inputs.len(), "it counts {} inputs, but has {}", o.count, inputs.len());
-    b.stack(&inputs, wrap_axis(o.axis.into(), b.rank(inputs[0]) + 1)?)
+    ops::stack(b, &inputs, wrap_axis(o.axis.into(), b.rank(inputs[0]) + 1)?)
 }
 
 /// The shape is the second input if that is a vector of `i32`, and else an option.
@@ -64,7 +64,7 @@ fn reshape(b: &mut Builder, n: &Node) -> Result<Value> {
         _ if o.shape == [0] => Vec::new(),
         _ => o.shape.into_iter().map(Expr::from).collect(),
     };
-    b.reshape_inferring(x, &shape)
+    ops::reshape_inferring(b, x, &shape)
 }
 
 fn reverse(b: &mut Builder, n: &Node) -> Result<Value> {

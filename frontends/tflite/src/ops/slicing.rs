@@ -1,6 +1,6 @@
 //! Slices, splits and padding.
 
-use tosac_middle::tosa::{Binary, Builder, PadMode, Value};
+use tosac_middle::tosa::{Binary, Builder, PadMode, Value, ops};
 use tosac_middle::{DType, Expr, Result, bail, ensure};
 
 use super::Lowering::{Many, Move, One};
@@ -32,7 +32,7 @@ fn pad(b: &mut Builder, n: &Node) -> Result<Value> {
     let x = n.input(0)?;
     let padding = pairs(b, n, 1, b.rank(x))?;
     match n.optional(2)? {
-        Some(value) => b.pad_with(x, &padding, value),
+        Some(value) => ops::pad_with(b, x, &padding, value),
         None => b.pad(x, &padding, n.zero(b.dtype(x))?),
     }
 }
@@ -45,7 +45,7 @@ fn mirror_pad(b: &mut Builder, n: &Node) -> Result<Value> {
     };
     let x = n.input(0)?;
     let padding = pairs(b, n, 1, b.rank(x))?;
-    b.pad_from_edges(x, &padding, mode)
+    ops::pad_from_edges(b, x, &padding, mode)
 }
 
 fn piece_count(n: &Node, count: i32) -> Result<usize> {
@@ -57,7 +57,7 @@ fn piece_count(n: &Node, count: i32) -> Result<usize> {
 fn split(b: &mut Builder, n: &mut Node) -> Result<Vec<Value>> {
     let (x, count) = (n.input(1)?, piece_count(n, n.options::<Split>()?.count)?);
     let axis = n.axis(b, 0, x)?;
-    b.split(x, axis, &vec![b.dim(x, axis) / count; count])
+    ops::split(b, x, axis, &vec![b.dim(x, axis) / count; count])
 }
 
 fn split_v(b: &mut Builder, n: &mut Node) -> Result<Vec<Value>> {
@@ -67,13 +67,13 @@ fn split_v(b: &mut Builder, n: &mut Node) -> Result<Vec<Value>> {
     if let Some(rest) = sizes.iter().position(|size| size.as_constant() == Some(-1)) {
         sizes[rest] = b.dim(x, axis) - 1 - sizes.iter().copied().sum::<Expr>();
     }
-    b.split(x, axis, &sizes)
+    ops::split(b, x, axis, &sizes)
 }
 
 fn unpack(b: &mut Builder, n: &mut Node) -> Result<Vec<Value>> {
     let (x, o): (_, Stack) = (n.input(0)?, n.options()?);
     let axis = b.axis(x, o.axis.into())?;
-    let pieces = b.split(x, axis, &vec![Expr::ONE; piece_count(n, o.count)?])?;
+    let pieces = ops::split(b, x, axis, &vec![Expr::ONE; piece_count(n, o.count)?])?;
     pieces.into_iter().map(|piece| b.squeeze(piece, axis)).collect()
 }
 
@@ -101,7 +101,7 @@ fn bounds(b: &mut Builder, n: &Node, position: usize, count: usize) -> Result<Ve
         return Ok(b.require_sizes(vector)?.into_iter().map(Bound::Known).collect());
     }
     let vector = saturated(b, vector)?;
-    let elements = b.split(vector, 0, &vec![Expr::ONE; count])?;
+    let elements = ops::split(b, vector, 0, &vec![Expr::ONE; count])?;
     elements.into_iter().map(|element| b.reshape(element, &[]).map(Bound::Computed)).collect()
 }
 
@@ -120,7 +120,7 @@ fn window(b: &mut Builder, x: Value, axis: usize, start: Bound, size: Bound) -> 
             let steps = b.iota(size)?;
             let positions = b.add(steps, start)?;
             let positions = checked_indices(b, positions)?;
-            b.gather(x, positions, axis, 0)
+            ops::gather(b, x, positions, axis, 0)
         }
         (Bound::Known(start), Bound::Computed(size)) => {
             let rest = b.slice_axis(x, axis, start, extent - start)?;
@@ -131,7 +131,7 @@ fn window(b: &mut Builder, x: Value, axis: usize, start: Bound, size: Bound) -> 
             let steps = b.truncate(steps, 0, size)?;
             let positions = b.add(steps, start)?;
             let positions = checked_indices(b, positions)?;
-            b.gather(x, positions, axis, 0)
+            ops::gather(b, x, positions, axis, 0)
         }
     }
 }
@@ -201,7 +201,7 @@ fn pick(b: &mut Builder, x: Value, axis: usize, position: Bound) -> Result<Value
             let entry = b.slice_axis(x, axis, start, Expr::ONE)?;
             b.squeeze(entry, axis)
         }
-        _ => position.value(b).and_then(|position| b.gather(x, position, axis, 0)),
+        _ => position.value(b).and_then(|position| ops::gather(b, x, position, axis, 0)),
     }
 }
 
@@ -214,9 +214,9 @@ fn known_range(
     is_length: bool,
 ) -> Result<Value> {
     let [begin, end] = range.map(|bound| if let Some(Bound::Known(at)) = bound { Some(at) } else { None });
-    let (true, Some(length)) = (is_length, end) else { return b.strided_slice(x, axis, begin, end, step) };
-    let rest = b.strided_slice(x, axis, begin, None, step.signum())?;
-    b.strided_slice(rest, axis, None, Some((length * step.signum()).maximum(0)), step.saturating_abs())
+    let (true, Some(length)) = (is_length, end) else { return ops::strided_slice(b, x, axis, begin, end, step) };
+    let rest = ops::strided_slice(b, x, axis, begin, None, step.signum())?;
+    ops::strided_slice(b, rest, axis, None, Some((length * step.signum()).maximum(0)), step.saturating_abs())
 }
 
 fn computed_range(
@@ -231,7 +231,7 @@ fn computed_range(
     let within_axis = |b: &mut Builder, position: Value| {
         let (is_from_start, from_end) =
             (b.binary_scalar(Binary::GreaterEqual, position, 0.0)?, b.add(position, extent)?);
-        let from_end = b.relu(from_end)?;
+        let from_end = ops::relu(b, from_end)?;
         let position = b.select(is_from_start, position, from_end)?;
         b.minimum(position, extent)
     };
@@ -246,6 +246,6 @@ fn computed_range(
     };
     let end = within_axis(b, end)?;
     let size = b.sub(end, start)?;
-    let size = b.relu(size)?;
+    let size = ops::relu(b, size)?;
     window(b, x, axis, Bound::Computed(start), Bound::Computed(size))
 }

@@ -1,6 +1,6 @@
 //! The Fourier transform that audio models start with, and the operators that make its result real again.
 
-use tosac_middle::tosa::{Binary, Builder, Unary, Value};
+use tosac_middle::tosa::{Binary, Builder, Unary, Value, ops};
 use tosac_middle::{DType, Expr, Result, Scalar, bail, ensure};
 
 use super::Lowering::{General, One};
@@ -53,12 +53,12 @@ fn real_transform(importer: &mut Importer, n: &Node) -> Result<Vec<Operand>> {
     let mut padding = vec![[Expr::ZERO; 2]; rows];
     padding.extend([(height, rows), (width, rows + 1)].map(|(to, axis)| [Expr::ZERO, Expr::from(to) - b.dim(x, axis)]));
     let x = b.pad(x, &padding, Scalar::zero(DType::F32))?;
-    let [real, imaginary] = b.fourier(x, None, rows + 1, false)?;
+    let [real, imaginary] = ops::fourier(b, x, None, rows + 1, false)?;
     let [real, imaginary] =
         [real, imaginary].map(|part| b.slice_axis(part, rows + 1, Expr::ZERO, (width / 2 + 1).into()));
     let mut spectrum = [real?, imaginary?];
     if height > 1 {
-        spectrum = b.fourier(spectrum[0], Some(spectrum[1]), rows, false)?;
+        spectrum = ops::fourier(b, spectrum[0], Some(spectrum[1]), rows, false)?;
     }
     Ok(vec![Operand::Complex(spectrum[0], spectrum[1])])
 }

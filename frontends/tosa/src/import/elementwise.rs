@@ -3,7 +3,7 @@
 use tosac_middle::scalar::ReduceOp;
 use tosac_middle::tosa::Binary::{self, *};
 use tosac_middle::tosa::Unary::{self, *};
-use tosac_middle::tosa::{Bounded, Builder, Destination, Multiplier, Op, RescaleRounding, Value};
+use tosac_middle::tosa::{Bounded, Builder, Destination, Multiplier, Op, RescaleRounding, Value, ops};
 use tosac_middle::{DType, Result, Scalar, bail, ensure};
 
 use super::Lowering::One;
@@ -125,7 +125,7 @@ fn arg_max(b: &mut Builder, n: &Node) -> Result<Value> {
         let greatest = b.reduce(ReduceOp::Max, numbers, &[axis], true)?;
         x = b.equal(x, greatest)?;
     }
-    b.arg_max(x, axis, false)
+    ops::arg_max(b, x, axis, false)
 }
 
 fn shift_right(b: &mut Builder, n: &Node) -> Result<Value> {
@@ -167,7 +167,7 @@ fn negate(b: &mut Builder, n: &Node) -> Result<Value> {
     if b.dtype(x).bits() > 16 {
         return b.unary(Negate, x);
     }
-    let centered = b.centered(input)?.value;
+    let centered = ops::centered(b, input)?.value;
     let negated = b.unary(Negate, centered)?;
     store(b, negated, output.zero_point, b.dtype(x))
 }
@@ -236,8 +236,8 @@ fn rescale(b: &mut Builder, n: &Node) -> Result<Value> {
     let (from, to) = (with_sign(input, how.input_unsigned)?, with_sign(output, how.output_unsigned)?);
     let (x, input_zero, output_zero) = (b.cast(x, from)?, b.cast(input_zero, from)?, b.cast(output_zero, to)?);
     let x = quantized(b, x, input_zero)?;
-    let x = if from.bits() <= 16 { b.centered(x)? } else { Bounded::from(x.value) };
+    let x = if from.bits() <= 16 { ops::centered(b, x)? } else { Bounded::from(x.value) };
     let destination = Destination::of(to, setting(b, output_zero)?);
-    let result = b.rescale(x, &scales, rounding, destination)?;
+    let result = ops::rescale(b, x, &scales, rounding, destination)?;
     b.cast(result, output)
 }

@@ -1,6 +1,6 @@
 //! Operators that only move elements.
 
-use tosac_middle::tosa::{Builder, Op, Value};
+use tosac_middle::tosa::{Builder, Op, Value, ops};
 use tosac_middle::{Expr, Result};
 
 use super::Lowering::One;
@@ -12,7 +12,7 @@ pub const OPERATORS: Table = &[
     ("CONCAT", One(|b, n| n.apply(b, Op::Concat { axis: axis(n)? }))),
     ("GATHER", One(|b, n| n.apply(b, Op::Gather))),
     ("PAD", One(pad)),
-    ("RESHAPE", One(|b, n| with_shape(b, n, Builder::reshape_inferring))),
+    ("RESHAPE", One(|b, n| with_shape(b, n, ops::reshape_inferring))),
     ("REVERSE", One(|b, n| n.apply(b, Op::Reverse { axis: axis(n)? }))),
     ("SCATTER", One(|b, n| n.apply(b, Op::Scatter { combine: None }))),
     ("SLICE", One(slice)),
@@ -38,7 +38,7 @@ fn with_shape(b: &mut Builder, n: &Node, build: WithShape) -> Result<Value> {
 fn pad(b: &mut Builder, n: &Node) -> Result<Value> {
     let [x, padding, value] = n.operands()?;
     let padding = margins(extents(b, padding)?)?;
-    b.pad_with(x, &padding, value)
+    ops::pad_with(b, x, &padding, value)
 }
 
 fn slice(b: &mut Builder, n: &Node) -> Result<Value> {

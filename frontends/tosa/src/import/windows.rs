@@ -1,7 +1,7 @@
 //! Products, pools, resizing and Fourier transforms.
 
 use tosac_middle::scalar::ReduceOp;
-use tosac_middle::tosa::{Builder, Convolution, Op, Padding, Quantized, ResizeAxis, ResizeMode, Value, Window};
+use tosac_middle::tosa::{Builder, Convolution, Op, Padding, Quantized, ResizeAxis, ResizeMode, Value, Window, ops};
 use tosac_middle::{DType, Expr, Result, Scalar, Tensor, bail, ensure, error};
 
 use super::Lowering::{General, One};
@@ -55,9 +55,9 @@ fn convolve(b: &mut Builder, n: &Node, factors: (Quantized, Quantized, Value), g
     let how = Convolution { padding: Padding::Explicit(padding(&pad, 1)?), stride, dilation, groups };
     let bias = b.broadcast_to(bias, &[b.dim(weights.value, 0)])?;
     if b.dtype(x.value).is_float() {
-        return b.convolution(x.value, weights.value, Some(bias), &how);
+        return ops::convolution(b, x.value, weights.value, Some(bias), &how);
     }
-    let sum = b.integer_convolution(x, weights, Some(bias), &how)?;
+    let sum = ops::integer_convolution(b, x, weights, Some(bias), &how)?;
     b.cast(sum.value, b.dtype(bias))
 }
 
@@ -67,9 +67,9 @@ fn transposed_convolution(b: &mut Builder, n: &Node) -> Result<Value> {
     let how = Convolution { padding, stride, dilation: vec![1; 2], groups: 1 };
     let bias = b.broadcast_to(bias, &[b.dim(weights.value, 0)])?;
     if b.dtype(x.value).is_float() {
-        return b.transposed_convolution(x.value, weights.value, Some(bias), &how);
+        return ops::transposed_convolution(b, x.value, weights.value, Some(bias), &how);
     }
-    let sum = b.integer_transposed_convolution(x, weights, Some(bias), &how)?;
+    let sum = ops::integer_transposed_convolution(b, x, weights, Some(bias), &how)?;
     b.cast(sum.value, b.dtype(bias))
 }
 
@@ -77,11 +77,11 @@ fn matmul(b: &mut Builder, n: &Node) -> Result<Value> {
     let [left, right, left_zero, right_zero] = n.operands()?;
     let (left, right) = (quantized(b, left, left_zero)?, quantized(b, right, right_zero)?);
     if b.dtype(left.value).is_float() {
-        return b.matmul(left.value, right.value);
+        return ops::matmul(b, left.value, right.value);
     }
     // The type of a bias chooses that of the sum.
     let bias = b.scalar(Scalar::zero(n.result_type()?));
-    let sum = b.integer_matmul(left, right, Some(bias))?;
+    let sum = ops::integer_matmul(b, left, right, Some(bias))?;
     b.cast(sum.value, b.dtype(bias))
 }
 
@@ -107,7 +107,7 @@ fn average_pool(b: &mut Builder, n: &Node) -> Result<Value> {
     if (input.zero_point, output.zero_point) == (0, 0) {
         return b.op(pool, &[x]);
     }
-    let centered = b.center(x, input_zero)?;
+    let centered = ops::center(b, x, input_zero)?;
     let average = b.op(pool, &[centered])?;
     store(b, average, output.zero_point, dtype)
 }
@@ -156,7 +156,7 @@ fn weigh_neighbours(b: &mut Builder, x: Value, axis: usize, along: &ResizeAxis, 
         Ok((list(DType::I32, vec![size as usize], &position)?, list(dtype, spread.clone(), &weight)?))
     });
     let mut term = |(positions, weights)| {
-        let neighbours = b.gather(x, positions, axis, 0)?;
+        let neighbours = ops::gather(b, x, positions, axis, 0)?;
         let neighbours = b.cast(neighbours, dtype)?;
         b.mul(neighbours, weights)
     };
@@ -166,13 +166,13 @@ fn weigh_neighbours(b: &mut Builder, x: Value, axis: usize, along: &ResizeAxis, 
 
 fn complex_transform(importer: &mut Importer, n: &Node) -> Result<Vec<Value>> {
     let (b, [real, imaginary], Flag { is_set: inverse }) = (&mut importer.b, n.operands()?, n.attributes()?);
-    let [real, imaginary] = b.fourier(real, Some(imaginary), 2, inverse)?;
-    Ok(b.fourier(real, Some(imaginary), 1, inverse)?.into())
+    let [real, imaginary] = ops::fourier(b, real, Some(imaginary), 2, inverse)?;
+    Ok(ops::fourier(b, real, Some(imaginary), 1, inverse)?.into())
 }
 
 fn real_transform(importer: &mut Importer, n: &Node) -> Result<Vec<Value>> {
     let (b, [x]) = (&mut importer.b, n.operands()?);
-    let rows = b.fourier(x, None, 2, false)?;
+    let rows = ops::fourier(b, x, None, 2, false)?;
     let [real, imaginary] = rows.map(|part| b.slice_axis(part, 2, Expr::ZERO, b.dim(x, 2) / 2 + 1));
-    Ok(b.fourier(real?, Some(imaginary?), 1, false)?.into())
+    Ok(ops::fourier(b, real?, Some(imaginary?), 1, false)?.into())
 }

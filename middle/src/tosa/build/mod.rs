@@ -1,54 +1,27 @@
 //! Builds graphs, for the frontends and for the passes.
 //!
 //! [`Builder::op`] infers types, turns what it cannot prove into checks, folds what it knows and shares equal
-//! nodes. The other files build the operators of model formats from it.
+//! nodes. The operators of model formats are built from it in [`ops`](super::ops).
 
-mod activation;
-mod attention;
-mod blocks;
+mod channel_sums;
 mod checks;
-mod composite;
-mod convolution;
 mod elementwise;
 mod fold;
-mod fourier;
-mod gather;
-mod integer_products;
 mod interface;
-mod linear_fit;
-mod loops;
-mod pad;
-mod pool;
-mod quantized;
-mod recurrent;
 mod reduce;
 mod regions;
-mod resample;
-mod resize;
-mod selection;
-mod sequence;
 mod shape;
 mod simplify;
 mod sizes;
-mod suppression;
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-pub use attention::Masking;
-pub(super) use composite::GELU_CUBIC;
-pub use convolution::{Convolution, Padding};
+pub(super) use channel_sums::ChannelSums;
 pub use interface::{DEFAULT_STATE_CAPACITY, DeclaredDim, DeclaredInput};
-pub use loops::{Loop, LoopResult, Step, counted_loop};
-pub use pad::PadMode;
-pub use pool::Pool;
-pub use quantized::{Bounded, Destination, Multiplier, Quantized};
-pub use recurrent::{Activation, Cell, CellKind, Coupling, GateNorm, Gru, Lstm, Projection, Sequence};
 pub use regions::Region;
-pub use resize::{Coordinates, Interpolation, ResizedAxis, Resizing, Rounding};
-pub use selection::Unique;
 pub use shape::wrap_axis;
-pub use suppression::{Decay, Suppression};
+pub(super) use sizes::is_huge;
 
 use super::infer::{check_limits, infer};
 use super::{Check, Extension, Node, Op, Value};
@@ -70,7 +43,7 @@ pub struct Builder {
     /// Larger constants, by the operands and attributes that they were folded from.
     folded: HashMap<(Vec<Value>, String), Value>,
     /// By the weights, their axis of channels and their zero point.
-    channel_sums: HashMap<(Value, usize, i32), integer_products::ChannelSums>,
+    channel_sums: HashMap<(Value, usize, i32), ChannelSums>,
     /// Symbols that checks hold equal to an expression of other symbols, which stands in for them.
     aliases: HashMap<Symbol, Expr>,
     /// The node that defines each data-dependent size.
@@ -153,7 +126,8 @@ impl Builder {
         Ok(axis.rem_euclid(rank) as usize)
     }
 
-    fn expect_axis(&self, value: Value, axis: usize) -> Result<Expr> {
+    /// The extent of an axis, or an error if there is none.
+    pub fn expect_axis(&self, value: Value, axis: usize) -> Result<Expr> {
         ensure!(axis < self.rank(value), "{} has no axis {axis}", self.ty(value));
         Ok(self.dim(value, axis))
     }
@@ -267,5 +241,11 @@ impl Builder {
 
     fn frames(&self) -> impl Iterator<Item = &Frame> {
         self.enclosing.iter().chain([&self.frame])
+    }
+}
+
+impl AsMut<Builder> for Builder {
+    fn as_mut(&mut self) -> &mut Builder {
+        self
     }
 }

@@ -100,8 +100,13 @@ impl Builder {
         Ok(results)
     }
 
+    /// Whether an extent has none of the sizes that the open region defines.
+    pub fn is_known_outside(&self, extent: Expr) -> bool {
+        self.bound_outside(extent, self.frame.id) == extent
+    }
+
     /// An extent with the sizes that a region defines put at their maxima.
-    pub(super) fn bound_outside(&self, extent: Expr, region: FrameId) -> Expr {
+    fn bound_outside(&self, extent: Expr, region: FrameId) -> Expr {
         extent.substitute(&|atom| {
             let Atom::Symbol(symbol) = atom else { return None };
             let is_inside = self.nodes[*self.size_definitions.get(&symbol)?].1 == region;

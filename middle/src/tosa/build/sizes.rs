@@ -251,7 +251,7 @@ impl Builder {
     }
 
     /// Whether a float tensor is shape arithmetic whose elements are 0 or more.
-    pub(super) fn is_nonnegative_ratio(&self, value: Value) -> bool {
+    pub(in crate::tosa) fn is_nonnegative_ratio(&self, value: Value) -> bool {
         let ratios = self.ratios(value, MAX_FLOAT_STEPS - 1, &mut Limits::new());
         ratios.is_some_and(|ratios| ratios.iter().all(|(n, _)| n.is_nonnegative()))
     }
@@ -291,7 +291,7 @@ fn combine_ratios(op: Binary, (a, a_unit): (Expr, i64), (b, b_unit): (Expr, i64)
 }
 
 /// Whether this is a constant beyond any extent, as models write "to the end".
-pub(super) fn is_huge(size: Expr) -> bool {
+pub(in crate::tosa) fn is_huge(size: Expr) -> bool {
     size.as_constant().is_some_and(|size| size.unsigned_abs() >= MAX_ELEMENTS as u64)
 }
 

@@ -10,7 +10,7 @@ use std::collections::HashMap;
 
 use super::footprint::work;
 use super::infer::check_limits;
-use super::{Builder, Check, Composite, Extension, Graph, Module, Node, Op, Value};
+use super::{Builder, Check, Composite, Extension, Graph, Module, Node, Op, Value, ops};
 use crate::expr::Atom;
 use crate::limits::Budget;
 use crate::{DType, Expr, Result, Scalar, Symbol, Tensor, TensorType, bail, ensure, error};
@@ -216,7 +216,7 @@ pub(super) fn evaluate(op: &Op, operands: &[Tensor], result: &TensorType, sizes:
 fn run_decomposition(composite: &Composite, operands: &[Tensor]) -> Result<Tensor> {
     let mut b = Builder::new();
     let inputs: Vec<Value> = operands.iter().map(|operand| b.input(operand.ty())).collect();
-    let result = b.decomposition(composite, &inputs)?;
+    let result = ops::decomposition(&mut b, composite, &inputs)?;
     let graph = b.into_graph(&[result])?;
     Ok(run_graph(&graph, operands.to_vec(), Sizes::default(), &mut { Budget::UNLIMITED })?.remove(0))
 }

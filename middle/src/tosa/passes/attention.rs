@@ -1,6 +1,6 @@
 //! Finds attention: two matrix products around a softmax, with scales, masks and repeated heads.
 
-use crate::tosa::{Binary, Builder, Composite, Masking, NanRows, Op, ScoreStep, Unary, Value};
+use crate::tosa::{Binary, Builder, Composite, Masking, NanRows, Op, ScoreStep, Unary, Value, ops};
 use crate::{DType, Expr, Result};
 
 /// How many operators may lie between the scaled product and the softmax.
@@ -57,7 +57,7 @@ pub(super) fn recognize(b: &mut Builder, result: Value) -> Result<Option<Value>>
         *operand = in_four_axes(b, *operand, &shape)?;
     }
     let nan_rows = if guarded.is_some() { NanRows::Zero } else { NanRows::Keep };
-    let attention = b.attention([query, key, value], scale, &mask, nan_rows)?;
+    let attention = ops::attention(b, [query, key, value], scale, &mask, nan_rows)?;
     b.reshape(attention, &b.shape(result)).map(Some)
 }
 

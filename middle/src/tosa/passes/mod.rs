@@ -12,7 +12,7 @@ mod tests;
 
 use rewrite::rewrite;
 
-use super::{Composite, Module, Op};
+use super::{Composite, Module, Op, ops};
 use crate::Result;
 
 /// A change to a module that keeps its meaning, with its name.
@@ -36,7 +36,7 @@ fn recognize(module: Module) -> Result<Module> {
 /// Replaces every composite by its decomposition.
 pub fn expand_composites(module: Module) -> Result<Module> {
     rewrite(module, &|b, value, _| match b.parts(value) {
-        Some((Op::Composite(composite), operands)) => b.decomposition(&composite, &operands).map(Some),
+        Some((Op::Composite(composite), operands)) => ops::decomposition(b, &composite, &operands).map(Some),
         _ => Ok(None),
     })
 }
@@ -46,10 +46,10 @@ pub fn expand_composites(module: Module) -> Result<Module> {
 pub fn decompose(module: Module, keep: impl Fn(&Composite) -> bool) -> Result<Module> {
     rewrite(module, &|b, value, _| match b.parts(value) {
         Some((Op::Composite(composite), operands)) if !keep(&composite) => {
-            b.decomposition(&composite, &operands).map(Some)
+            ops::decomposition(b, &composite, &operands).map(Some)
         }
         Some((Op::TransposeConv2d { out_pad, stride, groups }, operands)) => {
-            b.convolve_phases([operands[0], operands[1], operands[2]], &out_pad, &stride, groups).map(Some)
+            ops::convolve_phases(b, [operands[0], operands[1], operands[2]], &out_pad, &stride, groups).map(Some)
         }
         _ => Ok(None),
     })

@@ -5,8 +5,8 @@
 use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_PI};
 
 use crate::scalar::ReduceOp;
-use crate::tosa::build::GELU_CUBIC;
-use crate::tosa::{Binary, Builder, Op, Unary, Value};
+use crate::tosa::ops::GELU_CUBIC;
+use crate::tosa::{Binary, Builder, Op, Unary, Value, ops};
 use crate::{Expr, Result};
 
 pub(super) fn composite(b: &mut Builder, value: Value) -> Result<Option<Value>> {
@@ -37,12 +37,14 @@ fn norm(b: &mut Builder, value: Value) -> Result<Option<Value>> {
     // The mean may have dropped its axes, and the sum have got them back.
     let Some((mean_square, epsilon)) = b.with_number(Binary::Add, b.before_reshape(sum)) else { return Ok(None) };
     let (axes, square) = (reduced_axes(b, x, sum), b.mul(x, x)?);
-    if axes.is_empty() || b.mean(square, &axes, b.rank(mean_square) == b.rank(x))? != mean_square {
+    if axes.is_empty() || ops::mean(b, square, &axes, b.rank(mean_square) == b.rank(x))? != mean_square {
         return Ok(None);
     }
     match b.operands_of(&Op::Binary(Binary::Sub), x) {
-        Some([source, mean]) if b.mean(source, &axes, true)? == mean => b.layer_norm(source, &axes, epsilon).map(Some),
-        _ => b.rms_norm(x, &axes, epsilon).map(Some),
+        Some([source, mean]) if ops::mean(b, source, &axes, true)? == mean => {
+            ops::layer_norm(b, source, &axes, epsilon).map(Some)
+        }
+        _ => ops::rms_norm(b, x, &axes, epsilon).map(Some),
     }
 }
 
@@ -54,7 +56,7 @@ fn softmax(b: &mut Builder, value: Value) -> Result<Option<Value>> {
     if b.reduce(ReduceOp::Max, x, &[axis], true)? != maximum || b.reduce(ReduceOp::Sum, exp, &[axis], true)? != sum {
         return Ok(None);
     }
-    b.softmax(x, axis).map(Some)
+    ops::softmax(b, x, axis).map(Some)
 }
 
 /// Exporters round their constants.
@@ -80,7 +82,7 @@ fn gelu(b: &mut Builder, value: Value) -> Result<Option<Value>> {
         let found = cubic(b, tanh.or(b.argument_of(Unary::Erf, curve))?, x, 6)?;
         found.into_iter().zip(expected).all(|(found, expected)| is_near(found, expected)).then_some((x, tanh.is_some()))
     });
-    found.map(|(x, tanh)| b.gelu(x, tanh)).transpose()
+    found.map(|(x, tanh)| ops::gelu(b, x, tanh)).transpose()
 }
 
 /// The coefficients, from the constant up, if a value is a cubic in `x` built in at most `depth` levels.
@@ -114,7 +116,7 @@ fn rotary(b: &mut Builder, value: Value) -> Result<Option<Value>> {
                     && first == b.slice_axis(x, last, Expr::ZERO, half)?
                     && b.argument_of(Unary::Negate, negated) == Some(b.slice_axis(x, last, half, half)?)
                 {
-                    return b.rotary(x, cos, sin, false).map(Some);
+                    return ops::rotary(b, x, cos, sin, false).map(Some);
                 }
             }
         }

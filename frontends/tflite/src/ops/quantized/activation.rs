@@ -2,7 +2,7 @@
 
 use std::f32::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
 
-use tosac_middle::tosa::{Binary, Builder, Multiplier, Op, Unary, Value};
+use tosac_middle::tosa::{Binary, Builder, Multiplier, Op, Unary, Value, ops};
 use tosac_middle::{DType, Result, Scalar, Tensor, ensure};
 
 use super::fixed_point::inverse_root;
@@ -33,14 +33,14 @@ pub const OPERATORS: Table = &[
 pub fn pointwise(b: &mut Builder, n: &Node, formula: impl for<'a> FnOnce(Term<'a>) -> Term<'a>) -> Result<Value> {
     let ((x, input), output) = (n.quantized(b, 0)?, n.output_format()?);
     let apply = |b: &mut Builder, x| compute(b, [x], |[x]| formula(x - input.zero_point).store(output.whole_range()));
-    if input.is_16_bit() { apply(b, x) } else { b.tabulate(x, apply) }
+    if input.is_16_bit() { apply(b, x) } else { ops::tabulate(b, x, apply) }
 }
 
 /// A table for an 8-bit tensor. `steps` gives an element's result, in units of the output's scale.
 pub fn tabulate(b: &mut Builder, x: Value, output: Format, steps: impl Fn(i32) -> f32) -> Result<Value> {
     let first = Scalar::lowest(b.dtype(x)).to_i64() as i32;
     let entry = |element| Scalar::from_f64(output.dtype, (steps(element).round() + output.zero_point as f32).into());
-    b.table(x, Tensor::from_scalars(output.dtype, vec![256], (first..first + 256).map(entry))?)
+    ops::table(b, x, Tensor::from_scalars(output.dtype, vec![256], (first..first + 256).map(entry))?)
 }
 
 /// The formats of an operator that takes only 8 bits.

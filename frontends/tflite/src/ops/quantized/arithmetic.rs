@@ -1,6 +1,6 @@
 //! Operators with two operands.
 
-use tosac_middle::tosa::{Binary, Bounded, Builder, Destination, Multiplier, Value};
+use tosac_middle::tosa::{Binary, Bounded, Builder, Destination, Multiplier, Value, ops};
 use tosac_middle::{DType, Result};
 
 use super::format::{Format, scale_by};
@@ -26,7 +26,7 @@ pub const OPERATORS: Table = &[
 fn align(b: &mut Builder, inputs: [(Value, Format); 2], spare_bits: i32) -> Result<([Bounded; 2], f64)> {
     let common = 2.0 * inputs[0].1.wide_scale().max(inputs[1].1.wide_scale());
     let [left, right] = inputs.map(|(x, format)| {
-        let x = b.centered(format.holding(x))?;
+        let x = ops::centered(b, format.holding(x))?;
         raise(b, x, spare_bits, format.wide_scale() / common)
     });
     Ok(([left?, right?], common / 2f64.powi(spare_bits)))
@@ -58,7 +58,7 @@ fn add_or_subtract(b: &mut Builder, n: &Node, op: Binary) -> Result<Value> {
         scale_by(b, sum, scale / output.wide_scale(), to)
     };
     let [first, second] = inputs.map(|(_, format)| format.wide_scale() / output.wide_scale());
-    b.nearly_linear(inputs.map(|(x, _)| x), [first, if op == Binary::Sub { -second } else { second }], to, exact)
+    ops::nearly_linear(b, inputs.map(|(x, _)| x), [first, if op == Binary::Sub { -second } else { second }], to, exact)
 }
 
 fn multiply(b: &mut Builder, n: &Node) -> Result<Value> {

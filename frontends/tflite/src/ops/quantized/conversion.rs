@@ -1,6 +1,6 @@
 //! Changes of format: to and from floats, and from one scale to another.
 
-use tosac_middle::tosa::{Binary, Builder, Op, Value};
+use tosac_middle::tosa::{Binary, Builder, Op, Value, ops};
 use tosac_middle::{DType, Expr, Result, Tensor, ensure};
 
 use super::activation::tabulate;
@@ -72,7 +72,7 @@ fn embedding_lookup(b: &mut Builder, n: &Node) -> Result<Value> {
     let (rows, mut parts) = (checked_indices(b, n.input(0)?)?, parts(b, n, 1, true)?);
     for (position, part) in parts.iter_mut().enumerate() {
         if position == 0 || b.dim(*part, 0) != Expr::ONE {
-            *part = b.gather(*part, rows, 0, 0)?;
+            *part = ops::gather(b, *part, rows, 0, 0)?;
         }
     }
     dequantize(b, parts)
@@ -101,7 +101,7 @@ fn quantize(b: &mut Builder, n: &Node) -> Result<Value> {
         return b.cast(moved, stated.dtype()?);
     }
     let (input, output) = (Format::of(n.input_info(0)?)?, Format::of(stated)?);
-    let x = b.centered(input.holding(x))?;
+    let x = ops::centered(b, input.holding(x))?;
     if input.scale == output.scale {
         return compute(b, [x.value], |[x]| x.store(output.whole_range()));
     }
@@ -115,7 +115,7 @@ fn round_away(b: &mut Builder, x: Value) -> Result<Value> {
     let is_positive = b.binary_scalar(Binary::Greater, x, 0.0)?;
     let nudge = b.select(is_positive, up, down)?;
     let nudged = b.add(x, nudge)?;
-    b.round_towards_zero(nudged)
+    ops::round_towards_zero(b, nudged)
 }
 
 fn concatenation(b: &mut Builder, n: &Node) -> Result<Value> {

@@ -1,7 +1,7 @@
 //! The scales and zero points of an operator's tensors.
 
 use tosac_middle::tosa::{
-    Bounded, Builder, Destination, Multiplier, PortQuantization, Quantized, RescaleRounding, Value,
+    Bounded, Builder, Destination, Multiplier, PortQuantization, Quantized, RescaleRounding, Value, ops,
 };
 use tosac_middle::{DType, Result, Scalar, ensure};
 
@@ -121,7 +121,7 @@ impl Node<'_> {
     /// Such an input, less its zero point.
     pub fn centered(&self, b: &mut Builder, position: usize) -> Result<(Bounded, Format)> {
         let (value, format) = self.quantized(b, position)?;
-        Ok((b.centered(format.holding(value))?, format))
+        Ok((ops::centered(b, format.holding(value))?, format))
     }
 
     pub fn output_format(&self) -> Result<Format> {
@@ -139,5 +139,5 @@ pub fn expect_format(stated: Format, written: Format) -> Result<()> {
 
 /// Multiplies by a real number as most kernels do.
 pub fn scale_by(b: &mut Builder, x: Bounded, real: f64, to: Destination) -> Result<Value> {
-    b.rescale(x, &[Multiplier::of(real)], RescaleRounding::Double, to)
+    ops::rescale(b, x, &[Multiplier::of(real)], RescaleRounding::Double, to)
 }

@@ -1,6 +1,8 @@
 //! Convolutions and matrix products.
 
-use tosac_middle::tosa::{Bounded, Builder, Convolution, Destination, Multiplier, Quantized, RescaleRounding, Value};
+use tosac_middle::tosa::{
+    Bounded, Builder, Convolution, Destination, Multiplier, Quantized, RescaleRounding, Value, ops,
+};
 use tosac_middle::{DType, Expr, Result, Tensor, ensure};
 
 use super::format::{Format, formats};
@@ -61,11 +63,11 @@ impl Layer {
         };
         let multipliers: Vec<Multiplier> = self.weight_formats.iter().map(multiplier).collect();
         let rounding = if self.is_wide { RescaleRounding::Single } else { RescaleRounding::Double };
-        b.rescale(sums, &multipliers, rounding, output.activated(activation)?)
+        ops::rescale(b, sums, &multipliers, rounding, output.activated(activation)?)
     }
 
     fn convolve(&self, b: &mut Builder, n: &Node, how: &Convolution, activation: i8) -> Result<Value> {
-        let sums = b.integer_convolution(self.x, self.weights, self.bias, how)?;
+        let sums = ops::integer_convolution(b, self.x, self.weights, self.bias, how)?;
         self.finish(b, n, sums, activation)
     }
 }
@@ -94,7 +96,7 @@ fn depthwise_conv_2d(b: &mut Builder, n: &Node) -> Result<Value> {
 fn transpose_conv(b: &mut Builder, n: &Node) -> Result<Value> {
     let (o, layer): (TransposeConv, _) = (n.options()?, Layer::read(b, n, [2, 3], 0, 0)?);
     let how = cropped_to_shape(b, n, layer.weights.value, ungrouped(o.padding, &[o.stride_y, o.stride_x], &[1, 1])?)?;
-    let sums = b.integer_transposed_convolution(layer.x, layer.weights, layer.bias, &how)?;
+    let sums = ops::integer_transposed_convolution(b, layer.x, layer.weights, layer.bias, &how)?;
     layer.finish(b, n, sums, o.activation)
 }
 
@@ -103,10 +105,10 @@ fn fully_connected(b: &mut Builder, n: &Node) -> Result<Value> {
     ensure!(o.weights_format == 0, "shuffled weights are not supported");
     let mut layer = Layer::read(b, n, [0, 2], 0, o.bias_type)?;
     if !o.keep_rank {
-        layer.x.value = b.reshape_inferring(layer.x.value, &[Expr::from(-1), depth])?;
+        layer.x.value = ops::reshape_inferring(b, layer.x.value, &[Expr::from(-1), depth])?;
     }
     layer.weights.value = b.transpose(weights, &[1, 0])?;
-    let sums = b.integer_matmul(layer.x, layer.weights, layer.bias)?;
+    let sums = ops::integer_matmul(b, layer.x, layer.weights, layer.bias)?;
     if let (DType::U8, [weights]) = (n.output_dtype(0)?, &layer.weight_formats[..]) {
         let output = n.output_format()?;
         let real = layer.input.wide_scale() * weights.wide_scale() / output.wide_scale();
@@ -126,8 +128,13 @@ fn scale_as_doubles(b: &mut Builder, sums: Bounded, real: f64, to: Destination) 
             .unwrap_or(i32::MAX)
     };
     let thresholds = Tensor::from_vec(vec![257], (0..=256).map(least_sum).collect())?;
-    let estimate =
-        b.rescale(sums, &[Multiplier::of(real)], RescaleRounding::Single, Destination::of(DType::U8, to.zero_point))?;
+    let estimate = ops::rescale(
+        b,
+        sums,
+        &[Multiplier::of(real)],
+        RescaleRounding::Single,
+        Destination::of(DType::U8, to.zero_point),
+    )?;
     compute(b, [sums.value, estimate], |[sum, estimate]| {
         let [reached, passed] = [estimate, estimate + 1].map(|result| sum.at_least(result.look_up(&thresholds)));
         passed.select(estimate + 1, reached.select(estimate, estimate - 1)).store(Destination { zero_point: 0, ..to })
@@ -138,6 +145,6 @@ fn batch_matmul(b: &mut Builder, n: &Node) -> Result<Value> {
     n.quantized(b, 1)?;
     let mut layer = Layer::read(b, n, [0, 2], 0, 0)?;
     [layer.x.value, layer.weights.value] = matrices(b, n)?;
-    let sums = b.integer_matmul(layer.x, layer.weights, layer.bias)?;
+    let sums = ops::integer_matmul(b, layer.x, layer.weights, layer.bias)?;
     layer.finish(b, n, sums, 0)
 }

@@ -1,7 +1,7 @@
 //! The integer LSTM and SVDF.
 
 use tosac_middle::tosa::{
-    Bounded, Builder, Destination, Loop, Multiplier, Quantized, RescaleRounding, Step, Value, counted_loop,
+    Bounded, Builder, Destination, Loop, Multiplier, Quantized, RescaleRounding, Step, Value, ops,
 };
 use tosac_middle::{DType, Expr, Result, ensure};
 
@@ -56,10 +56,14 @@ impl Gates {
     }
 
     fn apply(&self, b: &mut Builder, x: Value) -> Result<Value> {
-        let sums =
-            b.integer_matmul(self.operand.holding(x), Quantized { value: self.weights, zero_point: 0 }, self.bias)?;
+        let sums = ops::integer_matmul(
+            b,
+            self.operand.holding(x),
+            Quantized { value: self.weights, zero_point: 0 },
+            self.bias,
+        )?;
         let rounding = if self.operand.is_16_bit() { RescaleRounding::Single } else { RescaleRounding::Double };
-        b.rescale(sums, &self.multipliers, rounding, Destination::of(DType::I16, 0))
+        ops::rescale(b, sums, &self.multipliers, rounding, Destination::of(DType::I16, 0))
     }
 }
 
@@ -80,10 +84,11 @@ fn sequence_lstm(b: &mut Builder, n: &mut Node) -> Result<Vec<Value>> {
     let recurrent = Gates::read(b, n, RECURRENT_WEIGHTS, hidden, None)?;
 
     let rows = [b.dim(x, 1), Expr::from(-1)];
-    let carried = [b.reshape_inferring(n.input(HIDDEN)?, &rows)?, b.reshape_inferring(n.input(CELL)?, &rows)?];
+    let carried =
+        [ops::reshape_inferring(b, n.input(HIDDEN)?, &rows)?, ops::reshape_inferring(b, n.input(CELL)?, &rows)?];
     let steps = Loop { limit: b.dim(x, 0), carried: &carried, running: None };
-    let result = counted_loop(b, &steps, |b, step, state| {
-        let parts = [b.row(from_inputs, step)?, recurrent.apply(b, state[0])?];
+    let result = ops::counted_loop(b, &steps, |b, step, state| {
+        let parts = [ops::row(b, from_inputs, step)?, recurrent.apply(b, state[0])?];
         let gates = compute(b, parts, |[first, second]| (first + second).saturated_to_16_bits())?;
         let next = next_state(b, gates, state[1], [hidden, cell], o.cell_clip)?;
         Ok(Step { carried: next.into(), stacked: vec![next[0]], running: None })
@@ -100,7 +105,7 @@ fn next_state(
     [hidden, cell]: [Format; 2],
     clip: f32,
 ) -> Result<[Value; 2]> {
-    let gates = b.split(gates, 1, &[b.dim(kept, 1); 4])?;
+    let gates = ops::split(b, gates, 1, &[b.dim(kept, 1); 4])?;
     let (gain, fraction) = (Gain::for_power(GATE_INPUT), 2f64.powi(GATE_OUTPUT));
     let limit = (f64::from(clip) / cell.wide_scale()).min(i16::MAX.into()) as i32;
     let kept = compute(b, [gates[0], gates[1], gates[2], kept], |[input, forget, candidate, kept]| {
@@ -122,7 +127,7 @@ fn svdf(b: &mut Builder, n: &mut Node) -> Result<Vec<Value>> {
     let ((x, input), (_, features), (_, times)) = (n.quantized(b, 0)?, n.quantized(b, 1)?, n.quantized(b, 2)?);
     let ((_, state), output) = (n.quantized(b, 4)?, n.output_format()?);
     let weights = Quantized { value: b.transpose(n.input(1)?, &[1, 0])?, zero_point: 0 };
-    let sums = b.integer_matmul(input.holding(x), weights, None)?;
+    let sums = ops::integer_matmul(b, input.holding(x), weights, None)?;
     let responses = scale_by(
         b,
         sums,

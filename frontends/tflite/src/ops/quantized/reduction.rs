@@ -1,7 +1,7 @@
 //! Pooling, means, sums and norms.
 
 use tosac_middle::scalar::ReduceOp;
-use tosac_middle::tosa::{Bounded, Builder, Multiplier, Op, RescaleRounding, Value};
+use tosac_middle::tosa::{Bounded, Builder, Multiplier, Op, RescaleRounding, Value, ops};
 use tosac_middle::{DType, Expr, Result, ensure};
 
 use super::fixed_point::inverse_root;
@@ -15,9 +15,9 @@ use crate::ops::image::{Pooling, pool_window};
 use crate::ops::reduction::reduced_axes;
 
 pub const OPERATORS: Table = &[
-    ("AVERAGE_POOL_2D", One(|b, n| pool(b, n, |b, x, pool| b.average_pool(x, pool, false)))),
+    ("AVERAGE_POOL_2D", One(|b, n| pool(b, n, |b, x, pool| ops::average_pool(b, x, pool, false)))),
     ("L2_NORMALIZATION", One(l2_normalization)),
-    ("MAX_POOL_2D", One(|b, n| pool(b, n, Builder::max_pool))),
+    ("MAX_POOL_2D", One(|b, n| pool(b, n, ops::max_pool))),
     ("MEAN", One(|b, n| mean_or_sum(b, n, true))),
     ("SUM", One(|b, n| mean_or_sum(b, n, false))),
 ];
@@ -42,7 +42,7 @@ fn mean_or_sum(b: &mut Builder, n: &Node, is_mean: bool) -> Result<Value> {
         let shift = (count.ilog2() as i32).min(31 + exponent);
         (fraction, exponent) = (((i64::from(fraction) << shift) / count as i64) as i32, exponent - shift);
     }
-    b.rescale(sum, &[Multiplier { fraction, exponent }], RescaleRounding::Double, output.whole_range())
+    ops::rescale(b, sum, &[Multiplier { fraction, exponent }], RescaleRounding::Double, output.whole_range())
 }
 
 fn l2_normalization(b: &mut Builder, n: &Node) -> Result<Value> {

@@ -1,6 +1,6 @@
 //! Bilinear resizing. It does not rescale.
 
-use tosac_middle::tosa::{Binary, Builder, Value};
+use tosac_middle::tosa::{Binary, Builder, Value, ops};
 use tosac_middle::{DType, Expr, Result, Scalar, Tensor, bail, ensure};
 
 use super::term::compute;
@@ -30,8 +30,8 @@ fn resize_bilinear(b: &mut Builder, n: &Node) -> Result<Value> {
     let mut sum = b.scalar_like(down.weights[0], 0.0);
     // The order of the terms matters to the kernel that sums floats.
     for (row, column) in [(0, 0), (1, 0), (0, 1), (1, 1)] {
-        let picked = b.gather(x, down.positions[row], 1, 0)?;
-        let picked = b.gather(picked, across.positions[column], 2, 0)?;
+        let picked = ops::gather(b, x, down.positions[row], 1, 0)?;
+        let picked = ops::gather(b, picked, across.positions[column], 2, 0)?;
         let wide = b.cast(picked, b.dtype(down.weights[row]))?;
         let term = b.mul(wide, down.weights[row])?;
         let term = b.mul(term, across.weights[column])?;
@@ -39,7 +39,7 @@ fn resize_bilinear(b: &mut Builder, n: &Node) -> Result<Value> {
     }
     if dtype == DType::U8 {
         let nudged = b.binary_scalar(Binary::Add, sum, 0.5)?;
-        return b.cast_truncating(nudged, dtype);
+        return ops::cast_truncating(b, nudged, dtype);
     }
     // Rounding a 64-bit sum towards zero first does not move it across a tie.
     let narrow = if dtype == DType::I16 { b.binary_scalar(Binary::IntDiv, sum, PIXEL as f64)? } else { sum };

@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 
-use tosac_middle::tosa::{Builder, Multiplier, Unary, Value};
+use tosac_middle::tosa::{Builder, Multiplier, Unary, Value, ops};
 use tosac_middle::{DType, Result, Scalar, Tensor, ensure};
 
 use super::activation::{pointwise, through_floats};
@@ -96,7 +96,7 @@ static SAMPLES: LazyLock<Result<Tensor>> = LazyLock::new(|| {
 fn interpolate(x: Term, step_bits: i32, past_the_end: i32) -> Term {
     let magnitude = x.unary(Unary::Abs);
     let step = magnitude >> step_bits;
-    let [start, end] = [step, step + 1].map(|k| k.then(|b, k| b.table(k, SAMPLES.clone()?)).cast(DType::I32));
+    let [start, end] = [step, step + 1].map(|k| k.then(|b, k| ops::table(b, k, SAMPLES.clone()?)).cast(DType::I32));
     step.at_least(255).select(past_the_end, (start << step_bits) + (magnitude & ((1 << step_bits) - 1)) * (end - start))
 }
 

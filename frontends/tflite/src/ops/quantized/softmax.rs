@@ -1,7 +1,7 @@
 //! Softmax.
 
 use tosac_middle::scalar::ReduceOp;
-use tosac_middle::tosa::{Binary, Builder, Multiplier, Unary, Value};
+use tosac_middle::tosa::{Binary, Builder, Multiplier, Unary, Value, ops};
 use tosac_middle::{DType, Result, Scalar, Tensor, ensure};
 
 use super::fixed_point::{exp_of_negative, input_radius, reciprocal};
@@ -48,7 +48,7 @@ fn total(b: &mut Builder, terms: Value, axis: usize) -> Result<[Value; 2]> {
     const SPARE_BITS: i32 = 8;
     let (count, none) = (b.dim(terms, axis), b.scalar(0));
     let safe = count.minimum(SAFE_TERMS);
-    let parts = b.split(terms, axis, &[safe, count - safe])?;
+    let parts = ops::split(b, terms, axis, &[safe, count - safe])?;
     let first = b.reduce(ReduceOp::Sum, parts[0], &[axis], true)?;
     if safe == count {
         return Ok([first, none]);

@@ -1,10 +1,9 @@
 //! Integer arithmetic on tensors, written with operators.
 
 use std::cell::RefCell;
-use std::ops;
 
 use tosac_middle::scalar::ReduceOp;
-use tosac_middle::tosa::{Binary, Builder, Destination, Multiplier, RescaleRounding, Unary, Value};
+use tosac_middle::tosa::{Binary, Builder, Destination, Multiplier, RescaleRounding, Unary, Value, ops};
 use tosac_middle::{DType, Error, Result, Tensor};
 
 struct Context {
@@ -50,7 +49,7 @@ impl Operand for i32 {
 
 macro_rules! binary {
     ($($trait:ident::$method:ident => $op:ident),*) => {
-        $(impl<T: Operand> ops::$trait<T> for Term<'_> {
+        $(impl<T: Operand> std::ops::$trait<T> for Term<'_> {
             type Output = Self;
 
             fn $method(self, other: T) -> Self {
@@ -62,7 +61,7 @@ macro_rules! binary {
 binary!(Add::add => Add, Sub::sub => Sub, Mul::mul => Mul, BitAnd::bitand => BitwiseAnd);
 binary!(Shl::shl => LogicalLeftShift, Shr::shr => ArithmeticRightShift);
 
-impl ops::Neg for Term<'_> {
+impl std::ops::Neg for Term<'_> {
     type Output = Self;
 
     fn neg(self) -> Self {
@@ -128,7 +127,7 @@ impl Term<'_> {
 
     /// The entry at each position.
     pub fn look_up(self, entries: &Tensor) -> Self {
-        self.then(|b, x| b.table(x, entries.clone())).cast(DType::I32)
+        self.then(|b, x| ops::table(b, x, entries.clone())).cast(DType::I32)
     }
 
     /// The product of two fractions of 31 bits.
@@ -137,7 +136,7 @@ impl Term<'_> {
     }
 
     pub fn scaled(self, by: Multiplier) -> Self {
-        self.then(|b, x| b.rescale(x.into(), &[by], RescaleRounding::Double, Destination::of(DType::I32, 0)))
+        self.then(|b, x| ops::rescale(b, x.into(), &[by], RescaleRounding::Double, Destination::of(DType::I32, 0)))
     }
 
     /// As [`Self::scaled`], by a multiplier that is computed.

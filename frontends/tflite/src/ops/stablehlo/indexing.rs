@@ -1,6 +1,6 @@
 //! Gathers and scatters of windows. A gather moves a window inside the operand; a scatter drops what is outside.
 
-use tosac_middle::tosa::{Builder, Value};
+use tosac_middle::tosa::{Builder, Value, ops};
 use tosac_middle::{DType, Expr, Result, Scalar, ensure, error};
 
 use super::{combiner, for_each_axis};
@@ -28,7 +28,7 @@ impl Windows {
         }
         let (vector_axis, mut batch) = (b.axis(indices, vector_axis)?, b.shape(indices));
         batch.remove(vector_axis);
-        let columns = b.split(indices, vector_axis, &vec![Expr::ONE; indexed.len()])?;
+        let columns = ops::split(b, indices, vector_axis, &vec![Expr::ONE; indexed.len()])?;
         let mut starts = vec![None; shape.len()];
         for (axis, column) in distinct_axes(indexed, shape.len())?.into_iter().zip(columns) {
             starts[axis] = Some(b.reshape(column, &[product(&batch)])?);
@@ -96,11 +96,11 @@ pub fn gather(b: &mut Builder, n: &Node) -> Result<Value> {
     let mut windows = Windows::new(b, n, sizes, &o.indexed_axes, o.vector_axis)?;
     for (axis, starts) in windows.starts.iter_mut().enumerate() {
         let Some(starts) = starts else { continue };
-        let (raised, latest) = (b.relu(*starts)?, b.size(DType::I32, shape[axis] - windows.sizes[axis])?);
+        let (raised, latest) = (ops::relu(b, *starts)?, b.size(DType::I32, shape[axis] - windows.sizes[axis])?);
         *starts = b.minimum(raised, latest)?;
     }
     let (rows, [positions, _]) = (windows.rows(b, x)?, windows.positions(b, &shape)?);
-    let picked = b.gather(rows, positions, 0, 0)?;
+    let picked = ops::gather(b, rows, positions, 0, 0)?;
     let picked = b.reshape(picked, &[vec![product(&windows.batch)], windows.ordered(&windows.sizes)].concat())?;
     let restored = inverse_permutation(&windows.order).into_iter().map(|axis| axis + 1);
     let picked = b.transpose(picked, &[0].into_iter().chain(restored).collect::<Vec<_>>())?;
@@ -133,7 +133,7 @@ pub fn scatter(importer: &mut Importer, n: &Node) -> Result<Vec<Operand>> {
     let order: Vec<usize> = [0].into_iter().chain(windows.order.iter().map(|axis| axis + 1)).collect();
     let updates = b.transpose(updates, &order)?;
     let updates = b.reshape(updates, &[b.dim(positions, 0), width])?;
-    let rows = b.scatter_nd(rows, positions, updates, combine)?;
+    let rows = ops::scatter_nd(b, rows, positions, updates, combine)?;
     let rows = b.slice_axis(rows, 0, Expr::ZERO, count)?;
     let result = b.reshape(rows, &windows.ordered(&shape))?;
     Ok(vec![Operand::Tensor(b.transpose(result, &inverse_permutation(&windows.order))?)])

@@ -1,7 +1,7 @@
 //! Padding between elements, and reductions over sliding windows.
 
 use tosac_middle::scalar::ReduceOp;
-use tosac_middle::tosa::{Builder, Value};
+use tosac_middle::tosa::{Builder, Value, ops};
 use tosac_middle::{DType, Expr, Result, bail, ensure, error};
 
 use super::{combiner, for_each_axis};
@@ -17,7 +17,7 @@ fn factors(what: &str, values: &[i64], rank: usize) -> Result<Vec<i64>> {
 
 pub fn dilate(b: &mut Builder, n: &Node) -> Result<Value> {
     let (x, steps) = (n.input(0)?, b.require_ints(n.input(1)?)?);
-    b.spread(x, &factors("dilations", &steps, b.rank(x))?, n.input(2)?)
+    ops::spread(b, x, &factors("dilations", &steps, b.rank(x))?, n.input(2)?)
 }
 
 /// A negative margin crops.
@@ -25,9 +25,9 @@ pub fn pad(b: &mut Builder, n: &Node) -> Result<Value> {
     let (x, fill, o): (_, _, StablehloPad) = (n.input(0)?, n.input(1)?, n.options()?);
     let rank = b.rank(x);
     let steps: Vec<i64> = for_each_axis("gaps", &o.between, rank)?.iter().map(|gap| gap + 1).collect();
-    let x = b.spread(x, &factors("gaps plus one", &steps, rank)?, fill)?;
+    let x = ops::spread(b, x, &factors("gaps plus one", &steps, rank)?, fill)?;
     let margins = for_each_axis("margins", &o.before, rank)?.iter().zip(for_each_axis("margins", &o.after, rank)?);
-    b.pad_with(x, &margins.map(|(&before, &after)| [before.into(), after.into()]).collect::<Vec<_>>(), fill)
+    ops::pad_with(b, x, &margins.map(|(&before, &after)| [before.into(), after.into()]).collect::<Vec<_>>(), fill)
 }
 
 pub fn reduce_window(b: &mut Builder, n: &Node) -> Result<Value> {
@@ -46,10 +46,10 @@ pub fn reduce_window_by_subgraph(importer: &mut Importer, n: &Node) -> Result<Ve
     let (x, initial, o): (_, _, StablehloReduceWindow) = (n.input(0)?, n.input(1)?, n.options()?);
     let op = combiner(importer, o.body)?.ok_or_else(|| error!("subgraph {} combines nothing", o.body))?;
     let b = &mut importer.b;
-    let mut x = b.spread(x, &factors("input dilations", &o.input_dilations, b.rank(x))?, initial)?;
+    let mut x = ops::spread(b, x, &factors("input dilations", &o.input_dilations, b.rank(x))?, initial)?;
     if !o.padding.is_empty() {
         let margins = for_each_axis("margins", &o.padding, 2 * b.rank(x))?.as_chunks().0;
-        x = b.pad_with(x, &margins.iter().map(|pair| pair.map(Expr::from)).collect::<Vec<_>>(), initial)?;
+        x = ops::pad_with(b, x, &margins.iter().map(|pair| pair.map(Expr::from)).collect::<Vec<_>>(), initial)?;
     }
     Ok(vec![Operand::Tensor(slide(b, op, x, initial, [&o.sizes, &o.strides, &o.dilations])?)])
 }
@@ -69,7 +69,7 @@ fn slide(b: &mut Builder, op: ReduceOp, x: Value, initial: Value, window: [&[i64
         let (starts, taps) = (multiples(b, count, stride)?, multiples(b, size.into(), dilation)?);
         let starts = b.unsqueeze(starts, 1)?;
         let positions = b.add(starts, taps)?;
-        let windows = b.gather(x, positions, axis, 0)?;
+        let windows = ops::gather(b, x, positions, axis, 0)?;
         x = b.reduce(op, windows, &[axis + 1], false)?;
     }
     let initial = b.reshape(initial, &[])?;
@@ -77,7 +77,7 @@ fn slide(b: &mut Builder, op: ReduceOp, x: Value, initial: Value, window: [&[i64
         return Ok(x);
     }
     let layers = [b.broadcast_to(initial, &b.shape(x))?, x];
-    let both = b.stack(&layers, 0)?;
+    let both = ops::stack(b, &layers, 0)?;
     b.reduce(op, both, &[0], false)
 }
 

@@ -1,8 +1,7 @@
 //! Resizing. Nearest and linear sampling at rational positions is TOSA's `resize`; the rest is a weighted gather.
 
-use super::Builder;
-use super::shape::product;
-use crate::tosa::{Op, ResizeAxis, ResizeMode, Value};
+use super::{product, resample};
+use crate::tosa::{Builder, Op, ResizeAxis, ResizeMode, Value};
 use crate::{DType, Expr, Result, ensure};
 
 #[derive(Clone, Debug)]
@@ -134,60 +133,56 @@ fn reduced(axis: ResizeAxis) -> ResizeAxis {
 const UNCHANGED: ResizeAxis =
     ResizeAxis { scale_n: Expr::ONE, scale_d: Expr::ONE, offset: Expr::ZERO, size: Expr::ONE };
 
-impl Builder {
-    /// Two neighbouring axes make one operator, so an `[N, H, W, C]` image is the fastest. Integers are
-    /// interpolated as floats, and rounded.
-    pub fn resize(&mut self, x: Value, resizing: &Resizing) -> Result<Value> {
-        let (dtype, is_nearest) = (self.dtype(x), matches!(resizing.interpolation, Interpolation::Nearest(_)));
-        let mut x = if dtype.is_float() || is_nearest { x } else { self.cast(x, DType::F32)? };
-        let mut axes = self.changing_axes(x, resizing)?.into_iter().peekable();
-        while let Some(first) = axes.next() {
-            let shape = self.shape(x);
-            let native = |resized: &ResizedAxis| resizing.native(resized, shape[resized.axis]);
-            let Some(along_first) = native(&first) else {
-                x = self.resample(x, &first, resizing)?;
-                continue;
-            };
-            let second = axes.next_if(|next| next.axis == first.axis + 1 && native(next).is_some());
-            let mode = if is_nearest { ResizeMode::NearestNeighbor } else { ResizeMode::Bilinear };
-            x = self.resize_pair(x, first.axis, mode, along_first, second.as_ref().and_then(native))?;
-        }
-        self.cast(x, dtype)
+/// Two neighbouring axes make one operator, so an `[N, H, W, C]` image is the fastest. Integers are
+/// interpolated as floats, and rounded.
+pub fn resize(b: &mut Builder, x: Value, resizing: &Resizing) -> Result<Value> {
+    let (dtype, is_nearest) = (b.dtype(x), matches!(resizing.interpolation, Interpolation::Nearest(_)));
+    let mut x = if dtype.is_float() || is_nearest { x } else { b.cast(x, DType::F32)? };
+    let mut axes = changing_axes(b, x, resizing)?.into_iter().peekable();
+    while let Some(first) = axes.next() {
+        let shape = b.shape(x);
+        let native = |resized: &ResizedAxis| resizing.native(resized, shape[resized.axis]);
+        let Some(along_first) = native(&first) else {
+            x = resample(b, x, &first, resizing)?;
+            continue;
+        };
+        let second = axes.next_if(|next| next.axis == first.axis + 1 && native(next).is_some());
+        let mode = if is_nearest { ResizeMode::NearestNeighbor } else { ResizeMode::Bilinear };
+        x = resize_pair(b, x, first.axis, mode, along_first, second.as_ref().and_then(native))?;
     }
+    b.cast(x, dtype)
+}
 
-    fn changing_axes(&mut self, x: Value, resizing: &Resizing) -> Result<Vec<ResizedAxis>> {
-        let mut axes = resizing.axes.clone();
-        axes.sort_by_key(|resized| resized.axis);
-        ensure!(axes.is_sorted_by(|a, b| a.axis < b.axis), "an axis is resized twice");
-        for &ResizedAxis { axis, size, scale, .. } in &axes {
-            ensure!(axis < self.rank(x), "axis {axis} is out of range for {}", self.ty(x));
-            ensure!(scale.is_none_or(|scale| scale > 0.0 && scale.is_finite()), "a scale must be positive and finite");
-            self.check(size, "a new size must not be negative")?;
-            self.check(self.dim(x, axis) - size.minimum(1), "an empty axis cannot be resized")?;
-        }
-        axes.retain(|resized| {
-            resized.size != self.dim(x, resized.axis)
-                || resized.scale.unwrap_or(1.0) != 1.0
-                || resized.region != [0.0, 1.0]
-        });
-        Ok(axes)
+fn changing_axes(b: &mut Builder, x: Value, resizing: &Resizing) -> Result<Vec<ResizedAxis>> {
+    let mut axes = resizing.axes.clone();
+    axes.sort_by_key(|resized| resized.axis);
+    ensure!(axes.is_sorted_by(|a, b| a.axis < b.axis), "an axis is resized twice");
+    for &ResizedAxis { axis, size, scale, .. } in &axes {
+        ensure!(axis < b.rank(x), "axis {axis} is out of range for {}", b.ty(x));
+        ensure!(scale.is_none_or(|scale| scale > 0.0 && scale.is_finite()), "a scale must be positive and finite");
+        b.check(size, "a new size must not be negative")?;
+        b.check(b.dim(x, axis) - size.minimum(1), "an empty axis cannot be resized")?;
     }
+    axes.retain(|resized| {
+        resized.size != b.dim(x, resized.axis) || resized.scale.unwrap_or(1.0) != 1.0 || resized.region != [0.0, 1.0]
+    });
+    Ok(axes)
+}
 
-    fn resize_pair(
-        &mut self,
-        x: Value,
-        axis: usize,
-        mode: ResizeMode,
-        first: ResizeAxis,
-        second: Option<ResizeAxis>,
-    ) -> Result<Value> {
-        let mut shape = self.shape(x);
-        let end = axis + 1 + usize::from(second.is_some());
-        let parts = [&shape[..axis], &shape[axis..=axis], &shape[axis + 1..end], &shape[end..]];
-        let image = self.reshape(x, &parts.map(product))?;
-        let axes = [first, second.unwrap_or(UNCHANGED)];
-        let resized = self.op(Op::Resize { mode, axes }, &[image])?;
-        shape[axis..end].copy_from_slice(&axes.map(|axis| axis.size)[..end - axis]);
-        self.reshape(resized, &shape)
-    }
+fn resize_pair(
+    b: &mut Builder,
+    x: Value,
+    axis: usize,
+    mode: ResizeMode,
+    first: ResizeAxis,
+    second: Option<ResizeAxis>,
+) -> Result<Value> {
+    let mut shape = b.shape(x);
+    let end = axis + 1 + usize::from(second.is_some());
+    let parts = [&shape[..axis], &shape[axis..=axis], &shape[axis + 1..end], &shape[end..]];
+    let image = b.reshape(x, &parts.map(product))?;
+    let axes = [first, second.unwrap_or(UNCHANGED)];
+    let resized = b.op(Op::Resize { mode, axes }, &[image])?;
+    shape[axis..end].copy_from_slice(&axes.map(|axis| axis.size)[..end - axis]);
+    b.reshape(resized, &shape)
 }

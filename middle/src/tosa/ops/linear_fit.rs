@@ -1,8 +1,8 @@
 //! Replaces a function of two bytes by `(x * m + y * n + c) >> shift`, where that is the same for every pair.
 
-use super::{Builder, Destination};
+use super::Destination;
 use crate::range::Range;
-use crate::tosa::{Binary, Value};
+use crate::tosa::{Binary, Builder, Value};
 use crate::{DType, Result, Scalar, Tensor};
 
 /// Smaller tensors do not repay the search.
@@ -14,47 +14,45 @@ struct Plane {
     shift: i64,
 }
 
-impl Builder {
-    /// The elementwise function `exact`, which is close to a plane with these slopes, clamped to `to`.
-    pub fn nearly_linear(
-        &mut self,
-        operands: [Value; 2],
-        slopes: [f64; 2],
-        to: Destination,
-        exact: impl Fn(&mut Self, [Value; 2]) -> Result<Value>,
-    ) -> Result<Value> {
-        let dtypes = operands.map(|operand| self.dtype(operand));
-        let is_large = operands.iter().any(|&operand| self.ty(operand).elements().estimate() >= FEWEST_ELEMENTS);
-        if !is_large || dtypes.iter().any(|dtype| !matches!(dtype, DType::I8 | DType::U8)) {
-            return exact(self, operands);
-        }
-        let [down, across] = [0, 1].map(|axis| {
-            let (dtype, mut shape) = (dtypes[axis], vec![1, 1]);
-            let first = Scalar::lowest(dtype).to_i64();
-            shape[axis] = 256;
-            Tensor::from_scalars(dtype, shape, (first..first + 256).map(|x| Scalar::from_i64(dtype, x)))
-        });
-        // A builder keeps all that it folds, so one of its own tries the pairs.
-        self.budget.spend_on(&[256, 256])?;
-        let mut trial = Self::new();
-        let pairs = [trial.constant(down?), trial.constant(across?)];
-        let results = exact(&mut trial, pairs)?;
-        let results: Vec<i64> = trial.require_constant(results)?.scalars().map(Scalar::to_i64).collect();
-        let firsts = dtypes.map(|dtype| Scalar::lowest(dtype).to_i64());
-        let Some(plane) = fit(&results, firsts, slopes, [to.min, to.max].map(Scalar::to_i64)) else {
-            return exact(self, operands);
-        };
-
-        let [x, y] = [0, 1].map(|side| {
-            let wide = self.cast(operands[side], DType::I32)?;
-            self.binary_scalar(Binary::Mul, wide, plane.slopes[side] as f64)
-        });
-        let x = self.binary_scalar(Binary::Add, x?, plane.constant as f64)?;
-        let sum = self.add(x, y?)?;
-        let shifted = self.binary_scalar(Binary::ArithmeticRightShift, sum, plane.shift as f64)?;
-        let clamped = self.clamp(shifted, to.min.to_f64(), to.max.to_f64())?;
-        self.cast(clamped, to.min.dtype())
+/// The elementwise function `exact`, which is close to a plane with these slopes, clamped to `to`.
+pub fn nearly_linear(
+    b: &mut Builder,
+    operands: [Value; 2],
+    slopes: [f64; 2],
+    to: Destination,
+    exact: impl Fn(&mut Builder, [Value; 2]) -> Result<Value>,
+) -> Result<Value> {
+    let dtypes = operands.map(|operand| b.dtype(operand));
+    let is_large = operands.iter().any(|&operand| b.ty(operand).elements().estimate() >= FEWEST_ELEMENTS);
+    if !is_large || dtypes.iter().any(|dtype| !matches!(dtype, DType::I8 | DType::U8)) {
+        return exact(b, operands);
     }
+    let [down, across] = [0, 1].map(|axis| {
+        let (dtype, mut shape) = (dtypes[axis], vec![1, 1]);
+        let first = Scalar::lowest(dtype).to_i64();
+        shape[axis] = 256;
+        Tensor::from_scalars(dtype, shape, (first..first + 256).map(|x| Scalar::from_i64(dtype, x)))
+    });
+    // A builder keeps all that it folds, so one of its own tries the pairs.
+    b.budget.spend_on(&[256, 256])?;
+    let mut trial = Builder::new();
+    let pairs = [trial.constant(down?), trial.constant(across?)];
+    let results = exact(&mut trial, pairs)?;
+    let results: Vec<i64> = trial.require_constant(results)?.scalars().map(Scalar::to_i64).collect();
+    let firsts = dtypes.map(|dtype| Scalar::lowest(dtype).to_i64());
+    let Some(plane) = fit(&results, firsts, slopes, [to.min, to.max].map(Scalar::to_i64)) else {
+        return exact(b, operands);
+    };
+
+    let [x, y] = [0, 1].map(|side| {
+        let wide = b.cast(operands[side], DType::I32)?;
+        b.binary_scalar(Binary::Mul, wide, plane.slopes[side] as f64)
+    });
+    let x = b.binary_scalar(Binary::Add, x?, plane.constant as f64)?;
+    let sum = b.add(x, y?)?;
+    let shifted = b.binary_scalar(Binary::ArithmeticRightShift, sum, plane.shift as f64)?;
+    let clamped = b.clamp(shifted, to.min.to_f64(), to.max.to_f64())?;
+    b.cast(clamped, to.min.dtype())
 }
 
 /// Tries the finest shifts that 32 bits allow, with the slopes rounded each way.

@@ -1,0 +1,51 @@
+//! Activation functions that are not composites.
+
+use crate::Result;
+use crate::scalar::ReduceOp;
+use crate::tosa::{Binary, Builder, Unary, Value};
+
+pub fn relu(b: &mut Builder, x: Value) -> Result<Value> {
+    b.clamp(x, 0.0, f64::INFINITY)
+}
+
+pub fn leaky_relu(b: &mut Builder, x: Value, slope: f64) -> Result<Value> {
+    let slope = b.scalar_like(x, slope);
+    prelu(b, x, slope)
+}
+
+pub fn prelu(b: &mut Builder, x: Value, slope: Value) -> Result<Value> {
+    let (is_negative, scaled) = (b.is_negative(x)?, b.mul(x, slope)?);
+    b.select(is_negative, scaled, x)
+}
+
+pub fn elu(b: &mut Builder, x: Value, alpha: f64) -> Result<Value> {
+    let (is_negative, curve) = (b.is_negative(x)?, b.unary(Unary::Expm1, x)?);
+    let curve = b.binary_scalar(Binary::Mul, curve, alpha)?;
+    b.select(is_negative, curve, x)
+}
+
+/// `alpha * x + beta`, clamped to between 0 and 1.
+pub fn hard_sigmoid(b: &mut Builder, x: Value, alpha: f64, beta: f64) -> Result<Value> {
+    let scaled = b.binary_scalar(Binary::Mul, x, alpha)?;
+    let shifted = b.binary_scalar(Binary::Add, scaled, beta)?;
+    b.clamp(shifted, 0.0, 1.0)
+}
+
+pub fn hard_swish(b: &mut Builder, x: Value) -> Result<Value> {
+    let gate = hard_sigmoid(b, x, 1.0 / 6.0, 0.5)?;
+    b.mul(x, gate)
+}
+
+pub fn log_softmax(b: &mut Builder, x: Value, axis: usize) -> Result<Value> {
+    let (shifted, exp) = exp_below_maximum(b, x, axis)?;
+    let sum = b.reduce(ReduceOp::Sum, exp, &[axis], true)?;
+    let log = b.unary(Unary::Log, sum)?;
+    b.sub(shifted, log)
+}
+
+/// `x - max(x)` along an axis, and its exponential.
+pub(super) fn exp_below_maximum(b: &mut Builder, x: Value, axis: usize) -> Result<(Value, Value)> {
+    let maximum = b.reduce(ReduceOp::Max, x, &[axis], true)?;
+    let shifted = b.sub(x, maximum)?;
+    Ok((shifted, b.unary(Unary::Exp, shifted)?))
+}

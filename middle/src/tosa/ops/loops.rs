@@ -1,0 +1,125 @@
+//! Loops that count their steps, and stack what each step gives.
+
+use crate::tosa::{Binary, Builder, Op, Value};
+use crate::{DType, Expr, Result, Scalar, TensorType, ensure};
+
+pub struct Loop<'a> {
+    /// The most steps that run.
+    pub limit: Expr,
+    pub carried: &'a [Value],
+    /// Whether the first step runs; `None` is true.
+    pub running: Option<Value>,
+}
+
+/// What one step of a [`Loop`] gives.
+pub struct Step {
+    pub carried: Vec<Value>,
+    pub stacked: Vec<Value>,
+    /// Whether the next step runs; `None` is true.
+    pub running: Option<Value>,
+}
+
+pub struct LoopResult {
+    pub carried: Vec<Value>,
+    /// Each has a new first axis, with an entry for every step that ran.
+    pub stacked: Vec<Value>,
+}
+
+/// Builds `body` once, from the step's number (an `i32` of rank 0) and the carried values. The context is a
+/// [`Builder`], or something that owns one.
+pub fn counted_loop<C: AsMut<Builder>>(
+    context: &mut C,
+    spec: &Loop,
+    body: impl FnOnce(&mut C, Value, &[Value]) -> Result<Step>,
+) -> Result<LoopResult> {
+    let b = context.as_mut();
+    let running = flag(b, spec.running)?;
+    let starts = b.as_condition(running) == Some(true);
+    let first = b.scalar(0);
+    if starts && spec.limit == Expr::ONE {
+        let step = body(context, first, spec.carried)?;
+        let stacked = step.stacked.iter().map(|&value| context.as_mut().unsqueeze(value, 0)).collect::<Result<_>>()?;
+        return Ok(LoopResult { carried: step.carried, stacked });
+    }
+
+    let mut initial = [&[first, running], spec.carried].concat();
+    b.open_region();
+    let parameters = parameters_like(b, &initial);
+    let step = body(context, parameters[0], &parameters[2..]);
+    let b = context.as_mut();
+    let next = step.and_then(|step| Ok((next_values(b, spec, parameters[0], &step)?, step.stacked)));
+    let (next, stacked) = match next {
+        Ok(next) => next,
+        Err(cause) => return b.close_region(&[]).and(Err(cause)),
+    };
+    let runs_to_limit = starts && b.as_condition(next[1]) == Some(true);
+    let rows: Vec<TensorType> = stacked.iter().map(|&value| b.ty(value).clone()).collect();
+    let body = b.close_region(&next)?;
+
+    for row in &rows {
+        initial.push(b.full(&[Expr::ONE, spec.limit, row.elements()], Scalar::zero(row.dtype))?);
+    }
+    b.open_region();
+    let parameters = parameters_like(b, &initial);
+    let limit = b.size(DType::I32, spec.limit)?;
+    let in_range = b.less(parameters[0], limit)?;
+    let goes_on = if runs_to_limit { in_range } else { b.and(in_range, parameters[1])? };
+    let condition = b.close_region(&[goes_on])?;
+
+    let results = b.while_loop(&initial, condition, body)?;
+    let (carried, buffers) = results[2..].split_at(spec.carried.len());
+    let stacked = filled_rows(b, buffers, &rows, (!runs_to_limit).then_some(results[0]))?;
+    Ok(LoopResult { carried: carried.to_vec(), stacked })
+}
+
+/// The entry at `position`, an integer of rank 0, of the first axis.
+pub fn row(b: &mut Builder, x: Value, position: Value) -> Result<Value> {
+    let shape = b.shape(x);
+    ensure!(!shape.is_empty(), "a tensor of rank 0 has no rows");
+    let rows = b.reshape(x, &[Expr::ONE, shape[0], shape[1..].iter().copied().product()])?;
+    let position = b.reshape(position, &[Expr::ONE; 2])?;
+    let row = b.op(Op::Gather, &[rows, position])?;
+    b.reshape(row, &shape[1..])
+}
+
+fn flag(b: &mut Builder, flag: Option<Value>) -> Result<Value> {
+    match flag {
+        Some(flag) => b.reshape(flag, &[]),
+        None => Ok(b.scalar(true)),
+    }
+}
+
+fn parameters_like(b: &mut Builder, values: &[Value]) -> Vec<Value> {
+    values.iter().map(|&value| b.input(b.ty(value).clone())).collect()
+}
+
+/// The counter, the flag, the carried values, and a buffer for each stacked value with this step's row in it.
+fn next_values(b: &mut Builder, spec: &Loop, counter: Value, step: &Step) -> Result<Vec<Value>> {
+    ensure!(step.carried.len() == spec.carried.len(), "a loop's body must give as many values as it takes");
+    let mut next = vec![b.binary_scalar(Binary::Add, counter, 1.0)?, flag(b, step.running)?];
+    next.extend(&step.carried);
+    let position = b.reshape(counter, &[Expr::ONE; 2])?;
+    for &value in &step.stacked {
+        let is_steady = b.shape(value).into_iter().all(|extent| b.is_known_outside(extent));
+        ensure!(is_steady, "a loop stacks values of {}, whose size may change from step to step", b.ty(value));
+        let elements = b.ty(value).elements();
+        let buffer = b.input(TensorType::new(b.dtype(value), [Expr::ONE, spec.limit, elements]));
+        let row = b.reshape(value, &[Expr::ONE, Expr::ONE, elements])?;
+        next.push(b.op(Op::Scatter { combine: None }, &[buffer, position, row])?);
+    }
+    Ok(next)
+}
+
+/// Gives each buffer its rows' shape, and cuts all to `count` rows, under one symbol.
+fn filled_rows(b: &mut Builder, buffers: &[Value], rows: &[TensorType], count: Option<Value>) -> Result<Vec<Value>> {
+    let mut filled: Vec<Value> = Vec::new();
+    for (&buffer, row) in buffers.iter().zip(rows) {
+        let all = b.reshape(buffer, &[&[b.dim(buffer, 1)], row.shape.as_slice()].concat())?;
+        filled.push(match (count, filled.first()) {
+            (None, _) => all,
+            (Some(count), None) => b.truncate(all, 0, count)?,
+            (Some(_), Some(&first)) => b.slice_axis(all, 0, Expr::ZERO, b.dim(first, 0))?,
+        });
+    }
+    Ok(filled)
+}

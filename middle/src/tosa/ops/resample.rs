@@ -1,0 +1,164 @@
+//! Resizes one axis by a weighted gather, for the filters and positions that TOSA's `resize` lacks.
+
+use super::{Coordinates, Interpolation, ResizedAxis, Resizing, Rounding, gather, relu};
+use crate::scalar::ReduceOp;
+use crate::tosa::{Binary, Builder, Unary, Value};
+use crate::{DType, Expr, Result, error};
+
+/// The tables of positions and weights fold to constants wherever the sizes are fixed.
+pub(super) fn resample(b: &mut Builder, x: Value, resized: &ResizedAxis, resizing: &Resizing) -> Result<Value> {
+    let (axis, input) = (resized.axis, b.dim(x, resized.axis));
+    let positions = sample_positions(b, resized, input, resizing.coordinates)?;
+    let sampled = match resizing.interpolation {
+        Interpolation::Nearest(rounding) => {
+            let nearest = round_positions(b, positions, rounding)?;
+            gather_clamped(b, x, nearest, axis)?
+        }
+        _ => {
+            let (taps, weights) = filter_taps(b, positions, resized, input, resizing)?;
+            let (values, weights) = (gather_clamped(b, x, taps, axis)?, b.cast(weights, b.dtype(x))?);
+            let weights = with_trailing_axes(b, weights, b.rank(x) - axis - 1)?;
+            // A weight of zero would not hide an infinity.
+            let (terms, is_unused) = (b.mul(values, weights)?, b.binary_scalar(Binary::Equal, weights, 0.0)?);
+            let zero = b.scalar_like(terms, 0.0);
+            let terms = b.select(is_unused, zero, terms)?;
+            b.reduce(ReduceOp::Sum, terms, &[axis + 1], false)?
+        }
+    };
+    let Coordinates::Crop { outside } = resizing.coordinates else { return Ok(sampled) };
+    let inside = lies_within(b, positions, input)?;
+    let inside = with_trailing_axes(b, inside, b.rank(x) - axis - 1)?;
+    let outside = b.scalar_like(x, outside.into());
+    b.select(inside, sampled, outside)
+}
+
+fn with_trailing_axes(b: &mut Builder, x: Value, count: usize) -> Result<Value> {
+    b.reshape(x, &[b.shape(x), vec![Expr::ONE; count]].concat())
+}
+
+fn float_size(b: &mut Builder, size: Expr) -> Result<Value> {
+    b.size(DType::F32, size)
+}
+
+fn lies_within(b: &mut Builder, positions: Value, extent: Expr) -> Result<Value> {
+    let (after_first, last) = (b.binary_scalar(Binary::GreaterEqual, positions, 0.0)?, float_size(b, extent - 1)?);
+    let before_last = b.greater_equal(last, positions)?;
+    b.and(after_first, before_last)
+}
+
+fn gather_clamped(b: &mut Builder, x: Value, positions: Value, axis: usize) -> Result<Value> {
+    let (positions, last) = (relu(b, positions)?, float_size(b, b.dim(x, axis) - 1)?);
+    let positions = b.minimum(positions, last)?;
+    let positions = b.cast(positions, DType::I32)?;
+    gather(b, x, positions, axis, 0)
+}
+
+fn sample_positions(b: &mut Builder, resized: &ResizedAxis, input: Expr, coordinates: Coordinates) -> Result<Value> {
+    let outputs = b.iota(resized.size)?;
+    let outputs = b.cast(outputs, DType::F32)?;
+    if let Coordinates::AlignCorners | Coordinates::Crop { .. } = coordinates {
+        return spread_positions(b, outputs, resized, input, coordinates != Coordinates::AlignCorners);
+    }
+    let (size, extent) = (float_size(b, resized.size)?, float_size(b, input)?);
+    let scale = match resized.scale {
+        Some(scale) => b.scalar(scale),
+        None => b.div(size, extent)?,
+    };
+    let centre = if coordinates == Coordinates::Asymmetric { 0.0 } else { 0.5 };
+    let centres = b.binary_scalar(Binary::Add, outputs, centre)?;
+    let scaled = b.div(centres, scale)?;
+    let positions = b.binary_scalar(Binary::Sub, scaled, centre)?;
+    match coordinates {
+        Coordinates::TfHalfPixel => Ok(scaled),
+        Coordinates::PytorchHalfPixel => {
+            let has_several = float_size(b, (resized.size - 1).minimum(1))?;
+            b.mul(positions, has_several)
+        }
+        Coordinates::HalfPixelSymmetric => {
+            let covered = b.div(size, scale)?;
+            let spare = b.sub(extent, covered)?;
+            let shift = b.binary_scalar(Binary::Mul, spare, 0.5)?;
+            b.add(positions, shift)
+        }
+        _ => Ok(positions),
+    }
+}
+
+/// Spreads the outputs evenly over the region. A lone one lies at its start, or its middle if `is_crop`.
+fn spread_positions(
+    b: &mut Builder,
+    outputs: Value,
+    resized: &ResizedAxis,
+    input: Expr,
+    is_crop: bool,
+) -> Result<Value> {
+    let [start, end] = if is_crop { resized.region.map(f64::from) } else { [0.0, 1.0] };
+    let is_lone = float_size(b, (Expr::from(2) - resized.size).maximum(0))?;
+    let shift = b.binary_scalar(Binary::Mul, is_lone, if is_crop { 0.5 } else { 0.0 })?;
+    let (last, gaps) = (float_size(b, input - 1)?, float_size(b, (resized.size - 1).maximum(1))?);
+    let steps = b.add(outputs, shift)?;
+    let steps = b.binary_scalar(Binary::Mul, steps, end - start)?;
+    let steps = b.mul(steps, last)?;
+    let (steps, first) = (b.div(steps, gaps)?, b.binary_scalar(Binary::Mul, last, start)?);
+    b.add(first, steps)
+}
+
+fn round_positions(b: &mut Builder, positions: Value, rounding: Rounding) -> Result<Value> {
+    let (shift, round) = match rounding {
+        Rounding::HalfDown => (-0.5, Unary::Ceil),
+        Rounding::HalfUp => (0.5, Unary::Floor),
+        Rounding::Floor => (0.0, Unary::Floor),
+        Rounding::Ceil => (0.0, Unary::Ceil),
+    };
+    let shifted = b.binary_scalar(Binary::Add, positions, shift)?;
+    b.unary(round, shifted)
+}
+
+/// The positions and the weights of the taps, both `[outputs, taps]`.
+fn filter_taps(
+    b: &mut Builder,
+    at: Value,
+    resized: &ResizedAxis,
+    input: Expr,
+    resizing: &Resizing,
+) -> Result<(Value, Value)> {
+    let scale = if resizing.antialias { resized.fixed_scale(input) } else { Some(1.0) };
+    let scale = scale.ok_or_else(|| error!("an antialiased resize needs a fixed scale"))?.clamp(1e-6, 1.0);
+    let radius = if resizing.interpolation == Interpolation::Linear { 1.0 } else { 2.0 };
+    let reach = (radius / scale).ceil();
+    let (at, steps) = (b.unsqueeze(at, 1)?, b.iota(Expr::from(2 * reach as i64))?);
+    let (below, steps) = (b.unary(Unary::Floor, at)?, b.cast(steps, DType::F32)?);
+    let steps = b.binary_scalar(Binary::Add, steps, 1.0 - reach)?;
+    let taps = b.add(below, steps)?;
+    let distances = b.sub(taps, at)?;
+    let distances = b.unary(Unary::Abs, distances)?;
+    let distances = b.binary_scalar(Binary::Mul, distances, scale)?;
+    let mut weights = filter_weights(b, distances, resizing.interpolation)?;
+    if resizing.exclude_outside {
+        let (inside, zero) = (lies_within(b, taps, input)?, b.scalar(0f32));
+        weights = b.select(inside, weights, zero)?;
+    }
+    let total = b.reduce(ReduceOp::Sum, weights, &[1], true)?;
+    Ok((taps, b.div(weights, total)?))
+}
+
+fn filter_weights(b: &mut Builder, distances: Value, interpolation: Interpolation) -> Result<Value> {
+    let Interpolation::Cubic { a } = interpolation else {
+        let tent = horner(b, distances, &[-1.0, 1.0])?;
+        return relu(b, tent);
+    };
+    let (a, distances) = (f64::from(a), b.binary_scalar(Binary::Minimum, distances, 2.0)?);
+    let near = horner(b, distances, &[a + 2.0, -a - 3.0, 0.0, 1.0])?;
+    let far = horner(b, distances, &[1.0, -5.0, 8.0, -4.0])?;
+    let (is_far, far) = (b.binary_scalar(Binary::Greater, distances, 1.0)?, b.binary_scalar(Binary::Mul, far, a)?);
+    b.select(is_far, far, near)
+}
+
+/// A polynomial, from its highest coefficient down.
+fn horner(b: &mut Builder, x: Value, coefficients: &[f64]) -> Result<Value> {
+    let highest = b.scalar_like(x, coefficients[0]);
+    coefficients[1..].iter().try_fold(highest, |sum, &coefficient| {
+        let product = b.mul(sum, x)?;
+        b.binary_scalar(Binary::Add, product, coefficient)
+    })
+}

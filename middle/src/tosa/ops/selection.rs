@@ -1,0 +1,132 @@
+//! Results whose order or size depends on the data. Positions are `i32`, and ties go to the lower one.
+
+use super::{Loop, Step, counted_loop, cumulative, gather, gather_elements, row, scatter_elements, truncated_mod};
+use crate::scalar::ReduceOp;
+use crate::tosa::{Binary, Builder, Extension, Op, Value};
+use crate::{DType, Expr, Result, Scalar, ensure};
+
+/// The distinct entries along a tensor's first axis.
+pub struct Unique {
+    pub values: Value,
+    /// Where each first occurs.
+    pub first: Value,
+    /// For each entry of the input, its position in `values`.
+    pub inverse: Value,
+    pub counts: Value,
+}
+
+/// The `k` greatest or least elements along an axis, in order, and their positions.
+pub fn top_k(b: &mut Builder, x: Value, axis: usize, k: Expr, largest: bool) -> Result<(Value, Value)> {
+    b.check(k.minimum(b.dim(x, axis) - k), &format!("k, {k}, must be from 0 to {}", b.dim(x, axis)))?;
+    let order = arg_sort(b, x, axis, largest)?;
+    let positions = b.slice_axis(order, axis, Expr::ZERO, k)?;
+    Ok((gather_elements(b, x, positions, axis)?, positions))
+}
+
+/// `[rank, count]`: the index of each element that is not zero, in row-major order.
+pub fn non_zero(b: &mut Builder, x: Value) -> Result<Value> {
+    let (shape, mask) = (b.shape(x), b.cast(x, DType::Bool)?);
+    let mask = b.reshape(mask, &[b.ty(x).elements()])?;
+    let mut rest = true_positions(b, mask)?;
+    if shape.is_empty() {
+        return b.full(&[Expr::ZERO, b.dim(rest, 0)], Scalar::from(0));
+    }
+    rest = b.unsqueeze(rest, 0)?;
+    let mut rows = Vec::new();
+    for &extent in shape[1..].iter().rev() {
+        let extent = b.size(DType::I32, extent)?;
+        rows.push(truncated_mod(b, rest, extent)?);
+        rest = b.div(rest, extent)?;
+    }
+    rows.push(rest);
+    rows.reverse();
+    b.concat(&rows, 0)
+}
+
+/// The entries of an axis where a vector of booleans is true. Those past the vector's end are dropped.
+pub fn compress(b: &mut Builder, x: Value, mask: Value, axis: usize) -> Result<Value> {
+    ensure!(b.rank(mask) == 1, "the condition must have rank 1, but is {}", b.ty(mask));
+    let mask = b.slice_axis(mask, 0, Expr::ZERO, b.dim(mask, 0).minimum(b.dim(x, axis)))?;
+    let positions = true_positions(b, mask)?;
+    gather(b, x, positions, axis, 0)
+}
+
+/// In ascending order if `sorted`, and else in the order of first occurrence.
+pub fn unique(b: &mut Builder, x: Value, sorted: bool) -> Result<Unique> {
+    let shape = b.shape(x);
+    ensure!(!shape.is_empty(), "a tensor of rank 0 has no entries to compare");
+    let rows = b.reshape(x, &[shape[0], shape[1..].iter().copied().product()])?;
+    let order = row_order(b, rows)?;
+    let rows = gather(b, rows, order, 0, 0)?;
+    let is_new = differs_from_previous(b, rows)?;
+    let (starts, group) = (true_positions(b, is_new)?, rank_among_true(b, is_new)?);
+
+    let (zeros, ones) = (b.full(&[shape[0]], Scalar::from(0))?, b.full(&[shape[0]], Scalar::from(1))?);
+    let counts = scatter_elements(b, zeros, group, ones, 0, Some(ReduceOp::Sum))?;
+    let mut counts = b.slice_axis(counts, 0, Expr::ZERO, b.dim(starts, 0))?;
+    let mut first = gather(b, order, starts, 0, 0)?;
+    let mut inverse = scatter_elements(b, zeros, order, group, 0, None)?;
+    if !sorted {
+        let by_occurrence = arg_sort(b, first, 0, false)?;
+        let new_position = arg_sort(b, by_occurrence, 0, false)?;
+        first = gather(b, first, by_occurrence, 0, 0)?;
+        counts = gather(b, counts, by_occurrence, 0, 0)?;
+        inverse = gather(b, new_position, inverse, 0, 0)?;
+    }
+    Ok(Unique { values: gather(b, x, first, 0, 0)?, first, inverse, counts })
+}
+
+fn arg_sort(b: &mut Builder, x: Value, axis: usize, descending: bool) -> Result<Value> {
+    b.op(Op::Extension(Extension::ArgSort { axis, descending }), &[x])
+}
+
+/// For each entry of a vector of booleans, one less than the number of true ones up to and including it.
+fn rank_among_true(b: &mut Builder, mask: Value) -> Result<Value> {
+    let ones = b.cast(mask, DType::I32)?;
+    let running = cumulative(b, ReduceOp::Sum, ones, 0, false, false)?;
+    b.binary_scalar(Binary::Sub, running, 1.0)
+}
+
+/// Where a vector of booleans is true.
+fn true_positions(b: &mut Builder, mask: Value) -> Result<Value> {
+    let length = b.dim(mask, 0);
+    // The false ones all go to one spare place at the end.
+    let (place, spare) = (rank_among_true(b, mask)?, b.size(DType::I32, length)?);
+    let (place, all) = (b.select(mask, place, spare)?, b.iota(length)?);
+    let buffer = b.full(&[length + 1], Scalar::from(0))?;
+    let packed = scatter_elements(b, buffer, place, all, 0, None)?;
+    let (packed, ones) = (b.slice_axis(packed, 0, Expr::ZERO, length)?, b.cast(mask, DType::I32)?);
+    let count = b.reduce(ReduceOp::Sum, ones, &[0], false)?;
+    b.truncate(packed, 0, count)
+}
+
+/// The lexicographic order of a matrix's rows, from a stable sort by each column, last first.
+fn row_order(b: &mut Builder, rows: Value) -> Result<Value> {
+    let (columns, unsorted) = (b.transpose(rows, &[1, 0])?, b.iota(b.dim(rows, 0))?);
+    let columns = b.reverse(columns, 0)?;
+    let spec = Loop { limit: b.dim(rows, 1), carried: &[unsorted], running: None };
+    let sorted = counted_loop(b, &spec, |b, step, order| {
+        let column = row(b, columns, step)?;
+        let keys = gather(b, column, order[0], 0, 0)?;
+        let by_key = arg_sort(b, keys, 0, false)?;
+        Ok(Step { carried: vec![gather(b, order[0], by_key, 0, 0)?], stacked: Vec::new(), running: None })
+    })?;
+    Ok(sorted.carried[0])
+}
+
+/// True for the first row, and for each that is not the one before it. Two NaNs count as the same.
+fn differs_from_previous(b: &mut Builder, rows: Value) -> Result<Value> {
+    let all = b.iota(b.dim(rows, 0))?;
+    let before = b.binary_scalar(Binary::Sub, all, 1.0)?;
+    let before = b.binary_scalar(Binary::Maximum, before, 0.0)?;
+    let previous = gather(b, rows, before, 0, 0)?;
+    let mut same = b.equal(rows, previous)?;
+    if b.dtype(rows).is_float() {
+        let (own, other) = (b.is_nan(rows)?, b.is_nan(previous)?);
+        let both = b.and(own, other)?;
+        same = b.or(same, both)?;
+    }
+    let same = b.reduce(ReduceOp::Min, same, &[1], false)?;
+    let (differs, is_first) = (b.not(same)?, b.binary_scalar(Binary::Equal, all, 0.0)?);
+    b.or(differs, is_first)
+}

@@ -1,0 +1,106 @@
+//! Ranges, and NumPy's ways to rearrange a tensor.
+
+use crate::tosa::build::is_huge;
+use crate::tosa::{Binary, Builder, MAX_ELEMENTS, MAX_RANK, Unary, Value};
+use crate::{DType, Expr, Result, ensure};
+
+/// The same along one of `rank` axes. The others have extent 1.
+pub fn positions(b: &mut Builder, extent: Expr, axis: usize, rank: usize) -> Result<Value> {
+    let iota = b.iota(extent)?;
+    b.reshape(iota, &(0..rank).map(|own| if own == axis { extent } else { Expr::ONE }).collect::<Vec<_>>())
+}
+
+/// `start, start + delta, ...`, stopping before `limit`. Each operand has one element.
+pub fn range(b: &mut Builder, start: Value, limit: Value, delta: Value) -> Result<Value> {
+    let [start, limit, delta] = [b.reshape(start, &[])?, b.reshape(limit, &[])?, b.reshape(delta, &[])?];
+    let (dtype, step) = (b.dtype(start), b.require_constant(delta)?.at(0));
+    ensure!(step.dtype() == dtype, "a range of {dtype} cannot have a step of {}", step.dtype());
+    ensure!(step.to_f64() != 0.0, "the step of a range cannot be 0");
+    let span = b.sub(limit, start)?;
+    let count = if dtype.is_float() {
+        let steps = b.div(span, delta)?;
+        let steps = b.unary(Unary::Ceil, steps)?;
+        let steps = b.cast(steps, DType::I64)?;
+        b.require_sizes(steps)?[0]
+    } else {
+        steps_between(b.require_sizes(start)?[0], b.require_sizes(limit)?[0], step.to_i64())
+    };
+    let positions = b.iota(count.maximum(0))?;
+    let positions = b.cast(positions, dtype)?;
+    let offsets = b.binary(Binary::Mul, positions, delta)?;
+    b.add(offsets, start)
+}
+
+/// One extent may be -1, and takes what the others leave.
+pub fn reshape_inferring(b: &mut Builder, x: Value, shape: &[Expr]) -> Result<Value> {
+    ensure!(shape.len() <= MAX_RANK, "a tensor has rank {}, but the limit is {MAX_RANK}", shape.len());
+    let (mut shape, open) = (shape.iter().map(|&extent| b.canonical(extent)).collect::<Vec<_>>(), (-1).into());
+    if let Some(axis) = shape.iter().position(|&extent| extent == open) {
+        ensure!(!shape[axis + 1..].contains(&open), "only one extent of {shape:?} can be inferred");
+        let others: Expr = shape.iter().copied().filter(|&extent| extent != open).product();
+        ensure!(others != Expr::ZERO, "no extent can be inferred beside the 0 in {shape:?}");
+        shape[axis] = b.shape(x).into_iter().product::<Expr>() / others;
+    }
+    b.reshape(x, &shape)
+}
+
+/// Broadcasts `x` against `shape`, where an extent of 1 keeps that of `x`.
+pub fn expand(b: &mut Builder, x: Value, shape: &[Expr]) -> Result<Value> {
+    let shape = b.broadcast_shapes(&b.shape(x), shape)?;
+    b.broadcast_to(x, &shape)
+}
+
+/// Joins tensors along a new axis.
+pub fn stack(b: &mut Builder, parts: &[Value], axis: usize) -> Result<Value> {
+    let parts = parts.iter().map(|&part| b.unsqueeze(part, axis)).collect::<Result<Vec<_>>>()?;
+    b.concat(&parts, axis)
+}
+
+/// Python's `x[start:end:step]`: negative positions count from the end, and all are clamped.
+pub fn strided_slice(
+    b: &mut Builder,
+    x: Value,
+    axis: usize,
+    start: Option<Expr>,
+    end: Option<Expr>,
+    step: i64,
+) -> Result<Value> {
+    ensure!(step != 0, "a slice's step cannot be 0");
+    let (extent, step) = (b.expect_axis(x, axis)?, step.clamp(-MAX_ELEMENTS, MAX_ELEMENTS));
+    let (low, high) = if step > 0 { (Expr::ZERO, extent) } else { ((-1).into(), extent - 1) };
+    let place = |position: Expr| match b.canonical(position) {
+        position if is_huge(position) => [low, high][usize::from(position.is_nonnegative())],
+        position => position + (-position).maximum(0).minimum(1) * extent,
+    };
+    let (from, to) = if step > 0 { (low, high) } else { (high, low) };
+    let (start, end) = (start.map_or(from, place), end.map_or(to, place));
+    // Subtracting clamped ends would mention the extent twice, and double the expression with each slice.
+    let reaches = [end - start, end - from, to - start].map(|reach| reach * step.signum());
+    let size = reaches.into_iter().fold(extent, Expr::minimum).maximum(0).ceil_div(step.abs());
+    let start = start.maximum(low).minimum(high);
+    b.slice_stepping(x, axis, start, size, step)
+}
+
+pub fn split(b: &mut Builder, x: Value, axis: usize, sizes: &[Expr]) -> Result<Vec<Value>> {
+    let (extent, total) = (b.expect_axis(x, axis)?, sizes.iter().copied().sum());
+    b.require_equal(extent, total, "an extent and the sum of its parts")?;
+    let mut end = Expr::ZERO;
+    let part = |&size: &Expr| {
+        end = end + size;
+        b.slice_axis(x, axis, end - size, size)
+    };
+    sizes.iter().map(part).collect()
+}
+
+/// How many steps from `start` reach or pass `limit`. Two constants may be further apart than an `i64` holds.
+fn steps_between(start: Expr, limit: Expr, step: i64) -> Expr {
+    let (Some(first), Some(last)) = (start.as_constant(), limit.as_constant()) else {
+        return ((limit - start) * step.signum()).ceil_div(step.saturating_abs());
+    };
+    let span = if (last > first) == (step > 0) { last.abs_diff(first) } else { 0 };
+    i64::try_from(span.div_ceil(step.unsigned_abs())).unwrap_or(i64::MAX).into()
+}
+
+pub fn product(extents: &[Expr]) -> Expr {
+    extents.iter().copied().product()
+}
