@@ -15,7 +15,7 @@ fn main() -> ExitCode {
     let worker = std::thread::Builder::new().stack_size(STACK_BYTES).spawn(move || command.execute());
     let outcome = match worker {
         Ok(worker) => worker.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)),
-        Err(cause) => Err(tosac::Error(format!("cannot start a thread: {cause}"))),
+        Err(cause) => Err(tosac_middle::error!(System: "cannot start a thread: {cause}")),
     };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,

@@ -181,8 +181,9 @@ mod tests {
 
     #[test]
     fn integers_types_and_shapes_are_exact() {
-        let refusal =
-            |got: Tensor| Tolerance::WHOLE_MODEL.compare(&[got], &[Tensor::scalar(1i64 << 60)]).unwrap_err().0;
+        let refusal = |got: Tensor| {
+            Tolerance::WHOLE_MODEL.compare(&[got], &[Tensor::scalar(1i64 << 60)]).unwrap_err().to_string()
+        };
         assert!(refusal(Tensor::scalar((1i64 << 60) + 1)).starts_with("output 0: 1 of 1 elements differ"));
         assert_eq!(refusal(Tensor::scalar(1i32)), "output 0: it is i32[], but i64[] was expected");
     }

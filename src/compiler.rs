@@ -9,6 +9,7 @@ use tosac_middle::program::Program;
 use tosac_middle::schedule::Winners;
 use tosac_middle::{Scales, error, limits};
 
+use crate::pipeline::unsupported;
 use crate::{Manifest, Model, Module, Name, Precision, Report, Result, Target};
 use crate::{every_core, output_folder};
 
@@ -72,14 +73,14 @@ impl Compiler<'_> {
             }
             seal(manifest, scratch)
         })?;
-        Ok(Manifest::read(folder)?)
+        Manifest::read(folder)
     }
 
     /// Compiles a module and loads it into this process.
     pub fn prepare(&self, module: Module) -> Result<Model> {
         if !self.target.makes_code() {
             let module = self.optimize(module)?;
-            module.graph.check_working_memory(module.input_names.len())?;
+            module.graph.check_working_memory(module.input_names.len()).map_err(unsupported)?;
             return Model::interpret(module);
         }
         self.load(self.programs(module)?)
@@ -89,7 +90,7 @@ impl Compiler<'_> {
         // Through a folder, the compiler's own data is gone before the weights are loaded.
         let scratch = output_folder::temporary()?;
         let manifest = self.write(programs, &Name::like("model"), &Scales::new(), scratch.path())?;
-        check_arena(&manifest)?;
+        check_arena(&manifest).map_err(unsupported)?;
         seal(manifest, scratch.path())?;
         (self.progress)("building and loading");
         let device = cfg_select! {
@@ -101,7 +102,7 @@ impl Compiler<'_> {
 
     /// The optimised graph as a file of TOSA 1.0. Fails if it needs an extension, and names the operators that do.
     pub fn export_tosa(&self, module: Module) -> Result<Vec<u8>> {
-        with_feature!("tosa", tosac_tosa::export(self.optimize(module)?))
+        with_feature!("tosa", tosac_tosa::export(self.optimize(module)?).map_err(unsupported))
     }
 
     /// Has the variant for `machine` take these plans, and says whether there is one. Later winners prevail.
@@ -120,13 +121,13 @@ impl Compiler<'_> {
 
     fn write(&self, programs: Vec<Program>, name: &Name, scales: &Scales, folder: &Path) -> Result<Manifest> {
         (self.progress)("writing code and weights");
-        self.backend()?.write(programs, name, scales, folder)
+        self.backend()?.write(programs, name, scales, folder).map_err(unsupported)
     }
 }
 
 /// Sums the folder's files, and so comes last.
 fn seal(mut manifest: Manifest, folder: &Path) -> Result<()> {
-    manifest.write(folder).map_err(|cause| error!("cannot write {MANIFEST_FILE}: {cause}"))
+    manifest.write(folder).map_err(|cause| error!(System: "cannot write {MANIFEST_FILE}: {cause}"))
 }
 
 /// Where sizes are open, the arena follows the inputs of each call.

@@ -7,7 +7,7 @@ use tosac_middle::{bail, ensure};
 
 use crate::file_kind::describe_folder;
 use crate::tensor_file::is_named;
-use crate::{FileKind, ImportOptions, Module, Result};
+use crate::{ErrorKind, FileKind, ImportOptions, Module, Result};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ModelFormat {
@@ -50,14 +50,14 @@ impl ModelFormat {
 }
 
 fn frontend_for(path: &Path, options: &ImportOptions) -> Result<Frontend> {
-    let format = ModelFormat::of(path)?;
+    let format = ModelFormat::of(path).map_err(|cause| cause.or_kind(ErrorKind::ModelFile))?;
     ensure!(options.signature.is_none() || format == ModelFormat::Tflite, "only a TFLite model has signatures");
     format.frontend()
 }
 
 /// Reads an ONNX, TFLite or TOSA file as a module. The module maps the file, which must not change meanwhile.
 pub fn import(path: &Path, options: &ImportOptions) -> Result<Module> {
-    (frontend_for(path, options)?.import)(path, options)
+    (frontend_for(path, options)?.import)(path, options).map_err(crate::pipeline::unsupported)
 }
 
 pub(crate) fn declaration(path: &Path, options: &ImportOptions) -> Result<Declaration> {

@@ -81,7 +81,7 @@ pub use tosac_gpu::Precision;
 pub use tosac_manifest::vulkan::Gpu;
 pub use tosac_manifest::{Manifest, Name, Normalization, PortMetadata, Quantization, TensorView};
 pub use tosac_middle::tosa::{Binding, DimName, DimRange, ImportOptions, Module};
-pub use tosac_middle::{DType, Error, Result, Tensor};
+pub use tosac_middle::{DType, Error, ErrorKind, Result, Tensor};
 #[cfg(feature = "tune")]
 pub use tune::{Contest, Tuning};
 #[cfg(feature = "vulkan")]

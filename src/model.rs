@@ -8,7 +8,7 @@ use tosac_manifest::{Instance, TensorView};
 use tosac_middle::bail;
 use tosac_middle::tosa::Interpreter;
 
-use crate::{Manifest, Module, Result, Tensor, split_steps, stack_steps};
+use crate::{ErrorKind, Manifest, Module, Result, Tensor, split_steps, stack_steps};
 
 /// One instance of a model. Its state carries over from call to call.
 pub struct Model {
@@ -27,11 +27,11 @@ pub fn every_core() -> NonZeroUsize {
 }
 
 pub fn view(tensor: &Tensor) -> TensorView<'_> {
-    TensorView { dtype: tensor.dtype().into(), shape: tensor.shape(), bytes: tensor.bytes() }
+    TensorView { dtype: tensor.dtype(), shape: tensor.shape(), bytes: tensor.bytes() }
 }
 
 fn copy(view: &TensorView) -> Result<Tensor> {
-    Tensor::from_bytes(view.dtype.into(), view.shape.to_vec(), view.bytes.to_vec())
+    Tensor::from_bytes(view.dtype, view.shape.to_vec(), view.bytes.to_vec())
 }
 
 impl Model {
@@ -82,19 +82,20 @@ impl Model {
     /// Like [`Self::run`], but leaves the results for [`Self::outputs`] and does not copy them.
     pub fn call(&mut self, inputs: &[TensorView]) -> Result<()> {
         match &mut self.engine {
-            Engine::Compiled(instance) => instance.run(inputs)?,
+            Engine::Compiled(instance) => instance.run(inputs),
             Engine::Interpreted { interpreter, outputs } => {
                 outputs.clear();
-                *outputs = interpreter.run(&inputs.iter().map(copy).collect::<Result<Vec<_>>>()?)?;
+                let inputs = inputs.iter().map(copy).collect::<Result<Vec<_>>>();
+                let results = inputs.and_then(|inputs| interpreter.run(&inputs));
+                results.map(|results| *outputs = results).map_err(|cause| cause.or_kind(ErrorKind::Input))
             }
         }
-        Ok(())
     }
 
     /// Like [`Self::call`], and adds the time of each dispatch to its entry in `times`.
     pub(crate) fn call_timed(&mut self, inputs: &[TensorView], times: &mut [Duration]) -> Result<()> {
         match &mut self.engine {
-            Engine::Compiled(instance) => Ok(instance.run_timed(inputs, times)?),
+            Engine::Compiled(instance) => instance.run_timed(inputs, times),
             Engine::Interpreted { .. } => bail!("the interpreter has no dispatches to time"),
         }
     }

@@ -83,14 +83,12 @@ fn to_row_major(column_major: &[u8], shape: &[usize], element_bytes: usize) -> V
 
 /// How our headers end. NumPy puts the space after the comma.
 const MARK: &[u8] = b") ,}";
-/// How those of the first release end, except for a scalar. NumPy has no space inside the bracket.
-const FIRST_MARK: &[u8] = b", ), }";
 
 pub fn is_ours(file: &[u8]) -> bool {
     // The header's length comes first, and may look like the end of a line.
     let mut lines =
         file.strip_prefix(MAGIC).and_then(|rest| rest.get(4..)).unwrap_or_default().split(|&byte| byte == b'\n');
-    lines.next().is_some_and(|header| [MARK, FIRST_MARK].iter().any(|mark| header.trim_ascii_end().ends_with(mark)))
+    lines.next().is_some_and(|header| header.trim_ascii_end().ends_with(MARK))
 }
 
 pub fn write(mut writer: impl Write, tensor: &Tensor) -> io::Result<()> {
@@ -141,7 +139,7 @@ mod tests {
     fn bad_files_name_their_fault() {
         let refusal = |descr: &str, shape: &str| {
             let dictionary = format!("{{'descr': '{descr}', 'fortran_order': False, 'shape': {shape}, }}");
-            read(&*file(&dictionary, &[0; 8])).unwrap_err().0
+            read(&*file(&dictionary, &[0; 8])).unwrap_err().to_string()
         };
         assert_eq!(refusal("<f4", "(3,)"), "it is truncated: f32[3] needs 12 bytes, but it has 8");
         assert_eq!(refusal("<f4", "(1,)"), "it has 4 more bytes after its array");

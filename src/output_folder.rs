@@ -11,10 +11,11 @@ use tosac_frontend::file;
 use tosac_manifest::{MANIFEST_FILE, Manifest, WEIGHTS_FILE, files_under};
 use tosac_middle::{ensure, error};
 
-use crate::Result;
+use crate::{ErrorKind, Result};
 
 pub fn temporary() -> Result<Scratch> {
-    Scratch::new("tosac-", &std::env::temp_dir()).map_err(|cause| error!("cannot make a temporary folder: {cause}"))
+    Scratch::new("tosac-", &std::env::temp_dir())
+        .map_err(|cause| error!(System: "cannot make a temporary folder: {cause}"))
 }
 
 /// Writes one file. One that is there already is replaced only if `is_ours` knows its content.
@@ -22,7 +23,7 @@ pub fn write_file(path: &Path, bytes: &[u8], is_ours: impl Fn(&[u8]) -> bool) ->
     let name = path.file_name().ok_or_else(|| error!("{} is not the name of a file", path.display()))?;
     let folder = path.parent().unwrap_or(Path::new(""));
     publish_files(folder, &|_| Vec::from_iter(holds(path, &is_ours).then(|| name.into())), |scratch| {
-        fs::write(scratch.join(name), bytes).map_err(|cause| error!("cannot write {}: {cause}", path.display()))?;
+        fs::write(scratch.join(name), bytes).map_err(|cause| error!(System: "{cause}"))?;
         Ok(vec![name.into()])
     })
 }
@@ -41,18 +42,9 @@ pub fn compiled_files(folder: &Path) -> Vec<PathBuf> {
     let is_ours = |file: &&String| match file.as_str() {
         WEIGHTS_FILE => true,
         shader if shader.starts_with("shaders/kernel_") && shader.ends_with(".spv") => true,
-        _ if manifest.checksums.is_empty() => is_of_the_first_release(file, &manifest.name),
         _ => manifest.read_file(folder, file).is_ok(),
     };
     manifest.files.iter().filter(is_ours).map(PathBuf::from).chain([MANIFEST_FILE.into()]).collect()
-}
-
-fn is_of_the_first_release(file: &str, name: &str) -> bool {
-    const ENDINGS: [&str; 8] =
-        [".c", ".h", "_program.h", "_kernels.h", "_kernels_.c", "_pool.c", "_pool.h", "_weights.c"];
-    let ending = file.strip_prefix(name).map(|ending| ending.replace(|c: char| c.is_ascii_digit(), ""));
-    ["CMakeLists.txt", "example/main.c", "plan.json"].contains(&file)
-        || ending.is_some_and(|ending| !name.contains('/') && ENDINGS.contains(&ending.as_str()))
 }
 
 /// Lists the files of a folder that may be replaced, relative to it.
@@ -63,7 +55,7 @@ type Replaceable<'a> = &'a dyn Fn(&Path) -> Vec<PathBuf>;
 pub fn publish(folder: &Path, replaceable: Replaceable, write: impl FnOnce(&Path) -> Result<()>) -> Result<()> {
     publish_files(folder, replaceable, |scratch| {
         write(scratch)?;
-        let files = files_under(scratch).map_err(|cause| error!("cannot write to {}: {cause}", folder.display()))?;
+        let files = files_under(scratch).map_err(|cause| error!(System: "{cause}"))?;
         Ok(files.into_iter().map(PathBuf::from).collect())
     })
 }
@@ -74,7 +66,7 @@ fn publish_files(
     write: impl FnOnce(&Path) -> Result<Vec<PathBuf>>,
 ) -> Result<()> {
     let folder = if folder.as_os_str().is_empty() { Path::new(".") } else { folder };
-    let unwritable = |cause| error!("cannot write to {}: {cause}", folder.display());
+    let unwritable = |cause| error!(System: "cannot write to {}: {cause}", folder.display());
     // The nearest folder that exists is on the same file system, so that files can be renamed into place.
     let existing = folder.ancestors().find(|ancestor| ancestor.exists()).unwrap_or(Path::new("."));
     ensure!(existing.is_dir(), "{} is not a folder", existing.display());
@@ -82,8 +74,10 @@ fn publish_files(
     let [new, old] = ["new", "old"].map(|name| scratch.path().join(name));
     fs::create_dir(&new).and_then(|()| fs::create_dir(&old)).map_err(unwritable)?;
     // The scratch folder is gone by the time that anyone reads a message.
-    let in_folder = |message: String| message.replace(&new.display().to_string(), &folder.display().to_string());
-    let files = write(&new).map_err(|cause| crate::Error(in_folder(cause.0)))?;
+    let files = write(&new).map_err(|cause| match cause.kind() {
+        ErrorKind::System => error!(System: "cannot write to {}: {}", folder.display(), cause.reason()),
+        _ => cause,
+    })?;
 
     let as_a_whole = || folder.parent().map_or(Ok(()), fs::create_dir_all).and_then(|()| fs::rename(&new, folder));
     if !folder.exists() && scratch.uninterrupted(as_a_whole).is_ok() {

@@ -9,7 +9,7 @@ use tosac_middle::program::{Program, Step};
 use tosac_middle::schedule::Scheduled;
 use tosac_middle::{Backend, tosa};
 
-use crate::{Compiler, Module, Result};
+use crate::{Compiler, Error, ErrorKind, Module, Result};
 
 /// A point on the way that has a text form.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -57,21 +57,23 @@ impl Compiler<'_> {
     }
 
     pub(crate) fn scheduled_for(&self, backend: &dyn Backend, module: Module) -> Result<Scheduled> {
-        let Scheduled { program, decisions } = self.schedule(backend, module)?;
-        Ok(Scheduled { program: self.lower_kernels(backend, program)?, decisions })
+        let Scheduled { program, decisions } = self.schedule(backend, module).map_err(unsupported)?;
+        Ok(Scheduled { program: self.lower_kernels(backend, program).map_err(unsupported)?, decisions })
     }
 
     pub(crate) fn optimize(&self, module: Module) -> Result<Module> {
-        self.check_precision()?;
+        self.check_precision().map_err(unsupported)?;
         (self.progress)("optimising");
         let module = self.verified("import", module, tosa::verify)?;
-        tosa::PASSES.iter().try_fold(module, |module, (name, pass)| self.verified(name, pass(module)?, tosa::verify))
+        tosa::PASSES.iter().try_fold(module, |module, (name, pass)| {
+            self.verified(name, pass(module).map_err(unsupported)?, tosa::verify)
+        })
     }
 
     fn lower(&self, module: Module) -> Result<Function> {
         let module = self.optimize(module)?;
         (self.progress)("lowering");
-        self.verified("lowering", linalg::lower(&module)?, Function::verify)
+        self.verified("lowering", linalg::lower(&module).map_err(unsupported)?, Function::verify)
     }
 
     fn fuse(&self, backend: &dyn Backend, mut function: Function) -> Result<Function> {
@@ -103,7 +105,7 @@ impl Compiler<'_> {
         let mut size = ProgramSize::default();
         for (kernel, origin) in first_origins(&program).into_iter().enumerate() {
             let kernel = &mut program.kernels[kernel];
-            *kernel = self.lower_kernel(backend, kernel.clone()).map_err(|cause| cause.within(origin))?;
+            *kernel = self.lower_kernel(backend, kernel.clone()).map_err(|cause| cause.in_nodes([origin]))?;
             size.add_kernel(kernel.values.len());
             size.check()?;
         }
@@ -119,10 +121,16 @@ impl Compiler<'_> {
 
     fn verified<T>(&self, pass: &str, ir: T, verify: impl Fn(&T) -> Result<()>) -> Result<T> {
         if self.verify_ir {
-            verify(&ir).map_err(|cause| cause.within(format_args!("the IR is invalid after {pass}")))?;
+            verify(&ir).map_err(|cause| {
+                cause.within(format_args!("the IR is invalid after {pass}")).or_kind(ErrorKind::Internal)
+            })?;
         }
         Ok(ir)
     }
+}
+
+pub(crate) fn unsupported(refusal: Error) -> Error {
+    refusal.or_kind(ErrorKind::Unsupported)
 }
 
 /// For each kernel, the node that a refusal names.

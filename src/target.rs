@@ -75,7 +75,7 @@ pub(crate) fn load(
     device: Option<&str>,
 ) -> Result<Box<dyn Instance>> {
     match target {
-        manifest::Target::C => with_feature!("c", Ok(Box::new(tosac_c::Model::load(folder, threads)?))),
+        manifest::Target::C => with_feature!("c", Ok(Box::new(tosac_host::Model::load(folder, threads)?))),
         manifest::Target::Vulkan => with_feature!("vulkan", Ok(Box::new(crate::vulkan::load(folder, device)?))),
     }
 }

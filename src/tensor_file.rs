@@ -56,15 +56,15 @@ pub(crate) fn is_named(path: &Path, extension: &str) -> bool {
 /// [`TensorFormat::Pb`] stores the names.
 pub fn write_outputs(folder: &Path, format: TensorFormat, names: &[String], outputs: &[Tensor]) -> Result<()> {
     let files: Vec<String> = (0..outputs.len()).map(|at| format!("output_{at}.{}", format.extension())).collect();
-    let is_ours = |&(file, name): &(&String, &String)| {
+    let is_ours = |file: &&String| {
         output_folder::holds(&folder.join(file), |content| match format {
             TensorFormat::Npy => npy::is_ours(content),
             TensorFormat::Pb => {
-                with_feature!("onnx", Result::<_>::Ok(tosac_onnx::is_our_tensor(content, name))).unwrap_or(false)
+                with_feature!("onnx", Result::<_>::Ok(tosac_onnx::is_our_tensor(content))).unwrap_or(false)
             }
         })
     };
-    let earlier = |_: &Path| files.iter().zip(names).filter(is_ours).map(|(file, _)| file.into()).collect();
+    let earlier = |_: &Path| files.iter().filter(is_ours).map(Into::into).collect();
     output_folder::publish(folder, &earlier, |scratch| {
         let mut all = files.iter().zip(names).zip(outputs);
         all.try_for_each(|((file, name), tensor)| write_tensor(&scratch.join(file), format, name, tensor))
@@ -76,6 +76,6 @@ pub fn write_tensor(path: &Path, format: TensorFormat, name: &str, tensor: &Tens
         TensorFormat::Pb => with_feature!("onnx", tosac_onnx::write_tensor(path, name, tensor)),
         TensorFormat::Npy => File::create(path)
             .and_then(|file| npy::write(BufWriter::new(file), tensor))
-            .map_err(|cause| error!("cannot write {name:?} as a NumPy file: {cause}")),
+            .map_err(|cause| error!(System: "cannot write {name:?} as a NumPy file: {cause}")),
     }
 }

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use tosac::{Case, Compiler, Error, ImportOptions, Model, Module, Result, Sizes, Sizing, Tensor, Tolerance};
+use tosac::{Case, Compiler, ImportOptions, Model, Module, Result, Sizes, Sizing, Tensor, Tolerance};
 use tosac_middle::ensure;
 
 use super::inputs;
@@ -36,7 +36,7 @@ impl Agreement {
     fn include(&mut self, place: &str, other: Result<Self>) -> Result<()> {
         let other = other.map_err(|cause| cause.within(place))?;
         self.largest = self.largest.max(other.largest);
-        self.lines.extend(other.lines.into_iter().map(|line| Error(line).within(place).0));
+        self.lines.extend(other.lines.into_iter().map(|line| tosac_middle::error!("{line}").within(place).to_string()));
         for reference in other.references {
             self.references.extend((!self.references.contains(&reference)).then_some(reference));
         }
@@ -92,7 +92,7 @@ impl<'a> Subject<'a> {
                 let options = tosac::with_examples(&self.options, &examples, steps)?;
                 let module = tosac::import(path, &options)?;
                 specialised = session.prepare(module.clone())?;
-                let cause = open.as_ref().map_or_else(|cause| cause.0.as_str(), |_| "the model states other shapes");
+                let cause = open.as_ref().map_or_else(ToString::to_string, |_| "the model states other shapes".into());
                 note(format_args!("no folder would take these inputs, so this checks what `run` builds: {cause}"));
                 (options, module, &mut specialised)
             }
@@ -229,7 +229,7 @@ impl Verify {
                     let compiler = &Compiler { progress, ..compiler };
                     Mismatch { trial, compiler, reference, got, expected }.explain()
                 });
-                Err(Error([vec![cause.0], lines, findings].concat().join("\n  ")))
+                Err(tosac_middle::error!("{}", [vec![cause.to_string()], lines, findings].concat().join("\n  ")))
             }
         }
     }

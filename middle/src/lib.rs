@@ -13,12 +13,11 @@ pub mod text;
 pub mod tosa;
 
 pub use backend::{Backend, Scales};
-pub use base::{dtype, error, expr, limits, scalar, tensor};
-pub use dtype::DType;
-pub use error::{Error, Result};
+pub use base::{expr, limits, scalar, tensor};
 pub use expr::{Expr, Index, Symbol};
 pub use scalar::Scalar;
 pub use tensor::{Tensor, TensorType};
+pub use tosac_manifest::{DType, Error, ErrorKind, Result, bail, ensure, error, named_enum};
 
 /// Declares a typed index into a side table.
 macro_rules! id_type {
@@ -39,34 +38,6 @@ macro_rules! id_type {
     };
 }
 pub(crate) use id_type;
-
-/// Declares a fieldless enum whose variants have names in the text forms.
-macro_rules! named_enum {
-    ($(#[$doc:meta])* $name:ident { $($(#[$variant_doc:meta])* $variant:ident = $text:literal,)* }) => {
-        $(#[$doc])*
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-        pub enum $name { $($(#[$variant_doc])* $variant,)* }
-
-        impl $name {
-            pub const ALL: &[Self] = &[$(Self::$variant,)*];
-
-            pub fn name(self) -> &'static str {
-                match self { $(Self::$variant => $text,)* }
-            }
-
-            pub fn from_name(name: &str) -> Option<Self> {
-                Self::ALL.iter().copied().find(|variant| variant.name() == name)
-            }
-        }
-
-        impl std::fmt::Display for $name {
-            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-                f.write_str(self.name())
-            }
-        }
-    };
-}
-pub(crate) use named_enum;
 
 /// Prints each typed index as a prefix and its number.
 macro_rules! display_ids {

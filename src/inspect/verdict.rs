@@ -73,7 +73,7 @@ impl Compiler<'_> {
             if let Step::Dispatch(dispatch) = step
                 && let Some(refusal) = &refusals[dispatch.kernel.position()]
             {
-                found.add(refusal.clone().within(dispatch.origin()));
+                found.add(refusal.clone().in_nodes([dispatch.origin()]));
             }
         });
     }
@@ -90,7 +90,7 @@ fn write_without_weights(backend: &dyn Backend, mut program: Program) -> Result<
 
 /// The first refusal is mostly among those that a search found, but one of the whole model is not.
 fn include(found: &mut Obstacles, refusal: Error) {
-    if !found.messages().iter().any(|message| message.starts_with(&refusal.0)) {
+    if !found.messages().iter().any(|message| message.starts_with(&refusal.to_string())) {
         found.add(refusal);
     }
 }

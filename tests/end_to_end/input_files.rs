@@ -52,7 +52,7 @@ fn plainly(file: &[u8], spec: &str) -> Outcome {
 
 #[track_caller]
 fn assert_refused<T: std::fmt::Debug>(outcome: Result<T>, cause: &str) {
-    let message = outcome.unwrap_err().0;
+    let message = outcome.unwrap_err().to_string();
     assert!(message.contains(cause), "{message}");
 }
 

@@ -6,6 +6,7 @@ mod c_folder;
 mod cli;
 mod cpu_schedules;
 mod divergence;
+mod errors;
 mod fusion;
 mod input_files;
 mod integer_schedules;

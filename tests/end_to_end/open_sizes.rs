@@ -12,7 +12,7 @@ fn check_refusal(module: &Module, [short, long]: [usize; 2], cause: &str, expect
     let zeros = |length: usize| [Tensor::from_vec(vec![length], vec![0u8; length]).unwrap()];
     for compiler in compilers().into_iter().chain([compiler(Target::Interpreter)]) {
         let (target, mut model) = (compiler.target.name(), compiler.prepare(module.clone()).unwrap());
-        let refusal = model.run(&zeros(long)).expect_err(target).0;
+        let refusal = model.run(&zeros(long)).expect_err(target).to_string();
         assert!(refusal.contains(cause), "{target}: {refusal}");
         assert_eq!(model.run(&zeros(short)).unwrap(), std::slice::from_ref(&expected), "{target}");
     }
@@ -56,7 +56,7 @@ fn a_reshape_whose_open_size_would_copy_an_axis_is_refused() {
     let path = repository_path("tests/cases/onnx/open_reshape/model.onnx");
     let module = tosac::import(&path, &ImportOptions::default()).unwrap();
     for compiler in compilers().into_iter().chain([compiler(Target::Interpreter)]) {
-        let refusal = compiler.prepare(module.clone()).unwrap().run(&floats(&[&[3, 0]])).unwrap_err().0;
+        let refusal = compiler.prepare(module.clone()).unwrap().run(&floats(&[&[3, 0]])).unwrap_err().to_string();
         assert!(refusal.contains("a size of 0 would copy axis 0"), "{refusal}");
     }
 }

@@ -40,7 +40,7 @@ fn import(file: &str, options: &ImportOptions) -> Result<Module> {
 }
 
 fn refusal(name: &str) -> String {
-    import(&format!("refused/{name}.tflite"), &ImportOptions::default()).unwrap_err().0
+    import(&format!("refused/{name}.tflite"), &ImportOptions::default()).unwrap_err().to_string()
 }
 
 fn import_bytes(bytes: &[u8]) -> Result<Module> {
@@ -77,7 +77,7 @@ fn a_signature_chooses_the_subgraph_and_names_its_ports() {
     assert_eq!(ports(ImportOptions::default()).unwrap(), ["input_0", "neg_1"]);
     assert_eq!(ports(with_signature("encode")).unwrap(), ["text", "code"]);
     assert_eq!(ports(with_signature("decode")).unwrap(), ["token", "cache", "next", "logits"]);
-    assert!(ports(with_signature("sample")).unwrap_err().0.contains("RANDOM_UNIFORM: 1 node"));
+    assert!(ports(with_signature("sample")).unwrap_err().to_string().contains("RANDOM_UNIFORM: 1 node"));
     for compiler in compilers() {
         check_case("tests/cases/tflite/signatures", compiler.target, &with_signature("decode"));
     }
@@ -85,7 +85,7 @@ fn a_signature_chooses_the_subgraph_and_names_its_ports() {
 
 #[test]
 fn a_wrong_signature_gets_the_list() {
-    let refusal = |file| tosac::import(&repository_path(file), &with_signature("prefill")).unwrap_err().0;
+    let refusal = |file| tosac::import(&repository_path(file), &with_signature("prefill")).unwrap_err().to_string();
     assert_eq!(
         refusal("tests/cases/tflite/signatures/model.tflite"),
         r#"the model has no signature "prefill"; it has "decode", "encode", "sample""#
@@ -108,10 +108,13 @@ fn composites_from_pytorch_end_as_one_operator_each() {
 #[test]
 fn missing_weights_are_named() {
     let appended = model_bytes("appended_weights");
-    assert!(import_bytes(&appended[..appended.len() - 8]).unwrap_err().0.ends_with("is truncated or damaged"));
+    assert!(
+        import_bytes(&appended[..appended.len() - 8]).unwrap_err().to_string().ends_with("is truncated or damaged")
+    );
     let folder = tempfile::tempdir().unwrap();
     fs::write(folder.path().join("model.tflite"), model_bytes("external_weights")).unwrap();
-    let refusal = || tosac::import(&folder.path().join("model.tflite"), &ImportOptions::default()).unwrap_err().0;
+    let refusal =
+        || tosac::import(&folder.path().join("model.tflite"), &ImportOptions::default()).unwrap_err().to_string();
     assert!(refusal().contains(r#"tensor "constant_1": its weights are in"#) && refusal().contains("weights.bin"));
     fs::write(folder.path().join("weights.bin"), [0; 8]).unwrap();
     assert!(refusal().contains("weights.bin is truncated"));
@@ -182,12 +185,20 @@ fn an_index_out_of_range_is_an_error_even_if_negative() {
 fn a_foreign_or_truncated_file_gets_one_message() {
     for foreign in [&b""[..], b"version https://git-lfs.github.com/spec/v1"] {
         assert!(
-            import_bytes(foreign).unwrap_err().0.ends_with("not a TFLite model: the file lacks the identifier TFL3")
+            import_bytes(foreign)
+                .unwrap_err()
+                .to_string()
+                .ends_with("not a TFLite model: the file lacks the identifier TFL3")
         );
     }
     let whole = model_bytes("resources");
     for length in (8..whole.len()).step_by(37) {
-        assert!(import_bytes(&whole[..length]).unwrap_err().0.ends_with("the TFLite file is truncated or damaged"));
+        assert!(
+            import_bytes(&whole[..length])
+                .unwrap_err()
+                .to_string()
+                .ends_with("the TFLite file is truncated or damaged")
+        );
     }
 }
 

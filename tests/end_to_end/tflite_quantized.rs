@@ -59,7 +59,7 @@ fn a_refusal_names_its_cause() {
         ("negative_scale", r#"tensor "input_0" has the scale -1"#),
         ("softmax_format", "its result must be i8 with the scale 0.00390625 and the zero point -128"),
     ] {
-        let refusal = import(&format!("{file}.tflite")).unwrap_err().0;
+        let refusal = import(&format!("{file}.tflite")).unwrap_err().to_string();
         assert!(refusal.ends_with(cause), "{refusal}");
     }
 }

@@ -71,7 +71,7 @@ fn an_export_names_every_operator_in_the_way() {
         "  slice with steps: 1 node, second",
         "  sqrt: 1 node, second",
     ];
-    assert_eq!(export(extended).unwrap_err().0, lines.join("\n"));
+    assert_eq!(export(extended).unwrap_err().to_string(), lines.join("\n"));
     let open = module(["n 6"], |_, [x]| Ok(vec![x]));
-    assert!(export(open).unwrap_err().0.contains("--shape"));
+    assert!(export(open).unwrap_err().to_string().contains("--shape"));
 }

@@ -168,7 +168,8 @@ impl<'a> Importer<'a> {
         outputs: impl Iterator<Item = &'a str>,
     ) -> Result<Vec<Operand>> {
         self.scope.frames.push(frame);
-        let converted = nodes.iter().try_for_each(|node| self.node(node).map_err(|e| e.within(node::describe(node))));
+        let converted =
+            nodes.iter().try_for_each(|node| self.node(node).map_err(|e| e.in_nodes([node::describe(node)])));
         let results = converted.and_then(|()| outputs.map(|name| self.scope.lookup(name)).collect());
         self.scope.frames.pop();
         results

@@ -109,14 +109,9 @@ pub fn parse_tensor(file: Bytes, path: &Path) -> Result<Tensor> {
 /// The field `doc_string`, which holds "tosac".
 const MARK: &[u8] = b"\x62\x05tosac";
 
-/// The key of the field `dims` as a packed list, which ONNX's own libraries do not write.
-const PACKED_DIMS: u8 = 0x0a;
-
-/// Whether [`write_tensor`] wrote a file. The first release left no mark, so its files are known by their packed
-/// shape, and by being for the output `name`.
-pub fn is_our_tensor(file: &[u8], name: &str) -> bool {
+/// Whether [`write_tensor`] wrote a file.
+pub fn is_our_tensor(file: &[u8]) -> bool {
     file.ends_with(MARK)
-        || (file.first() == Some(&PACKED_DIMS) && TensorProto::decode(file).is_ok_and(|proto| proto.name == name))
 }
 
 /// Writes a `.pb` file that holds one `TensorProto`.
@@ -130,5 +125,6 @@ pub fn write_tensor(path: &Path, name: &str, tensor: &Tensor) -> Result<()> {
     };
     let mut bytes = proto.encode_to_vec();
     bytes.extend(MARK);
-    std::fs::write(path, bytes).map_err(|cause| error!("cannot write {}: {cause}", path.display()))
+    std::fs::write(path, bytes)
+        .map_err(|cause| error!(System: "{cause}").within(format_args!("cannot write {}", path.display())))
 }

@@ -63,7 +63,7 @@ fn import_model(model: &ModelProto, options: &ImportOptions) -> Result<Module> {
 
 #[track_caller]
 fn assert_refused(result: Result<Module>, cause: &str) {
-    let message = result.expect_err("the model is refused").0;
+    let message = result.expect_err("the model is refused").to_string();
     assert!(message.contains(cause), "{message}");
 }
 
@@ -126,7 +126,7 @@ fn all_unsupported_operators_are_listed_at_once() {
     model.functions = vec![function("Call", node("Novel", &["x"], "y")), function("Idle", node("Unused", &["x"], "y"))];
     let expected = "the model uses operators that are not supported:\n  Novel: 2 nodes, such as \"first\"\n  \
                     vendor.Abs: 1 node, the one that gives \"y\"";
-    assert_eq!(import_model(&model, &ImportOptions::default()).unwrap_err().0, expected);
+    assert_eq!(import_model(&model, &ImportOptions::default()).unwrap_err().to_string(), expected);
 }
 
 #[test]

@@ -97,12 +97,12 @@ mod tests {
         let model = |attributes| field(7, &field(1, &field(5, &[]).repeat(attributes)));
         let most = MAX_MESSAGE_BYTES / size_of::<AttributeProto>();
         assert!(check_size(&model(most / 2), Kind::Model).is_ok());
-        assert!(check_size(&model(most), Kind::Model).unwrap_err().0.contains("512 MiB"));
+        assert!(check_size(&model(most), Kind::Model).unwrap_err().to_string().contains("512 MiB"));
     }
 
     #[test]
     fn deep_graphs_are_named_as_the_cause() {
         let graph = (0..40).fold(Vec::new(), |inner, _| field(1, &field(5, &field(6, &inner))));
-        assert!(check_size(&field(7, &graph), Kind::Model).unwrap_err().0.contains("nest deeper"));
+        assert!(check_size(&field(7, &graph), Kind::Model).unwrap_err().to_string().contains("nest deeper"));
     }
 }

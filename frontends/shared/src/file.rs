@@ -11,7 +11,7 @@ use tosac_middle::limits::MAX_OVERLAP;
 use tosac_middle::{Result, ensure, error};
 
 pub fn map(path: &Path) -> Result<Bytes> {
-    let unreadable = |cause| error!("cannot read {}: {cause}", path.display());
+    let unreadable = |cause| error!(System: "cannot read {}: {cause}", path.display());
     ensure!(path.metadata().map_err(unreadable)?.is_file(), "{} is not a file", path.display());
     let file = File::open(path).map_err(unreadable)?;
     // SAFETY: the map is only read, as plain bytes. As with any input of a compiler, the file must not be
@@ -61,7 +61,9 @@ impl ExternalData {
         if !Path::new(location).components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir)) {
             return Err(outside());
         }
-        let real = |path: &Path| path.canonicalize().map_err(|cause| error!("cannot read {}: {cause}", path.display()));
+        let real = |path: &Path| {
+            path.canonicalize().map_err(|cause| error!(System: "cannot read {}: {cause}", path.display()))
+        };
         let folder = self.model.parent().filter(|folder| folder != &Path::new("")).unwrap_or(Path::new("."));
         let real_model = real(&self.model)?;
         let real_folder = real_model.parent().unwrap_or(folder);

@@ -55,8 +55,7 @@ impl Obstacles {
     }
 
     pub fn add(&mut self, refusal: Error) {
-        // Places end in a quoted name, and the cause follows the last.
-        let cause = refusal.0.rsplit("\": ").next().unwrap_or_default();
+        let cause = refusal.reason();
         match self.by_cause.get(cause) {
             Some(&position) => self.found[position].1 += 1,
             None => {

@@ -134,7 +134,7 @@ impl<'a> Importer<'a> {
         let kind = self.kind(&scope.subgraph.operators[position]);
         let origin = format!("{kind} {}", scope.subgraph.operator_name(position));
         self.b.set_origin(&origin);
-        self.lower(scope, position, &kind).map_err(|error| error.within(origin))
+        self.lower(scope, position, &kind).map_err(|error| error.in_nodes([origin]))
     }
 
     fn lower(&mut self, scope: &mut Scope, position: usize, kind: &str) -> Result<()> {

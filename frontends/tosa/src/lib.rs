@@ -27,5 +27,6 @@ pub const FRONTEND: Frontend = Frontend {
 };
 
 fn read(path: &Path) -> Result<schema::File> {
-    schema::decode(&tosac_frontend::file::map(path)?).map_err(|cause| cause.within(path.display()))
+    schema::decode(&tosac_frontend::file::map(path)?)
+        .map_err(|cause| cause.within(path.display()).or_kind(tosac_middle::ErrorKind::ModelFile))
 }

@@ -36,7 +36,7 @@ fn code(name: &str) -> u32 {
 fn assert_refused(case: &str, change: impl FnOnce(&mut File), cause: &str) {
     let mut file = schema::decode(&bytes_of(case)).unwrap();
     change(&mut file);
-    let message = load(&tosac_frontend::flatbuffer::encode(&file, IDENTIFIER).into()).unwrap_err().0;
+    let message = load(&tosac_frontend::flatbuffer::encode(&file, IDENTIFIER).into()).unwrap_err().to_string();
     assert!(message.contains(cause), "{message}");
 }
 
@@ -93,7 +93,7 @@ fn a_graph_that_calls_itself_is_refused() {
 fn a_file_that_is_cut_short_is_refused() {
     let bytes = bytes_of("control_flow");
     for length in (8..bytes.len() - 8).step_by(7) {
-        assert_eq!(load(&bytes.slice(..length)).unwrap_err().0, schema::DAMAGED, "at {length} bytes");
+        assert_eq!(load(&bytes.slice(..length)).unwrap_err().to_string(), schema::DAMAGED, "at {length} bytes");
     }
 }
 

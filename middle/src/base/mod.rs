@@ -1,7 +1,5 @@
-//! What every IR is made of: element types, scalars and tensors, symbolic sizes, errors and limits.
+//! What every IR is made of: scalars and tensors, symbolic sizes, and limits.
 
-pub mod dtype;
-pub mod error;
 pub mod expr;
 pub mod limits;
 pub mod scalar;

@@ -213,8 +213,8 @@ mod tests {
     #[test]
     fn bad_indices_are_errors() {
         let tensor = Tensor::from_vec(vec![2, 3], vec![0f32; 6]).unwrap();
-        assert_eq!(tensor.get(&[0, 3]).unwrap_err().0, "index [0, 3] is outside shape [2, 3]");
-        assert_eq!(tensor.get(&[0]).unwrap_err().0, "an index of rank 1 does not fit a tensor of rank 2");
+        assert_eq!(tensor.get(&[0, 3]).unwrap_err().to_string(), "index [0, 3] is outside shape [2, 3]");
+        assert_eq!(tensor.get(&[0]).unwrap_err().to_string(), "an index of rank 1 does not fit a tensor of rank 2");
     }
 
     #[test]

@@ -6,7 +6,7 @@ use tosac_manifest::{self as manifest, ArenaLayout, Manifest, Operation, Size, S
 
 use super::{MemoryPlan, Port, Program, Step};
 use crate::expr::{Atom, Term};
-use crate::{Error, Expr, Symbol};
+use crate::{Expr, Symbol};
 
 impl Program {
     /// The manifest, with `build` and `files` left empty.
@@ -93,10 +93,4 @@ fn term_size(term: &Term) -> Size {
 
 fn combine(mut operands: Vec<Size>, operation: fn(Vec<Size>) -> Operation) -> Size {
     if operands.len() == 1 { operands.remove(0) } else { operation(operands).into() }
-}
-
-impl From<manifest::Error> for Error {
-    fn from(error: manifest::Error) -> Self {
-        Self(error.0)
-    }
 }

@@ -77,7 +77,7 @@ fn an_unproved_equality_is_checked_when_the_model_runs() -> Result<()> {
     let mut model = instance(b, &[sum]);
     assert_eq!(model.run(&[floats(&[1], &[1.0]), floats(&[2], &[2.0, 3.0])])?, [floats(&[2], &[3.0, 4.0])]);
     let error = model.run(&[floats(&[1], &[1.0]), floats(&[1], &[2.0])]).unwrap_err();
-    assert_eq!(error.0, "join: the extents of broadcast operands must agree, but are 2*n and m");
+    assert_eq!(error.to_string(), "join: the extents of broadcast operands must agree, but are 2*n and m");
     Ok(())
 }
 
@@ -127,7 +127,7 @@ fn an_index_outside_any_axis_is_an_error() {
     };
     assert_eq!(gather([-1, -3]), Ok(ints(&[], &[3])));
     for index in [[0, 3], [1, -4], [2, 0], [1 << 32, 0]] {
-        assert!(gather(index).unwrap_err().0.ends_with("an index is out of range"), "{index:?}");
+        assert!(gather(index).unwrap_err().to_string().ends_with("an index is out of range"), "{index:?}");
     }
 }
 
@@ -183,13 +183,13 @@ fn cache(ranges: Vec<DimRange>) -> Result<Module> {
 
 #[test]
 fn a_state_grows_up_to_its_capacity() -> Result<()> {
-    assert!(cache(Vec::new()).unwrap_err().0.ends_with("fix it, as in --dim batch=1..1"));
+    assert!(cache(Vec::new()).unwrap_err().to_string().ends_with("fix it, as in --dim batch=1..1"));
     let unbounded = cache(vec![range("batch", 1, 1)])?;
     assert_eq!(unbounded.graph.ty(unbounded.graph.inputs[1]).shape[1].upper_bound(), Some(2048));
     let mut model = Interpreter::new(cache(vec![range("batch", 1, 1), range("old", 0, 5)])?);
     let step = [floats(&[1, 2], &[1.0, 2.0])];
     assert_eq!([model.run(&step)?, model.run(&step)?], [[floats(&[1], &[3.0])], [floats(&[1], &[6.0])]]);
-    assert!(model.run(&step).unwrap_err().0.contains("full at 5 entries"));
+    assert!(model.run(&step).unwrap_err().to_string().contains("full at 5 entries"));
     model.reset();
     assert_eq!(model.run(&step)?, [floats(&[1], &[3.0])]);
     Ok(())
@@ -224,7 +224,7 @@ fn only_inputs_that_decide_a_shape_are_specialised() -> Result<()> {
         (given(&[&x, &ints(&[1], &[2])]), "has shape [2], but was given [1]"),
         (reshaping(ImportOptions { ranges: vec![range("m", 1, 2)], ..Default::default() }), "no dimension \"m\""),
     ] {
-        assert!(result.as_ref().unwrap_err().0.contains(message), "{result:?}");
+        assert!(result.as_ref().unwrap_err().to_string().contains(message), "{result:?}");
     }
     Ok(())
 }
@@ -243,6 +243,6 @@ fn faulty_text_is_refused_with_its_cause() {
     ] {
         let source =
             format!("symbol n from 0 inputs [\"x\"] outputs [\"y\"] graph(%x: f32[2, 3]) {{\n{node} return(%y) }}");
-        assert!(parse(&source).unwrap_err().0.contains(message), "{:?}", parse(&source));
+        assert!(parse(&source).unwrap_err().to_string().contains(message), "{:?}", parse(&source));
     }
 }

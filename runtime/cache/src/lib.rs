@@ -10,7 +10,7 @@ use std::time::{Duration, SystemTime};
 use std::{env, io};
 
 pub use scratch::Scratch;
-use tosac_manifest::{Error, Result};
+use tosac_manifest::{Error, Result, error};
 
 const MOST_BYTES: u64 = 256 << 20;
 /// Another process may be about to open an entry that was used this recently.
@@ -37,7 +37,7 @@ impl Cache {
         let variable = |name| env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
         let user_cache = || variable("XDG_CACHE_HOME").or_else(|| Some(env::home_dir()?.join(".cache")));
         let root = variable("TOSAC_CACHE_DIR").or_else(|| Some(user_cache()?.join("tosac")));
-        root.ok_or_else(|| Error("there is no home folder for the cache: set TOSAC_CACHE_DIR".into()))
+        root.ok_or_else(|| error!(System: "there is no home folder for the cache: set TOSAC_CACHE_DIR"))
     }
 
     pub fn under(root: &Path, kind: &str) -> Result<Self> {
@@ -114,9 +114,7 @@ impl Cache {
 }
 
 fn unusable(folder: &Path) -> impl Fn(io::Error) -> Error {
-    move |cause| {
-        Error(format!("cannot keep builds in {}: {cause}; set TOSAC_CACHE_DIR to another folder", folder.display()))
-    }
+    move |cause| error!(System: "cannot keep builds in {}: {cause}; set TOSAC_CACHE_DIR to another folder", folder.display())
 }
 
 /// Entries are loaded as code, so nobody else may be able to put one there.
@@ -203,6 +201,6 @@ mod tests {
         Cache::in_folder(&folder, 0).unwrap();
         assert_eq!(folder.metadata().unwrap().permissions().mode() & 0o777, 0o700);
         fs::set_permissions(&folder, fs::Permissions::from_mode(0o777)).unwrap();
-        assert!(Cache::in_folder(&folder, 0).is_err_and(|error| error.0.contains("other users")));
+        assert!(Cache::in_folder(&folder, 0).is_err_and(|error| error.to_string().contains("other users")));
     }
 }

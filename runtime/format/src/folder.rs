@@ -9,7 +9,7 @@ use crc32fast::Hasher;
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::{Error, FORMAT_VERSION, MANIFEST_FILE, Manifest, Result, WEIGHTS_FILE};
+use crate::{Error, FORMAT_VERSION, MANIFEST_FILE, Manifest, OLDEST_FORMAT_VERSION, Result, WEIGHTS_FILE, bail, error};
 
 /// The field of the manifest that holds the checksum of the others.
 const OWN_CHECKSUM: &str = "checksum";
@@ -21,15 +21,12 @@ impl Manifest {
     pub fn read(folder: &Path) -> Result<Self> {
         let path = folder.join(MANIFEST_FILE);
         let text = open(&path).and_then(read_all).map_err(|cause| {
-            Error(format!("{} is not a compiled folder: cannot read {MANIFEST_FILE}: {cause}", folder.display()))
+            error!(Folder: "{} is not a compiled folder: cannot read {MANIFEST_FILE}: {cause}", folder.display())
         })?;
-        let manifest = Self::parse(&text).map_err(|fault| Error(format!("{} {fault}", path.display())))?;
+        let manifest = Self::parse(&text).map_err(|fault| error!(Folder: "{} {fault}", path.display()))?;
         let mut fields: Value = serde_json::from_slice(&text).unwrap_or_default();
-        let is_whole = match fields.as_object_mut().and_then(|fields| fields.remove(OWN_CHECKSUM)) {
-            Some(stated) => stated == checksum_of_json(&fields),
-            None => manifest.checksums.is_empty(),
-        };
-        if is_whole { Ok(manifest) } else { Err(changed(&path)) }
+        let stated = fields.as_object_mut().and_then(|fields| fields.remove(OWN_CHECKSUM));
+        if stated == Some(checksum_of_json(&fields).into()) { Ok(manifest) } else { Err(changed(&path)) }
     }
 
     /// What a manifest says, whether or not it was changed. An error continues a sentence about the file.
@@ -38,13 +35,11 @@ impl Manifest {
         struct Version {
             format_version: u64,
         }
-        let damaged = |cause: &dyn Display| Error(format!("is damaged, or is not from tosac: {cause}"));
+        let damaged = |cause: &dyn Display| error!(Folder: "is damaged, or is not from tosac: {cause}");
         let version = serde_json::from_slice::<Version>(text).map_err(|cause| damaged(&cause))?.format_version;
-        if !(1..=FORMAT_VERSION).contains(&version) {
-            return Err(Error(format!(
-                "has format version {version}, but this release reads up to version {FORMAT_VERSION}: \
-                 use a newer tosac, or compile the model again"
-            )));
+        if !(OLDEST_FORMAT_VERSION..=FORMAT_VERSION).contains(&version) {
+            bail!(Folder: "has format version {version}, but this release reads versions {OLDEST_FORMAT_VERSION} to {FORMAT_VERSION}: \
+                 use a newer tosac, or compile the model again");
         }
         let manifest: Self = serde_json::from_slice(text).map_err(|cause| damaged(&cause))?;
         let sources = manifest.build.iter().flat_map(|build| &build.sources);
@@ -100,27 +95,23 @@ impl Manifest {
         let file = open(&path).map_err(unreadable)?;
         let (found, needed) = (file.metadata().map_err(unreadable)?.len(), self.weights_bytes);
         if found != needed {
-            return Err(Error(format!("{} has {found} bytes, but the model needs {needed}", path.display())));
+            bail!(Folder: "{} has {found} bytes, but the model needs {needed}", path.display());
         }
         Ok(file)
     }
 
-    /// Folders of the first release have no checksums.
     fn check(&self, folder: &Path, file: &str, sum: impl FnOnce() -> io::Result<u32>) -> Result<()> {
-        if self.checksums.is_empty() {
-            return Ok(());
-        }
         let found = sum().map_err(|cause| unreadable(folder, file, cause))?;
         if self.checksums.get(file) == Some(&found) { Ok(()) } else { Err(changed(&folder.join(file))) }
     }
 }
 
 fn unreadable(folder: &Path, file: &str, cause: io::Error) -> Error {
-    Error(format!("cannot read {}: {cause}", folder.join(file).display()))
+    error!(Folder: "cannot read {}: {cause}", folder.join(file).display())
 }
 
 fn changed(path: &Path) -> Error {
-    Error(format!("{} is damaged, or was changed after tosac wrote it: compile the model again", path.display()))
+    error!(Folder: "{} is damaged, or was changed after tosac wrote it: compile the model again", path.display())
 }
 
 fn is_inside(file: &str) -> bool {

@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
-use crate::{ElementType, Error, Manifest, Result};
+use crate::{DType, Manifest, Result, error};
 
 /// A dense, row-major, little-endian tensor in host memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct TensorView<'a> {
-    pub dtype: ElementType,
+    pub dtype: DType,
     pub shape: &'a [usize],
     /// These need not be aligned.
     pub bytes: &'a [u8],
@@ -22,7 +22,7 @@ pub trait Instance {
 
     /// Like [`Self::run`], and adds the time of each dispatch to its entry in `times`, in the program's order.
     fn run_timed(&mut self, _inputs: &[TensorView], _times: &mut [Duration]) -> Result<()> {
-        Err(Error(format!("the target {} cannot time its dispatches", self.manifest().target)))
+        Err(error!("the target {} cannot time its dispatches", self.manifest().target))
     }
 
     /// The outputs of the last call, which must have succeeded.

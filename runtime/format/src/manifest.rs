@@ -5,9 +5,11 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Result, Size, Sizes};
+use crate::{DType, Result, Size, Sizes};
 
 pub const FORMAT_VERSION: u64 = 2;
+/// The first that was released. Every later one must open too.
+pub const OLDEST_FORMAT_VERSION: u64 = 2;
 pub const MANIFEST_FILE: &str = "manifest.json";
 pub const WEIGHTS_FILE: &str = "weights.bin";
 
@@ -29,7 +31,6 @@ pub struct Manifest {
     /// The other files that the compiler wrote, relative to the folder. [`Manifest::write`] fills this in.
     pub files: Vec<String>,
     /// The CRC-32 of each of those, which [`Manifest::write`] fills in too.
-    #[serde(default)]
     pub checksums: BTreeMap<String, u32>,
 }
 
@@ -48,8 +49,7 @@ pub struct Build {
     pub flags: Vec<String>,
     /// All that the library is made of.
     pub sources: Vec<String>,
-    /// From most to least capable. A folder of release 0.1.0 lists none.
-    #[serde(default)]
+    /// From most to least capable.
     pub variants: Vec<BuildVariant>,
 }
 
@@ -72,9 +72,6 @@ impl Build {
 
     /// The options for one of the sources. The driver gets none, since it is what checks the processor.
     pub fn flags_for(&self, source: &str) -> &[String] {
-        if self.variants.is_empty() {
-            return &self.flags;
-        }
         let variant = self.variants.iter().find(|variant| variant.sources.iter().any(|own| own == source));
         variant.map_or(&[], |variant| &variant.flags)
     }
@@ -84,7 +81,7 @@ impl Build {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Port {
     pub name: String,
-    pub dtype: ElementType,
+    pub dtype: DType,
     pub shape: Vec<Size>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub quantization: Option<Quantization>,
@@ -145,53 +142,6 @@ pub enum Source {
     },
     /// The model works it out during a call.
     Data,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum ElementType {
-    Bool,
-    I8,
-    I16,
-    I32,
-    I64,
-    U8,
-    U16,
-    U32,
-    U64,
-    F16,
-    BF16,
-    F32,
-    F64,
-    /// From here on, each element has a byte to itself. Those of `I4` and `I2` are extended with their sign.
-    I4,
-    U4,
-    I2,
-    U2,
-    F8E4M3FN,
-    F8E4M3FNUZ,
-    F8E5M2,
-    F8E5M2FNUZ,
-    F8E8M0,
-    F4E2M1,
-}
-
-impl ElementType {
-    #[inline]
-    pub fn bytes(self) -> usize {
-        match self {
-            Self::I16 | Self::U16 | Self::F16 | Self::BF16 => 2,
-            Self::I32 | Self::U32 | Self::F32 => 4,
-            Self::I64 | Self::U64 | Self::F64 => 8,
-            _ => 1,
-        }
-    }
-}
-
-impl fmt::Display for ElementType {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.serialize(f)
-    }
 }
 
 impl fmt::Display for Target {

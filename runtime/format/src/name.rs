@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::{Error, Result};
+use crate::{Result, bail};
 
 const LONGEST: usize = 64;
 
@@ -22,12 +22,10 @@ pub struct Name(String);
 impl Name {
     pub fn new(name: &str) -> Result<Self> {
         if SYSTEM_HEADERS.split(' ').any(|header| header.eq_ignore_ascii_case(name)) {
-            return Err(Error(format!("the name {name:?} is taken by the system's {name}.h")));
+            bail!("the name {name:?} is taken by the system's {name}.h");
         }
         if !name.starts_with(|c: char| c.is_ascii_alphabetic()) || identifier(name) != name || name.len() > LONGEST {
-            return Err(Error(format!(
-                "the name {name:?} must be a letter followed by letters, digits and underscores, {LONGEST} at most"
-            )));
+            bail!("the name {name:?} must be a letter followed by letters, digits and underscores, {LONGEST} at most");
         }
         Ok(Self(name.into()))
     }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Error, Result};
+use crate::{Error, Result, error};
 
 /// The value of each dimension that is known so far, by name.
 pub type Sizes = BTreeMap<String, i64>;
@@ -36,7 +36,7 @@ impl From<Operation> for Size {
 }
 
 pub(crate) fn overflow() -> Error {
-    Error("the dimensions are too large: a size does not fit in 64 bits".into())
+    error!(Input: "the dimensions are too large: a size does not fit in 64 bits")
 }
 
 impl Size {
@@ -45,7 +45,7 @@ impl Size {
         match self {
             Self::Constant(value) => Ok(*value),
             Self::Dimension(name) => {
-                sizes.get(name).copied().ok_or_else(|| Error(format!("dimension {name:?} has no value")))
+                sizes.get(name).copied().ok_or_else(|| error!(Input: "dimension {name:?} has no value"))
             }
             Self::Operation(operation) => operation.evaluate(sizes),
         }
@@ -95,6 +95,6 @@ mod tests {
     #[test]
     fn overflow_and_unknown_names_are_errors() {
         assert_eq!(evaluate(r#"{"product":["n","n"]}"#, 1 << 32), Err(overflow()));
-        assert_eq!(evaluate(r#""m""#, 1).unwrap_err().0, "dimension \"m\" has no value");
+        assert_eq!(evaluate(r#""m""#, 1).unwrap_err().to_string(), "dimension \"m\" has no value");
     }
 }

@@ -1,6 +1,6 @@
 //! Checks a call's inputs against the manifest, and finds its dimensions.
 
-use crate::{Dimension, ElementType, Error, Manifest, Port, Result, Size, Sizes, Source, TensorView};
+use crate::{DType, Dimension, Manifest, Port, Result, Size, Sizes, Source, TensorView, bail, error};
 
 impl Manifest {
     /// The carried dimensions after a reset.
@@ -37,7 +37,7 @@ impl Manifest {
     fn check_count(&self, given: usize) -> Result<()> {
         if given != self.inputs.len() {
             let names: Vec<&str> = self.inputs.iter().map(|port| port.name.as_str()).collect();
-            return Err(Error(format!("the model takes the inputs {names:?}, but got {given} in all")));
+            bail!(Input: "the model takes the inputs {names:?}, but got {given} in all");
         }
         Ok(())
     }
@@ -51,10 +51,8 @@ impl Manifest {
                 let known = *sizes.entry(name.clone()).or_insert(given);
                 if known != given {
                     let origin = if carried.contains_key(name) { "the state".into() } else { self.first_use_of(name) };
-                    return Err(Error(format!(
-                        "dimension {name:?} is {known} in {origin}, but {given} in axis {axis} of input {:?}",
-                        port.name
-                    )));
+                    bail!(Input: "dimension {name:?} is {known} in {origin}, but {given} in axis {axis} of input {:?}",
+                        port.name);
                 }
             }
         }
@@ -65,14 +63,14 @@ impl Manifest {
     }
 
     fn check_range(&self, Dimension { name, min, max, .. }: &Dimension, sizes: &Sizes) -> Result<()> {
-        let value = sizes.get(name).copied().ok_or_else(|| Error(format!("no input gives dimension {name:?}")))?;
+        let value = sizes.get(name).copied().ok_or_else(|| error!(Input: "no input gives dimension {name:?}"))?;
         let max = max.as_ref().map(|max| max.evaluate(sizes)).transpose()?;
         if value >= *min && max.is_none_or(|max| value <= max) {
             return Ok(());
         }
         let range = max.map_or(format!("{min} or more"), |max| format!("{min} to {max}"));
         let origin = self.first_use_of(name);
-        Err(Error(format!("dimension {name:?} is {value} in {origin}, but the model was compiled for {range}")))
+        Err(error!(Input: "dimension {name:?} is {value} in {origin}, but the model was compiled for {range}"))
     }
 
     fn first_use_of(&self, dimension: &str) -> String {
@@ -84,7 +82,7 @@ impl Manifest {
 }
 
 impl Port {
-    fn check_type(&self, dtype: ElementType, shape: &[usize]) -> Result<()> {
+    fn check_type(&self, dtype: DType, shape: &[usize]) -> Result<()> {
         let fits = |(extent, &given): (&Size, &usize)| !matches!(extent, Size::Constant(n) if *n as usize != given);
         let name = &self.name;
         if dtype != self.dtype || shape.len() != self.shape.len() || !self.shape.iter().zip(shape).all(fits) {
@@ -94,7 +92,7 @@ impl Port {
                 Size::Operation(_) => "?".into(),
             });
             let expected = format!("{}[{}]", self.dtype, extents.collect::<Vec<_>>().join(", "));
-            return Err(Error(format!("input {name:?} must be {expected}, but is {dtype}{shape:?}")));
+            bail!(Input: "input {name:?} must be {expected}, but is {dtype}{shape:?}");
         }
         Ok(())
     }
@@ -103,7 +101,7 @@ impl Port {
         self.check_type(dtype, shape)?;
         let name = &self.name;
         if shape.iter().try_fold(dtype.bytes(), |all, &extent| all.checked_mul(extent)) != Some(bytes.len()) {
-            return Err(Error(format!("input {name:?} is {dtype}{shape:?}, but has {} bytes", bytes.len())));
+            bail!(Input: "input {name:?} is {dtype}{shape:?}, but has {} bytes", bytes.len());
         }
         Ok(())
     }
@@ -124,10 +122,9 @@ mod tests {
                                 "source": {"carried": {"initial": 1, "next": {"sum": ["past", "n"]}}}}]}"#,
         )
         .unwrap();
-        let view =
-            |shape| TensorView { dtype: ElementType::U8, shape, bytes: &[0; 64][..shape.iter().product::<usize>()] };
+        let view = |shape| TensorView { dtype: DType::U8, shape, bytes: &[0; 64][..shape.iter().product::<usize>()] };
         let sizes = manifest.solve(&[view(first), view(second)], &manifest.initial_sizes());
-        sizes.and_then(|sizes| manifest.next_sizes(&sizes)).map_err(|error| error.0)
+        sizes.and_then(|sizes| manifest.next_sizes(&sizes)).map_err(|error| error.to_string())
     }
 
     #[test]

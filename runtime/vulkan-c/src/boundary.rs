@@ -6,7 +6,8 @@ use std::panic::{self, AssertUnwindSafe};
 use std::path::Path;
 use std::{ptr, slice};
 
-use tosac_vulkan::{Error, Result};
+use tosac_manifest::error;
+use tosac_vulkan::Result;
 
 thread_local! {
     static LAST_ERROR: RefCell<CString> = RefCell::default();
@@ -21,10 +22,10 @@ pub extern "C" fn tosac_vk_error() -> *const c_char {
 pub(crate) fn guarded(work: impl FnOnce() -> Result<()>) -> bool {
     let result = panic::catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|panic| {
         let message = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
-        Err(Error(format!("a bug in tosac: {}", message.unwrap_or("a panic"))))
+        Err(error!(Internal: "a bug in tosac: {}", message.unwrap_or("a panic")))
     });
     // While a thread ends, it has no place for the cause.
-    result.map_err(|error| LAST_ERROR.try_with(|last| last.replace(c_string(&error.0)))).is_ok()
+    result.map_err(|error| LAST_ERROR.try_with(|last| last.replace(c_string(&error.to_string())))).is_ok()
 }
 
 /// Sets `*out` to what `make` gives, or to null.
@@ -49,7 +50,7 @@ pub(crate) fn c_string(text: &str) -> CString {
 }
 
 pub(crate) fn given<T>(argument: Option<T>, name: &str) -> Result<T> {
-    argument.ok_or_else(|| Error(format!("{name} is NULL")))
+    argument.ok_or_else(|| error!(Input: "{name} is NULL"))
 }
 
 /// # Safety
@@ -77,7 +78,7 @@ pub(crate) unsafe fn path<'a>(path: *const c_char) -> Result<Option<&'a Path>> {
     let convert =
         |text: &'a CStr| Ok(Path::new(<std::ffi::OsStr as std::os::unix::ffi::OsStrExt>::from_bytes(text.to_bytes())));
     #[cfg(not(unix))]
-    let convert = |text: &'a CStr| text.to_str().map(Path::new).map_err(|_| Error(format!("{text:?} is not UTF-8")));
+    let convert = |text: &'a CStr| text.to_str().map(Path::new).map_err(|_| error!(Input: "{text:?} is not UTF-8"));
     // SAFETY: the caller's promise.
     unsafe { text(path) }.map(convert).transpose()
 }

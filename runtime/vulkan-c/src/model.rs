@@ -4,7 +4,8 @@ use std::ffi::{CString, c_char, c_void};
 use std::ptr;
 
 use tosac_manifest::Size;
-use tosac_vulkan::{Error, Instance, Options, Result, TensorView};
+use tosac_manifest::bail;
+use tosac_vulkan::{Instance, Options, Result, TensorView};
 
 use crate::boundary::{c_string, create, destroy, given, guarded, items, path, text};
 
@@ -80,7 +81,7 @@ impl Model {
     pub(crate) fn check_counts(&self, inputs: usize, outputs: usize, room: *mut Tensor) -> Result<()> {
         let (taken, made) = (self.inputs.described.len(), self.outputs.described.len());
         if (inputs, outputs) != (taken, made) {
-            return Err(Error(format!("the model has {taken} inputs and {made} outputs, not {inputs} and {outputs}")));
+            bail!(Input: "the model has {taken} inputs and {made} outputs, not {inputs} and {outputs}");
         }
         given((outputs == 0 || !room.is_null()).then_some(()), "outputs")
     }

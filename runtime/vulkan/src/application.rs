@@ -5,7 +5,7 @@ use std::path::Path;
 
 use ash::vk;
 use tosac_manifest::vulkan::Gpu;
-use tosac_manifest::{Error, Result};
+use tosac_manifest::{Result, error};
 
 use crate::Model;
 use crate::capabilities::FeatureFlags;
@@ -93,11 +93,9 @@ impl Model {
         // SAFETY: the description was good enough to make a device.
         let missing = |variant: usize| unsafe { missing(&folder.variants[variant].needs, device.made_with) };
         let variant = variants.iter().copied().find(|&variant| missing(variant).is_empty()).ok_or_else(|| {
-            Error(format!(
-                "the device was made without what the model was compiled to use: {}. Enable that, or add baseline to \
+            error!(Device: "the device was made without what the model was compiled to use: {}. Enable that, or add baseline to \
                  --gpu",
-                missing(variants[0]).join(", ")
-            ))
+                missing(variants[0]).join(", "))
         })?;
         // SAFETY: the caller's promise.
         let context = unsafe { Context::borrow(loader, physical, device.device, device.queue) };
@@ -107,5 +105,5 @@ impl Model {
 
 fn usable(loader: &Loader, handle: vk::PhysicalDevice, queue_family: Option<u32>) -> Result<PhysicalDevice> {
     PhysicalDevice::describe(loader, handle, queue_family)?
-        .ok_or_else(|| Error("the device does not have Vulkan 1.1, or its queue cannot compute".into()))
+        .ok_or_else(|| error!(Device: "the device does not have Vulkan 1.1, or its queue cannot compute"))
 }

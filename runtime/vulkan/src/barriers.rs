@@ -4,7 +4,7 @@
 //! driver hides a missing barrier, and the validation layer misses a write after a write, so every command
 //! buffer is verified here, by a method that shares nothing with the placement.
 
-use tosac_manifest::{Error, Result};
+use tosac_manifest::{Result, bail};
 
 use crate::buffer::Span;
 
@@ -51,7 +51,7 @@ pub(crate) fn verify(commands: &[Vec<Touch>], barriers: &[bool]) -> Result<()> {
                 open.iter().find(|(other, open)| *other != command && (open.writes || touch.writes))
             {
                 let (first, second) = (command.min(*other), command.max(*other));
-                return Err(Error(format!("commands {first} and {second} conflict, with no barrier between them")));
+                bail!(Internal: "commands {first} and {second} conflict, with no barrier between them");
             }
             open.push((command, touch));
         }

@@ -2,7 +2,7 @@
 
 use ash::vk;
 use tosac_manifest::vulkan::{self as plan, Kernel};
-use tosac_manifest::{Error, Result, Sizes};
+use tosac_manifest::{Result, Sizes, bail};
 
 use crate::DeviceInfo;
 use crate::barriers::Touch;
@@ -58,7 +58,7 @@ impl Bindings {
         let mut commands = Vec::new();
         for (position, dispatch) in (self.starts[segment]..).zip(&program.plan.segments[segment]) {
             let command = self.dispatch(program, memory, (position, dispatch), sizes);
-            commands.extend(command.map_err(|error| Error(format!("{}: {error}", dispatch.origin)))?);
+            commands.extend(command.map_err(|error| error.in_nodes([&dispatch.origin]))?);
         }
         self.dimensions.flush().map(|()| commands)
     }
@@ -116,10 +116,8 @@ fn bindable(span: Span, device: &DeviceInfo) -> Result<Span> {
     // A shader may reach narrow elements through whole words. Alignment leaves room for the last one.
     let (bytes, name, limit) = (span.bytes.next_multiple_of(WORD_BYTES), &device.name, device.gpu.binding_bytes);
     if bytes > limit.into() {
-        return Err(Error(format!(
-            "a tensor takes {bytes} bytes at these sizes, but {name} binds at most {limit}: \
-             compile for these sizes, with --shape or --dim"
-        )));
+        bail!(Device: "a tensor takes {bytes} bytes at these sizes, but {name} binds at most {limit}: \
+             compile for these sizes, with --shape or --dim");
     }
     Ok(Span { bytes, ..span })
 }
@@ -127,16 +125,14 @@ fn bindable(span: Span, device: &DeviceInfo) -> Result<Span> {
 fn check_limits(kernel: &Kernel, sizes: &Sizes, device: &DeviceInfo) -> Result<()> {
     for magnitude in kernel.magnitudes.iter().chain([&kernel.groups]) {
         if magnitude.evaluate(sizes)? > i32::MAX.into() {
-            return Err(Error("these sizes are too large for the 32-bit indices of a shader".into()));
+            bail!(Device: "these sizes are too large for the 32-bit indices of a shader");
         }
     }
     let Some(limit) = device.gpu.loop_limit else { return Ok(()) };
     let iterations = kernel.iterations.count(sizes)?;
     if iterations >= limit.into() {
-        return Err(Error(format!(
-            "its shader may loop {iterations} times, but {} silently stops at {limit}: use lavapipe 26 or a GPU",
-            device.name
-        )));
+        bail!(Device: "its shader may loop {iterations} times, but {} silently stops at {limit}: use lavapipe 26 or a GPU",
+            device.name);
     }
     Ok(())
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use ash::prelude::VkResult;
 use ash::vk;
 use tosac_manifest::vulkan::ALIGNMENT;
-use tosac_manifest::{Error, Result};
+use tosac_manifest::{Error, Result, error};
 
 use crate::context::{Context, Owned};
 use crate::heaps::{self, Usage};
@@ -46,15 +46,15 @@ impl Span {
 }
 
 pub(crate) fn misplaced() -> Error {
-    Error("the compiled folder is damaged: a tensor lies outside its buffer".into())
+    error!(Folder: "the compiled folder is damaged: a tensor lies outside its buffer")
 }
 
 impl Buffer {
     /// Has at least `bytes`. `purpose` names it in messages.
     pub fn new(context: &Arc<Context>, bytes: u64, usage: Usage, purpose: &str) -> Result<Self> {
-        Self::allocate(context, bytes, usage).map_err(|cause| {
-            Error(format!("{} cannot hold {bytes} bytes for {purpose}: {cause}", context.physical.info.name))
-        })
+        Self::allocate(context, bytes, usage).map_err(
+            |cause| error!(Device: "{} cannot hold {bytes} bytes for {purpose}: {cause}", context.physical.info.name),
+        )
     }
 
     /// Takes the place of a buffer of `before` bytes. It has room to spare if the device does, so that a size
@@ -67,7 +67,7 @@ impl Buffer {
     fn allocate(context: &Arc<Context>, bytes: u64, usage: Usage) -> Result<Self> {
         let (device, limit) = (&context.device, context.physical.info.allocation_bytes);
         let size = bytes.max(1).checked_next_multiple_of(ALIGNMENT).filter(|&size| size <= limit);
-        let size = size.ok_or_else(|| Error(format!("its buffers have at most {limit}")))?;
+        let size = size.ok_or_else(|| error!(Device: "its buffers have at most {limit}"))?;
         let copied = vk::BufferUsageFlags::TRANSFER_SRC | vk::BufferUsageFlags::TRANSFER_DST;
         let info = vk::BufferCreateInfo::default().size(size).usage(match usage {
             Usage::Device => vk::BufferUsageFlags::STORAGE_BUFFER | copied,

@@ -5,7 +5,7 @@ use std::fmt;
 
 use ash::{ext, khr, vk};
 use tosac_manifest::vulkan::{DeviceKind, Gpu};
-use tosac_manifest::{Error, Result};
+use tosac_manifest::{Result, bail, error};
 
 use crate::capabilities;
 use crate::loader::{Loader, failure, lists, system_entry};
@@ -60,7 +60,7 @@ pub(crate) fn physical_devices(loader: &Loader) -> Result<Vec<PhysicalDevice>> {
     let described = handles.into_iter().filter_map(|handle| PhysicalDevice::describe(loader, handle, None).transpose());
     let mut devices: Vec<PhysicalDevice> = described.collect::<Result<_>>()?;
     if devices.is_empty() {
-        return Err(Error("Vulkan is installed, but no device has Vulkan 1.1 and a compute queue".into()));
+        bail!(Device: "Vulkan is installed, but no device has Vulkan 1.1 and a compute queue");
     }
     devices.sort_by_key(|device| device.info.gpu.kind);
     Ok(devices)
@@ -75,7 +75,7 @@ pub(crate) fn named(mut devices: Vec<PhysicalDevice>, choice: &str) -> Result<Ph
         return Ok(devices.swap_remove(position));
     }
     let known = devices.iter().enumerate().map(|(position, device)| format!("{position} is {}", device.info.name));
-    Err(Error(format!("there is no Vulkan device {choice:?}: {}", listed(known))))
+    Err(error!(Device: "there is no Vulkan device {choice:?}: {}", listed(known)))
 }
 
 impl PhysicalDevice {

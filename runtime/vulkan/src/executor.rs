@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use ash::vk;
 use tosac_manifest::vulkan::Plan;
-use tosac_manifest::{Error, Result, Sizes, TensorView};
+use tosac_manifest::{Result, Sizes, TensorView, error};
 
 use crate::bindings::Bindings;
 use crate::buffer::{Buffer, Span, WORD_BYTES, lay_out};
@@ -243,7 +243,9 @@ pub(crate) fn check_status(plan: &Plan, words: &Buffer, status: Span) -> Result<
         0 => Ok(()),
         code => {
             let fault = plan.faults.get((code as usize).wrapping_sub(1));
-            Err(Error(fault.cloned().unwrap_or_else(|| format!("a shader reported the unknown fault {code}"))))
+            Err(
+                error!(Input: "{}", fault.cloned().unwrap_or_else(|| format!("a shader reported the unknown fault {code}"))),
+            )
         }
     }
 }

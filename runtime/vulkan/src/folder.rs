@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use tosac_manifest::vulkan::{Gpu, Kernel, Plan, shader_file};
-use tosac_manifest::{Error, Manifest, Result, Target};
+use tosac_manifest::{Manifest, Result, Target, bail, error};
 
 use crate::DeviceInfo;
 
@@ -18,7 +18,7 @@ impl<'a> Folder<'a> {
     pub fn open(path: &'a Path) -> Result<Self> {
         let manifest = Manifest::read(path)?;
         if manifest.target != Target::Vulkan {
-            return Err(Error(format!("{} was compiled for {}, not for vulkan", path.display(), manifest.target)));
+            bail!(Folder: "{} was compiled for {}, not for vulkan", path.display(), manifest.target);
         }
         Ok(Self { path, variants: Plan::read_variants(path, &manifest)?, manifest })
     }
@@ -31,24 +31,18 @@ impl<'a> Folder<'a> {
         let least_shortfall = order.iter().filter_map(|&variant| shortfall(variant)).min_by_key(String::len);
         order.retain(|&variant| shortfall(variant).is_none());
         match least_shortfall {
-            Some(shortfall) if order.is_empty() => Err(Error(format!(
-                "{} lacks what the model was compiled to use: {shortfall}. Compile it for this device, or add \
+            Some(shortfall) if order.is_empty() => Err(
+                error!(Device: "{} lacks what the model was compiled to use: {shortfall}. Compile it for this device, or add \
                  baseline to --gpu",
-                device.name
-            ))),
+                device.name),
+            ),
             _ => Ok(order),
         }
     }
 
-    pub fn shader(&self, position: usize, kernel: &Kernel) -> Result<Vec<u32>> {
-        let file = shader_file(kernel.shader.unwrap_or(position));
-        let (bytes, path) = (self.manifest.read_file(self.path, &file)?, self.path.join(&file));
-        let words: Vec<u32> = bytes.as_chunks().0.iter().map(|&word| u32::from_le_bytes(word)).collect();
-        // A folder of format 1 has no checksums, and a driver may crash on what is no shader.
-        if bytes.len() != kernel.shader_bytes || !is_whole(&words) {
-            return Err(Error(format!("{} is damaged: it is not the model's shader", path.display())));
-        }
-        Ok(words)
+    pub fn shader(&self, kernel: &Kernel) -> Result<Vec<u32>> {
+        let bytes = self.manifest.read_file(self.path, &shader_file(kernel.shader))?;
+        Ok(bytes.as_chunks().0.iter().map(|&word| u32::from_le_bytes(word)).collect())
     }
 }
 
@@ -61,21 +55,6 @@ fn fitness(made_for: &Gpu, device: &Gpu) -> impl Ord + use<> {
         made_for.kind == device.kind,
         (abilities, made_for.shared_bytes, made_for.threads, made_for.bindings),
     )
-}
-
-/// Whether SPIR-V's header is followed by whole instructions, the last of which ends a function.
-fn is_whole(words: &[u32]) -> bool {
-    const MAGIC: u32 = 0x0723_0203;
-    const FUNCTION_END: u32 = 1 << 16 | 56;
-    let [MAGIC, _, _, _, 0, rest @ ..] = words else { return false };
-    let mut rest = rest;
-    loop {
-        match rest {
-            [FUNCTION_END] => return true,
-            [first, ..] if (1..rest.len()).contains(&(*first as usize >> 16)) => rest = &rest[*first as usize >> 16..],
-            _ => return false,
-        }
-    }
 }
 
 #[cfg(test)]

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use ash::vk::{self, MemoryPropertyFlags as Flags};
-use tosac_manifest::{Error, Result};
+use tosac_manifest::{Result, error};
 
 use crate::context::{Context, Owned};
 use crate::loader::failure;
@@ -82,7 +82,7 @@ pub(crate) fn allocate(
             made => return Ok((context.own(made, ash::Device::free_memory)?, types[position].property_flags)),
         }
     }
-    Err(Error(refusal.unwrap_or_else(|| "it has no memory of a suitable type".into())))
+    Err(error!(Device: "{}", refusal.unwrap_or_else(|| "it has no memory of a suitable type".into())))
 }
 
 #[cfg(test)]

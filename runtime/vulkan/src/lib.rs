@@ -3,11 +3,11 @@
 //! [`Model::load`] opens a device of its own, and [`Instance::run`] takes and gives tensors in host memory:
 //!
 //! ```no_run
-//! use tosac_vulkan::{ElementType, Instance, Model, TensorView};
+//! use tosac_vulkan::{DType, Instance, Model, TensorView};
 //!
 //! let pixels = [0; 4 * 16 * 16];
 //! let mut model = Model::load("out".as_ref())?;
-//! model.run(&[TensorView { dtype: ElementType::F32, shape: &[1, 16, 16], bytes: &pixels }])?;
+//! model.run(&[TensorView { dtype: DType::F32, shape: &[1, 16, 16], bytes: &pixels }])?;
 //! let probabilities = model.output(0).expect("the model has an output").bytes;
 //! # Ok::<(), tosac_vulkan::Error>(())
 //! ```
@@ -46,4 +46,4 @@ pub use device::{DeviceInfo, choose_device, devices, native_gpu};
 pub use model::{Model, Options};
 pub use prepared::{BufferRange, PreparedCall};
 pub use tosac_manifest::vulkan::DeviceKind;
-pub use tosac_manifest::{ElementType, Error, Instance, Manifest, Result, TensorView};
+pub use tosac_manifest::{DType, Error, ErrorKind, Instance, Manifest, Result, TensorView};

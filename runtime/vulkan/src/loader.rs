@@ -6,21 +6,21 @@ use std::sync::{Mutex, OnceLock, PoisonError};
 use ash::ext::debug_utils;
 use ash::khr::portability_enumeration;
 use ash::vk;
-use tosac_manifest::{Error, Result};
+use tosac_manifest::{Error, Result, bail, error};
 
 pub(crate) fn failure(result: vk::Result) -> Error {
-    Error(match result {
-        vk::Result::ERROR_OUT_OF_DEVICE_MEMORY => "the Vulkan device is out of memory".into(),
-        vk::Result::ERROR_OUT_OF_HOST_MEMORY => "the Vulkan driver is out of host memory".into(),
+    match result {
+        vk::Result::ERROR_OUT_OF_DEVICE_MEMORY => error!(Device: "the Vulkan device is out of memory"),
+        vk::Result::ERROR_OUT_OF_HOST_MEMORY => error!(System: "the Vulkan driver is out of host memory"),
         vk::Result::ERROR_DEVICE_LOST => {
-            "the Vulkan device was lost: its driver crashed, or stopped work that ran too long".into()
+            error!(DeviceLost: "the Vulkan device was lost: its driver crashed, or stopped work that ran too long")
         }
-        vk::Result::ERROR_INCOMPATIBLE_DRIVER => "no driver for Vulkan 1.1 or later is installed".into(),
+        vk::Result::ERROR_INCOMPATIBLE_DRIVER => error!(Device: "no driver for Vulkan 1.1 or later is installed"),
         vk::Result::ERROR_FEATURE_NOT_PRESENT | vk::Result::ERROR_EXTENSION_NOT_PRESENT => {
-            "the Vulkan driver refused a feature that it lists: compile the model with --gpu baseline".into()
+            error!(Device: "the Vulkan driver refused a feature that it lists: compile the model with --gpu baseline")
         }
-        other => format!("Vulkan failed with {other:?}"),
-    })
+        other => error!(Device: "Vulkan failed with {other:?}"),
+    }
 }
 
 pub(crate) fn lists(extensions: &[vk::ExtensionProperties], name: &CStr) -> bool {
@@ -33,7 +33,7 @@ pub(crate) fn system_entry() -> Result<ash::Entry> {
     let open = || {
         // SAFETY: this is the system's Vulkan loader, whose initialisers ask nothing of the caller.
         let entry = unsafe { ash::Entry::load() };
-        entry.map_err(|cause| Error(format!("Vulkan is not installed: cannot open its loader: {cause}")))
+        entry.map_err(|cause| error!(Device: "Vulkan is not installed: cannot open its loader: {cause}"))
     };
     ENTRY.get_or_init(open).clone()
 }
@@ -82,7 +82,7 @@ impl Loader {
         // SAFETY: the caller's promise.
         unsafe {
             if entry.get_instance_proc_addr(instance, c"vkGetPhysicalDeviceProperties2".as_ptr()).is_none() {
-                return Err(Error("the instance was not made for Vulkan 1.1 or later".into()));
+                bail!(Device: "the instance was not made for Vulkan 1.1 or later");
             }
             let instance = ash::Instance::load(entry.static_fn(), instance);
             Ok(Self { entry: entry.clone(), instance, is_own: false, messenger: None, finding: Box::default() })
@@ -105,7 +105,7 @@ impl Loader {
     /// Fails if the user turned a validation layer on, and it found an error since the last call.
     pub fn check_validation(&self) -> Result<()> {
         let finding = self.finding.lock().unwrap_or_else(PoisonError::into_inner).take();
-        finding.map_or(Ok(()), |finding| Err(Error(format!("Vulkan Validation Error: {finding}"))))
+        finding.map_or(Ok(()), |finding| Err(error!(Device: "Vulkan Validation Error: {finding}")))
     }
 }
 

@@ -5,7 +5,7 @@ use std::io::{Read, Seek, SeekFrom};
 use std::sync::Arc;
 
 use tosac_manifest::vulkan::{self as plan, Plan};
-use tosac_manifest::{Error, Place, Result, Size, Sizes, WEIGHTS_FILE};
+use tosac_manifest::{Error, Place, Result, Size, Sizes, WEIGHTS_FILE, error};
 
 use crate::buffer::{Buffer, Span, aligned, misplaced};
 use crate::commands::Command;
@@ -171,5 +171,5 @@ impl Upload<'_> {
 }
 
 fn unreadable(cause: std::io::Error) -> Error {
-    Error(format!("cannot read {WEIGHTS_FILE}: {cause}"))
+    error!(Folder: "cannot read {WEIGHTS_FILE}: {cause}")
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tosac_manifest::vulkan::Step;
-use tosac_manifest::{ElementType, Error, Instance, Manifest, Port, Result, Size, Sizes, Source, TensorView};
+use tosac_manifest::{DType, Instance, Manifest, Port, Result, Size, Sizes, Source, TensorView, error};
 
 use crate::DeviceInfo;
 use crate::context::Context;
@@ -33,7 +33,7 @@ pub struct Model {
     pub(crate) carried: Sizes,
     variant: usize,
     /// The type, shape and length of each input that `sizes` was solved for.
-    solved_for: Option<Vec<(ElementType, Vec<usize>, usize)>>,
+    solved_for: Option<Vec<(DType, Vec<usize>, usize)>>,
     sizes: Sizes,
     output_shapes: Vec<Vec<usize>>,
     has_outputs: bool,
@@ -155,7 +155,7 @@ pub(crate) fn agrees(carried: &Sizes, sizes: &Sizes) -> bool {
 }
 
 pub(crate) fn check(nonnegative: &Size, message: &str, sizes: &Sizes) -> Result<()> {
-    if nonnegative.evaluate(sizes)? < 0 { Err(Error(message.into())) } else { Ok(()) }
+    if nonnegative.evaluate(sizes)? < 0 { Err(error!(Input: "{message}")) } else { Ok(()) }
 }
 
 /// Gives the carried dimensions their values after a call with `sizes`.

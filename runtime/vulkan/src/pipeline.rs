@@ -36,7 +36,7 @@ impl Program {
     /// Builds the pipelines on every core.
     pub fn new(context: Arc<Context>, folder: &Folder, plan: Plan, cache: Option<&Path>) -> Result<Self> {
         let used: BTreeSet<usize> = plan.dispatches().map(|dispatch| dispatch.kernel).collect();
-        let read = |kernel: usize| Ok((kernel, folder.shader(kernel, &plan.kernels[kernel])?));
+        let read = |kernel: usize| Ok((kernel, folder.shader(&plan.kernels[kernel])?));
         let shaders: Vec<(usize, Vec<u32>)> = used.into_iter().map(read).collect::<Result<_>>()?;
         let cache = cache.and_then(|folder| PipelineCache::open(&context, folder, &shaders));
         let handle = cache.as_ref().map_or(vk::PipelineCache::null(), PipelineCache::handle);

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use ash::vk;
 use tosac_manifest::vulkan::Step;
-use tosac_manifest::{Error, Port, Result, Sizes};
+use tosac_manifest::{Port, Result, Sizes, bail, error};
 
 use crate::Model;
 use crate::bindings::Bindings;
@@ -70,11 +70,8 @@ impl Model {
     /// number of times, unless the model has a state that grows: then it serves for the next call only.
     pub fn prepare(&mut self, input_shapes: &[&[usize]]) -> Result<PreparedCall> {
         if self.needs_host() {
-            return Err(Error(
-                "the model has a branch, a loop or a size that depends on data, so the host must read a value between \
-                 its dispatches: it can be run, but not recorded"
-                    .into(),
-            ));
+            bail!(Input: "the model has a branch, a loop or a size that depends on data, so the host must read a value between \
+                 its dispatches: it can be run, but not recorded");
         }
         let sizes = self.manifest.solve_shapes(input_shapes, &self.carried)?;
         self.executor.prepare_arena(&sizes)?;
@@ -131,10 +128,10 @@ impl Model {
         outputs: &[BufferRange],
     ) -> Result<()> {
         if !Arc::ptr_eq(&call.program, &self.executor.program) {
-            return Err(Error("the call was prepared by another model".into()));
+            bail!(Input: "the call was prepared by another model");
         }
         if !agrees(&self.carried, &call.sizes) {
-            return Err(Error("the size of the state has changed since the call was prepared: prepare another".into()));
+            bail!(Input: "the size of the state has changed since the call was prepared: prepare another");
         }
         check_room("input", &self.manifest.inputs, &call.inputs, inputs)?;
         check_room("output", &self.manifest.outputs, &call.outputs, outputs)?;
@@ -161,11 +158,11 @@ impl Model {
 
 fn check_room(kind: &str, ports: &[Port], needed: &[Span], given: &[BufferRange]) -> Result<()> {
     if given.len() != ports.len() {
-        return Err(Error(format!("the model has {} {kind}s, but got buffers for {}", ports.len(), given.len())));
+        bail!(Input: "the model has {} {kind}s, but got buffers for {}", ports.len(), given.len());
     }
     match ports.iter().zip(needed).zip(given).find(|((_, needed), given)| given.bytes < needed.bytes) {
         Some(((Port { name, .. }, needed), given)) => {
-            Err(Error(format!("{kind} {name:?} takes {} bytes, but its buffer has {}", needed.bytes, given.bytes)))
+            Err(error!(Input: "{kind} {name:?} takes {} bytes, but its buffer has {}", needed.bytes, given.bytes))
         }
         None => Ok(()),
     }

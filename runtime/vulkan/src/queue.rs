@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use ash::vk;
-use tosac_manifest::{Error, Result};
+use tosac_manifest::{Error, Result, error};
 
 use crate::buffer::{Buffer, WORD_BYTES};
 use crate::commands::{Command, Party, Sequence, barrier};
@@ -131,6 +131,6 @@ impl Queue {
     }
 
     pub fn check(&self) -> Result<()> {
-        self.loss.as_ref().map_or(Ok(()), |loss| Err(Error(format!("{loss}; load the model again"))))
+        self.loss.as_ref().map_or(Ok(()), |loss| Err(error!(DeviceLost: "{loss}; load the model again")))
     }
 }

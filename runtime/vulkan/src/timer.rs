@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ash::vk;
-use tosac_manifest::{Error, Result};
+use tosac_manifest::{Result, bail, error};
 
 use crate::context::{Context, Owned};
 use crate::loader::failure;
@@ -19,7 +19,7 @@ pub(crate) struct Timer {
 impl Timer {
     pub fn new(context: &Arc<Context>, positions: Vec<usize>) -> Result<Self> {
         if context.physical.timestamp_bits == 0 {
-            return Err(Error(format!("{} has no timestamps to time dispatches with", context.physical.info.name)));
+            bail!(Device: "{} has no timestamps to time dispatches with", context.physical.info.name);
         }
         let count = positions.len() as u32 + 1;
         let info = vk::QueryPoolCreateInfo::default().query_type(vk::QueryType::TIMESTAMP).query_count(count);
@@ -60,7 +60,7 @@ impl Timer {
         let valid = u64::MAX >> (64 - context.physical.timestamp_bits.min(64));
         for (pair, &position) in ticks.windows(2).zip(&self.positions) {
             let nanoseconds = (pair[1].wrapping_sub(pair[0]) & valid) as f64 * context.physical.tick_nanoseconds;
-            let time = times.get_mut(position).ok_or_else(|| Error("there are more dispatches than times".into()))?;
+            let time = times.get_mut(position).ok_or_else(|| error!(Device: "there are more dispatches than times"))?;
             *time += Duration::from_nanos(nanoseconds as u64);
         }
         Ok(())

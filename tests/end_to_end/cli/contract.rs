@@ -95,7 +95,7 @@ fn state_carries_over_between_steps_in_new_and_stored_folders() {
     }
 
     // The same two folders in each format as it was released, which every later release must still run.
-    for version in 1..=tosac_manifest::FORMAT_VERSION {
+    for version in tosac_manifest::OLDEST_FORMAT_VERSION..=tosac_manifest::FORMAT_VERSION {
         let stored = repository_path(&format!("tests/cases/folders/format-{version}.tar.gz"));
         output_of(Command::new("tar").arg("--extract").arg("--file").arg(stored).current_dir(workspace.path("")));
         ["c", "vulkan"].into_iter().for_each(check);

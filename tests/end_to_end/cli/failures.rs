@@ -115,14 +115,16 @@ fn a_damaged_folder_is_refused() {
         ("/outputs", json!([]), "does not describe its code"),
         ("/outputs/0/shape", json!([1 << 30]), "outside the arena"),
         ("/weights_bytes", json!(1), "the model needs 1"),
-        ("/build/cpu", json!("rv64gcv"), "which this processor is not"),
+        ("/build/variants/0/flags", json!(["-march=rv64gcv"]), "which this processor is not"),
     ];
     for (field, value, cause) in changes {
         let mut changed = manifest.clone();
         *changed.pointer_mut(field).unwrap() = value;
-        // As in a folder of the first release, no checksum gives the change away.
-        changed.as_object_mut().unwrap().retain(|key, _| !key.starts_with("checksum"));
         fs::write(workspace.path("out/manifest.json"), changed.to_string()).unwrap();
+        // With new checksums, so that those do not give the change away.
+        if let Ok(mut changed) = serde_json::from_value::<tosac::Manifest>(changed) {
+            changed.write(&workspace.path("out")).unwrap();
+        }
         workspace.refuse(line, cause);
     }
     fs::write(workspace.path("out/manifest.json"), manifest.to_string()).unwrap();

@@ -82,14 +82,14 @@ fn sums() -> Sketch {
 }
 
 fn call(model: &mut Model, n: i32) -> Result<(), String> {
-    let outputs = run(model, &[vector(0..n)]).map_err(|error| error.0)?;
+    let outputs = run(model, &[vector(0..n)]).map_err(|error| error.to_string())?;
     assert_eq!(outputs, [2, 4].map(|factor| vector((0..n).map(|k| k * factor))));
     Ok(())
 }
 
 fn load(folder: &Path, cache: Option<&Path>) -> Result<Model, String> {
     let options = Options { entry: Some(driver::entry()), cache: cache.map(Into::into), device: None };
-    Model::load_with(folder, &options).map_err(|error| error.0)
+    Model::load_with(folder, &options).map_err(|error| error.to_string())
 }
 
 #[test]
@@ -154,7 +154,10 @@ fn a_steady_call_that_reads_a_size_allocates_nothing_either() {
     let (mut model, input): (_, Tensor) = (sketch.load(), vector([3]));
     assert_eq!(run(&mut model, std::slice::from_ref(&input)).unwrap(), [vector(0..3)]);
     assert_eq!(heap_allocations(|| model.run(&[tosac::view(&input)]).unwrap()), 0);
-    assert!(model.needs_host() && model.prepare(&[&[1]]).err().unwrap().0.ends_with("it can be run, but not recorded"));
+    assert!(
+        model.needs_host()
+            && model.prepare(&[&[1]]).err().unwrap().to_string().ends_with("it can be run, but not recorded")
+    );
 }
 
 #[test]

@@ -129,7 +129,7 @@ fn a_device_without_the_features_gets_the_baseline_or_a_refusal() {
             queue: device.get_device_queue(0, 0),
             queue_family: 0,
         };
-        let refusal = Model::load_on(only_native.path(), &handles, None).err().unwrap().0;
+        let refusal = Model::load_on(only_native.path(), &handles, None).err().unwrap().to_string();
         assert!(refusal.contains("was made without") && refusal.contains("VK_KHR_shader_float_controls"), "{refusal}");
         let mut model = Model::load_on(both.0.path(), &handles, None).unwrap();
         assert_eq!(model.variant(), 0);
@@ -150,10 +150,13 @@ fn calls_of_different_sizes_share_a_command_buffer_and_the_state() {
         (*entries).copy_from_slice(vector(8..400).bytes());
         let (first, mut second) = (model.prepare(&[&[2]]).unwrap(), None);
         let both = |commands| {
-            let short = model.record(&first, commands, &[from], &[BufferRange { bytes: 11, ..to }]).unwrap_err().0;
+            let short =
+                model.record(&first, commands, &[from], &[BufferRange { bytes: 11, ..to }]).unwrap_err().to_string();
             assert!(short.ends_with("takes 12 bytes, but its buffer has 11"), "{short}");
             assert_eq!(heap_allocations(|| model.record(&first, commands, &[from], &[to]).unwrap()), 0);
-            assert!(model.record(&first, commands, &[from], &[to]).unwrap_err().0.ends_with("prepare another"));
+            assert!(
+                model.record(&first, commands, &[from], &[to]).unwrap_err().to_string().ends_with("prepare another")
+            );
             // The arena grows, while the first call still needs the old one.
             let second = second.insert(model.prepare(&[&[390]])?);
             assert_eq!(second.output_shapes(), [[393]]);
@@ -165,7 +168,7 @@ fn calls_of_different_sizes_share_a_command_buffer_and_the_state() {
         model.reset().unwrap();
         (*entries).fill(0xff);
         application.frame(|commands| model.record(&first, commands, &[from], &[to])).unwrap();
-        assert_eq!(first.check().unwrap_err().0, "an entry is negative");
-        assert!(model.prepare(&[&[501]]).err().unwrap().0.contains("compiled for 0 to 500"));
+        assert_eq!(first.check().unwrap_err().to_string(), "an entry is negative");
+        assert!(model.prepare(&[&[501]]).err().unwrap().to_string().contains("compiled for 0 to 500"));
     });
 }

@@ -285,7 +285,7 @@ fn the_devices_own_math_is_within_a_float16s_last_place() {
 #[test]
 fn only_vulkan_takes_half_precision() {
     let compiler = Compiler { precision: Precision::F16, ..compiler(Target::c("portable").unwrap()) };
-    assert!(compiler.program(layers()).unwrap_err().0.contains("only vulkan takes the precision f16"));
+    assert!(compiler.program(layers()).unwrap_err().to_string().contains("only vulkan takes the precision f16"));
 }
 
 #[test]

@@ -34,7 +34,7 @@ fn an_embedding_and_a_projection_need_only_four_bindings() {
     check(4, &module, &[vec![vector([300, 0, 89, 179, -1])], vec![vector([200])]]);
 
     let mut model = compiler(tiny(DeviceKind::Discrete, 4)).prepare(module).unwrap();
-    assert!(model.run(&[vector([301])]).unwrap_err().0.contains("out of range"));
+    assert!(model.run(&[vector([301])]).unwrap_err().to_string().contains("out of range"));
 }
 
 #[test]

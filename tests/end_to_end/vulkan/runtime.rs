@@ -43,7 +43,7 @@ fn the_validation_layer_reports_a_dropped_barrier() {
     let call = || run(&mut Model::load(folder.path()).unwrap(), &[vector(0..4)]);
     assert_eq!(call().unwrap()[1], vector([1, 4, 7, 10]));
     edit_plan(folder.path(), |plan| plan.kernels.iter_mut().for_each(|kernel| kernel.writes.fill(false)));
-    let report = call().expect_err("the validation layer is on, as scripts/vulkan-env.sh sets it").0;
+    let report = call().expect_err("the validation layer is on, as scripts/vulkan-env.sh sets it").to_string();
     assert!(report.contains("SYNC-HAZARD"), "{report}");
 }
 
@@ -52,7 +52,7 @@ fn a_folder_that_cannot_run_is_refused_with_the_cause() {
     let refusal = |damage: &dyn Fn(&Path)| {
         let folder = two_steps().compile();
         damage(folder.path());
-        Model::load(folder.path()).err().unwrap().0
+        Model::load(folder.path()).err().unwrap().to_string()
     };
     let flip = |folder: &Path, file: &str, position: usize| {
         let mut bytes = fs::read(folder.join(file)).unwrap();
@@ -119,7 +119,7 @@ fn the_host_drives_loops_and_sizes_and_reports_faults() {
         Step::If { condition: turns, then_steps: vec![fill], else_steps: Vec::new() },
     ]);
     let mut model = sketch.load();
-    let mut call = |x: i32| run(&mut model, &[vector([x])]).map_err(|error| error.0);
+    let mut call = |x: i32| run(&mut model, &[vector([x])]).map_err(|error| error.to_string());
     assert_eq!(call(16), Ok(vec![vector([3, 4, 5])]));
     assert_eq!(call(-1), Err("the input is negative".into()));
     assert_eq!(call(2), Ok(vec![vector(0..0)]));

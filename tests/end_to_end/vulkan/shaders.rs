@@ -46,9 +46,9 @@ fn sizes_that_overflow_an_index_are_refused() {
     let mut model = sketch(open_size()).load();
     assert_eq!(run(&mut model, &[vector(0..40_000)]).unwrap(), [vector((0..40_000).map(|at| at * at / 40_001))]);
     let refusal = run(&mut model, &[vector(0..50_000)]).unwrap_err();
-    assert_eq!(refusal.0, "node: these sizes are too large for the 32-bit indices of a shader");
+    assert_eq!(refusal.to_string(), "node: these sizes are too large for the 32-bit indices of a shader");
     let refusal = sketch(50_000.into()).compile_for(&Gpu::baseline()).unwrap_err();
-    assert_eq!(refusal.0, "node: its sizes are too large for the 32-bit indices of a shader");
+    assert_eq!(refusal.to_string(), "node: its sizes are too large for the 32-bit indices of a shader");
 }
 
 #[test]
@@ -184,7 +184,7 @@ fn a_long_loop_finishes_unless_the_driver_is_known_to_cut_it() {
     let long = run(&mut model, &[vector(vec![1; 200_000])]);
     match tosac_vulkan::devices().unwrap()[0].gpu.loop_limit {
         None => assert_eq!(long.unwrap(), [vector([200_000])]),
-        Some(_) => assert!(long.unwrap_err().0.contains("silently stops at 65535")),
+        Some(_) => assert!(long.unwrap_err().to_string().contains("silently stops at 65535")),
     }
 }
 
@@ -194,7 +194,7 @@ fn what_the_chosen_gpu_lacks_is_named() {
         let mut sketch = Sketch::default();
         let input = sketch.buffer(dtype, elements, Role::Input);
         sketch.map(input, dtype, Role::Output, |_, _, x| x);
-        sketch.compile_for(&Gpu::baseline()).unwrap_err().0
+        sketch.compile_for(&Gpu::baseline()).unwrap_err().to_string()
     };
     assert_eq!(refusal(DType::F64, 4), "node: the chosen GPU lacks what its shader needs: shaderFloat64");
     assert_eq!(

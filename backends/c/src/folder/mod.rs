@@ -12,6 +12,7 @@ mod weights;
 use std::path::Path;
 use std::{fs, io};
 
+use tosac_host::{COMMON_FLAGS, POOL_HEADER, POOL_SOURCE};
 use tosac_manifest::{Build, BuildVariant, Manifest, Name, Target, WEIGHTS_FILE};
 use tosac_middle::program::{MemoryPlan, Packing, Program, plan_memory};
 use tosac_middle::{Result, Scales, error};
@@ -21,13 +22,6 @@ use crate::Cpu;
 
 /// A cache line, and the widest vector.
 const ALIGNMENT: u64 = 64;
-
-/// Every build takes these, whatever the processor.
-pub(crate) const COMMON_FLAGS: &[&str] = &["-O2", "-fno-fast-math", "-ffp-contract=off", "-fno-math-errno"];
-
-pub(crate) const POOL_HEADER: &str = include_str!("../../templates/model_pool.h");
-pub(crate) const POOL_SOURCE: &str =
-    concat!(include_str!("../../templates/pool_system.c"), include_str!("../../templates/model_pool.c"));
 
 /// Where a folder for `cpu` places the buffers of a program.
 pub fn memory_plan(program: &Program, cpu: &Cpu) -> Result<MemoryPlan> {
@@ -45,7 +39,7 @@ pub fn memory_plan(program: &Program, cpu: &Cpu) -> Result<MemoryPlan> {
 pub fn write(programs: Vec<Program>, cpu: &Cpu, name: &Name, scales: &Scales, folder: &Path) -> Result<Manifest> {
     let (program, variants) = variants::join(programs, cpu)?;
     let plan = memory_plan(&program, cpu)?;
-    let unwritable = |cause| error!("cannot write to {}: {cause}", folder.display());
+    let unwritable = |cause| error!(System: "{cause}").within(format_args!("cannot write to {}", folder.display()));
     let weights_file = folder.join(WEIGHTS_FILE);
     let stamp = weights::write(&program, &plan, &weights_file).map_err(unwritable)?;
     let mut files = vec![

@@ -19,7 +19,7 @@ pub fn memory_plan(program: &Program) -> Result<MemoryPlan> {
 
 /// Fills an empty folder. Fails, naming a node, if a program needs more than its GPU has.
 pub fn write(variants: &[(&Program, &Gpu)], name: &str, folder: &Path) -> Result<Manifest> {
-    let unwritable = |cause| error!("cannot write to {}: {cause}", folder.display());
+    let unwritable = |cause| error!(System: "{cause}").within(format_args!("cannot write to {}", folder.display()));
     let mut store = Store::create(folder, variants.len() > 1).map_err(unwritable)?;
     let mut manifests = Vec::new();
     for (variant, &(program, gpu)) in variants.iter().enumerate() {

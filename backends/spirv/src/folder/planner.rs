@@ -83,7 +83,7 @@ fn buffers_and_states(program: &Program, memory: &MemoryPlan) -> (Vec<plan::Buff
 fn describe(kernel: &Kernel, shader: &Shader, file: usize) -> plan::Kernel {
     let sizes = |expressions: &[Expr]| expressions.iter().copied().map(Size::from).collect();
     plan::Kernel {
-        shader: Some(file),
+        shader: file,
         shader_bytes: size_of_val(shader.words.as_slice()),
         writes: kernel.parameters().map(|(_, access)| access != Access::Read).collect(),
         dimensions: sizes(&shader.dimensions),
@@ -148,7 +148,7 @@ impl Planner<'_> {
             Some((kernel, windows)) => self.admit_windows(kernel, windows),
             None => self.admit(dispatch),
         };
-        let (kernel, arguments) = admitted.map_err(|error| error.within(&origin))?;
+        let (kernel, arguments) = admitted.map_err(|error| error.in_nodes([&origin]))?;
         Ok(plan::Dispatch { kernel, arguments, origin })
     }
 

@@ -61,7 +61,8 @@ impl<'a> Importer<'a> {
             if self.model.function(node).is_some() || ops::find(node).is_some() {
                 if !read.is_disjoint(&missing) {
                     found.unchecked_nodes += 1;
-                } else if found.note(self.node(node).map_err(|cause| cause.within(node::describe(node)))).is_some() {
+                } else if found.note(self.node(node).map_err(|cause| cause.in_nodes([node::describe(node)]))).is_some()
+                {
                     continue;
                 }
             }

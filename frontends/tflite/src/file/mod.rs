@@ -22,7 +22,7 @@ const DAMAGED: &str = "the TFLite file is truncated or damaged";
 
 pub fn read(path: &Path) -> Result<Model> {
     let model = decode(file::map(path)?).and_then(|model| attach_external(model, &ExternalData::beside(path)));
-    model.map_err(|cause| cause.within(path.display()))
+    model.map_err(|cause| cause.within(path.display()).or_kind(tosac_middle::ErrorKind::ModelFile))
 }
 
 /// Every index of a tensor, a buffer or an operator code in the result is in range.

@@ -111,7 +111,7 @@ impl Exporter {
                 Ok(results) => {
                     node.outputs.iter().zip(results).for_each(|(v, result)| values[v.position()] = Some(result))
                 }
-                Err(cause) => self.obstacles.add(cause.0, node.origin.to_string()),
+                Err(cause) => self.obstacles.add(cause.to_string(), node.origin.to_string()),
             }
         }
         interface?;
@@ -129,7 +129,7 @@ impl Exporter {
     }
 
     fn node(&mut self, block: &mut Block, node: &Node, values: &[Option<Operand>]) -> Result<Vec<Operand>> {
-        let within = |cause: Error| Error(format!("{} {cause}", node.op.name()).trim_end().into());
+        let within = |cause: Error| error!("{}", format!("{} {cause}", node.op.name()).trim_end());
         if let Op::Extension(_) = node.op {
             bail!("{}", node.op.name());
         }

@@ -184,7 +184,7 @@ impl<'a> Importer<'a> {
             ensure!(made == listed, "it gives {made} results, but the file lists {listed}");
             operator.outputs.iter().zip(results).try_for_each(|(name, value)| scope.write(self, name, value))
         };
-        build().map_err(|cause: tosac_middle::Error| cause.within(&origin))
+        build().map_err(|cause: tosac_middle::Error| cause.in_nodes([&origin]))
     }
 }
 

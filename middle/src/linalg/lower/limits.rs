@@ -17,7 +17,7 @@ pub(super) fn element_limits(graph: &Graph, input_names: &[&str]) -> Vec<Check> 
         let unit = elements / multiple;
         if greatest.get(&unit).is_none_or(|known| known.0 < multiple) && !elements.is_at_most(MAX_ELEMENTS) {
             let cause = format!("{} is too large: the limit is {MAX_ELEMENTS} elements", graph.ty(value));
-            greatest.insert(unit, (multiple, value.position(), crate::Error(cause).within(place()).0));
+            greatest.insert(unit, (multiple, value.position(), crate::error!("{cause}").within(place()).to_string()));
         }
     };
     for (&input, name) in graph.inputs.iter().zip(input_names) {

@@ -132,7 +132,7 @@ impl Lowering {
             self.origin = node.origin.clone();
             let operands: Vec<TensorId> = node.inputs.iter().map(|value| tensors[value]).collect();
             let types: Vec<TensorType> = node.outputs.iter().map(|&value| graph.ty(value).clone()).collect();
-            let results = self.node(&node.op, &operands, &types).map_err(|error| error.within(&node.origin))?;
+            let results = self.node(&node.op, &operands, &types).map_err(|error| error.in_nodes([&node.origin]))?;
             tensors.extend(node.outputs.iter().copied().zip(results));
             if let Some(size) = size_defined_by(node) {
                 unknown.remove(&size);
@@ -288,7 +288,8 @@ impl Lowering {
         let unchecked = Symbol::new(&format!("{} (unchecked)", size.name()), i32::MIN.into(), None);
         self.push(OpKind::ReadSize { symbol: unchecked, count }, &[]);
         for nonnegative in [Expr::from(unchecked) - size.min, self.ty(data).shape[axis] - unchecked] {
-            let message = crate::error!("a size that depends on the data is out of range").within(&self.origin).0;
+            let message =
+                crate::error!("a size that depends on the data is out of range").in_nodes([&self.origin]).to_string();
             self.push(OpKind::Check(Check { nonnegative, message }), &[]);
         }
         self.push(OpKind::ReadSize { symbol: size, count }, &[]);

@@ -208,5 +208,5 @@ fn the_weights_file_holds_constants_and_initial_states() {
 #[test]
 fn an_absurd_tensor_is_refused() {
     let refusal = plan_memory(&chain([Expr::from(i64::MAX)]), 64, Packing::Tight).unwrap_err();
-    assert!(refusal.0.ends_with("over the limit of 1 TiB"));
+    assert!(refusal.to_string().ends_with("over the limit of 1 TiB"));
 }

@@ -92,7 +92,7 @@ impl<'a> Placer<'a> {
                 self.schedule_waiting()?;
             }
             self.program.origins.clone_from(&op.origins);
-            self.op(op).map_err(|error| error.within(op.origins.join(", ")))?;
+            self.op(op).map_err(|error| error.in_nodes(&op.origins))?;
             self.program.size.check()?;
         }
         self.disposable = outer;
@@ -104,7 +104,7 @@ impl<'a> Placer<'a> {
         let mut rest = &layers[..];
         while let Some(first) = rest.first() {
             self.program.origins.clone_from(&first.origins);
-            let count = self.schedule_first(rest).map_err(|error| error.within(first.origins.join(", ")))?;
+            let count = self.schedule_first(rest).map_err(|error| error.in_nodes(&first.origins))?;
             self.program.size.check()?;
             rest = &rest[count..];
         }

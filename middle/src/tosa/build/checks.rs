@@ -6,7 +6,7 @@ use super::Builder;
 use crate::expr::Atom;
 use crate::tosa::infer::{Facts, complexity};
 use crate::tosa::{Check, Value};
-use crate::{Error, Expr, Result, Symbol, TensorType, ensure};
+use crate::{Expr, Result, Symbol, TensorType, ensure};
 
 impl Builder {
     /// The one spelling of all the expressions that checks hold equal to this one.
@@ -126,7 +126,7 @@ impl Facts for Builder {
             return Ok(());
         }
         ensure!(!self.canonical(size).is_negative(), "{}", message());
-        let message = Error(message()).within(&self.origin).0;
+        let message = crate::error!("{}", message()).in_nodes([&self.origin]).to_string();
         self.add_check(Check { nonnegative: size, message });
         Ok(())
     }

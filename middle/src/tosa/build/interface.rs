@@ -178,7 +178,7 @@ impl Builder {
                     let position = outputs.iter().position(|(name, _)| *name == output);
                     let position = position.ok_or_else(|| error!("--state: the model has no output {output:?}"))?;
                     self.set_origin(&format!("state {name:?}"));
-                    self.carry(value, outputs.remove(position).1).map_err(|error| error.within(&self.origin))?
+                    self.carry(value, outputs.remove(position).1).map_err(|error| error.in_nodes([&self.origin]))?
                 }
             };
             states.push(State { name, initial });

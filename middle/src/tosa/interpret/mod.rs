@@ -137,7 +137,7 @@ pub(super) fn run_graph(
     for node in &graph.nodes {
         let operands = read(&mut values, &node.inputs)?;
         if let Op::Extension(Extension::Truncate { size, .. }) = node.op {
-            sizes.bind(size, operands[1].at(0).to_i64()).map_err(|error| error.within(&node.origin))?;
+            sizes.bind(size, operands[1].at(0).to_i64()).map_err(|error| error.in_nodes([&node.origin]))?;
             sizes.test(&mut pending)?;
         }
         values.extend(node.outputs.iter().copied().zip(run_node(graph, node, operands, &sizes, budget)?));
@@ -169,7 +169,7 @@ fn run_node(
             let ty = graph.ty(node.outputs[0]);
             let paid = sizes.shape(ty).and_then(|shape| budget.spend(work(op, &operands, &shape)));
             let result = paid.and_then(|()| evaluate(op, &operands, ty, sizes));
-            Ok(vec![result.map_err(|error| error.within(&node.origin))?])
+            Ok(vec![result.map_err(|error| error.in_nodes([&node.origin]))?])
         }
     }
 }

@@ -41,7 +41,7 @@ impl Rewriter<'_> {
         let mut copies: HashMap<Value, Value> = graph.inputs.iter().copied().zip(inputs.iter().copied()).collect();
         for node in &graph.nodes {
             let operands: Vec<Value> = node.inputs.iter().map(|input| copies[input]).collect();
-            let results = self.node(node, &operands).map_err(|error| error.within(&node.origin))?;
+            let results = self.node(node, &operands).map_err(|error| error.in_nodes([&node.origin]))?;
             for (&old, new) in node.outputs.iter().zip(results) {
                 *self.readers.0.entry(new).or_default() += readers[old.position()];
                 copies.insert(old, new);

@@ -6,7 +6,7 @@ use std::{fmt, fs};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Error, Result};
+use crate::{Result, error};
 
 /// The most threads in a workgroup whose subgroups have a fixed size.
 pub const SUBGROUPED_THREADS: u32 = 256;
@@ -123,8 +123,8 @@ impl Gpu {
 
     /// Reads one description, or the first of a list of them.
     pub fn read(path: &Path) -> Result<Self> {
-        let text = fs::read(path).map_err(|cause| Error(format!("cannot read {}: {cause}", path.display())))?;
-        Self::parse(&text).map_err(|cause| Error(format!("{} does not describe a GPU: {cause}", path.display())))
+        let text = fs::read(path).map_err(|cause| error!("cannot read {}: {cause}", path.display()))?;
+        Self::parse(&text).map_err(|cause| error!("{} does not describe a GPU: {cause}", path.display()))
     }
 
     fn parse(text: &[u8]) -> Result<Self, String> {

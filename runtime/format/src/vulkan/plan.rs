@@ -7,7 +7,7 @@ use std::{fs, io};
 use serde::{Deserialize, Serialize};
 
 use super::Gpu;
-use crate::{ArenaLayout, Error, Manifest, Place, Result, Size};
+use crate::{ArenaLayout, Manifest, Place, Result, Size, error};
 
 pub const SHADER_FOLDER: &str = "shaders";
 
@@ -59,9 +59,8 @@ pub struct State {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Kernel {
-    /// The number of its [`shader_file`], which variants may share. In format 1, that is the kernel's position.
-    #[serde(default)]
-    pub shader: Option<usize>,
+    /// The number of its [`shader_file`], which variants may share.
+    pub shader: usize,
     pub shader_bytes: usize,
     /// Whether the shader writes each of its storage buffers, which are bound from 0.
     pub writes: Vec<bool>,
@@ -120,7 +119,7 @@ impl Plan {
     pub fn read_variants(folder: &Path, manifest: &Manifest) -> Result<Vec<Self>> {
         let others = (1..).map(plan_file).take_while(|file| manifest.files.contains(file));
         let read = |file: String| {
-            let damaged = |cause: &dyn Display| Error(format!("{} is damaged: {cause}", folder.join(&file).display()));
+            let damaged = |cause: &dyn Display| error!(Folder: "{} is damaged: {cause}", folder.join(&file).display());
             let plan: Self =
                 serde_json::from_slice(&manifest.read_file(folder, &file)?).map_err(|cause| damaged(&cause))?;
             if plan.is_consistent(manifest) { Ok(plan) } else { Err(damaged(&"its parts do not fit together")) }

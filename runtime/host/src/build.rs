@@ -7,29 +7,30 @@ use std::{env, fs, thread};
 
 use sha2::{Digest, Sha256};
 use tosac_cache::Cache;
-use tosac_manifest::{Build, Error, Manifest, Name, Result};
+use tosac_manifest::{Build, Manifest, Name, Result, bail, error, processor};
 
-use crate::Cpu;
-use crate::folder::{COMMON_FLAGS, POOL_HEADER, POOL_SOURCE};
+/// Every build takes these, whatever the processor.
+pub const COMMON_FLAGS: &[&str] = &["-O2", "-fno-fast-math", "-ffp-contract=off", "-fno-math-errno"];
+
+pub const POOL_HEADER: &str = include_str!("../templates/model_pool.h");
+pub const POOL_SOURCE: &str =
+    concat!(include_str!("../templates/pool_system.c"), include_str!("../templates/model_pool.c"));
 
 const LIBRARY_FLAGS: &[&str] = &["-std=c99", "-fPIC", "-pthread", "-pipe"];
 const SHOWN_LINES: usize = 12;
 
 pub(super) fn shared_library(folder: &Path, manifest: &Manifest) -> Result<PathBuf> {
     let Some(build) = &manifest.build else {
-        return Err(Error(format!("{} was compiled for {}, not for c", folder.display(), manifest.target)));
+        bail!(Folder: "{} was compiled for {}, not for c", folder.display(), manifest.target);
     };
-    let variants = Cpu::from_name(&build.cpu).map(|cpu| cpu.variants()).unwrap_or_default();
-    if !variants.iter().any(Cpu::runs_here) {
-        return Err(Error(format!(
-            "{} was compiled for {}, which this processor is not: compile the model here, or with --cpu portable",
+    if !build.variants.iter().any(|variant| variant.flags.iter().all(|flag| processor::runs(flag))) {
+        bail!(Device: "{} was compiled for {}, which this processor is not: compile the model here, or with --cpu portable",
             folder.display(),
-            build.cpu
-        )));
+            build.cpu);
     }
-    let name = Name::new(&manifest.name).map_err(|cause| Error(format!("the folder is damaged: {cause}")))?;
+    let name = Name::new(&manifest.name).map_err(|cause| error!(Folder: "the folder is damaged: {cause}"))?;
     let compiler = Compiler::from_environment();
-    let units = units(build, &variants);
+    let units = units(build);
     let mut files = read_code(folder, manifest)?;
     files.push((HOST_FILE.into(), host_source(&name).into_bytes()));
 
@@ -48,23 +49,19 @@ pub(super) fn shared_library(folder: &Path, manifest: &Manifest) -> Result<PathB
     }
     let scratch = cache.scratch()?;
     (files.iter().try_for_each(|(file, text)| fs::write(scratch.path().join(file), text)))
-        .map_err(|cause| Error(format!("cannot write to {}: {cause}", scratch.path().display())))?;
+        .map_err(|cause| error!(System: "cannot write to {}: {cause}", scratch.path().display()))?;
     compiler.build(scratch.path(), &units)?;
     let library = fs::read(scratch.path().join(BUILT_FILE))
-        .map_err(|cause| Error(format!("the C compiler {:?} left no library: {cause}", compiler.words[0])))?;
+        .map_err(|cause| error!(System: "the C compiler {:?} left no library: {cause}", compiler.words[0]))?;
     cache.put_checked(&key, &library)
 }
 
 /// The compiler's arguments for each source. A variant for another architecture is built as plain C.
-fn units(build: &Build, variants: &[Cpu]) -> Vec<Vec<String>> {
-    let is_foreign = |source: &String| {
-        let mut owners = build.variants.iter().filter(|own| own.sources.contains(source));
-        owners.any(|own| variants.iter().any(|cpu| cpu.name == own.cpu && !cpu.has_host_architecture()))
-    };
+fn units(build: &Build) -> Vec<Vec<String>> {
     let unit = |source: &String| {
         let common = COMMON_FLAGS.iter().chain(LIBRARY_FLAGS).map(|&flag| flag.to_owned());
-        let own = if is_foreign(source) { &[] } else { build.flags_for(source) };
-        common.chain(own.iter().cloned()).chain(["-c".into(), format!("./{source}")]).collect()
+        let own = build.flags_for(source).iter().filter(|flag| processor::is_of_this_architecture(flag));
+        common.chain(own.cloned()).chain(["-c".into(), format!("./{source}")]).collect()
     };
     build.sources.iter().rev().chain([&HOST_FILE.into()]).map(unit).collect()
 }
@@ -76,7 +73,7 @@ const BUILT_FILE: &str = "tosac-built.so";
 /// The glue, after this release's own pool.
 fn host_source(name: &Name) -> String {
     let pool = POOL_SOURCE.replace("#include \"model_pool.h\"", POOL_HEADER);
-    name.apply(&(pool + include_str!("../../templates/host.c")))
+    name.apply(&(pool + include_str!("../templates/host.c")))
 }
 
 /// The sources and headers at the top of the folder.
@@ -99,9 +96,7 @@ impl Compiler {
 
     fn run(&self, folder: &Path, arguments: &[&str]) -> Result<Vec<u8>> {
         let name = &self.words[0];
-        let no_compiler = |cause| {
-            Error(format!("cannot run the C compiler {name:?}: {cause}; install gcc or clang, or name one in CC"))
-        };
+        let no_compiler = |cause| error!(System: "cannot run the C compiler {name:?}: {cause}; install gcc or clang, or name one in CC");
         // A relative path is the user's, not the scratch folder's.
         let program = if name.contains('/') { std::path::absolute(name).map_err(no_compiler)? } else { name.into() };
         let mut command = Command::new(program);
@@ -110,7 +105,7 @@ impl Compiler {
         if !output.status.success() {
             let complaint = String::from_utf8_lossy(&output.stderr);
             let lines: String = complaint.lines().take(SHOWN_LINES).map(|line| format!("\n{line}")).collect();
-            return Err(Error(format!("the C compiler {name:?} failed ({}){lines}", output.status)));
+            bail!(System: "the C compiler {name:?} failed ({}){lines}", output.status);
         }
         Ok(output.stdout)
     }

@@ -3,7 +3,7 @@
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::path::Path;
 
-use tosac_manifest::{Error, Manifest, Result};
+use tosac_manifest::{Manifest, Result, bail, error};
 
 #[repr(C)]
 pub(super) struct Bytes {
@@ -32,10 +32,10 @@ pub(super) struct Library {
 impl Library {
     pub fn open(path: &Path, manifest: &Manifest) -> Result<Self> {
         let (library, counts) = Self::find_entry_points(path, &manifest.name)
-            .map_err(|cause| Error(format!("cannot load the built model: {cause}")))?;
+            .map_err(|cause| error!(System: "cannot load the built model: {cause}"))?;
         let Manifest { inputs, outputs, dimensions, weights_bytes, .. } = manifest;
         if counts != [inputs.len(), outputs.len(), dimensions.len(), *weights_bytes as usize] {
-            return Err(Error("the folder is damaged: its manifest does not describe its code".into()));
+            bail!(Folder: "the folder is damaged: its manifest does not describe its code");
         }
         Ok(library)
     }
@@ -71,6 +71,6 @@ impl Library {
         }
         // SAFETY: for any code, the function returns a string in the library's static storage.
         let message = unsafe { CStr::from_ptr((self.error_message)(code)) };
-        Err(Error(message.to_string_lossy().into_owned()))
+        Err(error!(Input: "{}", message.to_string_lossy().into_owned()))
     }
 }

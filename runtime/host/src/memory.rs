@@ -4,7 +4,7 @@ use std::ffi::c_void;
 use std::ops::Range;
 
 use memmap2::MmapMut;
-use tosac_manifest::{Error, Result};
+use tosac_manifest::{Result, error};
 
 const HUGE_PAGE_BYTES: usize = 2 << 20;
 
@@ -20,7 +20,7 @@ impl Block {
     pub fn new(bytes: usize) -> Result<Self> {
         let mapped = (bytes / HUGE_PAGE_BYTES + 2).saturating_mul(HUGE_PAGE_BYTES);
         let map =
-            MmapMut::map_anon(mapped).map_err(|cause| Error(format!("cannot get {bytes} bytes of memory: {cause}")))?;
+            MmapMut::map_anon(mapped).map_err(|cause| error!(System: "cannot get {bytes} bytes of memory: {cause}"))?;
         #[cfg(target_os = "linux")]
         if bytes > SMALL_BYTES {
             // A kernel without huge pages refuses the advice, and the memory works all the same.

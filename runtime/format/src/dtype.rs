@@ -1,12 +1,14 @@
 //! Element types.
 
-use tosac_manifest::ElementType;
+use serde::{Deserialize, Serialize};
 
 crate::named_enum! {
     /// The type of a tensor's elements. A `Bool` takes one byte, 0 or 1.
     ///
     /// Those from `I4` on are codes, one in each byte, for a model's inputs and outputs. Nothing computes on them:
-    /// a cast to or from their [carrier](DType::carrier) keeps the bits.
+    /// a cast to or from their [carrier](DType::carrier) keeps the bits. `I4` and `I2` are extended with their sign.
+    #[derive(Serialize, Deserialize)]
+    #[serde(rename_all = "lowercase")]
     DType {
         Bool = "bool",
         I8 = "i8",
@@ -37,7 +39,12 @@ crate::named_enum! {
 impl DType {
     #[inline]
     pub fn bytes(self) -> usize {
-        ElementType::from(self).bytes()
+        match self {
+            Self::I16 | Self::U16 | Self::F16 | Self::BF16 => 2,
+            Self::I32 | Self::U32 | Self::F32 => 4,
+            Self::I64 | Self::U64 | Self::F64 => 8,
+            _ => 1,
+        }
     }
 
     /// The type whose values hold a code, or else the type itself.
@@ -100,22 +107,3 @@ impl DType {
         self.is_signed() || self.is_unsigned()
     }
 }
-
-macro_rules! same_variants {
-    ($($variant:ident)*) => {
-        impl From<DType> for ElementType {
-            #[inline]
-            fn from(dtype: DType) -> Self {
-                match dtype { $(DType::$variant => Self::$variant,)* }
-            }
-        }
-
-        impl From<ElementType> for DType {
-            #[inline]
-            fn from(dtype: ElementType) -> Self {
-                match dtype { $(ElementType::$variant => Self::$variant,)* }
-            }
-        }
-    };
-}
-same_variants!(Bool I8 I16 I32 I64 U8 U16 U32 U64 F16 BF16 F32 F64 I4 U4 I2 U2 F8E4M3FN F8E4M3FNUZ F8E5M2 F8E5M2FNUZ F8E8M0 F4E2M1);

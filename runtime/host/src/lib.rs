@@ -10,9 +10,11 @@ use std::num::NonZeroUsize;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
+pub use build::{COMMON_FLAGS, POOL_HEADER, POOL_SOURCE};
 use library::{Bytes, Library};
 use memory::Block;
-use tosac_manifest::{Error, Instance, Manifest, Result, Sizes, Source, TensorView};
+pub use tosac_manifest::{DType, Error, ErrorKind, Instance, Manifest, Result, TensorView};
+use tosac_manifest::{Sizes, Source, bail, error};
 
 /// A compiled folder, loaded into this process, with its own arena, state and threads.
 pub struct Model {
@@ -65,7 +67,7 @@ impl Model {
         // SAFETY: the instance is set up, its block never moves, and `drop` stops the threads.
         match unsafe { (self.library.start_threads)(host, threads.get().try_into().unwrap_or(i32::MAX)) } {
             0 => Ok(()),
-            code => Err(Error(format!("cannot start {threads} threads: {}", io::Error::from_raw_os_error(code)))),
+            code => Err(error!(System: "cannot start {threads} threads: {}", io::Error::from_raw_os_error(code))),
         }
     }
 
@@ -95,7 +97,7 @@ impl Model {
             }
             let bytes = shape.iter().try_fold(port.dtype.bytes(), |all, &extent| all.checked_mul(extent));
             if bytes.and_then(|bytes| self.arena.bytes().get(offset..)?.get(..bytes)).is_none() {
-                return Err(Error(format!("the folder is damaged: output {:?} lies outside the arena", port.name)));
+                bail!(Folder: "the folder is damaged: output {:?} lies outside the arena", port.name);
             }
         }
         Ok(())

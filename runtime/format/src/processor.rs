@@ -1,0 +1,28 @@
+//! What this machine's processor can run.
+
+/// Whether it has an instruction set extension, as GCC names it.
+pub fn has(feature: &str) -> bool {
+    #[cfg(target_arch = "x86_64")]
+    macro_rules! detect {
+        ($($name:tt)*) => { $(feature == $name && is_x86_feature_detected!($name))||* };
+    }
+    #[cfg(target_arch = "x86_64")]
+    return detect!("avx2" "fma" "f16c" "avxvnni" "avx512f" "avx512dq" "avx512vl" "avx512bw" "avx512vnni");
+    #[cfg(target_arch = "aarch64")]
+    return feature == "neon" || (feature == "dotprod" && std::arch::is_aarch64_feature_detected!("dotprod"));
+    #[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
+    return feature.is_empty();
+}
+
+/// Whether it runs code that was built with a compiler's option, such as `-mavx2` or `-march=armv8.2-a+dotprod`.
+pub fn runs(flag: &str) -> bool {
+    match flag.strip_prefix("-march=") {
+        Some(architecture) => has("neon") && architecture.split('+').skip(1).all(has),
+        None => flag.strip_prefix("-m").is_some_and(has),
+    }
+}
+
+/// Whether this machine's C compiler can be expected to take the option. Only Arm's name an architecture.
+pub fn is_of_this_architecture(flag: &str) -> bool {
+    std::env::consts::ARCH == if flag.starts_with("-march=") { "aarch64" } else { "x86_64" }
+}
