@@ -85,7 +85,11 @@ fn step(d: &mut Draw, x: Bounded, kind: usize, has_special: bool) -> Result<Boun
         _ => {
             let (kernel, stride) = (d.g.numbers(2, 2..=3), d.g.numbers(2, 1..=2));
             let pool = Pool { kernel, padding: Padding::SameUpper, stride, dilation: vec![1; 2], ceil: false };
-            if flag { d.average_pool(x, &pool) } else { bounded::apply(&mut d.g.b, [x], |b, [x]| b.max_pool(x, &pool)) }
+            if flag {
+                d.average_pool(x, &pool)
+            } else {
+                bounded::extremum(&mut d.g.b, x, |b, [x]| b.max_pool(x, &pool))
+            }
         }
     }
 }

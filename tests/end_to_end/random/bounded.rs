@@ -50,12 +50,44 @@ fn scaled_above_least(b: &mut Builder, sizes: Value, share: f64, terms: i64) -> 
     b.binary_scalar(Binary::Add, scaled, LEAST_NORMAL * terms as f64)
 }
 
-/// An operator that is elementwise or monotonic, so that it errs most where its operands do.
+/// NaN where the bound is, and else 0. Moving a NaN by such a bound changes nothing, so it is passed on apart.
+fn unbounded(b: &mut Builder, x: Bounded) -> Result<Value> {
+    let zero = b.full(&b.shape(x.value), 0f32.into())?;
+    let Some(error) = x.error else { return Ok(zero) };
+    let is_nan = b.is_nan(error)?;
+    b.select(is_nan, error, zero)
+}
+
+/// An elementwise operator.
 pub fn apply<const N: usize>(
     b: &mut Builder,
     operands: [Bounded; N],
     op: impl Fn(&mut Builder, [Value; N]) -> Result<Value>,
 ) -> Result<Bounded> {
+    let (value, mut error) = at_the_ends(b, operands, op)?;
+    for operand in operands.into_iter().filter(|operand| operand.error.is_some()) {
+        error = unbounded(b, operand).and_then(|more| b.add(error, more))?;
+    }
+    Ok(Bounded { value, error: Some(error) })
+}
+
+/// The greatest or the least of some elements.
+pub fn extremum(
+    b: &mut Builder,
+    x: Bounded,
+    op: impl Fn(&mut Builder, [Value; 1]) -> Result<Value>,
+) -> Result<Bounded> {
+    let (value, error) = at_the_ends(b, [x], &op)?;
+    let more = unbounded(b, x).and_then(|more| op(b, [more]))?;
+    Ok(Bounded { value, error: Some(b.add(error, more)?) })
+}
+
+/// The value and the bound of an operator that errs most where its operands do.
+fn at_the_ends<const N: usize>(
+    b: &mut Builder,
+    operands: [Bounded; N],
+    op: impl Fn(&mut Builder, [Value; N]) -> Result<Value>,
+) -> Result<(Value, Value)> {
     let values = operands.map(|operand| operand.value);
     let value = op(b, values)?;
     let size = magnitude(b, value)?;
@@ -70,7 +102,7 @@ pub fn apply<const N: usize>(
         let further = b.maximum(up?, down?)?;
         error = b.add(error, further)?;
     }
-    Ok(Bounded { value, error: Some(error) })
+    Ok((value, error))
 }
 
 pub fn unary(b: &mut Builder, op: Unary, x: Bounded) -> Result<Bounded> {
@@ -139,7 +171,7 @@ fn extent(b: &Builder, x: Bounded, axis: usize) -> i64 {
 /// The axis stays.
 pub fn reduce(b: &mut Builder, op: ReduceOp, x: Bounded, axis: usize) -> Result<Bounded> {
     let reduce = |b: &mut Builder, [x]: [Value; 1]| b.reduce(op, x, &[axis], true);
-    if op == ReduceOp::Sum { sums(b, [x], extent(b, x, axis), reduce) } else { apply(b, [x], reduce) }
+    if op == ReduceOp::Sum { sums(b, [x], extent(b, x, axis), reduce) } else { extremum(b, x, reduce) }
 }
 
 pub fn mean(b: &mut Builder, x: Bounded, axis: usize) -> Result<Bounded> {

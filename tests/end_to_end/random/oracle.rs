@@ -95,6 +95,7 @@ fn fault(got: &Tensor, expected: &[Expected], keeps_special: bool) -> Option<Str
 pub fn check_bounded(count: usize, piece: impl Fn(&mut Draw, usize) -> Result<Bounded>) {
     let (mut faults, mut judged, mut all) = (Vec::new(), 0, 0);
     for seed in seeds(1) {
+        println!("seed {seed}");
         let drawn = |is_open| Drawn::new(seed, is_open, count, &piece);
         let first = drawn(false);
         let (arguments, are_special) = (first.draw.arguments.clone(), first.are_special.clone());
@@ -119,7 +120,7 @@ pub fn check_bounded(count: usize, piece: impl Fn(&mut Draw, usize) -> Result<Bo
                 if let Some(fault) = fault(got, &expected[position], keeps_special) {
                     let Drawn { draw, pieces, .. } = drawn(is_open);
                     let written = draw.finish(&[pieces[position].value]);
-                    println!("{place}, piece {position}:\n{written}\n{}", optimize(written.clone()).unwrap());
+                    println!("{place}, piece {position}: {fault}\n{written}\n{}", optimize(written.clone()).unwrap());
                     faults.push(format!("{place}, piece {position}: {fault}"));
                 }
             }
