@@ -1,7 +1,7 @@
 //! Extreme floats, infinities and NaN, and flat and huge ranges.
 
 use tosac_middle::scalar::ReduceOp;
-use tosac_middle::tosa::{Binary, Padding, Pool, Unary};
+use tosac_middle::tosa::{Binary, Convolution, Op, Padding, Pool, ResizeAxis, ResizeMode, Unary};
 use tosac_middle::{Expr, Result};
 
 use super::bounded::{self, Bounded};
@@ -15,6 +15,9 @@ const FUNCTIONS: [Unary; 16] = {
 };
 const ARITHMETIC: [Binary; 6] =
     [Binary::Add, Binary::Sub, Binary::Mul, Binary::Divide, Binary::Maximum, Binary::Minimum];
+
+/// Of the steps in a chain.
+const KINDS: usize = 17;
 
 fn odd_number(d: &mut Draw, has_special: bool) -> f32 {
     if has_special && d.g.coin() { d.g.pick(&NOT_FINITE) } else { d.g.pick(&EXTREMES) }
@@ -37,7 +40,7 @@ fn awkward_input(d: &mut Draw, shape: &[Expr], has_special: bool) -> Bounded {
 fn step(d: &mut Draw, x: Bounded, kind: usize, has_special: bool) -> Result<Bounded> {
     let (shape, axis, flag, other_flag) = (d.g.b.shape(x.value), d.g.pick(&[1, 2, 3, 3]), d.g.coin(), d.g.coin());
     let (channels, op) = (d.concrete(&shape)[3], d.g.pick(&ARITHMETIC));
-    match kind % 14 {
+    match kind {
         0 | 1 => {
             let op = d.g.pick(&FUNCTIONS);
             bounded::unary(&mut d.g.b, op, x)
@@ -82,6 +85,36 @@ fn step(d: &mut Draw, x: Bounded, kind: usize, has_special: bool) -> Result<Boun
             let scales = d.constant(&shape[..1], spread);
             if other_flag { bounded::scale_terms(&mut d.g.b, sums, scales) } else { Ok(sums) }
         }
+        13 => {
+            let (size, stride) = (d.g.number(1..=3), d.g.numbers(2, 1..=2));
+            let shape = [d.g.width().min(17), size, size, channels];
+            let weights = d.constant(&shape, Spread::Within(0.5));
+            let how = Convolution { padding: Padding::SameUpper, stride, dilation: vec![1; 2], groups: 1 };
+            bounded::sums(&mut d.g.b, [x, weights], (size * size * channels) as i64, |b, [x, weights]| {
+                if flag {
+                    b.transposed_convolution(x, weights, None, &how)
+                } else {
+                    b.convolution(x, weights, None, &how)
+                }
+            })
+        }
+        14 => {
+            let axis = |extent: Expr| ResizeAxis {
+                scale_n: 4.into(),
+                scale_d: 2.into(),
+                offset: (-1).into(),
+                size: extent * 2,
+            };
+            let op = Op::Resize { mode: d.g.pick(ResizeMode::ALL), axes: [axis(shape[1]), axis(shape[2])] };
+            bounded::sums(&mut d.g.b, [x], 4, |b, [x]| b.op(op.clone(), &[x]))
+        }
+        15 => {
+            let scaled = bounded::with_number(&mut d.g.b, Binary::Mul, x, std::f64::consts::FRAC_1_SQRT_2)?;
+            let erf = bounded::unary(&mut d.g.b, Unary::Erf, scaled)?;
+            let gate = bounded::with_number(&mut d.g.b, Binary::Add, erf, 1.0)?;
+            let half = bounded::with_number(&mut d.g.b, Binary::Mul, x, 0.5)?;
+            bounded::binary(&mut d.g.b, Binary::Mul, half, gate)
+        }
         _ => {
             let (kernel, stride) = (d.g.numbers(2, 2..=3), d.g.numbers(2, 1..=2));
             let pool = Pool { kernel, padding: Padding::SameUpper, stride, dilation: vec![1; 2], ceil: false };
@@ -96,13 +129,13 @@ fn step(d: &mut Draw, x: Bounded, kind: usize, has_special: bool) -> Result<Boun
 
 #[test]
 fn awkward_values_pass_through_short_chains() {
-    check_bounded(14, |d, position| {
+    check_bounded(KINDS, |d, position| {
         let (height, width, has_special) = (d.g.number(2..=6), d.g.width().min(17), d.g.coin());
         let shape = [d.g.number(1..=2).into(), d.extent(height), d.extent(width), d.g.width().into()];
         let x = awkward_input(d, &shape, has_special);
         let mut x = step(d, x, position, has_special)?;
         for _ in 0..d.g.number(0..=2) {
-            let kind = d.g.number(0..=13);
+            let kind = d.g.number(0..=KINDS - 1);
             // Only an input's own extents can be another input's.
             if kind != 2 || d.g.b.shape(x.value)[..3] == shape[..3] {
                 x = step(d, x, kind, has_special)?;

@@ -3,9 +3,9 @@
 //! The bounds are more nodes of the graph, which only the float64 reference runs. An infinite or NaN bound says that
 //! rounding may give anything.
 
-use tosac_middle::Result;
 use tosac_middle::scalar::ReduceOp;
 use tosac_middle::tosa::{Binary, Builder, Unary, Value};
+use tosac_middle::{DType, Result};
 
 /// Half a unit in the last place, at its largest.
 const ROUNDING: f64 = f32::EPSILON as f64 / 2.0;
@@ -82,7 +82,7 @@ pub fn extremum(
     Ok(Bounded { value, error: Some(b.add(error, more)?) })
 }
 
-/// The value and the bound of an operator that errs most where its operands do.
+/// The value and the bound of an operator that errs most where its operands do, or at a pole at 0.
 fn at_the_ends<const N: usize>(
     b: &mut Builder,
     operands: [Bounded; N],
@@ -93,13 +93,15 @@ fn at_the_ends<const N: usize>(
     let size = magnitude(b, value)?;
     let mut error = scaled_above_least(b, size, OPERATOR_ERROR, 1)?;
     for (position, own) in operands.iter().enumerate().filter_map(|(position, own)| Some((position, own.error?))) {
-        let [up, down] = [Binary::Add, Binary::Sub].map(|direction| {
+        let (x, zero) = (values[position], b.scalar(0f32));
+        let spans_zero = b.unary(Unary::Abs, x).and_then(|size| b.greater_equal(own, size))?;
+        let mut further = zero;
+        for end in [b.add(x, own)?, b.sub(x, own)?, b.select(spans_zero, zero, x)?] {
             let mut moved = values;
-            moved[position] = b.binary(direction, values[position], own)?;
-            let moved = op(b, moved)?;
-            distance(b, moved, value)
-        });
-        let further = b.maximum(up?, down?)?;
+            moved[position] = end;
+            let moved = op(b, moved).and_then(|moved| distance(b, moved, value))?;
+            further = b.maximum(further, moved)?;
+        }
         error = b.add(error, further)?;
     }
     Ok((value, error))
@@ -156,12 +158,36 @@ pub fn sums<const N: usize>(
         (b.binary_scalar(Binary::Greater, total, f64::from(f32::MAX) / terms.max(1) as f64)?, b.scalar(f32::NAN));
     let mut error = b.select(may_overflow, anything, bound)?;
     for (position, own) in operands.iter().enumerate().filter_map(|(position, own)| Some((position, own.error?))) {
+        if N > 1 {
+            let is_open = meets_infinity(b, operands, position, sizes[position], &op)?;
+            error = b.select(is_open, anything, error)?;
+        }
         let mut factors = sizes;
         (factors[position], sizes[position]) = (own, b.add(sizes[position], own)?);
         let passed_on = op(b, factors)?;
         error = b.add(error, passed_on)?;
     }
     Ok(Bounded { value, error: Some(error) })
+}
+
+/// Where a factor of this `size` that may round to zero, or past it, multiplies an infinity.
+fn meets_infinity<const N: usize>(
+    b: &mut Builder,
+    operands: [Bounded; N],
+    position: usize,
+    size: Value,
+    op: impl Fn(&mut Builder, [Value; N]) -> Result<Value>,
+) -> Result<Value> {
+    let mut marks = operands.map(|operand| {
+        let size = b.unary(Unary::Abs, operand.value).unwrap();
+        b.binary_scalar(Binary::Equal, size, f64::INFINITY).unwrap()
+    });
+    let may_vanish = b.greater_equal(operands[position].error.unwrap(), size)?;
+    let is_nonzero = b.binary_scalar(Binary::Greater, size, 0.0)?;
+    marks[position] = b.and(may_vanish, is_nonzero)?;
+    let marks = marks.map(|mark| b.cast(mark, DType::F32).unwrap());
+    let count = op(b, marks)?;
+    b.binary_scalar(Binary::Greater, count, 0.0)
 }
 
 fn extent(b: &Builder, x: Bounded, axis: usize) -> i64 {

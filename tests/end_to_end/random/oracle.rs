@@ -56,7 +56,9 @@ impl Expected {
         let Self { exact, plain, bound } = *self;
         let is_same = |x: f64, y: f64| x == y || (x.is_nan() && y.is_nan());
         let strayed = Some(MARGIN * (plain - exact).abs()).filter(|strayed| strayed.is_finite()).unwrap_or(0.0);
-        let is_near = |x: f64| is_same(got, x) || (x.is_finite() && (got - x).abs() <= bound + strayed);
+        // An infinity stands for any number beyond the greatest float.
+        let reached = got.clamp(f32::MIN.into(), f32::MAX.into());
+        let is_near = |x: f64| is_same(got, x) || (x.is_finite() && (reached - x).abs() <= bound + strayed);
         // What an overflow becomes further on depends on the order of the work.
         let overflowed_alike = !got.is_finite() && !plain.is_finite() && !is_same(plain, exact);
         !bound.is_finite() || is_near(exact) || is_near(plain) || overflowed_alike
