@@ -3,9 +3,9 @@
 //! The bounds are more nodes of the graph, which only the float64 reference runs. An infinite or NaN bound says that
 //! rounding may give anything.
 
-use tosac_middle::Result;
 use tosac_middle::scalar::ReduceOp;
 use tosac_middle::tosa::{Binary, Builder, Unary, Value, ops};
+use tosac_middle::{DType, Result};
 
 /// Half a unit in the last place, at its largest.
 const ROUNDING: f64 = f32::EPSILON as f64 / 2.0;
@@ -50,27 +50,61 @@ fn scaled_above_least(b: &mut Builder, sizes: Value, share: f64, terms: i64) -> 
     b.binary_scalar(Binary::Add, scaled, LEAST_NORMAL * terms as f64)
 }
 
-/// An operator that is elementwise or monotonic, so that it errs most where its operands do.
+/// NaN where the bound is, and else 0. Moving a NaN by such a bound changes nothing, so it is passed on apart.
+fn unbounded(b: &mut Builder, x: Bounded) -> Result<Value> {
+    let zero = b.full(&b.shape(x.value), 0f32.into())?;
+    let Some(error) = x.error else { return Ok(zero) };
+    let is_nan = b.is_nan(error)?;
+    b.select(is_nan, error, zero)
+}
+
+/// An elementwise operator.
 pub fn apply<const N: usize>(
     b: &mut Builder,
     operands: [Bounded; N],
     op: impl Fn(&mut Builder, [Value; N]) -> Result<Value>,
 ) -> Result<Bounded> {
+    let (value, mut error) = at_the_ends(b, operands, op)?;
+    for operand in operands.into_iter().filter(|operand| operand.error.is_some()) {
+        error = unbounded(b, operand).and_then(|more| b.add(error, more))?;
+    }
+    Ok(Bounded { value, error: Some(error) })
+}
+
+/// The greatest or the least of some elements.
+pub fn extremum(
+    b: &mut Builder,
+    x: Bounded,
+    op: impl Fn(&mut Builder, [Value; 1]) -> Result<Value>,
+) -> Result<Bounded> {
+    let (value, error) = at_the_ends(b, [x], &op)?;
+    let more = unbounded(b, x).and_then(|more| op(b, [more]))?;
+    Ok(Bounded { value, error: Some(b.add(error, more)?) })
+}
+
+/// The value and the bound of an operator that errs most where its operands do, or at a pole at 0.
+fn at_the_ends<const N: usize>(
+    b: &mut Builder,
+    operands: [Bounded; N],
+    op: impl Fn(&mut Builder, [Value; N]) -> Result<Value>,
+) -> Result<(Value, Value)> {
     let values = operands.map(|operand| operand.value);
     let value = op(b, values)?;
     let size = magnitude(b, value)?;
     let mut error = scaled_above_least(b, size, OPERATOR_ERROR, 1)?;
     for (position, own) in operands.iter().enumerate().filter_map(|(position, own)| Some((position, own.error?))) {
-        let [up, down] = [Binary::Add, Binary::Sub].map(|direction| {
+        let (x, zero) = (values[position], b.scalar(0f32));
+        let spans_zero = b.unary(Unary::Abs, x).and_then(|size| b.greater_equal(own, size))?;
+        let mut further = zero;
+        for end in [b.add(x, own)?, b.sub(x, own)?, b.select(spans_zero, zero, x)?] {
             let mut moved = values;
-            moved[position] = b.binary(direction, values[position], own)?;
-            let moved = op(b, moved)?;
-            distance(b, moved, value)
-        });
-        let further = b.maximum(up?, down?)?;
+            moved[position] = end;
+            let moved = op(b, moved).and_then(|moved| distance(b, moved, value))?;
+            further = b.maximum(further, moved)?;
+        }
         error = b.add(error, further)?;
     }
-    Ok(Bounded { value, error: Some(error) })
+    Ok((value, error))
 }
 
 pub fn unary(b: &mut Builder, op: Unary, x: Bounded) -> Result<Bounded> {
@@ -124,12 +158,36 @@ pub fn sums<const N: usize>(
         (b.binary_scalar(Binary::Greater, total, f64::from(f32::MAX) / terms.max(1) as f64)?, b.scalar(f32::NAN));
     let mut error = b.select(may_overflow, anything, bound)?;
     for (position, own) in operands.iter().enumerate().filter_map(|(position, own)| Some((position, own.error?))) {
+        if N > 1 {
+            let is_open = meets_infinity(b, operands, position, sizes[position], &op)?;
+            error = b.select(is_open, anything, error)?;
+        }
         let mut factors = sizes;
         (factors[position], sizes[position]) = (own, b.add(sizes[position], own)?);
         let passed_on = op(b, factors)?;
         error = b.add(error, passed_on)?;
     }
     Ok(Bounded { value, error: Some(error) })
+}
+
+/// Where a factor of this `size` that may round to zero, or past it, multiplies an infinity.
+fn meets_infinity<const N: usize>(
+    b: &mut Builder,
+    operands: [Bounded; N],
+    position: usize,
+    size: Value,
+    op: impl Fn(&mut Builder, [Value; N]) -> Result<Value>,
+) -> Result<Value> {
+    let mut marks = operands.map(|operand| {
+        let size = b.unary(Unary::Abs, operand.value).unwrap();
+        b.binary_scalar(Binary::Equal, size, f64::INFINITY).unwrap()
+    });
+    let may_vanish = b.greater_equal(operands[position].error.unwrap(), size)?;
+    let is_nonzero = b.binary_scalar(Binary::Greater, size, 0.0)?;
+    marks[position] = b.and(may_vanish, is_nonzero)?;
+    let marks = marks.map(|mark| b.cast(mark, DType::F32).unwrap());
+    let count = op(b, marks)?;
+    b.binary_scalar(Binary::Greater, count, 0.0)
 }
 
 fn extent(b: &Builder, x: Bounded, axis: usize) -> i64 {
@@ -139,7 +197,7 @@ fn extent(b: &Builder, x: Bounded, axis: usize) -> i64 {
 /// The axis stays.
 pub fn reduce(b: &mut Builder, op: ReduceOp, x: Bounded, axis: usize) -> Result<Bounded> {
     let reduce = |b: &mut Builder, [x]: [Value; 1]| b.reduce(op, x, &[axis], true);
-    if op == ReduceOp::Sum { sums(b, [x], extent(b, x, axis), reduce) } else { apply(b, [x], reduce) }
+    if op == ReduceOp::Sum { sums(b, [x], extent(b, x, axis), reduce) } else { extremum(b, x, reduce) }
 }
 
 pub fn mean(b: &mut Builder, x: Bounded, axis: usize) -> Result<Bounded> {

@@ -56,7 +56,9 @@ impl Expected {
         let Self { exact, plain, bound } = *self;
         let is_same = |x: f64, y: f64| x == y || (x.is_nan() && y.is_nan());
         let strayed = Some(MARGIN * (plain - exact).abs()).filter(|strayed| strayed.is_finite()).unwrap_or(0.0);
-        let is_near = |x: f64| is_same(got, x) || (x.is_finite() && (got - x).abs() <= bound + strayed);
+        // An infinity stands for any number beyond the greatest float.
+        let reached = got.clamp(f32::MIN.into(), f32::MAX.into());
+        let is_near = |x: f64| is_same(got, x) || (x.is_finite() && (reached - x).abs() <= bound + strayed);
         // What an overflow becomes further on depends on the order of the work.
         let overflowed_alike = !got.is_finite() && !plain.is_finite() && !is_same(plain, exact);
         !bound.is_finite() || is_near(exact) || is_near(plain) || overflowed_alike
@@ -95,6 +97,7 @@ fn fault(got: &Tensor, expected: &[Expected], keeps_special: bool) -> Option<Str
 pub fn check_bounded(count: usize, piece: impl Fn(&mut Draw, usize) -> Result<Bounded>) {
     let (mut faults, mut judged, mut all) = (Vec::new(), 0, 0);
     for seed in seeds(1) {
+        println!("seed {seed}");
         let drawn = |is_open| Drawn::new(seed, is_open, count, &piece);
         let first = drawn(false);
         let (arguments, are_special) = (first.draw.arguments.clone(), first.are_special.clone());
@@ -119,7 +122,7 @@ pub fn check_bounded(count: usize, piece: impl Fn(&mut Draw, usize) -> Result<Bo
                 if let Some(fault) = fault(got, &expected[position], keeps_special) {
                     let Drawn { draw, pieces, .. } = drawn(is_open);
                     let written = draw.finish(&[pieces[position].value]);
-                    println!("{place}, piece {position}:\n{written}\n{}", optimize(written.clone()).unwrap());
+                    println!("{place}, piece {position}: {fault}\n{written}\n{}", optimize(written.clone()).unwrap());
                     faults.push(format!("{place}, piece {position}: {fault}"));
                 }
             }
