@@ -229,6 +229,7 @@ impl Kernels<'_> {
         let place = window.patch(b, filtering, patch);
         let sums: Vec<_> = (0..filtering.excesses()).map(|_| b.splat_variable(0f32, self.lanes)).collect();
         Tiling::new(window.channel.extent, 1, self.lanes).each(b, &mut |b, vector| {
+            window.prefetch_next(b, filtering, &place, vector.start);
             for (channel, exists) in vector.positions() {
                 let excesses = window.transform_input(b, filtering, &place, (channel, &exists), |b, point, value| {
                     b.store(planes.array, planes.offset(point, patch, channel), &exists, value)

@@ -10,7 +10,7 @@ pub use outliers::is_even;
 
 use super::{Point, Stage};
 use crate::expr::{Guard, extents};
-use crate::kernel::{Access, Builder, Value};
+use crate::kernel::{Access, Builder, Stmt, Value};
 use crate::linalg::Load;
 use crate::program::BufferId;
 use crate::{DType, Expr, Index, Tensor};
@@ -95,6 +95,21 @@ impl Window {
         Patch { image, corner: [0, 1].map(|axis| corner[axis] * filtering.outputs()) }
     }
 
+    fn offset(&self, patch: &Patch, at: [Expr; 2], channel: Expr) -> Expr {
+        let point = patch.image.with_all(&self.axes, &at).with_all(&self.taps, &[Expr::ZERO; 2]);
+        point.with(self.channel, channel).at(self.input_offset)
+    }
+
+    /// Asks for a channel of the inputs that the next patch across adds. Processors do not foresee that order.
+    pub fn prefetch_next(&self, b: &mut Builder, filtering: Filtering, patch: &Patch, channel: Expr) {
+        let (size, input) = (filtering.inputs(), b.parameter(self.input, DType::F32, Access::Read));
+        for y in 0..size {
+            for x in size..size + filtering.outputs() {
+                b.push(Stmt::Prefetch(input, self.offset(patch, [patch.corner[0] + y, patch.corner[1] + x], channel)));
+            }
+        }
+    }
+
     /// Transforms a channel of a patch's inputs where `exists` holds, and gives `store` each point with its value.
     /// Returns the channel's excesses. [`is_even`] takes their sums, weighted by [`Weights::importance`].
     pub fn transform_input(
@@ -106,10 +121,7 @@ impl Window {
         mut store: impl FnMut(&mut Builder, Expr, Value),
     ) -> Vec<Value> {
         let (size, input) = (filtering.inputs(), b.parameter(self.input, DType::F32, Access::Read));
-        let read = |b: &mut Builder, at: [Expr; 2], guard: &Guard| {
-            let point = patch.image.with_all(&self.axes, &at).with_all(&self.taps, &[Expr::ZERO; 2]);
-            b.load(input, point.with(self.channel, channel).at(self.input_offset), guard)
-        };
+        let read = |b: &mut Builder, at, guard: &Guard| b.load(input, self.offset(patch, at, channel), guard);
         let mut squares = Squares::default();
         let load = |b: &mut Builder, y: usize, x: usize| {
             let at = [patch.corner[0] + y, patch.corner[1] + x];

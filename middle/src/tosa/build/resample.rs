@@ -19,10 +19,7 @@ impl Builder {
                 let (taps, weights) = self.filter_taps(positions, resized, input, resizing)?;
                 let (values, weights) = (self.gather_clamped(x, taps, axis)?, self.cast(weights, self.dtype(x))?);
                 let weights = self.with_trailing_axes(weights, self.rank(x) - axis - 1)?;
-                // A weight of zero would not hide an infinity.
-                let (terms, is_unused) = (self.mul(values, weights)?, self.binary_scalar(Binary::Equal, weights, 0.0)?);
-                let zero = self.scalar_like(terms, 0.0);
-                let terms = self.select(is_unused, zero, terms)?;
+                let terms = self.mul(values, weights)?;
                 self.reduce(ReduceOp::Sum, terms, &[axis + 1], false)?
             }
         };
@@ -48,9 +45,13 @@ impl Builder {
         self.and(after_first, before_last)
     }
 
+    fn clamped(&mut self, positions: Value, extent: Expr) -> Result<Value> {
+        let (positions, last) = (self.relu(positions)?, self.float_size(extent - 1)?);
+        self.minimum(positions, last)
+    }
+
     fn gather_clamped(&mut self, x: Value, positions: Value, axis: usize) -> Result<Value> {
-        let (positions, last) = (self.relu(positions)?, self.float_size(self.dim(x, axis) - 1)?);
-        let positions = self.minimum(positions, last)?;
+        let positions = self.clamped(positions, self.dim(x, axis))?;
         let positions = self.cast(positions, DType::I32)?;
         self.gather(x, positions, axis, 0)
     }
@@ -135,7 +136,21 @@ impl Builder {
             weights = self.select(inside, weights, zero)?;
         }
         let total = self.reduce(ReduceOp::Sum, weights, &[1], true)?;
-        Ok((taps, self.div(weights, total)?))
+        let weights = self.div(weights, total)?;
+        self.without_zero_weights(at, taps, weights, input)
+    }
+
+    /// A weight of zero would not hide an infinity. So such taps move to the nearest pixel, and share its weight.
+    fn without_zero_weights(&mut self, at: Value, taps: Value, weights: Value, input: Expr) -> Result<(Value, Value)> {
+        let nearest = self.round_positions(at, Rounding::HalfUp)?;
+        let nearest = self.clamped(nearest, input)?;
+        let (is_unused, is_nearest) = (self.binary_scalar(Binary::Equal, weights, 0.0)?, self.equal(taps, nearest)?);
+        let shares = self.or(is_unused, is_nearest)?;
+        let ones = self.cast(shares, DType::F32)?;
+        let (shared, count) = (self.mul(weights, ones)?, self.reduce(ReduceOp::Sum, ones, &[1], true)?);
+        let shared = self.reduce(ReduceOp::Sum, shared, &[1], true)?;
+        let share = self.div(shared, count)?;
+        Ok((self.select(shares, nearest, taps)?, self.select(shares, share, weights)?))
     }
 
     fn filter_weights(&mut self, distances: Value, interpolation: Interpolation) -> Result<Value> {
