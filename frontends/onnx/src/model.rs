@@ -25,7 +25,7 @@ pub fn import(path: &Path, options: &ImportOptions) -> Result<Module> {
 
 /// A file's model, and the main graph that was taken out of it.
 pub fn read(path: &Path) -> Result<(ModelProto, GraphProto)> {
-    let foreign = || error!("{} is truncated, or is not an ONNX model", path.display());
+    let foreign = || error!(ModelFile: "{} is truncated, or is not an ONNX model", path.display());
     let file = file::map(path)?;
     check_size(&file, Kind::Model)?;
     let mut proto = ModelProto::decode(file).map_err(|_| foreign())?;

@@ -18,10 +18,7 @@ pub(super) fn resample(b: &mut Builder, x: Value, resized: &ResizedAxis, resizin
             let (taps, weights) = filter_taps(b, positions, resized, input, resizing)?;
             let (values, weights) = (gather_clamped(b, x, taps, axis)?, b.cast(weights, b.dtype(x))?);
             let weights = with_trailing_axes(b, weights, b.rank(x) - axis - 1)?;
-            // A weight of zero would not hide an infinity.
-            let (terms, is_unused) = (b.mul(values, weights)?, b.binary_scalar(Binary::Equal, weights, 0.0)?);
-            let zero = b.scalar_like(terms, 0.0);
-            let terms = b.select(is_unused, zero, terms)?;
+            let terms = b.mul(values, weights)?;
             b.reduce(ReduceOp::Sum, terms, &[axis + 1], false)?
         }
     };
@@ -47,8 +44,7 @@ fn lies_within(b: &mut Builder, positions: Value, extent: Expr) -> Result<Value>
 }
 
 fn gather_clamped(b: &mut Builder, x: Value, positions: Value, axis: usize) -> Result<Value> {
-    let (positions, last) = (relu(b, positions)?, float_size(b, b.dim(x, axis) - 1)?);
-    let positions = b.minimum(positions, last)?;
+    let positions = clamped(b, positions, b.dim(x, axis))?;
     let positions = b.cast(positions, DType::I32)?;
     gather(b, x, positions, axis, 0)
 }
@@ -139,7 +135,32 @@ fn filter_taps(
         weights = b.select(inside, weights, zero)?;
     }
     let total = b.reduce(ReduceOp::Sum, weights, &[1], true)?;
-    Ok((taps, b.div(weights, total)?))
+    let weights = b.div(weights, total)?;
+    without_zero_weights(b, at, taps, weights, input)
+}
+
+/// A weight of zero would not hide an infinity. So such taps move to the nearest pixel, and share its weight.
+fn without_zero_weights(
+    b: &mut Builder,
+    at: Value,
+    taps: Value,
+    weights: Value,
+    input: Expr,
+) -> Result<(Value, Value)> {
+    let nearest = round_positions(b, at, Rounding::HalfUp)?;
+    let nearest = clamped(b, nearest, input)?;
+    let (is_unused, is_nearest) = (b.binary_scalar(Binary::Equal, weights, 0.0)?, b.equal(taps, nearest)?);
+    let shares = b.or(is_unused, is_nearest)?;
+    let ones = b.cast(shares, DType::F32)?;
+    let (shared, count) = (b.mul(weights, ones)?, b.reduce(ReduceOp::Sum, ones, &[1], true)?);
+    let shared = b.reduce(ReduceOp::Sum, shared, &[1], true)?;
+    let share = b.div(shared, count)?;
+    Ok((b.select(shares, nearest, taps)?, b.select(shares, share, weights)?))
+}
+
+fn clamped(b: &mut Builder, positions: Value, extent: Expr) -> Result<Value> {
+    let (positions, last) = (relu(b, positions)?, float_size(b, extent - 1)?);
+    b.minimum(positions, last)
 }
 
 fn filter_weights(b: &mut Builder, distances: Value, interpolation: Interpolation) -> Result<Value> {
