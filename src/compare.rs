@@ -22,6 +22,7 @@ pub struct Tolerance {
 /// How far a tensor is from the expected one. Both figures are infinite where types, shapes, infinities or NaN
 /// do not match.
 #[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
 pub struct Difference {
     /// The largest `|got - expected|` of an element.
     pub largest: f64,
@@ -53,10 +54,8 @@ impl Tolerance {
     /// What a model that was compiled with `precision` is held to, where this is for float32.
     pub fn at_precision(self, precision: Precision) -> Self {
         const HALF_ERROR: f64 = 1e-2;
-        match precision {
-            Precision::F32 => self,
-            Precision::F16 => Self { relative_l2: Some(self.relative_l2.unwrap_or(0.0).max(HALF_ERROR)), ..self },
-        }
+        let widened = Self { relative_l2: Some(self.relative_l2.unwrap_or(0.0).max(HALF_ERROR)), ..self };
+        if precision == Precision::F32 { self } else { widened }
     }
 
     /// Returns the largest absolute difference, or an error that describes the first output that fails.

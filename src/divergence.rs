@@ -12,6 +12,7 @@ use crate::{Difference, ImportOptions, Model, Module, Result, Tensor, Tolerance}
 
 /// All that the model has computed agrees with the reference before this node, and no longer does after it.
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub struct Divergence {
     /// As messages name it. A branch or a loop counts as one node.
     pub node: String,

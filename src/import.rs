@@ -10,6 +10,7 @@ use crate::tensor_file::is_named;
 use crate::{ErrorKind, FileKind, ImportOptions, Module, Result};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum ModelFormat {
     Onnx,
     Tflite,

@@ -9,6 +9,7 @@ use tosac_middle::{Backend, bail, ensure};
 use crate::{Compiler, Cpu, Gpu, Precision, Result};
 
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub enum Target {
     C(Cpu),
     Vulkan(Gpu),

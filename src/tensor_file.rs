@@ -11,6 +11,7 @@ use crate::{InputFile, Result, Tensor, npy, output_folder};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[cfg_attr(feature = "cli", derive(clap::ValueEnum))]
+#[non_exhaustive]
 pub enum TensorFormat {
     /// NumPy's format.
     Npy,

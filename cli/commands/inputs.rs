@@ -100,7 +100,7 @@ impl Source {
 /// Says what was done to a file for an input, or names both in the error.
 pub fn reported(file: &str, input: &InputSpec, fitted: Result<Fitted>) -> Result<Tensor> {
     let place = format!("input {:?} from {file}", input.name);
-    let Fitted { tensor, changes } = fitted.map_err(|cause| cause.within(&place))?;
+    let Fitted { tensor, changes, .. } = fitted.map_err(|cause| cause.within(&place))?;
     if !changes.is_empty() {
         note(format_args!("{place}: {}", changes.join("; ")));
     }

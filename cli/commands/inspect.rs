@@ -63,7 +63,7 @@ fn escape(text: &str, is_unsafe: impl Fn(char) -> bool, spell: impl Fn(char) -> 
 }
 
 fn model_lines(summary: &ModelSummary) -> Vec<String> {
-    let ModelSummary { format, ports, operators, parameters, parameters_by_type, arithmetic, verdict } = summary;
+    let ModelSummary { format, ports, operators, parameters, parameters_by_type, arithmetic, verdict, .. } = summary;
     let mut commonest_first: Vec<_> = operators.iter().collect();
     commonest_first.sort_by_key(|(_, count)| Reverse(**count));
     let counts = commonest_first.into_iter().map(|(kind, count)| (kind.clone(), format!("{count:>5}"))).collect();
@@ -83,14 +83,14 @@ fn model_lines(summary: &ModelSummary) -> Vec<String> {
 }
 
 fn folder_lines(summary: &FolderSummary) -> Vec<String> {
-    let FolderSummary { format_version, name, target, cpu, ports, weights_bytes, arena_bytes } = summary;
+    let FolderSummary { format_version, name, target, cpu, ports, weights_bytes, arena_bytes, .. } = summary;
     let cpu = cpu.as_ref().map_or(String::new(), |cpu| format!(" ({cpu})"));
     let title = format!("{name}, compiled for {target}{cpu} in format {format_version}");
     let memory = format!("It has {}", memory_text(*weights_bytes, *arena_bytes));
     [vec![title], port_lines(ports), vec![String::new(), memory]].concat()
 }
 
-fn port_lines(Ports { inputs, outputs, states, dimensions }: &Ports) -> Vec<String> {
+fn port_lines(Ports { inputs, outputs, states, dimensions, .. }: &Ports) -> Vec<String> {
     let rows = |tensors: &[TensorSummary]| tensors.iter().map(|own| (own.name.clone(), tensor_text(own))).collect();
     let ranges = dimensions.iter().map(|dimension| match &dimension.max {
         Some(max) => (dimension.name.clone(), format!("{}..{max}", dimension.min)),
@@ -125,7 +125,7 @@ fn tensor_text(TensorSummary { dtype, shape, quantization, resizable_axes, .. }:
     text
 }
 
-fn arithmetic_text(Arithmetic { formula, multiply_adds, sizes, has_loops }: &Arithmetic) -> String {
+fn arithmetic_text(Arithmetic { formula, multiply_adds, sizes, has_loops, .. }: &Arithmetic) -> String {
     let count = HumanCount((*multiply_adds).max(0) as u64);
     let sizes: Vec<String> = sizes.iter().map(|(name, size)| format!("{name} = {size}")).collect();
     let text = match sizes.as_slice() {
@@ -137,7 +137,7 @@ fn arithmetic_text(Arithmetic { formula, multiply_adds, sizes, has_loops }: &Ari
 }
 
 fn verdict_lines(verdict: &Verdict) -> Vec<String> {
-    let Verdict { target, compiles, obstacles, unchecked_nodes, weights_bytes, arena_bytes } = verdict;
+    let Verdict { target, compiles, obstacles, unchecked_nodes, weights_bytes, arena_bytes, .. } = verdict;
     let mut lines = vec![match *weights_bytes {
         Some(bytes) if *compiles => format!("It compiles for {target}, with {}", memory_text(bytes, *arena_bytes)),
         Some(_) => format!("It does not compile for {target} to a folder that works:"),

@@ -78,7 +78,7 @@ impl Mismatch<'_> {
 
     fn describe(&self, found: Option<Divergence>, other: Reference, findings: &mut Vec<String>) -> Result<()> {
         let (target, other) = (self.compiler.target.name(), other.name());
-        let Some(Divergence { node, call, difference, module }) = found else {
+        let Some(Divergence { node, call, difference, module, .. }) = found else {
             findings.push(if self.trial.module.states.is_empty() {
                 format!("no node of {target} parts from {other} by more than a whole model's rounding")
             } else {

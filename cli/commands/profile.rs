@@ -13,7 +13,7 @@ pub fn table(profile: &Profile) -> String {
     text += "\n        ms   time  arithmetic  memory  kernel  nodes";
     let mut slowest_first: Vec<&DispatchProfile> = profile.dispatches.iter().filter(|own| own.seconds > 0.0).collect();
     slowest_first.sort_by(|a, b| b.seconds.total_cmp(&a.seconds));
-    for DispatchProfile { kernel, nodes, seconds, operations, bytes } in slowest_first {
+    for DispatchProfile { kernel, nodes, seconds, operations, bytes, .. } in slowest_first {
         let share = |amount: f64, limit: Option<f64>| {
             limit.map_or("-".into(), |limit| format!("{:.0}%", 100.0 * amount / seconds / limit))
         };

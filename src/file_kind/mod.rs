@@ -8,6 +8,7 @@ use std::io::Cursor;
 pub use folder::describe_folder;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum FileKind {
     Onnx,
     Tflite,

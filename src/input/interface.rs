@@ -12,6 +12,7 @@ use tosac_middle::tosa::{DeclaredDim, DeclaredInput};
 use crate::{DType, DimName, DimRange, ImportOptions, Labels, Manifest, Result};
 
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub struct Interface {
     /// In the model's order, without states and bound inputs.
     pub inputs: Vec<InputSpec>,

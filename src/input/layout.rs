@@ -11,6 +11,7 @@ const CHANNEL_COUNTS: [usize; 3] = [1, 3, 4];
 /// The order of a picture's axes. The batch axis is optional.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[cfg_attr(feature = "cli", derive(clap::ValueEnum))]
+#[non_exhaustive]
 pub enum Layout {
     Nchw,
     Nhwc,

@@ -23,6 +23,7 @@ use tosac_middle::bail;
 use crate::tensor_file::{contents, is_named};
 use crate::{FileKind, Result, Tensor, npy};
 
+#[non_exhaustive]
 pub enum InputFile {
     Tensor(Tensor),
     Arrays(Npz),
@@ -34,6 +35,7 @@ pub enum InputFile {
 
 /// A tensor for one input, and each thing that was done to the file's content to make it.
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub struct Fitted {
     pub tensor: Tensor,
     pub changes: Vec<String>,

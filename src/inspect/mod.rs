@@ -15,6 +15,7 @@ pub use verdict::Verdict;
 use crate::{Compiler, ImportOptions, Manifest, ModelFormat, Module, Result, Sizing};
 
 #[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
 pub struct ModelSummary {
     /// `onnx`, `tflite` or `tosa`.
     pub format: &'static str,
@@ -33,6 +34,7 @@ pub struct ModelSummary {
 
 /// That of matrix products, convolutions and attention, in one call.
 #[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
 pub struct Arithmetic {
     /// In terms of the open dimensions.
     pub formula: String,
@@ -44,6 +46,7 @@ pub struct Arithmetic {
 }
 
 #[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
 pub struct FolderSummary {
     pub format_version: u64,
     pub name: String,

@@ -12,6 +12,7 @@ use tosac_middle::tosa::{DeclaredDim, Value};
 use crate::{Manifest, Module};
 
 #[derive(Clone, Debug, Default, Serialize)]
+#[non_exhaustive]
 pub struct Ports {
     pub inputs: Vec<TensorSummary>,
     pub outputs: Vec<TensorSummary>,
@@ -22,6 +23,7 @@ pub struct Ports {
 
 /// Of a model that cannot be imported, the file may leave the type or the shape out.
 #[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
 pub struct TensorSummary {
     pub name: String,
     pub dtype: Option<String>,
@@ -33,6 +35,7 @@ pub struct TensorSummary {
 
 #[derive(Clone, Debug, Serialize)]
 #[serde(untagged)]
+#[non_exhaustive]
 pub enum Extent {
     Fixed(i64),
     /// A dimension's name, a formula, or `?`.
@@ -40,6 +43,7 @@ pub enum Extent {
 }
 
 #[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
 pub struct DimensionSummary {
     pub name: String,
     pub min: i64,

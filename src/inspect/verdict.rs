@@ -11,6 +11,7 @@ use tosac_middle::{Backend, Scales};
 use crate::{Compiler, Error, ImportOptions, Manifest, ModelFormat, Module, Name, Result, Sizing, Tensor};
 
 #[derive(Clone, Debug, Default, Serialize)]
+#[non_exhaustive]
 pub struct Verdict {
     pub target: &'static str,
     /// To a folder that takes the sizes which the model takes.

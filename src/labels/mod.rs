@@ -17,6 +17,7 @@ const BACKGROUND_NAMES: [&str; 5] = ["background", "__background__", "_backgroun
 const IMAGENET_CLASSES: usize = 1000;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Label {
     pub name: String,
     /// A WordNet id that stood before the name, such as `n01440764`.
@@ -24,6 +25,7 @@ pub struct Label {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Labels {
     /// One for each class, in order.
     Listed(Vec<Label>),

@@ -14,6 +14,7 @@ use crate::{Compiler, Model, Module, Result};
 const FEWEST_CALLS: usize = 3;
 
 #[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
 pub struct Profile {
     /// In the order of the program.
     pub dispatches: Vec<DispatchProfile>,
@@ -23,6 +24,7 @@ pub struct Profile {
 
 /// One run of a kernel, or all its runs in a loop.
 #[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
 pub struct DispatchProfile {
     pub kernel: usize,
     /// The nodes of the model that it computes.
@@ -36,6 +38,7 @@ pub struct DispatchProfile {
 }
 
 #[derive(Clone, Copy, Debug, Serialize)]
+#[non_exhaustive]
 pub struct Limits {
     pub operations_per_second: f64,
     pub memory_bytes_per_second: f64,

@@ -19,6 +19,7 @@ const LEAST_GAIN: f64 = 1.03;
 
 /// What timing found for one problem, such as a convolution of certain sizes.
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub struct Contest {
     pub problem: String,
     pub winner: String,

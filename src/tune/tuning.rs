@@ -15,6 +15,7 @@ use crate::Result;
 const CACHE_KIND: &str = "tunings";
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct Tuning {
     /// The device that was timed, and its driver.
     pub name: String,

@@ -7,6 +7,7 @@ use tosac_middle::{DType, Scalar, Tensor};
 
 /// How exactly a GPU stores and multiplies a model's floats.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Precision {
     /// As the model is computed on every other target.
     #[default]

@@ -42,6 +42,7 @@ pub enum Target {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct Build {
     /// As `--cpu` takes it.
     pub cpu: String,

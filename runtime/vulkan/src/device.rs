@@ -11,6 +11,7 @@ use crate::capabilities;
 use crate::loader::{Loader, failure, lists, system_entry};
 
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub struct DeviceInfo {
     pub name: String,
     /// Tells one make of device and release of its driver from another. It can be a file's name.

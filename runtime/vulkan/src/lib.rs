@@ -46,4 +46,4 @@ pub use device::{DeviceInfo, choose_device, devices, native_gpu};
 pub use model::{Model, Options};
 pub use prepared::{BufferRange, PreparedCall};
 pub use tosac_manifest::vulkan::DeviceKind;
-pub use tosac_manifest::{DType, Error, ErrorKind, Instance, Manifest, Result, TensorView};
+pub use tosac_manifest::{DType, DType as ElementType, Error, ErrorKind, Instance, Manifest, Result, TensorView};
