@@ -9,7 +9,7 @@ use tosac_middle::{DType, Result};
 
 /// Half a unit in the last place, at its largest.
 const ROUNDING: f64 = f32::EPSILON as f64 / 2.0;
-/// The relative error of one operator: six units are the most that docs/graph.md allows these functions.
+/// The relative error of one operator: six units are the most that docs/accuracy.md allows these functions.
 const OPERATOR_ERROR: f64 = 12.0 * ROUNDING;
 /// A sum of any length may err as one of so many like terms, added one by one.
 const LONGEST_RUN: i64 = 1024;
