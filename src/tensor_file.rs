@@ -60,9 +60,10 @@ pub fn write_outputs(folder: &Path, format: TensorFormat, names: &[String], outp
     let is_ours = |file: &&String| {
         output_folder::holds(&folder.join(file), |content| match format {
             TensorFormat::Npy => npy::is_ours(content),
-            TensorFormat::Pb => {
-                with_feature!("onnx", Result::<_>::Ok(tosac_onnx::is_our_tensor(content))).unwrap_or(false)
-            }
+            TensorFormat::Pb => cfg_select! {
+                feature = "onnx" => tosac_onnx::is_our_tensor(content),
+                _ => false,
+            },
         })
     };
     let earlier = |_: &Path| files.iter().filter(is_ours).map(Into::into).collect();
