@@ -28,7 +28,7 @@ macro_rules! with_feature {
     ($feature:literal, $body:expr) => {
         cfg_select! {
             feature = $feature => { $body }
-            _ => { Err(tosac_middle::error!("this build of tosac lacks the cargo feature {:?}", $feature)) }
+            _ => { Err(crate::lacks_feature($feature)) }
         }
     };
 }
@@ -86,3 +86,8 @@ pub use tosac_middle::{DType, Error, ErrorKind, Result, Tensor};
 pub use tune::{Contest, Tuning};
 #[cfg(feature = "vulkan")]
 pub use vulkan::VulkanOptions;
+
+#[cfg(not(feature = "cli"))]
+fn lacks_feature(feature: &str) -> Error {
+    Error::new(ErrorKind::Unsupported, format!("this build of tosac lacks the cargo feature {feature:?}"))
+}
