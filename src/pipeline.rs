@@ -5,7 +5,7 @@ use std::fmt::Write;
 use tosac_middle::kernel::Kernel;
 use tosac_middle::limits::ProgramSize;
 use tosac_middle::linalg::{self, Function};
-use tosac_middle::program::{Program, Step};
+use tosac_middle::program::Program;
 use tosac_middle::schedule::Scheduled;
 use tosac_middle::{Backend, tosa};
 
@@ -103,8 +103,9 @@ impl Compiler<'_> {
 
     pub(crate) fn lower_kernels(&self, backend: &dyn Backend, mut program: Program) -> Result<Program> {
         let mut size = ProgramSize::default();
-        for (kernel, origin) in first_origins(&program).into_iter().enumerate() {
-            let kernel = &mut program.kernels[kernel];
+        let usages = program.usages();
+        for (kernel, usage) in program.kernels.iter_mut().zip(usages) {
+            let origin = usage.origins.first().map_or("a copy", |origin| origin);
             *kernel = self.lower_kernel(backend, kernel.clone()).map_err(|cause| cause.in_nodes([origin]))?;
             size.add_kernel(kernel.values.len());
             size.check()?;
@@ -131,17 +132,4 @@ impl Compiler<'_> {
 
 pub(crate) fn unsupported(refusal: Error) -> Error {
     refusal.or_kind(ErrorKind::Unsupported)
-}
-
-/// For each kernel, the node that a refusal names.
-fn first_origins(program: &Program) -> Vec<String> {
-    let mut origins = vec![String::new(); program.kernels.len()];
-    program.visit(&mut |step| {
-        if let Step::Dispatch(dispatch) = step
-            && origins[dispatch.kernel.position()].is_empty()
-        {
-            origins[dispatch.kernel.position()] = dispatch.origin().into();
-        }
-    });
-    origins
 }

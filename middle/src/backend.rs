@@ -8,7 +8,7 @@ use tosac_manifest::{Manifest, Name, Quantization};
 use crate::Result;
 use crate::kernel::{self, Kernel};
 use crate::linalg::{self, Function, FusionPolicy};
-use crate::program::{MemoryPlan, Program};
+use crate::program::{MemoryPlan, Program, Usage};
 use crate::schedule::{Scheduled, Winners};
 
 /// Of the quantized inputs and outputs, by name.
@@ -41,7 +41,7 @@ pub trait Backend {
     fn language(&self) -> &'static str;
 
     /// A kernel for people to read. Fails if it needs more than the machine has.
-    fn print(&self, kernel: &Kernel, name: &str) -> Result<String>;
+    fn print(&self, kernel: &Kernel, name: &str, usage: &Usage) -> Result<String>;
 
     /// Fills an empty folder from a program for each of the first few variants. The driver writes the manifest.
     fn write(&self, programs: Vec<Program>, name: &Name, scales: &Scales, folder: &Path) -> Result<Manifest>;

@@ -67,8 +67,11 @@ impl Compiler<'_> {
 
     /// Compiling stops at the first kernel that needs more than the machine has.
     fn try_kernels(&self, backend: &dyn Backend, program: &Program, found: &mut Obstacles) {
-        let refusal =
-            |kernel: &Kernel| self.lower_kernel(backend, kernel.clone()).and_then(|own| backend.print(&own, "")).err();
+        let refusal = |kernel: &Kernel| {
+            self.lower_kernel(backend, kernel.clone())
+                .and_then(|own| backend.print(&own, "", &Default::default()))
+                .err()
+        };
         let refusals: Vec<_> = program.kernels.iter().map(refusal).collect();
         program.visit(&mut |step| {
             if let Step::Dispatch(dispatch) = step

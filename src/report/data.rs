@@ -17,7 +17,8 @@ pub fn describe(
     name: &Name,
     profile: Option<&Profile>,
 ) -> Result<Value> {
-    let print = |(position, kernel)| backend.print(kernel, &format!("{name}_kernel_{position}"));
+    let usages = program.usages();
+    let print = |(at, kernel)| backend.print(kernel, &format!("{name}_kernel_{at}"), &usages[at]);
     let (kernels, plan) =
         (program.kernels.iter().enumerate().map(print).collect::<Result<Vec<_>>>()?, backend.memory_plan(program)?);
     let mut estimates = profile::describe(program);

@@ -12,7 +12,8 @@ use std::fs;
 use std::path::Path;
 
 use rspirv::binary::Disassemble;
-use tosac::{Compiler, Module, Name, Precision, Result, Stage, Target};
+use tosac::{Compiler, Cpu, Module, Name, Precision, Result, Stage, Target};
+use tosac_middle::Backend;
 
 fn run(source: &str, command: &str) -> Result<String> {
     let words: Vec<&str> = command.split(' ').collect();
@@ -71,4 +72,14 @@ fn kernels_give_the_expected_c() {
 #[test]
 fn kernels_give_the_expected_spirv() {
     check("spirv");
+}
+
+/// These files hold one kernel in place of a module, and name only a processor.
+#[test]
+fn single_kernels_give_the_expected_c() {
+    file_tests::check_files("files/c_kernels", |source, cpu| {
+        let kernel = tosac_middle::kernel::parse(source).unwrap();
+        kernel.verify().unwrap();
+        tosac_c::C(Cpu::from_name(cpu).unwrap()).print(&kernel, "kernel", &Default::default()).unwrap()
+    });
 }

@@ -6,7 +6,7 @@ use tosac_cpu::Cpu;
 use tosac_manifest::{Manifest, Name};
 use tosac_middle::kernel::{self, Kernel};
 use tosac_middle::linalg::{self, Function, FusionPolicy};
-use tosac_middle::program::{MemoryPlan, Program};
+use tosac_middle::program::{MemoryPlan, Program, Usage};
 use tosac_middle::schedule::{Scheduled, Winners};
 use tosac_middle::{Backend, Result, Scales};
 
@@ -51,8 +51,8 @@ impl Backend for C {
         "C"
     }
 
-    fn print(&self, kernel: &Kernel, name: &str) -> Result<String> {
-        Ok(print::kernel(kernel, name, &self.0))
+    fn print(&self, kernel: &Kernel, name: &str, usage: &Usage) -> Result<String> {
+        Ok(print::kernel(kernel, name, usage, &self.0))
     }
 
     fn write(&self, programs: Vec<Program>, name: &Name, scales: &Scales, folder: &Path) -> Result<Manifest> {

@@ -7,7 +7,7 @@ use tosac_manifest::vulkan::Gpu;
 use tosac_manifest::{Manifest, Name};
 use tosac_middle::kernel::{self, Kernel, emulate_types};
 use tosac_middle::linalg::{self, Function, FusionPolicy};
-use tosac_middle::program::{MemoryPlan, Program};
+use tosac_middle::program::{MemoryPlan, Program, Usage};
 use tosac_middle::schedule::{Scheduled, Winners};
 use tosac_middle::{Backend, Result, Scales};
 
@@ -71,7 +71,7 @@ impl Backend for Vulkan {
         "kernel IR"
     }
 
-    fn print(&self, kernel: &Kernel, _: &str) -> Result<String> {
+    fn print(&self, kernel: &Kernel, _: &str, _: &Usage) -> Result<String> {
         Shader::new(kernel, &self.gpu).map(|_| kernel.to_string())
     }
 

@@ -64,6 +64,18 @@ pub enum Storage {
     Shared(usize),
 }
 
+impl Storage {
+    /// What printers call an array of which they know no more.
+    pub fn role(self) -> &'static str {
+        match self {
+            Self::Parameter(Access::Read) => "source",
+            Self::Parameter(_) => "result",
+            Self::Private(_) => "scratch",
+            Self::Shared(_) => "shared",
+        }
+    }
+}
+
 named_enum! {
     Access {
         Read = "read",
@@ -210,32 +222,44 @@ impl Kernel {
         })
     }
 
-    /// Calls `visit` on every statement, outer ones first.
+    /// All statements, outer ones first.
+    pub fn statements(&self) -> impl Iterator<Item = &Stmt> {
+        let mut pending: Vec<&Stmt> = self.body.iter().rev().collect();
+        std::iter::from_fn(move || {
+            let stmt = pending.pop()?;
+            match stmt {
+                Stmt::For { body, .. } => pending.extend(body.iter().rev()),
+                Stmt::If { then_body, else_body, .. } => pending.extend(then_body.iter().chain(else_body).rev()),
+                _ => {}
+            }
+            Some(stmt)
+        })
+    }
+
     pub fn visit(&self, visit: &mut impl FnMut(&Stmt)) {
-        visit_block(&self.body, visit);
+        self.statements().for_each(visit);
+    }
+
+    /// Each value with its instruction, after those of its operands.
+    pub fn definitions(&self) -> impl Iterator<Item = (Value, &Inst)> {
+        self.statements().filter_map(|stmt| if let Stmt::Let(value, inst) = stmt { Some((*value, inst)) } else { None })
+    }
+
+    /// The greatest number that an index has.
+    pub(super) fn last_index(&self) -> u32 {
+        self.statements().fold(self.group.id.max(self.thread.id), |last, stmt| match stmt {
+            Stmt::LetIndex(index, _) | Stmt::ReadIndex(index, _) | Stmt::For { index, .. } => last.max(index.id),
+            _ => last,
+        })
     }
 
     /// The symbols that the grid and the body mention, sorted.
     pub fn symbols(&self) -> Vec<Symbol> {
         let mut symbols = self.group.extent.symbols();
-        self.visit(&mut |stmt| symbols.extend(stmt.expressions().into_iter().flat_map(Expr::symbols)));
+        symbols.extend(self.statements().flat_map(Stmt::expressions).flat_map(Expr::symbols));
         symbols.sort();
         symbols.dedup();
         symbols
-    }
-}
-
-fn visit_block(block: &[Stmt], visit: &mut impl FnMut(&Stmt)) {
-    for stmt in block {
-        visit(stmt);
-        match stmt {
-            Stmt::For { body, .. } => visit_block(body, visit),
-            Stmt::If { then_body, else_body, .. } => {
-                visit_block(then_body, visit);
-                visit_block(else_body, visit);
-            }
-            _ => {}
-        }
     }
 }
 

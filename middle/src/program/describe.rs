@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use tosac_manifest::{self as manifest, ArenaLayout, Manifest, Operation, Size, Source, Target};
 
-use super::{MemoryPlan, Port, Program, Step};
+use super::{MemoryPlan, Port, Program};
 use crate::expr::{Atom, Term};
 use crate::{Expr, Symbol};
 
@@ -35,13 +35,7 @@ impl Program {
             (self.carried_sizes.iter())
                 .map(|size| (size.symbol, Source::Carried { initial: size.initial, next: size.next.into() })),
         );
-        self.visit(&mut |step| {
-            if let Step::ReadSize { symbol, .. } = *step
-                && seen.insert(symbol)
-            {
-                all.push((symbol, Source::Data));
-            }
-        });
+        all.extend(self.read_sizes().filter(|&symbol| seen.insert(symbol)).map(|symbol| (symbol, Source::Data)));
         all
     }
 }

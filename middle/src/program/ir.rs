@@ -143,9 +143,29 @@ impl Program {
         &self.kernels[kernel.position()]
     }
 
-    /// Calls `visit` on every step in program order, outer ones first.
+    /// All steps in program order, outer ones first.
+    pub fn all_steps(&self) -> impl Iterator<Item = &Step> {
+        let mut pending: Vec<&Step> = self.steps.iter().rev().collect();
+        std::iter::from_fn(move || {
+            let step = pending.pop()?;
+            if let Step::If { then_steps: a, else_steps: b, .. } | Step::While { test: a, body: b, .. } = step {
+                pending.extend(a.iter().chain(b).rev());
+            }
+            Some(step)
+        })
+    }
+
+    pub fn dispatches(&self) -> impl Iterator<Item = &Dispatch> {
+        self.all_steps().filter_map(|step| if let Step::Dispatch(dispatch) = step { Some(dispatch) } else { None })
+    }
+
+    /// The symbols that steps read from data.
+    pub(super) fn read_sizes(&self) -> impl Iterator<Item = Symbol> {
+        self.all_steps().filter_map(|step| if let Step::ReadSize { symbol, .. } = step { Some(*symbol) } else { None })
+    }
+
     pub fn visit(&self, visit: &mut impl FnMut(&Step)) {
-        visit_steps(&self.steps, visit);
+        self.all_steps().for_each(visit);
     }
 
     pub fn visit_mut(&mut self, visit: &mut impl FnMut(&mut Step)) {
@@ -164,18 +184,6 @@ impl Program {
             | Step::If { condition: buffer, .. }
             | Step::While { condition: buffer, .. } => visit(buffer),
         });
-    }
-}
-
-fn visit_steps(steps: &[Step], visit: &mut impl FnMut(&Step)) {
-    for step in steps {
-        visit(step);
-        if let Step::If { then_steps: first, else_steps: second, .. } | Step::While { test: first, body: second, .. } =
-            step
-        {
-            visit_steps(first, visit);
-            visit_steps(second, visit);
-        }
     }
 }
 

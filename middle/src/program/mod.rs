@@ -7,10 +7,12 @@ mod parse;
 mod print;
 #[cfg(test)]
 mod tests;
+mod usage;
 mod verify;
 mod weights;
 
 pub use ir::*;
 pub use memory::{Lifetime, MemoryPlan, Packing, Place, lifetimes, plan_memory};
 pub use parse::parse;
+pub use usage::Usage;
 pub use weights::{PackedAxis, Weights};

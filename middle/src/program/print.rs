@@ -9,12 +9,9 @@ use crate::text::{Text, write_symbols};
 
 impl Display for Program {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let mut symbols: Vec<_> = self.carried_sizes.iter().map(|size| size.symbol).collect();
-        self.visit(&mut |step| {
-            symbols.extend(if let Step::ReadSize { symbol, .. } = step { Some(*symbol) } else { None })
-        });
+        let symbols = self.carried_sizes.iter().map(|size| size.symbol).chain(self.read_sizes());
         let extents = self.inputs.iter().flat_map(|port| port.ty.shape.iter().copied());
-        write_symbols(f, extents.chain(symbols.into_iter().map(|symbol| Atom::Symbol(symbol).into())))?;
+        write_symbols(f, extents.chain(symbols.map(|symbol| Atom::Symbol(symbol).into())))?;
         for (position, Buffer { dtype, elements, role }) in self.buffers.iter().enumerate() {
             writeln!(f, "buffer {}: {dtype}[{elements}] {role}", BufferId::new(position))?;
         }

@@ -2,17 +2,16 @@
 
 use std::cmp::Reverse;
 
-use tosac_middle::program::{Program, Step};
+use tosac_middle::program::Program;
 
 use super::Name;
-use super::text::comment;
 use super::variants::{Variant, feature_bit};
 use crate::print;
 use tosac_cpu::feature_macro;
 
 /// Each file pays for the vector headers, so less text than this is not split.
-const ONE_FILE_BYTES: usize = 24 << 10;
-const BYTES_PER_PAIR_OF_FILES: usize = 400 << 10;
+const ONE_FILE_BYTES: usize = 18 << 10;
+const BYTES_PER_PAIR_OF_FILES: usize = 300 << 10;
 const MOST_PAIRS_OF_FILES: usize = 16;
 
 pub(super) fn function_name(name: &Name, kernel: usize) -> String {
@@ -21,18 +20,10 @@ pub(super) fn function_name(name: &Name, kernel: usize) -> String {
 
 /// The name and the text of each of a variant's files, its header too.
 pub(super) fn files(program: &Program, variant: &Variant, name: &Name) -> Vec<(String, String)> {
-    let mut origins = vec![None; program.kernels.len()];
-    program.visit(&mut |step| {
-        if let Step::Dispatch(dispatch) = step {
-            origins[dispatch.kernel.position()].get_or_insert_with(|| comment(&dispatch.origins.join(", ")));
-        }
-    });
+    let usages = program.usages();
     let Variant { cpu, kernels, suffix, .. } = variant;
-    let texts = kernels.clone().map(|position| {
-        let function = print::kernel(&program.kernels[position], &function_name(name, position), cpu);
-        format!("\n/* {} */\n{function}", origins[position].take().unwrap_or_default())
-    });
-    let texts: Vec<String> = [built_with(variant, name)].into_iter().chain(texts).collect();
+    let text = |at| format!("\n{}", print::kernel(&program.kernels[at], &function_name(name, at), &usages[at], cpu));
+    let texts: Vec<String> = [built_with(variant, name)].into_iter().chain(kernels.clone().map(text)).collect();
     let prelude = format!("{name}_kernels{suffix}.h");
     let has_floats = program.kernels.iter().flat_map(|kernel| &kernel.values).any(|ty| ty.dtype.is_float());
     let math = if has_floats || !cpu.is_microcontroller { "#include <math.h>\n" } else { "" };

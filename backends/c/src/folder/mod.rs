@@ -5,7 +5,7 @@ mod firmware;
 mod header;
 mod kernels;
 mod tables;
-mod text;
+pub(crate) mod text;
 mod variants;
 mod weights;
 

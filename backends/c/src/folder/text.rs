@@ -3,7 +3,7 @@
 use tosac_manifest::LONGEST_CHARACTERS;
 
 /// Text for the inside of a comment, with nothing that could end it, splice a line or form a trigraph.
-pub(super) fn comment(text: &str) -> String {
+pub(crate) fn comment(text: &str) -> String {
     let plain = |c: char| match c {
         '*' => 'x',
         '\\' | '?' => '_',

@@ -30,10 +30,11 @@ fn sum(expression: Expr, is_wide: bool, symbol: &dyn Fn(Symbol) -> String) -> St
             (false, false) => " + ",
             (false, true) => " - ",
         };
-        if is_wide && !factors.is_empty() {
+        let product = number.into_iter().chain(factors.iter().cloned()).collect::<Vec<_>>().join(" * ");
+        if is_wide && !factors.is_empty() && !product.starts_with("(int64_t)") {
             text += "(int64_t)";
         }
-        text += &number.into_iter().chain(factors).collect::<Vec<_>>().join(" * ");
+        text += &product;
     };
     for term in expression.terms() {
         add(term.coefficient, term.factors.iter().map(|&factor| atom(factor, is_wide, symbol)).collect());

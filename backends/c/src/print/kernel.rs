@@ -1,59 +1,79 @@
 //! A kernel as one C function.
 
 use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
 
 use tosac_middle::expr::Guard;
 use tosac_middle::kernel::{Access, Address, ArrayId, Inst, Kernel, Stmt, Storage, Type, Value};
+use tosac_middle::program::Usage;
 use tosac_middle::{DType, Expr, Index, Symbol};
 
+use super::code::{self, Kind, Line, Source};
 use super::saturation::{Saturation, saturations};
-use super::{index, scalar, vector};
+use super::{index, inline, names, scalar, vector};
 use crate::Cpu;
+use crate::folder::text::comment;
+
+/// How many nodes, and how many plans, a kernel's comment lists.
+const MOST_LISTED: usize = 16;
 
 /// `void name(void *const *arrays, const ptrdiff_t *sizes, ptrdiff_t begin, ptrdiff_t end)`, which runs the
 /// groups `begin..end`. `arrays` follows [`Kernel::parameters`], and `sizes` follows [`Kernel::symbols`].
-pub fn kernel(kernel: &Kernel, name: &str, cpu: &Cpu) -> String {
-    let mut used = HashSet::new();
-    kernel.visit(&mut |stmt| used.extend(stmt.operands()));
-    let saturations = if cpu.is_microcontroller { saturations(kernel) } else { HashMap::new() };
-    for bypassed in saturations.values().flat_map(|saturation| &saturation.bypassed) {
-        used.remove(bypassed);
-    }
+pub fn kernel(kernel: &Kernel, name: &str, usage: &Usage, cpu: &Cpu) -> String {
     let mut printer = Printer {
         kernel,
         symbols: kernel.symbols(),
         lane: Index::lane(cpu.lanes),
-        used,
-        saturations,
+        constants: HashSet::new(),
+        saturations: if cpu.is_microcontroller { saturations(kernel) } else { HashMap::new() },
         has_few_registers: cpu.is_microcontroller,
-        selector: vector::Selector::new(kernel, self::name),
-        text: String::new(),
-        depth: 0,
+        selector: vector::Selector::new(kernel),
+        lines: Vec::new(),
     };
-    let signature = format!("void {name}(void *const *arrays, const ptrdiff_t *sizes, ptrdiff_t begin, ptrdiff_t end)");
-    printer.braced(&signature, |printer| {
-        printer.declarations();
-        let group = kernel.group;
-        printer.braced(&format!("for (ptrdiff_t {group} = begin; {group} < end; {group}++)"), |printer| {
-            printer.block(&kernel.body)
-        });
-    });
-    printer.text
+    printer.declarations();
+    printer.repeat(kernel.group, ["begin".into(), "end".into()], &kernel.body);
+    let mut lines = printer.lines;
+    let reads = code::prune(&mut lines);
+    inline::inline(&mut lines, &reads, &mut HashMap::new());
+    code::prune(&mut lines);
+
+    let about = listed("Node", &usage.origins) + &listed("Plan", &usage.plans);
+    let mut text = if about.is_empty() { about } else { format!("/*\n{about} */\n") };
+    text += &format!("void {name}(void *const *arrays, const ptrdiff_t *sizes, ptrdiff_t begin, ptrdiff_t end) {{\n");
+    for parameter in ["arrays", "sizes", "begin", "end"] {
+        if !lines.iter().any(|line| line.text.contains(parameter)) {
+            text += &format!("    (void){parameter};\n");
+        }
+    }
+    code::render(&lines, 1, &mut names::namer(kernel, usage), &mut text);
+    text + "}\n"
+}
+
+/// Lines of a comment.
+fn listed(label: &str, texts: &[Arc<str>]) -> String {
+    let mut seen = HashSet::new();
+    let distinct = texts.iter().filter(|&text| !text.is_empty() && seen.insert(text));
+    let mut lines: Vec<String> = distinct.map(|text| format!(" * {label}: {}\n", comment(text))).collect();
+    if lines.len() > MOST_LISTED {
+        lines[MOST_LISTED - 1] = format!(" * and {} more\n", lines.len() - MOST_LISTED + 1);
+        lines.truncate(MOST_LISTED);
+    }
+    lines.concat()
 }
 
 struct Printer<'a> {
     kernel: &'a Kernel,
     symbols: Vec<Symbol>,
     lane: Index,
-    used: HashSet<Value>,
+    constants: HashSet<Value>,
     saturations: HashMap<Value, Saturation>,
     has_few_registers: bool,
     selector: vector::Selector<'a>,
-    text: String,
-    depth: usize,
+    /// Of the block that is open.
+    lines: Vec<Line>,
 }
 
-fn name(value: Value) -> String {
+pub(super) fn name(value: Value) -> String {
     format!("v{}", value.0)
 }
 
@@ -67,16 +87,29 @@ fn lane_type(dtype: DType) -> String {
 }
 
 impl Printer<'_> {
-    fn line(&mut self, line: &str) {
-        self.text.extend(std::iter::repeat_n("    ", self.depth).chain([line, "\n"]));
+    fn statement(&mut self, text: String, target: Option<String>) {
+        self.lines.push(Line::new(Kind::Statement, text, target));
     }
 
-    fn braced(&mut self, heading: &str, inside: impl FnOnce(&mut Self)) {
-        self.line(format!("{heading} {{").trim_start());
-        self.depth += 1;
+    fn value(&mut self, ty: &str, name: String, text: String, source: Source) {
+        self.lines.push(Line::new(Kind::Value(ty.into(), source), text, Some(name)));
+    }
+
+    fn nested(&mut self, inside: impl FnOnce(&mut Self)) -> Vec<Line> {
+        let outer = std::mem::take(&mut self.lines);
         inside(self);
-        self.depth -= 1;
-        self.line("}");
+        std::mem::replace(&mut self.lines, outer)
+    }
+
+    fn braced(&mut self, heading: String, target: Option<String>, inside: impl FnOnce(&mut Self)) {
+        let blocks = [self.nested(inside), Vec::new()];
+        self.lines.push(Line { kind: Kind::Block, text: heading, target, blocks });
+    }
+
+    fn repeat(&mut self, index: Index, [start, end]: [String; 2], body: &[Stmt]) {
+        self.braced(format!("for (ptrdiff_t {index} = {start}; {index} < {end}; {index}++)"), None, |own| {
+            own.block(body)
+        });
     }
 
     fn symbol(&self, symbol: Symbol) -> String {
@@ -101,29 +134,27 @@ impl Printer<'_> {
     }
 
     fn declarations(&mut self) {
-        let mut names = vec!["arrays".to_owned(), "sizes".to_owned()];
         let mut arguments = 0..;
         for (position, array) in self.kernel.arrays.iter().enumerate() {
             let element = scalar::type_name(array.dtype);
-            self.line(&match array.storage {
+            let declaration = match array.storage {
                 Storage::Parameter(access) => {
                     let pointer = format!("{}{element} *", if access == Access::Read { "const " } else { "" });
-                    format!("{pointer}const a{position} = ({pointer})arrays[{}];", arguments.next().unwrap_or(0))
+                    format!("{pointer}const a{position} = ({pointer})arrays[{}]", arguments.next().unwrap_or(0))
                 }
                 Storage::Private(count) | Storage::Shared(count) => {
-                    format!("{element} a{position}[{count}] TOSAC_ALIGNED;")
+                    format!("{element} a{position}[{count}] TOSAC_ALIGNED")
                 }
-            });
-            names.push(format!("a{position}"));
+            };
+            self.statement(declaration, Some(format!("a{position}")));
         }
         for position in 0..self.symbols.len() {
-            self.line(&format!("const ptrdiff_t n{position} = sizes[{position}];"));
-            names.push(format!("n{position}"));
+            self.value("ptrdiff_t", format!("n{position}"), format!("sizes[{position}]"), Source::Computed);
         }
-        for (position, &ty) in self.kernel.variables.iter().enumerate() {
-            self.line(&format!("{} r{position};", type_name(ty)));
-        }
-        self.line(&names.iter().map(|name| format!("(void){name};")).collect::<Vec<_>>().join(" "));
+        let mut variables = Vec::from_iter(self.kernel.variables.iter().map(|&ty| type_name(ty)).zip(0..));
+        variables.sort();
+        let declare = |(ty, position)| Line::new(Kind::Variable(ty), String::new(), Some(format!("r{position}")));
+        self.lines.extend(variables.into_iter().map(declare));
     }
 
     fn block(&mut self, block: &[Stmt]) {
@@ -132,75 +163,78 @@ impl Printer<'_> {
 
     fn stmt(&mut self, stmt: &Stmt) {
         match stmt {
-            Stmt::Let(value, inst) => {
-                self.define(*value, inst);
-                if !self.used.contains(value) || self.selector.may_see_through(*value) {
-                    self.line(&format!("(void){};", name(*value)));
-                }
-            }
+            Stmt::Let(value, inst) => self.define(*value, inst),
             Stmt::LetIndex(index, value) => {
-                self.line(&format!("const ptrdiff_t {index} = {}; (void){index};", self.expr(*value)))
+                self.value("ptrdiff_t", index.to_string(), self.expr(*value), Source::Computed)
             }
             Stmt::ReadIndex(index, value) => {
-                self.line(&format!("const ptrdiff_t {index} = (ptrdiff_t){}; (void){index};", name(*value)))
+                self.value("ptrdiff_t", index.to_string(), format!("(ptrdiff_t){}", name(*value)), Source::Computed)
             }
-            Stmt::Set(variable, value) => self.line(&format!("r{} = {};", variable.0, name(*value))),
+            Stmt::Set(variable, value) => {
+                self.statement(format!("r{} = {}", variable.0, name(*value)), Some(format!("r{}", variable.0)))
+            }
             Stmt::Store(address, value) => self.store(address, *value),
-            Stmt::For { index, start, end, body } => {
-                let (start, end) = (self.expr(*start), self.expr(*end));
-                self.braced(&format!("for (ptrdiff_t {index} = {start}; {index} < {end}; {index}++)"), |printer| {
-                    printer.block(body)
-                });
-            }
+            Stmt::For { index, start, end, body } => self.repeat(*index, [self.expr(*start), self.expr(*end)], body),
             Stmt::If { condition, then_body, else_body } => {
-                self.braced(&format!("if ({})", name(*condition)), |printer| printer.block(then_body));
-                if !else_body.is_empty() {
-                    self.braced("else", |printer| printer.block(else_body));
-                }
+                let blocks = [then_body, else_body].map(|body| self.nested(|own| own.block(body)));
+                self.lines.push(Line { kind: Kind::If, text: name(*condition), target: None, blocks });
             }
             // A group is one thread.
             Stmt::Barrier => {}
             Stmt::Matrix(_) => unreachable!("only GPU schedules use matrices"),
             Stmt::Prefetch(array, offset) => {
-                self.line(&format!("TOSAC_PREFETCH(a{}, {});", array.0, self.expr(*offset)))
+                self.statement(format!("TOSAC_PREFETCH(a{}, {})", array.0, self.expr(*offset)), None)
             }
         }
     }
 
     fn define(&mut self, value: Value, inst: &Inst) {
         let (ty, result) = (self.kernel.ty(value), name(value));
-        if let Some(&Saturation { function, operand, bits, .. }) = self.saturations.get(&value) {
-            return self.line(&format!("const int32_t {result} = {function}({}, {bits});", name(operand)));
+        if let Some(&Saturation { function, operand, bits }) = self.saturations.get(&value) {
+            return self.value("int32_t", result, format!("{function}({}, {bits})", name(operand)), Source::Computed);
         }
         let operands = inst.operands();
         let has_vectors = operands.iter().chain([&value]).any(|&any| self.kernel.ty(any).lanes > 1);
         let direct = if has_vectors { self.vector(inst, ty.dtype) } else { Some(self.scalar(inst, ty.dtype, &name)) };
         if let Some(direct) = direct {
-            return self.line(&format!("const {} {result} = {direct};", type_name(ty)));
+            let source = match inst {
+                Inst::Const(_) if ty.lanes > 1 || matches!(ty.dtype, DType::I32 | DType::F32 | DType::F64) => {
+                    Source::Constant
+                }
+                Inst::Const(_) => Source::Untyped,
+                Inst::Splat(scalar) if ty.lanes > 1 && self.constants.contains(scalar) => Source::Constant,
+                Inst::Get(_) => Source::Variable,
+                _ => Source::Computed,
+            };
+            self.constants.extend(matches!(inst, Inst::Const(_)).then_some(value));
+            return self.value(&type_name(ty), result, direct, source);
         }
-        self.line(&format!("{} {result};", type_name(ty)));
-        self.braced("", |printer| {
-            let of_lane = printer.spill(&operands);
-            if let &Inst::Horizontal(op, vector) = inst {
-                let step = scalar::combine(op, ty.dtype, &result, &of_lane(vector));
-                printer.line(&format!("{result} = {};", scalar::literal(op.identity(ty.dtype))));
-                return printer.line(&format!("TOSAC_EACH_LANE {result} = {step};"));
-            }
-            printer.line(&format!("{} lanes[TOSAC_LANES];", lane_type(ty.dtype)));
-            printer.line(&format!("TOSAC_EACH_LANE lanes[lane] = {};", printer.scalar(inst, ty.dtype, &of_lane)));
-            printer.line(&format!("{result} = {}_load(lanes);", type_name(ty)));
+        self.lines.push(Line::new(Kind::Variable(type_name(ty)), String::new(), Some(result.clone())));
+        self.braced(String::new(), Some(result.clone()), |own| {
+            let of_lane = own.spill(&operands);
+            let steps = if let &Inst::Horizontal(op, vector) = inst {
+                let (start, step) = (op.identity(ty.dtype), scalar::combine(op, ty.dtype, &result, &of_lane(vector)));
+                vec![format!("{result} = {}", scalar::literal(start)), format!("TOSAC_EACH_LANE {result} = {step}")]
+            } else {
+                vec![
+                    format!("{} lanes[TOSAC_LANES]", lane_type(ty.dtype)),
+                    format!("TOSAC_EACH_LANE lanes[lane] = {}", own.scalar(inst, ty.dtype, &of_lane)),
+                    format!("{result} = {}_load(lanes)", type_name(ty)),
+                ]
+            };
+            steps.into_iter().for_each(|step| own.statement(step, None));
         });
     }
 
     /// Copies vectors to arrays, and returns how to name a value's element in a loop over the lanes.
-    fn spill(&mut self, vectors: &[Value]) -> impl Fn(Value) -> String + use<> {
-        for (_, &vector) in
-            vectors.iter().enumerate().filter(|(position, vector)| !vectors[..*position].contains(vector))
-        {
-            let (ty, own) = (self.kernel.ty(vector), name(vector));
-            self.line(&format!("{} {own}s[TOSAC_LANES]; {}_store({own}s, {own});", lane_type(ty.dtype), type_name(ty)));
+    fn spill<'v>(&mut self, vectors: &'v [Value]) -> impl Fn(Value) -> String + use<'v> {
+        let first_place = |vector: Value| vectors.iter().position(|&own| own == vector).unwrap_or(0);
+        for (at, &vector) in vectors.iter().enumerate().filter(|&(at, &vector)| at == first_place(vector)) {
+            let ty = self.kernel.ty(vector);
+            self.statement(format!("{} operand{at}[TOSAC_LANES]", lane_type(ty.dtype)), None);
+            self.statement(format!("{}_store(operand{at}, {})", type_name(ty), name(vector)), None);
         }
-        |value| format!("{}s[lane]", name(value))
+        move |vector| format!("operand{}[lane]", first_place(vector))
     }
 
     fn scalar(&self, inst: &Inst, dtype: DType, name: &dyn Fn(Value) -> String) -> String {
@@ -309,22 +343,20 @@ impl Printer<'_> {
         let only_if =
             |guard: &Guard| if guard.is_always() { String::new() } else { format!("if ({}) ", self.condition(guard)) };
         let assignment = format!("{}{} =", only_if(&address.guard), self.element(address.array, address.offset));
+        let is_own = !matches!(self.kernel.array(address.array).storage, Storage::Parameter(_));
+        let target = is_own.then(|| format!("a{}", address.array.0));
         if ty.lanes == 1 {
-            self.line(&format!("{assignment} {};", name(value)));
+            self.statement(format!("{assignment} {}", name(value)), target);
         } else if let Some((uniform, function, arguments)) = self.contiguous("store", address, ty.dtype) {
             let (function, vector) = match self.selector.saturating(value) {
                 Some(vector) if !function.ends_with("masked") => (format!("vi_store_saturated_{}", ty.dtype), vector),
                 _ => (function, self.selector.stored(value)),
             };
-            self.line(&format!("{}{function}({arguments}, {vector});", only_if(&uniform)));
+            self.statement(format!("{}{function}({arguments}, {vector})", only_if(&uniform)), target);
         } else {
-            self.braced("", |printer| {
-                let of_lane = printer.spill(&[value]);
-                printer.line(&format!(
-                    "TOSAC_EACH_LANE {assignment} ({}){};",
-                    scalar::type_name(ty.dtype),
-                    of_lane(value)
-                ));
+            self.braced(String::new(), target, |own| {
+                let element = own.spill(&[value])(value);
+                own.statement(format!("TOSAC_EACH_LANE {assignment} ({}){element}", scalar::type_name(ty.dtype)), None);
             });
         }
     }

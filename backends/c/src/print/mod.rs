@@ -1,7 +1,10 @@
 //! Prints kernels as C99, over a thin vector layer.
 
+mod code;
 mod index;
+mod inline;
 mod kernel;
+mod names;
 mod saturation;
 mod scalar;
 mod vector;

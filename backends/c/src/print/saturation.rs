@@ -11,8 +11,6 @@ pub(super) struct Saturation {
     pub function: &'static str,
     pub operand: Value,
     pub bits: u32,
-    /// What the clamp then no longer uses.
-    pub bypassed: [Value; 2],
 }
 
 /// By the value that has been clamped to the range of a narrower integer.
@@ -30,7 +28,7 @@ pub(super) fn saturations(kernel: &Kernel) -> HashMap<Value, Saturation> {
             let function = if least == 0 { "TOSAC_SATURATE_UNSIGNED" } else { "TOSAC_SATURATE" };
             let bits = [8, 16].into_iter().find(|bits| greatest - least + 1 == 1 << bits);
             if let Some(bits) = bits.filter(|_| least == 0 || least == -greatest - 1) {
-                found.insert(value, Saturation { function, operand, bits, bypassed: [bound, inner] });
+                found.insert(value, Saturation { function, operand, bits });
             }
         }
         _ => {}

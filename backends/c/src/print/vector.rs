@@ -3,10 +3,12 @@
 use std::collections::HashMap;
 
 use tosac_middle::expr::Guard;
-use tosac_middle::kernel::{Inst, Kernel, Stmt, Value};
+use tosac_middle::kernel::{Inst, Kernel, Value};
 use tosac_middle::range::Range;
 use tosac_middle::scalar::{BinaryOp, ReduceOp, UnaryOp};
 use tosac_middle::{DType, Expr, Index};
+
+use super::kernel::name;
 
 /// The C type of a vector, and the prefix of its functions. A lane of `vi` holds a narrow integer extended to
 /// 32 bits, and a 16-bit float as its bits.
@@ -40,31 +42,13 @@ pub(super) fn wrapped(dtype: DType, vector: String) -> String {
 /// Chooses calls, from what is known of a kernel's values.
 pub(super) struct Selector<'a> {
     kernel: &'a Kernel,
-    definitions: HashMap<Value, Inst>,
+    definitions: HashMap<Value, &'a Inst>,
     ranges: Vec<Range>,
-    name: fn(Value) -> String,
 }
 
 impl<'a> Selector<'a> {
-    pub fn new(kernel: &'a Kernel, name: fn(Value) -> String) -> Self {
-        let mut definitions = HashMap::new();
-        kernel.visit(&mut |stmt| {
-            if let Stmt::Let(value, inst @ (Inst::Unary(..) | Inst::Binary(..) | Inst::Convert(_))) = stmt {
-                definitions.insert(*value, inst.clone());
-            }
-        });
-        Self { kernel, definitions, ranges: kernel.ranges(), name }
-    }
-
-    /// Whether a user of the value may take its operands instead.
-    pub fn may_see_through(&self, value: Value) -> bool {
-        let ty = self.kernel.ty(value);
-        ty.lanes > 1
-            && match self.definitions.get(&value) {
-                Some(Inst::Binary(BinaryOp::Mul | BinaryOp::Min | BinaryOp::Max, ..)) => ty.dtype.is_integer(),
-                Some(Inst::Convert(_)) => ty.dtype.bytes() < 4,
-                other => matches!(other, Some(Inst::Unary(UnaryOp::RoundEven, _))),
-            }
+    pub fn new(kernel: &'a Kernel) -> Self {
+        Self { kernel, definitions: kernel.definitions().collect(), ranges: kernel.ranges() }
     }
 
     fn fits(&self, value: Value, dtype: DType) -> bool {
@@ -72,13 +56,13 @@ impl<'a> Selector<'a> {
     }
 
     fn apply(&self, function: &str, operands: &[Value]) -> String {
-        format!("{function}({})", operands.iter().copied().map(self.name).collect::<Vec<_>>().join(", "))
+        format!("{function}({})", operands.iter().copied().map(name).collect::<Vec<_>>().join(", "))
     }
 
     /// An instruction that does not touch memory, and whose result is of `dtype`.
     pub fn call(&self, inst: &Inst, dtype: DType) -> Option<String> {
         let operand = self.kernel.ty(*inst.operands().last()?).dtype;
-        let (own, of_operand, name) = (type_name(dtype), type_name(operand), self.name);
+        let (own, of_operand) = (type_name(dtype), type_name(operand));
         let is_int32 = of_operand == "vi" && operand.is_integer();
         let function = match (inst, operand) {
             (&Inst::Splat(a), DType::U32) => return Some(format!("vi_splat((int32_t){})", name(a))),
@@ -108,7 +92,7 @@ impl<'a> Selector<'a> {
         use BinaryOp::*;
         let plain = self.apply(&format!("vi_{op}"), &[a, b]);
         Some(match (op, self.definitions.get(&a)) {
-            (Add, Some(&Inst::Binary(Mul, x, y))) if self.fits(x, DType::I16) && self.fits(y, DType::I16) => {
+            (Add, Some(&&Inst::Binary(Mul, x, y))) if self.fits(x, DType::I16) && self.fits(y, DType::I16) => {
                 wrapped(dtype, self.apply("vi_short_fma", &[x, y, b]))
             }
             (Add | Sub | Mul | ShiftLeft, _) => wrapped(dtype, plain),
@@ -121,7 +105,7 @@ impl<'a> Selector<'a> {
 
     fn truncated(&self, float: Value) -> String {
         match self.definitions.get(&float) {
-            Some(&Inst::Unary(UnaryOp::RoundEven, unrounded)) => self.apply("vi_nearest", &[unrounded]),
+            Some(&&Inst::Unary(UnaryOp::RoundEven, unrounded)) => self.apply("vi_nearest", &[unrounded]),
             _ => self.apply("vi_from_vf", &[float]),
         }
     }
@@ -130,18 +114,20 @@ impl<'a> Selector<'a> {
     pub fn stored(&self, value: Value) -> String {
         let dtype = self.kernel.ty(value).dtype;
         match self.definitions.get(&value).filter(|_| dtype.is_integer() && dtype.bytes() < 4) {
-            Some(&Inst::Convert(a)) if self.kernel.ty(a).dtype == DType::F32 => self.truncated(a),
-            Some(&Inst::Convert(a)) if self.kernel.ty(a).dtype == DType::I32 => (self.name)(a),
-            _ => (self.name)(value),
+            Some(&&Inst::Convert(a)) if self.kernel.ty(a).dtype == DType::F32 => self.truncated(a),
+            Some(&&Inst::Convert(a)) if self.kernel.ty(a).dtype == DType::I32 => name(a),
+            _ => name(value),
         }
     }
 
     /// If a byte is an `i32` that was clamped to the top of its type, a vector that saturates to it.
     pub fn saturating(&self, value: Value) -> Option<String> {
         let dtype = self.kernel.ty(value).dtype;
-        let (&Inst::Convert(wide), DType::I8 | DType::U8) = (self.definitions.get(&value)?, dtype) else { return None };
+        let (&&Inst::Convert(wide), DType::I8 | DType::U8) = (self.definitions.get(&value)?, dtype) else {
+            return None;
+        };
         let unclamped = |value: Value, op: BinaryOp, end: i128| match self.definitions.get(&value) {
-            Some(&Inst::Binary(own, bound, x)) if own == op => {
+            Some(&&Inst::Binary(own, bound, x)) if own == op => {
                 (self.ranges[bound.position()] == Range { low: end, high: end }).then_some(x)
             }
             _ => None,
@@ -149,11 +135,11 @@ impl<'a> Selector<'a> {
         let Range { low, high } = Range::of(dtype);
         let is_exact = self.kernel.ty(wide).dtype == DType::I32 && self.fits(wide, dtype);
         let above = unclamped(wide, BinaryOp::Min, high).filter(|_| is_exact)?;
-        Some((self.name)(unclamped(above, BinaryOp::Max, low).unwrap_or(above)))
+        Some(name(unclamped(above, BinaryOp::Max, low).unwrap_or(above)))
     }
 
     fn convert(&self, a: Value, from: DType, to: DType) -> Option<String> {
-        let (own, of_operand, operand) = (type_name(to), type_name(from), (self.name)(a));
+        let (own, of_operand, operand) = (type_name(to), type_name(from), name(a));
         Some(match (from, to) {
             (DType::F16, DType::F32) => format!("vf_from_f16({operand})"),
             (DType::BF16, DType::F32) => format!("vf_from_bits(vi_shl({operand}, vi_splat(16)))"),

@@ -45,16 +45,10 @@ pub(super) fn running_sums(kernel: &Kernel) -> HashSet<Value> {
 
 /// The float32 quotients that lead to a rounding to a whole number, where an error in the last place becomes one of 1.
 pub(super) fn rounded_quotients(kernel: &Kernel) -> HashSet<Value> {
-    let mut definitions = Vec::new();
-    kernel.visit(&mut |stmt| {
-        if let Stmt::Let(value, inst) = stmt {
-            definitions.push((*value, inst.clone()));
-        }
-    });
     let (mut is_rounded, mut quotients) = (vec![false; kernel.values.len()], HashSet::new());
-    for (value, inst) in definitions.into_iter().rev() {
+    for (value, inst) in Vec::from_iter(kernel.definitions()).into_iter().rev() {
         let dtype = kernel.ty(value).dtype;
-        let rounds = match inst {
+        let rounds = match *inst {
             Inst::Unary(op, _) => matches!(op, UnaryOp::Floor | UnaryOp::Ceil | UnaryOp::RoundEven),
             Inst::Convert(source) => dtype.is_integer() && kernel.ty(source).dtype.is_float(),
             _ => false,

@@ -55,6 +55,7 @@ impl Module {
         let ty = self.builder.type_array(item, length);
         let view =
             ArrayVariable { variable: self.variable(ty, class), class, stored: dtype, components, packing: None };
+        self.builder.name(view.variable, storage.role());
         ArrayViews { elements: (!reach.by_quads).then_some(view), quads: reach.by_quads.then_some(view) }
     }
 
@@ -63,6 +64,7 @@ impl Module {
         let packing = (stored.bytes() < 4 && lacks(gpu, stored)).then(|| Packing::new(stored, access));
         let mut declare = |stored: DType, components, packing: Option<Packing>| {
             let (class, variable) = (StorageClass::StorageBuffer, self.declare_items(stored, components, binding));
+            self.builder.name(variable, format!("{}{binding}", Storage::Parameter(access).role()));
             let decorations = [
                 (Decoration::NonWritable, access == Access::Read),
                 (Decoration::NonReadable, access == Access::Write && packing.is_none()),

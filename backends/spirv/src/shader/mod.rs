@@ -40,14 +40,9 @@ impl Shader {
     pub fn new(kernel: &Kernel, gpu: &Gpu) -> Result<Self> {
         let folds = !kernel.group.extent.is_at_most(i64::from(GRID_WIDTH));
         let mut dimensions = BTreeSet::new();
-        if folds {
-            index::collect_dimensions(kernel.group.extent, &mut dimensions);
-        }
-        kernel.visit(&mut |stmt| {
-            stmt.expressions()
-                .into_iter()
-                .for_each(|expression| index::collect_dimensions(expression, &mut dimensions));
-        });
+        let expressions = kernel.statements().flat_map(Stmt::expressions);
+        let grid = folds.then_some(kernel.group.extent);
+        expressions.chain(grid).for_each(|expression| index::collect_dimensions(expression, &mut dimensions));
 
         let bindings = kernel.parameters().count() as u32;
         let mut body = Body::new(kernel, gpu);

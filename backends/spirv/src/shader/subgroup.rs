@@ -28,18 +28,12 @@ pub(super) struct MatrixPointer {
 }
 
 pub(super) fn matrix_shapes(kernel: &Kernel) -> BTreeSet<MatrixShape> {
-    let mut shapes = BTreeSet::new();
-    kernel.visit(&mut |stmt| {
-        if let Stmt::Matrix(MatrixStep::AddProduct { left, right, .. }) = stmt {
-            let [left, right] = [left, right].map(|id| kernel.fragments[id.position()]);
-            shapes.insert(MatrixShape {
-                rows: left.rows as u32,
-                columns: right.columns as u32,
-                depth: right.rows as u32,
-            });
-        }
+    let shapes = kernel.statements().filter_map(|stmt| {
+        let Stmt::Matrix(MatrixStep::AddProduct { left, right, .. }) = stmt else { return None };
+        let [left, right] = [left, right].map(|id| kernel.fragments[id.position()]);
+        Some(MatrixShape { rows: left.rows as u32, columns: right.columns as u32, depth: right.rows as u32 })
     });
-    shapes
+    shapes.collect()
 }
 
 impl Module {

@@ -25,7 +25,7 @@ pub fn emulate_types(kernel: &mut Kernel, lacks: &dyn Fn(DType) -> bool) -> Resu
     }
     let original = kernel.clone();
     kernel.arrays.iter_mut().for_each(|array| *array = forms.array(*array));
-    let mut names = Names { high_values: HashMap::new(), high_variables: HashMap::new(), index: last_index(kernel) };
+    let mut names = Names { high_values: HashMap::new(), high_variables: HashMap::new(), index: kernel.last_index() };
     for (position, ty) in original.variables.iter().enumerate() {
         let word = Type { dtype: forms.word(ty.dtype), ..*ty };
         kernel.variables[position] = word;
@@ -41,16 +41,6 @@ pub fn emulate_types(kernel: &mut Kernel, lacks: &dyn Fn(DType) -> bool) -> Resu
         }
     });
     refusal.map_or(Ok(()), Err).map(|()| fold_masks(kernel))
-}
-
-fn last_index(kernel: &Kernel) -> u32 {
-    let mut last = kernel.group.id.max(kernel.thread.id);
-    kernel.visit(&mut |stmt| {
-        if let Stmt::LetIndex(index, _) | Stmt::ReadIndex(index, _) | Stmt::For { index, .. } = stmt {
-            last = last.max(index.id);
-        }
-    });
-    last
 }
 
 /// How the values of a type are held.

@@ -26,12 +26,7 @@ const PRODUCTS_PER_BLOCK: u64 = 256;
 const FEW_BLOCKS: u64 = 64;
 
 pub fn sum_in_blocks(kernel: &mut Kernel) {
-    let mut last_index = kernel.group.id.max(kernel.thread.id);
-    kernel.visit(&mut |stmt| {
-        if let Stmt::LetIndex(index, _) | Stmt::ReadIndex(index, _) | Stmt::For { index, .. } = stmt {
-            last_index = last_index.max(index.id);
-        }
-    });
+    let last_index = kernel.last_index();
     let (values, variables) = (take(&mut kernel.values), take(&mut kernel.variables));
     let emitter = RefCell::new(Emitter { values, variables, lanes: 1, stmts: Vec::new() });
     Blocking { emitter: &emitter, last_index }.block(&mut kernel.body, &Totals::new());
