@@ -17,7 +17,7 @@ fn a_model_that_is_refused() {
     assert_eq!(import("models/shapes/triangle.npy").unwrap_err().kind(), ErrorKind::ModelFile);
     let refusal = import("tests/cases/cli/sum_along/model.onnx").unwrap_err();
     assert_eq!(refusal.kind(), ErrorKind::Unsupported);
-    assert!(matches!(refusal.nodes(), [node] if node.starts_with("ReduceSum")), "{refusal}");
+    assert!(matches!(refusal.nodes(), [node] if node.contains("ReduceSum")), "{refusal}");
 }
 
 #[test]

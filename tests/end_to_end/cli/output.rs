@@ -102,12 +102,12 @@ fn a_manifest_cannot_give_the_users_files_away() {
     workspace.edit("out/example/main.c", |text| text.extend(b"/* mine */"));
     workspace.refuse(COMPILE, "main.c is in the way");
 
+    workspace.edit("out/example/main.c", |text| text.truncate(text.len() - b"/* mine */".len()));
     fs::rename(workspace.path("out/example"), workspace.path("elsewhere")).unwrap();
     symlink("../elsewhere", workspace.path("out/example")).unwrap();
     fs::write(workspace.path("out/notes.txt"), "mine").unwrap();
     let mut manifest = workspace.manifest("out");
     manifest["files"].as_array_mut().unwrap().push(json!("notes.txt"));
-    manifest["checksums"] = json!({});
     fs::write(workspace.path("out/manifest.json"), manifest.to_string()).unwrap();
     workspace.refuse(COMPILE, "example is in the way");
     workspace.succeed("compile shapes.onnx -o out --target vulkan --gpu baseline");
