@@ -41,9 +41,9 @@ impl Compiler<'_> {
 
 pub(crate) fn describe(name: &str) -> Result<Gpu> {
     match name {
-        "native" => Ok(tosac_vulkan::native_gpu()?),
+        "native" => tosac_vulkan::native_gpu(),
         "baseline" => Ok(Gpu::baseline()),
-        _ if Path::new(name).exists() => Ok(Gpu::read(name.as_ref())?),
+        _ if Path::new(name).exists() => Gpu::read(name.as_ref()),
         _ => bail!("there is no GPU named {name:?}: choose native, baseline, or a file from `tosac devices --json`"),
     }
 }
@@ -51,5 +51,5 @@ pub(crate) fn describe(name: &str) -> Result<Gpu> {
 /// With pipelines kept in the user's cache.
 pub(crate) fn load(folder: &Path, device: Option<&str>) -> Result<tosac_vulkan::Model> {
     let options = tosac_vulkan::Options { device: device.map(Into::into), cache: Cache::root().ok(), entry: None };
-    Ok(tosac_vulkan::Model::load_with(folder, &options)?)
+    tosac_vulkan::Model::load_with(folder, &options)
 }

@@ -83,7 +83,7 @@ impl Interface {
     pub fn of_folder(manifest: &Manifest) -> Self {
         let spec = |port: &Port| InputSpec {
             name: port.name.clone(),
-            dtype: port.dtype.into(),
+            dtype: port.dtype,
             shape: Some(port.shape.iter().map(|size| compiled_extent(size, manifest)).collect()),
             quantization: port.quantization,
             normalization: port.metadata.normalization.clone(),
