@@ -4,7 +4,6 @@ use tosac_middle::tosa::{Binary, Builder, Unary, Value, ops};
 use tosac_middle::{DType, Expr, Result, Tensor, ensure};
 
 use crate::graph::Operand;
-use crate::ops::support::where_or;
 
 /// Weights with more elements stay packed in memory.
 const MOST_UNPACKED: usize = 1 << 16;
@@ -107,7 +106,7 @@ impl Format {
         let (takes_sign, signed) =
             (b.and(is_negative, is_signed)?, b.binary_scalar(Binary::BitwiseOr, code, self.sign.into())?);
         let (code, is_number) = (b.select(takes_sign, signed, code)?, b.equal(x, x)?);
-        let code = where_or(b, is_number, code, self.nan.unwrap_or(self.sign).into())?;
+        let code = ops::where_or(b, is_number, code, self.nan.unwrap_or(self.sign).into())?;
         b.cast(code, DType::U8)
     }
 }
@@ -149,7 +148,7 @@ pub fn encode(b: &mut Builder, x: Value, dtype: DType, saturate: bool, rounding:
         if let Some([least, greatest]) = integer_range(dtype).filter(|_| b.dtype(x).is_float()) {
             let inside = b.clamp(x, least, greatest)?;
             let fits = b.equal(inside, x)?;
-            whole = where_or(b, fits, whole, 0.0)?;
+            whole = ops::where_or(b, fits, whole, 0.0)?;
         }
         low_bits(b, whole, dtype)?
     };

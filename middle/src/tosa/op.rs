@@ -315,3 +315,14 @@ pub struct ResizeAxis {
     /// The output's extent, which the specification derives from a border.
     pub size: Expr,
 }
+
+impl From<ReduceOp> for Binary {
+    fn from(op: ReduceOp) -> Self {
+        match op {
+            ReduceOp::Sum => Self::Add,
+            ReduceOp::Product => Self::Mul,
+            ReduceOp::Min => Self::Minimum,
+            ReduceOp::Max => Self::Maximum,
+        }
+    }
+}

@@ -1,55 +1,9 @@
-//! The names, regions and expressions of operators.
+//! The regions and expressions of operators.
 
-use super::{Composite, Extension, Graph, Op, Window};
+use super::{Extension, Graph, Op, Window};
 use crate::Expr;
 
 impl Op {
-    pub fn name(&self) -> &'static str {
-        match self {
-            Self::Const(_) => "const",
-            Self::Unary(op) => op.name(),
-            Self::Binary(op) => op.name(),
-            Self::Select => "select",
-            Self::Clamp { .. } => "clamp",
-            Self::Cast(_) => "cast",
-            Self::Bitcast(_) => "bitcast",
-            Self::Rescale(_) => "rescale",
-            Self::Table => "table",
-            Self::MatMul => "matmul",
-            Self::Conv2d { .. } => "conv2d",
-            Self::Conv3d { .. } => "conv3d",
-            Self::DepthwiseConv2d { .. } => "depthwise_conv2d",
-            Self::TransposeConv2d { .. } => "transpose_conv2d",
-            Self::AvgPool2d { .. } => "avg_pool2d",
-            Self::MaxPool2d { .. } => "max_pool2d",
-            Self::Resize { .. } => "resize",
-            Self::Reduce { .. } => "reduce",
-            Self::ArgMax { .. } => "argmax",
-            Self::Reshape { .. } => "reshape",
-            Self::Transpose { .. } => "transpose",
-            Self::Slice { .. } => "slice",
-            Self::Pad { .. } => "pad",
-            Self::Concat { .. } => "concat",
-            Self::Reverse { .. } => "reverse",
-            Self::Tile { .. } => "tile",
-            Self::Gather => "gather",
-            Self::Scatter { .. } => "scatter",
-            Self::CondIf { .. } => "cond_if",
-            Self::WhileLoop { .. } => "while_loop",
-            Self::Extension(Extension::Sizes { .. }) => "sizes",
-            Self::Extension(Extension::Iota { .. }) => "iota",
-            Self::Extension(Extension::Scan { .. }) => "scan",
-            Self::Extension(Extension::ArgSort { .. }) => "argsort",
-            Self::Extension(Extension::Truncate { .. }) => "truncate",
-            Self::Composite(Composite::Softmax { .. }) => "softmax",
-            Self::Composite(Composite::LayerNorm { .. }) => "layer_norm",
-            Self::Composite(Composite::RmsNorm { .. }) => "rms_norm",
-            Self::Composite(Composite::Gelu { .. }) => "gelu",
-            Self::Composite(Composite::Rotary { .. }) => "rotary",
-            Self::Composite(Composite::Attention { .. }) => "attention",
-        }
-    }
-
     pub fn regions(&self) -> Vec<&Graph> {
         match self {
             Self::CondIf { then_graph: first, else_graph: second }

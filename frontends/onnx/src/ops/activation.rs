@@ -5,7 +5,7 @@ use tosac_middle::{Expr, Result, Scalar, bail};
 
 use super::Convert::{self, One};
 use super::Table;
-use super::support::{in_floats, plus_optional, scaled, where_or};
+use super::support::{in_floats, scaled};
 use crate::node::Node;
 
 pub const OPERATORS: Table = &[
@@ -45,7 +45,7 @@ fn gelu(b: &mut Builder, n: &Node) -> Result<Value> {
 }
 
 fn biased_gelu(b: &mut Builder, n: &Node, tanh: bool) -> Result<Value> {
-    let x = plus_optional(b, n.input(0)?, n.optional(1))?;
+    let x = ops::plus_optional(b, n.input(0)?, n.optional(1))?;
     ops::gelu(b, x, tanh)
 }
 
@@ -74,7 +74,7 @@ fn shrink(b: &mut Builder, n: &Node, x: Value) -> Result<Value> {
     let (bias, limit) = (n.or("bias", 0.0)?, n.or("lambd", 0.5)?);
     let (above, lowered) = (b.binary_scalar(Binary::Greater, x, limit)?, b.binary_scalar(Binary::Sub, x, bias)?);
     let (low, raised) = (b.scalar_like(x, -limit), b.binary_scalar(Binary::Add, x, bias)?);
-    let (below, rest) = (b.greater(low, x)?, where_or(b, above, lowered, 0.0)?);
+    let (below, rest) = (b.greater(low, x)?, ops::where_or(b, above, lowered, 0.0)?);
     b.select(below, raised, rest)
 }
 
@@ -92,28 +92,30 @@ pub fn swish(b: &mut Builder, x: Value, alpha: f64) -> Result<Value> {
 
 fn thresholded_relu(b: &mut Builder, x: Value, threshold: f64) -> Result<Value> {
     let above = b.binary_scalar(Binary::Greater, x, threshold)?;
-    where_or(b, above, x, 0.0)
+    ops::where_or(b, above, x, 0.0)
+}
+
+type AlongAxis = fn(&mut Builder, Value, usize) -> Result<Value>;
+
+fn along_axis(b: &mut Builder, n: &Node, apply: AlongAxis) -> Result<Value> {
+    let x = n.input(0)?;
+    as_of_opset(b, x, n.axis(b, x, if n.opset < 13 { 1 } else { -1 })?, n.opset, apply)
 }
 
 /// Before opset 13, Softmax and its kin work on all the axes from `axis` on as if they were one.
-fn along_axis(b: &mut Builder, n: &Node, apply: fn(&mut Builder, Value, usize) -> Result<Value>) -> Result<Value> {
-    let x = n.input(0)?;
-    let axis = n.axis(b, x, if n.opset < 13 { 1 } else { -1 })?;
-    if n.opset >= 13 {
+pub fn as_of_opset(b: &mut Builder, x: Value, axis: usize, opset: i64, apply: AlongAxis) -> Result<Value> {
+    if opset >= 13 {
         return apply(b, x, axis);
     }
     let shape = b.shape(x);
-    let merged: Expr = shape[axis..].iter().copied().product();
-    let flat = b.reshape(x, &[&shape[..axis], &[merged]].concat())?;
+    let flat = b.reshape(x, &[&shape[..axis], &[ops::product(&shape[axis..])]].concat())?;
     let y = apply(b, flat, axis)?;
     b.reshape(y, &shape)
 }
 
 fn hardmax(b: &mut Builder, x: Value, axis: usize) -> Result<Value> {
     // An empty axis has no greatest element, so it is given one.
-    let mut padding = vec![[Expr::ZERO; 2]; b.rank(x)];
-    padding[axis][1] = (Expr::ONE - b.dim(x, axis)).maximum(0);
-    let candidates = b.pad(x, &padding, Scalar::zero(b.dtype(x)))?;
+    let candidates = ops::pad_end(b, x, axis, (Expr::ONE - b.dim(x, axis)).maximum(0), Scalar::zero(b.dtype(x)))?;
     let greatest = ops::arg_max(b, candidates, axis, false)?;
     let greatest = b.unsqueeze(greatest, axis)?;
     let all = ops::positions(b, b.dim(x, axis), axis, b.rank(x))?;

@@ -1,7 +1,7 @@
 //! The standard Attention and RotaryEmbedding.
 
-use tosac_middle::tosa::{Builder, Value};
-use tosac_middle::{DType, Expr, Result, Scalar, bail, ensure};
+use tosac_middle::tosa::{Builder, Value, ops};
+use tosac_middle::{DType, Result, Scalar, bail, ensure};
 
 use super::Convert::{Many, One};
 use super::Table;
@@ -59,9 +59,8 @@ fn attention(b: &mut Builder, n: &Node) -> Result<Vec<Value>> {
 /// A mask that is shorter than the keys excludes the rest.
 fn add_mask(b: &mut Builder, attention: &mut Attention, mut mask: Value) -> Result<()> {
     let last = rank_from(b, mask, 1)? - 1;
-    let mut padding = vec![[Expr::ZERO; 2]; last];
-    padding.push([Expr::ZERO, (b.dim(attention.key, 2) - b.dim(mask, last)).maximum(0)]);
-    mask = b.pad(mask, &padding, Scalar::lowest(b.dtype(mask)))?;
+    let missing = (b.dim(attention.key, 2) - b.dim(mask, last)).maximum(0);
+    mask = ops::pad_end(b, mask, last, missing, Scalar::lowest(b.dtype(mask)))?;
     if b.dtype(mask) == DType::Bool { attention.allow(b, mask, f64::NEG_INFINITY) } else { attention.add_bias(b, mask) }
 }
 

@@ -5,7 +5,7 @@ use tosac_middle::{DType, Expr, Result, Scalar, Tensor, bail, ensure};
 
 use super::Convert::{Many, One, Typed};
 use super::Table;
-use super::support::{dims, entry, require_size};
+use super::support::{dims, require_size};
 use crate::graph::{Importer, Operand};
 use crate::narrow::{self, Rounding};
 use crate::node::Node;
@@ -124,7 +124,7 @@ fn one_hot(importer: &mut Importer, n: &Node) -> Result<Vec<Operand>> {
     let (forward, backward) = (b.equal(indices, classes)?, b.equal(indices, from_the_back)?);
     let is_hot = b.or(forward, backward)?;
     let [_] = dims(b, values.value)?;
-    let (off, on) = (entry(b, values.value, 0, 0)?, entry(b, values.value, 0, 1)?);
+    let (off, on) = (ops::entry(b, values.value, 0, 0)?, ops::entry(b, values.value, 0, 1)?);
     Ok(vec![values.with(b.select(is_hot, on, off)?)])
 }
 

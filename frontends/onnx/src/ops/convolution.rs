@@ -4,7 +4,7 @@ use tosac_middle::tosa::{Builder, Convolution, Padding, Value, ops};
 use tosac_middle::{Expr, Result, ensure};
 
 use super::Convert::One;
-use super::support::{channels_last, plus_optional, rank_from};
+use super::support::{channels_last, rank_from};
 use super::{Table, activation};
 use crate::node::Node;
 
@@ -62,7 +62,7 @@ fn conv(b: &mut Builder, n: &Node) -> Result<Value> {
 
 fn fused_conv(b: &mut Builder, n: &Node) -> Result<Value> {
     let y = conv(b, n)?;
-    let (y, parameters) = (plus_optional(b, y, n.optional(3))?, n.or("activation_params", Vec::<f32>::new())?);
+    let (y, parameters) = (ops::plus_optional(b, y, n.optional(3))?, n.or("activation_params", Vec::<f32>::new())?);
     activation::fused(b, n, y, [0, 1].map(|k| parameters.get(k).copied().map(f64::from)))
 }
 

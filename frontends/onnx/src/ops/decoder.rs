@@ -7,7 +7,7 @@ use super::Convert::{Many, One};
 use super::Table;
 use super::activation::swish;
 use super::matrix::transposed;
-use super::support::{along, channels_last, dims, plus_optional, scaled, zeros};
+use super::support::{along, channels_last, dims, scaled, zeros};
 use crate::node::Node;
 
 pub const OPERATORS: Table = &[
@@ -44,7 +44,7 @@ fn grouped_matmul(b: &mut Builder, n: &Node) -> Result<Value> {
     let chosen = if n.flag("transB")? { transposed(b, chosen)? } else { chosen };
     let y = ops::matmul(b, x, chosen)?;
     let (y, bias) = (b.squeeze(y, 2)?, n.optional(3).map(|bias| ops::gather(b, bias, groups, 0, 0)).transpose()?);
-    plus_optional(b, y, bias)
+    ops::plus_optional(b, y, bias)
 }
 
 /// From `[B, T, heads * X]` to `[T, B, state_heads, repeats, X]`. Where there are fewer heads, neighbours share one.
@@ -124,7 +124,7 @@ fn tensor_scatter(b: &mut Builder, n: &Node) -> Result<Value> {
     let places = ops::positions(b, b.dim(update, axis), axis, rank)?;
     let starts = n.optional(2).map(|starts| along(b, starts, 0, rank)).transpose()?;
     let places = b.cast(places, DType::I64)?;
-    let mut places = plus_optional(b, places, starts)?;
+    let mut places = ops::plus_optional(b, places, starts)?;
     if n.choice("mode", &[("linear", false), ("circular", true)])? {
         let capacity = b.size(DType::I64, b.dim(cache, axis))?;
         places = ops::floor_mod(b, places, capacity)?;

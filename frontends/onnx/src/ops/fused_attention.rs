@@ -6,7 +6,7 @@ use tosac_middle::{DType, Expr, Result, Scalar, bail, ensure};
 use super::Convert::{Many, One};
 use super::Table;
 use super::heads::{Attention, angles_at, appended, merge_heads, per_batch, rotate, split_heads};
-use super::support::{along, dims, entry, plus_optional, require_size, zeros};
+use super::support::{along, dims, require_size, zeros};
 use crate::node::Node;
 
 pub const MICROSOFT: Table = &[
@@ -22,7 +22,7 @@ fn projected(b: &mut Builder, n: &Node) -> Result<Vec<Value>> {
     n.only_default("do_rotary", 0)?;
     n.ignore(&["rotary_embedding_dim"]);
     let (heads, packed) = (n.required::<usize>("num_heads")?, ops::matmul(b, n.input(0)?, n.input(1)?)?);
-    let packed = plus_optional(b, packed, n.optional(2))?;
+    let packed = ops::plus_optional(b, packed, n.optional(2))?;
     let [_, _, width] = dims(b, packed)?;
     let widths = match n.or("qkv_hidden_sizes", Vec::<usize>::new())?[..] {
         [] => [width / 3; 3],
@@ -31,7 +31,7 @@ fn projected(b: &mut Builder, n: &Node) -> Result<Vec<Value>> {
     };
     let parts = ops::split(b, packed, 2, &widths)?;
     let parts = parts.into_iter().map(|part| split_heads(b, part, heads)).collect::<Result<Vec<_>>>()?;
-    let mut past = |k| n.optional(4).map(|past| dims::<5>(b, past).and_then(|_| entry(b, past, 0, k))).transpose();
+    let mut past = |k| n.optional(4).map(|past| dims::<5>(b, past).and_then(|_| ops::entry(b, past, 0, k))).transpose();
     let past = [past(0)?, past(1)?];
     let attention = masked(b, n, [parts[0], parts[1], parts[2]], past, n.optional(3))?;
     let output = attention.output(b)?;
@@ -46,7 +46,7 @@ fn multi_head(b: &mut Builder, n: &Node) -> Result<Vec<Value>> {
     let (query, heads) = (n.input(0)?, n.required::<usize>("num_heads")?);
     let packed = |b: &mut Builder, packed, k| {
         let [_, _, _, _, _] = dims(b, packed)?;
-        let part = entry(b, packed, 3, k)?;
+        let part = ops::entry(b, packed, 3, k)?;
         b.move_axis(part, 2, 1)
     };
     let as_heads = |b: &mut Builder, x| if b.rank(x) == 4 { Ok(x) } else { split_heads(b, x, heads) };
@@ -181,8 +181,8 @@ fn cached(b: &mut Builder, past: Option<Value>, new: Value, places: Value, total
     let [batch, groups, length, size] = dims(b, new)?;
     let cache = match past {
         Some(past) => {
-            let ([_, _, held, _], none) = (dims(b, past)?, [Expr::ZERO; 2]);
-            b.pad(past, &[none, none, [Expr::ZERO, (total - held).maximum(0)], none], Scalar::zero(b.dtype(past)))?
+            let [_, _, held, _] = dims(b, past)?;
+            ops::pad_end(b, past, 2, (total - held).maximum(0), Scalar::zero(b.dtype(past)))?
         }
         None => zeros(b, b.dtype(new), &[batch, groups, total, size])?,
     };

@@ -4,7 +4,7 @@ use tosac_middle::tosa::{Builder, NanRows, ScoreStep, Unary, Value, ops};
 use tosac_middle::{DType, Expr, Result, ensure};
 
 use super::matrix::transposed;
-use super::support::{dims, plus_optional, scaled};
+use super::support::{dims, scaled};
 
 /// `[B, S, H * D]` as heads.
 pub fn split_heads(b: &mut Builder, x: Value, heads: impl Into<Expr>) -> Result<Value> {
@@ -80,7 +80,7 @@ impl Attention {
 
     pub fn add_bias(&mut self, b: &mut Builder, bias: Value) -> Result<()> {
         let bias = b.cast(bias, b.dtype(self.query))?;
-        self.bias = Some(plus_optional(b, bias, self.bias)?);
+        self.bias = Some(ops::plus_optional(b, bias, self.bias)?);
         Ok(())
     }
 
@@ -133,12 +133,12 @@ impl Attention {
             return ops::attention(b, [self.query, self.key, self.value], self.scale(b)?, &mask, NanRows::ZeroIfMasked);
         }
         let weights = self.scores(b)?.weights;
-        grouped_product(b, weights, self.value)
+        ops::grouped_product(b, weights, self.value)
     }
 
     pub fn scores(&self, b: &mut Builder) -> Result<Scores> {
         let key = transposed(b, self.key)?;
-        let product = grouped_product(b, self.query, key)?;
+        let product = ops::grouped_product(b, self.query, key)?;
         let product = scaled(b, product, self.scale(b)?)?;
         let mut capped = product;
         if self.softcap > 0.0 {
@@ -146,7 +146,7 @@ impl Attention {
             capped = b.unary(Unary::Tanh, capped)?;
             capped = scaled(b, capped, self.softcap)?;
         }
-        let biased = plus_optional(b, capped, self.bias)?;
+        let biased = ops::plus_optional(b, capped, self.bias)?;
         Ok(Scores { product, capped, biased, weights: self.weights(b, biased)? })
     }
 
@@ -161,12 +161,4 @@ impl Attention {
         let weights = ops::softmax(b, scores, 3)?;
         ops::zero_nan_rows(b, weights, scores, NanRows::ZeroIfMasked)
     }
-}
-
-/// `[B, H, S, X] . [B, G, X, Y]`, where each `H / G` heads share a matrix.
-fn grouped_product(b: &mut Builder, left: Value, right: Value) -> Result<Value> {
-    let ([batch, heads, rows, inner], [_, groups, _, columns]) = (dims(b, left)?, dims(b, right)?);
-    let grouped = b.reshape(left, &[batch, groups, heads / groups * rows, inner])?;
-    let product = ops::matmul(b, grouped, right)?;
-    b.reshape(product, &[batch, heads, rows, columns])
 }

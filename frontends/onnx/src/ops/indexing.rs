@@ -7,7 +7,7 @@ use tosac_middle::{DType, Result, Scalar};
 use super::Convert::One;
 use super::Table;
 use super::constant::diagonals;
-use super::support::{for_sums, rank_from, where_or};
+use super::support::rank_from;
 use crate::node::Node;
 
 pub const OPERATORS: Table = &[
@@ -44,7 +44,7 @@ fn scatter(
         return apply(b, x, indices, updates, reduction(n)?);
     }
     let dtype = b.dtype(x);
-    let wide = for_sums(dtype);
+    let wide = ops::for_sums(dtype);
     let (x, updates, one) = (b.cast(x, wide)?, b.cast(updates, wide)?, Scalar::from_i64(wide, 1));
     let (own, each) = (b.full(&b.shape(x), one)?, b.full(&b.shape(updates), one)?);
     let (sums, counts) =
@@ -65,5 +65,5 @@ fn trilu(b: &mut Builder, n: &Node) -> Result<Value> {
     let k = n.optional(1).unwrap_or_else(|| b.scalar(0i64));
     let k = b.reshape(k, &[])?;
     let kept = if n.or("upper", true)? { b.greater_equal(diagonal, k)? } else { b.greater_equal(k, diagonal)? };
-    where_or(b, kept, x, 0.0)
+    ops::where_or(b, kept, x, 0.0)
 }

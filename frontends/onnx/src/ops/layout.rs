@@ -121,26 +121,8 @@ fn split(b: &mut Builder, n: &Node) -> Result<Vec<Value>> {
 }
 
 fn squeeze(b: &mut Builder, n: &Node) -> Result<Value> {
-    let mut x = n.input(0)?;
-    let mut axes = match n.ints(b, "axes", 1)?.filter(|axes| !axes.is_empty()) {
-        Some(axes) => wrap_axes(&axes, b.rank(x))?,
-        None => unit_axes(b, x)?,
-    };
-    axes.sort();
-    for &axis in axes.iter().rev() {
-        x = b.squeeze(x, axis)?;
-    }
-    Ok(x)
-}
-
-/// The rank must be static, so an open extent is checked not to be 1.
-fn unit_axes(b: &mut Builder, x: Value) -> Result<Vec<usize>> {
-    let shape = b.shape(x);
-    for &extent in shape.iter().filter(|extent| extent.as_constant().is_none()) {
-        let message = format!("a Squeeze without axes was compiled for {extent} other than 1; compile with --shape");
-        b.check((extent - 2).maximum(-extent), &message)?;
-    }
-    Ok((0..shape.len()).filter(|&axis| shape[axis] == Expr::ONE).collect())
+    let (x, axes) = (n.input(0)?, n.ints(b, "axes", 1)?.unwrap_or_default());
+    ops::squeeze_axes(b, x, &wrap_axes(&axes, b.rank(x))?)
 }
 
 fn unsqueeze(b: &mut Builder, n: &Node) -> Result<Value> {

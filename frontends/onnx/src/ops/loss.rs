@@ -6,7 +6,7 @@ use tosac_middle::{DType, Result};
 
 use super::Convert::{Many, One};
 use super::Table;
-use super::support::{rank_from, where_or};
+use super::support::rank_from;
 use crate::node::Node;
 
 pub const OPERATORS: Table = &[
@@ -37,17 +37,17 @@ fn negative_likelihood(b: &mut Builder, n: &Node, logarithms: Value) -> Result<V
         }
         None => b.full(&b.shape(labels), true.into())?,
     };
-    let labels = where_or(b, counts, labels, 0.0)?;
+    let labels = ops::where_or(b, counts, labels, 0.0)?;
     let weights = match n.optional(2) {
         Some(of_classes) => ops::gather(b, of_classes, labels, 0, 0)?,
         None => b.scalar_like(logarithms, 1.0),
     };
-    let (weights, column) = (where_or(b, counts, weights, 0.0)?, b.unsqueeze(labels, 1)?);
+    let (weights, column) = (ops::where_or(b, counts, weights, 0.0)?, b.unsqueeze(labels, 1)?);
     let chosen = ops::gather_elements(b, logarithms, column, 1)?;
     let chosen = b.squeeze(chosen, 1)?;
     let losses = b.unary(Unary::Negate, chosen)?;
     let losses = b.mul(losses, weights)?;
-    let losses = where_or(b, counts, losses, 0.0)?;
+    let losses = ops::where_or(b, counts, losses, 0.0)?;
 
     let total = b.reduce(ReduceOp::Sum, losses, &axes, false)?;
     match n.choice("reduction", &[("mean", Summary::WeightedMean), ("sum", Summary::Sum), ("none", Summary::None)])? {

@@ -4,7 +4,7 @@ use tosac_middle::tosa::{Binary, Builder, Loop, Step, Unary, Value, ops};
 use tosac_middle::{Expr, Result, Scalar, ensure};
 
 use super::Convert::One;
-use super::support::{dims, rank_from, scaled, where_or};
+use super::support::{dims, rank_from, scaled};
 use super::{Table, activation};
 use crate::node::Node;
 
@@ -61,7 +61,7 @@ fn determinant(b: &mut Builder, n: &Node) -> Result<Value> {
         let (matrix, at) = (carried[0], b.with_rank(step, 1)?);
         let (column, is_left) = (ops::gather(b, matrix, at, 2, 0)?, b.greater_equal(rows, step)?);
         let magnitudes = b.unary(Unary::Abs, column)?;
-        let magnitudes = where_or(b, is_left, magnitudes, -1.0)?;
+        let magnitudes = ops::where_or(b, is_left, magnitudes, -1.0)?;
         let best = ops::arg_max(b, magnitudes, 1, false)?;
         // The current row moves to the pivot's place. The pivot's row is not needed again.
         let (pivot_row, current, best) =

@@ -2,12 +2,12 @@
 
 use tosac_middle::scalar::ReduceOp;
 use tosac_middle::tosa::{Binary, Builder, Unary, Value, ops};
-use tosac_middle::{DType, Expr, Result, ensure};
+use tosac_middle::{DType, Result, ensure};
 
 use super::Convert::{Many, One};
 use super::Table;
 use super::reduction::norm;
-use super::support::{along, axes_or_all, channels_last, dims, plus_optional, rank_from, scaled, where_or, zeros};
+use super::support::{along, axes_or_all, channels_last, dims, rank_from, scaled, zeros};
 use crate::node::Node;
 
 pub const OPERATORS: Table = &[
@@ -36,7 +36,7 @@ const FUSED_EPSILON: f64 = 1e-12;
 fn affine(b: &mut Builder, x: Value, scale: Value, bias: Option<Value>) -> Result<Value> {
     let scale = b.cast(scale, b.dtype(x))?;
     let y = b.mul(x, scale)?;
-    plus_optional(b, y, bias)
+    ops::plus_optional(b, y, bias)
 }
 
 /// Applies inputs 1 and 2, a scale and a bias for each entry of axis 1.
@@ -51,9 +51,7 @@ fn batch(b: &mut Builder, n: &Node) -> Result<Vec<Value>> {
     let (x, momentum) = (n.input(0)?, n.or("momentum", 0.9)?);
     let mut parameter = |position| {
         let parameter = b.cast(n.input(position)?, b.dtype(x))?;
-        let mut shape = b.shape(parameter);
-        shape.resize(shape.len().max(b.rank(x).saturating_sub(1)), Expr::ONE);
-        b.reshape(parameter, &shape)
+        ops::with_trailing_axes(b, parameter, b.rank(x).saturating_sub(1))
     };
     let (scale, bias, mut statistics) = (parameter(1)?, parameter(2)?, [parameter(3)?, parameter(4)?]);
     let mut running = Vec::new();
@@ -79,8 +77,7 @@ fn channel_statistics(b: &mut Builder, x: Value) -> Result<[Value; 2]> {
     let axes: Vec<usize> = (0..rank_from(b, x, 2)?).filter(|&axis| axis != 1).collect();
     let mean = ops::mean(b, x, &axes, true)?;
     let deviations = b.sub(x, mean)?;
-    let squares = b.mul(deviations, deviations)?;
-    Ok([mean, ops::mean(b, squares, &axes, true)?])
+    Ok([mean, ops::mean_square(b, deviations, &axes)?])
 }
 
 fn instance(b: &mut Builder, n: &Node) -> Result<Value> {
@@ -120,23 +117,12 @@ fn lp(b: &mut Builder, n: &Node) -> Result<Value> {
     b.select(is_zero, zero, quotient)
 }
 
-fn mean_square(b: &mut Builder, x: Value, axes: &[usize]) -> Result<Value> {
-    let squares = b.mul(x, x)?;
-    ops::mean(b, squares, axes, true)
-}
-
-fn inverse_rms(b: &mut Builder, x: Value, axes: &[usize], epsilon: f64) -> Result<Value> {
-    let mean = mean_square(b, x, axes)?;
-    let mean = b.binary_scalar(Binary::Add, mean, epsilon)?;
-    b.unary(Unary::Rsqrt, mean)
-}
-
 fn mean_variance(b: &mut Builder, n: &Node) -> Result<Value> {
     let (x, axes) = (n.input(0)?, n.or("axes", vec![0, 2, 3])?);
     let axes = axes_or_all((!axes.is_empty()).then_some(axes), b.rank(x))?;
     let mean = ops::mean(b, x, &axes, true)?;
     let centred = b.sub(x, mean)?;
-    let variance = mean_square(b, centred, &axes)?;
+    let variance = ops::mean_square(b, centred, &axes)?;
     let deviation = b.unary(Unary::Sqrt, variance)?;
     let deviation = b.binary_scalar(Binary::Add, deviation, n.or("epsilon", 1e-9)?)?;
     b.div(centred, deviation)
@@ -152,7 +138,7 @@ fn trailing_axes(b: &Builder, n: &Node, x: Value) -> Result<Vec<usize>> {
 fn statistics(b: &mut Builder, x: Value, axes: &[usize], epsilon: f64) -> Result<[Value; 2]> {
     let mean = ops::mean(b, x, axes, true)?;
     let centred = b.sub(x, mean)?;
-    let inverse = inverse_rms(b, centred, axes, epsilon)?;
+    let inverse = ops::inverse_rms(b, centred, axes, epsilon)?;
     Ok([b.cast(mean, DType::F32)?, b.cast(inverse, DType::F32)?])
 }
 
@@ -174,7 +160,7 @@ fn rms(b: &mut Builder, n: &Node) -> Result<Vec<Value>> {
     let y = b.cast(y, b.dtype(scale))?;
     let mut outputs = vec![b.mul(y, scale)?];
     if n.wants(1) {
-        outputs.push(inverse_rms(b, x, &axes, epsilon)?);
+        outputs.push(ops::inverse_rms(b, x, &axes, epsilon)?);
     }
     Ok(outputs)
 }
@@ -182,7 +168,7 @@ fn rms(b: &mut Builder, n: &Node) -> Result<Vec<Value>> {
 /// The sum of an input, a skip connection and a bias, and its last axis.
 fn skip_sum(b: &mut Builder, n: &Node, bias: usize) -> Result<(Value, [usize; 1])> {
     let sum = b.add(n.input(0)?, n.input(1)?)?;
-    Ok((plus_optional(b, sum, n.optional(bias))?, [rank_from(b, sum, 1)? - 1]))
+    Ok((ops::plus_optional(b, sum, n.optional(bias))?, [rank_from(b, sum, 1)? - 1]))
 }
 
 fn skip_layer(b: &mut Builder, n: &Node) -> Result<Vec<Value>> {
@@ -194,7 +180,7 @@ fn skip_layer(b: &mut Builder, n: &Node) -> Result<Vec<Value>> {
 
 fn skip_rms(b: &mut Builder, n: &Node) -> Result<Vec<Value>> {
     let ((sum, axes), epsilon) = (skip_sum(b, n, 3)?, n.or("epsilon", FUSED_EPSILON)?);
-    let (y, inverse) = (ops::rms_norm(b, sum, &axes, epsilon)?, inverse_rms(b, sum, &axes, epsilon)?);
+    let (y, inverse) = (ops::rms_norm(b, sum, &axes, epsilon)?, ops::inverse_rms(b, sum, &axes, epsilon)?);
     Ok(vec![affine(b, y, n.input(2)?, None)?, zeros(b, DType::F32, &b.shape(inverse))?, inverse, sum])
 }
 
@@ -215,7 +201,7 @@ fn embed_layer(b: &mut Builder, n: &Node) -> Result<Vec<Value>> {
         Some(mask) => {
             let [_, _] = dims(b, mask)?;
             let is_token = b.binary_scalar(Binary::Equal, mask, 1.0)?;
-            let ones = where_or(b, is_token, mask, 0.0)?;
+            let ones = ops::where_or(b, is_token, mask, 0.0)?;
             b.reduce(ReduceOp::Sum, ones, &[1], false)?
         }
         None => zeros(b, DType::I32, &[batch])?,

@@ -53,9 +53,8 @@ impl Digits {
     /// The reverse, where missing digits of the last number are 0.
     fn join(self, b: &mut Builder, digits: Value) -> Result<Value> {
         let (shape, last) = (b.shape(digits), b.rank(digits) - 1);
-        let (numbers, mut padding) = (shape[last].ceil_div(self.count), vec![[Expr::ZERO; 2]; last + 1]);
-        padding[last][1] = numbers * self.count - shape[last];
-        let digits = b.pad(digits, &padding, Scalar::from(0i64))?;
+        let numbers = shape[last].ceil_div(self.count);
+        let digits = ops::with_extent(b, digits, last, numbers * self.count)?;
         let digits = b.reshape(digits, &[&shape[..last], &[numbers, self.count.into()]].concat())?;
         let places = self.place_values(b)?;
         let terms = b.mul(digits, places)?;

@@ -5,6 +5,7 @@ use tosac_middle::{DType, Result, ensure};
 
 use super::Convert::Typed;
 use super::Table;
+use super::activation::as_of_opset;
 use super::support::rank_from;
 use crate::graph::{Importer, Operand};
 use crate::node::Node;
@@ -62,12 +63,7 @@ fn unary<'a>(importer: &mut Importer<'a>, n: &Node<'a>, operator: &str) -> Resul
 
 fn softmax(importer: &mut Importer, n: &Node) -> Result<Vec<Operand>> {
     let (x, b) = (real_input(importer, n, 0)?, &mut importer.builder);
-    let (shape, axis) = (b.shape(x), n.axis(b, x, -1)?);
-    // Before opset 13, all the axes from `axis` on count as one.
-    let end = if n.required::<i64>("opset")? < 13 { shape.len() } else { axis + 1 };
-    let x = b.reshape(x, &[&shape[..axis], &[shape[axis..end].iter().copied().product()], &shape[end..]].concat())?;
-    let y = ops::softmax(b, x, axis)?;
-    let y = b.reshape(y, &shape)?;
+    let y = as_of_opset(b, x, n.axis(b, x, -1)?, n.required("opset")?, ops::softmax)?;
     quantized_output(importer, n, y, 3, 0)
 }
 

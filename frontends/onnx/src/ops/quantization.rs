@@ -1,12 +1,11 @@
 //! Between floats and the narrow types.
 
 use tosac_middle::scalar::ReduceOp;
-use tosac_middle::tosa::{Binary, Builder, Value};
+use tosac_middle::tosa::{Binary, Builder, Value, ops};
 use tosac_middle::{DType, Expr, Result, ensure};
 
 use super::Convert::{Many, Typed};
 use super::Table;
-use super::support::where_or;
 use crate::graph::{Importer, Operand};
 use crate::narrow::{self, Rounding};
 use crate::node::Node;
@@ -85,23 +84,23 @@ fn quantize_linear(importer: &mut Importer, n: &Node) -> Result<Vec<Operand>> {
 }
 
 /// The extreme of 0 and all the elements. Those of the rows come first, since rows can be shared among threads.
-fn extreme(b: &mut Builder, x: Value, reduction: ReduceOp, op: Binary) -> Result<Value> {
+fn extreme(b: &mut Builder, x: Value, reduction: ReduceOp) -> Result<Value> {
     let axes: Vec<usize> = (0..b.rank(x)).collect();
     // An image's row is all of one channel.
     let (outer, row) = axes.split_at(axes.len().saturating_sub(1).min(2));
     let rows = b.reduce(reduction, x, row, false)?;
-    let rows = b.binary_scalar(op, rows, 0.0)?;
+    let rows = b.binary_scalar(reduction.into(), rows, 0.0)?;
     b.reduce(reduction, rows, outer, false)
 }
 
 /// Spreads the range of `x`, with 0 in it, over `u8`.
 pub fn quantize_dynamically(b: &mut Builder, x: Value) -> Result<Scaled> {
     ensure!(b.dtype(x) == DType::F32, "it cannot take a tensor of {}", b.dtype(x));
-    let (low, high) = (extreme(b, x, ReduceOp::Min, Binary::Minimum)?, extreme(b, x, ReduceOp::Max, Binary::Maximum)?);
+    let (low, high) = (extreme(b, x, ReduceOp::Min)?, extreme(b, x, ReduceOp::Max)?);
     let range = b.sub(high, low)?;
     let (has_range, step) =
         (b.binary_scalar(Binary::Greater, range, 0.0)?, b.binary_scalar(Binary::Divide, range, 255.0)?);
-    let scale = where_or(b, has_range, step, 1.0)?;
+    let scale = ops::where_or(b, has_range, step, 1.0)?;
     let below = b.div(low, scale)?;
     let zero_point = b.binary_scalar(Binary::Mul, below, -1.0)?;
     let grid = Grid { scale, zero_point: b.cast(zero_point, DType::U8)?, dtype: DType::U8 };

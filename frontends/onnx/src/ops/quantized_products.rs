@@ -9,7 +9,7 @@ use super::convolution::geometry;
 use super::matrix::transposed;
 use super::qlinear::{quantized_output, scaled_input};
 use super::quantization::quantize_dynamically;
-use super::support::{dims, plus_optional, rank_from, scaled};
+use super::support::{dims, rank_from, scaled};
 use crate::graph::{Importer, Operand};
 use crate::narrow::unpacked;
 use crate::node::Node;
@@ -111,7 +111,7 @@ fn qgemm(importer: &mut Importer, n: &Node) -> Result<Vec<Operand>> {
 
 fn float_product(b: &mut Builder, left: Scaled, right: Scaled, bias: Option<Value>) -> Result<Value> {
     let y = matrix_product(b, left, right)?.real(b)?;
-    plus_optional(b, y, bias)
+    ops::plus_optional(b, y, bias)
 }
 
 fn dynamic_quantize_matmul(b: &mut Builder, n: &Node) -> Result<Value> {
@@ -157,5 +157,5 @@ fn matmul_n_bits(b: &mut Builder, n: &Node) -> Result<Value> {
     let weights = b.slice_axis(weights, 1, Expr::ZERO, depth.into())?;
     let weights = transposed(b, weights)?;
     let y = ops::matmul(b, n.input(0)?, weights)?;
-    plus_optional(b, y, n.optional(5))
+    ops::plus_optional(b, y, n.optional(5))
 }

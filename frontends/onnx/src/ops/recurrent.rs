@@ -6,7 +6,7 @@ use tosac_middle::{Expr, Result, ensure};
 use super::Convert::Many;
 use super::Table;
 use super::activation::named_function;
-use super::support::{along, dims, entry, where_or, zeros};
+use super::support::{along, dims, zeros};
 use crate::node::Node;
 
 pub const OPERATORS: Table = &[
@@ -51,13 +51,13 @@ fn recurrent(b: &mut Builder, n: &Node, defaults: &[&str], states: usize, cell: 
     for (position, &reverse) in reverses.iter().enumerate() {
         let direction = Direction {
             position,
-            weights: entry(b, n.input(1)?, 0, position)?,
-            recurrent: entry(b, n.input(2)?, 0, position)?,
+            weights: ops::entry(b, n.input(1)?, 0, position)?,
+            recurrent: ops::entry(b, n.input(2)?, 0, position)?,
             biases: n.optional(3).map(|biases| parts(b, biases, position)).transpose()?,
             functions: &functions[position * defaults.len()..],
             clipped: &clipped[position * defaults.len()..],
         };
-        let state = initial.iter().map(|&state| entry(b, state, 0, position)).collect::<Result<Vec<_>>>()?;
+        let state = initial.iter().map(|&state| ops::entry(b, state, 0, position)).collect::<Result<Vec<_>>>()?;
         let cell = cell(b, n, &direction)?;
         let (all, last) = ops::recurrence(b, &cell, &Sequence { input, lengths: n.optional(4), reverse }, &state)?;
         let last = last.into_iter().map(|state| unless_empty(b, state, n.optional(4))).collect::<Result<Vec<_>>>()?;
@@ -76,13 +76,13 @@ fn unless_empty(b: &mut Builder, state: Value, lengths: Option<Value>) -> Result
     let Some(lengths) = lengths else { return Ok(state) };
     let lengths = along(b, lengths, 0, 2)?;
     let has_steps = b.binary_scalar(Binary::Greater, lengths, 0.0)?;
-    where_or(b, has_steps, state, 0.0)
+    ops::where_or(b, has_steps, state, 0.0)
 }
 
 /// One direction's row of a matrix, in `N` equal parts.
 fn parts<const N: usize>(b: &mut Builder, matrix: Value, direction: usize) -> Result<[Value; N]> {
     let [_, length] = dims(b, matrix)?;
-    let row = entry(b, matrix, 0, direction)?;
+    let row = ops::entry(b, matrix, 0, direction)?;
     let parts = ops::split(b, row, 0, &[length / N; N])?;
     Ok(std::array::from_fn(|k| parts[k]))
 }

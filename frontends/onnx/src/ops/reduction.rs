@@ -6,7 +6,7 @@ use tosac_middle::{DType, Result, Scalar};
 
 use super::Convert::One;
 use super::Table;
-use super::support::{axes_or_all, for_sums, in_floats, single, where_or};
+use super::support::{axes_or_all, in_floats, single};
 use crate::node::Node;
 
 pub const OPERATORS: Table = &[
@@ -23,7 +23,7 @@ pub const OPERATORS: Table = &[
         One(|b, n| reduce(b, n, |b, x, axes, keep| in_floats(b, x, |b, x| log_sum_exp(b, x, axes, keep)))),
     ),
     ("ReduceMax", One(|b, n| reduce(b, n, |b, x, axes, keep| b.reduce(ReduceOp::Max, x, axes, keep)))),
-    ("ReduceMean", One(|b, n| reduce(b, n, mean))),
+    ("ReduceMean", One(|b, n| reduce(b, n, ops::mean))),
     ("ReduceMin", One(|b, n| reduce(b, n, |b, x, axes, keep| b.reduce(ReduceOp::Min, x, axes, keep)))),
     ("ReduceProd", One(|b, n| reduce(b, n, |b, x, axes, keep| b.reduce(ReduceOp::Product, x, axes, keep)))),
     ("ReduceSum", One(|b, n| reduce(b, n, |b, x, axes, keep| b.reduce(ReduceOp::Sum, x, axes, keep)))),
@@ -58,14 +58,6 @@ pub fn root(b: &mut Builder, x: Value, p: usize) -> Result<Value> {
     }
 }
 
-/// The sum of integers may overflow their type, though their mean cannot.
-fn mean(b: &mut Builder, x: Value, axes: &[usize], keep: bool) -> Result<Value> {
-    let dtype = b.dtype(x);
-    let wide = b.cast(x, for_sums(dtype))?;
-    let mean = ops::mean(b, wide, axes, keep)?;
-    b.cast(mean, dtype)
-}
-
 fn sum_of_powers(b: &mut Builder, x: Value, p: usize, axes: &[usize], keep: bool) -> Result<Value> {
     let powers = power_of_magnitude(b, x, p)?;
     b.reduce(ReduceOp::Sum, powers, axes, keep)
@@ -88,7 +80,7 @@ fn log_sum_exp(b: &mut Builder, x: Value, axes: &[usize], keep: bool) -> Result<
     let greatest = b.reduce(ReduceOp::Max, x, axes, true)?;
     let (magnitude, infinity) = (b.unary(Unary::Abs, greatest)?, b.scalar_like(x, f64::INFINITY));
     let is_finite = b.less(magnitude, infinity)?;
-    let shift = where_or(b, is_finite, greatest, 0.0)?;
+    let shift = ops::where_or(b, is_finite, greatest, 0.0)?;
     let shifted = b.sub(x, shift)?;
     let exponentials = b.unary(Unary::Exp, shifted)?;
     let logarithm = log_sum(b, exponentials, axes, keep)?;
@@ -107,7 +99,7 @@ fn log_cum_sum_exp(b: &mut Builder, n: &Node) -> Result<Value> {
             let (low, high) = (b.minimum(so_far[0], next)?, b.maximum(so_far[0], next)?);
             // Equal infinities have no difference.
             let (differ, gap) = (b.less(low, high)?, b.sub(low, high)?);
-            let gap = where_or(b, differ, gap, 0.0)?;
+            let gap = ops::where_or(b, differ, gap, 0.0)?;
             let ratio = b.unary(Unary::Exp, gap)?;
             let gain = b.unary(Unary::Log1p, ratio)?;
             let sum = b.add(high, gain)?;

@@ -1,13 +1,13 @@
 //! DeformConv, GridSample and RoiAlign, which interpolate at positions that the data gives.
 
 use tosac_middle::scalar::ReduceOp;
-use tosac_middle::tosa::{Binary, Builder, Convolution, Loop, Padding, Step, Unary, Value, ops};
+use tosac_middle::tosa::{Binary, Builder, Convolution, Loop, PadMode, Padding, Step, Unary, Value, ops};
 use tosac_middle::{DType, Expr, Result, ensure};
 
 use super::Convert::One;
 use super::Table;
 use super::convolution::geometry;
-use super::support::{along, channels_last, dims, entry, rank_from, scaled, where_or, zeros};
+use super::support::{along, channels_last, dims, rank_from, scaled, zeros};
 use crate::node::Node;
 
 pub const OPERATORS: Table =
@@ -33,13 +33,8 @@ impl Tap {
     }
 }
 
-#[derive(Clone, Copy)]
-enum Outside {
-    Zero,
-    Border,
-    /// About the centres of the edge pixels if true, and else about their outer sides.
-    Reflect(bool),
-}
+/// What lies outside an image. `None` is zeros.
+type Outside = Option<PadMode>;
 
 type Interpolate = fn(&mut Builder, Value) -> Result<Vec<Tap>>;
 
@@ -52,11 +47,7 @@ fn polynomial_taps(b: &mut Builder, at: Value, taps: &[(f64, &[f64])]) -> Result
     let floor = b.unary(Unary::Floor, at)?;
     let fraction = b.sub(at, floor)?;
     let tap = |&(offset, coefficients): &(f64, &[f64])| {
-        let mut weight = b.scalar_like(at, coefficients[0]);
-        for &coefficient in &coefficients[1..] {
-            weight = b.mul(weight, fraction)?;
-            weight = b.binary_scalar(Binary::Add, weight, coefficient)?;
-        }
+        let weight = ops::polynomial(b, fraction, coefficients)?;
         Ok(Tap::new(b.binary_scalar(Binary::Add, floor, offset)?, weight))
     };
     taps.iter().map(tap).collect()
@@ -80,19 +71,14 @@ fn cubic(b: &mut Builder, at: Value) -> Result<Vec<Tap>> {
 
 /// Moves a tap to an `i32` position inside an axis.
 fn confine(b: &mut Builder, tap: Tap, extent: Expr, outside: Outside) -> Result<Tap> {
-    let (mut position, last) = (b.cast(tap.position, DType::I32)?, b.size(DType::I32, extent - 1)?);
-    if let Outside::Reflect(about_centres) = outside {
-        let span = if about_centres { (extent * 2 - 2).maximum(1) } else { extent * 2 };
-        let (period, mirror) = (b.size(DType::I32, span)?, b.size(DType::I32, span - i32::from(!about_centres))?);
-        let forward = ops::floor_mod(b, position, period)?;
-        let backward = b.sub(mirror, forward)?;
-        position = b.minimum(forward, backward)?;
+    let mut position = b.cast(tap.position, DType::I32)?;
+    if let Some(mirror @ (PadMode::Reflect | PadMode::Symmetric)) = outside {
+        position = ops::confine_positions(b, position, extent, mirror)?;
     }
-    let inside = ops::relu(b, position)?;
+    let (last, inside) = (b.size(DType::I32, extent - 1)?, ops::relu(b, position)?);
     let inside = b.minimum(inside, last)?;
-    let Outside::Zero = outside else { return Ok(Tap { position: inside, ..tap }) };
-    let is_inside = b.equal(inside, position)?;
-    Tap { position: inside, ..tap }.only_where(b, Some(is_inside))
+    let is_inside = outside.is_none().then(|| b.equal(inside, position)).transpose()?;
+    Tap { position: inside, ..tap }.only_where(b, is_inside)
 }
 
 /// Extends flat taps by one more axis.
@@ -119,7 +105,7 @@ fn sample(b: &mut Builder, x: Value, taps: &[Tap], combine: Binary) -> Result<Va
         let term = b.mul(pixel, weight)?;
         let Some(counts) = tap.counts else { return Ok(term) };
         let counts = b.unsqueeze(counts, b.rank(counts))?;
-        where_or(b, counts, term, 0.0)
+        ops::where_or(b, counts, term, 0.0)
     };
     let terms = taps.iter().map(weighted).collect::<Result<Vec<_>>>()?;
     terms[1..].iter().try_fold(terms[0], |result, &term| b.binary(combine, result, term))
@@ -133,13 +119,14 @@ fn grid_sample(b: &mut Builder, n: &Node) -> Result<Value> {
     ensure!(fits, "a grid of {} does not fit an input of {}", b.ty(grid), b.ty(x));
     let modes: [(_, Interpolate); 5] =
         [("linear", linear), ("bilinear", linear), ("nearest", nearest), ("cubic", cubic), ("bicubic", cubic)];
-    let paddings = [("zeros", Outside::Zero), ("border", Outside::Border), ("reflection", Outside::Reflect(aligned))];
+    let mirror = if aligned { PadMode::Reflect } else { PadMode::Symmetric };
+    let paddings = [("zeros", None), ("border", Some(PadMode::Edge)), ("reflection", Some(mirror))];
     let (interpolate, outside) = (n.choice("mode", &modes)?, n.choice("padding_mode", &paddings)?);
 
     let mut taps = vec![Tap::new(ops::positions(b, b.dim(x, 0), 0, spatial + 1)?, b.scalar_like(x, 1.0))];
     for (axis, extent) in b.shape(x).into_iter().skip(2).enumerate() {
         let (normal, span) =
-            (entry(b, grid, spatial + 1, spatial - 1 - axis)?, b.size(b.dtype(x), extent - i32::from(aligned))?);
+            (ops::entry(b, grid, spatial + 1, spatial - 1 - axis)?, b.size(b.dtype(x), extent - i32::from(aligned))?);
         let at = b.binary_scalar(Binary::Add, normal, 1.0)?;
         let at = b.mul(at, span)?;
         let at = b.binary_scalar(Binary::Sub, at, if aligned { 0.0 } else { 1.0 })?;
@@ -171,10 +158,10 @@ fn deform_conv(b: &mut Builder, n: &Node) -> Result<Value> {
             let distances = scaled(b, steps, step as f64)?;
             regular = b.add(regular, distances)?;
         }
-        let (regular, offset) = (b.cast(regular, b.dtype(x))?, entry(b, offsets, 4, axis)?);
+        let (regular, offset) = (b.cast(regular, b.dtype(x))?, ops::entry(b, offsets, 4, axis)?);
         let at = b.add(regular, offset)?;
         let along_axis = linear(b, at)?;
-        taps = crossed(b, &taps, &along_axis, extent, Outside::Zero)?;
+        taps = crossed(b, &taps, &along_axis, extent, None)?;
     }
     let x = b.reshape(x, &[batch * sets, channels / sets, height, width])?;
     let x = b.move_axis(x, 1, 3)?;
@@ -203,7 +190,7 @@ impl Bins {
         let mut conventions = [("half_pixel", true), ("output_half_pixel", false)];
         conventions.rotate_left(usize::from(n.opset < 16));
         let is_centred = n.choice("coordinate_transformation_mode", &conventions)?;
-        let mut side = |column| entry(b, regions, 1, column).and_then(|side| along(b, side, 0, 3));
+        let mut side = |column| ops::entry(b, regions, 1, column).and_then(|side| along(b, side, 0, 3));
         let (mut first, last) = (side(2 - axis)?, side(4 - axis)?);
         let mut length = b.sub(last, first)?;
         if is_centred {
@@ -261,8 +248,8 @@ fn roi_align(b: &mut Builder, n: &Node) -> Result<Value> {
         let result = ops::counted_loop(b, &steps, |b, step, so_far| {
             let (row, column) = (b.div(step, columns.samples)?, ops::truncated_mod(b, step, columns.samples)?);
             let (row, column) = (rows.taps(b, row)?, columns.taps(b, column)?);
-            let taps = crossed(b, &images, &row, rows.extent, Outside::Border)?;
-            let taps = crossed(b, &taps, &column, columns.extent, Outside::Border)?;
+            let taps = crossed(b, &images, &row, rows.extent, Some(PadMode::Edge))?;
+            let taps = crossed(b, &taps, &column, columns.extent, Some(PadMode::Edge))?;
             let (value, is_first) = (sample(b, x, &taps, combine)?, b.binary_scalar(Binary::Equal, step, 0.0)?);
             let combined = b.binary(combine, so_far[0], value)?;
             let (combined, is_active) = (b.select(is_first, value, combined)?, b.less(step, per_channel)?);

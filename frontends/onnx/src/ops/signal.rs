@@ -5,7 +5,7 @@ use tosac_middle::{Expr, Result, Scalar, Tensor, ensure, error};
 
 use super::Convert::One;
 use super::Table;
-use super::support::{along, dims, entry, rank_from, require_size, scaled, single};
+use super::support::{along, dims, rank_from, require_size, scaled, single};
 use crate::node::Node;
 
 pub const OPERATORS: Table = &[("DFT", One(dft)), ("STFT", One(stft))];
@@ -15,23 +15,17 @@ fn transform(b: &mut Builder, signal: Value, axis: usize, length: Expr, inverse:
     let last = b.rank(signal) - 1;
     let parts = b.dim(signal, last).fixed("the last axis of a signal")?;
     ensure!(matches!(parts, 1 | 2), "the last axis of a signal must be 1 or 2, not {parts}");
-    let signal = with_extent(b, signal, axis, length)?;
-    let (real, imaginary) = (entry(b, signal, last, 0)?, (parts == 2).then(|| entry(b, signal, last, 1)).transpose()?);
+    let signal = ops::with_extent(b, signal, axis, length)?;
+    let (real, imaginary) =
+        (ops::entry(b, signal, last, 0)?, (parts == 2).then(|| ops::entry(b, signal, last, 1)).transpose()?);
     let spectrum = ops::fourier(b, real, imaginary, axis, inverse)?;
     ops::stack(b, &spectrum, last)
-}
-
-/// Cuts the end of an axis off, or pads it with zeros.
-fn with_extent(b: &mut Builder, x: Value, axis: usize, extent: Expr) -> Result<Value> {
-    let mut padding = vec![[Expr::ZERO; 2]; b.rank(x)];
-    padding[axis][1] = extent - b.dim(x, axis);
-    b.pad(x, &padding, Scalar::zero(b.dtype(x)))
 }
 
 /// With `onesided`, only the first half of the spectrum is kept.
 fn forward(b: &mut Builder, signal: Value, axis: usize, length: Expr, onesided: bool) -> Result<Value> {
     let spectrum = transform(b, signal, axis, length, false)?;
-    if onesided { with_extent(b, spectrum, axis, length / 2 + 1) } else { Ok(spectrum) }
+    if onesided { ops::with_extent(b, spectrum, axis, length / 2 + 1) } else { Ok(spectrum) }
 }
 
 /// `length` times the real signal whose spectrum has this first half. Most bins also stand for their mirror images.
@@ -41,10 +35,10 @@ fn from_half(b: &mut Builder, spectrum: Value, axis: usize, length: usize) -> Re
     b.budget.spend_on(&[bins])?;
     let copies = (0..bins).map(|bin| Scalar::from_i64(dtype, if bin == 0 || 2 * bin == length { 1 } else { 2 }));
     let copies = b.constant(Tensor::from_scalars(dtype, vec![bins], copies)?);
-    let (half, copies) = (with_extent(b, spectrum, axis, bins.into())?, along(b, copies, axis, rank)?);
+    let (half, copies) = (ops::with_extent(b, spectrum, axis, bins.into())?, along(b, copies, axis, rank)?);
     let weighted = b.mul(half, copies)?;
     let signal = transform(b, weighted, axis, length.into(), true)?;
-    with_extent(b, signal, rank - 1, Expr::ONE)
+    ops::with_extent(b, signal, rank - 1, Expr::ONE)
 }
 
 fn dft(b: &mut Builder, n: &Node) -> Result<Value> {

@@ -56,31 +56,10 @@ pub fn in_floats(b: &mut Builder, x: Value, apply: impl FnOnce(&mut Builder, Val
     ops::cast_truncating(b, y, dtype)
 }
 
-/// The type in which elements are added up for their mean.
-pub fn for_sums(dtype: DType) -> DType {
-    if dtype.is_float() || dtype == DType::U64 { dtype } else { DType::I64 }
-}
-
-pub fn plus_optional(b: &mut Builder, x: Value, addend: Option<Value>) -> Result<Value> {
-    addend.map_or(Ok(x), |addend| b.add(x, addend))
-}
-
-/// `x` where `condition` holds, and a constant elsewhere.
-pub fn where_or(b: &mut Builder, condition: Value, x: Value, otherwise: f64) -> Result<Value> {
-    let otherwise = b.scalar_like(x, otherwise);
-    b.select(condition, x, otherwise)
-}
-
 /// Lays a vector along `axis` of a tensor of `rank` axes, for broadcasting.
 pub fn along(b: &mut Builder, vector: Value, axis: usize, rank: usize) -> Result<Value> {
     let [extent] = dims(b, vector)?;
     b.reshape(vector, &(0..rank).map(|k| if k == axis { extent } else { Expr::ONE }).collect::<Vec<_>>())
-}
-
-/// The entry at one position of an axis, which is removed.
-pub fn entry(b: &mut Builder, x: Value, axis: usize, position: usize) -> Result<Value> {
-    let slice = b.slice_axis(x, axis, position.into(), Expr::ONE)?;
-    b.squeeze(slice, axis)
 }
 
 /// Applies an operator for `[N, spatial.., C]` to a tensor of `[N, C, spatial..]`.

@@ -10,7 +10,7 @@ use crate::model::is_standard;
 use crate::node::Node;
 use crate::ops::convolution::geometry;
 use crate::ops::matrix::transposed;
-use crate::ops::support::{along, plus_optional, scaled};
+use crate::ops::support::{along, scaled};
 
 /// Operators whose results are elements of their first input.
 pub const MOVEMENTS: &[&str] = &[
@@ -129,7 +129,7 @@ fn conv(importer: &mut Importer, n: &Node, [x, weights]: [Scaled; 2]) -> Result<
     let sums = scaled_convolution(&mut importer.builder, [x, weights], integers, geometry)?;
     let (y, b) = (importer.dequantize(sums)?, &mut importer.builder);
     let rest = bias.filter(|_| integers.is_none()).map(|bias| along(b, bias, 1, b.rank(y))).transpose()?;
-    plus_optional(b, y, rest).map(Some)
+    ops::plus_optional(b, y, rest).map(Some)
 }
 
 /// The sums of a product of matrices.
@@ -197,5 +197,5 @@ fn gemm(importer: &mut Importer, n: &Node, mut factors: [Scaled; 2]) -> Result<O
     let integers = integer_bias(importer, bias.filter(|_| beta == 1.0 && is_by_column), factors, sums.headroom)?;
     let (y, b) = (sums.compute(importer, factors, integers)?, &mut importer.builder);
     let rest = bias.filter(|_| integers.is_none() && beta != 0.0).map(|bias| scaled(b, bias, beta)).transpose()?;
-    plus_optional(b, y, rest).map(Some)
+    ops::plus_optional(b, y, rest).map(Some)
 }

@@ -2,7 +2,7 @@
 
 use tosac_middle::scalar::ReduceOp;
 use tosac_middle::tosa::{Builder, Convolution, Padding, Quantized, Value, ops};
-use tosac_middle::{DType, Expr, Result, Scalar, ensure};
+use tosac_middle::{DType, Result, Scalar, ensure};
 
 use super::{Grid, Scaled};
 use crate::ops::support::{along, channels_last};
@@ -102,8 +102,7 @@ pub fn convolution(
             return Ok(ops::integer_convolution(b, Quantized { value, ..input }, weights, bias, &how)?.value);
         };
         let margins = how.padding.resolve(&b.shape(value)[1..last], &kernel, &how.stride, &how.dilation)?;
-        let none = [[Expr::ZERO; 2]];
-        let value = ops::pad_with(b, value, &[&none, &margins[..], &none].concat(), x.zero_point)?;
+        let value = ops::pad_with(b, value, &ops::image_padding(&margins), x.zero_point)?;
         let how = Convolution { padding: Padding::Valid, ..how };
         let sums = ops::integer_convolution(b, Quantized { value, ..input }, weights, bias, &how)?.value;
         let filters = totals(b, weights, &(1..=last).collect::<Vec<_>>())?;

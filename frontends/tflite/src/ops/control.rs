@@ -135,12 +135,6 @@ impl LoopOperands {
         }
         operands
     }
-
-    fn open_region(&self, importer: &mut Importer, initial: &[Value]) -> Vec<Operand> {
-        importer.b.open_region();
-        let parameters = initial.iter().map(|&value| importer.b.input(importer.b.ty(value).clone())).collect();
-        self.with(importer, parameters)
-    }
 }
 
 fn repeat(importer: &mut Importer, n: &Node) -> Result<Vec<Operand>> {
@@ -153,13 +147,15 @@ fn repeat(importer: &mut Importer, n: &Node) -> Result<Vec<Operand>> {
     let mut initial = operands.carried_of(&operands.all)?;
     initial.extend(importer.variables.values());
 
-    let arguments = operands.open_region(importer, &initial);
+    let parameters = importer.b.open_loop_region(&initial);
+    let arguments = operands.with(importer, parameters);
     let variables = importer.variables.clone();
     let proceeds = tensors(&importer.call(o.condition, arguments)?)?;
     ensure!(importer.variables == variables, "its condition changes a variable, which is not supported");
     let condition = importer.b.close_region(&proceeds)?;
 
-    let arguments = operands.open_region(importer, &initial);
+    let parameters = importer.b.open_loop_region(&initial);
+    let arguments = operands.with(importer, parameters);
     let body = close_with_variables(importer, |importer| operands.carried_of(&importer.call(o.body, arguments)?))?;
     let results = importer.b.while_loop(&initial, condition, body)?;
     Ok(operands.with(importer, results))

@@ -88,9 +88,8 @@ fn post_process(b: &mut Builder, n: &mut Node) -> Result<Vec<Value>> {
     let places = settings.detections * settings.classes_per_detection;
     let mut outputs = Vec::new();
     for rows in [rows_or_zeros(b, boxes, found.boxes)?, found.classes, found.scores] {
-        let (rows, mut padding) = (b.cast(rows, DType::F32)?, vec![[Expr::ZERO; 2]; b.rank(rows)]);
-        padding[0][1] = places - b.dim(rows, 0);
-        let padded = b.pad(rows, &padding, 0f32.into())?;
+        let rows = b.cast(rows, DType::F32)?;
+        let padded = ops::with_extent(b, rows, 0, places)?;
         outputs.push(b.unsqueeze(padded, 0)?);
     }
     let count = b.cast(found.count, DType::F32)?;
@@ -134,7 +133,7 @@ fn by_box(b: &mut Builder, settings: &Settings, boxes: Value, scores: Value) -> 
     let (is_found, zero) = (b.binary_scalar(Binary::GreaterEqual, column, 0.0)?, b.scalar(0));
     let (classes, boxes) = (b.select(is_found, classes, zero)?, b.tile(column, &[Expr::ONE, reported])?);
     let mut spread = |rows, unused: Scalar| {
-        let padded = b.pad(rows, &[[Expr::ZERO; 2], [Expr::ZERO, places - reported]], unused)?;
+        let padded = ops::pad_end(b, rows, 1, places - reported, unused)?;
         b.reshape(padded, &[settings.detections * places])
     };
     let (boxes, classes, scores) =
@@ -148,13 +147,12 @@ fn by_class(b: &mut Builder, settings: &Settings, boxes: Value, scores: Value) -
     let kept = suppress(b, settings, boxes, scores, most)?;
     let by_class = b.reshape(kept, &[settings.classes, most])?;
     // Position -1 reads the last column, which sorts after every score.
-    let scores = b.pad(scores, &[[Expr::ZERO; 2], [Expr::ZERO, Expr::ONE]], Scalar::lowest(DType::F32))?;
+    let scores = ops::pad_end(b, scores, 1, Expr::ONE, Scalar::lowest(DType::F32))?;
     let kept_scores = ops::gather(b, scores, by_class, 1, 1)?;
     let kept_scores = b.reshape(kept_scores, &[settings.classes * most])?;
     let (scores, places) = ops::top_k(b, kept_scores, 0, settings.detections.minimum(settings.classes * most), true)?;
     let (boxes, places_per_class) = (ops::gather(b, kept, places, 0, 0)?, b.size(DType::I32, most)?);
     let (is_found, classes) = (b.binary_scalar(Binary::GreaterEqual, boxes, 0.0)?, b.div(places, places_per_class)?);
-    let (no_class, no_score) = (b.scalar(0), b.scalar(0f32));
-    let (classes, scores) = (b.select(is_found, classes, no_class)?, b.select(is_found, scores, no_score)?);
+    let (classes, scores) = (ops::where_or(b, is_found, classes, 0.0)?, ops::where_or(b, is_found, scores, 0.0)?);
     Ok(Detections { boxes, classes, scores, count: count_found(b, boxes)? })
 }

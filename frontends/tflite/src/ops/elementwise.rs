@@ -2,7 +2,7 @@
 
 use tosac_middle::scalar::ReduceOp;
 use tosac_middle::tosa::{Binary, Builder, Unary, Value, ops};
-use tosac_middle::{DType, Expr, Result, Scalar, Tensor, bail};
+use tosac_middle::{DType, Result, Scalar, Tensor, bail};
 
 use super::Lowering::One;
 use super::Table;
@@ -125,10 +125,8 @@ fn bucketize(b: &mut Builder, n: &Node) -> Result<Value> {
 /// Here a condition of rank 1 runs along the first axis.
 fn select_rows(b: &mut Builder, n: &Node) -> Result<Value> {
     let (mut condition, if_true) = (n.input(0)?, n.input(1)?);
-    if b.rank(condition) == 1 && b.rank(if_true) > 1 {
-        let mut shape = b.shape(condition);
-        shape.resize(b.rank(if_true), Expr::ONE);
-        condition = b.reshape(condition, &shape)?;
+    if b.rank(condition) == 1 {
+        condition = ops::with_trailing_axes(b, condition, b.rank(if_true))?;
     }
     b.select(condition, if_true, n.input(2)?)
 }

@@ -35,9 +35,8 @@ pub const OPERATORS: Table = &[
 pub fn checked_indices(b: &mut Builder, indices: Value) -> Result<Value> {
     ensure!(b.dtype(indices).is_integer(), "its indices have type {}", b.dtype(indices));
     let indices = if b.dtype(indices).bits() < 32 { b.cast(indices, DType::I32)? } else { indices };
-    let (is_valid, outside) =
-        (b.binary_scalar(Binary::GreaterEqual, indices, 0.0)?, b.scalar_like(indices, i32::MAX.into()));
-    b.select(is_valid, indices, outside)
+    let is_valid = b.binary_scalar(Binary::GreaterEqual, indices, 0.0)?;
+    ops::where_or(b, is_valid, indices, i32::MAX.into())
 }
 
 /// Positions as `i32`. One that does not fit stays outside every axis.
@@ -80,17 +79,15 @@ fn diagonal_mask(b: &mut Builder, rows: Expr, columns: Expr) -> Result<Value> {
 fn diagonal_matrix(b: &mut Builder, diagonal: Value) -> Result<Value> {
     let last = b.axis(diagonal, -1)?;
     let mask = diagonal_mask(b, b.dim(diagonal, last), b.dim(diagonal, last))?;
-    let (rows, zero) = (b.unsqueeze(diagonal, last)?, b.scalar_like(diagonal, 0.0));
-    b.select(mask, rows, zero)
+    let rows = b.unsqueeze(diagonal, last)?;
+    ops::where_or(b, mask, rows, 0.0)
 }
 
 fn matrix_set_diag(b: &mut Builder, n: &Node) -> Result<Value> {
     let (x, diagonal) = (n.input(0)?, n.input(1)?);
     let (row_axis, last) = (b.axis(x, -2)?, b.axis(diagonal, -1)?);
     let (rows, columns) = (b.dim(x, row_axis), b.dim(x, row_axis + 1));
-    let mut padding = vec![[Expr::ZERO; 2]; last + 1];
-    padding[last][1] = columns - b.dim(diagonal, last);
-    let row = b.pad(diagonal, &padding, Scalar::zero(b.dtype(x)))?;
+    let row = ops::with_extent(b, diagonal, last, columns)?;
     let (row, mask) = (b.unsqueeze(row, last)?, diagonal_mask(b, rows, columns)?);
     b.select(mask, row, x)
 }

@@ -198,5 +198,5 @@ pub fn weigh_over_time(
     let weighted = multiply(b, history, time_weights)?;
     let by_unit = b.reshape(weighted, &[batch, filters / rank, rank * memory])?;
     let sums = b.reduce(ReduceOp::Sum, by_unit, &[2], false)?;
-    n.optional(3)?.map_or(Ok(sums), |bias| b.add(sums, bias))
+    ops::plus_optional(b, sums, n.optional(3)?)
 }

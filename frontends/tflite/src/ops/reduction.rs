@@ -58,10 +58,7 @@ pub fn of_nothing(op: ReduceOp, dtype: DType) -> Scalar {
 
 fn mean(b: &mut Builder, n: &Node) -> Result<Value> {
     let (axes, x) = (reduced_axes(b, n)?, n.input(0)?);
-    let dtype = b.dtype(x);
-    let wide = b.cast(x, if dtype.is_float() { dtype } else { DType::I64 })?;
-    let mean = ops::mean(b, wide, &axes, n.options::<Reducer>()?.keep_axes)?;
-    b.cast(mean, dtype)
+    ops::mean(b, x, &axes, n.options::<Reducer>()?.keep_axes)
 }
 
 fn position(b: &mut Builder, n: &Node, find: fn(&mut Builder, Value, usize, bool) -> Result<Value>) -> Result<Value> {

@@ -74,9 +74,7 @@ fn suppress(b: &mut Builder, n: &Node, sigma: f64) -> Result<[Value; 3]> {
 
 /// The rows of `x` at some positions, with zeros where a position is -1.
 pub fn rows_or_zeros(b: &mut Builder, x: Value, positions: Value) -> Result<Value> {
-    let mut padding = vec![[Expr::ZERO; 2]; b.rank(x)];
-    padding[0][1] = Expr::ONE;
-    let padded = b.pad(x, &padding, Scalar::zero(b.dtype(x)))?;
+    let padded = ops::pad_end(b, x, 0, Expr::ONE, Scalar::zero(b.dtype(x)))?;
     ops::gather(b, padded, positions, 0, 0)
 }
 

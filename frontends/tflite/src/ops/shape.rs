@@ -74,19 +74,6 @@ fn reverse(b: &mut Builder, n: &Node) -> Result<Value> {
 
 fn squeeze(b: &mut Builder, n: &Node) -> Result<Value> {
     let (x, o): (_, Squeeze) = (n.input(0)?, n.options()?);
-    let mut axes: Vec<usize> = o.axes.iter().map(|&axis| b.axis(x, axis.into())).collect::<Result<_>>()?;
-    if o.axes.is_empty() {
-        for (axis, extent) in b.shape(x).into_iter().enumerate() {
-            match extent.as_constant() {
-                Some(1) => axes.push(axis),
-                Some(_) => {}
-                None => {
-                    b.check((extent - 1).maximum(Expr::ONE - extent) - 1, "an open axis of SQUEEZE must not be 1")?
-                }
-            }
-        }
-    }
-    axes.sort_unstable();
-    axes.dedup();
-    axes.into_iter().rev().try_fold(x, |x, axis| b.squeeze(x, axis))
+    let axes: Vec<usize> = o.axes.iter().map(|&axis| b.axis(x, axis.into())).collect::<Result<_>>()?;
+    ops::squeeze_axes(b, x, &axes)
 }

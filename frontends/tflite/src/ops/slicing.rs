@@ -116,19 +116,15 @@ fn window(b: &mut Builder, x: Value, axis: usize, start: Bound, size: Bound) -> 
     match (start, size) {
         (Bound::Known(start), Bound::Known(size)) => b.slice_axis(x, axis, start, size),
         (_, Bound::Known(size)) if size == extent => Ok(x),
-        (Bound::Computed(start), Bound::Known(size)) => {
-            let steps = b.iota(size)?;
-            let positions = b.add(steps, start)?;
-            let positions = checked_indices(b, positions)?;
-            ops::gather(b, x, positions, axis, 0)
-        }
         (Bound::Known(start), Bound::Computed(size)) => {
             let rest = b.slice_axis(x, axis, start, extent - start)?;
             b.truncate(rest, axis, size)
         }
-        (Bound::Computed(start), Bound::Computed(size)) => {
-            let steps = b.iota(extent)?;
-            let steps = b.truncate(steps, 0, size)?;
+        (Bound::Computed(start), size) => {
+            let steps = match size {
+                Bound::Known(size) => b.iota(size)?,
+                Bound::Computed(size) => b.iota(extent).and_then(|all| b.truncate(all, 0, size))?,
+            };
             let positions = b.add(steps, start)?;
             let positions = checked_indices(b, positions)?;
             ops::gather(b, x, positions, axis, 0)
@@ -197,9 +193,7 @@ fn strided_slice(b: &mut Builder, n: &Node) -> Result<Value> {
 fn pick(b: &mut Builder, x: Value, axis: usize, position: Bound) -> Result<Value> {
     match position {
         Bound::Known(at) if at.is_negative() || at.is_nonnegative() => {
-            let start = if at.is_negative() { at + b.dim(x, axis) } else { at };
-            let entry = b.slice_axis(x, axis, start, Expr::ONE)?;
-            b.squeeze(entry, axis)
+            ops::entry(b, x, axis, if at.is_negative() { at + b.dim(x, axis) } else { at })
         }
         _ => position.value(b).and_then(|position| ops::gather(b, x, position, axis, 0)),
     }

@@ -1,7 +1,7 @@
 //! Branches, loops, constants and variables.
 
 use tosac_middle::tosa::{Builder, Value};
-use tosac_middle::{Result, TensorType, ensure, error};
+use tosac_middle::{Result, ensure, error};
 
 use super::Lowering::{Declaration, General, One};
 use super::node::Node;
@@ -39,22 +39,17 @@ fn branch(importer: &mut Importer, n: &Node) -> Result<Vec<Value>> {
 
 fn repeat(importer: &mut Importer, n: &Node) -> Result<Vec<Value>> {
     let (graphs, initial): (Graphs, _) = (n.attributes()?, importer.with_variables(&n.inputs));
-    let parameters = open_loop_region(&mut importer.b, &initial);
+    let parameters = importer.b.open_loop_region(&initial);
     let tested = importer.call(&graphs.first, &parameters)?;
     let (verdict, variables) = tested.split_at(tested.len() - importer.variables.len());
     ensure!(parameters.ends_with(variables), "a loop's condition cannot write a variable");
     let condition = importer.b.close_region(verdict)?;
 
-    let parameters = open_loop_region(&mut importer.b, &initial);
+    let parameters = importer.b.open_loop_region(&initial);
     let next = importer.call(&graphs.second, &parameters)?;
     let body = importer.b.close_region(&next)?;
     let results = importer.b.while_loop(&initial, condition, body)?;
     Ok(importer.take_variables(results))
-}
-
-fn open_loop_region(b: &mut Builder, initial: &[Value]) -> Vec<Value> {
-    b.open_region();
-    initial.iter().map(|&value| b.input(TensorType::new(b.dtype(value), b.shape(value)))).collect()
 }
 
 /// Variables pass through control flow after its own operands and results.

@@ -2,7 +2,7 @@
 
 use tosac_middle::scalar::ReduceOp;
 use tosac_middle::tosa::Binary::{self, *};
-use tosac_middle::tosa::Unary::{self, *};
+use tosac_middle::tosa::Unary::Negate;
 use tosac_middle::tosa::{Bounded, Builder, Destination, Multiplier, Op, RescaleRounding, Value, ops};
 use tosac_middle::{DType, Result, Scalar, bail, ensure};
 
@@ -11,40 +11,16 @@ use super::Table;
 use super::node::{Node, quantized, setting};
 use crate::schema::{self, AxisAndNan, Clamp, Flag, IGNORE_NAN, NanMode, Rescale};
 
+/// Those that are not simply the graph's unary or binary operator of the same name.
 pub const OPERATORS: Table = &[
-    ("ABS", One(|b, n| unary(b, n, Abs))),
-    ("ADD", One(|b, n| binary(b, n, Add))),
     ("ARGMAX", One(arg_max)),
     ("ARITHMETIC_RIGHT_SHIFT", One(shift_right)),
-    ("BITWISE_AND", One(|b, n| binary(b, n, BitwiseAnd))),
-    ("BITWISE_NOT", One(|b, n| unary(b, n, BitwiseNot))),
-    ("BITWISE_OR", One(|b, n| binary(b, n, BitwiseOr))),
-    ("BITWISE_XOR", One(|b, n| binary(b, n, BitwiseXor))),
     ("CAST", One(cast)),
-    ("CEIL", One(|b, n| unary(b, n, Ceil))),
     ("CLAMP", One(clamp)),
-    ("CLZ", One(|b, n| unary(b, n, Clz))),
-    ("COS", One(|b, n| unary(b, n, Cos))),
-    ("EQUAL", One(|b, n| binary(b, n, Equal))),
-    ("ERF", One(|b, n| unary(b, n, Erf))),
-    ("EXP", One(|b, n| unary(b, n, Exp))),
-    ("FLOOR", One(|b, n| unary(b, n, Floor))),
-    ("GREATER", One(|b, n| binary(b, n, Greater))),
-    ("GREATER_EQUAL", One(|b, n| binary(b, n, GreaterEqual))),
-    ("INTDIV", One(|b, n| binary(b, n, IntDiv))),
-    ("LOG", One(|b, n| unary(b, n, Log))),
-    ("LOGICAL_AND", One(|b, n| binary(b, n, LogicalAnd))),
-    ("LOGICAL_LEFT_SHIFT", One(|b, n| binary(b, n, LogicalLeftShift))),
-    ("LOGICAL_NOT", One(|b, n| unary(b, n, LogicalNot))),
-    ("LOGICAL_OR", One(|b, n| binary(b, n, LogicalOr))),
-    ("LOGICAL_RIGHT_SHIFT", One(|b, n| binary(b, n, LogicalRightShift))),
-    ("LOGICAL_XOR", One(|b, n| binary(b, n, LogicalXor))),
     ("MAXIMUM", One(|b, n| extreme(b, n, Maximum))),
     ("MINIMUM", One(|b, n| extreme(b, n, Minimum))),
     ("MUL", One(multiply)),
     ("NEGATE", One(negate)),
-    ("POW", One(|b, n| binary(b, n, Pow))),
-    ("RECIPROCAL", One(|b, n| unary(b, n, Reciprocal))),
     ("REDUCE_ALL", One(|b, n| reduce(b, n, ReduceOp::Min))),
     ("REDUCE_ANY", One(|b, n| reduce(b, n, ReduceOp::Max))),
     ("REDUCE_MAX", One(|b, n| reduce(b, n, ReduceOp::Max))),
@@ -52,22 +28,9 @@ pub const OPERATORS: Table = &[
     ("REDUCE_PRODUCT", One(|b, n| reduce(b, n, ReduceOp::Product))),
     ("REDUCE_SUM", One(|b, n| reduce(b, n, ReduceOp::Sum))),
     ("RESCALE", One(rescale)),
-    ("RSQRT", One(|b, n| unary(b, n, Rsqrt))),
     ("SELECT", One(|b, n| n.apply(b, Op::Select))),
-    ("SIGMOID", One(|b, n| unary(b, n, Sigmoid))),
-    ("SIN", One(|b, n| unary(b, n, Sin))),
-    ("SUB", One(|b, n| binary(b, n, Sub))),
     ("TABLE", One(table)),
-    ("TANH", One(|b, n| unary(b, n, Tanh))),
 ];
-
-fn unary(b: &mut Builder, n: &Node, op: Unary) -> Result<Value> {
-    n.apply(b, Op::Unary(op))
-}
-
-fn binary(b: &mut Builder, n: &Node, op: Binary) -> Result<Value> {
-    n.apply(b, Op::Binary(op))
-}
 
 fn ignores_nan(b: &Builder, x: Value, nan_mode: u32) -> bool {
     nan_mode == IGNORE_NAN && b.dtype(x).is_float()
@@ -81,7 +44,7 @@ fn replace_nan(b: &mut Builder, x: Value, replacement: Value) -> Result<Value> {
 fn extreme(b: &mut Builder, n: &Node, op: Binary) -> Result<Value> {
     let ([x, y], NanMode { nan_mode }) = (n.operands()?, n.attributes()?);
     if !ignores_nan(b, x, nan_mode) {
-        return binary(b, n, op);
+        return n.apply(b, Op::Binary(op));
     }
     let (first, second) = (replace_nan(b, x, y)?, replace_nan(b, y, x)?);
     b.binary(op, first, second)
@@ -107,8 +70,8 @@ pub fn extremes(b: &mut Builder, x: Value, op: Op, of: ReduceOp, nan_mode: u32) 
     let (numbers, is_number, zero) = (replace_nan(b, x, neutral)?, b.equal(x, x)?, b.scalar_like(x, 0.0));
     let marks = b.select(is_number, zero, neutral)?;
     let (result, mark) = (b.op(op.clone(), &[numbers])?, b.op(op, &[marks])?);
-    let (has_number, nan) = (b.equal(mark, zero)?, b.scalar_like(x, f64::NAN));
-    b.select(has_number, result, nan)
+    let has_number = b.equal(mark, zero)?;
+    ops::where_or(b, has_number, result, f64::NAN)
 }
 
 fn reduce(b: &mut Builder, n: &Node, op: ReduceOp) -> Result<Value> {
@@ -130,7 +93,7 @@ fn arg_max(b: &mut Builder, n: &Node) -> Result<Value> {
 
 fn shift_right(b: &mut Builder, n: &Node) -> Result<Value> {
     let ([x, amount], Flag { is_set: rounds }) = (n.operands()?, n.attributes()?);
-    let floor = binary(b, n, ArithmeticRightShift)?;
+    let floor = n.apply(b, Op::Binary(ArithmeticRightShift))?;
     if !rounds {
         return Ok(floor);
     }

@@ -14,7 +14,7 @@ use node::Node;
 pub use outline::{obstacles, outline};
 use scope::Scope;
 use tosac_frontend::Unsupported;
-use tosac_middle::tosa::{Builder, DeclaredDim, DeclaredInput, ImportOptions, Module, Value};
+use tosac_middle::tosa::{Binary, Builder, DeclaredDim, DeclaredInput, ImportOptions, Module, Op, Unary, Value};
 use tosac_middle::{DType, Result, Scalar, Tensor, TensorType, ensure, error, limits};
 
 use crate::schema::{Block, Custom, File, Operator, TensorInfo};
@@ -22,6 +22,8 @@ use crate::{operators, types};
 
 #[derive(Clone, Copy)]
 enum Lowering {
+    Unary(Unary),
+    Binary(Binary),
     One(fn(&mut Builder, &Node) -> Result<Value>),
     General(fn(&mut Importer, &Node) -> Result<Vec<Value>>),
     /// It only states that a tensor is a constant or a variable, which the tensor's own entry shows.
@@ -33,7 +35,10 @@ type Table = &'static [(&'static str, Lowering)];
 fn find(code: u32) -> Option<(&'static str, Lowering)> {
     let name = operators::name(code)?;
     let tables = [control::OPERATORS, elementwise::OPERATORS, movement::OPERATORS, windows::OPERATORS];
-    tables.into_iter().flatten().find(|(known, _)| *known == name).copied()
+    tables.into_iter().flatten().find(|(known, _)| *known == name).copied().or_else(|| {
+        let own = name.to_lowercase();
+        Some((name, Unary::from_name(&own).map(Lowering::Unary).or(Binary::from_name(&own).map(Lowering::Binary))?))
+    })
 }
 
 struct Importer<'a> {
@@ -176,6 +181,8 @@ impl<'a> Importer<'a> {
             let inputs = operator.inputs.iter().map(|name| scope.read(self, name)).collect::<Result<_>>()?;
             let node = Node { operator, inputs, scope };
             let results = match lowering {
+                Lowering::Unary(op) => vec![node.apply(&mut self.b, Op::Unary(op))?],
+                Lowering::Binary(op) => vec![node.apply(&mut self.b, Op::Binary(op))?],
                 Lowering::One(lower) => vec![lower(&mut self.b, &node)?],
                 Lowering::General(lower) => lower(self, &node)?,
                 Lowering::Declaration => return Ok(()),

@@ -21,6 +21,12 @@ impl Builder {
         self.enter(Frame { id: self.frames_opened, ..Frame::default() });
     }
 
+    /// Starts a loop's condition or body, and gives its parameter for each initial value.
+    pub fn open_loop_region(&mut self, initial: &[Value]) -> Vec<Value> {
+        self.open_region();
+        initial.iter().map(|&value| self.input(self.ty(value).clone())).collect()
+    }
+
     pub fn close_region(&mut self, outputs: &[Value]) -> Result<Region> {
         limits::check_nesting(self.enclosing.len())?;
         let outer = self.enclosing.pop().ok_or_else(|| error!("no region is open"))?;

@@ -350,12 +350,7 @@ fn select(condition: Expr, a: Expr, b: Expr) -> Option<Expr> {
 }
 
 fn reduce(op: ReduceOp, elements: &[Expr], shape: &[usize], axis: usize, dtype: DType) -> Option<Vec<Expr>> {
-    let step = match op {
-        ReduceOp::Sum if dtype != DType::Bool => Binary::Add,
-        ReduceOp::Product => Binary::Mul,
-        ReduceOp::Min => Binary::Minimum,
-        ReduceOp::Sum | ReduceOp::Max => Binary::Maximum,
-    };
+    let step = if op == ReduceOp::Sum && dtype == DType::Bool { Binary::Maximum } else { op.into() };
     let (outer, inner): (usize, usize) = (shape[..axis].iter().product(), shape[axis + 1..].iter().product());
     let total = |result: usize| {
         let mut lane =

@@ -125,13 +125,7 @@ fn binary(op: Binary, a: Scalar, b: Scalar) -> Scalar {
 }
 
 pub(super) fn combine(op: ReduceOp, total: Scalar, element: Scalar) -> Scalar {
-    let op = match op {
-        ReduceOp::Sum => Binary::Add,
-        ReduceOp::Product => Binary::Mul,
-        ReduceOp::Min => Binary::Minimum,
-        ReduceOp::Max => Binary::Maximum,
-    };
-    binary(op, total, element)
+    binary(op.into(), total, element)
 }
 
 /// The running results of a reduction, whose floats accumulate in `f64`.

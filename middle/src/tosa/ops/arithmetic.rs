@@ -1,4 +1,4 @@
-//! Rounding, remainders and powers, as C and Python define them.
+//! Elementwise arithmetic that takes several operators. Rounding, remainders and powers are those of C and Python.
 
 use crate::tosa::{Binary, Builder, Unary, Value};
 use crate::{DType, Result};
@@ -97,7 +97,25 @@ fn integer_pow(b: &mut Builder, base: Value, exponent: Value) -> Result<Value> {
     }
     let (is_negative, magnitude) = (b.is_negative(exponent)?, b.unary(Unary::Abs, base)?);
     let is_unit = b.equal(magnitude, one)?;
-    let zero = b.scalar_like(base, 0.0);
-    let inverse = b.select(is_unit, power, zero)?;
+    let inverse = where_or(b, is_unit, power, 0.0)?;
     b.select(is_negative, inverse, power)
+}
+
+pub fn plus_optional(b: &mut Builder, x: Value, addend: Option<Value>) -> Result<Value> {
+    addend.map_or(Ok(x), |addend| b.add(x, addend))
+}
+
+/// `x` where `condition` holds, and a constant elsewhere.
+pub fn where_or(b: &mut Builder, condition: Value, x: Value, otherwise: f64) -> Result<Value> {
+    let otherwise = b.scalar_like(x, otherwise);
+    b.select(condition, x, otherwise)
+}
+
+/// The coefficients run from the highest power down.
+pub fn polynomial(b: &mut Builder, x: Value, coefficients: &[f64]) -> Result<Value> {
+    let highest = b.scalar_like(x, coefficients[0]);
+    coefficients[1..].iter().try_fold(highest, |sum, &coefficient| {
+        let product = b.mul(sum, x)?;
+        b.binary_scalar(Binary::Add, product, coefficient)
+    })
 }

@@ -4,7 +4,7 @@ use super::{decomposition, matmul};
 use crate::scalar::ReduceOp;
 use crate::tosa::attention::is_small_head;
 use crate::tosa::{Binary, Builder, Composite, NanRows, Op, ScoreStep, Value};
-use crate::{DType, Result, Scalar};
+use crate::{DType, Result, Scalar, bail};
 
 /// A step on attention's scores, with its other operands.
 pub type Masking = (ScoreStep, Vec<Value>);
@@ -44,20 +44,13 @@ pub(super) fn attend(
     mask: &[ScoreStep],
     nan_rows: NanRows,
 ) -> Result<Value> {
-    let (query, key, value) = (b.shape(operands[0]), b.shape(operands[1]), b.shape(operands[2]));
-    // The query heads that share a key head are more rows of one product.
-    let rows = query[1] / key[1] * query[2];
     let queries = b.binary_scalar(Binary::Mul, operands[0], scale.to_f64())?;
-    let queries = b.reshape(queries, &[query[0], key[1], rows, query[3]])?;
     let keys = b.transpose(operands[1], &[0, 1, 3, 2])?;
-    let scores = matmul(b, queries, keys)?;
-    let scores = b.reshape(scores, &[query[0], query[1], query[2], key[2]])?;
+    let scores = grouped_product(b, queries, keys)?;
     let scores = ScoreStep::apply_all(mask, scores, &operands[3..], |op, operands| b.op(op, operands))?;
     let weights = decomposition(b, &Composite::Softmax { axis: 3 }, &[scores])?;
     let weights = zero_nan_rows(b, weights, scores, nan_rows)?;
-    let weights = b.reshape(weights, &[query[0], key[1], rows, key[2]])?;
-    let result = matmul(b, weights, operands[2])?;
-    b.reshape(result, &[query[0], query[1], query[2], value[3]])
+    grouped_product(b, weights, operands[2])
 }
 
 /// `weights` are the softmax of `scores` along their last axis.
@@ -72,4 +65,14 @@ pub fn zero_nan_rows(b: &mut Builder, weights: Value, scores: Value, nan_rows: N
     };
     let zero = b.scalar_like(weights, 0.0);
     b.select(is_zeroed, zero, weights)
+}
+
+/// `[B, H, S, X] . [B, G, X, Y]`. The `H / G` heads that share a matrix are more rows of one product.
+pub fn grouped_product(b: &mut Builder, left: Value, right: Value) -> Result<Value> {
+    let (&[batch, heads, rows, inner], &[_, groups, _, columns]) = (&b.shape(left)[..], &b.shape(right)[..]) else {
+        bail!("heads have rank 4, but these are {} and {}", b.ty(left), b.ty(right));
+    };
+    let grouped = b.reshape(left, &[batch, groups, heads / groups * rows, inner])?;
+    let product = matmul(b, grouped, right)?;
+    b.reshape(product, &[batch, heads, rows, columns])
 }

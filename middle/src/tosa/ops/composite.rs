@@ -2,7 +2,7 @@
 
 use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_PI};
 
-use super::{attend, exp_below_maximum, mean};
+use super::{attend, exp_below_maximum, inverse_rms, mean};
 use crate::scalar::ReduceOp;
 use crate::tosa::{Binary, Builder, Composite, Op, Unary, Value};
 use crate::{Expr, Result, Scalar};
@@ -62,10 +62,7 @@ pub(in crate::tosa) fn decomposition(b: &mut Builder, composite: &Composite, ope
 }
 
 fn divide_by_root_mean_square(b: &mut Builder, x: Value, axes: &[usize], epsilon: Scalar) -> Result<Value> {
-    let square = b.mul(x, x)?;
-    let mean = mean(b, square, axes, true)?;
-    let mean = b.binary_scalar(Binary::Add, mean, epsilon.to_f64())?;
-    let inverse = b.unary(Unary::Rsqrt, mean)?;
+    let inverse = inverse_rms(b, x, axes, epsilon.to_f64())?;
     b.mul(x, inverse)
 }
 

@@ -1,6 +1,6 @@
 //! Matrix products and convolutions. Channels come last.
 
-use super::{product, split, spread};
+use super::{image_padding, product, split, spread};
 use crate::tosa::{Builder, MAX_ELEMENTS, Op, Value, Window};
 use crate::{Expr, Result, Scalar, bail, ensure};
 
@@ -52,7 +52,7 @@ impl Padding {
 }
 
 /// How far each axis of a dilated kernel reaches.
-fn spans(axes: usize, kernel: &[usize], stride: &[usize], dilation: &[usize]) -> Result<Vec<Expr>> {
+pub(super) fn spans(axes: usize, kernel: &[usize], stride: &[usize], dilation: &[usize]) -> Result<Vec<Expr>> {
     for (name, list) in [("kernel", kernel), ("stride", stride), ("dilation", dilation)] {
         ensure!(list.len() == axes, "the {name} describes {} axes, not {axes}", list.len());
         let fits = list.iter().all(|entry| (1..=MAX_ELEMENTS as usize).contains(entry));
@@ -195,15 +195,10 @@ fn convolve_spread_input(
 ) -> Result<Value> {
     let margins = spans.iter().zip(crop).map(|(&span, crop)| crop.map(|amount| span - 1 - amount));
     let spread = with_zeros_between(b, x, &how.stride)?;
-    let padded = pad_spatial(b, spread, margins.collect())?;
+    let padded = b.pad(spread, &image_padding(&margins.collect::<Vec<_>>()), Scalar::zero(b.dtype(x)))?;
     let weights = (1..=spans.len()).try_fold(weights, |weights, axis| b.reverse(weights, axis))?;
     let how = Convolution { padding: Padding::Valid, stride: vec![1; spans.len()], ..how.clone() };
     convolution(b, padded, weights, Some(bias), &how)
-}
-
-fn pad_spatial(b: &mut Builder, x: Value, margins: Vec<[Expr; 2]>) -> Result<Value> {
-    let none = vec![[Expr::ZERO; 2]];
-    b.pad(x, &[none.clone(), margins, none].concat(), Scalar::zero(b.dtype(x)))
 }
 
 /// A transposed convolution as plain ones that give each phase of the stride as channels of its own.
@@ -229,7 +224,7 @@ pub(in crate::tosa) fn convolve_phases(
         kept.push((-before - first * step, end + before));
     }
     let operands = [
-        pad_spatial(b, x, padding)?,
+        b.pad(x, &image_padding(&padding), Scalar::zero(b.dtype(x)))?,
         phase_weights(b, weights, &kernel, stride, [groups.into(), per_group])?,
         b.reshape(bias, &[&[groups.into()], &vec![Expr::ONE; spatial][..], &[per_group]].concat())?,
     ];

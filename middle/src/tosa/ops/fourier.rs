@@ -2,9 +2,9 @@
 
 use std::f64::consts::TAU;
 
-use super::matmul;
+use super::{matmul, product};
 use crate::tosa::{Builder, Value};
-use crate::{DType, Expr, Result, Scalar, Tensor, ensure, error};
+use crate::{DType, Result, Scalar, Tensor, ensure, error};
 
 /// A matrix product runs so much faster than the steps between factors that smaller ones gain nothing.
 const LARGEST_FACTOR: usize = 64;
@@ -46,7 +46,7 @@ fn transform_rows(b: &mut Builder, signal: Signal, length: usize, turn: f64) -> 
         let roots = roots(b, dtype, [length; 2], length, turn)?;
         return complex_product(b, signal, roots, matmul);
     };
-    let (rest, rows) = (length / first, shape[..shape.len() - 1].iter().copied().product::<Expr>());
+    let (rest, rows) = (length / first, product(&shape[..shape.len() - 1]));
     let swap = |b: &mut Builder, part| {
         let grid = b.reshape(part, &[rows, first.into(), rest.into()])?;
         b.transpose(grid, &[0, 2, 1])

@@ -1,6 +1,6 @@
 //! Gathers and scatters. A negative index counts from the end; any other outside its axis is a run-time error.
 
-use super::product;
+use super::{entry, positions, product};
 use crate::scalar::ReduceOp;
 use crate::tosa::{Builder, Op, Value};
 use crate::{DType, Expr, Result, ensure};
@@ -74,11 +74,8 @@ pub fn scatter_elements(
     let indices = wrap_indices(b, indices, extent)?;
     let mut coordinates = vec![indices; shape.len()];
     for other in (0..shape.len()).filter(|&other| other != axis) {
-        let mut along = vec![Expr::ONE; shape.len()];
-        along[other] = b.dim(indices, other);
-        let positions = b.iota(along[other])?;
-        let positions = b.cast(positions, b.dtype(indices))?;
-        coordinates[other] = b.reshape(positions, &along)?;
+        let steps = positions(b, b.dim(indices, other), other, shape.len())?;
+        coordinates[other] = b.cast(steps, b.dtype(indices))?;
     }
     let flat = flat_index(b, &coordinates, &shape)?;
     scatter_rows(b, x, flat, updates, shape.len(), combine)
@@ -145,8 +142,7 @@ fn flatten_coordinates(b: &mut Builder, x: Value, indices: Value, first: usize) 
     let extents = b.shape(x)[first..first + count].to_vec();
     let mut coordinates = Vec::new();
     for (position, &extent) in extents.iter().enumerate() {
-        let coordinate = b.slice_axis(indices, last, position.into(), Expr::ONE)?;
-        let coordinate = b.squeeze(coordinate, last)?;
+        let coordinate = entry(b, indices, last, position)?;
         coordinates.push(wrap_indices(b, coordinate, extent)?);
     }
     Ok((flat_index(b, &coordinates, &extents)?, first + count))

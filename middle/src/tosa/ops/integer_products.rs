@@ -3,12 +3,12 @@
 //! Sums are `i32`, or `i64` where a bias of that type asks for it and they could overflow otherwise.
 
 use super::{
-    Bounded, Convolution, Padding, Quantized, center, convolution_about, kernel_extents, matmul_about, reach,
-    transposed_convolution, window,
+    Bounded, Convolution, Padding, Quantized, center, convolution_about, image_padding, kernel_extents, matmul_about,
+    reach, transposed_convolution, window,
 };
 use crate::tosa::build::ChannelSums;
 use crate::tosa::{Builder, Value};
-use crate::{DType, Expr, Result, Scalar, Tensor, ensure};
+use crate::{DType, Result, Scalar, Tensor, ensure};
 
 /// What is left of an input and a bias once constant weights have taken in the input's zero point.
 struct Prepared {
@@ -29,8 +29,7 @@ pub fn integer_convolution(
     let Prepared { input, bias, magnitude } = prepare(b, x, weights, 0, bias)?;
     let (mut padded, mut how) = (input.value, how.clone());
     if input.zero_point != 0 {
-        let none = [[Expr::ZERO; 2]];
-        let padding = [&none[..], &window(b, padded, &kernel, &how)?.pad, &none].concat();
+        let padding = image_padding(&window(b, padded, &kernel, &how)?.pad);
         padded = b.pad(padded, &padding, Scalar::from_i64(b.dtype(padded), input.zero_point.into()))?;
         how.padding = Padding::Valid;
     }

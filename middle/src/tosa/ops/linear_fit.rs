@@ -1,9 +1,9 @@
 //! Replaces a function of two bytes by `(x * m + y * n + c) >> shift`, where that is the same for every pair.
 
-use super::Destination;
+use super::{Destination, every_byte};
 use crate::range::Range;
 use crate::tosa::{Binary, Builder, Value};
-use crate::{DType, Result, Scalar, Tensor};
+use crate::{DType, Result, Scalar};
 
 /// Smaller tensors do not repay the search.
 const FEWEST_ELEMENTS: i64 = 512;
@@ -27,16 +27,12 @@ pub fn nearly_linear(
     if !is_large || dtypes.iter().any(|dtype| !matches!(dtype, DType::I8 | DType::U8)) {
         return exact(b, operands);
     }
-    let [down, across] = [0, 1].map(|axis| {
-        let (dtype, mut shape) = (dtypes[axis], vec![1, 1]);
-        let first = Scalar::lowest(dtype).to_i64();
-        shape[axis] = 256;
-        Tensor::from_scalars(dtype, shape, (first..first + 256).map(|x| Scalar::from_i64(dtype, x)))
-    });
+
     // A builder keeps all that it folds, so one of its own tries the pairs.
     b.budget.spend_on(&[256, 256])?;
     let mut trial = Builder::new();
-    let pairs = [trial.constant(down?), trial.constant(across?)];
+    let pairs =
+        [every_byte(dtypes[0], vec![256, 1])?, every_byte(dtypes[1], vec![1, 256])?].map(|all| trial.constant(all));
     let results = exact(&mut trial, pairs)?;
     let results: Vec<i64> = trial.require_constant(results)?.scalars().map(Scalar::to_i64).collect();
     let firsts = dtypes.map(|dtype| Scalar::lowest(dtype).to_i64());

@@ -1,5 +1,6 @@
 //! Loops that count their steps, and stack what each step gives.
 
+use super::product;
 use crate::tosa::{Binary, Builder, Op, Value};
 use crate::{DType, Expr, Result, Scalar, TensorType, ensure};
 
@@ -43,8 +44,7 @@ pub fn counted_loop<C: AsMut<Builder>>(
     }
 
     let mut initial = [&[first, running], spec.carried].concat();
-    b.open_region();
-    let parameters = parameters_like(b, &initial);
+    let parameters = b.open_loop_region(&initial);
     let step = body(context, parameters[0], &parameters[2..]);
     let b = context.as_mut();
     let next = step.and_then(|step| Ok((next_values(b, spec, parameters[0], &step)?, step.stacked)));
@@ -59,8 +59,7 @@ pub fn counted_loop<C: AsMut<Builder>>(
     for row in &rows {
         initial.push(b.full(&[Expr::ONE, spec.limit, row.elements()], Scalar::zero(row.dtype))?);
     }
-    b.open_region();
-    let parameters = parameters_like(b, &initial);
+    let parameters = b.open_loop_region(&initial);
     let limit = b.size(DType::I32, spec.limit)?;
     let in_range = b.less(parameters[0], limit)?;
     let goes_on = if runs_to_limit { in_range } else { b.and(in_range, parameters[1])? };
@@ -76,7 +75,7 @@ pub fn counted_loop<C: AsMut<Builder>>(
 pub fn row(b: &mut Builder, x: Value, position: Value) -> Result<Value> {
     let shape = b.shape(x);
     ensure!(!shape.is_empty(), "a tensor of rank 0 has no rows");
-    let rows = b.reshape(x, &[Expr::ONE, shape[0], shape[1..].iter().copied().product()])?;
+    let rows = b.reshape(x, &[Expr::ONE, shape[0], product(&shape[1..])])?;
     let position = b.reshape(position, &[Expr::ONE; 2])?;
     let row = b.op(Op::Gather, &[rows, position])?;
     b.reshape(row, &shape[1..])
@@ -87,10 +86,6 @@ fn flag(b: &mut Builder, flag: Option<Value>) -> Result<Value> {
         Some(flag) => b.reshape(flag, &[]),
         None => Ok(b.scalar(true)),
     }
-}
-
-fn parameters_like(b: &mut Builder, values: &[Value]) -> Vec<Value> {
-    values.iter().map(|&value| b.input(b.ty(value).clone())).collect()
 }
 
 /// The counter, the flag, the carried values, and a buffer for each stacked value with this step's row in it.

@@ -1,4 +1,4 @@
-//! Padding with something other than a constant.
+//! Padding of some axes, and with something other than a constant.
 
 use super::{floor_mod, gather};
 use crate::tosa::{Binary, Builder, Value};
@@ -15,6 +15,24 @@ pub enum PadMode {
     Edge,
     /// `b c | a b c`
     Wrap,
+}
+
+/// Adds so many entries at the end of one axis. A negative amount crops.
+pub fn pad_end(b: &mut Builder, x: Value, axis: usize, amount: Expr, value: Scalar) -> Result<Value> {
+    b.expect_axis(x, axis)?;
+    let mut padding = vec![[Expr::ZERO; 2]; b.rank(x)];
+    padding[axis][1] = amount;
+    b.pad(x, &padding, value)
+}
+
+/// Cuts the end of an axis off, or pads it with zeros.
+pub fn with_extent(b: &mut Builder, x: Value, axis: usize, extent: Expr) -> Result<Value> {
+    pad_end(b, x, axis, extent - b.expect_axis(x, axis)?, Scalar::zero(b.dtype(x)))
+}
+
+/// The padding of a whole `[N, spatial.., C]`, from that of its spatial axes.
+pub fn image_padding(spatial: &[[Expr; 2]]) -> Vec<[Expr; 2]> {
+    [&[[Expr::ZERO; 2]], spatial, &[[Expr::ZERO; 2]]].concat()
 }
 
 /// `value` has one element. A negative amount crops.
@@ -58,7 +76,9 @@ pub fn pad_from_edges(b: &mut Builder, x: Value, padding: &[[Expr; 2]], mode: Pa
         x = if mode != PadMode::Edge && before.is_at_most(available) && after.is_at_most(available) {
             pad_with_slices(b, x, axis, [before, after], mode)?
         } else {
-            let positions = padded_positions(b, extent, [before, after], mode)?;
+            let (steps, start) = (b.iota(before + extent + after)?, b.size(DType::I32, before)?);
+            let positions = b.sub(steps, start)?;
+            let positions = confine_positions(b, positions, extent, mode)?;
             gather(b, x, positions, axis, 0)?
         };
     }
@@ -73,21 +93,19 @@ fn pad_with_slices(b: &mut Builder, x: Value, axis: usize, [before, after]: [Exp
     b.concat(&[first, x, last], axis)
 }
 
-/// Where each position of the padded axis reads, however far the padding reaches.
-fn padded_positions(b: &mut Builder, extent: Expr, [before, after]: [Expr; 2], mode: PadMode) -> Result<Value> {
-    let size = |b: &mut Builder, size: Expr| b.size(DType::I32, size);
-    let (steps, start) = (b.iota(before + extent + after)?, size(b, before)?);
-    let positions = b.sub(steps, start)?;
+/// Where `i32` positions read in an axis that is padded without end.
+pub fn confine_positions(b: &mut Builder, positions: Value, extent: Expr, mode: PadMode) -> Result<Value> {
     let (period, mirror) = match mode {
         PadMode::Edge => {
-            let (positions, last) = (b.binary_scalar(Binary::Maximum, positions, 0.0)?, size(b, extent - 1)?);
+            let (positions, last) =
+                (b.binary_scalar(Binary::Maximum, positions, 0.0)?, b.size(DType::I32, extent - 1)?);
             return b.minimum(positions, last);
         }
         PadMode::Wrap => (extent, extent * 2),
         PadMode::Reflect => ((extent * 2 - 2).maximum(1), extent * 2 - 2),
         PadMode::Symmetric => (extent * 2, extent * 2 - 1),
     };
-    let (period, mirror) = (size(b, period)?, size(b, mirror)?);
+    let (period, mirror) = (b.size(DType::I32, period)?, b.size(DType::I32, mirror)?);
     let forward = floor_mod(b, positions, period)?;
     let backward = b.sub(mirror, forward)?;
     b.minimum(forward, backward)

@@ -1,6 +1,6 @@
 //! Pooling over any number of spatial axes, and local response normalisation.
 
-use super::{Padding, product};
+use super::{Padding, image_padding, product, spans};
 use crate::tosa::{Binary, Builder, Op, Value, Window};
 use crate::{Expr, Result, Scalar, ensure};
 
@@ -61,12 +61,10 @@ pub fn local_response_norm(b: &mut Builder, x: Value, size: usize, bias: f64, al
 fn pool_margins(b: &Builder, x: Value, pool: &Pool) -> Result<(Margins, Margins)> {
     let (shape, axes) = (b.shape(x), pool.kernel.len());
     ensure!(axes > 0 && shape.len() == axes + 2, "a window of {axes} axes does not fit {}", b.ty(x));
-    for (what, values) in [("window", &pool.kernel), ("stride", &pool.stride), ("dilation", &pool.dilation)] {
-        ensure!(values.len() == axes && !values.contains(&0), "the {what} {values:?} must be {axes} positive sizes");
-    }
+    let spans = spans(axes, &pool.kernel, &pool.stride, &pool.dilation)?;
     let padding = pool.padding.resolve(&shape[1..=axes], &pool.kernel, &pool.stride, &pool.dilation)?;
     let overhang = padding.iter().enumerate().map(|(axis, &[before, after])| {
-        let (stride, span) = (pool.stride[axis], Expr::from(pool.kernel[axis] - 1) * pool.dilation[axis] + 1);
+        let (stride, span) = (pool.stride[axis], spans[axis]);
         let input_end = before + shape[axis + 1];
         let last_window = (input_end + after - span).ceil_div(stride).minimum((input_end - 1) / stride);
         let overhang = (last_window * stride + span - input_end - after).maximum(0);
@@ -83,8 +81,7 @@ fn padded_average(
     counted: &[[Expr; 2]],
     ignored: &[[Expr; 2]],
 ) -> Result<Value> {
-    let none = [[Expr::ZERO; 2]];
-    let padded = b.pad(x, &[&none, counted, &none].concat(), Scalar::zero(b.dtype(x)))?;
+    let padded = b.pad(x, &image_padding(counted), Scalar::zero(b.dtype(x)))?;
     pool_by_pairs(b, padded, pool, ignored, average)
 }
 

@@ -112,10 +112,14 @@ pub fn tabulate(
 ) -> Result<Value> {
     let dtype = b.dtype(x);
     ensure!(matches!(dtype, DType::I8 | DType::U8), "a table cannot list every {dtype}");
-    let first = Scalar::lowest(dtype).to_i64();
-    let all = Tensor::from_scalars(dtype, vec![256], (first..first + 256).map(|x| Scalar::from_i64(dtype, x)))?;
-    let all = b.constant(all);
+    let all = b.constant(every_byte(dtype, vec![256])?);
     let results = function(b, all)?;
     let entries = b.require_constant(results)?.reshaped(vec![256])?;
     table(b, x, entries)
+}
+
+/// The values of an 8-bit type in ascending order.
+pub(super) fn every_byte(dtype: DType, shape: Vec<usize>) -> Result<Tensor> {
+    let first = Scalar::lowest(dtype).to_i64();
+    Tensor::from_scalars(dtype, shape, (first..first + 256).map(|x| Scalar::from_i64(dtype, x)))
 }

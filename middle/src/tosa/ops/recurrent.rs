@@ -1,6 +1,6 @@
 //! Plain, GRU and LSTM cells, run over a sequence.
 
-use super::{Loop, Step, counted_loop, layer_norm, matmul, row, split};
+use super::{Loop, Step, counted_loop, layer_norm, matmul, plus_optional, row, split, where_or};
 use crate::tosa::{Builder, Value};
 use crate::{DType, Expr, Result, ensure};
 
@@ -120,8 +120,8 @@ pub fn recurrence(b: &mut Builder, cell: &Cell, sequence: &Sequence, state: &[Va
         };
         let mut output = next[0];
         if let Some(active) = active {
-            let (active, zero) = (row(b, active, step)?, b.scalar_like(output, 0.0));
-            output = b.select(active, output, zero)?;
+            let active = row(b, active, step)?;
+            output = where_or(b, active, output, 0.0)?;
             next = next.iter().zip(state).map(|(&new, &old)| b.select(active, new, old)).collect::<Result<_>>()?;
         }
         Ok(Step { carried: next, stacked: vec![output], running: None })
@@ -133,7 +133,7 @@ pub fn recurrence(b: &mut Builder, cell: &Cell, sequence: &Sequence, state: &[Va
 pub fn dense(b: &mut Builder, x: Value, weights: Value, addend: Option<Value>) -> Result<Value> {
     let weights = b.transpose(weights, &[1, 0])?;
     let product = matmul(b, x, weights)?;
-    addend.map_or(Ok(product), |addend| b.add(product, addend))
+    plus_optional(b, product, addend)
 }
 
 /// `[T, B, 1]`: whether each step is inside each sequence.

@@ -1,6 +1,8 @@
 //! Resizes one axis by a weighted gather, for the filters and positions that TOSA's `resize` lacks.
 
-use super::{Coordinates, Interpolation, ResizedAxis, Resizing, Rounding, gather, relu};
+use super::{
+    Coordinates, Interpolation, ResizedAxis, Resizing, Rounding, gather, polynomial, relu, where_or, with_trailing_axes,
+};
 use crate::scalar::ReduceOp;
 use crate::tosa::{Binary, Builder, Unary, Value};
 use crate::{DType, Expr, Result, error};
@@ -17,20 +19,15 @@ pub(super) fn resample(b: &mut Builder, x: Value, resized: &ResizedAxis, resizin
         _ => {
             let (taps, weights) = filter_taps(b, positions, resized, input, resizing)?;
             let (values, weights) = (gather_clamped(b, x, taps, axis)?, b.cast(weights, b.dtype(x))?);
-            let weights = with_trailing_axes(b, weights, b.rank(x) - axis - 1)?;
+            let weights = with_trailing_axes(b, weights, b.rank(x) - axis + 1)?;
             let terms = b.mul(values, weights)?;
             b.reduce(ReduceOp::Sum, terms, &[axis + 1], false)?
         }
     };
     let Coordinates::Crop { outside } = resizing.coordinates else { return Ok(sampled) };
     let inside = lies_within(b, positions, input)?;
-    let inside = with_trailing_axes(b, inside, b.rank(x) - axis - 1)?;
-    let outside = b.scalar_like(x, outside.into());
-    b.select(inside, sampled, outside)
-}
-
-fn with_trailing_axes(b: &mut Builder, x: Value, count: usize) -> Result<Value> {
-    b.reshape(x, &[b.shape(x), vec![Expr::ONE; count]].concat())
+    let inside = with_trailing_axes(b, inside, b.rank(x) - axis)?;
+    where_or(b, inside, sampled, outside.into())
 }
 
 fn float_size(b: &mut Builder, size: Expr) -> Result<Value> {
@@ -131,8 +128,8 @@ fn filter_taps(
     let distances = b.binary_scalar(Binary::Mul, distances, scale)?;
     let mut weights = filter_weights(b, distances, resizing.interpolation)?;
     if resizing.exclude_outside {
-        let (inside, zero) = (lies_within(b, taps, input)?, b.scalar(0f32));
-        weights = b.select(inside, weights, zero)?;
+        let inside = lies_within(b, taps, input)?;
+        weights = where_or(b, inside, weights, 0.0)?;
     }
     let total = b.reduce(ReduceOp::Sum, weights, &[1], true)?;
     let weights = b.div(weights, total)?;
@@ -165,21 +162,12 @@ fn clamped(b: &mut Builder, positions: Value, extent: Expr) -> Result<Value> {
 
 fn filter_weights(b: &mut Builder, distances: Value, interpolation: Interpolation) -> Result<Value> {
     let Interpolation::Cubic { a } = interpolation else {
-        let tent = horner(b, distances, &[-1.0, 1.0])?;
+        let tent = polynomial(b, distances, &[-1.0, 1.0])?;
         return relu(b, tent);
     };
     let (a, distances) = (f64::from(a), b.binary_scalar(Binary::Minimum, distances, 2.0)?);
-    let near = horner(b, distances, &[a + 2.0, -a - 3.0, 0.0, 1.0])?;
-    let far = horner(b, distances, &[1.0, -5.0, 8.0, -4.0])?;
+    let near = polynomial(b, distances, &[a + 2.0, -a - 3.0, 0.0, 1.0])?;
+    let far = polynomial(b, distances, &[1.0, -5.0, 8.0, -4.0])?;
     let (is_far, far) = (b.binary_scalar(Binary::Greater, distances, 1.0)?, b.binary_scalar(Binary::Mul, far, a)?);
     b.select(is_far, far, near)
-}
-
-/// A polynomial, from its highest coefficient down.
-fn horner(b: &mut Builder, x: Value, coefficients: &[f64]) -> Result<Value> {
-    let highest = b.scalar_like(x, coefficients[0]);
-    coefficients[1..].iter().try_fold(highest, |sum, &coefficient| {
-        let product = b.mul(sum, x)?;
-        b.binary_scalar(Binary::Add, product, coefficient)
-    })
 }

@@ -1,6 +1,8 @@
 //! Results whose order or size depends on the data. Positions are `i32`, and ties go to the lower one.
 
-use super::{Loop, Step, counted_loop, cumulative, gather, gather_elements, row, scatter_elements, truncated_mod};
+use super::{
+    Loop, Step, counted_loop, cumulative, gather, gather_elements, product, row, scatter_elements, truncated_mod,
+};
 use crate::scalar::ReduceOp;
 use crate::tosa::{Binary, Builder, Extension, Op, Value};
 use crate::{DType, Expr, Result, Scalar, ensure};
@@ -55,7 +57,7 @@ pub fn compress(b: &mut Builder, x: Value, mask: Value, axis: usize) -> Result<V
 pub fn unique(b: &mut Builder, x: Value, sorted: bool) -> Result<Unique> {
     let shape = b.shape(x);
     ensure!(!shape.is_empty(), "a tensor of rank 0 has no entries to compare");
-    let rows = b.reshape(x, &[shape[0], shape[1..].iter().copied().product()])?;
+    let rows = b.reshape(x, &[shape[0], product(&shape[1..])])?;
     let order = row_order(b, rows)?;
     let rows = gather(b, rows, order, 0, 0)?;
     let is_new = differs_from_previous(b, rows)?;

@@ -104,3 +104,26 @@ fn steps_between(start: Expr, limit: Expr, step: i64) -> Expr {
 pub fn product(extents: &[Expr]) -> Expr {
     extents.iter().copied().product()
 }
+
+/// The entry at one position of an axis, which is removed.
+pub fn entry(b: &mut Builder, x: Value, axis: usize, position: impl Into<Expr>) -> Result<Value> {
+    let slice = b.slice_axis(x, axis, position.into(), Expr::ONE)?;
+    b.squeeze(slice, axis)
+}
+
+/// Removes axes of extent 1, which may be listed twice. With none listed, it removes all. The rank must be static, so
+/// an open extent is then checked not to be 1.
+pub fn squeeze_axes(b: &mut Builder, x: Value, axes: &[usize]) -> Result<Value> {
+    let shape = b.shape(x);
+    for &extent in shape.iter().filter(|extent| axes.is_empty() && extent.as_constant().is_none()) {
+        let message = format!("a Squeeze without axes was compiled for {extent} other than 1; compile with --shape");
+        b.check((extent - 2).maximum(-extent), &message)?;
+    }
+    let is_removed = |axis: &usize| if axes.is_empty() { shape[*axis] == Expr::ONE } else { axes.contains(axis) };
+    (0..shape.len()).rev().filter(is_removed).try_fold(x, |x, axis| b.squeeze(x, axis))
+}
+
+/// Adds axes of extent 1 at the end, if it has fewer than `rank`.
+pub fn with_trailing_axes(b: &mut Builder, x: Value, rank: usize) -> Result<Value> {
+    b.reshape(x, &[b.shape(x), vec![Expr::ONE; rank.saturating_sub(b.rank(x))]].concat())
+}

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use super::attributes::{attributes, blank};
+use super::attributes::{is_operator, read_operator};
 use crate::text::Parser;
 use crate::tosa::infer::{expect_types, infer};
 use crate::tosa::verify::Proved;
@@ -71,15 +71,13 @@ impl<'a> GraphReader<'a> {
             let name = p.expect("%").and_then(|()| p.word())?;
             Ok((name, p.eat(":").then(|| p.read::<TensorType>()).transpose()?))
         })?;
-        let (mut op, inputs) = (p.named("an operator", blank)?, self.operands(p)?);
-        for (name, attribute) in attributes(&mut op) {
-            p.expect(name).and_then(|()| p.expect("=")).and_then(|()| attribute.assign(p))?;
-        }
-        if let Op::CondIf { then_graph: first, else_graph: second } | Op::WhileLoop { condition: first, body: second } =
-            &mut op
-        {
-            (**first, **second) = (p.nested(graph)?, p.nested(graph)?);
-        }
+        let (name, inputs) = (p.named("an operator", |name| is_operator(name).then_some(name))?, self.operands(p)?);
+        let mut region = || p.nested(graph).map(Box::new);
+        let op = match name {
+            "cond_if" => Op::CondIf { then_graph: region()?, else_graph: region()? },
+            "while_loop" => Op::WhileLoop { condition: region()?, body: region()? },
+            _ => read_operator(p, name)?,
+        };
         let origin = p.eat("from").then(|| p.string()).transpose()?.unwrap_or_default();
         let mut operands: Vec<TensorType> = inputs.iter().map(|&input| self.graph.ty(input).clone()).collect();
         let types =

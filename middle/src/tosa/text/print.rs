@@ -40,8 +40,8 @@ fn write_graph(f: &mut Formatter<'_>, graph: &Graph, outer: &str) -> fmt::Result
 
 fn write_node(f: &mut Formatter<'_>, graph: &Graph, node: &Node, indent: &str) -> fmt::Result {
     write!(f, "{indent}{} = {}({})", definitions(graph, &node.outputs), node.op.name(), names(&node.inputs))?;
-    for (name, attribute) in attributes(&mut node.op.clone()) {
-        write!(f, " {name}={}", attribute.show())?;
+    for (name, text) in attributes(&node.op) {
+        write!(f, " {name}={text}")?;
     }
     for region in node.op.regions() {
         f.write_str(" ")?;

@@ -1,7 +1,8 @@
 //! Gathers and scatters of windows. A gather moves a window inside the operand; a scatter drops what is outside.
 
-use tosac_middle::tosa::{Builder, Value, ops};
-use tosac_middle::{DType, Expr, Result, Scalar, ensure, error};
+use tosac_middle::tosa::ops::{self, product};
+use tosac_middle::tosa::{Builder, Value};
+use tosac_middle::{DType, Expr, Result, ensure, error};
 
 use super::{combiner, for_each_axis};
 use crate::file::options::{StablehloGather, StablehloScatter};
@@ -58,7 +59,7 @@ impl Windows {
             let (mut along, extent) = (b.iota(self.sizes[axis])?, b.size(DType::I32, shape[axis])?);
             (rows, is_inside) = (b.unsqueeze(rows, level + 1)?, b.unsqueeze(is_inside, b.rank(is_inside))?);
             if let Some(starts) = self.starts[axis] {
-                let starts = b.reshape(starts, &[b.shape(starts), vec![Expr::ONE; level + 1]].concat())?;
+                let starts = ops::with_trailing_axes(b, starts, level + 2)?;
                 let zero = b.scalar(0);
                 along = b.add(starts, along)?;
                 for bound in [b.greater_equal(along, zero)?, b.less(along, extent)?] {
@@ -70,10 +71,6 @@ impl Windows {
         }
         Ok([rows, is_inside])
     }
-}
-
-fn product(extents: &[Expr]) -> Expr {
-    extents.iter().copied().product()
 }
 
 fn distinct_axes(axes: &[i64], rank: usize) -> Result<Vec<usize>> {
@@ -124,7 +121,7 @@ pub fn scatter(importer: &mut Importer, n: &Node) -> Result<Vec<Operand>> {
     // What falls outside goes to a spare last row.
     let (rows, [positions, is_inside]) = (windows.rows(b, x)?, windows.positions(b, &shape)?);
     let (count, width) = (b.dim(rows, 0), b.dim(rows, 1));
-    let rows = b.pad(rows, &[[Expr::ZERO, Expr::ONE], [Expr::ZERO; 2]], Scalar::zero(b.dtype(x)))?;
+    let rows = ops::with_extent(b, rows, 0, count + 1)?;
     let spare = b.size(DType::I32, count)?;
     let positions = b.select(is_inside, positions, spare)?;
     let positions = b.reshape(positions, &[b.ty(positions).elements(), Expr::ONE])?;
