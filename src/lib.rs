@@ -76,7 +76,7 @@ pub use sizing::{Sizes, Sizing};
 pub use steps::{split_steps, stack_steps, with_examples};
 pub use target::Target;
 pub use tensor_file::{TensorFormat, read_tensor, write_outputs, write_tensor};
-pub use tosac_cpu::Cpu;
+pub use tosac_cpu::{Cpu, Platform};
 pub use tosac_gpu::Precision;
 pub use tosac_manifest::vulkan::Gpu;
 pub use tosac_manifest::{Manifest, Name, Normalization, PortMetadata, Quantization, TensorView};

@@ -19,9 +19,10 @@ pub enum Target {
 
 impl Target {
     /// `native`, `portable`, or an instruction set such as `x86-64-v3` or `armv8-a`. With several names between
-    /// commas, a folder holds code for each, and takes the best that the processor can run.
+    /// commas, a folder holds code for each, and takes the best that the processor can run. Or else the path of a
+    /// description in JSON.
     pub fn c(cpu: &str) -> Result<Self> {
-        Cpu::from_name(cpu).map(Self::C)
+        Cpu::from_name_or_file(cpu).map(Self::C)
     }
 
     /// `native`, `baseline`, or the path of a description in JSON.

@@ -112,7 +112,7 @@ impl Compile {
 
 fn print_summary(folder: &Path, manifest: &Manifest, target: &Target) -> Result<()> {
     let (folder, name) = (folder.display(), &manifest.name);
-    let is_for_firmware = matches!(target, Target::C(cpu) if cpu.is_microcontroller);
+    let is_for_firmware = matches!(target, Target::C(cpu) if cpu.platform == tosac::Platform::BareMetal);
     if let (true, Some(build), Some(arena)) = (is_for_firmware, &manifest.build, manifest.arena_bytes) {
         print(format_args!("{folder}: {name} for {}", build.cpu))?;
         print(format_args!("RAM:   {arena} bytes for the arena with its inputs and outputs, plus the stack"))?;

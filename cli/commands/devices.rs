@@ -33,12 +33,7 @@ fn describe_devices() -> Result<()> {
 
 fn list_devices() -> Result<()> {
     let cpu = tosac::Cpu::native();
-    terminal::print(format_args!(
-        "c: {} cores, {} ({})",
-        tosac::every_core(),
-        cpu.name,
-        cpu.compiler_flags().join(" ")
-    ))?;
+    terminal::print(format_args!("c: {} cores, {} ({})", tosac::every_core(), cpu.isa.name, cpu.isa.flags.join(" ")))?;
     match tosac_vulkan::devices() {
         Ok(devices) => (0..)
             .zip(devices)

@@ -45,9 +45,10 @@ pub struct ModelOptions {
     /// The prefix of the files and of the names in C [default: the model file's name]
     #[arg(long, value_parser = Name::new)]
     pub name: Option<Name>,
-    /// The processor that the C is tuned for: native, portable, x86-64-v3[-vnni], x86-64-v4[-vnni], armv8-a or
-    /// armv8.2-a+dotprod; with several between commas, the library picks the best at run time [default: native]
-    #[arg(long, value_parser = Cpu::from_name)]
+    /// The processor that the C is tuned for: native, portable, x86-64-v3[-vnni], x86-64-v4[-vnni], armv8-a,
+    /// armv8.2-a+dotprod, or a description in JSON; with several names between commas, the library picks the best at
+    /// run time [default: native]
+    #[arg(long, value_parser = Cpu::from_name_or_file)]
     cpu: Option<Cpu>,
     /// The device that the shaders are made for: native, baseline, or a file from `tosac devices --json`. With
     /// several, between commas, a folder has a variant for each [default: native]

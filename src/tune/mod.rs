@@ -52,7 +52,8 @@ impl Compiler<'_> {
         let trial = Trial { compiler: self, module, inputs, duration };
         let decisions = trial.compiler_with(&[])?.scheduled(module.clone())?.decisions;
         let plans = |own: Decision| (own.problem, own.candidates.into_iter().map(|candidate| candidate.plan).collect());
-        let tunables: Tunables = decisions.into_iter().filter(|own| own.candidates.len() > 1).map(plans).collect();
+        let tunables: Tunables =
+            decisions.into_iter().filter(|own| own.candidates.len() > 1 && !own.is_grouping).map(plans).collect();
         let Some(rounds) = tunables.values().map(Vec::len).max() else { return Ok(Vec::new()) };
         round(0, rounds);
         let (expected, defaults) = trial.run(&[])?;

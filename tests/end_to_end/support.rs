@@ -7,6 +7,7 @@ use std::process::Command;
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
 use tosac::{Compiler, Cpu, DType, Model, Module, Name, Target, Tensor, Tolerance};
+use tosac_cpu::InstructionSet;
 use tosac_middle::tosa::{Builder, DeclaredDim, DeclaredInput, ImportOptions, Value, ops};
 use tosac_middle::{Result, Scalar};
 use tosac_spirv::{DeviceKind, Gpu};
@@ -44,8 +45,13 @@ pub fn prepare(compiler: &Compiler, module: &Module) -> Result<Model> {
     match &compiler.target {
         Target::C(cpu) if !cpu.variants().iter().any(Cpu::runs_here) => {
             build_kernels(compiler, cpu, module)?;
-            not_run(&format!("code for {} was only built, since this processor lacks it", cpu.name));
-            let plain = Target::C(Cpu { name: "portable", features: &[], ..cpu.clone() });
+            not_run(&format!("code for {} was only built, since this processor lacks it", cpu.isa.name));
+            let isa = InstructionSet {
+                lanes: cpu.lanes(),
+                vector_registers: cpu.isa.vector_registers,
+                ..Cpu::from_name("portable")?.isa.clone()
+            };
+            let plain = Target::C(Cpu { isa: Box::leak(isa.into()), ..cpu.clone() });
             Compiler { target: plain, ..compiler.clone() }.prepare(module.clone())
         }
         _ => compiler.prepare(module.clone()),
@@ -55,7 +61,7 @@ pub fn prepare(compiler: &Compiler, module: &Module) -> Result<Model> {
 fn build_kernels(compiler: &Compiler, cpu: &Cpu, module: &Module) -> Result<()> {
     let folder = tempfile::tempdir().unwrap();
     let build = compiler.compile(module.clone(), &Name::like("model"), folder.path())?.build.unwrap();
-    let architecture = if cpu.features.contains(&"neon") { "aarch64" } else { "x86_64" };
+    let architecture = cpu.isa.architecture.unwrap();
     let mut gcc = Command::new(format!("{architecture}-linux-gnu-gcc"));
     gcc.args(["-std=c99", "-O1", "-Werror=implicit-function-declaration", "-c"]).args(&build.flags);
     output_of(gcc.args(&build.variants[0].sources).current_dir(&folder));

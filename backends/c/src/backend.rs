@@ -20,7 +20,7 @@ impl Backend for C {
     }
 
     fn title(&self) -> String {
-        format!("C for {}", self.0.name)
+        format!("C for {}", self.0.isa.name)
     }
 
     fn machine(&self) -> String {

@@ -3,6 +3,7 @@
 //! With many queries, vectors run across them: keys and values are then read as scalars in any layout, and
 //! the softmax needs no work across lanes. The last few queries, such as a decoder's one, go one at a time.
 
+use std::fmt::{self, Display, Formatter};
 use std::ops::Range;
 
 use tosac_middle::expr::{Guard, flat_position};
@@ -13,11 +14,12 @@ use tosac_middle::schedule::{Attention, ProgramBuilder, Tile, Tiling, View};
 use tosac_middle::{DType, Expr, Index, Result, Scalar, error};
 
 use super::microkernel::Accumulators;
+use super::plan::sizes;
 use super::{balanced_tile, grid, loops};
 use crate::Cpu;
 
 /// A block's scores stay in the first cache level.
-const KEYS_PER_BLOCK: usize = 96;
+const KEYS_PER_BLOCK: [usize; 2] = [96, 48];
 /// Up to this many queries are cheaper one at a time than in a vector of their own.
 const FEW_QUERIES: usize = 3;
 /// How far ahead queries and results are fetched while they are transposed.
@@ -46,33 +48,60 @@ pub fn schedule(attention: &Attention, cpu: &Cpu, program: &mut ProgramBuilder) 
     let [batch, heads, queries, width] = [0, 1, 2, 3].map(|axis| attention.query.shape[axis]);
     let fixed =
         |extent: Expr| extent.as_usize().ok_or_else(|| error!("attention needs heads of a fixed size, not {extent}"));
-    let sizes = (fixed(width)?, fixed(attention.output.shape[3])?);
-    // More queries at once read keys and values less often, if there are that many and their scratch is small.
-    let wide = cpu.vector_registers / 8;
-    let query_vectors =
-        if queries.typical_count() >= 8 * wide * cpu.lanes && sizes.0 + sizes.1 <= 256 { wide } else { 2 };
-    let head = |index: &[Expr]| Head {
-        attention,
-        cpu,
-        batch: index[0],
-        head: index[1],
-        query_vectors,
-        key_width: sizes.0,
-        value_width: sizes.1,
-    };
-    let products = batch * heads * queries * attention.key.shape[2] * (sizes.0 + sizes.1);
-    let work = products.as_constant().map(|products| products as f64 / cpu.lanes as f64);
-
-    let block = query_vectors * cpu.lanes;
-    let whole_vectors = (queries + (cpu.lanes - 1 - FEW_QUERIES.min(cpu.lanes / 2))) / cpu.lanes * cpu.lanes;
-    let in_vectors = whole_vectors.minimum(queries);
-    grid::dispatch(program, &[batch, heads, in_vectors.ceil_div(block)], work, |b, index| {
-        head(&index).many(b, index[2] * block, in_vectors)
-    });
-    grid::dispatch(program, &[batch, heads, queries - in_vectors], work, |b, index| {
-        head(&index).one(b, in_vectors + index[2])
+    let widths = [fixed(width)?, fixed(attention.output.shape[3])?];
+    let keys = attention.key.shape[2];
+    let products = batch * heads * queries * keys * (widths[0] + widths[1]);
+    let multiplying = products.estimate() as f64 / cpu.lanes() as f64 * cpu.multiply_cycles(None);
+    let work = products.as_constant().map(|_| multiplying);
+    let problem = format!("attention of {} over {} keys", sizes([batch, heads, queries, width]), sizes([keys]));
+    let plans = Plan::candidates(queries, widths, multiplying, cpu);
+    program.choose(problem, plans, |plan, program| {
+        let [key_width, value_width] = widths;
+        let head =
+            |index: &[Expr]| Head { attention, cpu, batch: index[0], head: index[1], plan, key_width, value_width };
+        let block = plan.query_vectors * cpu.lanes();
+        let whole_vectors =
+            (queries + (cpu.lanes() - 1 - FEW_QUERIES.min(cpu.lanes() / 2))) / cpu.lanes() * cpu.lanes();
+        let in_vectors = whole_vectors.minimum(queries);
+        grid::dispatch(cpu, program, &[batch, heads, in_vectors.ceil_div(block)], work, |b, index| {
+            head(&index).many(b, index[2] * block, in_vectors)
+        });
+        grid::dispatch(cpu, program, &[batch, heads, queries - in_vectors], work, |b, index| {
+            head(&index).one(b, in_vectors + index[2])
+        });
     });
     Ok(())
+}
+
+#[derive(Clone, Copy)]
+struct Plan {
+    query_vectors: usize,
+    keys_per_block: usize,
+}
+
+impl Plan {
+    /// `multiplying` is the cycles of the products alone.
+    fn candidates(queries: Expr, widths: [usize; 2], multiplying: f64, cpu: &Cpu) -> Vec<(Self, f64)> {
+        // The scratch grows with the queries and with the heads' width.
+        let wide = Some(cpu.isa.vector_registers / 8).filter(|&wide| wide > 2 && widths[0] + widths[1] <= 256);
+        let plan = |query_vectors: usize, keys_per_block: usize| {
+            // More queries at once read keys and values less often, but half a block of them is likely to be idle.
+            let queries = queries.typical_count() as f64;
+            let lanes = (queries + (query_vectors * cpu.lanes() / 2) as f64) * (1.0 + 0.125 / query_vectors as f64);
+            // Each block of keys rescales the sums.
+            (
+                Self { query_vectors, keys_per_block },
+                lanes / queries * multiplying * (1.0 + 1.0 / keys_per_block as f64),
+            )
+        };
+        wide.into_iter().chain([2]).flat_map(|vectors| KEYS_PER_BLOCK.map(|keys| plan(vectors, keys))).collect()
+    }
+}
+
+impl Display for Plan {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        write!(f, "online softmax, {} vectors of queries, blocks of {} keys", self.query_vectors, self.keys_per_block)
+    }
 }
 
 struct Head<'a> {
@@ -80,7 +109,7 @@ struct Head<'a> {
     cpu: &'a Cpu,
     batch: Expr,
     head: Expr,
-    query_vectors: usize,
+    plan: Plan,
     key_width: usize,
     value_width: usize,
 }
@@ -147,27 +176,28 @@ impl Head<'_> {
 
     /// Runs `build` with the first key and the length of each block that may count for `count` queries from `first` on.
     fn each_block(&self, b: &mut Builder, first: Expr, count: Expr, build: impl FnOnce(&mut Builder, Expr, Expr)) {
+        let keys_per_block = self.plan.keys_per_block;
         let Range { start, end } = self.attention.keys_of(b, count, |_, row| [self.batch, self.head, first + row]);
-        b.repeat((end - start).ceil_div(KEYS_PER_BLOCK), |b, block| {
-            let first = start + block * KEYS_PER_BLOCK;
-            let whole = (end - start).exact_div(KEYS_PER_BLOCK).is_some();
-            let length = if whole { KEYS_PER_BLOCK.into() } else { (end - first).minimum(KEYS_PER_BLOCK) };
-            let length = b.let_index(length, Expr::from(KEYS_PER_BLOCK + 1));
+        b.repeat((end - start).ceil_div(keys_per_block), |b, block| {
+            let first = start + block * keys_per_block;
+            let whole = (end - start).exact_div(keys_per_block).is_some();
+            let length = if whole { keys_per_block.into() } else { (end - first).minimum(keys_per_block) };
+            let length = b.let_index(length, Expr::from(keys_per_block + 1));
             build(b, first, length);
         });
     }
 
     /// The queries from `first` on, in vectors. Those from `end` on do not exist.
     fn many(&self, b: &mut Builder, first: Expr, end: Expr) {
-        let lanes = self.cpu.lanes;
-        let block = self.query_vectors * lanes;
-        let [queries, scores, sums] = [self.key_width, KEYS_PER_BLOCK, self.value_width]
+        let (lanes, Plan { query_vectors, keys_per_block }) = (self.cpu.lanes(), self.plan);
+        let block = query_vectors * lanes;
+        let [queries, scores, sums] = [self.key_width, keys_per_block, self.value_width]
             .map(|rows| b.array(DType::F32, Storage::Private(rows.max(1) * block)));
         let slot = |row: Expr, vector: usize| row * block + vector * lanes + Index::lane(lanes);
         let row_of = |b: &mut Builder, array: ArrayId, row: Expr| {
-            (0..self.query_vectors).map(|vector| b.load(array, slot(row, vector), ALWAYS)).collect::<Vec<_>>()
+            (0..query_vectors).map(|vector| b.load(array, slot(row, vector), ALWAYS)).collect::<Vec<_>>()
         };
-        let tallest = (self.cpu.vector_registers - 2) / self.query_vectors - 1;
+        let tallest = (self.cpu.isa.vector_registers - 2) / query_vectors - 1;
 
         b.repeat(block.into(), |b, column| {
             let exists = Guard::below(first + column, end);
@@ -179,14 +209,14 @@ impl Head<'_> {
         });
         let zero = b.constant(0f32);
         b.repeat(self.value_width.into(), |b, feature| {
-            (0..self.query_vectors).for_each(|vector| b.store(sums, slot(feature, vector), ALWAYS, zero))
+            (0..query_vectors).for_each(|vector| b.store(sums, slot(feature, vector), ALWAYS, zero))
         });
-        let softmax: Vec<Softmax> = (0..self.query_vectors).map(|_| Softmax::new(b, lanes)).collect();
+        let softmax: Vec<Softmax> = (0..query_vectors).map(|_| Softmax::new(b, lanes)).collect();
 
         self.each_block(b, first, (end - first).minimum(block), |b, first_key, length| {
             let before: Vec<Value> = softmax.iter().map(|softmax| b.get(softmax.greatest)).collect();
             Tiling::new(length, tallest.min(12), 1).each(b, &mut |b, keys| {
-                let tile = Accumulators::zeros(b, keys.steps, self.query_vectors, Scalar::from(0f32), lanes);
+                let tile = Accumulators::zeros(b, keys.steps, query_vectors, Scalar::from(0f32), lanes);
                 b.repeat(self.key_width.into(), |b, feature| {
                     let right = row_of(b, queries, feature);
                     tile.add(b, &right, |b, row| {
@@ -211,7 +241,7 @@ impl Head<'_> {
                 }
                 let Attention { key: keys, value: values, .. } = self.attention;
                 self.prefetch(b, values, first_key + key);
-                self.prefetch(b, keys, first_key + KEYS_PER_BLOCK + key);
+                self.prefetch(b, keys, first_key + keys_per_block + key);
             });
             for (softmax, block) in softmax.iter().zip(&rebased) {
                 let added = b.get(block.total);
@@ -219,7 +249,7 @@ impl Head<'_> {
             }
             let features = Expr::from(self.value_width);
             Tiling::new(features, balanced_tile(features, tallest), 1).each(b, &mut |b, features| {
-                let tile = Accumulators::zeros(b, features.steps, self.query_vectors, Scalar::from(0f32), lanes);
+                let tile = Accumulators::zeros(b, features.steps, query_vectors, Scalar::from(0f32), lanes);
                 b.repeat(length, |b, key| {
                     let right = row_of(b, scores, key);
                     tile.add(b, &right, |b, row| {
@@ -252,9 +282,9 @@ impl Head<'_> {
 
     /// One query, with vectors along the features.
     fn one(&self, b: &mut Builder, query: Expr) {
-        let lanes = self.cpu.lanes;
+        let lanes = self.cpu.lanes();
         let vectors = |width: usize| Tile::covering(width, lanes).positions();
-        let scores = b.array(DType::F32, Storage::Private(KEYS_PER_BLOCK));
+        let scores = b.array(DType::F32, Storage::Private(self.plan.keys_per_block));
         let query_vectors: Vec<Value> = vectors(self.key_width)
             .iter()
             .map(|(feature, exists)| self.attention.scaled_query(b, &self.at(query, *feature), exists))

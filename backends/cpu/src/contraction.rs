@@ -2,11 +2,13 @@
 //!
 //! All row indices run as one loop, so a convolution needs no im2col buffer and its tiles cross image rows.
 
+use std::fmt::{self, Display, Formatter};
+
 use tosac_middle::expr::{Guard, extents, total_extent, unflatten};
 use tosac_middle::kernel::{Builder, Storage, Value};
 use tosac_middle::linalg::{Load, NodeId};
 use tosac_middle::program::BufferId;
-use tosac_middle::schedule::{Contraction, Emitter, Point, ProgramBuilder, ReductionStyle, Stage, Tile, Tiling};
+use tosac_middle::schedule::{Contraction, Emitter, Point, ProgramBuilder, ReductionStyle, Stage, Tile};
 use tosac_middle::schedule::{are_one_index, typical_stride};
 use tosac_middle::{DType, Expr, Index, Scalar};
 
@@ -14,6 +16,7 @@ use super::decoded::{self, Decoded, Formula};
 use super::grid::Grid;
 use super::integer::{Operands, Place, WordSums};
 use super::microkernel::{Accumulators, Problem, TileShape};
+use super::plan::sizes;
 use super::right_operand::RightOperand;
 use crate::Cpu;
 
@@ -21,6 +24,7 @@ use crate::Cpu;
 const FEWEST_COLUMNS: i64 = 3;
 /// Fused work that takes more operations runs in a loop over the stored tile, which keeps the code small.
 const INLINE_OPERATIONS: f64 = 14.0;
+const MOST_CANDIDATES: usize = 4;
 
 /// A contraction with its indices in the order of the loops.
 pub struct Product {
@@ -42,7 +46,33 @@ pub struct Product {
 
 impl Product {
     pub fn cycles(&self, cpu: &Cpu) -> f64 {
-        self.best_tile(cpu).1 * total_extent(&self.outer).estimate() as f64
+        self.tiles(cpu)[0].1 * total_extent(&self.outer).estimate() as f64
+    }
+
+    /// Is the same in every model that has it.
+    pub fn name(&self, stage: &Stage) -> String {
+        let [outer, rows, columns, depth] =
+            [&self.outer, &self.rows, &self.columns, &self.depth].map(|indices| sizes(extents(indices)));
+        format!("{} product of {outer} times {rows} by {columns} over {depth}", stage.body.dtype(self.sum))
+    }
+
+    /// Whether the right operand is packed at compile time.
+    pub fn is_constant(&self, program: &ProgramBuilder) -> bool {
+        self.integers.as_ref().map_or(program.as_constant(self.right.source).is_some(), Operands::is_constant)
+    }
+
+    fn is_contiguous(&self, offset: Expr) -> bool {
+        self.columns.last().is_some_and(|&last| offset.stride(last) == Some(Expr::ONE))
+    }
+
+    fn packing(&self, program: &ProgramBuilder) -> Packing {
+        match (self.is_constant(program), &self.integers, &self.formula) {
+            (true, Some(_), _) => Packing::Words,
+            (true, _, Some(_)) => Packing::Codes,
+            (true, ..) => Packing::Panels,
+            (false, None, _) if self.is_contiguous(self.right.index[0]) => Packing::InPlace,
+            (false, ..) => Packing::Copied,
+        }
     }
 
     /// Those of the loads that the right factor is made of.
@@ -50,10 +80,10 @@ impl Product {
         self.formula.as_ref().map_or(vec![self.right.index[0]], |formula| formula.offsets(stage))
     }
 
-    fn best_tile(&self, cpu: &Cpu) -> (TileShape, f64) {
+    fn tiles(&self, cpu: &Cpu) -> Vec<(TileShape, f64)> {
         let decoding = if self.formula.is_some() { decoded::SCRATCH_REGISTERS } else { 0 };
         let scratch = self.integers.as_ref().map_or(decoding, |integers| integers.scratch_registers(cpu));
-        self.problem.best_tile(&Cpu { vector_registers: cpu.vector_registers - scratch, ..cpu.clone() })
+        self.problem.tiles(scratch, self.integers.as_ref().map(|integers| integers.likely_dot(cpu)), cpu)
     }
 }
 
@@ -62,17 +92,12 @@ pub fn recognise(stage: &Stage, cpu: &Cpu, program: &ProgramBuilder) -> Option<P
     let options =
         [found.clone(), found.transposed()].into_iter().filter_map(|option| oriented(stage, option, cpu, program));
     let penalty = |product: &Product| {
-        let is_contiguous =
-            |offset: Expr| product.columns.last().is_some_and(|&last| offset.stride(last) == Some(Expr::ONE));
         let size = |extent: Expr| extent.estimate() as f64;
         let Problem { rows, columns, depth, .. } = product.problem;
-        let is_ready = match &product.integers {
-            Some(integers) => integers.is_constant(),
-            None => program.as_constant(product.right.source).is_some() || is_contiguous(product.right.index[0]),
-        };
-        let transposing = if is_ready { 0.0 } else { 1.5 * size(columns) * size(depth) };
-        let scattering = if is_contiguous(stage.output_offset) { 0.0 } else { 1.5 * size(rows) * size(columns) };
-        (product.best_tile(cpu).1 + transposing + scattering) * size(total_extent(&product.outer))
+        let moving = |lines: Expr| cpu.costs.transposed_element * size(lines) * size(columns);
+        let transposing = if product.packing(program) == Packing::Copied { moving(depth) } else { 0.0 };
+        let scattering = if product.is_contiguous(stage.output_offset) { 0.0 } else { moving(rows) };
+        (product.tiles(cpu)[0].1 + transposing + scattering) * size(total_extent(&product.outer))
     };
     options.min_by(|a, b| penalty(a).total_cmp(&penalty(b)))
 }
@@ -124,39 +149,78 @@ fn oriented(stage: &Stage, found: Contraction, cpu: &Cpu, program: &ProgramBuild
         outer.extend(rows.drain(..rows.len() - run.len()));
     }
     depth.sort_by(|&a, &b| typical_stride(left_offset, b).total_cmp(&typical_stride(left_offset, a)));
-    let steps = total_extent(&depth).ceil_div(integers.as_ref().map_or(1, |integers| integers.likely_parts(cpu)));
+    let steps = total_extent(&depth).ceil_div(integers.as_ref().map_or(1, |integers| integers.likely_dot(cpu).parts()));
     let problem =
         Problem { rows: total_extent(&rows), columns: total_extent(&widest), depth: steps, run: total_extent(&run) };
     Some(Product { sum, left, right, outer, rows, columns: widest, depth, problem, integers, formula })
 }
 
-/// The product in at least about as many pieces as are `wanted`.
+/// A plan in which each register tile sums the whole depth.
+pub struct Direct {
+    shape: TileShape,
+    blocking: Blocking,
+    packing: Packing,
+    cycles: f64,
+}
+
+/// How the right operand comes to be read in vectors.
+#[derive(Clone, Copy, PartialEq)]
+enum Packing {
+    Panels,
+    Codes,
+    Words,
+    InPlace,
+    Copied,
+}
+
+impl Direct {
+    /// Each is in at least about as many pieces as are `wanted`.
+    pub fn candidates(product: &Product, wanted: i64, cpu: &Cpu, program: &ProgramBuilder) -> Vec<(Self, f64)> {
+        let plan = |(shape, cycles): (TileShape, f64)| {
+            let (blocking, packing) = (Blocking::new(product, shape, wanted, cpu), product.packing(program));
+            let cycles = cycles * total_extent(&product.outer).estimate() as f64;
+            (Self { shape, blocking, packing, cycles }, cycles)
+        };
+        product.tiles(cpu).into_iter().take(MOST_CANDIDATES).map(plan).collect()
+    }
+}
+
+impl Display for Direct {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let order = if self.blocking.panels_first { "panels" } else { "blocks" };
+        let packing = match self.packing {
+            Packing::Panels => "packed weights",
+            Packing::Codes => "packed codes, decoded in registers",
+            Packing::Words => "packed words",
+            Packing::InPlace => "operand in place",
+            Packing::Copied => "operand copied",
+        };
+        write!(f, "direct, {}, blocks of {} tiles, {order} first, {packing}", self.shape, self.blocking.tiles_per_block)
+    }
+}
+
 pub fn grid<'a>(
     stage: &'a Stage,
     product: &'a Product,
-    wanted: i64,
+    plan: Direct,
     cpu: &Cpu,
     program: &mut ProgramBuilder,
 ) -> Grid<'a> {
-    let (shape, cycles) = product.best_tile(cpu);
-    let (rows, columns) = (
-        Tiling::new(product.problem.rows, shape.rows, 1),
-        Tiling::new(product.problem.columns, shape.vectors, cpu.lanes),
-    );
+    let Direct { shape, blocking, cycles, .. } = plan;
+    let [rows, columns] = shape.tilings(&product.problem, cpu);
     let summation = match (&product.integers, &product.formula) {
         (Some(operands), _) => Summation::Words(WordSums::prepare(stage, product, operands, columns, cpu, program)),
         (_, Some(formula)) => Summation::Decoded(Decoded::prepare(stage, product, formula, columns.size(), program)),
         _ => Summation::Floats(RightOperand::prepare(stage, product, columns.size(), cpu, program)),
     };
     let emitter = Emitter::new(stage, ReductionStyle::PLAIN, program);
-    let blocking = Blocking::new(product, rows, columns, wanted, cpu);
     let tiles =
-        Tiles { stage, product, emitter, summation, lanes: cpu.lanes, tiles_per_panel: blocking.tiles_per_panel };
+        Tiles { stage, product, emitter, summation, lanes: cpu.lanes(), tiles_per_panel: blocking.tiles_per_panel };
 
     let (blocks, panels) = (rows.count().ceil_div(blocking.tiles_per_block), columns.count());
     let mut extents = extents(&product.outer);
     extents.extend(if blocking.panels_first { [panels, blocks] } else { [blocks, panels] });
-    let work = stage.elements().as_constant().map(|_| 2.0 * cycles * total_extent(&product.outer).estimate() as f64);
+    let work = stage.elements().as_constant().map(|_| cycles);
     let build = move |b: &mut Builder, given: &Point, index: Vec<Expr>| {
         let (outer, &[first, second]) = index.split_last_chunk().unwrap_or((&[], &[Expr::ZERO; 2]));
         let (block, panel) = if blocking.panels_first { (second, first) } else { (first, second) };
@@ -181,11 +245,11 @@ struct Blocking {
 }
 
 impl Blocking {
-    fn new(product: &Product, rows: Tiling, columns: Tiling, wanted: i64, cpu: &Cpu) -> Self {
-        let size = Expr::typical_count;
+    fn new(product: &Product, shape: TileShape, wanted: i64, cpu: &Cpu) -> Self {
+        let (size, [rows, columns]) = (Expr::typical_count, shape.tilings(&product.problem, cpu));
         let Problem { depth, columns: width, .. } = product.problem;
         // The taps of a window read what neighbouring rows read, so only its channels count.
-        let term_bytes = 4 / product.integers.as_ref().map_or(1, |integers| integers.likely_parts(cpu));
+        let term_bytes = 4 / product.integers.as_ref().map_or(1, |integers| integers.likely_dot(cpu).parts());
         let row_bytes = term_bytes * product.depth.iter().map(|index| size(index.extent)).max().unwrap_or(1);
         let (left_bytes, right_bytes) = (row_bytes * size(rows.extent), 4 * size(depth) * size(width));
         let tiles = size(rows.count());

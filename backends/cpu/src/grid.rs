@@ -4,8 +4,7 @@ use tosac_middle::Expr;
 use tosac_middle::kernel::Builder;
 use tosac_middle::schedule::{Point, ProgramBuilder};
 
-/// Waking other threads costs about as much as this many vector operations.
-const WORTH_SHARING: f64 = 8000.0;
+use crate::Cpu;
 
 /// Enough groups for threads to get nearly equal shares. It does not depend on their number, so results don't.
 pub const ENOUGH_GROUPS: i64 = 32;
@@ -15,15 +14,15 @@ type Build<'a> = dyn Fn(&mut Builder, &Point, Vec<Expr>) + 'a;
 /// The loops of a stage, as independent pieces. They make a kernel of their own, or a part of a larger one.
 pub struct Grid<'a> {
     pub extents: Vec<Expr>,
-    /// In vector operations, or `None` where it depends on open sizes.
+    /// In cycles, or `None` where it depends on open sizes.
     pub work: Option<f64>,
     /// Builds the piece at an index of `extents`. The point has the indices that the stage does not loop over.
     pub build: Box<Build<'a>>,
 }
 
 impl Grid<'_> {
-    pub fn dispatch(&self, program: &mut ProgramBuilder) {
-        dispatch(program, &self.extents, self.work, |b, index| (self.build)(b, &Point::default(), index));
+    pub fn dispatch(&self, cpu: &Cpu, program: &mut ProgramBuilder) {
+        dispatch(cpu, program, &self.extents, self.work, |b, index| (self.build)(b, &Point::default(), index));
     }
 
     pub fn pieces(&self) -> Expr {
@@ -42,6 +41,7 @@ impl Grid<'_> {
 
 /// Dispatches a kernel that runs `build` at each index of `extents`. `work` is as in a [`Grid`].
 pub fn dispatch(
+    cpu: &Cpu,
     program: &mut ProgramBuilder,
     extents: &[Expr],
     work: Option<f64>,
@@ -51,7 +51,7 @@ pub fn dispatch(
     if count == Expr::ZERO {
         return;
     }
-    let is_shared = is_worth_sharing(work);
+    let is_shared = is_worth_sharing(work, cpu);
     let mut b = Builder::new(if is_shared { count } else { Expr::ONE }, 1);
     let run = |b: &mut Builder, position: Expr| {
         let index = b.unflatten(position, extents);
@@ -66,6 +66,6 @@ pub fn dispatch(
     program.dispatch(b);
 }
 
-pub fn is_worth_sharing(work: Option<f64>) -> bool {
-    work.is_none_or(|work| work >= WORTH_SHARING)
+pub fn is_worth_sharing(work: Option<f64>, cpu: &Cpu) -> bool {
+    work.is_none_or(|work| work >= cpu.costs.waking)
 }

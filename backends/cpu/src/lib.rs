@@ -4,12 +4,14 @@ mod attention;
 mod contraction;
 mod decoded;
 mod grid;
+mod grouping;
 mod integer;
 mod limits;
 mod loops;
 mod machine;
 mod micro;
 mod microkernel;
+mod plan;
 mod right_operand;
 mod row_chain;
 mod siblings;
@@ -20,7 +22,7 @@ use tosac_middle::linalg::{self, Function, FusionPolicy, Pass};
 use tosac_middle::schedule::{Attention, Layer, ProgramBuilder, Scheduled, Scheduler, Stage, Winners, build_program};
 
 pub use limits::limits_program;
-pub use machine::{Cpu, CpuSet, all_features, feature_macro};
+pub use machine::{Aim, Costs, Cpu, Header, InstructionSet, Multiply, Platform, all_features};
 pub use micro::plan_firmware_memory;
 
 /// The most scratch that a kernel keeps on its thread's stack.
@@ -28,23 +30,23 @@ const MOST_STACK_BYTES: usize = 240 << 10;
 
 pub fn fusion_policy(cpu: &Cpu) -> FusionPolicy {
     FusionPolicy {
-        guarded_contractions: cpu.is_microcontroller,
+        guarded_contractions: cpu.aim == Aim::LeastRam,
         row_reductions: true,
-        decoded_weights: !cpu.is_microcontroller,
-        max_operands: cpu.vector_registers,
+        decoded_weights: cpu.aim == Aim::Speed,
+        max_operands: cpu.isa.vector_registers,
     }
 }
 
 /// What follows fusion, in order.
 pub fn passes(cpu: &Cpu) -> Vec<Pass> {
-    match cpu.is_microcontroller {
-        true => Vec::new(),
-        false => vec![("sum_rows_first", linalg::sum_rows_first), ("find_key_ranges", linalg::find_key_ranges)],
+    match cpu.aim {
+        Aim::LeastRam => Vec::new(),
+        Aim::Speed => vec![("sum_rows_first", linalg::sum_rows_first), ("find_key_ranges", linalg::find_key_ranges)],
     }
 }
 
 pub fn schedule(function: &Function, cpu: &Cpu, winners: &Winners) -> Result<Scheduled> {
-    if cpu.is_microcontroller { micro::schedule(function, cpu) } else { build_program(function, cpu, winners) }
+    if cpu.aim == Aim::LeastRam { micro::schedule(function, cpu) } else { build_program(function, cpu, winners) }
 }
 
 impl Scheduler for Cpu {
@@ -54,8 +56,7 @@ impl Scheduler for Cpu {
 
     fn generic(&self, stage: Stage, program: &mut ProgramBuilder) -> Result<()> {
         match contraction::recognise(&stage, self, program) {
-            Some(product) if winograd::schedule(&stage, &product, self, program).is_some() => {}
-            Some(product) => contraction::grid(&stage, &product, grid::ENOUGH_GROUPS, self, program).dispatch(program),
+            Some(product) => plan::schedule(&stage, &product, self, program),
             None => loops::schedule(&stage, self, program),
         }
         Ok(())

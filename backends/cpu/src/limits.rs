@@ -19,7 +19,7 @@ const MEMORY: BufferId = BufferId(0);
 /// The program takes and gives nothing. Its dispatches fill memory, read it, and only multiply and add.
 pub fn limits_program(cpu: &Cpu) -> Program {
     let offset =
-        |b: &Builder, vector: Expr| b.group() * ELEMENTS_PER_GROUP + vector * cpu.lanes + Index::lane(cpu.lanes);
+        |b: &Builder, vector: Expr| b.group() * ELEMENTS_PER_GROUP + vector * cpu.lanes() + Index::lane(cpu.lanes());
     let read = |b: &mut Builder, vector: Expr| {
         let array = b.parameter(MEMORY, DType::F32, Access::ReadWrite);
         b.load(array, offset(b, vector), &Guard::ALWAYS)
@@ -28,7 +28,7 @@ pub fn limits_program(cpu: &Cpu) -> Program {
         let array = b.parameter(MEMORY, DType::F32, Access::ReadWrite);
         b.store(array, offset(b, vector), &Guard::ALWAYS, value);
     };
-    let vectors = ELEMENTS_PER_GROUP / cpu.lanes;
+    let vectors = ELEMENTS_PER_GROUP / cpu.lanes();
     let chained = |step: &dyn Fn(&mut Builder, Expr, Value) -> Value| {
         let mut b = Builder::new(GROUPS.into(), 1);
         let starts: Vec<Value> = (0..CHAINS).map(|chain| read(&mut b, chain.into())).collect();

@@ -24,7 +24,7 @@ struct Loop {
 }
 
 pub fn schedule(stage: &Stage, cpu: &Cpu, program: &mut ProgramBuilder) {
-    grid(stage, ENOUGH_GROUPS, cpu, program).dispatch(program);
+    grid(stage, ENOUGH_GROUPS, cpu, program).dispatch(cpu, program);
 }
 
 /// Copies what a load reads into a new buffer, with its indices in this order from the outermost.
@@ -44,7 +44,7 @@ pub fn copy_in_order(
 
 /// The stage in about as many pieces as are `wanted`.
 pub fn grid<'a>(stage: &'a Stage, wanted: i64, cpu: &Cpu, program: &mut ProgramBuilder) -> Grid<'a> {
-    let emitter = Emitter::new(stage, ReductionStyle { lanes: cpu.lanes, unroll: WIDEST_UNROLLED }, program);
+    let emitter = Emitter::new(stage, ReductionStyle { lanes: cpu.lanes(), unroll: WIDEST_UNROLLED }, program);
     let is_row = |index: &Index| stage.body.reductions().any(|reduction| emitter.depends_on(reduction, *index));
     let (rows, others): (Vec<Index>, Vec<Index>) = stage.iterators.iter().copied().partition(is_row);
 
@@ -53,7 +53,7 @@ pub fn grid<'a>(stage: &'a Stage, wanted: i64, cpu: &Cpu, program: &mut ProgramB
     let costs = candidates.map(|vector| (vector, cost(stage, &emitter, vector, cpu)));
     let (vector, work) = costs.min_by(|a, b| a.1.total_cmp(&b.1)).unwrap_or((None, 0.0));
 
-    let lanes = |index: Index| if Some(index) == vector { cpu.lanes } else { 1 };
+    let lanes = |index: Index| if Some(index) == vector { cpu.lanes() } else { 1 };
     let in_order = |mut indices: Vec<Index>| {
         indices.sort_by_key(|&index| Some(index) == vector);
         indices.into_iter().map(|index| Loop { index, tiling: Tiling::new(index.extent, 1, lanes(index)) })
@@ -68,7 +68,7 @@ pub fn grid<'a>(stage: &'a Stage, wanted: i64, cpu: &Cpu, program: &mut ProgramB
     let shareable = if stage.body.reductions().next().is_some() { row_count } else { loops.len() };
     let work = stage.elements().as_constant().map(|_| work);
     let parts =
-        if wanted > 1 && grid::is_worth_sharing(work) { share(&loops[..shareable], wanted) } else { Vec::new() };
+        if wanted > 1 && grid::is_worth_sharing(work, cpu) { share(&loops[..shareable], wanted) } else { Vec::new() };
     let extents = parts.clone();
     let build = move |b: &mut Builder, given: &Point, part: Vec<Expr>| {
         let shares: Vec<(Expr, Expr)> = part.into_iter().zip(parts.iter().copied()).collect();
@@ -82,7 +82,7 @@ fn unroll_for_reduction(loops: &mut [Loop], stage: &Stage, vector: Option<Index>
     let is_light = stage.body.reductions().count() == 1 && stage.body.nodes().len() <= 32;
     let largest = match (is_light, vector) {
         (false, _) => return,
-        (true, Some(_)) => cpu.vector_registers / 4 + 1,
+        (true, Some(_)) => cpu.isa.vector_registers / 4 + 1,
         (true, None) => 4,
     };
     let position = loops
@@ -136,17 +136,17 @@ fn nest(b: &mut Builder, emitter: &Emitter, loops: &[Loop], shares: &[(Expr, Exp
     }
 }
 
-/// The stage's work in vector operations, with vectors along `vector` and along what reductions choose.
+/// The stage's cycles, with vectors along `vector` and along what reductions choose.
 fn cost(stage: &Stage, emitter: &Emitter, vector: Option<Index>, cpu: &Cpu) -> f64 {
     let body = &stage.body;
     let elements = stage.elements().estimate() as f64;
     let evaluations = body.evaluations(elements);
-    let per_element = |along: Option<Index>, offset: Option<Expr>, operations: f64| {
-        let Some(along) = along else { return operations };
+    let per_element = |along: Option<Index>, offset: Option<Expr>, cycles: f64| {
+        let Some(along) = along else { return cycles };
         let extent = along.extent.typical_count() as f64;
         let is_scattered = offset.is_some_and(|offset| !matches!(offset.stride(along), Some(Expr::ZERO | Expr::ONE)));
-        let lanes = cpu.lanes as f64;
-        (extent / lanes).ceil() / extent * if is_scattered { 1.5 * lanes } else { operations }
+        let lanes = cpu.lanes() as f64;
+        (extent / lanes).ceil() / extent * if is_scattered { cpu.costs.scattered_element * lanes } else { cycles }
     };
     let reduction_around = |node: NodeId| {
         let binds = |own| body.node(own).bound_indices().iter().any(|&binder| emitter.depends_on(node, binder));
@@ -158,14 +158,14 @@ fn cost(stage: &Stage, emitter: &Emitter, vector: Option<Index>, cpu: &Cpu) -> f
     };
     let nodes = body.nodes().map(|(id, node)| {
         let offset = body.load(id).map(|load| load.index[0]);
-        let (count, operations) = match node {
-            // Summing the lanes of a vector is slow.
-            Node::Reduce { .. } if vector.is_none() => (elements, 8.0),
-            _ if reduction_around(id).is_some() => (evaluations[id.position()], node.operations()),
+        let cycles = node.operations() * cpu.costs.operation;
+        let (count, cycles) = match node {
+            Node::Reduce { .. } if vector.is_none() => (elements, cpu.costs.lane_sum),
+            _ if reduction_around(id).is_some() => (evaluations[id.position()], cycles),
             // What a reduction's loop does not change is computed before it.
-            _ => (evaluations[id.position()].min(elements), node.operations()),
+            _ => (evaluations[id.position()].min(elements), cycles),
         };
-        count * per_element(along(id), offset, operations)
+        count * per_element(along(id), offset, cycles)
     });
-    nodes.sum::<f64>() + elements * per_element(vector, Some(stage.output_offset), 1.0)
+    nodes.sum::<f64>() + elements * per_element(vector, Some(stage.output_offset), cpu.costs.operation)
 }

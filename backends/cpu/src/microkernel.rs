@@ -1,7 +1,10 @@
 //! The register tile at the heart of every contraction, and the choice of its shape.
 
-use tosac_middle::kernel::{Builder, Value, Variable};
+use std::fmt::{self, Display, Formatter};
+
+use tosac_middle::kernel::{Builder, DotOp, Value, Variable};
 use tosac_middle::scalar::BinaryOp;
+use tosac_middle::schedule::Tiling;
 use tosac_middle::{Expr, Scalar};
 
 use crate::Cpu;
@@ -81,6 +84,19 @@ pub struct TileShape {
     pub vectors: usize,
 }
 
+impl TileShape {
+    /// Of the rows and of the columns.
+    pub fn tilings(self, problem: &Problem, cpu: &Cpu) -> [Tiling; 2] {
+        [Tiling::new(problem.rows, self.rows, 1), Tiling::new(problem.columns, self.vectors, cpu.lanes())]
+    }
+}
+
+impl Display for TileShape {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        write!(f, "tile of {} rows by {} vectors", self.rows, self.vectors)
+    }
+}
+
 /// The sizes of a matmul.
 #[derive(Clone, Copy, Debug)]
 pub struct Problem {
@@ -96,36 +112,37 @@ const MOST_ROWS: usize = 14;
 const MOST_VECTORS: usize = 8;
 
 impl Problem {
-    /// The shape that takes the fewest cycles, and those cycles.
-    pub fn best_tile(&self, cpu: &Cpu) -> (TileShape, f64) {
-        let vectors = self.columns.typical_count().div_ceil(cpu.lanes);
-        let rows = self.rows.typical_count();
-        let shapes = (1..=vectors.min(MOST_VECTORS)).flat_map(|vectors| {
-            let fitting = (cpu.vector_registers - 1) / vectors - 1;
-            (1..=fitting.clamp(1, MOST_ROWS).min(rows)).map(move |rows| TileShape { rows, vectors })
-        });
-        let timed = shapes.map(|shape| (shape, self.cycles(shape, rows, vectors, cpu)));
-        timed.min_by(|a, b| a.1.total_cmp(&b.1)).unwrap_or((TileShape { rows: 1, vectors: 1 }, 0.0))
+    /// The best shape of each width with its cycles, the fastest first. Other work takes `scratch` registers.
+    pub fn tiles(&self, scratch: usize, dot: Option<DotOp>, cpu: &Cpu) -> Vec<(TileShape, f64)> {
+        let best = |vectors: usize| {
+            let fitting = (cpu.isa.vector_registers - scratch - 1) / vectors - 1;
+            let heights = 1..=fitting.clamp(1, MOST_ROWS).min(self.rows.typical_count());
+            let timed = heights.map(|rows| TileShape { rows, vectors }).map(|own| (own, self.cycles(own, dot, cpu)));
+            timed.min_by(|a, b| a.1.total_cmp(&b.1))
+        };
+        let widest = self.columns.typical_count().div_ceil(cpu.lanes()).min(MOST_VECTORS);
+        let mut tiles: Vec<_> = (1..=widest).filter_map(best).collect();
+        tiles.sort_by(|a, b| a.1.total_cmp(&b.1));
+        tiles
     }
 
-    /// For a core that starts two multiply-adds and two loads a cycle.
-    fn cycles(&self, shape: TileShape, rows: usize, vectors: usize, cpu: &Cpu) -> f64 {
-        const LATENCY: f64 = 4.0;
-        const TILE_OVERHEAD: f64 = 24.0;
-        let depth = self.depth.estimate() as f64;
+    fn cycles(&self, shape: TileShape, dot: Option<DotOp>, cpu: &Cpu) -> f64 {
+        let (rows, vectors) = (self.rows.typical_count(), self.columns.typical_count().div_ceil(cpu.lanes()));
+        let (depth, costs, multiply) = (self.depth.estimate() as f64, &cpu.costs, cpu.multiply_cycles(dot));
         let is_regular = self.run == self.rows || self.run.exact_div(shape.rows).is_some();
-        let panel_bytes = depth * (shape.vectors * cpu.lanes * 4) as f64;
-        let bytes_per_cycle = match panel_bytes {
-            bytes if bytes <= 0.6 * cpu.l1_bytes as f64 => f64::INFINITY,
-            bytes if bytes <= 0.6 * cpu.l2_bytes as f64 => 2.0 * cpu.lanes as f64,
-            _ => 12.0,
+        let panel_bytes = depth * (shape.vectors * cpu.lanes() * 4) as f64;
+        let per_vector = match panel_bytes {
+            bytes if bytes <= 0.6 * cpu.l1_bytes as f64 => 0.0,
+            bytes if bytes <= 0.6 * cpu.l2_bytes as f64 => costs.l2_vector,
+            _ => costs.l3_byte * (4 * cpu.lanes()) as f64,
         };
         let tile = |rows: usize, vectors: usize| {
             let spilled_pointers = if is_regular { 0 } else { rows.saturating_sub(8) };
             let (sums, loads) = ((rows * vectors) as f64, (rows + vectors + spilled_pointers) as f64);
-            let streaming = (vectors * cpu.lanes * 4) as f64 / bytes_per_cycle;
-            let step = (sums / 2.0).max(loads / 2.0).max(LATENCY).max(streaming) + 0.08 * loads + 0.2;
-            depth * step + TILE_OVERHEAD + if is_regular { 0.0 } else { 3.0 * rows as f64 }
+            let streaming = vectors as f64 * per_vector;
+            let step = (sums * multiply).max(loads * costs.operation).max(costs.multiply_latency).max(streaming);
+            let pointers = if is_regular { 0.0 } else { costs.row_pointer * rows as f64 };
+            depth * (step + costs.step_load * loads + costs.step) + costs.tile + pointers
         };
         let pieces = |total: usize, size: usize| {
             [(size, total / size), (total % size, usize::from(!total.is_multiple_of(size)))]

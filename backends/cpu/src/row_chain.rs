@@ -5,15 +5,10 @@ use tosac_middle::{DType, Expr};
 
 use super::contraction::{self, Product};
 use super::grid::Grid;
-use super::{MOST_STACK_BYTES, loops, winograd};
+use super::{MOST_STACK_BYTES, grouping, loops, plan, winograd};
 use crate::Cpu;
 
 const MOST_LAYERS: usize = 5;
-/// What threads lose by meeting between two kernels, in cycles.
-const BARRIER: f64 = 1500.0;
-/// How many bytes a core writes and reads again in a cycle, for each lane: in its second cache, and beyond it.
-const NEAR_BYTES: f64 = 8.0;
-const FAR_BYTES: f64 = 1.4;
 
 /// A layer that could be in a chain, with its product if it is a contraction.
 struct Candidate<'a> {
@@ -25,15 +20,19 @@ struct Candidate<'a> {
 /// Dispatches the first few layers as one kernel if that pays, and says how many it took.
 pub fn schedule(layers: &[Layer], cpu: &Cpu, program: &mut ProgramBuilder) -> Option<usize> {
     let candidates = candidates(layers, cpu, program);
-    let plans = (2..=candidates.len()).filter_map(|count| Plan::new(&layers[..count], &candidates, cpu, program));
-    let Plan { chain, products, .. } = plans.filter(|plan| plan.gain > 0.0).max_by(|a, b| a.gain.total_cmp(&b.gain))?;
-    let grids = chain.links.iter().zip(&products).map(|(link, product)| match product {
-        Some(product) => contraction::grid(&link.row, product, 1, cpu, program),
-        None => loops::grid(&link.row, 1, cpu, program),
-    });
-    let grids: Vec<Grid> = grids.collect();
-    program.dispatch(chain.kernel(|b, position, given| grids[position].run(b, given, Expr::ZERO, Expr::ONE)));
-    Some(grids.len())
+    let way = |count: usize| {
+        let (plan, gain) = Plan::new(&layers[..count], &candidates, cpu, program)?;
+        Some((count, plan, gain))
+    };
+    let ways = (2..=candidates.len()).rev().filter_map(way).collect();
+    grouping::choose("chained layers", layers, ways, program, |Plan { chain, products }, program| {
+        let grids = chain.links.iter().zip(&products).map(|(link, product)| match product {
+            Some(product) => plan::grid(&link.row, product, 1, cpu, program),
+            None => loops::grid(&link.row, 1, cpu, program),
+        });
+        let grids: Vec<Grid> = grids.collect();
+        program.dispatch(chain.kernel(|b, position, given| grids[position].run(b, given, Expr::ZERO, Expr::ONE)));
+    })
 }
 
 /// The first layers, up to where a chain is best cut.
@@ -81,14 +80,12 @@ struct Plan {
     chain: Chain,
     /// For each link's row.
     products: Vec<Option<Product>>,
-    /// The cycles that it saves.
-    gain: f64,
 }
 
 impl Plan {
-    fn new(layers: &[Layer], candidates: &[Candidate], cpu: &Cpu, program: &mut ProgramBuilder) -> Option<Self> {
-        let chain = Chain::of(layers, cpu.lanes, program).filter(|chain| chain.ring_bytes() <= MOST_STACK_BYTES)?;
-        let cycles = |bytes: f64, rate: f64| bytes / (rate * cpu.lanes as f64);
+    /// With the cycles that it saves.
+    fn new(layers: &[Layer], candidates: &[Candidate], cpu: &Cpu, program: &mut ProgramBuilder) -> Option<(Self, f64)> {
+        let chain = Chain::of(layers, cpu.lanes(), program).filter(|chain| chain.ring_bytes() <= MOST_STACK_BYTES)?;
         let (mut products, mut gain) = (Vec::new(), 0.0);
         for (link, whole) in chain.links.iter().zip(candidates) {
             let (by_row, size) = (contraction::recognise(&link.row, cpu, program), bytes(whole.stage));
@@ -105,15 +102,15 @@ impl Plan {
                 _ => return None,
             }
             if whole.weight_bytes > cpu.l1_bytes / 2 {
-                gain -= cycles(whole.weight_bytes as f64 * rows, NEAR_BYTES);
+                gain -= cpu.cycles_of(whole.weight_bytes as f64 * rows, cpu.costs.near_vector);
             }
             if products.len() + 1 < layers.len() {
-                let rate = if size > cpu.l2_bytes as f64 / 2.0 { FAR_BYTES } else { NEAR_BYTES };
+                let rate = if size > cpu.l2_bytes as f64 / 2.0 { cpu.costs.far_vector } else { cpu.costs.near_vector };
                 // A result that others read is still written.
-                gain += BARRIER + cycles(if link.ring.is_some() { size } else { size / 2.0 }, rate);
+                gain += cpu.costs.barrier + cpu.cycles_of(if link.ring.is_some() { size } else { size / 2.0 }, rate);
             }
             products.push(by_row);
         }
-        Some(Self { chain, products, gain })
+        Some((Self { chain, products }, gain))
     }
 }

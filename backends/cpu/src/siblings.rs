@@ -2,11 +2,12 @@
 //!
 //! Each group takes the same share of all of them, so it fetches its rows once, and threads meet once.
 
+use tosac_middle::Expr;
 use tosac_middle::schedule::{Layer, Point, ProgramBuilder};
 
 use super::contraction::{self, Product};
 use super::grid::{self, ENOUGH_GROUPS, Grid};
-use super::winograd;
+use super::{grouping, plan, winograd};
 use crate::Cpu;
 
 /// Each has code of its own, which the C compiler must build.
@@ -31,21 +32,22 @@ pub fn schedule(layers: &[Layer], cpu: &Cpu, program: &mut ProgramBuilder) -> Op
         return None;
     }
     let product = |Layer { stage, .. }: &Layer| {
-        contraction::recognise(stage, cpu, program).filter(|product| {
-            let is_packed = product.integers.is_none() && program.as_constant(product.right.source).is_some();
-            is_packed && !winograd::pays(stage, product, cpu)
-        })
+        contraction::recognise(stage, cpu, program)
+            .filter(|own| own.integers.is_none() && own.is_constant(program) && !winograd::pays(stage, own, cpu))
     };
     let products: Vec<Product> = layers[..count].iter().map_while(product).collect();
     if products.len() < 2 {
         return None;
     }
-    let pairs = layers.iter().zip(&products);
-    let grids: Vec<Grid> =
-        pairs.map(|(layer, product)| contraction::grid(&layer.stage, product, ENOUGH_GROUPS, cpu, program)).collect();
-    let groups = grids.iter().map(Grid::pieces).max_by_key(|pieces| pieces.estimate())?.maximum(1);
-    grid::dispatch(program, &[groups], grids.iter().map(|grid| grid.work).sum(), |b, group| {
-        grids.iter().for_each(|grid| grid.run(b, &Point::default(), group[0], groups));
-    });
-    Some(products.len())
+    let way = (products.len(), &products, cpu.costs.barrier * (products.len() - 1) as f64);
+    grouping::choose("products of one input", layers, vec![way], program, |products, program| {
+        let pairs = layers.iter().zip(products);
+        let grids: Vec<Grid> =
+            pairs.map(|(layer, product)| plan::grid(&layer.stage, product, ENOUGH_GROUPS, cpu, program)).collect();
+        let most = grids.iter().map(Grid::pieces).max_by_key(|pieces| pieces.estimate());
+        let groups = most.map_or(Expr::ONE, |pieces| pieces.maximum(1));
+        grid::dispatch(cpu, program, &[groups], grids.iter().map(|grid| grid.work).sum(), |b, group| {
+            grids.iter().for_each(|grid| grid.run(b, &Point::default(), group[0], groups));
+        });
+    })
 }

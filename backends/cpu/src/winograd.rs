@@ -4,6 +4,8 @@
 //! which is one matmul over channels for each point, and transformed back. A patch with an outlier, which
 //! would harm the results beside its own, is computed directly.
 
+use std::fmt::{self, Display, Formatter};
+
 use tosac_middle::expr::Guard;
 use tosac_middle::kernel::{Access, ArrayId, Builder, Stmt, Storage, Value};
 use tosac_middle::program::BufferId;
@@ -23,7 +25,7 @@ const ALWAYS: &Guard = &Guard::ALWAYS;
 const WORTH_IT: f64 = 0.85;
 
 /// A product that is a 3x3 convolution of stride 1, with constant weights and contiguous channels.
-struct Convolution<'a> {
+pub struct Convolution<'a> {
     product: &'a Product,
     window: Window,
     channels: usize,
@@ -31,7 +33,7 @@ struct Convolution<'a> {
 }
 
 #[derive(Clone, Copy)]
-struct Plan {
+pub struct Plan {
     filtering: Filtering,
     shape: TileShape,
     /// How many patches share one pass over the weights.
@@ -42,27 +44,23 @@ struct Plan {
     cycles: f64,
 }
 
-/// Schedules the product if it is such a convolution and gains by it.
-pub fn schedule(stage: &Stage, product: &Product, cpu: &Cpu, program: &mut ProgramBuilder) -> Option<()> {
-    let (convolution, weights) = (Convolution::recognise(stage, product)?, program.as_constant(product.right.source)?);
-    let (plan, filters) = (convolution.best_plan(cpu)?, (*product.columns.last()?, convolution.filters));
-    let width = plan.shape.vectors * cpu.lanes;
-    let weights = convolution.window.transform_weights(weights, plan.filtering, filters, width)?;
-    let direct_weights = RightOperand::pack(&product.right, product, width, program)?;
-
-    let (weights, importance) = (program.constant(weights.transformed).buffer, program.constant(weights.importance));
-    let emitter = Emitter::new(stage, ReductionStyle::PLAIN, program);
-    Kernels { convolution, plan, lanes: cpu.lanes, weights, importance, direct_weights, emitter }.dispatch(program);
-    Some(())
+impl Display for Plan {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let (side, inputs) = (self.filtering.outputs(), if self.fused { "in each block" } else { "beforehand" });
+        write!(f, "winograd {side}x{side}, {}, blocks of {} patches, transformed {inputs}", self.shape, self.block)
+    }
 }
 
-/// Whether [`schedule`] would take the product, given constant weights.
+/// Whether one of its plans is the product's cheapest, given constant weights.
 pub fn pays(stage: &Stage, product: &Product, cpu: &Cpu) -> bool {
-    Convolution::recognise(stage, product).is_some_and(|convolution| convolution.best_plan(cpu).is_some())
+    Convolution::recognise(stage, product).is_some_and(|own| {
+        let direct = product.cycles(cpu).max(own.least_direct_cycles(cpu));
+        own.candidates(cpu).iter().any(|&(_, cost)| cost < direct)
+    })
 }
 
 impl<'a> Convolution<'a> {
-    fn recognise(stage: &Stage, product: &'a Product) -> Option<Self> {
+    pub fn recognise(stage: &Stage, product: &'a Product) -> Option<Self> {
         let input =
             stage.body.load(product.left).filter(|_| product.formula.is_none() && product.integers.is_none())?;
         let positions = [product.outer.as_slice(), &product.rows].concat();
@@ -76,14 +74,29 @@ impl<'a> Convolution<'a> {
         })
     }
 
-    /// The fastest plan, if it is enough faster than direct convolution.
-    fn best_plan(&self, cpu: &Cpu) -> Option<Plan> {
-        let weight_bytes = (4 * TAPS * TAPS * self.channels * self.filters) as f64;
-        let direct = self.product.cycles(cpu).max(weight_bytes / cpu.memory_bytes_per_cycle());
-        let plans = Filtering::ALL
-            .into_iter()
-            .flat_map(|filtering| [true, false].map(|fused| self.plan(filtering, fused, cpu)));
-        plans.flatten().min_by(|a, b| a.cycles.total_cmp(&b.cycles)).filter(|plan| plan.cycles < WORTH_IT * direct)
+    /// Those in which the weights come from memory.
+    pub fn least_direct_cycles(&self, cpu: &Cpu) -> f64 {
+        cpu.cycles_of((4 * TAPS * TAPS * self.channels * self.filters) as f64, cpu.costs.memory_vector)
+    }
+
+    pub fn candidates(&self, cpu: &Cpu) -> Vec<(Plan, f64)> {
+        let plans = Filtering::ALL.map(|filtering| [true, false].map(|fused| self.plan(filtering, fused, cpu)));
+        plans.into_iter().flatten().flatten().map(|plan| (plan, plan.cycles / WORTH_IT)).collect()
+    }
+
+    /// `None` if the weights cannot be transformed.
+    pub fn dispatch(self, stage: &Stage, plan: Plan, cpu: &Cpu, program: &mut ProgramBuilder) -> Option<()> {
+        let (product, width) = (self.product, plan.shape.vectors * cpu.lanes());
+        let (weights, filters) = (program.as_constant(product.right.source)?, (*product.columns.last()?, self.filters));
+        let weights = self.window.transform_weights(weights, plan.filtering, filters, width)?;
+        let direct_weights = RightOperand::pack(&product.right, product, width, program)?;
+
+        let (weights, importance) =
+            (program.constant(weights.transformed).buffer, program.constant(weights.importance));
+        let emitter = Emitter::new(stage, ReductionStyle::PLAIN, program);
+        Kernels { convolution: self, plan, lanes: cpu.lanes(), weights, importance, direct_weights, emitter }
+            .dispatch(cpu, program);
+        Some(())
     }
 
     fn plan(&self, filtering: Filtering, fused: bool, cpu: &Cpu) -> Option<Plan> {
@@ -99,23 +112,23 @@ impl<'a> Convolution<'a> {
                 depth: self.channels.into(),
                 run: block.into(),
             };
-            let (shape, cycles) = problem.best_tile(cpu);
+            let (shape, cycles) = problem.tiles(0, None, cpu)[0];
             let blocks = (count / block as f64).ceil();
             let multiplying = cycles * blocks * (points * self.filters.div_ceil(width)) as f64;
 
-            let vectors = (self.channels.div_ceil(cpu.lanes) + self.filters.div_ceil(cpu.lanes)) as f64;
-            let transforming = count * vectors * points as f64 * 3.5;
+            let vectors = (self.channels.div_ceil(cpu.lanes()) + self.filters.div_ceil(cpu.lanes())) as f64;
+            let transforming = count * vectors * points as f64 * cpu.costs.winograd_vector;
             let passes_from_afar = if weight_bytes <= 0.6 * cpu.l2_bytes as f64 { 1.0 } else { 0.5 + 0.5 * blocks };
-            let streaming = passes_from_afar * weight_bytes / cpu.memory_bytes_per_cycle();
+            let streaming = cpu.cycles_of(passes_from_afar * weight_bytes, cpu.costs.memory_vector);
             let transformed_bytes = count * (4 * points * self.channels) as f64;
             let spills = !fused && transformed_bytes > 0.5 * cpu.l2_bytes as f64;
-            let rereading =
-                if spills { transformed_bytes * (1 + self.filters.div_ceil(width)) as f64 / 16.0 } else { 0.0 };
+            let passes = if spills { 1 + self.filters.div_ceil(width) } else { 0 };
+            let rereading = transformed_bytes * passes as f64 * cpu.costs.winograd_byte;
             // A few large groups leave other threads idle.
             let groups = blocks * if fused { 1.0 } else { self.filters.div_ceil(width) as f64 };
             let cycles =
                 (multiplying.max(streaming) + 0.25 * streaming + transforming + rereading) * (1.0 + 0.3 / groups);
-            (largest > 0 && shape.vectors * cpu.lanes >= width.min(self.filters)).then_some(Plan {
+            (largest > 0 && shape.vectors * cpu.lanes() >= width.min(self.filters)).then_some(Plan {
                 filtering,
                 shape,
                 block,
@@ -123,7 +136,7 @@ impl<'a> Convolution<'a> {
                 cycles,
             })
         };
-        (1..=4).filter_map(|vectors| sized(vectors * cpu.lanes)).min_by(|a, b| a.cycles.total_cmp(&b.cycles))
+        (1..=4).filter_map(|vectors| sized(vectors * cpu.lanes())).min_by(|a, b| a.cycles.total_cmp(&b.cycles))
     }
 }
 
@@ -173,16 +186,16 @@ impl Kernels<'_> {
         self.plan.filtering.inputs().pow(2)
     }
 
-    fn dispatch(&self, program: &mut ProgramBuilder) {
+    fn dispatch(&self, cpu: &Cpu, program: &mut ProgramBuilder) {
         let Convolution { channels, filters, .. } = self.convolution;
         let patches = self.convolution.window.patches(self.plan.filtering);
         let (blocks, panels) = (
             Tiling::new(patches, self.plan.block, 1),
             Tiling::new(filters.into(), self.plan.shape.vectors, self.lanes),
         );
-        let work = patches.as_constant().map(|_| 2.0 * self.plan.cycles);
+        let work = patches.as_constant().map(|_| self.plan.cycles);
         if self.plan.fused {
-            return grid::dispatch(program, &[blocks.count()], work, |b, index| {
+            return grid::dispatch(cpu, program, &[blocks.count()], work, |b, index| {
                 let (inputs, products) = (self.on_stack(b, channels), self.on_stack(b, panels.size()));
                 blocks.share(b, index[0], blocks.count(), &mut |b, block| {
                     let inputs = Planes { first: block.start, ..inputs };
@@ -200,11 +213,11 @@ impl Kernels<'_> {
             channels,
             first: Expr::ZERO,
         };
-        grid::dispatch(program, &[patches], work, |b, index| {
+        grid::dispatch(cpu, program, &[patches], work, |b, index| {
             let inputs = inputs(b, Access::Write);
             self.transform_input(b, index[0], inputs);
         });
-        grid::dispatch(program, &[panels.count(), blocks.count()], work, |b, index| {
+        grid::dispatch(cpu, program, &[panels.count(), blocks.count()], work, |b, index| {
             let (inputs, products) = (inputs(b, Access::Read), self.on_stack(b, panels.size()));
             panels.share(b, index[0], panels.count(), &mut |b, panel| {
                 blocks.share(b, index[1], blocks.count(), &mut |b, block| {

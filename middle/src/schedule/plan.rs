@@ -30,6 +30,8 @@ pub struct Decision {
     pub origins: Vec<Arc<str>>,
     /// What the plan became, as positions among the program's dispatches.
     pub dispatches: Range<usize>,
+    /// Whether its plans take different layers, so that their times cannot be compared.
+    pub is_grouping: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -56,10 +58,30 @@ impl ProgramBuilder {
         let (position, first) = (self.decisions.len(), self.dispatches());
         let outer = std::mem::replace(&mut self.plan, candidates[chosen].plan.as_str().into());
         let origins = self.origins.clone();
-        self.decisions.push(Decision { problem, candidates, chosen, origins, dispatches: first..first });
+        self.decisions.push(Decision {
+            problem,
+            candidates,
+            chosen,
+            origins,
+            dispatches: first..first,
+            is_grouping: false,
+        });
         let result = emit(costed.swap_remove(chosen).0, self);
         (self.decisions[position].dispatches.end, self.plan) = (self.dispatches(), outer);
         result
+    }
+
+    /// As [`Self::choose`], where the plans take different layers.
+    pub fn choose_grouping<P: Display, R>(
+        &mut self,
+        problem: impl Display,
+        costed: Vec<(P, f64)>,
+        emit: impl FnOnce(P, &mut Self) -> R,
+    ) -> R {
+        self.choose(problem, costed, |plan, program| {
+            program.decisions.last_mut().expect("it has just been made").is_grouping = true;
+            emit(plan, program)
+        })
     }
 }
 

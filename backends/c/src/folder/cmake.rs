@@ -12,14 +12,14 @@ pub(super) fn lists(build: &Build, variants: &[Variant], name: &Name) -> String 
     let tuned = build.variants.iter().zip(variants).filter(|(own, _)| !own.flags.is_empty());
     let calls = tuned.map(|(own, variant)| {
         let [flags, msvc_flags, sources] =
-            [&own.flags, &variant.cpu.msvc_flags(), &own.sources].map(|list| list.join(" "));
+            [&own.flags, &variant.cpu.isa.msvc_flags, &own.sources].map(|list| list.join(" "));
         format!("{name}_tune({} \"{flags}\" \"{msvc_flags}\"\n    {sources})\n", own.cpu)
     });
     let calls: String = calls.collect();
     if !calls.is_empty() {
         text += &(name.apply(include_str!("../../templates/tuned.cmake")) + &calls);
     }
-    if variants.iter().any(|variant| !variant.cpu.is_microcontroller) {
+    if variants.iter().any(|variant| variant.cpu.platform == tosac_cpu::Platform::Hosted) {
         text += &name.apply(include_str!("../../templates/hosted.cmake"));
     }
     text

@@ -22,7 +22,7 @@ pub(super) fn header(program: &Program, plan: &MemoryPlan, cpu: &Cpu, name: &Nam
         dimension_lines(program, &prefix),
         memory_lines(plan, &prefix),
     ];
-    let usage = if cpu.is_microcontroller {
+    let usage = if cpu.platform == tosac_cpu::Platform::BareMetal {
         sections.push(firmware::header_lines(program, plan, name));
         include_str!("../../templates/firmware_usage.h")
     } else {

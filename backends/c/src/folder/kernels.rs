@@ -7,7 +7,7 @@ use tosac_middle::program::Program;
 use super::Name;
 use super::variants::{Variant, feature_bit};
 use crate::print;
-use tosac_cpu::feature_macro;
+use tosac_cpu::Platform;
 
 /// Each file pays for the vector headers, so less text than this is not split.
 const ONE_FILE_BYTES: usize = 18 << 10;
@@ -26,7 +26,7 @@ pub(super) fn files(program: &Program, variant: &Variant, name: &Name) -> Vec<(S
     let texts: Vec<String> = [built_with(variant, name)].into_iter().chain(kernels.clone().map(text)).collect();
     let prelude = format!("{name}_kernels{suffix}.h");
     let has_floats = program.kernels.iter().flat_map(|kernel| &kernel.values).any(|ty| ty.dtype.is_float());
-    let math = if has_floats || !cpu.is_microcontroller { "#include <math.h>\n" } else { "" };
+    let math = if has_floats || cpu.platform == Platform::Hosted { "#include <math.h>\n" } else { "" };
     let mut files = vec![(prelude.clone(), math.to_owned() + &print::prelude(cpu))];
     for (position, text) in balance(&texts).into_iter().enumerate() {
         files.push((format!("{name}_kernels{suffix}_{position}.c"), format!("#include \"{prelude}\"\n{text}")));
@@ -36,8 +36,8 @@ pub(super) fn files(program: &Program, variant: &Variant, name: &Name) -> Vec<(S
 
 /// It is data, so that the driver can read it on a processor that cannot run these files.
 fn built_with(variant: &Variant, name: &Name) -> String {
-    let features = variant.cpu.features.iter();
-    let terms = features.map(|&own| format!("#ifdef {}\n    | {}\n#endif\n", feature_macro(own), feature_bit(own)));
+    let features = variant.cpu.isa.features.iter();
+    let terms = features.map(|(own, defined)| format!("#ifdef {defined}\n    | {}\n#endif\n", feature_bit(own)));
     format!(
         "\n/* The processor's features that the compiler was allowed to use. */\nconst unsigned {} = 0\n{}    ;\n",
         variant.built_with(name),

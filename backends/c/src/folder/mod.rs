@@ -13,6 +13,7 @@ use std::path::Path;
 use std::{fs, io};
 
 use tosac_host::{COMMON_FLAGS, POOL_HEADER, POOL_SOURCE};
+use tosac_cpu::{Aim, Platform};
 use tosac_manifest::{Build, BuildVariant, Manifest, Name, Target, WEIGHTS_FILE};
 use tosac_middle::program::{MemoryPlan, Packing, Program, plan_memory};
 use tosac_middle::{Result, Scales, error};
@@ -25,8 +26,8 @@ const ALIGNMENT: u64 = 64;
 
 /// Where a folder for `cpu` places the buffers of a program.
 pub fn memory_plan(program: &Program, cpu: &Cpu) -> Result<MemoryPlan> {
-    let packing = if cpu.features.is_empty() { Packing::Tight } else { Packing::Centred };
-    let plan = if cpu.is_microcontroller {
+    let packing = if cpu.isa.features.is_empty() { Packing::Tight } else { Packing::Centred };
+    let plan = if cpu.aim == Aim::LeastRam {
         tosac_cpu::plan_firmware_memory(program)
     } else {
         plan_memory(program, ALIGNMENT, packing)
@@ -54,19 +55,19 @@ pub fn write(programs: Vec<Program>, cpu: &Cpu, name: &Name, scales: &Scales, fo
     for variant in &variants {
         let own = kernels::files(&program, variant, name);
         builds.push(BuildVariant {
-            cpu: variant.cpu.name.into(),
-            flags: variant.cpu.compiler_flags(),
+            cpu: variant.cpu.isa.name.into(),
+            flags: variant.cpu.isa.flags.clone(),
             sources: sources(&own),
         });
         files.extend(own);
     }
-    if cpu.is_microcontroller {
+    if cpu.platform == Platform::BareMetal {
         let weights = fs::read(&weights_file).map_err(unwritable)?;
         files.push((format!("{name}_weights.c"), firmware::weights_source(weights, name)));
     }
     let build = Build::new(sources(&files), builds);
     files.push(("CMakeLists.txt".into(), cmake::lists(&build, &variants, name)));
-    if !cpu.is_microcontroller {
+    if cpu.platform == Platform::Hosted {
         files.extend([
             (format!("{name}_pool.h"), name.apply(POOL_HEADER)),
             (format!("{name}_pool.c"), name.apply(POOL_SOURCE)),

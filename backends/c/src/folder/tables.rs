@@ -228,8 +228,8 @@ impl Tables {
         self.dispatches = 0;
         self.add_steps(&program.steps[variant.steps.clone()])?;
         self.steps.push("{FINISH, 0, 0}".into());
-        let features: u32 = variant.cpu.features.iter().map(|feature| feature_bit(feature)).sum();
-        let (cpu, built_with) = (string_literal(variant.cpu.name), variant.built_with(name));
+        let features: u32 = variant.cpu.isa.features.keys().map(|feature| feature_bit(feature)).sum();
+        let (cpu, built_with) = (string_literal(variant.cpu.isa.name), variant.built_with(name));
         Ok(format!("{{{cpu}, {features}, &{built_with}, {first_step}, {}}}", variant.first_fault))
     }
 

@@ -29,7 +29,7 @@ pub(super) struct Variant {
 
 impl Variant {
     pub fn needs_features(&self) -> bool {
-        !self.cpu.features.is_empty()
+        !self.cpu.isa.features.is_empty()
     }
 
     /// The constant in C that says which features its kernels were built with.
@@ -49,7 +49,7 @@ pub(super) fn join(programs: Vec<Program>, cpu: &Cpu) -> Result<(Program, Vec<Va
     for (program, cpu) in programs.into_iter().zip(cpu.variants()) {
         let Program { steps, kernels, faults, .. } = &joined.program;
         variants.push(Variant {
-            suffix: if has_several { format!("_{}", identifier(cpu.name)) } else { String::new() },
+            suffix: if has_several { format!("_{}", identifier(cpu.isa.name)) } else { String::new() },
             cpu,
             steps: steps.len()..steps.len() + program.steps.len(),
             kernels: kernels.len()..kernels.len() + program.kernels.len(),

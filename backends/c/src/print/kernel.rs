@@ -23,10 +23,10 @@ pub fn kernel(kernel: &Kernel, name: &str, usage: &Usage, cpu: &Cpu) -> String {
     let mut printer = Printer {
         kernel,
         symbols: kernel.symbols(),
-        lane: Index::lane(cpu.lanes),
+        lane: Index::lane(cpu.lanes()),
         constants: HashSet::new(),
-        saturations: if cpu.is_microcontroller { saturations(kernel) } else { HashMap::new() },
-        has_few_registers: cpu.is_microcontroller,
+        saturations: if cpu.isa.header == tosac_cpu::Header::Dsp { saturations(kernel) } else { HashMap::new() },
+        has_few_registers: cpu.isa.header == tosac_cpu::Header::Dsp,
         selector: vector::Selector::new(kernel),
         lines: Vec::new(),
     };

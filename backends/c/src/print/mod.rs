@@ -11,33 +11,33 @@ mod vector;
 
 pub use kernel::kernel;
 
+use tosac_cpu::Header;
+
 use crate::Cpu;
 
 /// What the text of [`kernel`] calls, but for `math.h`. Without the processor's compiler flags, vectors become plain loops.
 pub fn prelude(cpu: &Cpu) -> String {
     let (index, scalars, dots) =
         (include_str!("support/index.h"), include_str!("support/scalar.h"), include_str!("support/dot.h"));
-    if cpu.is_microcontroller {
-        let available = "defined(__GNUC__) && defined(__ARM_FEATURE_SIMD32) && defined(__ARMEL__)";
-        let (saturate, dsp) = (include_str!("support/saturate.h"), include_str!("support/dsp.h"));
-        return format!("{index}\n{scalars}\n{saturate}\n#if {available}\n{dsp}#else\n{dots}#endif\n");
-    }
     let plain = include_str!("support/plain.h");
-    let intrinsics = match cpu.features {
-        features if features.contains(&"avx512f") => Some((
+    let intrinsics = match cpu.isa.header {
+        Header::Dsp => {
+            let available = "defined(__GNUC__) && defined(__ARM_FEATURE_SIMD32) && defined(__ARMEL__)";
+            let (saturate, dsp) = (include_str!("support/saturate.h"), include_str!("support/dsp.h"));
+            return format!("{index}\n{scalars}\n{saturate}\n#if {available}\n{dsp}#else\n{dots}#endif\n");
+        }
+        Header::Avx512 => Some((
             "defined(__AVX512DQ__) && defined(__AVX512BW__) && defined(__AVX512VL__)",
             include_str!("support/avx512.h"),
         )),
-        features if features.contains(&"avx2") => {
+        Header::Avx2 => {
             Some(("defined(__AVX2__) && defined(__FMA__) && defined(__F16C__)", include_str!("support/avx2.h")))
         }
-        features if features.contains(&"neon") => {
-            Some(("defined(__AARCH64EL__) && defined(__ARM_NEON)", include_str!("support/neon.h")))
-        }
-        _ => None,
+        Header::Neon => Some(("defined(__AARCH64EL__) && defined(__ARM_NEON)", include_str!("support/neon.h"))),
+        Header::Plain => None,
     };
     let vectors = intrinsics
         .map_or(plain.into(), |(available, layer)| format!("#if {available}\n{layer}\n#else\n{plain}#endif\n"));
     let derived = include_str!("support/derived.h");
-    format!("#define TOSAC_LANES {}\n\n{index}\n{scalars}\n{dots}\n{vectors}\n{derived}", cpu.lanes)
+    format!("#define TOSAC_LANES {}\n\n{index}\n{scalars}\n{dots}\n{vectors}\n{derived}", cpu.lanes())
 }

@@ -78,21 +78,21 @@ impl Operands {
         self.is_constant
     }
 
-    /// How many terms of the sum a word is likely to hold.
-    pub fn likely_parts(&self, cpu: &Cpu) -> usize {
-        self.byte_dot(cpu).unwrap_or(DotOp::I16).parts()
+    /// The weights may yet rule out bytes.
+    pub fn likely_dot(&self, cpu: &Cpu) -> DotOp {
+        self.byte_dot(cpu).unwrap_or(DotOp::I16)
     }
 
     /// The registers that a tile cannot use, since a dot product takes several instructions or flips signs.
     pub fn scratch_registers(&self, cpu: &Cpu) -> usize {
-        match cpu.byte_dot {
+        match cpu.byte_dot() {
             Some(dot @ (DotOp::I8 | DotOp::U8)) => usize::from(self.left.dtype != dot.part()),
             _ => 1,
         }
     }
 
     fn byte_dot(&self, cpu: &Cpu) -> Option<DotOp> {
-        cpu.byte_dot.filter(|_| self.is_constant && self.left.dtype.bytes() == 1)
+        cpu.byte_dot().filter(|_| self.is_constant && self.left.dtype.bytes() == 1)
     }
 }
 

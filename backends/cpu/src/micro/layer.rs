@@ -47,7 +47,7 @@ pub struct Layer<'a> {
 
 impl<'a> Layer<'a> {
     pub fn new(stage: &'a Stage, cpu: &Cpu, program: &mut ProgramBuilder) -> Self {
-        let dots = cpu.byte_dot.and_then(|_| Dots::prepare(stage, program));
+        let dots = cpu.byte_dot().and_then(|_| Dots::prepare(stage, program));
         Self { stage, emitter: Emitter::new(stage, ReductionStyle::PLAIN, program), dots }
     }
 

@@ -1,0 +1,122 @@
+//! The processor as data: schedules read nothing else about it.
+
+mod costs;
+mod description;
+mod host;
+mod instruction_set;
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+pub use costs::{Costs, Multiply};
+use description::instruction_sets;
+pub use instruction_set::{Header, InstructionSet};
+use serde::{Deserialize, Serialize};
+use tosac_middle::kernel::DotOp;
+use tosac_middle::{Result, ensure};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Cpu {
+    #[serde(rename = "instruction_set", deserialize_with = "description::by_name")]
+    pub isa: &'static InstructionSet,
+    pub platform: Platform,
+    pub aim: Aim,
+    /// One core's data caches.
+    pub l1_bytes: usize,
+    pub l2_bytes: usize,
+    /// Of floats, of 16-bit integers, and of bytes where that is faster still.
+    pub multiplies: Vec<Multiply>,
+    pub costs: Costs,
+    /// Lesser processors for which a folder holds code too. Schedules ignore them.
+    #[serde(skip)]
+    pub fallbacks: Vec<Cpu>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Platform {
+    Hosted,
+    /// There are no threads and no files.
+    BareMetal,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Aim {
+    Speed,
+    LeastRam,
+}
+
+impl Cpu {
+    /// What [`Self::from_name`] takes, or else the path of a description in JSON.
+    pub fn from_name_or_file(text: &str) -> Result<Self> {
+        Self::from_name(text).or_else(|cause| match Path::new(text) {
+            path if path.is_file() => description::read(path),
+            _ => Err(cause),
+        })
+    }
+
+    /// One name, or several between commas. Of several, it is the most capable, with the others as its fallbacks.
+    pub fn from_name(names: &str) -> Result<Self> {
+        let single =
+            |name| if name == "native" { Ok(Self::native()) } else { description::changed(name, <_>::default()) };
+        let mut named = names.split(',').map(str::trim).map(single).collect::<Result<Vec<_>>>()?;
+        named.sort_by_key(|cpu| instruction_sets().position(|set| set == cpu.isa));
+        named.reverse();
+        named.dedup_by_key(|cpu| cpu.isa);
+        ensure!(
+            named.len() == 1 || named.iter().all(|cpu| cpu.platform == Platform::Hosted),
+            "a microcontroller cannot be one of several processors: compile a folder for each"
+        );
+        let best = named.remove(0);
+        // `native` may be among them, and what it adds to its instruction set is true only of the best.
+        let fallbacks = named.iter().map(|cpu| Self::from_name(cpu.isa.name)).collect::<Result<_>>()?;
+        Ok(Self { fallbacks, ..best })
+    }
+
+    /// This processor and then each fallback, from most to least capable.
+    pub fn variants(&self) -> Vec<Self> {
+        [Self { fallbacks: Vec::new(), ..self.clone() }].into_iter().chain(self.fallbacks.clone()).collect()
+    }
+
+    /// Asks the processor itself, since a C compiler may be older than it.
+    pub fn native() -> Self {
+        let known = instruction_sets().filter_map(|set| Self::from_name(set.name).ok());
+        let best = known.rev().find(Self::runs_here).expect("portable code runs anywhere");
+        Self { l2_bytes: host::l2_bytes().unwrap_or(best.l2_bytes), ..best }
+    }
+
+    pub fn lanes(&self) -> usize {
+        self.isa.lanes
+    }
+
+    /// The cycles of some bytes, given those of a vector.
+    pub(crate) fn cycles_of(&self, bytes: f64, per_vector: f64) -> f64 {
+        bytes / (4 * self.lanes()) as f64 * per_vector
+    }
+
+    /// The dot product of bytes that is faster than two of 16-bit integers, if there is one.
+    pub(crate) fn byte_dot(&self) -> Option<DotOp> {
+        self.multiplies.iter().filter_map(Multiply::dot).find(|dot| dot.parts() == 4)
+    }
+
+    /// Those of a dot product, or else of a multiply-add of floats.
+    pub(crate) fn multiply_cycles(&self, dot: Option<DotOp>) -> f64 {
+        self.multiplies.iter().find(|own| own.dot() == dot).map_or(self.costs.operation, |own| own.cycles)
+    }
+
+    pub fn runs_here(&self) -> bool {
+        self.isa.features.keys().all(|feature| host::has(feature))
+    }
+
+    /// Whether this machine's C compiler can be expected to take its flags.
+    pub fn has_host_architecture(&self) -> bool {
+        self.isa.architecture.is_none_or(|own| own == std::env::consts::ARCH)
+    }
+}
+
+/// Every feature of a known processor, once.
+pub fn all_features() -> impl Iterator<Item = &'static str> {
+    instruction_sets().flat_map(|set| set.features.keys().copied()).collect::<BTreeSet<_>>().into_iter()
+}

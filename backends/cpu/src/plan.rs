@@ -1,0 +1,64 @@
+//! The plans of a contraction, and the names of problems.
+
+use std::fmt::{self, Display, Formatter};
+
+use tosac_middle::Expr;
+use tosac_middle::schedule::{ProgramBuilder, Stage};
+
+use crate::contraction::{self, Direct, Product};
+use crate::grid::{ENOUGH_GROUPS, Grid};
+use crate::{Cpu, winograd};
+
+enum Plan {
+    Direct(Direct),
+    Winograd(winograd::Plan),
+}
+
+impl Display for Plan {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Direct(plan) => plan.fmt(f),
+            Self::Winograd(plan) => plan.fmt(f),
+        }
+    }
+}
+
+/// Dispatches a product by itself.
+pub fn schedule(stage: &Stage, product: &Product, cpu: &Cpu, program: &mut ProgramBuilder) {
+    let convolution = winograd::Convolution::recognise(stage, product).filter(|_| product.is_constant(program));
+    let least = convolution.as_ref().map_or(0.0, |own| own.least_direct_cycles(cpu));
+    let direct = Direct::candidates(product, ENOUGH_GROUPS, cpu, program).into_iter();
+    let mut plans: Vec<_> = direct.map(|(plan, cycles)| (Plan::Direct(plan), cycles.max(least))).collect();
+    plans.extend(
+        convolution.iter().flat_map(|own| own.candidates(cpu)).map(|(plan, cost)| (Plan::Winograd(plan), cost)),
+    );
+    program.choose(product.name(stage), plans, |plan, program| match plan {
+        Plan::Direct(plan) => contraction::grid(stage, product, plan, cpu, program).dispatch(cpu, program),
+        Plan::Winograd(plan) => {
+            // Only the transform finds weights that are huge or not finite. They make a second decision.
+            if convolution.and_then(|own| own.dispatch(stage, plan, cpu, program)).is_none() {
+                grid(stage, product, ENOUGH_GROUPS, cpu, program).dispatch(cpu, program);
+            }
+        }
+    });
+}
+
+/// A product as a part of a kernel, in at least about as many pieces as are `wanted`.
+pub fn grid<'a>(
+    stage: &'a Stage,
+    product: &'a Product,
+    wanted: i64,
+    cpu: &Cpu,
+    program: &mut ProgramBuilder,
+) -> Grid<'a> {
+    program.choose(product.name(stage), Direct::candidates(product, wanted, cpu, program), |plan, program| {
+        contraction::grid(stage, product, plan, cpu, program)
+    })
+}
+
+/// Such as `3x?x8`, whatever a model calls its open sizes.
+pub fn sizes(extents: impl IntoIterator<Item = Expr>) -> String {
+    let size = |extent: Expr| extent.as_constant().map_or("?".into(), |extent| extent.to_string());
+    let sizes: Vec<String> = extents.into_iter().map(size).collect();
+    if sizes.is_empty() { "1".into() } else { sizes.join("x") }
+}
