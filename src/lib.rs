@@ -83,7 +83,7 @@ pub use tosac_manifest::{Manifest, Name, Normalization, PortMetadata, Quantizati
 pub use tosac_middle::tosa::{Binding, DimName, DimRange, ImportOptions, Module};
 pub use tosac_middle::{DType, Error, ErrorKind, Result, Tensor};
 #[cfg(feature = "tune")]
-pub use tune::{Contest, Tuning};
+pub use tune::{Contest, Machine, Tuning};
 #[cfg(feature = "vulkan")]
 pub use vulkan::VulkanOptions;
 

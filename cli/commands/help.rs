@@ -46,7 +46,10 @@ tosac eval model.onnx --data mnist.npz:x_test --labels mnist.npz:y_test
 tosac eval net --data pictures --labels classes.txt --std 255",
     ),
     ("inspect", "tosac inspect model.onnx\ntosac inspect model.tflite --json"),
-    ("tune", "tosac tune model.onnx --shape ids=1x128\ntosac tune model.onnx --precision f16 -o tuning.json"),
+    (
+        "tune",
+        "tosac tune model.onnx --shape ids=1x128\ntosac tune model.onnx --precision f16 -o tuning.json\ntosac tune model.onnx --target c -o tuning.json",
+    ),
     ("devices", "tosac devices\ntosac devices --json > gpus.json"),
     (
         "completions",

@@ -49,7 +49,7 @@ pub struct ModelOptions {
     /// armv8.2-a+dotprod, or a description in JSON; with several names between commas, the library picks the best at
     /// run time [default: native]
     #[arg(long, value_parser = Cpu::from_name_or_file)]
-    cpu: Option<Cpu>,
+    pub cpu: Option<Cpu>,
     /// The device that the shaders are made for: native, baseline, or a file from `tosac devices --json`. With
     /// several, between commas, a folder has a variant for each [default: native]
     #[arg(long)]
@@ -119,8 +119,8 @@ impl ModelOptions {
 
     /// Whoever names a device must not get the processor in its place.
     fn check_device(&self, is_for_vulkan: bool) {
-        if (self.device.is_some() || !self.tuning.is_empty()) && !is_for_vulkan {
-            wrong_usage("--device and --tuning are for a Vulkan device, so they need --target vulkan");
+        if self.device.is_some() && !is_for_vulkan {
+            wrong_usage("--device is for a Vulkan device, so it needs --target vulkan");
         }
     }
 

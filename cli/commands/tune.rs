@@ -1,5 +1,6 @@
 //! `tosac tune`, and the tunings that the other commands use.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -16,12 +17,15 @@ const NO_TUNING: &str = "none";
 pub struct Tune {
     /// An ONNX, TFLite or TOSA file; without --input, its inputs are random
     model: PathBuf,
-    /// Add the winners to this file, which --tuning takes [default: keep them for this device, in the cache]
+    /// Add the winners to this file, which --tuning takes [default: for a GPU, keep them in the cache]
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
     /// How long each round of candidates is timed
     #[arg(long, value_name = "S", default_value = "0.5", value_parser = super::bench::parse_seconds)]
     seconds: Duration,
+    /// Print each candidate's seconds in JSON, in place of the table
+    #[arg(long)]
+    json: bool,
     #[command(flatten)]
     session: SessionOptions,
 }
@@ -29,9 +33,7 @@ pub struct Tune {
 impl Tune {
     pub fn execute(mut self) -> Result<()> {
         let options = &mut self.session.model;
-        if *options.target.get_or_insert(TargetName::Vulkan) != TargetName::Vulkan {
-            wrong_usage("tune takes only --target vulkan");
-        }
+        options.target.get_or_insert(if options.cpu.is_some() { TargetName::C } else { TargetName::Vulkan });
         if !options.tuning.is_empty() || self.session.steps || self.model.is_dir() {
             wrong_usage("tune takes a model file, and neither --tuning nor --steps");
         }
@@ -43,7 +45,7 @@ impl Tune {
         tuning.winners.extend(contests.iter().map(|own| (own.problem.clone(), own.winner.clone())));
         let file = match self.output {
             Some(file) => tuning.write(&file).map(|()| file)?,
-            None if contests.is_empty() => return print(no_choice),
+            None if contests.is_empty() && !self.json => return print(no_choice),
             None => tuning.save()?,
         };
         for contest in &contests {
@@ -51,25 +53,36 @@ impl Tune {
                 note(format_args!("{candidate} is left out for {}: {cause}", contest.problem));
             }
         }
+        if self.json {
+            let timings: BTreeMap<_, _> = contests.iter().map(|own| (&own.problem, &own.timings)).collect();
+            return print(serde_json::to_string_pretty(&timings).expect("timings are plain data"));
+        }
         print(if contests.is_empty() { no_choice } else { table(&contests) })?;
         print(format_args!("{}: {} problems, tuned for {}", file.display(), tuning.winners.len(), tuning.name))
     }
 
     /// What the winners are added to. A file that cannot take them is refused before any time is spent.
     fn earlier_tuning(&self, compiler: &Compiler) -> Result<Tuning> {
-        let device = tosac_vulkan::choose_device(compiler.vulkan.device.as_deref())?;
-        let (Target::Vulkan(gpu), []) = (&compiler.target, &compiler.vulkan.other_gpus[..]) else {
-            wrong_usage("tune takes one --gpu");
-        };
-        let Some(file) = &self.output else {
-            if *gpu != device.gpu {
-                wrong_usage("only a tuning for --gpu native is found again, so give this one a file with -o");
+        let fresh = match (&compiler.target, &compiler.vulkan.other_gpus[..]) {
+            (Target::C(_), _) if self.output.is_none() => wrong_usage("a processor's tuning needs a file: give -o"),
+            (Target::C(cpu), _) if cpu.fallbacks.is_empty() => Tuning::for_cpu(cpu),
+            (Target::Vulkan(gpu), []) => {
+                let device = tosac_vulkan::choose_device(compiler.vulkan.device.as_deref())?;
+                let fresh = Tuning::new(&device, gpu);
+                if self.output.is_none() {
+                    if *gpu != device.gpu {
+                        wrong_usage("only a tuning for --gpu native is found again, so give this one a file with -o");
+                    }
+                    return Ok(Tuning::saved(&device).map_or(fresh, |(saved, _)| saved));
+                }
+                fresh
             }
-            return Ok(Tuning::saved(&device).map_or_else(|| Tuning::new(&device, gpu), |(saved, _)| saved));
+            _ => wrong_usage("tune takes the target c with one --cpu, or vulkan with one --gpu"),
         };
-        let tuning = if file.exists() { Tuning::read(file)? } else { Tuning::new(&device, gpu) };
-        let is_alike = tuning.gpu == *gpu && tuning.identity == device.identity;
-        ensure!(is_alike, "{} is for another device, driver or --gpu: choose another file", file.display());
+        let Some(file) = self.output.as_ref().filter(|file| file.exists()) else { return Ok(fresh) };
+        let tuning = Tuning::read(file)?;
+        let is_alike = tuning.machine == fresh.machine && tuning.identity == fresh.identity;
+        ensure!(is_alike, "{} is for another device, driver, --cpu or --gpu: choose another file", file.display());
         Ok(tuning)
     }
 
@@ -117,9 +130,12 @@ pub fn apply(compiler: &mut Compiler, files: &[PathBuf]) -> Result<()> {
         [file] if file == Path::new(NO_TUNING) => Vec::new(),
         _ => files.iter().map(read).collect::<Result<_>>()?,
     };
-    for (Tuning { name, gpu, winners, .. }, file) in tunings {
-        let (file, applies) = (file.display(), compiler.add_winners(&Target::Vulkan(gpu), winners)?);
-        ensure!(applies, "{file} was tuned for a GPU that --gpu does not name: add the file to --gpu");
+    for (tuning, file) in tunings {
+        let (file, name, target) = (file.display(), &tuning.name, tuning.target());
+        let (kind, option) = if matches!(target, Target::C(_)) { ("processor", "--cpu") } else { ("GPU", "--gpu") };
+        ensure!(target.name() == compiler.target.name(), "{file} was tuned for --target {}", target.name());
+        let applies = compiler.add_winners(&target, tuning.winners)?;
+        ensure!(applies, "{file} was tuned for a {kind} that {option} does not name: add the file to {option}");
         note(format_args!("using the tuning for {name} in {file}; --tuning {NO_TUNING} does without"));
     }
     Ok(())

@@ -1,4 +1,4 @@
-//! Times a model's candidate schedules on a device.
+//! Times a model's candidate schedules, on any target.
 //!
 //! Round `k` compiles the model with the `k`th candidate for every problem at once, and times each dispatch. Where
 //! that fails, or changes the model's results, its problems are halved until the candidates at fault are found.
@@ -9,7 +9,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use tosac_middle::schedule::Decision;
-pub use tuning::Tuning;
+pub use tuning::{Machine, Tuning};
 
 use crate::profile::{describe, median_seconds};
 use crate::{Compiler, Error, Module, Result, Tensor, Tolerance, view};
@@ -26,6 +26,8 @@ pub struct Contest {
     /// Each is the time of all the model's uses of the problem.
     pub default_seconds: f64,
     pub seconds: f64,
+    /// Of each candidate that was right.
+    pub timings: BTreeMap<String, f64>,
     /// The candidates that failed, or gave wrong results.
     pub rejected: Vec<(String, Error)>,
 }
@@ -52,8 +54,9 @@ impl Compiler<'_> {
         let trial = Trial { compiler: self, module, inputs, duration };
         let decisions = trial.compiler_with(&[])?.scheduled(module.clone())?.decisions;
         let plans = |own: Decision| (own.problem, own.candidates.into_iter().map(|candidate| candidate.plan).collect());
-        let tunables: Tunables =
-            decisions.into_iter().filter(|own| own.candidates.len() > 1 && !own.is_grouping).map(plans).collect();
+        // A part of a larger kernel has no time of its own.
+        let is_open = |own: &Decision| own.candidates.len() > 1 && !own.is_grouping && !own.dispatches.is_empty();
+        let tunables: Tunables = decisions.into_iter().filter(is_open).map(plans).collect();
         let Some(rounds) = tunables.values().map(Vec::len).max() else { return Ok(Vec::new()) };
         round(0, rounds);
         let (expected, defaults) = trial.run(&[])?;
@@ -89,12 +92,14 @@ impl Trial<'_> {
 
     fn run(&self, choices: &[Choice]) -> Result<(Vec<Tensor>, Times)> {
         let compiler = self.compiler_with(choices)?;
-        let scheduled = compiler.scheduled(self.module.clone())?;
+        let mut scheduled = compiler.scheduled(self.module.clone())?;
         let dispatches = describe(&scheduled.program).len();
         let mut model = compiler.load(vec![scheduled.program])?;
         let outputs = model.run(self.inputs)?;
         let seconds =
             median_seconds(&mut model, &self.inputs.iter().map(view).collect::<Vec<_>>(), dispatches, self.duration)?;
+        // A plan that fell back to another of its problem is timed once.
+        scheduled.decisions.dedup_by(|a, b| (&a.problem, &a.dispatches) == (&b.problem, &b.dispatches));
         let mut times = Times::new();
         for Decision { problem, dispatches, .. } in scheduled.decisions {
             *times.entry(problem).or_default() += seconds[dispatches].iter().sum::<f64>();
@@ -113,7 +118,8 @@ fn compete(
     let open = |(problem, plans): (&String, &Vec<String>)| {
         let seconds = defaults.get(problem).copied().filter(|&seconds| seconds > 0.0)?;
         let (problem, winner) = (problem.clone(), plans[0].clone());
-        Some((problem.clone(), Contest { problem, winner, default_seconds: seconds, seconds, rejected: Vec::new() }))
+        let (timings, rejected) = ([(winner.clone(), seconds)].into(), Vec::new());
+        Some((problem.clone(), Contest { problem, winner, default_seconds: seconds, seconds, timings, rejected }))
     };
     let mut contests: BTreeMap<String, Contest> = tunables.iter().filter_map(open).collect();
     for round in 1.. {
@@ -127,8 +133,11 @@ fn compete(
         for ((problem, candidate), outcome) in choices.iter().zip(judge(&choices, time)) {
             let contest = contests.get_mut(problem).expect("each choice has a contest");
             match outcome {
-                Ok(seconds) if seconds > 0.0 && seconds < contest.seconds.min(contest.default_seconds / LEAST_GAIN) => {
-                    (contest.winner, contest.seconds) = (candidate.clone(), seconds);
+                Ok(seconds) if seconds > 0.0 => {
+                    contest.timings.insert(candidate.clone(), seconds);
+                    if seconds < contest.seconds.min(contest.default_seconds / LEAST_GAIN) {
+                        (contest.winner, contest.seconds) = (candidate.clone(), seconds);
+                    }
                 }
                 Ok(_) => {}
                 Err(cause) => contest.rejected.push((candidate.clone(), cause)),

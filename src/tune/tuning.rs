@@ -1,4 +1,4 @@
-//! The schedules that won on a device, as a file.
+//! The schedules that won on a processor or a device, as a file.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -10,21 +10,29 @@ use tosac_manifest::vulkan::Gpu;
 use tosac_middle::error;
 use tosac_vulkan::DeviceInfo;
 
-use crate::Result;
+use crate::{Cpu, Result, Target};
 
 const CACHE_KIND: &str = "tunings";
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Tuning {
-    /// The device that was timed, and its driver.
+    /// What was timed: a device and its driver, or an instruction set.
     pub name: String,
     pub identity: String,
     /// What the schedules were made for. It lies at the top level, so that the file is a description too.
     #[serde(flatten)]
-    pub gpu: Gpu,
+    pub machine: Machine,
     /// The name of a schedule, by that of its problem.
     pub winners: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(untagged)]
+#[non_exhaustive]
+pub enum Machine {
+    Gpu(Gpu),
+    Cpu(Cpu),
 }
 
 impl Tuning {
@@ -32,8 +40,21 @@ impl Tuning {
         Self {
             name: device.name.clone(),
             identity: device.identity.clone(),
-            gpu: gpu.clone(),
+            machine: Machine::Gpu(gpu.clone()),
             winners: BTreeMap::new(),
+        }
+    }
+
+    pub fn for_cpu(cpu: &Cpu) -> Self {
+        let name = String::from(cpu.isa.name);
+        Self { identity: name.clone(), name, machine: Machine::Cpu(cpu.clone()), winners: BTreeMap::new() }
+    }
+
+    /// What [`crate::Compiler::add_winners`] takes.
+    pub fn target(&self) -> Target {
+        match self.machine.clone() {
+            Machine::Gpu(gpu) => Target::Vulkan(gpu),
+            Machine::Cpu(cpu) => Target::C(cpu),
         }
     }
 
@@ -50,7 +71,7 @@ impl Tuning {
     /// What [`Self::save`] kept for this device and driver, and where.
     pub fn saved(device: &DeviceInfo) -> Option<(Self, PathBuf)> {
         let path = Cache::open(CACHE_KIND).ok()?.get(&key(&device.identity))?;
-        Some((Self::read(&path).ok().filter(|tuning| tuning.gpu == device.gpu)?, path))
+        Some((Self::read(&path).ok().filter(|tuning| tuning.machine == Machine::Gpu(device.gpu.clone()))?, path))
     }
 
     /// Keeps it in the user's cache. Returns its file.

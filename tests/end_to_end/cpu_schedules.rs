@@ -1,9 +1,12 @@
 //! Each float schedule for CPUs against the interpreter, at every vector width and on both sides of its tiles.
 
+use std::collections::BTreeSet;
+
 use tosac::{Compiler, Module, Target, Tensor};
 use tosac_middle::kernel::{Array, Storage};
 use tosac_middle::program::Step;
-use tosac_middle::tosa::{Builder, Convolution, NanRows, Op, Padding, ScoreStep, Value, ops};
+use tosac_middle::schedule::Winners;
+use tosac_middle::tosa::{Builder, Convolution, NanRows, Op, Padding, Quantized, ScoreStep, Value, ops};
 use tosac_middle::{DType, Expr, Result, Scalar};
 
 use crate::support::{check_all, check_target, compiler, floats, module, processor, random};
@@ -28,6 +31,49 @@ pub fn convolve(b: &mut Builder, image: Value, filter: [usize; 3], stride: usize
 }
 
 #[test]
+fn every_plan_is_right_when_it_is_chosen() {
+    let inputs = ["1 9 10 20", "1 12 48 8", "13 448", "19 37", "1 2 37 12", "1 2 101 12", "u8: 13 23"];
+    let module = module(inputs, |b, [image, tall, rows, across, query, key, bytes]| {
+        let [first, second] = [75, 9].map(|width| b.constant(random(DType::F32, &[448, width], 3)));
+        let siblings = [ops::matmul(b, rows, first)?, ops::matmul(b, rows, second)?];
+        let block = inverted_block(b, tall, 3, 1, Padding::SameUpper)?;
+        let codes = b.constant(random(DType::I8, &[448, 333], 4));
+        let (codes, scales) = (b.cast(codes, DType::F32)?, b.constant(random(DType::F32, &[1, 333], 5)));
+        let (weights, turned) = (b.mul(codes, scales)?, b.transpose(across, &[1, 0])?);
+        let words = Quantized { value: b.constant(random(DType::I8, &[23, 70], 6)), zero_point: 0 };
+        let others = [
+            convolve(b, image, [35, 3, 1], 1, Padding::SameUpper)?,
+            ops::matmul(b, rows, weights)?,
+            ops::matmul(b, turned, across)?,
+            ops::attention(b, [query, key, key], 0.3, &[], NanRows::Keep)?,
+            ops::integer_matmul(b, Quantized { value: bytes, zero_point: 9 }, words, None)?.value,
+        ];
+        Ok([&siblings[..], &[block], &others].concat())
+    });
+    let types = module.graph.inputs.iter().map(|&input| module.graph.ty(input));
+    let call = (0..).zip(types).map(|(seed, ty)| random(ty.dtype, &ty.static_shape().unwrap(), seed)).collect();
+
+    // Each round takes, for every problem, a plan that has not run. A choice may bring new problems.
+    let (target, mut tried, mut compilers) = (processor("native"), BTreeSet::new(), Vec::new());
+    let (mut winners, mut untried) = (Winners::new(), BTreeSet::new());
+    while compilers.is_empty() || !untried.is_empty() {
+        let mut compiler = compiler(target.clone());
+        assert!(compiler.add_winners(&target, winners).unwrap() && compilers.len() < 20, "{untried:?}");
+        for own in compiler.scheduled(module.clone()).unwrap().decisions {
+            tried.insert((own.problem.clone(), own.candidates[own.chosen].plan.clone()));
+            untried.extend(own.candidates.into_iter().map(|candidate| (own.problem.clone(), candidate.plan)));
+        }
+        untried.retain(|choice| !tried.contains(choice));
+        winners = untried.iter().cloned().collect();
+        compilers.push(compiler);
+    }
+    for kind in ["winograd 2x2", "winograd 4x4", "codes", "words", "in place", "softmax", "3 layers", "each layer"] {
+        assert!(tried.iter().any(|(_, plan)| plan.contains(kind)), "no plan has {kind}: {tried:#?}");
+    }
+    check_all(&compilers, &module, &[call]);
+}
+
+#[test]
 fn winograd_patches_overhang_the_image_and_the_channels() {
     let fixed = module(["1 23 18 20", "1 7 6 72"], |b, [large, deep]| {
         let (wide, deep) =
@@ -38,9 +84,8 @@ fn winograd_patches_overhang_the_image_and_the_channels() {
     check(&fixed, &[floats(&[&[1, 23, 18, 20], &[1, 7, 6, 72]])]);
 
     let open = module(["n h w 24"], |b, [image]| Ok(vec![convolve(b, image, [33, 3, 1], 1, Padding::SameUpper)?]));
-    let program = compiler(Target::c("x86-64-v3").unwrap()).program(open.clone()).unwrap();
-    let mut arrays = program.kernels.iter().flat_map(|kernel| &kernel.arrays);
-    assert!(arrays.any(|array| matches!(array.storage, Storage::Private(size) if size > 1000)), "no Winograd kernel");
+    let decision = compiler(processor("x86-64-v3")).scheduled(open.clone()).unwrap().decisions.remove(0);
+    assert!(decision.candidates[decision.chosen].plan.starts_with("winograd"), "{decision}");
     check(&open, &[[2, 9, 14, 24], [1, 1, 1, 24], [0, 4, 4, 24]].map(|shape| floats(&[&shape])));
 }
 

@@ -122,15 +122,13 @@ fn oriented(stage: &Stage, found: Contraction, cpu: &Cpu, program: &ProgramBuild
     let runs = columns.chunk_by(|&outer, &inner| right_offsets.iter().all(|&own| are_one_index(own, outer, inner)));
     let widest = runs.max_by_key(|run| total_extent(run).estimate())?.to_vec();
     let step = right_offset.stride(*widest.last()?)?;
-    let is_ready = match &integers {
-        Some(integers) => integers.is_constant(),
-        None => program.as_constant(right.source).is_some() || step == Expr::ONE,
-    };
+    let is_constant = program.as_constant(right.source).is_some();
+    let is_ready = integers.as_ref().map_or(is_constant || step == Expr::ONE, Operands::is_constant);
     let slides = depth
         .iter()
         .any(|&binder| typical_stride(right_offset, binder) == typical_stride(right_offset, widest[widest.len() - 1]));
     let reuse = total_extent(&rows).estimate();
-    let is_depthwise = rows.is_empty() && !batch.is_empty() && program.as_constant(right.source).is_none();
+    let is_depthwise = rows.is_empty() && !batch.is_empty() && !is_constant;
     if total_extent(&widest).estimate() < FEWEST_COLUMNS
         || (!is_ready && (reuse < 4 || slides))
         || is_depthwise

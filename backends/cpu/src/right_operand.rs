@@ -4,8 +4,8 @@
 use tosac_middle::expr::{Guard, flat_position, total_extent};
 use tosac_middle::kernel::{Access, Builder, Stmt, Value};
 use tosac_middle::linalg::Load;
-use tosac_middle::program::{BufferId, PackedAxis};
-use tosac_middle::schedule::{Point, ProgramBuilder, Stage, Tile};
+use tosac_middle::program::BufferId;
+use tosac_middle::schedule::{Packing, Point, ProgramBuilder, Stage, Tile};
 use tosac_middle::{DType, Expr, Index};
 
 use super::contraction::Product;
@@ -52,34 +52,18 @@ impl RightOperand {
 
     /// Packs a load of a constant that changes with the column.
     pub fn pack(load: &Load<BufferId>, product: &Product, width: usize, program: &mut ProgramBuilder) -> Option<Self> {
-        let (source, (base, step)) = (load.source, columns_of(load, product));
-        let (step, columns) = (step?.as_constant().filter(|&step| step != 0)?, product.problem.columns.as_usize()?);
+        let (source, (base, _)) = (load.source, columns_of(load, product));
         let depth: Vec<Index> = product.depth.iter().copied().filter(|&index| base.mentions(index)).collect();
         let outer: Vec<Index> = product.outer.iter().copied().filter(|&index| base.mentions(index)).collect();
-        let axis = |index: &Index| {
-            Some(PackedAxis {
-                extent: index.extent.as_usize()?,
-                stride: base.stride(*index)?.as_constant()?,
-                column_step: 0,
-            })
-        };
-        let panels = PackedAxis { extent: columns.div_ceil(width), stride: step * width as i64, column_step: width };
-        let within = PackedAxis { extent: width, stride: step, column_step: 1 };
-        let axes = outer.iter().map(axis).chain([Some(panels)]).chain(depth.iter().map(axis)).chain([Some(within)]);
         let (source_dtype, elements) = program.as_constant(source).map(|weights| (weights.dtype(), weights.len()))?;
         let few_rows = product.problem.rows.lower_bound().is_some_and(|least| least <= NARROW_UP_TO_ROWS);
         let dtype =
             if few_rows && elements >= NARROW_FROM_ELEMENTS { program.narrowest_type(source)? } else { source_dtype };
-        let buffer = program.pack(
-            source,
-            dtype,
-            base.at_origin(&base.indices()).as_constant()?,
-            axes.collect::<Option<_>>()?,
-            columns,
-        )?;
+        let buffer =
+            Packing { outer: &outer, columns: &product.columns, width }.rearrange(load, &depth, dtype, program)?;
 
         let (size, line) = (total_extent(&depth).as_usize()? * width, flat_position(&depth));
-        let base = flat_position(&outer) * (panels.extent * size) + line * width;
+        let base = flat_position(&outer) * (product.problem.columns.as_usize()?.div_ceil(width) * size) + line * width;
         Some(Self { buffer, dtype, source_dtype, base, panels: Some(Panels { width, size, line }) })
     }
 

@@ -7,6 +7,7 @@ mod files;
 mod hostile;
 mod inspect;
 mod output;
+mod processors;
 mod report;
 mod tosa;
 mod verify;

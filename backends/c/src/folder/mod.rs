@@ -12,8 +12,8 @@ mod weights;
 use std::path::Path;
 use std::{fs, io};
 
-use tosac_host::{COMMON_FLAGS, POOL_HEADER, POOL_SOURCE};
 use tosac_cpu::{Aim, Platform};
+use tosac_host::{COMMON_FLAGS, POOL_HEADER, POOL_SOURCE};
 use tosac_manifest::{Build, BuildVariant, Manifest, Name, Target, WEIGHTS_FILE};
 use tosac_middle::program::{MemoryPlan, Packing, Program, plan_memory};
 use tosac_middle::{Result, Scales, error};

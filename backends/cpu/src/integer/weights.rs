@@ -4,7 +4,7 @@ use tosac_middle::kernel::DotOp;
 use tosac_middle::linalg::{Node, NodeId};
 use tosac_middle::range::Range;
 use tosac_middle::scalar::BinaryOp;
-use tosac_middle::schedule::{ProgramBuilder, Stage, Tiling};
+use tosac_middle::schedule::{Packing, ProgramBuilder, Stage, Tiling};
 use tosac_middle::{DType, Expr, Index, Tensor};
 
 use super::{Depth, Operand, Operands, Panels};
@@ -32,23 +32,20 @@ pub(super) fn pack(
     let flip = if parts == 4 { (Range::of(depth.dot.part()).low - Range::of(left.dtype).low) as i32 } else { 0 };
 
     let mut starts = vec![0i32; firsts.len() / count * padded];
-    let mut packed = vec![0i16; starts.len() * terms.len()];
-    let (mut line, mut has_bytes, mut needs_blocks) = (vec![0i16; terms.len()], true, false);
-    for (number, first) in firsts.into_iter().enumerate() {
-        let summary = read_line(source, right, right.offset.constant_term() + first, &terms, &mut line);
-        if parts == 4 && !(summary.fits_bytes && pairs_fit(depth.dot, &line)) {
-            return None;
-        }
-        has_bytes &= summary.fits_bytes;
-        needs_blocks |= has_wide_sums && summary.magnitude > i64::from(u16::MAX);
-        let column = number / count * padded + number % count;
-        let correction = (summary.sum as i32).wrapping_mul(left.zero_point + flip);
-        starts[column] = bias.as_ref().map_or(0, |(_, values)| values[number]).wrapping_sub(correction);
-        let first_word = column / width * width * terms.len() + column % width * parts;
-        for (word, weights) in line.chunks(parts).enumerate() {
-            packed[first_word + word * width * parts..][..parts].copy_from_slice(weights);
-        }
-    }
+    let (mut has_bytes, mut needs_blocks) = (true, false);
+    let packed =
+        Packing { outer: &outer, columns: &product.columns, width }.compute(terms.len(), parts, |number, line| {
+            let summary = read_line(source, right, right.offset.constant_term() + firsts[number], &terms, line);
+            if parts == 4 && !(summary.fits_bytes && pairs_fit(depth.dot, line)) {
+                return None;
+            }
+            has_bytes &= summary.fits_bytes;
+            needs_blocks |= has_wide_sums && summary.magnitude > i64::from(u16::MAX);
+            let column = number / count * padded + number % count;
+            let correction = (summary.sum as i32).wrapping_mul(left.zero_point + flip);
+            starts[column] = bias.as_ref().map_or(0, |(_, values)| values[number]).wrapping_sub(correction);
+            Some(())
+        })?;
 
     let shape = vec![packed.len()];
     let packed = match has_bytes {

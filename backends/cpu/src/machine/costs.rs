@@ -43,12 +43,9 @@ pub struct Costs {
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Multiply {
-    #[serde(with = "by_name")]
     pub left: DType,
-    #[serde(with = "by_name")]
     pub right: DType,
     /// The narrowest type that a sum of products passes through.
-    #[serde(with = "by_name")]
     pub sums: DType,
     /// Rows, columns and depth.
     pub shape: [usize; 3],
@@ -67,19 +64,5 @@ impl Multiply {
             (DType::U8, _) => Some(DotOp::U8),
             _ => None,
         }
-    }
-}
-
-mod by_name {
-    use serde::{Deserialize, Deserializer, Serializer, de::Error};
-    use tosac_middle::DType;
-
-    pub fn serialize<S: Serializer>(dtype: &DType, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_str(dtype)
-    }
-
-    pub fn deserialize<'a, D: Deserializer<'a>>(deserializer: D) -> Result<DType, D::Error> {
-        let name = String::deserialize(deserializer)?;
-        DType::from_name(&name).ok_or_else(|| Error::custom(format!("there is no type {name:?}")))
     }
 }

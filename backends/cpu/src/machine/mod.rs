@@ -2,7 +2,6 @@
 
 mod costs;
 mod description;
-mod host;
 mod instruction_set;
 
 use std::collections::BTreeSet;
@@ -84,7 +83,7 @@ impl Cpu {
     pub fn native() -> Self {
         let known = instruction_sets().filter_map(|set| Self::from_name(set.name).ok());
         let best = known.rev().find(Self::runs_here).expect("portable code runs anywhere");
-        Self { l2_bytes: host::l2_bytes().unwrap_or(best.l2_bytes), ..best }
+        Self { l2_bytes: native_l2_bytes().unwrap_or(best.l2_bytes), ..best }
     }
 
     pub fn lanes(&self) -> usize {
@@ -107,16 +106,23 @@ impl Cpu {
     }
 
     pub fn runs_here(&self) -> bool {
-        self.isa.features.keys().all(|feature| host::has(feature))
-    }
-
-    /// Whether this machine's C compiler can be expected to take its flags.
-    pub fn has_host_architecture(&self) -> bool {
-        self.isa.architecture.is_none_or(|own| own == std::env::consts::ARCH)
+        self.isa.features.keys().all(|feature| tosac_manifest::processor::has(feature))
     }
 }
 
 /// Every feature of a known processor, once.
 pub fn all_features() -> impl Iterator<Item = &'static str> {
     instruction_sets().flat_map(|set| set.features.keys().copied()).collect::<BTreeSet<_>>().into_iter()
+}
+
+#[cfg(target_arch = "x86_64")]
+fn native_l2_bytes() -> Option<usize> {
+    const CACHE_LEAF: u32 = 0x8000_0006;
+    let kibibytes = std::arch::x86_64::__cpuid(CACHE_LEAF).ecx >> 16;
+    (kibibytes >= 128).then_some(kibibytes as usize * 1024)
+}
+
+#[cfg(not(target_arch = "x86_64"))]
+fn native_l2_bytes() -> Option<usize> {
+    None
 }

@@ -7,7 +7,7 @@ use tosac_middle::expr::{Guard, flat_position, total_extent};
 use tosac_middle::kernel::{Access, ArrayId, Builder, DotOp, Variable};
 use tosac_middle::linalg::{Node, NodeId};
 use tosac_middle::program::BufferId;
-use tosac_middle::schedule::{Contraction, Emitter, Point, ProgramBuilder, Stage};
+use tosac_middle::schedule::{Contraction, Emitter, Packing, Point, ProgramBuilder, Stage};
 use tosac_middle::{DType, Expr, Index, Tensor, TensorType};
 
 use super::layer::Loop;
@@ -55,7 +55,8 @@ impl Dots {
         let tile_rows = if outer.last().is_some_and(|row| product.rows.contains(row)) { 2 } else { 1 };
         let groups: Vec<Index> = outer.iter().copied().filter(|&index| load.index[0].mentions(index)).collect();
         let source = program.as_constant(load.source)?;
-        let packed = pack(source, load.index[0], [&groups, &[column], &product.depth], SUMS / tile_rows)?;
+        let packing = Packing { outer: &groups, columns: &[column], width: SUMS / tile_rows };
+        let packed = pack(source, load.index[0], packing, &product.depth)?;
         let weights_start = flat_position(&groups) * (packed.len() / total_extent(&groups).as_usize()?.max(1));
 
         let in_place = body.load(element).filter(|load| load.guard.is_always() && load.lookups.is_empty());
@@ -160,20 +161,15 @@ struct Left {
 }
 
 /// Zeros fill the last word of each column, so whatever a row has there adds nothing.
-fn pack(source: &Tensor, offset: Expr, axes: [&[Index]; 3], width: usize) -> Option<Tensor> {
-    let [groups, columns, depth] = [offset.offsets(axes[0])?, offset.offsets(axes[1])?, offset.offsets(axes[2])?];
-    let (origin, bytes) = (offset.at_origin(&axes.concat()).as_constant()?, source.bytes());
-    let mut packed = Vec::new();
-    for (group, panel) in groups.iter().flat_map(|group| columns.chunks(width).map(move |panel| (group, panel))) {
-        for word in depth.chunks(WORD) {
-            let start = packed.len();
-            packed.resize(start + width * WORD, 0);
-            for (column, parts) in panel.iter().zip(packed[start..].chunks_mut(WORD)) {
-                for (tap, part) in word.iter().zip(parts) {
-                    *part = *bytes.get((origin + group + column + tap) as usize)? as i8;
-                }
-            }
+fn pack(source: &Tensor, offset: Expr, packing: Packing, depth: &[Index]) -> Option<Tensor> {
+    let lines = [packing.outer, packing.columns].concat();
+    let (firsts, taps) = (offset.offsets(&lines)?, offset.offsets(depth)?);
+    let origin = offset.at_origin(&[&lines, depth].concat()).as_constant()?;
+    let packed = packing.compute(taps.len().next_multiple_of(WORD), WORD, |number, weights| {
+        for (tap, weight) in taps.iter().zip(weights) {
+            *weight = *source.bytes().get((origin + firsts[number] + tap) as usize)? as i8;
         }
-    }
+        Some(())
+    })?;
     Tensor::from_vec(vec![packed.len()], packed).ok()
 }
