@@ -30,7 +30,7 @@ LEAST_GAIN = 0.002
 
 
 def tosac(*arguments: object) -> str:
-    return subprocess.run([str(word) for word in (TOSAC, *arguments)], stdout=subprocess.PIPE, check=True).stdout.decode()
+    return subprocess.check_output([str(word) for word in (TOSAC, *arguments)], text=True)
 
 
 def costs_of(model: Path, cpu: Path) -> Table:

@@ -76,7 +76,7 @@ impl Tuning {
 
     /// Keeps it in the user's cache. Returns its file.
     pub fn save(&self) -> Result<PathBuf> {
-        Ok(Cache::open(CACHE_KIND)?.put(&key(&self.identity), &self.text())?)
+        Cache::open(CACHE_KIND)?.put(&key(&self.identity), &self.text())
     }
 
     fn text(&self) -> Vec<u8> {

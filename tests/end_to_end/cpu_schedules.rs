@@ -1,6 +1,6 @@
 //! Each float schedule for CPUs against the interpreter, at every vector width and on both sides of its tiles.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use tosac::{Compiler, Module, Target, Tensor};
 use tosac_middle::kernel::{Array, Storage};
@@ -53,19 +53,25 @@ fn every_plan_is_right_when_it_is_chosen() {
     let types = module.graph.inputs.iter().map(|&input| module.graph.ty(input));
     let call = (0..).zip(types).map(|(seed, ty)| random(ty.dtype, &ty.static_shape().unwrap(), seed)).collect();
 
-    // Each round takes, for every problem, a plan that has not run. A choice may bring new problems.
+    // Each round takes, for every problem, a plan that has not run. Some problems come only with certain choices, so
+    // a plan is kept with the winners that brought it.
     let (target, mut tried, mut compilers) = (processor("native"), BTreeSet::new(), Vec::new());
-    let (mut winners, mut untried) = (Winners::new(), BTreeSet::new());
-    while compilers.is_empty() || !untried.is_empty() {
-        let mut compiler = compiler(target.clone());
-        assert!(compiler.add_winners(&target, winners).unwrap() && compilers.len() < 20, "{untried:?}");
+    let (mut winners, mut untried) = (Winners::new(), BTreeMap::new());
+    for round in 0.. {
+        let (mut compiler, before) = (compiler(target.clone()), tried.len());
+        assert!(compiler.add_winners(&target, winners.clone()).unwrap() && round < 40, "{untried:?}");
         for own in compiler.scheduled(module.clone()).unwrap().decisions {
             tried.insert((own.problem.clone(), own.candidates[own.chosen].plan.clone()));
-            untried.extend(own.candidates.into_iter().map(|candidate| (own.problem.clone(), candidate.plan)));
+            untried
+                .extend(own.candidates.into_iter().map(|other| ((own.problem.clone(), other.plan), winners.clone())));
         }
-        untried.retain(|choice| !tried.contains(choice));
-        winners = untried.iter().cloned().collect();
-        compilers.push(compiler);
+        untried.retain(|choice, _| !tried.contains(choice));
+        compilers.extend((tried.len() > before).then_some(compiler));
+        let Some((choice, earlier)) = untried.first_key_value() else { break };
+        winners = match tried.len() > before {
+            true => untried.keys().cloned().collect(),
+            false => earlier.clone().into_iter().chain([choice.clone()]).collect(),
+        };
     }
     for kind in ["winograd 2x2", "winograd 4x4", "codes", "words", "in place", "softmax", "3 layers", "each layer"] {
         assert!(tried.iter().any(|(_, plan)| plan.contains(kind)), "no plan has {kind}: {tried:#?}");

@@ -83,3 +83,8 @@ fn single_kernels_give_the_expected_c() {
         tosac_c::C(Cpu::from_name(cpu).unwrap()).print(&kernel, "kernel", &Default::default()).unwrap()
     });
 }
+
+#[test]
+fn cpus_take_the_expected_plans() {
+    check("cpu");
+}
