@@ -3,9 +3,11 @@
 use super::{Kernel, expand_math, expand_rough_math, sum_in_blocks};
 use crate::Result;
 
+type Run<'a> = dyn Fn(&mut Kernel) -> Result<()> + 'a;
+
 pub struct Pass<'a> {
     pub name: &'static str,
-    run: Box<dyn Fn(&mut Kernel) -> Result<()> + 'a>,
+    run: Box<Run<'a>>,
 }
 
 impl<'a> Pass<'a> {

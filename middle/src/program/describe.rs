@@ -54,13 +54,7 @@ impl MemoryPlan {
 impl From<&Port> for manifest::Port {
     fn from(port: &Port) -> Self {
         let shape = port.ty.shape.iter().map(|&extent| extent.into()).collect();
-        Self {
-            name: port.name.clone(),
-            dtype: port.ty.dtype.into(),
-            shape,
-            quantization: None,
-            metadata: Default::default(),
-        }
+        Self { name: port.name.clone(), dtype: port.ty.dtype, shape, quantization: None, metadata: Default::default() }
     }
 }
 

@@ -14,7 +14,7 @@ pub(super) fn inline(lines: &mut [Line], reads: &HashMap<String, usize>, constan
     // What this block has defined that could still be computed here, with the same result.
     let mut movable = Known::new();
     for line in lines {
-        line.text = substitute(&line.text, constants, &movable);
+        line.text = substitute(&line.text, constants, &mut movable);
         match (&line.kind, &line.target) {
             (&Kind::Value(_, source), Some(value)) => {
                 let known =
@@ -33,12 +33,16 @@ pub(super) fn inline(lines: &mut [Line], reads: &HashMap<String, usize>, constan
     }
 }
 
-fn substitute(line: &str, constants: &Known, movable: &Known) -> String {
+fn substitute(line: &str, constants: &Known, movable: &mut Known) -> String {
     let (mut before, mut after) = (String::new(), line);
     for token in tokens(line) {
         after = &after[token.len()..];
         let known = constants.get(token).or(movable.get(token));
         before += known.filter(|(text, source)| fits(&before, text, *source, after)).map_or(token, |known| &known.0);
+        // This was its only user, and each write looks through all that is left.
+        if matches!(known, Some((_, Source::Computed))) {
+            movable.remove(token);
+        }
     }
     before
 }
