@@ -170,7 +170,7 @@ pub fn random(ports: &[Port], size_of: impl Fn(&str) -> Option<i64>) -> Result<V
             Size::Dimension(name) => Ok(size_of(name).unwrap_or(1) as usize),
             Size::Operation(_) => bail!("input {:?} has no plain shape: give it with --input", port.name),
         };
-        let (dtype, shape) = (port.dtype.into(), port.shape.iter().map(extent).collect::<Result<Vec<_>>>()?);
+        let (dtype, shape) = (port.dtype, port.shape.iter().map(extent).collect::<Result<Vec<_>>>()?);
         let count = shape.iter().fold(1, |all: usize, &extent| all.saturating_mul(extent));
         total = total.saturating_add(count.saturating_mul(port.dtype.bytes()));
         ensure!(

@@ -116,7 +116,7 @@ fn input_ports(module: &Module) -> Vec<Port> {
     let types = module.graph.inputs.iter().map(|&input| module.graph.ty(input));
     let port = |(name, ty): (&String, &tosac_middle::TensorType)| Port {
         name: name.clone(),
-        dtype: ty.dtype.into(),
+        dtype: ty.dtype,
         shape: ty.shape.iter().map(|&extent| extent.into()).collect(),
         quantization: module.quantization.get(name).copied(),
         metadata: module.metadata.get(name).cloned().unwrap_or_default(),

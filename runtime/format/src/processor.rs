@@ -1,5 +1,7 @@
 //! What this machine's processor can run.
 
+use crate::BuildVariant;
+
 /// Whether it has an instruction set extension, as GCC names it.
 pub fn has(feature: &str) -> bool {
     #[cfg(target_arch = "x86_64")]
@@ -14,12 +16,14 @@ pub fn has(feature: &str) -> bool {
     return feature.is_empty();
 }
 
-/// Whether it runs code that was built with a compiler's option, such as `-mavx2` or `-march=armv8.2-a+dotprod`.
-pub fn runs(flag: &str) -> bool {
-    match flag.strip_prefix("-march=") {
+/// Whether it has all that a variant's options turn on, such as `-mavx2` or `-march=armv8.2-a+dotprod`.
+pub fn runs(variant: &BuildVariant) -> bool {
+    let takes = |flag: &String| match flag.strip_prefix("-march=") {
         Some(architecture) => has("neon") && architecture.split('+').skip(1).all(has),
         None => flag.strip_prefix("-m").is_some_and(has),
-    }
+    };
+    // NEON needs no option.
+    (has("neon") || !variant.cpu.starts_with("arm")) && variant.flags.iter().all(takes)
 }
 
 /// Whether this machine's C compiler can be expected to take the option. Only Arm's name an architecture.

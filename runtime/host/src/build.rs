@@ -23,7 +23,7 @@ pub(super) fn shared_library(folder: &Path, manifest: &Manifest) -> Result<PathB
     let Some(build) = &manifest.build else {
         bail!(Folder: "{} was compiled for {}, not for c", folder.display(), manifest.target);
     };
-    if !build.variants.iter().any(|variant| variant.flags.iter().all(|flag| processor::runs(flag))) {
+    if !build.variants.iter().any(processor::runs) {
         bail!(Device: "{} was compiled for {}, which this processor is not: compile the model here, or with --cpu portable",
             folder.display(),
             build.cpu);

@@ -32,7 +32,7 @@ impl Bench {
         let manifest = compiler.compile(module.clone(), &Name::like("model"), &scratch.path().join("model")).unwrap();
         let port = &manifest.inputs[0];
         let shape = port.shape.iter().map(|extent| extent.count(&Default::default()).unwrap() as usize);
-        let input = random(port.dtype.into(), &shape.collect::<Vec<_>>(), 1);
+        let input = random(port.dtype, &shape.collect::<Vec<_>>(), 1);
         fs::write(scratch.path().join("input.bin"), input.bytes()).unwrap();
         let expected = Model::interpret(module).unwrap().run(&[input]).unwrap()[0].bytes().to_vec();
         assert!(expected.iter().any(|&byte| byte != expected[0]), "an even result would hide mistakes");

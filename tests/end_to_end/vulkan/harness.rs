@@ -130,12 +130,9 @@ pub fn vector<T: Element + Send>(elements: impl IntoIterator<Item = T>) -> Tenso
 }
 
 pub fn run(model: &mut Model, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
-    let views = inputs.iter().map(|input| TensorView {
-        dtype: input.dtype().into(),
-        shape: input.shape(),
-        bytes: input.bytes(),
-    });
+    let views =
+        inputs.iter().map(|input| TensorView { dtype: input.dtype(), shape: input.shape(), bytes: input.bytes() });
     model.run(&views.collect::<Vec<_>>())?;
     let outputs = model.outputs().into_iter();
-    outputs.map(|view| Tensor::from_bytes(view.dtype.into(), view.shape.to_vec(), view.bytes.to_vec())).collect()
+    outputs.map(|view| Tensor::from_bytes(view.dtype, view.shape.to_vec(), view.bytes.to_vec())).collect()
 }
