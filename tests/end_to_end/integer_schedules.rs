@@ -9,11 +9,11 @@ use tosac_middle::tosa::{
 };
 use tosac_middle::{DType, Expr, Result, Scalar};
 
-use crate::support::{check_target, compiler, module, processor, random};
+use crate::support::{card, check_target, compiler, module, processor, random};
 
 fn check(module: &Module, calls: &[Vec<Tensor>]) {
     let processors = ["portable", "x86-64-v3", "x86-64-v3-vnni", "x86-64-v4", "x86-64-v4-vnni"].map(processor);
-    for target in processors.into_iter().chain([Target::vulkan("native").unwrap()]) {
+    for target in processors.into_iter().chain([Target::Vulkan(card(4))]) {
         check_target(&compiler(target), module, calls);
     }
 }

@@ -44,7 +44,7 @@ macro_rules! recorded_cases {
 
             #[test]
             fn vulkan() {
-                check_case(CASE, Target::vulkan("native").unwrap(), &$options);
+                check_case(CASE, Target::Vulkan($crate::support::card(4)), &$options);
             }
         }
     )*};

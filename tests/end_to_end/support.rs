@@ -24,9 +24,9 @@ pub fn compiler(target: Target) -> Compiler<'static> {
     Compiler { verify_ir: true, ..Compiler::new(target) }
 }
 
-/// For C on this processor, and for the default Vulkan device.
+/// For C on this processor, and for the default Vulkan device with the schedules of a graphics card.
 pub fn compilers() -> [Compiler<'static>; 2] {
-    [Target::c("native"), Target::vulkan("native")].map(|target| compiler(target.unwrap()))
+    [processor("native"), Target::Vulkan(card(4))].map(compiler)
 }
 
 /// Says what this machine cannot test. The harness would hide an `eprintln!` in a test that passes.

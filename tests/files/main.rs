@@ -88,3 +88,8 @@ fn single_kernels_give_the_expected_c() {
 fn cpus_take_the_expected_plans() {
     check("cpu");
 }
+
+#[test]
+fn problems_get_the_expected_gpu_plans() {
+    check("gpu_plans");
+}

@@ -10,7 +10,7 @@ use tosac_middle::expr::{Guard, flat_position};
 use tosac_middle::kernel::{Access, ArrayId, Builder, Stmt, Storage, Value, Variable};
 use tosac_middle::linalg::Load;
 use tosac_middle::scalar::{BinaryOp, ReduceOp};
-use tosac_middle::schedule::{Attention, ProgramBuilder, Tile, Tiling, View};
+use tosac_middle::schedule::{Attention, ProgramBuilder, Softmax, Tile, Tiling, View};
 use tosac_middle::{DType, Expr, Index, Result, Scalar, error};
 
 use super::microkernel::Accumulators;
@@ -114,12 +114,6 @@ struct Head<'a> {
     value_width: usize,
 }
 
-/// The greatest score so far and the sum of the weights relative to it, for a query in each lane or for one.
-struct Softmax {
-    greatest: Variable,
-    total: Variable,
-}
-
 /// A block of keys in a [`Softmax`].
 struct Block {
     greatest: Value,
@@ -129,22 +123,10 @@ struct Block {
     total: Variable,
 }
 
-impl Softmax {
-    fn new(b: &mut Builder, lanes: usize) -> Self {
-        Self { greatest: b.splat_variable(Attention::NO_SCORE, lanes), total: b.splat_variable(0f32, lanes) }
-    }
-
-    /// Starts a block, whose scores have raised the greatest from what it was `before`.
-    fn rebase(&self, b: &mut Builder, attention: &Attention, before: Value, lanes: usize) -> Block {
-        let greatest = b.get(self.greatest);
-        let factor = attention.factor(b, before, greatest);
-        b.update(self.total, BinaryOp::Mul, factor.in_total);
-        Block { greatest, factor: factor.of_value, total: b.splat_variable(0f32, lanes) }
-    }
-
-    fn normaliser(&self, b: &mut Builder, attention: &Attention) -> Value {
-        let total = b.get(self.total);
-        attention.normaliser(b, total)
+impl Block {
+    fn start(b: &mut Builder, softmax: &Softmax, attention: &Attention, before: Value, lanes: usize) -> Self {
+        let (greatest, factor) = softmax.rebase(b, attention, before);
+        Self { greatest, factor, total: b.splat_variable(0f32, lanes) }
     }
 }
 
@@ -231,7 +213,7 @@ impl Head<'_> {
                     b.store(scores, slot(keys.start + row, vector), ALWAYS, score);
                 });
             });
-            let rebase = |(softmax, before): (&Softmax, Value)| softmax.rebase(b, self.attention, before, lanes);
+            let rebase = |(softmax, before): (&Softmax, Value)| Block::start(b, softmax, self.attention, before, lanes);
             let rebased: Vec<Block> = softmax.iter().zip(before).map(rebase).collect();
             b.repeat(length, |b, key| {
                 for (vector, score) in row_of(b, scores, key).into_iter().enumerate() {
@@ -307,7 +289,7 @@ impl Head<'_> {
                 b.update(softmax.greatest, BinaryOp::Max, score);
                 b.store(scores, key, ALWAYS, score);
             });
-            let (block, added) = (softmax.rebase(b, self.attention, before, lanes), zeros(b));
+            let (block, added) = (Block::start(b, &softmax, self.attention, before, lanes), zeros(b));
             b.repeat(length.ceil_div(lanes), |b, vector| {
                 let key = vector * lanes + Index::lane(lanes);
                 let exists = Guard::below(key, length);

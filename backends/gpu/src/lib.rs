@@ -13,12 +13,13 @@ mod span;
 mod team;
 mod tile;
 
+use std::fmt::Display;
+
 use contraction::{Problem, Tiling};
 use device::Device;
 pub use precision::Precision;
-pub use software::merge_accesses;
 use tosac_manifest::vulkan::{Feature, Gpu};
-use tosac_middle::expr::{Atom, Guard, total_extent};
+use tosac_middle::expr::{Atom, Guard, extents, total_extent};
 use tosac_middle::kernel::{Builder, Value, Variable};
 use tosac_middle::linalg::{self, Function, FusionPolicy, NodeId, Pass};
 use tosac_middle::scalar::ReduceOp;
@@ -62,24 +63,23 @@ pub fn passes(gpu: &Gpu, precision: Precision) -> Vec<Pass> {
 }
 
 pub fn schedule(function: &Function, gpu: &Gpu, precision: Precision, winners: &Winners) -> Result<Scheduled> {
-    let scheduler = GpuScheduler::new(gpu, precision);
-    let software = software::SoftwareScheduler::new(gpu, &scheduler);
-    // A software driver gains nothing from float16, but can show a GPU's errors.
-    let chosen: &dyn Scheduler = if gpu.is_software() && precision == Precision::F32 { &software } else { &scheduler };
-    build_program(function, &pieces::InPieces::new(chosen, gpu), winners)
+    build_program(function, &pieces::InPieces::new(&GpuScheduler::new(gpu, precision), gpu), winners)
 }
 
 struct GpuScheduler {
     bindings: usize,
     device: Device,
     precision: Precision,
+    software: Option<software::Driver>,
 }
 
 impl GpuScheduler {
     fn new(gpu: &Gpu, precision: Precision) -> Self {
         let mut device = Device::new(gpu);
         device.matrices = device.matrices.filter(|_| precision == Precision::F16);
-        Self { bindings: gpu.bindings as usize, device, precision }
+        // A software driver gains nothing from float16, but can show a GPU's errors.
+        let software = (gpu.is_software() && precision == Precision::F32).then(|| software::Driver::of(gpu));
+        Self { bindings: gpu.bindings as usize, device, precision, software }
     }
 
     fn tiles(&self, problem: &Problem, is_used: Expr, program: &mut ProgramBuilder) {
@@ -104,6 +104,9 @@ impl Scheduler for GpuScheduler {
 
     fn generic(&self, stage: Stage, program: &mut ProgramBuilder) -> Result<()> {
         let stage = contraction::pack_weights(&stage, &self.device, program).unwrap_or(stage);
+        if self.software.as_ref().is_some_and(|driver| driver.schedule(&stage, program)) {
+            return Ok(());
+        }
         // Where open sizes decide between two kernels, both are dispatched, and one has an empty grid.
         let mut is_tiled = Expr::ZERO;
         if let Some(contraction) = Contraction::of(&stage) {
@@ -125,6 +128,32 @@ impl Scheduler for GpuScheduler {
         attention::schedule(attention, &self.device, program);
         Ok(())
     }
+}
+
+/// Extents as a problem's name has them. Open ones are alike in all models.
+fn describe_extents(extents: impl IntoIterator<Item = Expr>) -> String {
+    let size = |extent: Expr| extent.as_constant().map_or("?".into(), |extent| extent.to_string());
+    Some(extents.into_iter().map(size).collect::<Vec<_>>().join("x"))
+        .filter(|all| !all.is_empty())
+        .unwrap_or("1".into())
+}
+
+/// Names a stage as a problem, with nothing of the model.
+fn describe(stage: &Stage) -> String {
+    let (body, sizes) = (&stage.body, |indices: &[Index]| describe_extents(extents(indices)));
+    let over: Vec<String> =
+        body.reductions().map(|id| format!(" over {}", sizes(&body.node(id).bound_indices()))).collect();
+    format!("{} {}{}, reading {}", stage.dtype(), sizes(&stage.iterators), over.concat(), body.loads().count())
+}
+
+/// Records a plan that rules have picked, and that has no rival.
+fn only_plan<P: Display>(
+    problem: String,
+    plan: P,
+    program: &mut ProgramBuilder,
+    emit: impl FnOnce(P, &mut ProgramBuilder),
+) {
+    program.choose(problem, vec![(plan, 0.0)], emit);
 }
 
 /// 1 or 0.

@@ -4,6 +4,8 @@
 //! and then the row's elements. Without reductions, each element is a row and each team one thread.
 //! Threads take quads along a row if its elements are neighbours in memory, and else quads of rows.
 
+use std::fmt;
+
 use tosac_middle::expr::{Guard, total_extent};
 use tosac_middle::kernel::{Builder, Value};
 use tosac_middle::linalg::{Node, NodeId};
@@ -15,7 +17,10 @@ use super::device::Device;
 use super::partials::Partials;
 use super::span::Span;
 use super::team::{Team, TeamShape, combine_lanes};
-use super::{QUAD, THREADS, accumulate, at_small_sizes, by_stride, outer_reductions, split_rows, total_stride};
+use super::{
+    QUAD, THREADS, accumulate, at_small_sizes, by_stride, describe, only_plan, outer_reductions, split_rows,
+    total_stride,
+};
 
 /// This many threads that read neighbouring quads use a GPU's whole memory transactions.
 const COALESCED_THREADS: i64 = 8;
@@ -29,35 +34,30 @@ const WINDOWS: ReductionStyle = ReductionStyle { lanes: 1, unroll: 7 };
 /// `is_used` is 1, or 0 at the large sizes where another kernel computes the stage.
 pub(super) fn schedule(stage: &Stage, is_used: Expr, device: &Device, program: &mut ProgramBuilder) {
     let rows = Rows::of(stage);
-    let typical =
-        if is_used == Expr::ONE { rows.span.positions().estimate() } else { at_small_sizes(rows.span.positions(), 1) };
-    let shape = rows.team_shape(typical.max(1), device);
-    if shape.size == 1 {
-        return rows.schedule_alone(is_used, typical, device, program);
-    }
-    let groups = rows.span.positions().ceil_div(shape.teams);
-    let parts = rows.parts(groups, shape.size, device);
-    let partials = (parts > 1).then(|| Partials::new(stage, rows.reductions[0].node, parts, program));
-
-    let emitter = Emitter::new(stage, ReductionStyle::PLAIN, program);
-    let mut b = Builder::new(groups * parts * is_used, shape.threads());
-    let mut team = Team::new(&mut b, shape, device);
-    let (row, part) = (b.group() / parts * shape.teams + team.number, b.group() % parts);
-    let share = Share { first: part * shape.size + team.member, among: parts * shape.size };
-    let mut point = Point::default().with_all(&rows.indices, &rows.span.locate(&mut b, row));
-    for reduction in &rows.reductions {
-        let own = rows.reduce(&mut b, &emitter, reduction, share, &point);
-        point.set(reduction.node, team.combine(&mut b, reduction.op, own));
-    }
-    b.when(&Guard::below(row, rows.span.positions()), |b| match &partials {
-        Some(partials) => b.when(&Guard::below(team.member, Expr::ONE), |b| {
-            let total = emitter.value(b, rows.reductions[0].node, &mut point);
-            partials.store(b, part, &point, total);
-        }),
-        None => rows.store(b, &emitter, share, point),
+    only_plan(describe(stage), rows.plan(is_used, device), program, |plan, program| match plan {
+        Plan::Alone { windows } => rows.schedule_alone(windows, is_used, program),
+        Plan::Teams { shape, parts } => rows.schedule_teams(shape, parts, is_used, device, program),
     });
-    program.dispatch(b);
-    partials.into_iter().for_each(|partials| partials.finish(rows.reductions[0].op, program));
+}
+
+enum Plan {
+    /// A thread for each row, or for a few neighbouring windows.
+    Alone { windows: usize },
+    /// `parts` groups share each row's reduction.
+    Teams { shape: TeamShape, parts: usize },
+}
+
+impl fmt::Display for Plan {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Alone { windows: 1 } => write!(f, "a thread for each row"),
+            Self::Alone { windows } => write!(f, "a thread for each {windows} windows"),
+            Self::Teams { shape: TeamShape { size, teams, is_adjacent }, parts } => {
+                let direction = if *is_adjacent { "along" } else { "across" };
+                write!(f, "{teams} teams of {size} threads {direction} rows, split {parts}")
+            }
+        }
+    }
 }
 
 /// A thread takes every `among`-th position, from `first` on.
@@ -103,6 +103,29 @@ impl<'a> Rows<'a> {
         Self { stage, reductions, indices, within, span, runs_along_row }
     }
 
+    fn plan(&self, is_used: Expr, device: &Device) -> Plan {
+        let positions = self.span.positions();
+        let typical = if is_used == Expr::ONE { positions.estimate() } else { at_small_sizes(positions, 1) };
+        let shape = self.team_shape(typical.max(1), device);
+        if shape.size > 1 {
+            return Plan::Teams { shape, parts: self.parts(positions.ceil_div(shape.teams), shape.size, device) };
+        }
+        let fits = |&windows: &usize| {
+            typical >= device.enough_threads() * windows as i64
+                && self.window_axis().is_some_and(|axis| self.span.extents[axis].exact_div(windows).is_some())
+        };
+        Plan::Alone { windows: [4, 2].into_iter().find(fits).unwrap_or(1) }
+    }
+
+    fn has_windows(&self) -> bool {
+        !self.reductions.is_empty() && self.within.is_empty() && self.span.lanes > 1
+    }
+
+    /// That along which a thread may take several windows.
+    fn window_axis(&self) -> Option<usize> {
+        self.span.extents.len().checked_sub(2).filter(|_| self.has_windows())
+    }
+
     fn team_shape(&self, rows: i64, device: &Device) -> TeamShape {
         // A team that is too large for a short row wastes less than one that is too small for a long row.
         let longest = |indices: &[Index]| total_extent(indices).upper_bound().unwrap_or(i64::MAX);
@@ -130,19 +153,44 @@ impl<'a> Rows<'a> {
         parts.clamp(1, MOST_PARTS) as usize
     }
 
-    /// A thread for each row, or for a few neighbouring windows. The emitter's own loops need no divisions.
-    fn schedule_alone(&self, is_used: Expr, typical: i64, device: &Device, program: &mut ProgramBuilder) {
-        let mut span = self.span.clone();
-        let has_windows = !self.reductions.is_empty() && self.within.is_empty() && span.lanes > 1;
-        let axis = span.extents.len().checked_sub(2).filter(|_| has_windows);
-        let fits = |&windows: &usize| {
-            typical >= device.enough_threads() * windows as i64
-                && axis.is_some_and(|axis| span.extents[axis].exact_div(windows).is_some())
-        };
-        let windows = [4, 2].into_iter().find(fits).unwrap_or(1);
+    fn schedule_teams(
+        &self,
+        shape: TeamShape,
+        parts: usize,
+        is_used: Expr,
+        device: &Device,
+        program: &mut ProgramBuilder,
+    ) {
+        let groups = self.span.positions().ceil_div(shape.teams);
+        let partials = (parts > 1).then(|| Partials::new(self.stage, self.reductions[0].node, parts, program));
+        let emitter = Emitter::new(self.stage, ReductionStyle::PLAIN, program);
+        let mut b = Builder::new(groups * parts * is_used, shape.threads());
+        let mut team = Team::new(&mut b, shape, device);
+        let (row, part) = (b.group() / parts * shape.teams + team.number, b.group() % parts);
+        let share = Share { first: part * shape.size + team.member, among: parts * shape.size };
+        let mut point = Point::default().with_all(&self.indices, &self.span.locate(&mut b, row));
+        for reduction in &self.reductions {
+            let own = self.reduce(&mut b, &emitter, reduction, share, &point);
+            point.set(reduction.node, team.combine(&mut b, reduction.op, own));
+        }
+        b.when(&Guard::below(row, self.span.positions()), |b| match &partials {
+            Some(partials) => b.when(&Guard::below(team.member, Expr::ONE), |b| {
+                let total = emitter.value(b, self.reductions[0].node, &mut point);
+                partials.store(b, part, &point, total);
+            }),
+            None => self.store(b, &emitter, share, point),
+        });
+        program.dispatch(b);
+        partials.into_iter().for_each(|partials| partials.finish(self.reductions[0].op, program));
+    }
+
+    /// The emitter's own loops need no divisions.
+    fn schedule_alone(&self, windows: usize, is_used: Expr, program: &mut ProgramBuilder) {
+        let (mut span, axis) = (self.span.clone(), self.window_axis());
         axis.into_iter().for_each(|axis| span.extents[axis] = span.extents[axis] / windows);
 
-        let emitter = Emitter::new(self.stage, if has_windows { WINDOWS } else { ReductionStyle::PLAIN }, program);
+        let emitter =
+            Emitter::new(self.stage, if self.has_windows() { WINDOWS } else { ReductionStyle::PLAIN }, program);
         let mut b = Builder::new(span.positions().ceil_div(THREADS) * is_used, THREADS);
         let position = b.group() * THREADS + b.thread();
         span.when_inside(&mut b, position, |b, at| {

@@ -54,9 +54,6 @@ impl Backend for Vulkan {
 
     fn kernel_passes(&self) -> Vec<kernel::Pass<'_>> {
         let mut passes = kernel::Pass::arithmetic(self.precision == Precision::F16);
-        if self.gpu.is_software() {
-            passes.push(kernel::Pass::new("merge_accesses", |kernel| tosac_gpu::merge_accesses(kernel, &self.gpu)));
-        }
         passes.push(kernel::Pass::that_may_refuse("emulate_types", |own| {
             emulate_types(own, &|dtype| lacks(&self.gpu, dtype))
         }));

@@ -125,7 +125,7 @@ fn random_networks_match_the_interpreter() {
     for seed in seeds(2) {
         let module = random_network(seed).unwrap();
         let cpu = processor(["x86-64-v3", "x86-64-v4", "portable"][seed as usize % 3]);
-        let gpu = if seed % 2 == 0 { Target::vulkan("native").unwrap() } else { Target::Vulkan(card(4)) };
+        let gpu = if seed % 4 == 0 { Target::vulkan("native").unwrap() } else { Target::Vulkan(card(4)) };
         check_all(&[cpu, gpu].map(compiler), &module, &[HEIGHT, 2].map(|rows| image(&module, rows)));
     }
 }

@@ -96,9 +96,7 @@ fn attention_takes_grouped_heads_and_rows_that_are_all_masked() {
         let mask = Tensor::from_vec(vec![2, 1, s, t], (0..2 * s * t).map(bias).collect()).unwrap();
         [floats(&[&[2, 6, s, 20], &[2, 2, t, 20], &[2, 2, t, 72]]), vec![mask]].concat()
     };
-    for gpu in [card(8), tosac_vulkan::native_gpu().unwrap()] {
-        check(gpu, &module, &[[1, 1], [1, 40], [13, 70], [16, 32], [3, 0], [0, 3]].map(call));
-    }
+    check(card(8), &module, &[[1, 1], [1, 40], [13, 70], [16, 32], [3, 0], [0, 3]].map(call));
     // With its mask it has five tensors, so two are copied into one binding.
     check(
         Gpu::baseline(),

@@ -1,4 +1,4 @@
-//! The schedules for software drivers against the interpreter, with words of 64 bits and of 32.
+//! The schedule for software drivers against the interpreter.
 
 use tosac::{Module, Target, Tensor};
 use tosac_manifest::vulkan::{DeviceKind, Gpu};
@@ -27,7 +27,7 @@ fn check(gpu: Gpu, module: &Module, calls: &[Vec<Tensor>]) {
 }
 
 #[test]
-fn tiles_overhang_their_edges_and_weights_are_read_ahead() {
+fn tiles_overhang_their_edges() {
     let module = module(["61 200", "n 200", "3 29 10", "3 10 23"], |b, [fixed, open, left, right]| {
         let mut outputs = vec![ops::matmul(b, left, right)?];
         for (x, columns) in [(fixed, 36), (fixed, 11), (open, 172)] {
@@ -41,18 +41,16 @@ fn tiles_overhang_their_edges_and_weights_are_read_ahead() {
 }
 
 #[test]
-fn winograd_patches_overhang_the_image() {
+fn windows_overhang_an_open_image() {
     let module = module(["n 9 w 48"], |b, [image]| {
         let convolved = convolve(b, image, [48, 3, 1], 1, Padding::Valid)?;
         Ok(vec![ops::relu(b, convolved)?])
     });
-    let program = compiler(Target::Vulkan(wide())).program(module.clone()).unwrap();
-    assert!(program.kernels.len() >= 3, "no Winograd kernels");
     check(wide(), &module, &[[2, 9, 7, 48], [1, 9, 3, 48]].map(|shape| floats(&[&shape])));
 }
 
 #[test]
-fn bytes_move_as_words_unless_a_row_ends_within_one() {
+fn bytes_are_stored_with_and_without_a_type_for_them() {
     let module = module(["i8: 40 64", "i8: 40 63"], |b, inputs| {
         let mut outputs = Vec::new();
         for (x, [depth, columns]) in inputs.into_iter().zip([[64, 64], [63, 30]]) {
@@ -69,13 +67,11 @@ fn bytes_move_as_words_unless_a_row_ends_within_one() {
 }
 
 #[test]
-fn a_convolution_needs_no_barrier_and_moves_pairs() {
+fn a_convolution_needs_no_barrier_or_branch() {
     let module = module(["1 28 28 64"], |b, [image]| Ok(vec![convolve(b, image, [64, 1, 1], 1, Padding::Valid)?]));
-    let gpu = Gpu { features: [tosac_spirv::Feature::Int64].into(), ..narrow() };
-    let program = compiler(Target::Vulkan(gpu.clone())).program(module).unwrap();
+    let program = compiler(Target::Vulkan(narrow())).program(module).unwrap();
     let [kernel] = &program.kernels[..] else { panic!("{} kernels", program.kernels.len()) };
     kernel.visit(&mut |stmt| assert!(!matches!(stmt, Stmt::Barrier | Stmt::If { .. })));
-    assert_eq!(Shader::new(kernel, &gpu).unwrap().needs.features, gpu.features);
 }
 
 #[test]

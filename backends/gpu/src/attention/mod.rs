@@ -4,20 +4,21 @@
 //! same four rows in both products, and the team that has those rows shares their softmax.
 
 mod results;
-mod softmax;
 
-pub(super) use results::Results;
-use softmax::Softmax;
+use std::fmt;
+
+use results::Results;
 use tosac_middle::expr::Guard;
 use tosac_middle::kernel::{Builder, Value};
-use tosac_middle::schedule::{Attention, ProgramBuilder, Score, View};
+use tosac_middle::scalar::ReduceOp;
+use tosac_middle::schedule::{Attention, ProgramBuilder, Score, Softmax, View};
 use tosac_middle::{DType, Expr, Index};
 
 use super::device::Device;
 use super::span::Span;
 use super::team::{Team, TeamShape};
 use super::tile::{Feed, Multiply, Operand, Panel, PanelShape, Read, Side, Sums, stream};
-use super::{QUAD, is_at_most, locate, locate_clamped};
+use super::{QUAD, accumulate, describe_extents, is_at_most, locate, locate_clamped, only_plan};
 
 /// The rows of a tile, where there are few and where there are many.
 const FEW_ROWS: usize = 16;
@@ -39,23 +40,49 @@ pub(super) fn schedule(attention: &Attention, device: &Device, program: &mut Pro
     } else {
         is_at_most(results.rows(), FEW_ROWS as i64).minimum(is_at_most(batches * shared_heads, device.units))
     };
+    let sizes = describe_extents([batches, shared_heads, results.rows(), attention.keys()]);
+    let problem =
+        format!("attention {sizes} over {}", describe_extents([attention.key.shape[3], results.output.shape[3]]));
     if is_split != Expr::ONE {
         let rows = if results.rows().is_at_most(FEW_ROWS) { FEW_ROWS } else { MANY_ROWS };
-        Tile::dispatch(&results, rows, Expr::ONE - is_split, device, program);
+        only_plan(problem.clone(), Plan::new(results.output, rows, 1, device), program, |plan, program| {
+            Tile::dispatch(&results, plan, Expr::ONE - is_split, device, program)
+        });
     }
     if is_split != Expr::ZERO {
-        let parts = results.in_parts(is_split, program);
-        Tile::dispatch(&parts, FEW_ROWS, is_split, device, program);
-        parts.merge(sides(&attention.output, FEW_ROWS, device)[1].width(), is_split, program);
+        let plan = Plan::new(results.output, FEW_ROWS, PARTS, device);
+        only_plan(format!("{problem}, with few rows"), plan, program, |plan, program| {
+            let parts = results.in_parts(is_split, program);
+            Tile::dispatch(&parts, plan, is_split, device, program);
+            parts.merge(plan.sides[1].width(), is_split, program);
+        });
     }
 }
 
-/// Rows, keys and channels. A wider value head takes several groups, each of which works the scores out.
-fn sides(output: &View, rows: usize, device: &Device) -> [Side; 3] {
-    let channels = output.shape[3].typical_count();
-    let threads = if channels > 8 * QUAD && device.shared_bytes >= WIDE_TEAM_BYTES { 16 } else { 8 };
-    let quads = channels.div_ceil(threads * QUAD).min(2);
-    [Side { threads: rows / QUAD, quads: 1 }, Side { threads, quads: 1 }, Side { threads, quads }]
+#[derive(Clone, Copy)]
+struct Plan {
+    /// Rows, keys and channels. A wider value head takes several groups, each of which works the scores out.
+    sides: [Side; 3],
+    /// How many groups share the keys.
+    parts: usize,
+}
+
+impl Plan {
+    fn new(output: &View, rows: usize, parts: usize, device: &Device) -> Self {
+        let channels = output.shape[3].typical_count();
+        let threads = if channels > 8 * QUAD && device.shared_bytes >= WIDE_TEAM_BYTES { 16 } else { 8 };
+        let quads = channels.div_ceil(threads * QUAD).min(2);
+        let sides = [Side { threads: rows / QUAD, quads: 1 }, Side { threads, quads: 1 }, Side { threads, quads }];
+        Self { sides, parts }
+    }
+}
+
+impl fmt::Display for Plan {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let ([rows, keys, channels], threads) =
+            (self.sides.map(Side::width), self.sides[0].threads * self.sides[1].threads);
+        write!(f, "{rows} rows by {keys} keys by {channels} channels, {threads} threads, split {}", self.parts)
+    }
 }
 
 /// What one group computes.
@@ -70,11 +97,10 @@ struct Tile<'a> {
 }
 
 impl<'a> Tile<'a> {
-    fn dispatch(results: &'a Results, rows: usize, is_used: Expr, device: &Device, program: &mut ProgramBuilder) {
-        let (output, key) = (results.output, &results.attention.key);
-        let sides = sides(output, rows, device);
-        let (blocks, parts) = (key.shape[2].ceil_div(sides[1].width()), if results.has_parts() { PARTS } else { 1 });
-        let used_parts = if results.has_parts() { blocks.minimum(parts) } else { Expr::ONE };
+    fn dispatch(results: &'a Results, plan: Plan, is_used: Expr, device: &Device, program: &mut ProgramBuilder) {
+        let (output, key, Plan { sides, parts }) = (results.output, &results.attention.key, plan);
+        let (rows, blocks) = (sides[0].width(), key.shape[2].ceil_div(sides[1].width()));
+        let used_parts = if parts > 1 { blocks.minimum(parts) } else { Expr::ONE };
         let tiles = [results.rows().ceil_div(rows), output.shape[3].ceil_div(sides[2].width())];
         let grid = [output.shape[0], key.shape[1], tiles[0], tiles[1], used_parts];
         let shape = TeamShape { size: sides[1].threads, teams: sides[0].threads, is_adjacent: true };
@@ -84,14 +110,15 @@ impl<'a> Tile<'a> {
         let mut tile = Self { results, head: [at[0], at[1]], place: [at[2], at[3]], sides, team };
 
         let sums = Sums::new(&mut b, DType::F32, [sides[0], sides[2]], tile.own_quads());
-        let softmax = Softmax::new(&mut b);
+        let softmax = Softmax::new(&mut b, QUAD);
         let keys = results.keys_of(&mut b, tile.head, tile.row(Expr::ZERO), rows);
         let (first, end) = (keys.start / sides[1].width() + at[4], keys.end.ceil_div(sides[1].width()));
         b.repeat((end - first).ceil_div(parts), |b, step| {
             let block = b.let_index(step * parts + first, blocks);
             tile.absorb(b, block, &softmax, &sums);
         });
-        let statistics = softmax.finish(&mut b, &mut tile.team);
+        let own = b.get(softmax.total);
+        let statistics = [b.get(softmax.greatest), tile.team.combine(&mut b, ReduceOp::Sum, own)];
         tile.store(&mut b, &sums, statistics, at[4]);
         program.dispatch(b);
     }
@@ -124,7 +151,7 @@ impl<'a> Tile<'a> {
             let product = b.get(products.rows[row][0]);
             self.score(b, product, row, block)
         });
-        let (weights, factors) = softmax.absorb(b, self.results.attention, &mut self.team, scores);
+        let (weights, factors) = self.weigh(b, softmax, scores);
         let (keys, [rows, own_keys]) = (self.sides[1].width(), self.own_quads());
         let panel = self.panel(b, 0, keys, true);
         for (row, weights) in weights.into_iter().enumerate() {
@@ -147,6 +174,22 @@ impl<'a> Tile<'a> {
                 b.set(sum, next);
             }
         }
+    }
+
+    /// Turns each row's quad of scores into weights. Also gives what rescales each row's earlier sums. The team shares
+    /// the greatest scores, but each thread totals only its own weights.
+    fn weigh(&mut self, b: &mut Builder, softmax: &Softmax, scores: [Score; QUAD]) -> ([Value; QUAD], Value) {
+        let (earlier, own) = (b.get(softmax.greatest), reduce_each(b, ReduceOp::Max, scores.map(|score| score.value)));
+        let of_block = self.team.combine(b, ReduceOp::Max, own);
+        accumulate(b, ReduceOp::Max, softmax.greatest, of_block);
+        let (greatest, factors) = softmax.rebase(b, self.results.attention, earlier);
+        let weights = std::array::from_fn(|row| {
+            let greatest = b.lane(greatest, row);
+            self.results.attention.weight(b, scores[row], greatest)
+        });
+        let added = reduce_each(b, ReduceOp::Sum, weights.map(|weight| weight.in_total));
+        accumulate(b, ReduceOp::Sum, softmax.total, added);
+        (weights.map(|weight| weight.of_value), factors)
     }
 
     fn multiply_keys(&self, b: &mut Builder, block: Expr) -> Sums {
@@ -210,6 +253,11 @@ fn operand<'a>(positions: &[Expr], depth: Expr, read: &'a Read<'a>) -> Operand<'
 
 fn has_channels_innermost(view: &View) -> bool {
     view.order().last() == Some(&3)
+}
+
+fn reduce_each(b: &mut Builder, op: ReduceOp, rows: [Value; QUAD]) -> Value {
+    let reduced = rows.map(|row| b.horizontal(op, row));
+    b.join(reduced.into())
 }
 
 fn pick_lane(b: &mut Builder, vector: Value, lane: Expr) -> Value {

@@ -12,7 +12,7 @@ use super::{FEW_ROWS, PARTS};
 use crate::span::Span;
 use crate::{QUAD, accumulate, locate_clamped};
 
-pub(crate) struct Results<'a> {
+pub(super) struct Results<'a> {
     pub attention: &'a Attention,
     pub output: &'a View,
     /// A row is a head among those that share keys, and a query.
@@ -37,10 +37,6 @@ impl<'a> Results<'a> {
         let [batches, heads, queries, channels] = [0, 1, 2, 3].map(|axis| self.output.shape[axis]);
         let shape = [batches * is_used, heads, queries.minimum(FEW_ROWS), PARTS.into(), channels + QUAD];
         Self { parts: Some(program.temporary(&TensorType::new(DType::F32, shape))), ..self }
-    }
-
-    pub fn has_parts(&self) -> bool {
-        self.parts.is_some()
     }
 
     pub fn rows(&self) -> Expr {
@@ -77,7 +73,7 @@ impl<'a> Results<'a> {
         });
     }
 
-    pub fn store_mean(&self, b: &mut Builder, index: [Expr; 4], sums: Value, total: Value) {
+    fn store_mean(&self, b: &mut Builder, index: [Expr; 4], sums: Value, total: Value) {
         let normaliser = self.attention.normaliser(b, total);
         let results = b.binary(BinaryOp::Mul, sums, normaliser);
         let results = b.convert(results, self.output.dtype);

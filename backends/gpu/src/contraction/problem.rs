@@ -1,6 +1,6 @@
 //! A contraction as its tiles see it: two operands, which way each runs in memory, and what multiplies them.
 
-use tosac_middle::expr::total_extent;
+use tosac_middle::expr::{extents, total_extent};
 use tosac_middle::linalg::{Node, NodeId};
 use tosac_middle::schedule::{Contraction, ProgramBuilder, Stage, typical_stride};
 use tosac_middle::{DType, Expr, Index};
@@ -8,7 +8,7 @@ use tosac_middle::{DType, Expr, Index};
 use super::Tiling;
 use crate::device::{Device, MatrixUnit};
 use crate::tile::Multiply;
-use crate::{QUAD, by_stride};
+use crate::{QUAD, by_stride, describe_extents};
 
 #[derive(Clone, Copy)]
 pub(crate) enum Method {
@@ -71,10 +71,8 @@ impl<'a> Problem<'a> {
 
     /// Names all that decides which tiling is fastest, and nothing of the model.
     pub fn key(&self) -> String {
-        let size = |extent: Expr| extent.as_constant().map_or("?".into(), |extent| extent.to_string());
-        let [batch, rows, columns] =
-            [&self.batch, &self.sides[0], &self.sides[1]].map(|indices| size(total_extent(indices)));
-        let depth: Vec<String> = self.depth.iter().map(|index| size(index.extent)).collect();
+        let sizes = describe_extents([&self.batch, &self.sides[0], &self.sides[1]].map(|own| total_extent(own)));
+        let depth = describe_extents(extents(&self.depth));
         let method = match self.method {
             Method::Registers(Multiply::Elements) => self.dtype().to_string(),
             Method::Registers(Multiply::Bytes { .. }) => "dot".into(),
@@ -84,7 +82,7 @@ impl<'a> Problem<'a> {
             let direction = if self.runs_along_depth[side] { "along" } else { "across" };
             format!("{} {direction}", self.stage.body.dtype(self.factors[side]))
         });
-        format!("{method} {batch}x{rows}x{columns} over {}, {left}, {right}", depth.join("x"))
+        format!("{method} {sizes} over {depth}, {left}, {right}")
     }
 }
 

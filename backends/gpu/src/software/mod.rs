@@ -1,28 +1,20 @@
-//! Schedules for software drivers, which compile a shader for the processor and run its threads as vector lanes.
+//! The schedule for software drivers, which compile a shader for the processor and run its threads as vector lanes.
 //!
 //! Arithmetic is cheap there, and memory is dear. An access whose address differs between threads is a gather or a
 //! scatter, however close the addresses are, and costs as much as 30 multiplications. One whose address is the same
 //! in all threads costs about 10. Shared memory is no quicker than a buffer, and a barrier switches coroutines.
-//! So threads share nothing, each keeps a large tile of results in variables, and neighbours move as one word.
+//! So threads share nothing, and each keeps a large tile of results in variables.
 
-mod attention;
-mod cost;
 mod nest;
-mod packing;
 mod plan;
-mod stream;
 mod tiles;
-mod winograd;
-mod words;
 
-use tosac_manifest::vulkan::{Feature, Gpu};
-use tosac_middle::schedule::{Attention, Contraction, ProgramBuilder, Scheduler, Stage};
-use tosac_middle::{DType, Expr, Result};
-pub use words::merge_accesses;
+use tosac_manifest::vulkan::Gpu;
+use tosac_middle::schedule::{Contraction, ProgramBuilder, Stage};
 
 use self::nest::Nest;
 use self::plan::Plan;
-use super::attention::Results;
+use crate::describe;
 
 /// The lanes of a driver that does not say. A multiple of the true number wastes nothing.
 const USUAL_LANES: u32 = 8;
@@ -33,35 +25,29 @@ const LONGEST_LONE_SUM: i64 = 1 << 14;
 /// A product with fewer results is a few long sums.
 const LEAST_MATMUL_RESULTS: i64 = 256;
 
-/// Up to this many rows, a kernel that takes one at a time beats one whose tiles are mostly empty.
-const FEW_ROWS: i64 = 2;
-
-#[derive(Clone, Copy)]
-struct Driver {
+pub(super) struct Driver {
     /// How many threads run as one vector.
     lanes: usize,
-    /// The most bytes that one access moves for each thread.
-    word_bytes: usize,
+    loop_limit: Option<u32>,
 }
 
 impl Driver {
-    fn of(gpu: &Gpu) -> Self {
+    pub fn of(gpu: &Gpu) -> Self {
         let lanes = gpu.subgroup_sizes.last().map_or(USUAL_LANES, |&size| size.min(gpu.threads)) as usize;
-        let word = if gpu.features.contains(&Feature::Int64) { DType::U64 } else { DType::U32 };
-        Self { lanes, word_bytes: word.bytes() }
+        Self { lanes, loop_limit: gpu.loop_limit }
     }
-}
 
-pub(super) struct SoftwareScheduler<'a> {
-    driver: Driver,
-    loop_limit: Option<u32>,
-    /// Takes the work that one thread cannot do alone.
-    teams: &'a dyn Scheduler,
-}
-
-impl<'a> SoftwareScheduler<'a> {
-    pub fn new(gpu: &Gpu, teams: &'a dyn Scheduler) -> Self {
-        Self { driver: Driver::of(gpu), loop_limit: gpu.loop_limit, teams }
+    /// Dispatches the stage, unless one thread cannot do a tile alone. Says whether it did.
+    pub fn schedule(&self, stage: &Stage, program: &mut ProgramBuilder) -> bool {
+        let nest = Nest::of(stage);
+        let (plan, cost) = Plan::cheapest(stage, &nest, self.lanes);
+        let suits = !self.needs_teams(stage, &nest, &plan);
+        if suits {
+            program.choose(describe(stage), vec![(plan, cost)], |plan, program| {
+                tiles::schedule(stage, &nest, &plan, program)
+            });
+        }
+        suits
     }
 
     fn needs_teams(&self, stage: &Stage, nest: &Nest, plan: &Plan) -> bool {
@@ -71,32 +57,6 @@ impl<'a> SoftwareScheduler<'a> {
         // Summing in blocks adds loops of its own.
         let may_be_cut_short = self.loop_limit.zip(most).is_some_and(|(limit, most)| most >= (limit / 2).into());
         may_be_cut_short || (!is_matmul && nest.longest_reduction() > LONGEST_LONE_SUM)
-    }
-
-    fn tile(&self, stage: &Stage, nest: &Nest, plan: &Plan, program: &mut ProgramBuilder) {
-        let (stage, stream) = packing::pack_constants(stage, nest, plan, self.driver, program);
-        let nest = Nest::of(&stage);
-        // Where open sizes decide between two kernels, both are dispatched, and one has an empty grid.
-        let mut is_tiled = Expr::ONE;
-        if let Some((rows, single)) = plan.without_open_tiles(&nest).filter(|_| nest.is_product) {
-            is_tiled = (rows - FEW_ROWS).maximum(0).minimum(1);
-            if is_tiled != Expr::ONE {
-                tiles::schedule(&stage, &nest, &single, stream, Expr::ONE - is_tiled, program);
-            }
-        }
-        if is_tiled != Expr::ZERO {
-            tiles::schedule(&stage, &nest, plan, stream, is_tiled, program);
-        }
-    }
-
-    fn direct(&self, stage: Stage, program: &mut ProgramBuilder) -> Result<()> {
-        let nest = Nest::of(&stage);
-        let plan = Plan::choose(&stage, &nest, self.driver, program);
-        if self.needs_teams(&stage, &nest, &plan) {
-            return self.teams.generic(stage, program);
-        }
-        self.tile(&stage, &nest, &plan, program);
-        Ok(())
     }
 }
 
@@ -108,30 +68,4 @@ fn is_matmul(stage: &Stage, nest: &Nest) -> bool {
             && !(rows.is_empty() && columns.is_empty())
             && stage.elements().estimate() >= LEAST_MATMUL_RESULTS
     })
-}
-
-impl Scheduler for SoftwareScheduler<'_> {
-    fn threads_per_group(&self) -> usize {
-        self.teams.threads_per_group()
-    }
-
-    fn most_arguments(&self) -> Option<usize> {
-        self.teams.most_arguments()
-    }
-
-    fn generic(&self, stage: Stage, program: &mut ProgramBuilder) -> Result<()> {
-        match winograd::Convolution::worth_transforming(&stage, self.driver, program) {
-            Some(convolution) => convolution.schedule(program, |product, program| self.direct(product, program)),
-            None => self.direct(stage, program),
-        }
-    }
-
-    fn attention(&self, attention: &Attention, program: &mut ProgramBuilder) -> Result<()> {
-        let results = Results::new(attention);
-        let Some(shape) = attention::Shape::choose(&results, self.driver) else {
-            return self.teams.attention(attention, program);
-        };
-        attention::schedule(&results, shape, program);
-        Ok(())
-    }
 }

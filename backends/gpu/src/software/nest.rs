@@ -2,23 +2,23 @@
 
 use tosac_middle::expr::total_extent;
 use tosac_middle::linalg::NodeId;
-use tosac_middle::schedule::{Stage, typical_stride};
+use tosac_middle::schedule::Stage;
 use tosac_middle::{Expr, Index};
 
 use super::plan::Plan;
-use crate::{outer_reductions, split_rows};
+use crate::{by_stride, outer_reductions, split_rows};
 
 pub(super) struct Nest {
     /// The iterators that threads share out: those of the reductions, or all if there is none.
     pub rows: Vec<Index>,
-    /// The reductions that run once for each row, each with its binders from the outermost loop.
-    pub reductions: Vec<(NodeId, Vec<Index>)>,
-    /// The other iterators, over which a thread then loops to spread a row's results.
-    pub within: Vec<Index>,
+    /// Their typical extents.
+    pub counts: Vec<usize>,
+    /// The reductions that run once for each row.
+    pub reductions: Vec<NodeId>,
+    /// The binders of each, and last the other iterators, over which a thread spreads a row's results.
+    pub loops: Vec<Vec<Index>>,
     /// By node.
     pub free: Vec<Vec<Index>>,
-    /// Whether the stage is a sum of products, with whatever is fused around it.
-    pub is_product: bool,
     /// The iterations of the reductions inside others, for one element of those.
     inner_iterations: Expr,
 }
@@ -30,27 +30,30 @@ impl Nest {
         let (rows, within) = split_rows(stage, &free, &outer);
         let inner = body.reductions().filter(|node| !outer.contains(node));
         let inner_iterations = inner.map(|node| loop_tests(&body.node(node).bound_indices(), &[])).sum();
-        let reductions = outer.into_iter().map(|node| (node, body.node(node).bound_indices())).collect();
-        Self { rows, reductions, within, free, is_product: body.as_product().is_some(), inner_iterations }
+        let binders = outer.iter().map(|&node| body.node(node).bound_indices());
+        let loops = binders.chain([within]).map(|indices| by_stride(stage, indices)).collect();
+        let counts = rows.iter().map(|index| index.extent.typical_count()).collect();
+        Self { rows, counts, reductions: outer, loops, free, inner_iterations }
     }
 
-    /// Each set of loops that a thread runs, in turn.
-    pub fn loops(&self) -> impl Iterator<Item = &[Index]> {
-        self.reductions.iter().map(|(_, binders)| binders.as_slice()).chain([self.within.as_slice()])
+    /// The rows, and then those of each loop.
+    pub fn indices(&self) -> Vec<Index> {
+        [self.rows.clone(), self.loops.concat()].concat()
+    }
+
+    pub fn unrolled(&self, most: usize) -> Vec<Unrolled> {
+        self.loops.iter().map(|indices| Unrolled::new(indices, most)).collect()
     }
 
     pub fn longest_reduction(&self) -> i64 {
-        self.reductions
-            .iter()
-            .map(|(_, binders)| total_extent(binders).upper_bound().unwrap_or(i64::MAX))
-            .max()
-            .unwrap_or(0)
+        let length = |binders: &Vec<Index>| total_extent(binders).upper_bound().unwrap_or(i64::MAX);
+        self.loops[..self.reductions.len()].iter().map(length).max().unwrap_or(0)
     }
 
     /// A bound on how often a thread tests a loop's condition.
     pub fn iterations(&self, plan: &Plan) -> Expr {
         let points = plan.tile.iter().product::<usize>();
-        let of_loops = |Unrolled { indices, factors }: &Unrolled| {
+        let of_loops = |Unrolled { indices, factors, .. }: &Unrolled| {
             loop_tests(indices, factors) + total_extent(indices) * points * self.inner_iterations
         };
         plan.loops.iter().map(of_loops).sum()
@@ -58,38 +61,29 @@ impl Nest {
 }
 
 /// Loops from the outermost, and how many positions of each one step takes.
-#[derive(Clone, Debug)]
+#[derive(Clone, PartialEq)]
 pub(super) struct Unrolled {
     pub indices: Vec<Index>,
     pub factors: Vec<usize>,
+    pub typical_steps: f64,
 }
 
 impl Unrolled {
     /// Unrolls the innermost loops into about `most` terms, by factors that divide their extents.
-    pub fn new(indices: &[Index], mut most: usize) -> Self {
+    fn new(indices: &[Index], mut most: usize) -> Self {
         let mut factors = vec![1; indices.len()];
         for (factor, index) in factors.iter_mut().zip(indices).rev() {
             let divides = |factor: &usize| index.extent.exact_div(*factor).is_some();
-            let whole = index.extent.as_usize().filter(|extent| (1..=most).contains(extent));
-            // Powers of two fill words.
-            let power = (1..=most.ilog2()).rev().map(|power| 1 << power).find(divides);
-            *factor = whole.or(power).or_else(|| (1..=most).rev().find(divides)).unwrap_or(1);
-            most = if whole.is_some() { most / *factor } else { 1 };
+            *factor = (1..=most).rfind(divides).unwrap_or(1);
+            most = if index.extent == Expr::from(*factor) { most / *factor } else { 1 };
         }
-        Self { indices: indices.to_vec(), factors }
+        let steps = |(index, &factor): (&Index, &usize)| index.extent.typical_count() as f64 / factor as f64;
+        Self { typical_steps: indices.iter().zip(&factors).map(steps).product(), indices: indices.to_vec(), factors }
     }
 
     pub fn steps(&self) -> impl Iterator<Item = Expr> {
         self.indices.iter().zip(&self.factors).map(|(index, &factor)| index.extent / factor)
     }
-}
-
-/// Puts innermost the indices along which `offsets` move least.
-pub(super) fn by_stride(indices: &[Index], offsets: &[Expr]) -> Vec<Index> {
-    let stride = |index: Index| offsets.iter().map(|&offset| typical_stride(offset, index)).sum::<f64>();
-    let mut keyed: Vec<(f64, Index)> = indices.iter().map(|&index| (stride(index), index)).collect();
-    keyed.sort_by(|a, b| b.0.total_cmp(&a.0));
-    keyed.into_iter().map(|(_, index)| index).collect()
 }
 
 fn loop_tests(indices: &[Index], factors: &[usize]) -> Expr {

@@ -1,22 +1,38 @@
-//! Chooses what one thread computes, by a search over the cost model.
+//! What one thread computes, and how long that takes, in nanoseconds as measured on lavapipe.
 
-use tosac_middle::schedule::{Contraction, ProgramBuilder, Stage};
+use std::fmt;
+
+use tosac_middle::linalg::Node;
+use tosac_middle::schedule::{Contraction, Stage};
 use tosac_middle::{Expr, Index};
 
-use super::Driver;
-use super::cost::Model;
-use super::nest::{Nest, Unrolled, by_stride};
-use super::packing::is_packable;
+use super::nest::{Nest, Unrolled};
 
-const TILE_SIZES: [usize; 11] = [1, 2, 3, 4, 6, 8, 12, 16, 20, 28, 32];
-const TERMS_PER_STEP: [usize; 7] = [1, 2, 4, 8, 9, 16, 32];
+const TILE_SIZES: [usize; 5] = [2, 4, 8, 12, 16];
+const TERMS_PER_STEP: [usize; 4] = [1, 4, 9, 16];
 /// Only this many of the innermost rows are tiled, or given the threads alone.
 const TILED_ROWS: usize = 4;
 const MOST_THREADS: usize = 64;
 /// A group has more than one vector of threads until it takes about this long.
-const GROUP_NANOSECONDS: f64 = 4000.0;
+const GROUP: f64 = 4000.0;
 
-#[derive(Clone, Debug)]
+/// An access whose address differs between threads.
+const GATHER: f64 = 4.0;
+const UNIFORM_ACCESS: f64 = 1.3;
+const OPERATION: f64 = 0.17;
+/// Each step of a loop loads, masks and stores each variable that it changes.
+const VARIABLE: f64 = 0.3;
+const STEP: f64 = 2.0;
+const START: f64 = 15.0;
+/// An access makes as much machine code as this many operations.
+const ACCESS_CODE: f64 = 8.0;
+/// The driver compiles each operation once, which a few hundred calls should pay back.
+const COMPILING: f64 = 300.0;
+/// More operations than this leave the instruction cache.
+const MOST_CODE: f64 = 1800.0;
+/// An open extent seldom fills its last vector.
+const OPEN_WASTE: f64 = 1.4;
+
 pub(super) struct Plan {
     /// By row index: how many neighbouring positions a thread takes.
     pub tile: Vec<usize>,
@@ -28,70 +44,117 @@ pub(super) struct Plan {
 }
 
 impl Plan {
-    pub fn choose(stage: &Stage, nest: &Nest, driver: Driver, program: &ProgramBuilder) -> Self {
-        let packed: Vec<_> = stage.body.loads().filter(|&(id, _)| is_packable(stage, nest, id, program)).collect();
-        let is_packed = |id| packed.iter().any(|&(own, _)| own == id);
-        let fixed = stage.body.loads().filter(|&(id, _)| !is_packed(id)).map(|(_, load)| load.index[0]);
-        let offsets: Vec<Expr> = fixed.chain([stage.output_offset]).collect();
-        let orders: Vec<Vec<Index>> = nest.loops().map(|indices| by_stride(indices, &offsets)).collect();
-        let unroll = |most| orders.iter().map(|indices| Unrolled::new(indices, most)).collect::<Vec<_>>();
-        let mut unrollings: Vec<Vec<Unrolled>> = TERMS_PER_STEP.into_iter().map(unroll).collect();
-        unrollings.dedup_by(|a, b| a.iter().zip(b).all(|(a, b)| a.factors == b.factors));
-
-        let sizes = nest.rows.iter().enumerate().map(|(row, &index)| match row + TILED_ROWS >= nest.rows.len() {
-            true => tile_sizes(index, packed.iter().any(|(_, load)| load.index[0].mentions(index))),
-            false => vec![1],
+    /// With its cost. `lanes` threads run as one vector.
+    pub fn cheapest(stage: &Stage, nest: &Nest, lanes: usize) -> (Self, f64) {
+        let (work, tiles, spreads) = (Work::of(stage, nest), tiles(nest), spreads(stage, nest));
+        let mut unrollings = TERMS_PER_STEP.map(|most| nest.unrolled(most)).to_vec();
+        unrollings.dedup();
+        let pairs = spreads.iter().flat_map(|is_spread| unrollings.iter().map(move |loops| (is_spread, loops)));
+        let plans = pairs.flat_map(|(is_spread, loops)| {
+            tiles.iter().cloned().map(|tile| Self {
+                tile,
+                is_spread: is_spread.clone(),
+                loops: loops.clone(),
+                threads: lanes,
+            })
         });
-        let model = Model::new(stage, nest, &orders, driver, &is_packed);
-        let search = Search { model: &model, sizes: sizes.collect(), unrollings };
-        let best = spreads(stage, nest).into_iter().map(|is_spread| search.descend(is_spread, driver.lanes));
-        let (_, mut plan) = best.min_by(|a, b| a.0.total_cmp(&b.0)).expect("all rows can be spread");
-
-        let (vectors, nanoseconds) = (plan.spread_tiles(nest).ceil_div(driver.lanes).estimate(), model.vector(&plan).0);
-        let fits = |&count: &i64| {
-            count as f64 * nanoseconds <= GROUP_NANOSECONDS && (vectors % count == 0 || vectors >= 16 * count)
-        };
-        let counts = (1..=(MOST_THREADS / driver.lanes) as i64).rev();
-        plan.threads *= counts.into_iter().find(fits).unwrap_or(1) as usize;
-        plan
-    }
-
-    /// How many tiles there are along each row index.
-    pub fn tiles(&self, nest: &Nest) -> Vec<Expr> {
-        nest.rows.iter().zip(&self.tile).map(|(index, &size)| index.extent.ceil_div(size)).collect()
-    }
-
-    pub fn spread_tiles(&self, nest: &Nest) -> Expr {
-        self.of_kind(&self.tiles(nest), true).product()
+        plans.map(|plan| plan.costed(nest, &work)).min_by(|a, b| a.1.total_cmp(&b.1)).expect("all rows can be spread")
     }
 
     /// Of one item for each row index, those of the spread ones, or of the others.
-    pub fn of_kind<T: Copy>(&self, items: &[T], is_spread: bool) -> impl Iterator<Item = T> {
-        items.iter().zip(&self.is_spread).filter_map(move |(&item, &own)| (own == is_spread).then_some(item))
+    pub fn of_kind<T: Copy>(&self, items: &[T], is_spread: bool) -> Vec<T> {
+        items.iter().zip(&self.is_spread).filter_map(|(&item, &own)| (own == is_spread).then_some(item)).collect()
     }
 
-    /// The number of open rows that are tiled, and the plan that takes them one at a time.
-    pub fn without_open_tiles(&self, nest: &Nest) -> Option<(Expr, Self)> {
-        let (mut rows, mut single) = (Expr::ONE, self.clone());
-        for (index, size) in nest.rows.iter().zip(&mut single.tile) {
-            if index.extent.as_constant().is_none() && *size > 2 {
-                (rows, *size) = (rows * index.extent, 1);
-            }
+    /// Grows the group from one vector of threads, and gives the dispatch's time, with its share of compiling.
+    fn costed(mut self, nest: &Nest, work: &[Work]) -> (Self, f64) {
+        let tiles = |((&count, &size), index): ((&usize, &usize), &Index)| (count.div_ceil(size) as f64, index.extent);
+        let tiles: Vec<(f64, Expr)> = nest.counts.iter().zip(&self.tile).zip(&nest.rows).map(tiles).collect();
+        let wasted = |(tiles, extent): (f64, Expr)| tiles * extent.as_constant().map_or(OPEN_WASTE, |_| 1.0);
+        let across = (self.of_kind(&tiles, true).into_iter().map(wasted).product::<f64>() / self.threads as f64).ceil();
+        let vectors = across * self.of_kind(&tiles, false).into_iter().map(|(tiles, _)| tiles).product::<f64>();
+        let (time, code) = self.vector(nest, work);
+        let fits = |count: f64| count * time <= GROUP && (across % count == 0.0 || across >= 16.0 * count);
+        self.threads *= (1..=MOST_THREADS / self.threads).rfind(|&count| fits(count as f64)).unwrap_or(1);
+        // Half a vector more stands for the cores that wait for the last one.
+        (self, ((vectors + 0.5) * time + code * COMPILING) * (code / MOST_CODE).max(1.0).powi(4))
+    }
+
+    /// The time of one vector of threads, and the size of the code.
+    fn vector(&self, nest: &Nest, work: &[Work]) -> (f64, f64) {
+        let sizes: Vec<usize> =
+            self.tile.iter().chain(self.loops.iter().flat_map(|own| &own.factors)).copied().collect();
+        let (mut time, mut code) = (START, 0.0);
+        for Work { runs, inside, operations } in work {
+            let length = |run: &Vec<usize>| run.iter().map(|&number| sizes[number] - 1).sum::<usize>() + 1;
+            let count = runs.iter().map(length).product::<usize>() as f64;
+            let is_spread = runs.iter().flatten().any(|&number| self.is_spread.get(number) == Some(&true));
+            let access = if is_spread { GATHER } else { UNIFORM_ACCESS };
+            let steps = inside.map_or(1.0, |own| self.loops[own].typical_steps);
+            time += count * steps * operations.map_or(access, |operations| operations * OPERATION);
+            code += count * operations.unwrap_or(ACCESS_CODE);
         }
-        (rows != Expr::ONE).then_some((rows, single))
+        for (position, own) in self.loops.iter().enumerate().filter(|(_, own)| own.typical_steps > 1.0) {
+            let variables = if position < nest.reductions.len() { self.tile.iter().product() } else { 0 } as f64;
+            time += own.typical_steps * (STEP + variables * VARIABLE);
+            code += 2.0 * variables;
+        }
+        (time, code)
     }
 }
 
-/// Sizes that cut the index into nearly equal tiles, or exactly equal ones.
-fn tile_sizes(index: Index, must_divide: bool) -> Vec<usize> {
-    let Some(extent) = index.extent.as_usize() else { return vec![1, 2, 4, 8, 16] };
-    let balanced = TILE_SIZES.map(|most| extent.div_ceil(extent.div_ceil(most)));
-    let divisors = TILE_SIZES.into_iter().filter(|&size| extent.is_multiple_of(size));
-    let mut sizes: Vec<usize> = divisors.chain(balanced).collect();
-    sizes.retain(|&size| !must_divide || extent.is_multiple_of(size));
-    sizes.sort();
-    sizes.dedup();
-    sizes
+/// A star marks the indices that differ between threads.
+impl fmt::Display for Plan {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let side = |(size, &is_spread): (&usize, &bool)| format!("{size}{}", if is_spread { "*" } else { "" });
+        let sides: Vec<String> = self.tile.iter().zip(&self.is_spread).map(side).collect();
+        let terms = self.loops.iter().map(|own| own.factors.iter().product()).fold(1, usize::max);
+        write!(f, "tile [{}] for each of {} threads, unrolled by {terms}", sides.join(", "), self.threads)
+    }
+}
+
+/// What is done once for each value of some indices. They are numbered as [`Nest::indices`] lists them.
+struct Work {
+    /// Indices of one stride form a run, since their windows overlap.
+    runs: Vec<Vec<usize>>,
+    /// The loop that it runs in.
+    inside: Option<usize>,
+    /// `None` for an access.
+    operations: Option<f64>,
+}
+
+impl Work {
+    fn of(stage: &Stage, nest: &Nest) -> Vec<Self> {
+        let all = nest.indices();
+        let new = |free: &[Index], offset: Option<Expr>, operations| {
+            let stride = |number: usize| offset?.stride(all[number])?.as_constant();
+            let mut numbers: Vec<usize> = free.iter().filter_map(|own| all.iter().position(|i| i == own)).collect();
+            numbers.sort_by_key(|&number| stride(number));
+            let runs =
+                numbers.chunk_by(|&a, &b| stride(a).is_some() && stride(a) == stride(b)).map(Vec::from).collect();
+            let inside = nest.loops.iter().position(|own| free.iter().any(|index| own.contains(index)));
+            Self { runs, inside, operations }
+        };
+        let nodes = stage.body.nodes().map(|(id, node)| match node {
+            Node::Load(load) => new(&nest.free[id.position()], Some(load.index[0]), None),
+            _ => new(&nest.free[id.position()], None, Some(node.operations())),
+        });
+        nodes.chain([new(&stage.iterators, None, None)]).collect()
+    }
+}
+
+/// The tiles that extend along at most two rows, and cut them into nearly equal parts.
+fn tiles(nest: &Nest) -> Vec<Vec<usize>> {
+    let mut tiles = vec![vec![1; nest.rows.len()]];
+    for (row, index) in nest.rows.iter().enumerate().rev().take(TILED_ROWS) {
+        let balanced = |most: usize| index.extent.as_usize().map_or(most, |own| own.div_ceil(own.div_ceil(most)));
+        let mut sizes = TILE_SIZES.map(balanced).to_vec();
+        sizes.dedup();
+        let lines = tiles.iter().filter(|tile| tile.iter().filter(|&&size| size > 1).count() < 2);
+        let grown = lines.flat_map(|tile| sizes.iter().map(|&size| [&tile[..row], &[size], &tile[row + 1..]].concat()));
+        tiles.extend(grown.collect::<Vec<_>>());
+    }
+    tiles
 }
 
 /// The sets of rows that the threads of a group might share out.
@@ -103,49 +166,4 @@ fn spreads(stage: &Stage, nest: &Nest) -> Vec<Vec<bool>> {
     spreads.sort();
     spreads.dedup();
     spreads
-}
-
-struct Search<'a> {
-    model: &'a Model,
-    /// By row index.
-    sizes: Vec<Vec<usize>>,
-    unrollings: Vec<Vec<Unrolled>>,
-}
-
-impl Search<'_> {
-    /// From the smallest plan, changes the choice that gains most until none does. A choice may also grow while
-    /// another shrinks a step, since code has a limit.
-    fn descend(&self, is_spread: Vec<bool>, threads: usize) -> (f64, Plan) {
-        let counts: Vec<usize> = self.sizes.iter().map(Vec::len).chain([self.unrollings.len()]).collect();
-        let mut plan = Plan { tile: vec![1; self.sizes.len()], is_spread, loops: Vec::new(), threads };
-        let mut cost = |choices: &[usize]| {
-            plan.tile.iter_mut().zip(&self.sizes).zip(choices).for_each(|((size, sizes), &k)| *size = sizes[k]);
-            plan.loops.clone_from(&self.unrollings[choices[self.sizes.len()]]);
-            self.model.total(&plan)
-        };
-        let mut choices = vec![0; counts.len()];
-        let mut least = cost(&choices);
-        loop {
-            let tried = neighbours(&choices, &counts).into_iter().map(|choices| (cost(&choices), choices));
-            match tried.min_by(|a, b| a.0.total_cmp(&b.0)) {
-                Some((lower, better)) if lower < least => (least, choices) = (lower, better),
-                _ => return (cost(&choices), plan),
-            }
-        }
-    }
-}
-
-fn neighbours(choices: &[usize], counts: &[usize]) -> Vec<Vec<usize>> {
-    let mut found = Vec::new();
-    for (changed, (&now, &count)) in choices.iter().zip(counts).enumerate() {
-        for choice in (now.saturating_sub(3)..count.min(now + 4)).filter(|&choice| choice != now) {
-            let mut next = choices.to_vec();
-            next[changed] = choice;
-            for shrunk in (0..choices.len()).filter(|&other| choice > now && other != changed && choices[other] > 0) {
-                found.push(next.iter().enumerate().map(|(k, &choice)| choice - usize::from(k == shrunk)).collect());
-            }
-            found.push(next);
-        }
-    }
-    found
 }

@@ -12,75 +12,32 @@ use tosac_middle::{Expr, Index};
 
 use super::nest::{Nest, Unrolled};
 use super::plan::Plan;
-use super::stream::{Reader, Stream};
 use crate::{locate, locate_clamped};
 
-/// With more passes over each part of a stream, few of its gathers wait for memory.
-const MOST_PASSES_READ_AHEAD: i64 = 8;
-
-/// `is_used` is 1, or 0 at sizes where another kernel computes the stage.
-pub(super) fn schedule(
-    stage: &Stage,
-    nest: &Nest,
-    plan: &Plan,
-    stream: Option<Stream>,
-    is_used: Expr,
-    program: &mut ProgramBuilder,
-) {
+pub(super) fn schedule(stage: &Stage, nest: &Nest, plan: &Plan, program: &mut ProgramBuilder) {
     let emitter = Emitter::new(stage, ReductionStyle::PLAIN, program);
-    let grid = Grid::new(nest, plan, stream);
-    let groups = grid.extents.iter().copied().product::<Expr>() * is_used;
-    let mut b = Builder::new(groups, plan.threads);
+    let tiles: Vec<Expr> = nest.rows.iter().zip(&plan.tile).map(|(row, &size)| row.extent.ceil_div(size)).collect();
+    // There are groups along each row index that is not spread, and last along all the spread ones as one.
+    let (mut grid, spread) = (plan.of_kind(&tiles, false), plan.of_kind(&tiles, true));
+    grid.push(spread.iter().copied().product::<Expr>().ceil_div(plan.threads));
+    let mut b = Builder::new(grid.iter().copied().product(), plan.threads);
     let (group, thread) = (b.group(), b.thread());
-    let at = locate(&mut b, group, &grid.extents);
-    let places = combinations(grid.positions(&mut b, &at, thread));
+    let shared = locate(&mut b, group, &grid);
+    let own = locate_clamped(&mut b, shared[grid.len() - 1] * plan.threads + thread, &spread);
+    let mut numbers = [shared.into_iter(), own.into_iter()];
+    let along = |(row, index): (usize, &Index)| {
+        let number = numbers[usize::from(plan.is_spread[row])].next().unwrap_or(Expr::ZERO);
+        tile_positions(&mut b, number, plan.tile[row], index.extent)
+    };
+    let places = combinations(nest.rows.iter().enumerate().map(along).collect());
     let points = places.iter().map(|at| Point::default().with_all(&nest.rows, at)).collect();
-    let passes: Expr = grid.extents[grid.spread + 1..].iter().copied().product();
-    let ahead = stream.filter(|_| passes.estimate() <= MOST_PASSES_READ_AHEAD).map(|stream| {
-        let first: Vec<Expr> = grid.positions(&mut b, &at, Expr::ZERO).into_iter().map(|along| along[0]).collect();
-        (Reader::new(&mut b, stream), Point::default().with_all(&nest.rows, &first))
-    });
 
-    let mut tile = Tile { stage, nest, emitter, places, points, ahead, groups };
-    for (&(node, _), loops) in nest.reductions.iter().zip(&plan.loops) {
+    let mut tile = Tile { stage, nest, emitter, places, points };
+    for (&node, loops) in nest.reductions.iter().zip(&plan.loops) {
         tile.reduce(&mut b, node, loops);
     }
     tile.store(&mut b, &plan.loops[nest.reductions.len()]);
     program.dispatch(b);
-}
-
-/// The groups: along each row index that is not spread, and along all the spread ones as one.
-struct Grid<'a> {
-    nest: &'a Nest,
-    plan: &'a Plan,
-    extents: Vec<Expr>,
-    /// Which of the extents is that of the spread indices.
-    spread: usize,
-}
-
-impl<'a> Grid<'a> {
-    /// The groups that read one part of a stream follow each other, and find it in cache.
-    fn new(nest: &'a Nest, plan: &'a Plan, stream: Option<Stream>) -> Self {
-        let mut extents: Vec<Expr> = plan.of_kind(&plan.tiles(nest), false).collect();
-        let of_stream =
-            |stream: Stream| plan.of_kind(&nest.rows, false).take_while(move |&row| stream.offset.mentions(row));
-        let spread = stream.map_or(extents.len(), |stream| of_stream(stream).count());
-        extents.insert(spread, plan.spread_tiles(nest).ceil_div(plan.threads));
-        Self { nest, plan, extents, spread }
-    }
-
-    /// A thread's positions along each row index, in the group `at`.
-    fn positions(&self, b: &mut Builder, at: &[Expr], thread: Expr) -> Vec<Vec<Expr>> {
-        let (Self { nest, plan, .. }, mut shared) = (self, at.to_vec());
-        let spread: Vec<Expr> = plan.of_kind(&plan.tiles(nest), true).collect();
-        let own = locate_clamped(b, shared.remove(self.spread) * plan.threads + thread, &spread);
-        let mut numbers = [shared.into_iter(), own.into_iter()];
-        let along = |(row, index): (usize, &Index)| {
-            let number = numbers[usize::from(plan.is_spread[row])].next().unwrap_or(Expr::ZERO);
-            tile_positions(b, number, plan.tile[row], index.extent)
-        };
-        nest.rows.iter().enumerate().map(along).collect()
-    }
 }
 
 /// The positions of one of the tiles along an index.
@@ -118,9 +75,6 @@ struct Tile<'a> {
     /// The rows' positions at each point.
     places: Vec<Vec<Expr>>,
     points: Vec<Point>,
-    /// With the first point of the first thread.
-    ahead: Option<(Reader, Point)>,
-    groups: Expr,
 }
 
 /// The values of one step, by node and the positions that it depends on. Most points share their factors.
@@ -132,9 +86,6 @@ impl Tile<'_> {
         let identity = b.constant(op.identity(self.stage.body.dtype(node)));
         let totals: Vec<Variable> = self.points.iter().map(|_| b.variable(identity)).collect();
         each_step(b, loops, &[], &mut |b, terms| {
-            if let Some((reader, first)) = &self.ahead {
-                reader.read_ahead(b, &first.with_all(&loops.indices, &terms[0]));
-            }
             let mut known = Known::new();
             for (point, &total) in totals.iter().enumerate() {
                 let mut at = |b: &mut Builder, node, term| self.value(b, node, point, &loops.indices, term, &mut known);
@@ -156,11 +107,7 @@ impl Tile<'_> {
                 b.set(total, next);
             }
         });
-        let mut totals: Vec<Value> = totals.into_iter().map(|total| b.get(total)).collect();
-        if let Some((reader, _)) = &self.ahead {
-            totals[0] = reader.pretend_to_use(b, self.groups, totals[0]);
-        }
-        self.points.iter_mut().zip(totals).for_each(|(point, total)| point.set(node, total));
+        self.points.iter_mut().zip(totals).for_each(|(point, total)| point.set(node, b.get(total)));
     }
 
     fn value(
