@@ -122,7 +122,7 @@ impl ProgramBuilder {
     }
 
     /// A constant buffer's elements in another order, and perhaps a narrower type, as [`Weights::Packed`] describes it.
-    pub fn pack(
+    pub(super) fn pack(
         &mut self,
         buffer: BufferId,
         dtype: DType,

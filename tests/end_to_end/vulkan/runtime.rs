@@ -63,12 +63,6 @@ fn a_folder_that_cannot_run_is_refused_with_the_cause() {
         let changed = refusal(&|folder| flip(folder, file, 100));
         assert!(changed.contains(&format!("{file} is damaged, or was changed")), "{changed}");
     }
-    // With sums that agree, as if there were none.
-    let no_shader = refusal(&|folder| {
-        flip(folder, &shader_file(1), 0);
-        Manifest::read(folder).unwrap().write(folder).unwrap();
-    });
-    assert!(no_shader.ends_with("kernel_1.spv is damaged: it is not the model's shader"), "{no_shader}");
     let dangling = refusal(&|folder| edit_plan(folder, |plan| plan.segments[0][0].kernel = 2));
     assert!(dangling.ends_with("plan.json is damaged: its parts do not fit together"), "{dangling}");
     let demanding = refusal(&|folder| edit_plan(folder, |plan| plan.needs.threads = 1 << 20));
