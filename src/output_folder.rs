@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use tosac_cache::Scratch;
 use tosac_frontend::file;
 use tosac_manifest::{MANIFEST_FILE, Manifest, WEIGHTS_FILE, files_under};
-use tosac_middle::{ensure, error};
+use tosac_middle::{bail, ensure, error};
 
 use crate::{ErrorKind, Result};
 
@@ -87,13 +87,12 @@ fn publish_files(
     // Two runs into one folder take turns, where the file system has locks.
     let _turn = File::open(folder).inspect(|folder| drop(folder.lock()));
     let earlier: BTreeSet<_> = replaceable(folder).into_iter().filter(|file| is_plain_file(folder, file)).collect();
-    for file in files.iter().filter(|&file| !earlier.contains(file)) {
-        if let Some(obstacle) = obstacle(folder, file) {
-            return Err(error!(
-                "{} is in the way, and tosac did not write it or it was changed: move it, or write elsewhere",
-                obstacle.display()
-            ));
-        }
+    let mut added = files.iter().filter(|&file| !earlier.contains(file));
+    if let Some(obstacle) = added.find_map(|file| obstacle(folder, file)) {
+        bail!(
+            "{} is in the way, and tosac did not write it or it was changed: move it, or write elsewhere",
+            obstacle.display()
+        );
     }
     // The manifest leaves first and comes last, so that not even a killed process leaves a mixture that loads.
     let is_manifest = |file: &Path| file == OsStr::new(MANIFEST_FILE);

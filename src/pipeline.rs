@@ -1,7 +1,5 @@
 //! The way from a module to a program. Every pass runs from here, so each can be verified and printed.
 
-use std::fmt::Write;
-
 use tosac_middle::kernel::Kernel;
 use tosac_middle::limits::ProgramSize;
 use tosac_middle::linalg::{self, Function};
@@ -38,10 +36,7 @@ impl Compiler<'_> {
             Stage::Tosa => self.optimize(module)?.to_string(),
             Stage::Linalg => self.lower(module)?.to_string(),
             Stage::Fused => self.fuse(&*self.backend()?, self.lower(module)?)?.to_string(),
-            Stage::Schedule => self.scheduled(module)?.decisions.iter().fold(String::new(), |mut text, decision| {
-                let _ = write!(text, "{decision}");
-                text
-            }),
+            Stage::Schedule => self.scheduled(module)?.decisions.iter().map(ToString::to_string).collect(),
             Stage::Program => self.program(module)?.to_string(),
         })
     }

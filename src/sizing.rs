@@ -9,7 +9,7 @@ use std::path::Path;
 
 use tosac_middle::expr::Atom;
 use tosac_middle::tosa::{Check, Graph, Op};
-use tosac_middle::{Expr, Symbol, TensorType, error};
+use tosac_middle::{Expr, Symbol, TensorType, ensure};
 
 use crate::{ImportOptions, Module, Result, Tensor, import};
 
@@ -69,11 +69,10 @@ impl Sizing<'_> {
         for &rung in &LADDER[1..] {
             for sizes in self.candidates(rung) {
                 let Some(Check { message, .. }) = self.failing_check(&sizes) else { break };
-                if self.fixed_at(&sizes).is_some() {
-                    return Err(error!(
-                        "the model takes {sizes}, but its folder would not: {message}; fix the sizes with --shape or --dim"
-                    ));
-                }
+                ensure!(
+                    self.fixed_at(&sizes).is_none(),
+                    "the model takes {sizes}, but its folder would not: {message}; fix the sizes with --shape or --dim"
+                );
             }
         }
         Ok(())

@@ -9,7 +9,7 @@ use tosac::{Compiler, Result};
 
 use super::compile::memory_text;
 use super::options::{ModelOptions, TargetName};
-use super::terminal::{print, with_progress, wrong_usage};
+use super::terminal::{escape, print, with_progress, wrong_usage};
 
 /// A longer formula says less than its value at some sizes.
 const LONGEST_FORMULA: usize = 160;
@@ -56,10 +56,6 @@ impl Inspect {
 /// Spells out what a terminal would obey or hide.
 fn printable(text: &str) -> String {
     escape(text, |c| !matches!(c, '"' | '\'' | '\\') && c.escape_debug().len() > 1, |c| c.escape_debug().to_string())
-}
-
-fn escape(text: &str, is_unsafe: impl Fn(char) -> bool, spell: impl Fn(char) -> String) -> String {
-    text.chars().map(|c| if is_unsafe(c) { spell(c) } else { c.into() }).collect()
 }
 
 fn model_lines(summary: &ModelSummary) -> Vec<String> {

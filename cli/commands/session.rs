@@ -112,34 +112,19 @@ fn first_size(dimension: &Dimension) -> i64 {
     if let Source::Carried { initial, .. } = dimension.source { initial } else { dimension.min.max(1) }
 }
 
-fn input_ports(module: &Module) -> Vec<Port> {
-    let types = module.graph.inputs.iter().map(|&input| module.graph.ty(input));
-    let port = |(name, ty): (&String, &tosac_middle::TensorType)| Port {
-        name: name.clone(),
-        dtype: ty.dtype,
-        shape: ty.shape.iter().map(|&extent| extent.into()).collect(),
-        quantization: module.quantization.get(name).copied(),
-        metadata: module.metadata.get(name).cloned().unwrap_or_default(),
-    };
-    module.input_names.iter().zip(types).map(port).collect()
-}
-
 /// Each of `given`, in the model's order, is kept where it has the type of its input.
 pub fn random_for_module(module: &Module, given: &[Tensor]) -> Result<Vec<Given>> {
     let types = module.graph.inputs[..module.input_names.len()].iter().map(|&input| module.graph.ty(input));
-    let kept: Vec<_> = types.clone().zip(given).map(|(ty, tensor)| (tensor.ty() == *ty).then_some(tensor)).collect();
-    let kept = |position: usize| kept.get(position).copied().flatten();
-    let ports = input_ports(module).into_iter().enumerate().filter(|&(position, _)| kept(position).is_none());
-    let ports: Vec<Port> = ports.map(|(_, port)| port).collect();
+    let (mut ports, mut kept) = (Vec::new(), Vec::new());
+    for (position, (name, ty)) in module.input_names.iter().cloned().zip(types.clone()).enumerate() {
+        if let Some(tensor) = given.get(position).filter(|tensor| tensor.ty() == *ty) {
+            kept.push((Some(name), tensor.clone()));
+        } else {
+            let shape = ty.shape.iter().map(|&extent| extent.into()).collect();
+            ports.push(Port { name, dtype: ty.dtype, shape, quantization: None, metadata: Default::default() });
+        }
+    }
     let symbols: Vec<_> = types.flat_map(|ty| &ty.shape).flat_map(|extent| extent.symbols()).collect();
     let size_of = |name: &str| symbols.iter().find(|symbol| symbol.name() == name).map(|symbol| symbol.min.max(1));
-    let mut all = inputs::random(&ports, size_of)?;
-    all.extend(
-        module
-            .input_names
-            .iter()
-            .enumerate()
-            .filter_map(|(position, name)| Some((Some(name.clone()), kept(position)?.clone()))),
-    );
-    Ok(all)
+    Ok([inputs::random(&ports, size_of)?, kept].concat())
 }

@@ -17,11 +17,12 @@ pub fn print(line: impl Display) -> Result<()> {
 
 /// Text from a file may hold control characters, which a terminal would obey.
 fn as_line(text: impl Display) -> String {
-    let mut line = String::new();
-    for c in text.to_string().chars() {
-        if c.is_control() && c != '\n' && c != '\t' { line.extend(c.escape_default()) } else { line.push(c) }
-    }
-    line + "\n"
+    let is_unsafe = |c: char| c.is_control() && c != '\n' && c != '\t';
+    escape(&text.to_string(), is_unsafe, |c| c.escape_default().to_string()) + "\n"
+}
+
+pub fn escape(text: &str, is_unsafe: impl Fn(char) -> bool, spell: impl Fn(char) -> String) -> String {
+    text.chars().map(|c| if is_unsafe(c) { spell(c) } else { c.into() }).collect()
 }
 
 /// A reader that has gone, such as `head`, is no error.

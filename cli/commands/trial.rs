@@ -10,22 +10,12 @@ use super::tract;
 /// How many times as far from float64 an engine may be as the rounding that is held against it moves the result.
 const MARGIN: f64 = 4.0;
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Reference {
-    Tract,
-    Interpreter,
-    Float64,
-    Stored,
-}
-
-impl Reference {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Tract => "tract",
-            Self::Interpreter => "the interpreter",
-            Self::Float64 => "the interpreter in float64",
-            Self::Stored => "the stored outputs",
-        }
+tosac_middle::named_enum! {
+    Reference {
+        Tract = "tract",
+        Interpreter = "the interpreter",
+        Float64 = "the interpreter in float64",
+        Stored = "the stored outputs",
     }
 }
 

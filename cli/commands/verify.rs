@@ -56,10 +56,6 @@ struct Subject<'a> {
 }
 
 impl<'a> Subject<'a> {
-    fn sizing(&self) -> Option<Sizing<'_>> {
-        Some(Sizing { path: self.path, options: &self.options, module: self.open.as_ref().ok()? })
-    }
-
     /// Nothing, if there is no folder for inputs of these shapes.
     fn sizes_of(&self, inputs: &[Tensor]) -> Result<Option<Sizes>> {
         let call = if self.steps { tosac::split_steps(inputs)?.swap_remove(0) } else { inputs.to_vec() };
@@ -135,9 +131,8 @@ impl Verify {
         let options = self.session.model.import_options(path)?;
         let open = during("reading the model", || tosac::import(path, &options));
         let tolerance = tolerance.at_precision(self.session.compiler()?.precision);
-        let subject = Subject { path, options, open, instance: None, steps, tolerance };
-        subject.sizing().as_ref().map_or(Ok(()), Sizing::check)?;
-        Ok(subject)
+        open.as_ref().map_or(Ok(()), |module| Sizing { path, options: &options, module }.check())?;
+        Ok(Subject { path, options, open, instance: None, steps, tolerance })
     }
 
     fn verify_case(&self, folder: &Path) -> Result<Agreement> {

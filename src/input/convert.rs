@@ -25,17 +25,14 @@ impl InputSpec {
             return Ok(Fitted { tensor: tensor.clone(), changes: Vec::new() });
         }
         ensure!(!from.is_code() && !to.is_code(), "the data is {from}, which is not converted to {to}");
-        match self.quantization {
-            Some(quantization) if from.is_float() => return quantize(tensor, to, quantization),
-            Some(_) => {
-                ensure!(
-                    from.bytes() > to.bytes(),
-                    "the data is {from}, which could be real values or quantized ones: \
-                     save it as floats to have it quantized, or as {to}"
-                );
-            }
-            None => {}
+        if let Some(quantization) = self.quantization.filter(|_| from.is_float()) {
+            return quantize(tensor, to, quantization);
         }
+        ensure!(
+            self.quantization.is_none() || from.bytes() > to.bytes(),
+            "the data is {from}, which could be real values or quantized ones: \
+             save it as floats to have it quantized, or as {to}"
+        );
         let convert = |element: Scalar| match element.dtype().is_float() || to.is_float() {
             true => Scalar::from_f64(to, element.to_f64()),
             false => Scalar::from_bits(to, element.to_i128() as u64),

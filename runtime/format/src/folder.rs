@@ -9,7 +9,9 @@ use crc32fast::Hasher;
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::{Error, FORMAT_VERSION, MANIFEST_FILE, Manifest, OLDEST_FORMAT_VERSION, Result, WEIGHTS_FILE, bail, error};
+use crate::{
+    Error, FORMAT_VERSION, MANIFEST_FILE, Manifest, OLDEST_FORMAT_VERSION, Result, WEIGHTS_FILE, ensure, error,
+};
 
 /// The field of the manifest that holds the checksum of the others.
 const OWN_CHECKSUM: &str = "checksum";
@@ -20,7 +22,7 @@ impl Manifest {
     /// Reads a folder's manifest, and refuses one that is damaged or in a newer format.
     pub fn read(folder: &Path) -> Result<Self> {
         let path = folder.join(MANIFEST_FILE);
-        let text = open(&path).and_then(read_all).map_err(|cause| {
+        let text = read(&path).map_err(|cause| {
             error!(Folder: "{} is not a compiled folder: cannot read {MANIFEST_FILE}: {cause}", folder.display())
         })?;
         let manifest = Self::parse(&text).map_err(|fault| error!(Folder: "{} {fault}", path.display()))?;
@@ -37,10 +39,9 @@ impl Manifest {
         }
         let damaged = |cause: &dyn Display| error!(Folder: "is damaged, or is not from tosac: {cause}");
         let version = serde_json::from_slice::<Version>(text).map_err(|cause| damaged(&cause))?.format_version;
-        if !(OLDEST_FORMAT_VERSION..=FORMAT_VERSION).contains(&version) {
-            bail!(Folder: "has format version {version}, but this release reads versions {OLDEST_FORMAT_VERSION} to {FORMAT_VERSION}: \
-                 use a newer tosac, or compile the model again");
-        }
+        ensure!((OLDEST_FORMAT_VERSION..=FORMAT_VERSION).contains(&version),
+            Folder: "has format version {version}, but this release reads versions {OLDEST_FORMAT_VERSION} to \
+                {FORMAT_VERSION}: use a newer tosac, or compile the model again");
         let manifest: Self = serde_json::from_slice(text).map_err(|cause| damaged(&cause))?;
         let sources = manifest.build.iter().flat_map(|build| &build.sources);
         if let Some(file) = manifest.files.iter().chain(sources).find(|file| !is_inside(file)) {
@@ -68,14 +69,14 @@ impl Manifest {
 
     /// One of the folder's files. Refuses one that is missing or changed.
     pub fn read_file(&self, folder: &Path, file: &str) -> Result<Vec<u8>> {
-        let bytes = open(&folder.join(file)).and_then(read_all).map_err(|cause| unreadable(folder, file, cause))?;
-        self.check(folder, file, || checksum(file, bytes.as_slice())).map(|()| bytes)
+        let bytes = read(&folder.join(file)).map_err(|cause| unreadable(folder, file, cause))?;
+        self.check(folder, file, checksum(file, bytes.as_slice())).map(|()| bytes)
     }
 
     /// Opens the folder's weights, after one pass over them to refuse a file that is cut off or changed.
     pub fn open_weights(&self, folder: &Path) -> Result<File> {
         let mut file = self.weights_of_the_right_length(folder)?;
-        self.check(folder, WEIGHTS_FILE, || checksum(WEIGHTS_FILE, &file))?;
+        self.check(folder, WEIGHTS_FILE, checksum(WEIGHTS_FILE, &file))?;
         file.rewind().map(|()| file).map_err(|cause| unreadable(folder, WEIGHTS_FILE, cause))
     }
 
@@ -87,21 +88,19 @@ impl Manifest {
             file.read_exact(piece).map_err(|cause| unreadable(folder, WEIGHTS_FILE, cause))?;
             sum.update(piece);
         }
-        self.check(folder, WEIGHTS_FILE, || Ok(sum.finalize())).map(|()| weights)
+        self.check(folder, WEIGHTS_FILE, Ok(sum.finalize())).map(|()| weights)
     }
 
     fn weights_of_the_right_length(&self, folder: &Path) -> Result<File> {
         let (path, unreadable) = (folder.join(WEIGHTS_FILE), |cause| unreadable(folder, WEIGHTS_FILE, cause));
         let file = open(&path).map_err(unreadable)?;
         let (found, needed) = (file.metadata().map_err(unreadable)?.len(), self.weights_bytes);
-        if found != needed {
-            bail!(Folder: "{} has {found} bytes, but the model needs {needed}", path.display());
-        }
+        ensure!(found == needed, Folder: "{} has {found} bytes, but the model needs {needed}", path.display());
         Ok(file)
     }
 
-    fn check(&self, folder: &Path, file: &str, sum: impl FnOnce() -> io::Result<u32>) -> Result<()> {
-        let found = sum().map_err(|cause| unreadable(folder, file, cause))?;
+    fn check(&self, folder: &Path, file: &str, sum: io::Result<u32>) -> Result<()> {
+        let found = sum.map_err(|cause| unreadable(folder, file, cause))?;
         if self.checksums.get(file) == Some(&found) { Ok(()) } else { Err(changed(&folder.join(file))) }
     }
 }
@@ -123,9 +122,9 @@ fn open(path: &Path) -> io::Result<File> {
     if path.metadata()?.is_file() { File::open(path) } else { Err(io::Error::other("it is not a file")) }
 }
 
-fn read_all(mut file: File) -> io::Result<Vec<u8>> {
+fn read(path: &Path) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
-    file.read_to_end(&mut bytes).map(|_| bytes)
+    open(path)?.read_to_end(&mut bytes).map(|_| bytes)
 }
 
 /// CRC-32. In text, carriage returns do not count, because Git adds them on Windows.

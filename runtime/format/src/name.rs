@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::{Result, bail};
+use crate::{Result, bail, ensure};
 
 const LONGEST: usize = 64;
 
@@ -21,9 +21,8 @@ pub struct Name(String);
 
 impl Name {
     pub fn new(name: &str) -> Result<Self> {
-        if SYSTEM_HEADERS.split(' ').any(|header| header.eq_ignore_ascii_case(name)) {
-            bail!("the name {name:?} is taken by the system's {name}.h");
-        }
+        let is_taken = SYSTEM_HEADERS.split(' ').any(|header| header.eq_ignore_ascii_case(name));
+        ensure!(!is_taken, "the name {name:?} is taken by the system's {name}.h");
         if !name.starts_with(|c: char| c.is_ascii_alphabetic()) || identifier(name) != name || name.len() > LONGEST {
             bail!("the name {name:?} must be a letter followed by letters, digits and underscores, {LONGEST} at most");
         }

@@ -1,6 +1,6 @@
 //! Checks a call's inputs against the manifest, and finds its dimensions.
 
-use crate::{DType, Dimension, Manifest, Port, Result, Size, Sizes, Source, TensorView, bail, error};
+use crate::{DType, Dimension, Manifest, Port, Result, Size, Sizes, Source, TensorView, bail, ensure, error};
 
 impl Manifest {
     /// The carried dimensions after a reset.
@@ -35,10 +35,8 @@ impl Manifest {
     }
 
     fn check_count(&self, given: usize) -> Result<()> {
-        if given != self.inputs.len() {
-            let names: Vec<&str> = self.inputs.iter().map(|port| port.name.as_str()).collect();
-            bail!(Input: "the model takes the inputs {names:?}, but got {given} in all");
-        }
+        let names = || self.inputs.iter().map(|port| &port.name).collect::<Vec<_>>();
+        ensure!(given == self.inputs.len(), Input: "the model takes the inputs {:?}, but got {given} in all", names());
         Ok(())
     }
 
@@ -99,10 +97,9 @@ impl Port {
 
     fn check(&self, &TensorView { dtype, shape, bytes }: &TensorView) -> Result<()> {
         self.check_type(dtype, shape)?;
-        let name = &self.name;
-        if shape.iter().try_fold(dtype.bytes(), |all, &extent| all.checked_mul(extent)) != Some(bytes.len()) {
-            bail!(Input: "input {name:?} is {dtype}{shape:?}, but has {} bytes", bytes.len());
-        }
+        let (name, given) = (&self.name, bytes.len());
+        let needed = shape.iter().try_fold(dtype.bytes(), |all, &extent| all.checked_mul(extent));
+        ensure!(needed == Some(given), Input: "input {name:?} is {dtype}{shape:?}, but has {given} bytes");
         Ok(())
     }
 }

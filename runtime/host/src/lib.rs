@@ -14,7 +14,7 @@ pub use build::{COMMON_FLAGS, POOL_HEADER, POOL_SOURCE};
 use library::{Bytes, Library};
 use memory::Block;
 pub use tosac_manifest::{DType, Error, ErrorKind, Instance, Manifest, Result, TensorView};
-use tosac_manifest::{Sizes, Source, bail, error};
+use tosac_manifest::{Sizes, Source, ensure, error};
 
 /// A compiled folder, loaded into this process, with its own arena, state and threads.
 pub struct Model {
@@ -56,12 +56,8 @@ impl Model {
         Ok(model)
     }
 
-    fn host(&mut self) -> *mut c_void {
-        self.host.start()
-    }
-
     fn start(&mut self, threads: NonZeroUsize) -> Result<()> {
-        let (host, weights, arena) = (self.host(), self.weights.start(), self.arena.start());
+        let (host, weights, arena) = (self.host.start(), self.weights.start(), self.arena.start());
         // SAFETY: the blocks have the sizes that the library states, and live as long as the instance uses them.
         self.library.check(unsafe { (self.library.init)(host, weights, arena, self.arena.bytes().len()) })?;
         // SAFETY: the instance is set up, its block never moves, and `drop` stops the threads.
@@ -80,7 +76,7 @@ impl Model {
             // With room to spare, a length that grows with each call seldom moves the state.
             let mut arena = Block::new(needed.max(held + held / 2))?;
             // SAFETY: both arenas are alive, and the new one has the stated size.
-            let code = unsafe { (self.library.move_arena)(self.host(), arena.start(), arena.bytes().len()) };
+            let code = unsafe { (self.library.move_arena)(self.host.start(), arena.start(), arena.bytes().len()) };
             self.library.check(code)?;
             self.arena = arena;
         }
@@ -96,9 +92,8 @@ impl Model {
                 shape.push(extent.count(sizes)? as usize);
             }
             let bytes = shape.iter().try_fold(port.dtype.bytes(), |all, &extent| all.checked_mul(extent));
-            if bytes.and_then(|bytes| self.arena.bytes().get(offset..)?.get(..bytes)).is_none() {
-                bail!(Folder: "the folder is damaged: output {:?} lies outside the arena", port.name);
-            }
+            ensure!(bytes.and_then(|bytes| self.arena.bytes().get(offset..)?.get(..bytes)).is_some(),
+                Folder: "the folder is damaged: output {:?} lies outside the arena", port.name);
         }
         Ok(())
     }
@@ -118,7 +113,7 @@ impl Instance for Model {
         self.grow_arena()?;
         self.inputs.clear();
         self.inputs.extend(inputs.iter().map(|input| Bytes { start: input.bytes.as_ptr(), length: input.bytes.len() }));
-        let (host, dims, offsets) = (self.host(), self.dims.as_mut_ptr(), self.output_offsets.as_mut_ptr());
+        let (host, dims, offsets) = (self.host.start(), self.dims.as_mut_ptr(), self.output_offsets.as_mut_ptr());
         // SAFETY: the three lists have the lengths that the library states, the arena is large enough for `dims`,
         // and the library checks the length of each input, which outlives the call.
         self.library.check(unsafe { (self.library.run)(host, dims, self.inputs.as_ptr(), offsets) })?;
@@ -136,10 +131,10 @@ impl Instance for Model {
     fn run_timed(&mut self, inputs: &[TensorView], times: &mut [Duration]) -> Result<()> {
         let mut stopwatch = Stopwatch { lap_start: Instant::now(), times };
         // SAFETY: the instance is set up, and the stopwatch outlives its use, which ends below.
-        unsafe { (self.library.watch)(self.host(), Some(Stopwatch::lap), (&raw mut stopwatch).cast()) };
+        unsafe { (self.library.watch)(self.host.start(), Some(Stopwatch::lap), (&raw mut stopwatch).cast()) };
         let result = self.run(inputs);
         // SAFETY: the instance is set up.
-        unsafe { (self.library.watch)(self.host(), None, std::ptr::null_mut()) };
+        unsafe { (self.library.watch)(self.host.start(), None, std::ptr::null_mut()) };
         result
     }
 
@@ -154,7 +149,7 @@ impl Instance for Model {
 
     fn reset(&mut self) -> Result<()> {
         // SAFETY: the instance is set up, and its weights and arena are alive.
-        unsafe { (self.library.reset)(self.host()) };
+        unsafe { (self.library.reset)(self.host.start()) };
         self.carried = self.manifest.initial_sizes();
         Ok(())
     }
@@ -179,6 +174,6 @@ impl Stopwatch<'_> {
 impl Drop for Model {
     fn drop(&mut self) {
         // SAFETY: the block is zeroed or set up, and only threads that were started are stopped.
-        unsafe { (self.library.stop_threads)(self.host()) };
+        unsafe { (self.library.stop_threads)(self.host.start()) };
     }
 }

@@ -3,7 +3,7 @@
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::path::Path;
 
-use tosac_manifest::{Manifest, Result, bail, error};
+use tosac_manifest::{Manifest, Result, ensure, error};
 
 #[repr(C)]
 pub(super) struct Bytes {
@@ -34,9 +34,8 @@ impl Library {
         let (library, counts) = Self::find_entry_points(path, &manifest.name)
             .map_err(|cause| error!(System: "cannot load the built model: {cause}"))?;
         let Manifest { inputs, outputs, dimensions, weights_bytes, .. } = manifest;
-        if counts != [inputs.len(), outputs.len(), dimensions.len(), *weights_bytes as usize] {
-            bail!(Folder: "the folder is damaged: its manifest does not describe its code");
-        }
+        ensure!(counts == [inputs.len(), outputs.len(), dimensions.len(), *weights_bytes as usize],
+            Folder: "the folder is damaged: its manifest does not describe its code");
         Ok(library)
     }
 
@@ -66,11 +65,9 @@ impl Library {
 
     /// Turns an error code into its message.
     pub fn check(&self, code: c_int) -> Result<()> {
-        if code == 0 {
-            return Ok(());
-        }
         // SAFETY: for any code, the function returns a string in the library's static storage.
-        let message = unsafe { CStr::from_ptr((self.error_message)(code)) };
-        Err(error!(Input: "{}", message.to_string_lossy().into_owned()))
+        let message = || unsafe { CStr::from_ptr((self.error_message)(code)) };
+        ensure!(code == 0, Input: "{}", message().to_string_lossy());
+        Ok(())
     }
 }

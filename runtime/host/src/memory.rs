@@ -34,17 +34,13 @@ impl Block {
         &self.map[self.used.clone()]
     }
 
-    pub fn bytes_mut(&mut self) -> &mut [u8] {
-        &mut self.map[self.used.clone()]
-    }
-
     pub fn start(&mut self) -> *mut c_void {
-        self.bytes_mut().as_mut_ptr().cast()
+        self.as_mut().as_mut_ptr().cast()
     }
 }
 
 impl AsMut<[u8]> for Block {
     fn as_mut(&mut self) -> &mut [u8] {
-        self.bytes_mut()
+        &mut self.map[self.used.clone()]
     }
 }

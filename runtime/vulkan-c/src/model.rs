@@ -3,8 +3,7 @@
 use std::ffi::{CString, c_char, c_void};
 use std::ptr;
 
-use tosac_manifest::Size;
-use tosac_manifest::bail;
+use tosac_manifest::{Size, ensure};
 use tosac_vulkan::{Instance, Options, Result, TensorView};
 
 use crate::boundary::{c_string, create, destroy, given, guarded, items, path, text};
@@ -80,9 +79,8 @@ impl Model {
 
     pub(crate) fn check_counts(&self, inputs: usize, outputs: usize, room: *mut Tensor) -> Result<()> {
         let (taken, made) = (self.inputs.described.len(), self.outputs.described.len());
-        if (inputs, outputs) != (taken, made) {
-            bail!(Input: "the model has {taken} inputs and {made} outputs, not {inputs} and {outputs}");
-        }
+        ensure!((inputs, outputs) == (taken, made),
+            Input: "the model has {taken} inputs and {made} outputs, not {inputs} and {outputs}");
         given((outputs == 0 || !room.is_null()).then_some(()), "outputs")
     }
 

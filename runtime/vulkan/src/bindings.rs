@@ -2,7 +2,7 @@
 
 use ash::vk;
 use tosac_manifest::vulkan::{self as plan, Kernel};
-use tosac_manifest::{Result, Sizes, bail};
+use tosac_manifest::{Result, Sizes, ensure};
 
 use crate::DeviceInfo;
 use crate::barriers::Touch;
@@ -115,24 +115,21 @@ impl Bindings {
 fn bindable(span: Span, device: &DeviceInfo) -> Result<Span> {
     // A shader may reach narrow elements through whole words. Alignment leaves room for the last one.
     let (bytes, name, limit) = (span.bytes.next_multiple_of(WORD_BYTES), &device.name, device.gpu.binding_bytes);
-    if bytes > limit.into() {
-        bail!(Device: "a tensor takes {bytes} bytes at these sizes, but {name} binds at most {limit}: \
+    ensure!(bytes <= limit.into(),
+        Device: "a tensor takes {bytes} bytes at these sizes, but {name} binds at most {limit}: \
              compile for these sizes, with --shape or --dim");
-    }
     Ok(Span { bytes, ..span })
 }
 
 fn check_limits(kernel: &Kernel, sizes: &Sizes, device: &DeviceInfo) -> Result<()> {
     for magnitude in kernel.magnitudes.iter().chain([&kernel.groups]) {
-        if magnitude.evaluate(sizes)? > i32::MAX.into() {
-            bail!(Device: "these sizes are too large for the 32-bit indices of a shader");
-        }
+        ensure!(magnitude.evaluate(sizes)? <= i32::MAX.into(),
+            Device: "these sizes are too large for the 32-bit indices of a shader");
     }
     let Some(limit) = device.gpu.loop_limit else { return Ok(()) };
     let iterations = kernel.iterations.count(sizes)?;
-    if iterations >= limit.into() {
-        bail!(Device: "its shader may loop {iterations} times, but {} silently stops at {limit}: use lavapipe 26 or a GPU",
-            device.name);
-    }
+    ensure!(iterations < limit.into(),
+        Device: "its shader may loop {iterations} times, but {} silently stops at {limit}: use lavapipe 26 or a GPU",
+        device.name);
     Ok(())
 }

@@ -5,7 +5,7 @@ use std::fmt;
 
 use ash::{ext, khr, vk};
 use tosac_manifest::vulkan::{DeviceKind, Gpu};
-use tosac_manifest::{Result, bail, error};
+use tosac_manifest::{Result, ensure, error};
 
 use crate::capabilities;
 use crate::loader::{Loader, failure, lists, system_entry};
@@ -60,9 +60,7 @@ pub(crate) fn physical_devices(loader: &Loader) -> Result<Vec<PhysicalDevice>> {
     };
     let described = handles.into_iter().filter_map(|handle| PhysicalDevice::describe(loader, handle, None).transpose());
     let mut devices: Vec<PhysicalDevice> = described.collect::<Result<_>>()?;
-    if devices.is_empty() {
-        bail!(Device: "Vulkan is installed, but no device has Vulkan 1.1 and a compute queue");
-    }
+    ensure!(!devices.is_empty(), Device: "Vulkan is installed, but no device has Vulkan 1.1 and a compute queue");
     devices.sort_by_key(|device| device.info.gpu.kind);
     Ok(devices)
 }

@@ -241,11 +241,9 @@ pub(crate) fn check_status(plan: &Plan, words: &Buffer, status: Span) -> Result<
     words.invalidate()?;
     match plan.status.map_or(0, |_| words.word(status)) {
         0 => Ok(()),
-        code => {
-            let fault = plan.faults.get((code as usize).wrapping_sub(1));
-            Err(
-                error!(Input: "{}", fault.cloned().unwrap_or_else(|| format!("a shader reported the unknown fault {code}"))),
-            )
-        }
+        code => match plan.faults.get((code as usize).wrapping_sub(1)) {
+            Some(fault) => Err(error!(Input: "{fault}")),
+            None => Err(error!(Input: "a shader reported the unknown fault {code}")),
+        },
     }
 }

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use tosac_manifest::vulkan::{Gpu, Kernel, Plan, shader_file};
-use tosac_manifest::{Manifest, Result, Target, bail, error};
+use tosac_manifest::{Manifest, Result, Target, bail, ensure};
 
 use crate::DeviceInfo;
 
@@ -17,9 +17,8 @@ pub(crate) struct Folder<'a> {
 impl<'a> Folder<'a> {
     pub fn open(path: &'a Path) -> Result<Self> {
         let manifest = Manifest::read(path)?;
-        if manifest.target != Target::Vulkan {
-            bail!(Folder: "{} was compiled for {}, not for vulkan", path.display(), manifest.target);
-        }
+        ensure!(manifest.target == Target::Vulkan,
+            Folder: "{} was compiled for {}, not for vulkan", path.display(), manifest.target);
         Ok(Self { path, variants: Plan::read_variants(path, &manifest)?, manifest })
     }
 
@@ -30,14 +29,11 @@ impl<'a> Folder<'a> {
         let shortfall = |variant: usize| device.gpu.shortfall(&self.variants[variant].needs);
         let least_shortfall = order.iter().filter_map(|&variant| shortfall(variant)).min_by_key(String::len);
         order.retain(|&variant| shortfall(variant).is_none());
-        match least_shortfall {
-            Some(shortfall) if order.is_empty() => Err(
-                error!(Device: "{} lacks what the model was compiled to use: {shortfall}. Compile it for this device, or add \
-                 baseline to --gpu",
-                device.name),
-            ),
-            _ => Ok(order),
+        if let Some(shortfall) = least_shortfall.filter(|_| order.is_empty()) {
+            bail!(Device: "{} lacks what the model was compiled to use: {shortfall}. Compile it for this device, or \
+                 add baseline to --gpu", device.name);
         }
+        Ok(order)
     }
 
     pub fn shader(&self, kernel: &Kernel) -> Result<Vec<u32>> {

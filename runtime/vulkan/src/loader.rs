@@ -6,7 +6,7 @@ use std::sync::{Mutex, OnceLock, PoisonError};
 use ash::ext::debug_utils;
 use ash::khr::portability_enumeration;
 use ash::vk;
-use tosac_manifest::{Error, Result, bail, error};
+use tosac_manifest::{Error, Result, ensure, error};
 
 pub(crate) fn failure(result: vk::Result) -> Error {
     match result {
@@ -81,9 +81,8 @@ impl Loader {
     pub unsafe fn borrow(entry: &ash::Entry, instance: vk::Instance) -> Result<Self> {
         // SAFETY: the caller's promise.
         unsafe {
-            if entry.get_instance_proc_addr(instance, c"vkGetPhysicalDeviceProperties2".as_ptr()).is_none() {
-                bail!(Device: "the instance was not made for Vulkan 1.1 or later");
-            }
+            ensure!(entry.get_instance_proc_addr(instance, c"vkGetPhysicalDeviceProperties2".as_ptr()).is_some(),
+                Device: "the instance was not made for Vulkan 1.1 or later");
             let instance = ash::Instance::load(entry.static_fn(), instance);
             Ok(Self { entry: entry.clone(), instance, is_own: false, messenger: None, finding: Box::default() })
         }

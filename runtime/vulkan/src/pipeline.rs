@@ -39,7 +39,7 @@ impl Program {
         let read = |kernel: usize| Ok((kernel, folder.shader(&plan.kernels[kernel])?));
         let shaders: Vec<(usize, Vec<u32>)> = used.into_iter().map(read).collect::<Result<_>>()?;
         let cache = cache.and_then(|folder| PipelineCache::open(&context, folder, &shaders));
-        let handle = cache.as_ref().map_or(vk::PipelineCache::null(), PipelineCache::handle);
+        let handle = cache.as_ref().map_or(vk::PipelineCache::null(), |own| own.cache.handle);
         let pipelines = in_parallel(&shaders, |(kernel, words)| {
             Ok((*kernel, Pipeline::new(&context, &plan.kernels[*kernel], words, handle)?))
         })?;

@@ -13,7 +13,7 @@ use crate::context::{Context, Owned};
 const FOLDER: &str = "tosac-pipelines";
 
 pub(crate) struct PipelineCache {
-    cache: Owned<vk::PipelineCache>,
+    pub cache: Owned<vk::PipelineCache>,
     files: Cache,
     key: String,
     loaded_bytes: usize,
@@ -31,10 +31,6 @@ impl PipelineCache {
         let made = unsafe { context.device.create_pipeline_cache(&info, None) };
         let cache = context.own(made, ash::Device::destroy_pipeline_cache).ok()?;
         Some(Self { cache, files, key, loaded_bytes: data.len() })
-    }
-
-    pub fn handle(&self) -> vk::PipelineCache {
-        self.cache.handle
     }
 
     /// Writes the entry, if the driver has added to it.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use ash::vk;
 use tosac_manifest::vulkan::Step;
-use tosac_manifest::{Port, Result, Sizes, bail, error};
+use tosac_manifest::{Port, Result, Sizes, bail, ensure};
 
 use crate::Model;
 use crate::bindings::Bindings;
@@ -127,12 +127,9 @@ impl Model {
         inputs: &[BufferRange],
         outputs: &[BufferRange],
     ) -> Result<()> {
-        if !Arc::ptr_eq(&call.program, &self.executor.program) {
-            bail!(Input: "the call was prepared by another model");
-        }
-        if !agrees(&self.carried, &call.sizes) {
-            bail!(Input: "the size of the state has changed since the call was prepared: prepare another");
-        }
+        ensure!(Arc::ptr_eq(&call.program, &self.executor.program), Input: "the call was prepared by another model");
+        ensure!(agrees(&self.carried, &call.sizes),
+            Input: "the size of the state has changed since the call was prepared: prepare another");
         check_room("input", &self.manifest.inputs, &call.inputs, inputs)?;
         check_room("output", &self.manifest.outputs, &call.outputs, outputs)?;
         advance(&self.manifest, &mut self.carried, &call.sizes)?;
@@ -157,13 +154,11 @@ impl Model {
 }
 
 fn check_room(kind: &str, ports: &[Port], needed: &[Span], given: &[BufferRange]) -> Result<()> {
-    if given.len() != ports.len() {
-        bail!(Input: "the model has {} {kind}s, but got buffers for {}", ports.len(), given.len());
+    ensure!(given.len() == ports.len(),
+        Input: "the model has {} {kind}s, but got buffers for {}", ports.len(), given.len());
+    for ((Port { name, .. }, needed), given) in ports.iter().zip(needed).zip(given) {
+        ensure!(given.bytes >= needed.bytes,
+            Input: "{kind} {name:?} takes {} bytes, but its buffer has {}", needed.bytes, given.bytes);
     }
-    match ports.iter().zip(needed).zip(given).find(|((_, needed), given)| given.bytes < needed.bytes) {
-        Some(((Port { name, .. }, needed), given)) => {
-            Err(error!(Input: "{kind} {name:?} takes {} bytes, but its buffer has {}", needed.bytes, given.bytes))
-        }
-        None => Ok(()),
-    }
+    Ok(())
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ash::vk;
-use tosac_manifest::{Result, bail, error};
+use tosac_manifest::{Result, ensure, error};
 
 use crate::context::{Context, Owned};
 use crate::loader::failure;
@@ -18,9 +18,8 @@ pub(crate) struct Timer {
 
 impl Timer {
     pub fn new(context: &Arc<Context>, positions: Vec<usize>) -> Result<Self> {
-        if context.physical.timestamp_bits == 0 {
-            bail!(Device: "{} has no timestamps to time dispatches with", context.physical.info.name);
-        }
+        let name = &context.physical.info.name;
+        ensure!(context.physical.timestamp_bits > 0, Device: "{name} has no timestamps to time dispatches with");
         let count = positions.len() as u32 + 1;
         let info = vk::QueryPoolCreateInfo::default().query_type(vk::QueryType::TIMESTAMP).query_count(count);
         // SAFETY: the count is positive.
