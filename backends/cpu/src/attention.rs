@@ -10,11 +10,10 @@ use tosac_middle::expr::{Guard, flat_position};
 use tosac_middle::kernel::{Access, ArrayId, Builder, Stmt, Storage, Value, Variable};
 use tosac_middle::linalg::Load;
 use tosac_middle::scalar::{BinaryOp, ReduceOp};
-use tosac_middle::schedule::{Attention, ProgramBuilder, Softmax, Tile, Tiling, View};
+use tosac_middle::schedule::{Attention, ProgramBuilder, Softmax, Tile, Tiling, View, sizes};
 use tosac_middle::{DType, Expr, Index, Result, Scalar, error};
 
 use super::microkernel::Accumulators;
-use super::plan::sizes;
 use super::{balanced_tile, grid, loops};
 use crate::Cpu;
 
@@ -306,10 +305,8 @@ impl Head<'_> {
             b.repeat(length, |b, key| {
                 let weight = b.load(scores, key, ALWAYS);
                 for ((feature, exists), &sum) in vectors(self.value_width).iter().zip(&added) {
-                    let (element, so_far) =
-                        (self.shared(b, &self.attention.value, first_key + key, *feature, exists), b.get(sum));
-                    let next = b.fma(weight, element, so_far);
-                    b.set(sum, next);
+                    let element = self.shared(b, &self.attention.value, first_key + key, *feature, exists);
+                    b.modify(sum, |b, so_far| b.fma(weight, element, so_far));
                 }
             });
             for (&sum, &added) in sums.iter().zip(&added) {

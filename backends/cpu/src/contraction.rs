@@ -9,14 +9,13 @@ use tosac_middle::kernel::{Builder, Storage, Value};
 use tosac_middle::linalg::{Load, NodeId};
 use tosac_middle::program::BufferId;
 use tosac_middle::schedule::{Contraction, Emitter, Point, ProgramBuilder, ReductionStyle, Stage, Tile};
-use tosac_middle::schedule::{are_one_index, typical_stride};
+use tosac_middle::schedule::{are_one_index, sizes, typical_stride};
 use tosac_middle::{DType, Expr, Index, Scalar};
 
 use super::decoded::{self, Decoded, Formula};
 use super::grid::Grid;
 use super::integer::{Operands, Place, WordSums};
 use super::microkernel::{Accumulators, Problem, TileShape};
-use super::plan::sizes;
 use super::right_operand::RightOperand;
 use crate::Cpu;
 

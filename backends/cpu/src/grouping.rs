@@ -2,9 +2,7 @@
 
 use std::fmt::{self, Display, Formatter};
 
-use tosac_middle::schedule::{Layer, ProgramBuilder};
-
-use crate::plan::sizes;
+use tosac_middle::schedule::{Layer, ProgramBuilder, sizes};
 
 /// Some first layers in one kernel, or else `None`.
 struct Plan<T>(Option<(usize, T)>);

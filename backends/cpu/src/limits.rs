@@ -35,9 +35,7 @@ pub fn limits_program(cpu: &Cpu) -> Program {
         let chains: Vec<_> = starts.into_iter().map(|start| b.variable(start)).collect();
         b.repeat((vectors / CHAINS).into(), |b, pass| {
             for (position, &chain) in chains.iter().enumerate() {
-                let so_far = b.get(chain);
-                let next = step(b, pass * CHAINS + position, so_far);
-                b.set(chain, next);
+                b.modify(chain, |b, so_far| step(b, pass * CHAINS + position, so_far));
             }
         });
         for (position, &chain) in chains.iter().enumerate() {

@@ -5,7 +5,7 @@
 
 use tosac_middle::expr::{extents, flat_position};
 use tosac_middle::kernel::Builder;
-use tosac_middle::linalg::{BodyBuilder, Load, Node, NodeId};
+use tosac_middle::linalg::{Body, Load, Node, NodeId};
 use tosac_middle::program::BufferId;
 use tosac_middle::schedule::{Emitter, Point, ProgramBuilder, ReductionStyle, Stage, Tile, Tiling};
 use tosac_middle::{DType, Expr, Index, TensorType};
@@ -35,10 +35,15 @@ pub fn copy_in_order(
     cpu: &Cpu,
     program: &mut ProgramBuilder,
 ) -> BufferId {
-    let (output, mut body) =
-        (program.temporary(&TensorType::new(dtype, extents(order))).buffer, BodyBuilder::default());
-    let (element, output_offset) = (body.load(load.clone(), dtype), flat_position(order));
-    schedule(&Stage { iterators: order.to_vec(), body: body.finish(element), output, output_offset }, cpu, program);
+    fill(order.to_vec(), Body::build(|body| body.load(load.clone(), dtype)), cpu, program)
+}
+
+/// Computes a body into a new buffer, with its iterators in this order from the outermost.
+pub fn fill(mut iterators: Vec<Index>, body: Body<BufferId>, cpu: &Cpu, program: &mut ProgramBuilder) -> BufferId {
+    let output = program.temporary(&TensorType::new(body.dtype(body.root()), extents(&iterators))).buffer;
+    let output_offset = flat_position(&iterators);
+    iterators.retain(|index| index.extent != Expr::ONE);
+    schedule(&Stage { iterators, body, output, output_offset }, cpu, program);
     output
 }
 

@@ -51,9 +51,7 @@ impl Accumulators {
         for (row, sums) in self.rows.iter().enumerate() {
             let scalar = left(b, row);
             for (&sum, &vector) in sums.iter().zip(right) {
-                let so_far = b.get(sum);
-                let next = multiply_add(b, scalar, vector, so_far);
-                b.set(sum, next);
+                b.modify(sum, |b, so_far| multiply_add(b, scalar, vector, so_far));
             }
         }
     }

@@ -1,8 +1,7 @@
-//! The plans of a contraction, and the names of problems.
+//! The plans of a contraction.
 
 use std::fmt::{self, Display, Formatter};
 
-use tosac_middle::Expr;
 use tosac_middle::schedule::{ProgramBuilder, Stage};
 
 use crate::contraction::{self, Direct, Product};
@@ -54,11 +53,4 @@ pub fn grid<'a>(
     program.choose(product.name(stage), Direct::candidates(product, wanted, cpu, program), |plan, program| {
         contraction::grid(stage, product, plan, cpu, program)
     })
-}
-
-/// Such as `3x?x8`, whatever a model calls its open sizes.
-pub fn sizes(extents: impl IntoIterator<Item = Expr>) -> String {
-    let size = |extent: Expr| extent.as_constant().map_or("?".into(), |extent| extent.to_string());
-    let sizes: Vec<String> = extents.into_iter().map(size).collect();
-    if sizes.is_empty() { "1".into() } else { sizes.join("x") }
 }

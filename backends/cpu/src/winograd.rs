@@ -249,9 +249,7 @@ impl Kernels<'_> {
                 });
                 let importance = self.importance.load(b, &[channel], &exists);
                 for (&sum, excess) in sums.iter().zip(excesses) {
-                    let so_far = b.get(sum);
-                    let next = b.fma(importance, excess, so_far);
-                    b.set(sum, next);
+                    b.modify(sum, |b, so_far| b.fma(importance, excess, so_far));
                 }
             }
         });

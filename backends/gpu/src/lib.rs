@@ -19,12 +19,12 @@ use contraction::{Problem, Tiling};
 use device::Device;
 pub use precision::Precision;
 use tosac_manifest::vulkan::{Feature, Gpu};
-use tosac_middle::expr::{Atom, Guard, extents, total_extent};
+use tosac_middle::expr::{Atom, extents, total_extent};
 use tosac_middle::kernel::{Builder, Value, Variable};
 use tosac_middle::linalg::{self, Function, FusionPolicy, NodeId, Pass};
 use tosac_middle::scalar::ReduceOp;
 use tosac_middle::schedule::{
-    Attention, Contraction, ProgramBuilder, Scheduled, Scheduler, Stage, Winners, build_program, typical_stride,
+    Attention, Contraction, ProgramBuilder, Scheduled, Scheduler, Stage, Winners, build_program, sizes, typical_stride,
 };
 use tosac_middle::{Expr, Index, Result};
 
@@ -63,11 +63,12 @@ pub fn passes(gpu: &Gpu, precision: Precision) -> Vec<Pass> {
 }
 
 pub fn schedule(function: &Function, gpu: &Gpu, precision: Precision, winners: &Winners) -> Result<Scheduled> {
-    build_program(function, &pieces::InPieces::new(&GpuScheduler::new(gpu, precision), gpu), winners)
+    build_program(function, &GpuScheduler::new(gpu, precision), winners)
 }
 
 struct GpuScheduler {
     bindings: usize,
+    binding_bytes: i64,
     device: Device,
     precision: Precision,
     software: Option<software::Driver>,
@@ -79,7 +80,28 @@ impl GpuScheduler {
         device.matrices = device.matrices.filter(|_| precision == Precision::F16);
         // A software driver gains nothing from float16, but can show a GPU's errors.
         let software = (gpu.is_software() && precision == Precision::F32).then(|| software::Driver::of(gpu));
-        Self { bindings: gpu.bindings as usize, device, precision, software }
+        Self { bindings: gpu.bindings as usize, binding_bytes: gpu.binding_bytes.into(), device, precision, software }
+    }
+
+    fn whole(&self, stage: Stage, program: &mut ProgramBuilder) {
+        let stage = contraction::pack_weights(&stage, &self.device, program).unwrap_or(stage);
+        if self.software.as_ref().is_some_and(|driver| driver.schedule(&stage, program)) {
+            return;
+        }
+        // Where open sizes decide between two kernels, both are dispatched, and one has an empty grid.
+        let mut is_tiled = Expr::ZERO;
+        if let Some(contraction) = Contraction::of(&stage) {
+            let least = total_extent(&contraction.rows)
+                .minimum(total_extent(&contraction.columns))
+                .minimum(total_extent(&contraction.depth));
+            is_tiled = (least + 1 - LEAST_TILED_EXTENT).maximum(0).minimum(1);
+            if is_tiled != Expr::ZERO {
+                self.tiles(&Problem::new(&stage, contraction, &self.device, program), is_tiled, program);
+            }
+        }
+        if is_tiled != Expr::ONE {
+            rows::schedule(&stage, Expr::ONE - is_tiled, &self.device, program);
+        }
     }
 
     fn tiles(&self, problem: &Problem, is_used: Expr, program: &mut ProgramBuilder) {
@@ -103,25 +125,7 @@ impl Scheduler for GpuScheduler {
     }
 
     fn generic(&self, stage: Stage, program: &mut ProgramBuilder) -> Result<()> {
-        let stage = contraction::pack_weights(&stage, &self.device, program).unwrap_or(stage);
-        if self.software.as_ref().is_some_and(|driver| driver.schedule(&stage, program)) {
-            return Ok(());
-        }
-        // Where open sizes decide between two kernels, both are dispatched, and one has an empty grid.
-        let mut is_tiled = Expr::ZERO;
-        if let Some(contraction) = Contraction::of(&stage) {
-            let least = total_extent(&contraction.rows)
-                .minimum(total_extent(&contraction.columns))
-                .minimum(total_extent(&contraction.depth));
-            is_tiled = (least + 1 - LEAST_TILED_EXTENT).maximum(0).minimum(1);
-            if is_tiled != Expr::ZERO {
-                self.tiles(&Problem::new(&stage, contraction, &self.device, program), is_tiled, program);
-            }
-        }
-        if is_tiled != Expr::ONE {
-            rows::schedule(&stage, Expr::ONE - is_tiled, &self.device, program);
-        }
-        Ok(())
+        self.in_pieces(stage, program)
     }
 
     fn attention(&self, attention: &Attention, program: &mut ProgramBuilder) -> Result<()> {
@@ -130,20 +134,12 @@ impl Scheduler for GpuScheduler {
     }
 }
 
-/// Extents as a problem's name has them. Open ones are alike in all models.
-fn describe_extents(extents: impl IntoIterator<Item = Expr>) -> String {
-    let size = |extent: Expr| extent.as_constant().map_or("?".into(), |extent| extent.to_string());
-    Some(extents.into_iter().map(size).collect::<Vec<_>>().join("x"))
-        .filter(|all| !all.is_empty())
-        .unwrap_or("1".into())
-}
-
 /// Names a stage as a problem, with nothing of the model.
 fn describe(stage: &Stage) -> String {
-    let (body, sizes) = (&stage.body, |indices: &[Index]| describe_extents(extents(indices)));
+    let (body, named) = (&stage.body, |indices: &[Index]| sizes(extents(indices)));
     let over: Vec<String> =
-        body.reductions().map(|id| format!(" over {}", sizes(&body.node(id).bound_indices()))).collect();
-    format!("{} {}{}, reading {}", stage.dtype(), sizes(&stage.iterators), over.concat(), body.loads().count())
+        body.reductions().map(|id| format!(" over {}", named(&body.node(id).bound_indices()))).collect();
+    format!("{} {}{}, reading {}", stage.dtype(), named(&stage.iterators), over.concat(), body.loads().count())
 }
 
 /// Records a plan that rules have picked, and that has no rival.
@@ -183,18 +179,8 @@ fn locate_clamped(b: &mut Builder, position: Expr, extents: &[Expr]) -> Vec<Expr
     locate(b, position.minimum(total - 1), extents)
 }
 
-/// Runs `build` at the indices of `position`, if it lies within `extents`.
-fn when_inside(b: &mut Builder, position: Expr, extents: &[Expr], build: impl FnOnce(&mut Builder, Vec<Expr>)) {
-    b.when(&Guard::below(position, extents.iter().copied().product()), |b| {
-        let at = locate(b, position, extents);
-        build(b, at);
-    });
-}
-
 fn accumulate(b: &mut Builder, op: ReduceOp, total: Variable, element: Value) {
-    let so_far = b.get(total);
-    let next = b.combine(op, so_far, element);
-    b.set(total, next);
+    b.modify(total, |b, so_far| b.combine(op, so_far, element));
 }
 
 /// The reductions that lie inside no other. `free` has each node's free indices.

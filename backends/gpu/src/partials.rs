@@ -43,9 +43,7 @@ impl<'a> Partials<'a> {
             (Emitter::new(stage, ReductionStyle::PLAIN, program), Span::of(stage, &stage.iterators, true));
         program.for_each(&[span.positions()], |b, position| {
             let mut point = Point::default().with_all(&stage.iterators, &span.locate(b, position[0]));
-            let identity = b.constant(op.identity(self.view.dtype));
-            let identity = b.widen(identity, span.lanes);
-            let total = b.variable(identity);
+            let total = b.splat_variable(op.identity(self.view.dtype), span.lanes);
             b.repeat(self.view.shape[0], |b, part| {
                 let partial = self.view.load(b, &self.index(part, &point), &Guard::ALWAYS);
                 accumulate(b, op, total, partial);

@@ -4,21 +4,17 @@
 
 use std::ops::Range;
 
-use tosac_manifest::vulkan::Gpu;
 use tosac_middle::expr::{Guard, extents, flat_position};
 use tosac_middle::kernel::Access;
 use tosac_middle::linalg::{Load, NodeId};
 use tosac_middle::program::{BufferId, PackedAxis, Weights};
-use tosac_middle::schedule::{Attention, Emitter, Point, ProgramBuilder, ReductionStyle, Scheduler, Stage, View};
+use tosac_middle::schedule::{Emitter, Point, ProgramBuilder, ReductionStyle, Stage, View};
 use tosac_middle::{DType, Expr, Index, Result, Tensor, TensorType, error};
+
+use crate::GpuScheduler;
 
 /// Cuts of a long index fall on multiples of this, where tiles end.
 const WHOLE_TILES: usize = 64;
-
-pub(super) struct InPieces<'a> {
-    scheduler: &'a dyn Scheduler,
-    binding_bytes: i64,
-}
 
 /// The elements that a stage reaches in one buffer that does not fit.
 struct Reach {
@@ -29,9 +25,14 @@ struct Reach {
     packed: i64,
 }
 
-impl<'a> InPieces<'a> {
-    pub fn new(scheduler: &'a dyn Scheduler, gpu: &Gpu) -> Self {
-        Self { scheduler, binding_bytes: gpu.binding_bytes.into() }
+impl GpuScheduler {
+    pub(super) fn in_pieces(&self, stage: Stage, program: &mut ProgramBuilder) -> Result<()> {
+        if self.reaches(&stage, program).is_empty() {
+            self.whole(stage, program);
+            return Ok(());
+        }
+        let stage = self.look_up_first(stage, program)?;
+        self.cut(stage, program)
     }
 
     fn is_too_large(&self, buffer: BufferId, program: &ProgramBuilder) -> bool {
@@ -75,10 +76,7 @@ impl<'a> InPieces<'a> {
             cuts.filter_map(|&index| halves(&stage, index)).map(|halves| (self.reaches(&halves[0], program), halves));
         match cuts.filter(|(after, _)| helps(after)).min_by_key(|(after, _)| excess(after)) {
             Some((_, halves)) => halves.into_iter().try_for_each(|half| self.cut(half, program)),
-            None => {
-                let stage = self.copy_out_constants(stage, program)?;
-                self.scheduler.generic(stage, program)
-            }
+            None => self.copy_out_constants(stage, program).map(|stage| self.whole(stage, program)),
         }
     }
 
@@ -115,32 +113,6 @@ impl<'a> InPieces<'a> {
             }
             Ok(Some(dense_load(picked.buffer, indices)))
         })
-    }
-}
-
-impl Scheduler for InPieces<'_> {
-    fn threads_per_group(&self) -> usize {
-        self.scheduler.threads_per_group()
-    }
-
-    fn most_arguments(&self) -> Option<usize> {
-        self.scheduler.most_arguments()
-    }
-
-    fn has_rough_math(&self) -> bool {
-        self.scheduler.has_rough_math()
-    }
-
-    fn generic(&self, stage: Stage, program: &mut ProgramBuilder) -> Result<()> {
-        if self.reaches(&stage, program).is_empty() {
-            return self.scheduler.generic(stage, program);
-        }
-        let stage = self.look_up_first(stage, program)?;
-        self.cut(stage, program)
-    }
-
-    fn attention(&self, attention: &Attention, program: &mut ProgramBuilder) -> Result<()> {
-        self.scheduler.attention(attention, program)
     }
 }
 

@@ -1,7 +1,7 @@
 //! Keeps the operands and results of matmuls, convolutions and attention in float16. Kernels still compute in float32.
 
 use half::f16;
-use tosac_middle::linalg::{Block, Body, BodyBuilder, Function, Mask, Node, NodeId, Op, OpKind, TensorId};
+use tosac_middle::linalg::{Body, BodyBuilder, Function, Mask, Node, NodeId, Op, OpKind, TensorId};
 use tosac_middle::scalar::UnaryOp;
 use tosac_middle::{DType, Scalar, Tensor};
 
@@ -27,7 +27,7 @@ pub(super) fn store_as_halves(function: &mut Function) {
     for (ty, _) in function.types.iter_mut().zip(&is_half).filter(|(_, is_half)| **is_half) {
         ty.dtype = DType::F16;
     }
-    rewrite(&mut function.body, &is_half);
+    function.body.visit_mut(&mut |op| rewrite(op, &is_half));
 }
 
 /// Tensors that share memory are a class, which has one type.
@@ -133,20 +133,18 @@ fn fits(constant: &Tensor) -> bool {
     largest == 0.0 || (LEAST_MAGNITUDE..=GREATEST).contains(&largest)
 }
 
-fn rewrite(block: &mut Block, is_half: &[bool]) {
-    for op in &mut block.ops {
-        let gives_halves = op.results.first().is_some_and(|result| is_half[result.position()]);
-        match &mut op.kind {
-            OpKind::Constant(value) if gives_halves => {
-                let halves = floats(value).map(f16::from_f32).collect();
-                *value = Tensor::from_vec(value.shape().into(), halves).expect("the shape stays");
-            }
-            OpKind::Assemble { fill: Some(fill), .. } if gives_halves => {
-                *fill = Scalar::from_f64(DType::F16, fill.to_f64())
-            }
-            OpKind::Generic(body) => *body = converted(body, gives_halves, is_half),
-            other => other.blocks_mut().into_iter().for_each(|block| rewrite(block, is_half)),
+fn rewrite(op: &mut Op, is_half: &[bool]) {
+    let gives_halves = op.results.first().is_some_and(|result| is_half[result.position()]);
+    match &mut op.kind {
+        OpKind::Constant(value) if gives_halves => {
+            let halves = floats(value).map(f16::from_f32).collect();
+            *value = Tensor::from_vec(value.shape().into(), halves).expect("the shape stays");
         }
+        OpKind::Assemble { fill: Some(fill), .. } if gives_halves => {
+            *fill = Scalar::from_f64(DType::F16, fill.to_f64())
+        }
+        OpKind::Generic(body) => *body = converted(body, gives_halves, is_half),
+        _ => {}
     }
 }
 

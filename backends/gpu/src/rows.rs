@@ -9,7 +9,7 @@ use std::fmt;
 use tosac_middle::expr::{Guard, total_extent};
 use tosac_middle::kernel::{Builder, Value};
 use tosac_middle::linalg::{Node, NodeId};
-use tosac_middle::scalar::{BinaryOp, ReduceOp};
+use tosac_middle::scalar::ReduceOp;
 use tosac_middle::schedule::{Emitter, Point, ProgramBuilder, ReductionStyle, Stage};
 use tosac_middle::{Expr, Index};
 
@@ -18,8 +18,7 @@ use super::partials::Partials;
 use super::span::Span;
 use super::team::{Team, TeamShape, combine_lanes};
 use super::{
-    QUAD, THREADS, accumulate, at_small_sizes, by_stride, describe, only_plan, outer_reductions, split_rows,
-    total_stride,
+    QUAD, THREADS, at_small_sizes, by_stride, describe, only_plan, outer_reductions, split_rows, total_stride,
 };
 
 /// This many threads that read neighbouring quads use a GPU's whole memory transactions.
@@ -231,20 +230,10 @@ impl<'a> Rows<'a> {
     fn reduce(&self, b: &mut Builder, emitter: &Emitter, reduction: &Reduction, share: Share, point: &Point) -> Value {
         let Reduction { node, op, ref binders, element } = *reduction;
         let along_row = self.span_in_row(binders).lanes;
-        let identity = b.constant(op.identity(self.stage.body.dtype(node)));
-        let identity = b.widen(identity, along_row.max(self.span.lanes));
-        let total = b.variable(identity);
-        self.each(b, binders, share, point, |b, mut point| match (op, self.stage.body.node(element)) {
-            (ReduceOp::Sum, &Node::Binary(BinaryOp::Mul, left, right)) => {
-                let [left, right] = [left, right].map(|factor| emitter.value(b, factor, &mut point));
-                let so_far = b.get(total);
-                let next = b.fma(left, right, so_far);
-                b.set(total, next);
-            }
-            _ => {
-                let element = emitter.value(b, element, &mut point);
-                accumulate(b, op, total, element);
-            }
+        let total = b.splat_variable(op.identity(self.stage.body.dtype(node)), along_row.max(self.span.lanes));
+        self.each(b, binders, share, point, |b, mut point| {
+            let next = emitter.combine(b, op, element, &mut point, |b| b.get(total));
+            b.set(total, next);
         });
         let total = b.get(total);
         if along_row > 1 { combine_lanes(b, op, total) } else { total }

@@ -1,11 +1,11 @@
 //! Several indices that threads count through as one position, by quads where they can.
 
-use tosac_middle::expr::extents;
+use tosac_middle::expr::{Guard, extents};
 use tosac_middle::kernel::Builder;
 use tosac_middle::schedule::Stage;
 use tosac_middle::{Expr, Index};
 
-use super::{QUAD, locate_clamped, when_inside};
+use super::{QUAD, locate, locate_clamped};
 
 /// Each position stands for `lanes` successive values of the last index.
 #[derive(Clone)]
@@ -54,6 +54,9 @@ impl Span {
     }
 
     pub fn when_inside(&self, b: &mut Builder, position: Expr, build: impl FnOnce(&mut Builder, Vec<Expr>)) {
-        when_inside(b, position, &self.extents, |b, at| build(b, self.with_lane(at)));
+        b.when(&Guard::below(position, self.positions()), |b| {
+            let at = locate(b, position, &self.extents);
+            build(b, self.with_lane(at));
+        });
     }
 }

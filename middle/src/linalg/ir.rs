@@ -139,6 +139,24 @@ impl Block {
             op.kind.blocks().into_iter().for_each(|block| block.visit(visit));
         }
     }
+
+    pub fn visit_mut(&mut self, visit: &mut impl FnMut(&mut Op)) {
+        for op in &mut self.ops {
+            visit(op);
+            op.kind.blocks_mut().into_iter().for_each(|block| block.visit_mut(visit));
+        }
+    }
+
+    /// Before each op, nested ones first, puts the generic ops that `prepare` gives for it with their results.
+    pub(super) fn insert_before(&mut self, prepare: &mut impl FnMut(&mut Op) -> Vec<(Body, TensorId)>) {
+        for mut op in std::mem::take(&mut self.ops) {
+            op.kind.blocks_mut().into_iter().for_each(|block| block.insert_before(prepare));
+            for (body, result) in prepare(&mut op) {
+                self.ops.push(Op { kind: OpKind::Generic(body), results: vec![result], origins: op.origins.clone() });
+            }
+            self.ops.push(op);
+        }
+    }
 }
 
 impl OpKind {

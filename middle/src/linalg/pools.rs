@@ -1,6 +1,6 @@
 //! Sums over whole images, in two steps.
 
-use super::{Block, Body, BodyBuilder, Function, Node, Op, OpKind, TensorId, find_split, identity_map};
+use super::{Body, BodyBuilder, Function, Node, OpKind, TensorId, find_split, identity_map};
 use crate::expr::{Atom, total_extent};
 use crate::scalar::ReduceOp;
 use crate::{Expr, Index, TensorType};
@@ -11,21 +11,12 @@ const FEWEST_PIXELS: i64 = 256;
 /// Lets each global pool sum rows first. Threads can share those, and the layer before can sum each row as it
 /// computes it.
 pub fn sum_rows_first(function: &mut Function) {
-    split_in(&mut function.body, &mut function.types);
-}
-
-fn split_in(block: &mut Block, types: &mut Vec<TensorType>) {
-    for mut op in std::mem::take(&mut block.ops) {
-        op.kind.blocks_mut().into_iter().for_each(|block| split_in(block, types));
-        if let OpKind::Generic(body) = &mut op.kind
-            && let Some((rows, total)) = split(body.clone(), op.results[0], types)
-        {
-            *body = total;
-            let (kind, results) = (OpKind::Generic(rows), vec![TensorId::new(types.len() - 1)]);
-            block.ops.push(Op { kind, results, origins: op.origins.clone() });
-        }
-        block.ops.push(op);
-    }
+    function.body.insert_before(&mut |op| {
+        let OpKind::Generic(body) = &mut op.kind else { return Vec::new() };
+        let Some((rows, total)) = split(body.clone(), op.results[0], &mut function.types) else { return Vec::new() };
+        *body = total;
+        vec![(rows, TensorId::new(function.types.len() - 1))]
+    });
 }
 
 /// If the body is a pool, adds a tensor for the sums of its rows. Gives that tensor's body, and the pool's new one.

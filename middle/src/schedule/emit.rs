@@ -261,10 +261,10 @@ impl<'a> Emitter<'a> {
             let vectors = (binder.extent.typical_count() / self.style.lanes).max(1);
             Tiling::new(binder.extent, CHAINS.div_ceil(points.len()).min(vectors), self.style.lanes)
         });
-        let identity = b.constant(op.identity(self.stage.body.dtype(node)));
-        let identity = b.widen(identity, vector.map_or(lanes_of(&positions), |tiling| tiling.lanes));
+        let identity = op.identity(self.stage.body.dtype(node));
+        let lanes = vector.map_or(lanes_of(&positions), |tiling| tiling.lanes);
         let chains = vector.map_or(1, |tiling| tiling.steps);
-        let totals = points.iter().map(|_| (0..chains).map(|_| b.variable(identity)).collect()).collect();
+        let totals = points.iter().map(|_| (0..chains).map(|_| b.splat_variable(identity, lanes)).collect()).collect();
         let reduction = Reduction { op, value, needed: self.needed(op, value), vector, totals };
         self.reduction_loops(b, &reduction, &binders, points);
 
@@ -309,20 +309,26 @@ impl<'a> Emitter<'a> {
         }
     }
 
+    /// Combines the `element` at a point with the total that `so_far` gives once the operands have been evaluated.
+    pub fn combine(
+        &self,
+        b: &mut Builder,
+        op: ReduceOp,
+        element: NodeId,
+        point: &mut Point,
+        so_far: impl FnOnce(&mut Builder) -> Value,
+    ) -> Value {
+        if let (ReduceOp::Sum, &Node::Binary(BinaryOp::Mul, left, right)) = (op, self.stage.body.node(element)) {
+            let (left, right, so_far) = (self.value(b, left, point), self.value(b, right, point), so_far(b));
+            return b.fma(left, right, so_far);
+        }
+        let (element, so_far) = (self.value(b, element, point), so_far(b));
+        b.combine(op, so_far, element)
+    }
+
     /// Adds one element to a total. Lanes outside `exists` leave it as it is.
     fn step(&self, b: &mut Builder, reduction: &Reduction, point: &mut Point, total: Variable, exists: &Guard) {
-        let next = match (reduction.op, self.stage.body.node(reduction.value)) {
-            (ReduceOp::Sum, &Node::Binary(BinaryOp::Mul, left, right)) => {
-                let (left, right) = (self.value(b, left, point), self.value(b, right, point));
-                let so_far = b.get(total);
-                b.fma(left, right, so_far)
-            }
-            (op, _) => {
-                let element = self.value(b, reduction.value, point);
-                let so_far = b.get(total);
-                b.combine(op, so_far, element)
-            }
-        };
+        let next = self.combine(b, reduction.op, reduction.value, point, |b| b.get(total));
         let next = if exists.is_always() {
             next
         } else {

@@ -28,7 +28,7 @@ pub use emit::{Emitter, Point, ReductionStyle};
 pub use layout::typical_stride;
 pub use packing::Packing;
 pub use placement::build_program;
-pub use plan::{Candidate, Decision, Scheduled, Winners};
+pub use plan::{Candidate, Decision, Scheduled, Winners, sizes};
 pub use program_builder::{Fault, ProgramBuilder};
 pub use softmax::Softmax;
 pub use stage::{Stage, are_one_index};

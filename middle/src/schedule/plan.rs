@@ -7,6 +7,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::ProgramBuilder;
+use crate::Expr;
 use crate::program::Program;
 
 /// For some problems, the plan to take in place of the cheapest. One that is no candidate is ignored.
@@ -39,6 +40,13 @@ pub struct Candidate {
     pub plan: String,
     /// Comparable only within one problem.
     pub cost: f64,
+}
+
+/// Such as `3x?x8`, whatever a model calls its open sizes.
+pub fn sizes(extents: impl IntoIterator<Item = Expr>) -> String {
+    let size = |extent: Expr| extent.as_constant().map_or("?".into(), |extent| extent.to_string());
+    let sizes: Vec<String> = extents.into_iter().map(size).collect();
+    if sizes.is_empty() { "1".into() } else { sizes.join("x") }
 }
 
 impl ProgramBuilder {

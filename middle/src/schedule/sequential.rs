@@ -11,8 +11,7 @@ impl ProgramBuilder {
         let mut lines = source.shape.clone();
         let length = std::mem::replace(&mut lines[axis], Expr::ONE);
         self.for_each(&lines, |b, mut index| {
-            let identity = b.constant(op.identity(source.dtype));
-            let total = b.variable(identity);
+            let total = b.splat_variable(op.identity(source.dtype), 1);
             b.repeat(length, |b, position| {
                 index[axis] = position;
                 let (so_far, element) = (b.get(total), source.load(b, &index, &Guard::ALWAYS));

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use super::View;
 use crate::expr::total_extent;
-use crate::linalg::{Body, BodyBuilder, Load, NodeId, TensorId, find_split, identity_map, iterators};
+use crate::linalg::{Body, Load, NodeId, TensorId, find_split, identity_map, iterators};
 use crate::program::BufferId;
 use crate::range::Range;
 use crate::{DType, Expr, Index, Scalar};
@@ -47,15 +47,12 @@ impl Stage {
     }
 
     pub fn copy(from: &View, to: &View) -> Self {
-        let mut body = BodyBuilder::default();
-        let element = body.read(from.buffer, vec![from.offset_of(&identity_map(&from.shape))], from.dtype);
-        Self::new(body.finish(element), to)
+        let index = vec![from.offset_of(&identity_map(&from.shape))];
+        Self::new(Body::build(|body| body.read(from.buffer, index, from.dtype)), to)
     }
 
     pub fn fill(value: Scalar, to: &View) -> Self {
-        let mut body = BodyBuilder::default();
-        let element = body.constant(value);
-        Self::new(body.finish(element), to)
+        Self::new(Body::build(|body| body.constant(value)), to)
     }
 
     pub fn dtype(&self) -> DType {

@@ -1,12 +1,12 @@
 //! Copies that put an operand which is known only at run time into the form that words need.
 
-use tosac_middle::expr::{Guard, flat_position, total_extent};
+use tosac_middle::expr::{Guard, total_extent};
 use tosac_middle::kernel::DotOp;
 use tosac_middle::linalg::{BodyBuilder, Load, NodeId};
 use tosac_middle::program::BufferId;
 use tosac_middle::scalar::BinaryOp;
 use tosac_middle::schedule::{ProgramBuilder, Stage, Tiling};
-use tosac_middle::{DType, Expr, Index, TensorType};
+use tosac_middle::{DType, Expr, Index};
 
 use super::{Depth, Operand, Panels};
 use crate::Cpu;
@@ -25,22 +25,6 @@ fn centered(body: &mut BodyBuilder<BufferId>, operand: Operand, offset: Expr, gu
     body.binary(BinaryOp::Sub, element, zero_point)
 }
 
-fn fill(
-    iterators: Vec<Index>,
-    body: BodyBuilder<BufferId>,
-    root: NodeId,
-    cpu: &Cpu,
-    program: &mut ProgramBuilder,
-) -> BufferId {
-    let output =
-        program.temporary(&TensorType::new(body.dtype(root), iterators.iter().map(|index| index.extent))).buffer;
-    let output_offset = flat_position(&iterators);
-    let iterators = iterators.into_iter().filter(|index| index.extent != Expr::ONE).collect();
-    let body = body.finish(root);
-    loops::schedule(&Stage { iterators, body, output, output_offset }, cpu, program);
-    output
-}
-
 /// All from the operand's first element to its last, as parts of words, with room for a word to pass the end.
 pub(super) fn left(operand: Operand, dot: DotOp, cpu: &Cpu, program: &mut ProgramBuilder) -> Operand {
     let indices = operand.offset.indices();
@@ -52,7 +36,7 @@ pub(super) fn left(operand: Operand, dot: DotOp, cpu: &Cpu, program: &mut Progra
     let mut body = BodyBuilder::default();
     let element = centered(&mut body, operand, first + position, Guard::below(position.into(), length));
     let element = body.convert(element, dtype);
-    let buffer = fill(vec![position], body, element, cpu, program);
+    let buffer = loops::fill(vec![position], body.finish(element), cpu, program);
     Operand { buffer, dtype, offset: operand.offset - first, zero_point: 0 }
 }
 
@@ -90,6 +74,6 @@ pub(super) fn right(
     let (low, high) = (body.binary(BinaryOp::And, low, mask), body.binary(BinaryOp::ShiftLeft, high, half));
     let both = body.binary(BinaryOp::Or, low, high);
     let iterators = [outer.as_slice(), &[panel], &depth.taps, &[word, within]].concat();
-    let buffer = fill(iterators, body, both, cpu, program);
+    let buffer = loops::fill(iterators, body.finish(both), cpu, program);
     Panels { buffer, dtype: DType::I32, outer, columns, starts: None, result: product.sum, needs_blocks: false }
 }

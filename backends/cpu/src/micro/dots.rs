@@ -142,9 +142,7 @@ impl Dots {
                 for (column, sums) in sums.chunks(rows.len()).enumerate() {
                     let weight = b.load_word(weights, panel + (word * (SUMS / self.tile_rows) + column) * WORD, WORD);
                     for (&row, &sum) in rows.iter().zip(sums) {
-                        let so_far = b.get(sum);
-                        let next = b.dot(left.op, row, weight, so_far);
-                        b.set(sum, next);
+                        b.modify(sum, |b, so_far| b.dot(left.op, row, weight, so_far));
                     }
                 }
             }

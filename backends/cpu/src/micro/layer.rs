@@ -2,7 +2,6 @@
 
 use tosac_middle::kernel::{Builder, Variable};
 use tosac_middle::linalg::{Node, NodeId};
-use tosac_middle::scalar::{BinaryOp, ReduceOp};
 use tosac_middle::schedule::{Emitter, Point, ProgramBuilder, ReductionStyle, Stage, Tiling};
 use tosac_middle::{Expr, Index};
 
@@ -79,18 +78,7 @@ impl<'a> Layer<'a> {
         let totals: Vec<Variable> = points.iter().map(|_| b.variable(identity)).collect();
         Taps::new(&self.stage.body, value).each(b, binders, &points, &mut |b, points| {
             for (point, &total) in points.iter_mut().zip(&totals) {
-                let so_far = b.get(total);
-                let next = match (op, self.stage.body.node(value)) {
-                    (ReduceOp::Sum, &Node::Binary(BinaryOp::Mul, left, right)) => {
-                        let [left, right] = [left, right].map(|factor| self.emitter.value(b, factor, point));
-                        b.fma(left, right, so_far)
-                    }
-                    _ => {
-                        let element = self.emitter.value(b, value, point);
-                        b.combine(op, so_far, element)
-                    }
-                };
-                b.set(total, next);
+                b.modify(total, |b, so_far| self.emitter.combine(b, op, value, point, |_| so_far));
             }
         });
         points.iter_mut().zip(totals).for_each(|(point, total)| point.set(reduction, b.get(total)));

@@ -11,14 +11,14 @@ use results::Results;
 use tosac_middle::expr::Guard;
 use tosac_middle::kernel::{Builder, Value};
 use tosac_middle::scalar::ReduceOp;
-use tosac_middle::schedule::{Attention, ProgramBuilder, Score, Softmax, View};
+use tosac_middle::schedule::{Attention, ProgramBuilder, Score, Softmax, View, sizes};
 use tosac_middle::{DType, Expr, Index};
 
 use super::device::Device;
 use super::span::Span;
 use super::team::{Team, TeamShape};
 use super::tile::{Feed, Multiply, Operand, Panel, PanelShape, Read, Side, Sums, stream};
-use super::{QUAD, accumulate, describe_extents, is_at_most, locate, locate_clamped, only_plan};
+use super::{QUAD, accumulate, is_at_most, locate, locate_clamped, only_plan};
 
 /// The rows of a tile, where there are few and where there are many.
 const FEW_ROWS: usize = 16;
@@ -40,9 +40,8 @@ pub(super) fn schedule(attention: &Attention, device: &Device, program: &mut Pro
     } else {
         is_at_most(results.rows(), FEW_ROWS as i64).minimum(is_at_most(batches * shared_heads, device.units))
     };
-    let sizes = describe_extents([batches, shared_heads, results.rows(), attention.keys()]);
-    let problem =
-        format!("attention {sizes} over {}", describe_extents([attention.key.shape[3], results.output.shape[3]]));
+    let outer = sizes([batches, shared_heads, results.rows(), attention.keys()]);
+    let problem = format!("attention {outer} over {}", sizes([attention.key.shape[3], results.output.shape[3]]));
     if is_split != Expr::ONE {
         let rows = if results.rows().is_at_most(FEW_ROWS) { FEW_ROWS } else { MANY_ROWS };
         only_plan(problem.clone(), Plan::new(results.output, rows, 1, device), program, |plan, program| {

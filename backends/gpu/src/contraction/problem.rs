@@ -2,13 +2,13 @@
 
 use tosac_middle::expr::{extents, total_extent};
 use tosac_middle::linalg::{Node, NodeId};
-use tosac_middle::schedule::{Contraction, ProgramBuilder, Stage, typical_stride};
+use tosac_middle::schedule::{Contraction, ProgramBuilder, Stage, sizes, typical_stride};
 use tosac_middle::{DType, Expr, Index};
 
 use super::Tiling;
 use crate::device::{Device, MatrixUnit};
 use crate::tile::Multiply;
-use crate::{QUAD, by_stride, describe_extents};
+use crate::{QUAD, by_stride};
 
 #[derive(Clone, Copy)]
 pub(crate) enum Method {
@@ -71,8 +71,8 @@ impl<'a> Problem<'a> {
 
     /// Names all that decides which tiling is fastest, and nothing of the model.
     pub fn key(&self) -> String {
-        let sizes = describe_extents([&self.batch, &self.sides[0], &self.sides[1]].map(|own| total_extent(own)));
-        let depth = describe_extents(extents(&self.depth));
+        let outer = sizes([&self.batch, &self.sides[0], &self.sides[1]].map(|own| total_extent(own)));
+        let depth = sizes(extents(&self.depth));
         let method = match self.method {
             Method::Registers(Multiply::Elements) => self.dtype().to_string(),
             Method::Registers(Multiply::Bytes { .. }) => "dot".into(),
@@ -82,7 +82,7 @@ impl<'a> Problem<'a> {
             let direction = if self.runs_along_depth[side] { "along" } else { "across" };
             format!("{} {direction}", self.stage.body.dtype(self.factors[side]))
         });
-        format!("{method} {sizes} over {depth}, {left}, {right}")
+        format!("{method} {outer} over {depth}, {left}, {right}")
     }
 }
 

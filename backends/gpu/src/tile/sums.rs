@@ -56,10 +56,8 @@ pub(crate) struct Sums {
 
 impl Sums {
     pub fn new(b: &mut Builder, dtype: DType, sides: [Side; 2], first: [Expr; 2]) -> Self {
-        let zero = b.constant(Scalar::zero(dtype));
-        let zeros = b.widen(zero, QUAD);
-        let rows =
-            (0..sides[0].registers()).map(|_| (0..sides[1].quads).map(|_| b.variable(zeros)).collect()).collect();
+        let mut zeros = |_| b.splat_variable(Scalar::zero(dtype), QUAD);
+        let rows = (0..sides[0].registers()).map(|_| (0..sides[1].quads).map(&mut zeros).collect()).collect();
         Self { sides, dtype, first, rows }
     }
 
@@ -84,9 +82,7 @@ impl Sums {
                     for (lane, totals) in rows.iter().enumerate() {
                         let factor = b.lane(factors, lane);
                         for (&total, block) in totals.iter().zip(&columns) {
-                            let so_far = b.get(total);
-                            let next = multiply.add_to(b, [factor, block[term]], so_far);
-                            b.set(total, next);
+                            b.modify(total, |b, so_far| multiply.add_to(b, [factor, block[term]], so_far));
                         }
                     }
                 }

@@ -312,11 +312,16 @@ impl Builder {
         self.inst(Inst::Get(variable), self.kernel.variables[variable.position()])
     }
 
+    /// Sets a variable to what `step` makes of its value.
+    pub fn modify(&mut self, variable: Variable, step: impl FnOnce(&mut Self, Value) -> Value) {
+        let so_far = self.get(variable);
+        let next = step(self, so_far);
+        self.set(variable, next);
+    }
+
     /// Sets a variable to `op(operand, variable)`.
     pub fn update(&mut self, variable: Variable, op: BinaryOp, operand: Value) {
-        let so_far = self.get(variable);
-        let next = self.binary(op, operand, so_far);
-        self.set(variable, next);
+        self.modify(variable, |b, so_far| b.binary(op, operand, so_far));
     }
 
     pub fn splat_variable(&mut self, initial: impl Into<Scalar>, lanes: usize) -> Variable {

@@ -2,14 +2,15 @@
 
 use std::collections::HashMap;
 
-use super::{Mask, each_mask};
-use crate::linalg::{BodyBuilder, Function, Node, NodeId, TensorId};
+use super::{Attention, Mask};
+use crate::linalg::{BodyBuilder, Function, Node, NodeId, OpKind, TensorId};
 use crate::scalar::{BinaryOp, CompareOp};
 use crate::{DType, Scalar};
 
 /// Carries a flag in place of each minus infinity, up to the last step, which [`Mask::hiding`] then finds.
 pub fn flag_infinite_masks(function: &mut Function) {
-    each_mask(&mut function.body, &mut |mask| {
+    function.body.visit_mut(&mut |op| {
+        let OpKind::Attention(Attention { mask: Some(mask), .. }) = &mut op.kind else { return };
         let (mut b, mut flags) = (BodyBuilder::default(), Flags { score: mask.score, pairs: HashMap::new() });
         let root = b.rewrite(&mask.body, |b, node, dtype| flags.copy(b, node, dtype));
         let root = match flags.pairs.get(&root) {

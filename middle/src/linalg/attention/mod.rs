@@ -8,7 +8,7 @@ use std::hash::Hash;
 pub use finite::flag_infinite_masks;
 pub use ranges::find_key_ranges;
 
-use super::{Block, Body, Load, Node, NodeId, OpKind, TensorId, iterators};
+use super::{Body, Load, Node, NodeId, TensorId, iterators};
 use crate::tosa::NanRows;
 use crate::{Expr, Index, Scalar, TensorType};
 
@@ -64,14 +64,5 @@ impl<S: Copy + Eq + Hash> Mask<S> {
 impl<S> Load<S> {
     pub fn mentions(&self, index: Index) -> bool {
         self.index.iter().any(|at| at.mentions(index))
-    }
-}
-
-fn each_mask(block: &mut Block, change: &mut impl FnMut(&mut Mask)) {
-    for op in &mut block.ops {
-        match &mut op.kind {
-            OpKind::Attention(Attention { mask: Some(mask), .. }) => change(mask),
-            other => other.blocks_mut().into_iter().for_each(|block| each_mask(block, change)),
-        }
     }
 }

@@ -7,7 +7,7 @@
 
 use super::{Attention, Mask};
 use crate::expr::Guard;
-use crate::linalg::{Block, BodyBuilder, Function, Node, NodeId, Op, OpKind, TensorId, identity_map};
+use crate::linalg::{Body, BodyBuilder, Function, Node, NodeId, OpKind, TensorId, identity_map};
 use crate::scalar::{BinaryOp, CompareOp, ReduceOp, UnaryOp};
 use crate::{DType, Expr, Index, TensorType};
 
@@ -30,33 +30,23 @@ pub fn find_key_ranges(function: &mut Function) {
             next_binder = bound.fold(next_binder, |next, index| next.max(index.id + 1));
         }
     });
-    Finder { types: &mut function.types, next_binder, added: Vec::new() }.block(&mut function.body);
+    let mut finder = Finder { types: &mut function.types, next_binder, added: Vec::new() };
+    function.body.insert_before(&mut |op| {
+        if let OpKind::Attention(attention) = &mut op.kind {
+            attention.key_ranges = finder.key_ranges(attention);
+        }
+        std::mem::take(&mut finder.added)
+    });
 }
 
 struct Finder<'a> {
     types: &'a mut Vec<TensorType>,
     next_binder: u32,
     /// The ops that go before the attention at hand.
-    added: Vec<(OpKind, TensorId)>,
+    added: Vec<(Body, TensorId)>,
 }
 
 impl Finder<'_> {
-    fn block(&mut self, block: &mut Block) {
-        for mut op in std::mem::take(&mut block.ops) {
-            op.kind.blocks_mut().into_iter().for_each(|block| self.block(block));
-            if let OpKind::Attention(attention) = &mut op.kind {
-                attention.key_ranges = self.key_ranges(attention);
-            }
-            let added = self.added.drain(..);
-            block.ops.extend(added.map(|(kind, result)| Op {
-                kind,
-                results: vec![result],
-                origins: op.origins.clone(),
-            }));
-            block.ops.push(op);
-        }
-    }
-
     fn key_ranges(&mut self, attention: &Attention) -> Option<TensorId> {
         let (mask, iterators) = (attention.mask.as_ref()?, attention.iterators(self.types));
         let ([batch, head, query, key], free) = (iterators, mask.body.free_indices());
@@ -110,11 +100,10 @@ impl Finder<'_> {
         shape: Vec<Expr>,
         build: impl FnOnce(&mut Self, &mut BodyBuilder, &[Expr]) -> NodeId,
     ) -> TensorId {
-        let mut b = BodyBuilder::default();
-        let root = build(self, &mut b, &identity_map(&shape));
+        let body = Body::build(|b| build(self, b, &identity_map(&shape)));
         let result = TensorId::new(self.types.len());
         self.types.push(TensorType { dtype, shape });
-        self.added.push((OpKind::Generic(b.finish(root)), result));
+        self.added.push((body, result));
         result
     }
 

@@ -125,6 +125,13 @@ impl<S> Node<S> {
 }
 
 impl<S: Copy + Eq + Hash> Body<S> {
+    /// The body that computes the node which `build` gives.
+    pub fn build(build: impl FnOnce(&mut BodyBuilder<S>) -> NodeId) -> Self {
+        let mut builder = BodyBuilder::default();
+        let root = build(&mut builder);
+        builder.finish(root)
+    }
+
     pub fn root(&self) -> NodeId {
         NodeId::new(self.nodes.len() - 1)
     }
@@ -245,9 +252,7 @@ impl<S: Copy + Eq + Hash> Body<S> {
         &self,
         mut replace: impl FnMut(&mut BodyBuilder<T>, Load<S>, DType) -> NodeId,
     ) -> Body<T> {
-        let mut builder = BodyBuilder::default();
-        let root = builder.graft(self, &[], &mut replace);
-        builder.finish(root)
+        Body::build(|builder| builder.graft(self, &[], &mut replace))
     }
 
     /// The body that computes one node.
@@ -259,8 +264,6 @@ impl<S: Copy + Eq + Hash> Body<S> {
 
     /// A copy with indices replaced. A binder gives way to the indices of its replacement.
     pub fn with_indices(&self, values: &[(Index, Expr)]) -> Self {
-        let mut builder = BodyBuilder::default();
-        let root = builder.graft(self, values, &mut |builder, load, dtype| builder.load(load, dtype));
-        builder.finish(root)
+        Self::build(|builder| builder.graft(self, values, &mut BodyBuilder::load))
     }
 }

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use super::substitute;
 use crate::expr::Guard;
-use crate::linalg::{Attention, Block, Body, BodyBuilder, Function, Load, Node, NodeId, OpKind, TensorId};
+use crate::linalg::{Attention, Body, BodyBuilder, Function, Load, Node, NodeId, Op, OpKind, TensorId};
 use crate::scalar::{BinaryOp, CompareOp};
 use crate::{DType, Expr, Index, TensorType};
 
@@ -16,7 +16,8 @@ const MOST_OPERATIONS: f64 = 24.0;
 const LARGEST_OFFSET: i64 = 1 << 24;
 
 pub(super) fn inline_masks(function: &mut Function) {
-    Masks { types: &function.types, elementwise: HashMap::new() }.block(&mut function.body);
+    let mut masks = Masks { types: &function.types, elementwise: HashMap::new() };
+    function.body.visit_mut(&mut |op| masks.op(op));
 }
 
 struct Masks<'a> {
@@ -26,17 +27,15 @@ struct Masks<'a> {
 }
 
 impl Masks<'_> {
-    fn block(&mut self, block: &mut Block) {
-        for op in &mut block.ops {
-            match &mut op.kind {
-                OpKind::Generic(body) if body.nodes().all(|(_, node)| node.bound_indices().is_empty()) => {
-                    let of_positions = |source| self.elementwise.get(source).is_some_and(|&(_, own)| own);
-                    let of_positions = body.loads().all(|(_, load)| of_positions(&load.source));
-                    self.elementwise.insert(op.results[0], (body.clone(), of_positions));
-                }
-                OpKind::Attention(attention) => self.attention(attention),
-                other => other.blocks_mut().into_iter().for_each(|block| self.block(block)),
+    fn op(&mut self, op: &mut Op) {
+        match &mut op.kind {
+            OpKind::Generic(body) if body.nodes().all(|(_, node)| node.bound_indices().is_empty()) => {
+                let of_positions = |source| self.elementwise.get(source).is_some_and(|&(_, own)| own);
+                let of_positions = body.loads().all(|(_, load)| of_positions(&load.source));
+                self.elementwise.insert(op.results[0], (body.clone(), of_positions));
             }
+            OpKind::Attention(attention) => self.attention(attention),
+            _ => {}
         }
     }
 

@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use super::{FusionPolicy, cost, substitute};
 use crate::expr::{Atom, Guard};
-use crate::linalg::{Block, Body, BodyBuilder, Function, Load, NodeId, OpKind, Piece, TensorId};
+use crate::linalg::{Body, BodyBuilder, Function, Load, NodeId, Op, OpKind, Piece, TensorId};
 use crate::{DType, Expr, Scalar, TensorType};
 
 /// A concatenation of more pieces costs more in selects than it saves.
@@ -41,38 +41,32 @@ pub(super) fn inline_views(function: &mut Function, policy: FusionPolicy) {
             other => need(&other.operands()),
         }
     });
-    Views { types: &function.types, policy, transparent: HashMap::new(), needed_in_memory }.block(&mut function.body);
+    let mut views = Views { types: &function.types, policy, transparent: HashMap::new(), needed_in_memory };
+    function.body.visit_mut(&mut |op| views.op(op));
 }
 
 impl Views<'_> {
-    fn block(&mut self, block: &mut Block) {
-        for op in &mut block.ops {
-            let transparent = match &mut op.kind {
-                OpKind::Constant(value) => value.splat_value().map(|value| {
-                    let mut builder = BodyBuilder::default();
-                    let root = builder.constant(value);
-                    Transparent::Body(builder.finish(root))
-                }),
-                OpKind::Generic(body) => {
-                    *body = self.rewrite(body);
-                    is_transparent(body).then(|| Transparent::Body(body.clone()))
-                }
-                OpKind::Assemble { pieces, fill } => {
-                    pieces.iter_mut().for_each(|piece| self.see_through_transpose(piece));
-                    let inline = pieces.len() <= MOST_PIECES && !self.needed_in_memory[op.results[0].position()];
-                    inline.then(|| Transparent::Assemble(pieces.clone(), *fill))
-                }
-                OpKind::Attention(attention) => {
-                    attention.mask.iter_mut().for_each(|mask| mask.body = self.rewrite(&mask.body));
-                    None
-                }
-                kind => {
-                    kind.blocks_mut().into_iter().for_each(|block| self.block(block));
-                    None
-                }
-            };
-            self.transparent.extend(transparent.map(|transparent| (op.results[0], transparent)));
-        }
+    fn op(&mut self, op: &mut Op) {
+        let transparent = match &mut op.kind {
+            OpKind::Constant(value) => {
+                value.splat_value().map(|value| Transparent::Body(Body::build(|b| b.constant(value))))
+            }
+            OpKind::Generic(body) => {
+                *body = self.rewrite(body);
+                is_transparent(body).then(|| Transparent::Body(body.clone()))
+            }
+            OpKind::Assemble { pieces, fill } => {
+                pieces.iter_mut().for_each(|piece| self.see_through_transpose(piece));
+                let inline = pieces.len() <= MOST_PIECES && !self.needed_in_memory[op.results[0].position()];
+                inline.then(|| Transparent::Assemble(pieces.clone(), *fill))
+            }
+            OpKind::Attention(attention) => {
+                attention.mask.iter_mut().for_each(|mask| mask.body = self.rewrite(&mask.body));
+                None
+            }
+            _ => None,
+        };
+        self.transparent.extend(transparent.map(|transparent| (op.results[0], transparent)));
     }
 
     fn rewrite(&self, body: &Body) -> Body {

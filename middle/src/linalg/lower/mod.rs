@@ -210,10 +210,10 @@ impl Lowering {
             (Tosa::Table, &[input, table]) => self.look_up(input, table, ty),
             (Tosa::MatMul, &[a, b, ..]) => self.matmul(a, b, operands.get(2).copied(), ty),
             (Tosa::Conv2d { window, groups } | Tosa::Conv3d { window, groups }, &[input, weights, bias, ..]) => {
-                self.convolution([input, weights, bias], operands.get(3).copied(), window, *groups, ty)
+                self.convolution([input, weights, bias], operands.get(3).copied(), window, Some(*groups), ty)
             }
             (Tosa::DepthwiseConv2d { window }, &[input, weights, bias, ..]) => {
-                self.depthwise([input, weights, bias], operands.get(3).copied(), window, ty)
+                self.convolution([input, weights, bias], operands.get(3).copied(), window, None, ty)
             }
             (Tosa::AvgPool2d { kernel, window }, &[input]) => self.average_pool(input, kernel, window, ty),
             (Tosa::MaxPool2d { kernel, window }, &[input]) => self.pool(input, ReduceOp::Max, kernel, window, ty),

@@ -16,55 +16,36 @@ impl Lowering {
         kernel.into_iter().map(|extent| self.binder(extent)).collect()
     }
 
-    fn add_bias(&self, body: &mut BodyBuilder, sum: NodeId, bias: TensorId, channel: Expr) -> NodeId {
-        let is_shared = self.ty(bias).shape[0] == Expr::ONE;
-        let bias = self.read(body, bias, vec![if is_shared { Expr::ZERO } else { channel }]);
-        body.binary(BinaryOp::Add, sum, bias)
-    }
-
+    /// Without `groups`, it is depthwise.
     pub(super) fn convolution(
         &mut self,
         operands: [TensorId; 3],
         zero_point: Option<TensorId>,
         window: &Window,
-        groups: usize,
+        groups: Option<usize>,
         ty: &TensorType,
     ) -> TensorId {
         let [input, weights, bias] = operands;
         let padded = self.pad_for(input, window, Scalar::zero(self.ty(input).dtype));
         let filter = self.shape(weights);
         self.generic(ty, |lowering, body, at| {
-            let binders = lowering.taps(filter[1..].iter().copied());
-            let (taps, depth) = (&binders[..binders.len() - 1], binders[binders.len() - 1]);
-            let channel = at[at.len() - 1];
-            let source_channel = channel / (filter[0] / groups) * depth.extent + depth;
-            let element = lowering.read(body, padded, tap_index(&at, taps, window, source_channel));
-            let weight_index = [channel].into_iter().chain(binders.iter().map(|&binder| binder.into())).collect();
+            let (channel, axes) = (at[at.len() - 1], at.len() - 2);
+            let binders = lowering.taps(if groups.is_some() { &filter[1..] } else { &filter[..axes] }.iter().copied());
+            let taps: Vec<Expr> = binders.iter().map(|&binder| binder.into()).collect();
+            let (source_channel, weight_index) = match groups {
+                Some(groups) => (
+                    channel / (filter[0] / groups) * binders[axes].extent + binders[axes],
+                    [vec![channel], taps].concat(),
+                ),
+                None => (channel / filter[3], [taps, vec![channel / filter[3], channel % filter[3]]].concat()),
+            };
+            let element = lowering.read(body, padded, tap_index(&at, &binders[..axes], window, source_channel));
             let weight = lowering.read(body, weights, weight_index);
             let weight = lowering.centered(body, weight, zero_point);
             let sum = sum_of_products(body, binders, [element, weight], ty.dtype);
-            lowering.add_bias(body, sum, bias, channel)
-        })
-    }
-
-    pub(super) fn depthwise(
-        &mut self,
-        operands: [TensorId; 3],
-        zero_point: Option<TensorId>,
-        window: &Window,
-        ty: &TensorType,
-    ) -> TensorId {
-        let [input, weights, bias] = operands;
-        let padded = self.pad_for(input, window, Scalar::zero(self.ty(input).dtype));
-        let filter = self.shape(weights);
-        self.generic(ty, |lowering, body, at| {
-            let taps = lowering.taps([filter[0], filter[1]]);
-            let (channel, copy) = (at[3] / filter[3], at[3] % filter[3]);
-            let element = lowering.read(body, padded, tap_index(&at, &taps, window, channel));
-            let weight = lowering.read(body, weights, vec![taps[0].into(), taps[1].into(), channel, copy]);
-            let weight = lowering.centered(body, weight, zero_point);
-            let sum = sum_of_products(body, taps, [element, weight], ty.dtype);
-            lowering.add_bias(body, sum, bias, at[3])
+            let is_shared = lowering.ty(bias).shape[0] == Expr::ONE;
+            let bias = lowering.read(body, bias, vec![if is_shared { Expr::ZERO } else { channel }]);
+            body.binary(BinaryOp::Add, sum, bias)
         })
     }
 
