@@ -28,5 +28,5 @@ pub use parse::parse;
 pub(crate) use parse::read_kernel;
 pub use pass::Pass;
 pub(crate) use pool::read_from_pool;
-pub use sums::sum_in_blocks;
+pub use sums::{sum_in_blocks, vector_totals};
 pub use work::Work;

@@ -110,7 +110,7 @@ mod tests {
 
     fn solve(first: &[usize], second: &[usize]) -> Result<Sizes, String> {
         let manifest: Manifest = serde_json::from_str(
-            r#"{"format_version": 1, "name": "m", "target": "c", "outputs": [], "files": [],
+            r#"{"format_version": 2, "name": "m", "target": "c", "outputs": [], "files": [], "checksums": {},
                 "arena_bytes": null, "weights_bytes": 0,
                 "inputs": [{"name": "a", "dtype": "u8", "shape": ["n", 2]},
                            {"name": "b", "dtype": "u8", "shape": ["past", "n"]}],

@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use tosac_middle::expr::Guard;
-use tosac_middle::kernel::{Access, Address, ArrayId, Inst, Kernel, Stmt, Storage, Type, Value};
+use tosac_middle::kernel::{Access, Address, ArrayId, Inst, Kernel, Stmt, Storage, Type, Value, vector_totals};
 use tosac_middle::program::Usage;
 use tosac_middle::{DType, Expr, Index, Symbol};
 
@@ -13,6 +13,8 @@ use super::saturation::{Saturation, saturations};
 use super::{index, inline, names, scalar, vector};
 use crate::Cpu;
 use crate::folder::text::comment;
+
+const MOST_TOTALS_IN_REGISTERS: usize = 8;
 
 /// How many nodes, and how many plans, a kernel's comment lists.
 const MOST_LISTED: usize = 16;
@@ -152,6 +154,11 @@ impl Printer<'_> {
             self.value("ptrdiff_t", format!("n{position}"), format!("sizes[{position}]"), Source::Computed);
         }
         let mut variables = Vec::from_iter(self.kernel.variables.iter().map(|&ty| type_name(ty)).zip(0..));
+        // A tile's totals stay in memory. Else GCC may give them the registers that the innermost loop needs.
+        let totals = vector_totals(self.kernel);
+        for total in totals.iter().filter(|_| totals.len() > MOST_TOTALS_IN_REGISTERS) {
+            variables[total.position()].0.insert_str(0, "volatile ");
+        }
         variables.sort();
         let declare = |(ty, position)| Line::new(Kind::Variable(ty), String::new(), Some(format!("r{position}")));
         self.lines.extend(variables.into_iter().map(declare));

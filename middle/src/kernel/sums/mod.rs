@@ -7,7 +7,7 @@
 mod survey;
 
 use std::cell::RefCell;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::mem::take;
 
 use survey::{RunningSums, most_passes};
@@ -16,7 +16,7 @@ use super::rewrite::nested_blocks;
 use super::term::{Emitter, Term};
 use super::{Inst, Kernel, Stmt, Variable};
 use crate::expr::Guard;
-use crate::scalar::CompareOp;
+use crate::scalar::{BinaryOp, CompareOp};
 use crate::{DType, Expr, Index, Scalar};
 
 /// The terms of a block. Products are bound by arithmetic, so they take longer blocks.
@@ -31,6 +31,20 @@ pub fn sum_in_blocks(kernel: &mut Kernel) {
     let emitter = RefCell::new(Emitter { values, variables, lanes: 1, stmts: Vec::new() });
     Blocking { emitter: &emitter, last_index }.block(&mut kernel.body, &Totals::new());
     Emitter { values: kernel.values, variables: kernel.variables, .. } = emitter.into_inner();
+}
+
+/// The vectors that take in other running sums, and so are touched only between blocks.
+pub fn vector_totals(kernel: &Kernel) -> BTreeSet<Variable> {
+    let (mut read, mut added, mut totals) = (BTreeMap::new(), BTreeMap::new(), BTreeSet::new());
+    kernel.visit(&mut |stmt| match *stmt {
+        Stmt::Let(value, Inst::Get(variable)) => read.extend([(value, variable)]),
+        Stmt::Let(value, Inst::Binary(BinaryOp::Add, a, b)) if read.contains_key(&b) => added.extend([(value, a)]),
+        Stmt::Set(variable, value) if added.get(&value).and_then(|a| read.get(a)) == Some(&variable) => {
+            totals.extend((kernel.variables[variable.position()].lanes > 1).then_some(variable))
+        }
+        _ => {}
+    });
+    totals
 }
 
 /// Where a running sum's earlier blocks are.
