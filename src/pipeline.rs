@@ -109,9 +109,9 @@ impl Compiler<'_> {
     }
 
     pub(crate) fn lower_kernel(&self, backend: &dyn Backend, kernel: Kernel) -> Result<Kernel> {
-        backend.kernel_passes().iter().try_fold(kernel, |mut kernel, pass| {
-            pass.run(&mut kernel)?;
-            self.verified(pass.name, kernel, Kernel::verify)
+        backend.kernel_passes().iter().try_fold(kernel, |mut kernel, (name, pass)| {
+            pass(&mut kernel)?;
+            self.verified(name, kernel, Kernel::verify)
         })
     }
 

@@ -40,7 +40,7 @@ impl Backend for C {
     }
 
     fn kernel_passes(&self) -> Vec<kernel::Pass<'_>> {
-        kernel::Pass::arithmetic(false)
+        kernel::arithmetic_passes(false)
     }
 
     fn memory_plan(&self, program: &Program) -> Result<MemoryPlan> {

@@ -53,10 +53,8 @@ impl Backend for Vulkan {
     }
 
     fn kernel_passes(&self) -> Vec<kernel::Pass<'_>> {
-        let mut passes = kernel::Pass::arithmetic(self.precision == Precision::F16);
-        passes.push(kernel::Pass::that_may_refuse("emulate_types", |own| {
-            emulate_types(own, &|dtype| lacks(&self.gpu, dtype))
-        }));
+        let mut passes = kernel::arithmetic_passes(self.precision == Precision::F16);
+        passes.push(("emulate_types", Box::new(|own| emulate_types(own, &|dtype| lacks(&self.gpu, dtype)))));
         passes
     }
 

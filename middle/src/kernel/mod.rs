@@ -26,7 +26,7 @@ pub use math::{expand_math, expand_rough_math};
 pub use matrix::{Fragment, FragmentId, FragmentRole, MatrixLayout, MatrixPlace, MatrixStep};
 pub use parse::parse;
 pub(crate) use parse::read_kernel;
-pub use pass::Pass;
+pub use pass::{Pass, arithmetic_passes};
 pub(crate) use pool::read_from_pool;
 pub use sums::{sum_in_blocks, vector_totals};
 pub use work::Work;

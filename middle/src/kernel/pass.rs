@@ -3,35 +3,17 @@
 use super::{Kernel, expand_math, expand_rough_math, sum_in_blocks};
 use crate::Result;
 
-type Run<'a> = dyn Fn(&mut Kernel) -> Result<()> + 'a;
+/// A name, and a rewrite that may refuse the kernel.
+pub type Pass<'a> = (&'static str, Box<dyn Fn(&mut Kernel) -> Result<()> + 'a>);
 
-pub struct Pass<'a> {
-    pub name: &'static str,
-    run: Box<Run<'a>>,
-}
-
-impl<'a> Pass<'a> {
-    pub fn new(name: &'static str, run: impl Fn(&mut Kernel) + 'a) -> Self {
-        Self::that_may_refuse(name, move |kernel| {
-            run(kernel);
+/// Those that every target starts with. Rough math has only the digits of a float16.
+pub fn arithmetic_passes<'a>(has_rough_math: bool) -> Vec<Pass<'a>> {
+    let never_refusing = |rewrite: fn(&mut Kernel)| {
+        Box::new(move |kernel: &mut Kernel| {
+            rewrite(kernel);
             Ok(())
         })
-    }
-
-    pub fn that_may_refuse(name: &'static str, run: impl Fn(&mut Kernel) -> Result<()> + 'a) -> Self {
-        Self { name, run: Box::new(run) }
-    }
-
-    /// Those that every target starts with. Rough math has only the digits of a float16.
-    pub fn arithmetic(has_rough_math: bool) -> Vec<Self> {
-        let math = match has_rough_math {
-            true => Self::new("expand_rough_math", expand_rough_math),
-            false => Self::new("expand_math", expand_math),
-        };
-        vec![Self::new("sum_in_blocks", sum_in_blocks), math]
-    }
-
-    pub fn run(&self, kernel: &mut Kernel) -> Result<()> {
-        (self.run)(kernel)
-    }
+    };
+    let math = never_refusing(if has_rough_math { expand_rough_math } else { expand_math });
+    vec![("sum_in_blocks", never_refusing(sum_in_blocks)), ("expand_math", math)]
 }

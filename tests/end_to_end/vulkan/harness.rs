@@ -82,8 +82,8 @@ impl Sketch {
         let folder = TempDir::new().unwrap();
         let backend = Vulkan { gpu: gpu.clone(), others: Vec::new(), precision: Default::default() };
         let mut program = self.program.clone();
-        for pass in backend.kernel_passes() {
-            program.kernels.iter_mut().try_for_each(|kernel| pass.run(kernel))?;
+        for (_, pass) in backend.kernel_passes() {
+            program.kernels.iter_mut().try_for_each(&pass)?;
         }
         backend
             .write(vec![program], &Name::like("sketch"), &Default::default(), folder.path())?

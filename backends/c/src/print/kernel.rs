@@ -15,7 +15,6 @@ use crate::Cpu;
 use crate::folder::text::comment;
 
 const MOST_TOTALS_IN_REGISTERS: usize = 8;
-
 /// How many nodes, and how many plans, a kernel's comment lists.
 const MOST_LISTED: usize = 16;
 
