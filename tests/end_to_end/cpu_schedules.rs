@@ -307,3 +307,18 @@ fn rows_reduce_before_they_are_spread() {
     });
     check(&module, &[1, 37].map(|n| floats(&[&[n, 70], &[1, 9, 9, 21]])));
 }
+
+/// With 14 sums and their 14 totals in registers, GCC spills the weights in the innermost loop.
+#[test]
+fn the_totals_of_a_deep_tile_stay_in_memory() {
+    let has_totals_in_memory = |channels: usize| {
+        let module = module([&*format!("1 14 14 {channels}")], |b, [image]| {
+            Ok(vec![convolve(b, image, [64, 3, 1], 2, Padding::SameUpper)?])
+        });
+        let (compiler, folder) = (compiler(Target::c("x86-64-v4").unwrap()), tempfile::tempdir().unwrap());
+        let manifest = compiler.compile(module, &tosac::Name::like("model"), folder.path()).unwrap();
+        let mut kernels = manifest.files.iter().filter(|file| file.starts_with("model_kernels_"));
+        kernels.any(|file| std::fs::read_to_string(folder.path().join(file)).unwrap().contains("volatile vf"))
+    };
+    assert!(has_totals_in_memory(512) && !has_totals_in_memory(16));
+}
