@@ -59,6 +59,19 @@ fn binary_operators() {
 }
 
 #[test]
+fn an_unsigned_integer_has_no_sign_to_shift_in() {
+    let module = crate::support::module(["u8: 3", "u8: 3"], |b, [x, amount]| {
+        Ok(vec![b.binary(Binary::ArithmeticRightShift, x, amount)?])
+    });
+    let [x, amount, shifted] =
+        [[200u8; 3], [1, 7, 9], [100, 1, 0]].map(|own| tosac::Tensor::from_vec(vec![3], own.into()).unwrap());
+    for compiler in crate::support::compilers() {
+        let outputs = compiler.prepare(module.clone()).unwrap().run(&[x.clone(), amount.clone()]).unwrap();
+        assert_eq!(outputs[0], shifted);
+    }
+}
+
+#[test]
 fn casts_selects_and_clamps() {
     let types = [&INTEGERS[..], &[DType::F32, DType::F32, DType::Bool]].concat();
     check_pieces(24, |g, position| {

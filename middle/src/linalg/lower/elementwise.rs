@@ -140,10 +140,8 @@ fn integer_quotient(body: &mut BodyBuilder, a: NodeId, b: NodeId) -> NodeId {
 
 fn shift(body: &mut BodyBuilder, op: Binary, a: NodeId, amount: NodeId) -> NodeId {
     let dtype = body.dtype(a);
-    let sized = |types: [DType; 4]| types[dtype.bytes().ilog2() as usize];
-    let signed = sized([DType::I8, DType::I16, DType::I32, DType::I64]);
-    let unsigned = sized([DType::U8, DType::U16, DType::U32, DType::U64]);
-    let working = if op == Binary::ArithmeticRightShift { signed } else { unsigned };
+    let (unsigned, keeps_sign) = (dtype.unsigned(), op == Binary::ArithmeticRightShift && dtype.is_signed());
+    let working = if keeps_sign { dtype } else { unsigned };
 
     let amount = body.convert(amount, unsigned);
     let widest = number(body, amount, i64::from(dtype.bits()) - 1);
@@ -151,7 +149,7 @@ fn shift(body: &mut BodyBuilder, op: Binary, a: NodeId, amount: NodeId) -> NodeI
     let (a, limited) = (body.convert(a, working), body.convert(limited, working));
     let direction = if op == Binary::LogicalLeftShift { BinaryOp::ShiftLeft } else { BinaryOp::ShiftRight };
     let mut shifted = body.binary(direction, a, limited);
-    if op != Binary::ArithmeticRightShift {
+    if !keeps_sign {
         let (fits, zero) = (body.compare(CompareOp::LessEqual, amount, widest), number(body, shifted, 0));
         shifted = body.select(fits, shifted, zero);
     }
