@@ -91,7 +91,7 @@ impl Scope<'_> {
 
     fn item(&self, name: &str) -> Result<Item> {
         let found = self.frames.iter().rev().find_map(|frame| frame.get(name)).cloned();
-        found.ok_or_else(|| error!("{name:?} is not an input, a weight or the output of an earlier node"))?
+        found.ok_or_else(|| error!("{name:?} is not an input, a weight or the output of a node"))?
     }
 }
 

@@ -7,6 +7,7 @@ mod model;
 mod narrow;
 mod node;
 mod ops;
+mod order;
 mod outline;
 mod proto;
 mod quantized;

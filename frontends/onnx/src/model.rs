@@ -13,7 +13,7 @@ use crate::declaration::port_quantization;
 use crate::graph::{Importer, Operand};
 use crate::proto::*;
 use crate::wire::{Kind, check_size};
-use crate::{survey, tensor};
+use crate::{order, survey, tensor};
 
 const OPSETS: RangeInclusive<i64> = 7..=29;
 
@@ -23,13 +23,15 @@ pub fn import(path: &Path, options: &ImportOptions) -> Result<Module> {
     import_graph(path, &proto, &graph, options)
 }
 
-/// A file's model, and the main graph that was taken out of it.
+/// A file's model, and the main graph that was taken out of it, with all nodes in execution order.
 pub fn read(path: &Path) -> Result<(ModelProto, GraphProto)> {
     let foreign = || error!(ModelFile: "{} is truncated, or is not an ONNX model", path.display());
     let file = file::map(path)?;
     check_size(&file, Kind::Model)?;
     let mut proto = ModelProto::decode(file).map_err(|_| foreign())?;
-    let graph = proto.graph.take().filter(|_| !proto.opset_import.is_empty()).ok_or_else(foreign)?;
+    let mut graph = proto.graph.take().filter(|_| !proto.opset_import.is_empty()).ok_or_else(foreign)?;
+    order::sort_graph(&mut graph)?;
+    proto.functions.iter_mut().try_for_each(order::sort_function)?;
     Ok((proto, graph))
 }
 

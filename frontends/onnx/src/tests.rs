@@ -142,7 +142,7 @@ fn whatever_a_node_has_that_is_not_handled_is_refused() {
         (softmax("axis", AttributeType::Int, 3), "f32[4] has no axis 3"),
         (node("Abs", &["x", "x"], "y"), "the Abs node that gives \"y\": its input 1, \"x\", is not supported"),
         (node("Add", &["x"], "y"), "its input 1 is missing"),
-        (node("Abs", &["later"], "y"), "\"later\" is not an input, a weight or the output of an earlier node"),
+        (node("Abs", &["later"], "y"), "\"later\" is not an input, a weight or the output of a node"),
         (two_outputs, "its output 1, \"z\", is not supported"),
     ] {
         assert_model_refused(&model(vec![node], &[]), cause);
@@ -158,6 +158,34 @@ fn opsets_outside_the_range_and_recursion_are_refused() {
         model.opset_import[0].version = version;
         assert_model_refused(&model, &format!("uses opset {version}"));
     }
+}
+
+#[test]
+fn nodes_may_come_in_any_order() {
+    let mut choice = branches(node("Neg", &["inner"], "y"), node("Abs", &["x"], "y"));
+    choice.attribute[0].graph.as_mut().unwrap().node.push(node("Relu", &["called"], "inner"));
+    let mut model = model(vec![choice, node("Call", &["x"], "called")], &[info("flag", BOOL, &[])]);
+    model.functions = vec![function("Call", node("Add", &["negated", "negated"], "y"))];
+    model.functions[0].node.push(node("Neg", &["x"], "negated"));
+    let module = import_model(&model, &ImportOptions::default()).unwrap();
+    let outputs = Interpreter::new(module).run(&[x(), Tensor::scalar(true)]).unwrap();
+    assert_eq!(outputs[0].to_vec::<f32>().unwrap(), [0.0, -4.0, 0.0, -8.0]);
+
+    model.graph.as_mut().unwrap().node[1].input[0] = "y".into();
+    assert_model_refused(&model, "the If node that gives \"y\": its output \"y\" depends on itself");
+}
+
+#[test]
+fn a_long_chain_is_sorted_and_a_sorted_graph_is_left_alone() {
+    let mut sorted = calls(100_000, Vec::new()).graph.unwrap();
+    let mut reversed = graph(sorted.node.iter().rev().cloned().collect());
+    crate::order::sort_graph(&mut reversed).unwrap();
+    assert!(reversed.node == sorted.node);
+
+    sorted.node.insert(1, node("Abs", &["x"], "aside"));
+    let before = sorted.clone();
+    crate::order::sort_graph(&mut sorted).unwrap();
+    assert!(sorted == before);
 }
 
 #[test]

@@ -9,7 +9,7 @@ use crate::support::repository_path;
 
 /// Each file in tests/hostile, with a command and a part of its refusal, or nothing where it succeeds.
 const CASES: &[(&str, &str, &str)] = &[
-    ("cycle.onnx", COMPILE, r#""y" is not an input, a weight or the output of an earlier node"#),
+    ("cycle.onnx", COMPILE, r#"its output "a" depends on itself"#),
     ("twin_values.onnx", COMPILE, r#""y" is defined twice"#),
     ("twin_inputs.onnx", COMPILE, r#"two inputs named "x""#),
     ("twin_weights.onnx", COMPILE, r#""w" is defined twice"#),
