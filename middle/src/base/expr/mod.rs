@@ -64,6 +64,7 @@ pub enum Atom {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Symbol {
     name: Intern<String>,
+    family: Intern<String>,
     pub min: i64,
     /// The greatest value, if there is one. For a data-dependent size it may mention other symbols.
     pub max: Option<Expr>,
@@ -71,7 +72,17 @@ pub struct Symbol {
 
 impl Symbol {
     pub fn new(name: &str, min: i64, max: Option<Expr>) -> Self {
-        Self { name: Intern::from_ref(name), min, max }
+        let name = Intern::from_ref(name);
+        Self { name, family: name, min, max }
+    }
+
+    pub fn in_family(self, family: &str) -> Self {
+        Self { family: Intern::from_ref(family), ..self }
+    }
+
+    /// The name of the symbol that this one likely equals, as the model gives both one name. Otherwise its own.
+    pub fn family(self) -> &'static str {
+        self.family.as_ref()
     }
 
     pub fn name(self) -> &'static str {
