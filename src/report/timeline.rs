@@ -69,7 +69,7 @@ impl<'a> Timeline<'a> {
                     let entry = self.dispatch(dispatch);
                     self.push(entry, region);
                 }
-                Step::Check(_) => {}
+                Step::Check(_) | Step::SetSize { .. } => {}
                 Step::ReadSize { symbol, buffer } => self.push(reader("size", symbol.to_string(), *buffer), region),
                 Step::If { condition, then_steps, else_steps } => {
                     self.push(reader("if", String::new(), *condition), region);

@@ -58,7 +58,8 @@ struct step {
         READ_SIZE,   /* A buffer, and the dimension that gets its value. */
         JUMP_UNLESS, /* A buffer, and the step to go to if it holds 0. */
         JUMP,        /* Nothing, and the step to go to. */
-        FINISH
+        FINISH,
+        SET_SIZE /* A formula, and the dimension that gets its value. */
     } operation;
     uint32_t first, second;
 };
@@ -109,10 +110,13 @@ static int64_t evaluate(struct layout *layout, uint32_t position) {
     }
 }
 
+static ptrdiff_t narrow(struct layout *layout, int64_t value) {
+    return (ptrdiff_t)((ptrdiff_t)value == value ? value : overflow(layout));
+}
+
 static ptrdiff_t evaluate_count(struct layout *layout, uint32_t position) {
     const int64_t value = evaluate(layout, position);
-    if (value < 0) return 0;
-    return (ptrdiff_t)((ptrdiff_t)value == value ? value : overflow(layout));
+    return value < 0 ? 0 : narrow(layout, value);
 }
 
 static int lay_out(struct layout *layout, const ptrdiff_t *dims) {
@@ -206,6 +210,10 @@ static int follow_steps(struct call *call) {
         }
         const int fault = reported_fault(call);
         if (fault) return fault;
+        if (SETS_SIZES && step->operation == SET_SIZE) {
+            call->layout.dims[step->second] = narrow(&call->layout, evaluate(&call->layout, step->first));
+            continue;
+        }
         switch (step->operation) {
         case REQUIRE:
             if (evaluate(&call->layout, step->first) < 0) return MODEL_ERROR_CHECK + (int)step->second;

@@ -35,7 +35,7 @@ impl Program {
             (self.carried_sizes.iter())
                 .map(|size| (size.symbol, Source::Carried { initial: size.initial, next: size.next.into() })),
         );
-        all.extend(self.read_sizes().filter(|&symbol| seen.insert(symbol)).map(|symbol| (symbol, Source::Data)));
+        all.extend(self.data_symbols().filter(|&symbol| seen.insert(symbol)).map(|symbol| (symbol, Source::Data)));
         all
     }
 }

@@ -18,7 +18,7 @@ id_type! {
 pub struct Program {
     /// Each extent is a constant or a bare symbol: that is where a call's symbols get their values.
     pub inputs: Vec<Port>,
-    /// Extents may mention symbols that [`Step::ReadSize`] defines.
+    /// Extents may mention symbols that [`Step::ReadSize`] and [`Step::SetSize`] define.
     pub outputs: Vec<Port>,
     pub states: Vec<StateSlot>,
     pub carried_sizes: Vec<CarriedSize>,
@@ -97,6 +97,11 @@ pub enum Step {
         symbol: Symbol,
         buffer: BufferId,
     },
+    /// Gives `symbol` the value of a formula, which may mention its present one. The device is not read.
+    SetSize {
+        symbol: Symbol,
+        value: Expr,
+    },
     /// The condition is the `i32` at the start of its buffer, and true unless it is 0.
     If {
         condition: BufferId,
@@ -159,9 +164,12 @@ impl Program {
         self.all_steps().filter_map(|step| if let Step::Dispatch(dispatch) = step { Some(dispatch) } else { None })
     }
 
-    /// The symbols that steps read from data.
-    pub(super) fn read_sizes(&self) -> impl Iterator<Item = Symbol> {
-        self.all_steps().filter_map(|step| if let Step::ReadSize { symbol, .. } = step { Some(*symbol) } else { None })
+    /// The symbols that steps give values, with repeats.
+    pub(super) fn data_symbols(&self) -> impl Iterator<Item = Symbol> {
+        self.all_steps().filter_map(|step| match step {
+            Step::ReadSize { symbol, .. } | Step::SetSize { symbol, .. } => Some(*symbol),
+            _ => None,
+        })
     }
 
     pub fn visit(&self, visit: &mut impl FnMut(&Step)) {
@@ -179,7 +187,7 @@ impl Program {
         self.status.iter_mut().for_each(&mut *visit);
         self.visit_mut(&mut |step| match step {
             Step::Dispatch(dispatch) => dispatch.arguments.iter_mut().for_each(&mut *visit),
-            Step::Check(_) => {}
+            Step::Check(_) | Step::SetSize { .. } => {}
             Step::ReadSize { buffer, .. }
             | Step::If { condition: buffer, .. }
             | Step::While { condition: buffer, .. } => visit(buffer),

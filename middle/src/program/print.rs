@@ -9,7 +9,7 @@ use crate::text::{Text, write_symbols};
 
 impl Display for Program {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let symbols = self.carried_sizes.iter().map(|size| size.symbol).chain(self.read_sizes());
+        let symbols = self.carried_sizes.iter().map(|size| size.symbol).chain(self.data_symbols());
         let extents = self.inputs.iter().flat_map(|port| port.ty.shape.iter().copied());
         write_symbols(f, extents.chain(symbols.map(|symbol| Atom::Symbol(symbol).into())))?;
         for (position, Buffer { dtype, elements, role }) in self.buffers.iter().enumerate() {
@@ -50,6 +50,7 @@ fn print_steps(f: &mut Formatter<'_>, steps: &[Step], depth: usize) -> fmt::Resu
             Step::Dispatch(dispatch) => dispatch.fmt(f)?,
             Step::Check(check) => write!(f, "check {} >= 0 else {:?}", check.nonnegative, check.message)?,
             Step::ReadSize { symbol, buffer } => write!(f, "read {symbol} = {buffer}")?,
+            Step::SetSize { symbol, value } => write!(f, "set {symbol} = {value}")?,
             Step::If { condition, then_steps, else_steps } => {
                 write!(f, "if {condition} ")?;
                 print_steps(f, then_steps, depth + 1)?;

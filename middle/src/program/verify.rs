@@ -7,7 +7,7 @@
 //! - A temporary or an output is read only after a step that may have written it.
 //! - The status, a condition and a size are `i32`, and there is a status if there are faults.
 //! - An input's extent is a constant or a bare symbol. A capacity mentions only the symbols of inputs and of
-//!   carried sizes. Any other symbol is read on every path to its uses.
+//!   carried sizes. Any other symbol is read or set on every path to its uses.
 
 use std::collections::HashSet;
 
@@ -142,6 +142,11 @@ impl<'a> Verifier<'a> {
             Step::ReadSize { symbol, buffer } => {
                 self.symbols.insert(*symbol);
                 self.read(*buffer, DType::I32).map_err(|error| error.within(format_args!("size {symbol}")))
+            }
+            Step::SetSize { symbol, value } => {
+                self.known(&value.symbols()).map_err(|error| error.within(format_args!("size {symbol}")))?;
+                self.symbols.insert(*symbol);
+                Ok(())
             }
             Step::If { condition, then_steps, else_steps } => {
                 self.read(*condition, DType::I32).map_err(|error| error.within("a condition"))?;

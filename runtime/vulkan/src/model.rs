@@ -123,6 +123,10 @@ impl Model {
                 let size = self.read(*buffer)?;
                 set(&mut self.sizes, dimension, size.into());
             }
+            Step::SetSize { dimension, value } => {
+                let size = value.evaluate(&self.sizes)?;
+                set(&mut self.sizes, dimension, size);
+            }
             Step::If { condition, then_steps, else_steps } => {
                 let taken = if self.read(*condition)? != 0 { then_steps } else { else_steps };
                 self.steps(taken)?;

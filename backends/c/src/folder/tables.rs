@@ -36,6 +36,7 @@ pub(super) fn tables(
         ("STATE_COUNT", program.states.len()),
         ("MESSAGE_COUNT", tables.messages.rows.len()),
         ("MOST_ARRAYS", program.kernels.iter().map(|kernel| kernel.parameters().count()).max().unwrap_or(0)),
+        ("SETS_SIZES", program.all_steps().any(|step| matches!(step, Step::SetSize { .. })).into()),
         ("HAS_STATUS", program.status.is_some().into()),
         ("STATUS_BUFFER", program.status.map_or(0, |buffer| buffer.position())),
     ];
@@ -249,6 +250,9 @@ impl Tables {
                 }
                 Step::ReadSize { symbol, buffer } => {
                     format!("{{READ_SIZE, {}, {}}}", buffer.0, self.dimension(*symbol)?)
+                }
+                Step::SetSize { symbol, value } => {
+                    format!("{{SET_SIZE, {}, {}}}", self.formula(*value)?, self.dimension(*symbol)?)
                 }
                 Step::If { condition, then_steps, else_steps } => {
                     let (branch, skip) = (self.placeholder_before(then_steps)?, self.placeholder_before(else_steps)?);

@@ -103,7 +103,7 @@ fn possible_links(program: &Program, stages: &[(usize, Stage)]) -> BTreeSet<usiz
                 dispatch.arguments.iter().for_each(|buffer| uses[buffer.position()] += 1);
                 dispatches.push((position, dispatch));
             }
-            Step::Check(_) => {}
+            Step::Check(_) | Step::SetSize { .. } => {}
             _ => return BTreeSet::new(),
         }
     }

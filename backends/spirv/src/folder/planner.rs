@@ -126,6 +126,9 @@ impl Planner<'_> {
                 Step::ReadSize { symbol, buffer } => {
                     plan::Step::ReadSize { dimension: symbol.name().into(), buffer: buffer.position() }
                 }
+                Step::SetSize { symbol, value } => {
+                    plan::Step::SetSize { dimension: symbol.name().into(), value: (*value).into() }
+                }
                 Step::If { condition, then_steps, else_steps } => plan::Step::If {
                     condition: condition.position(),
                     then_steps: self.steps(then_steps)?,

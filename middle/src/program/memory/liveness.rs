@@ -77,7 +77,7 @@ impl Walk<'_> {
                         self.touch(buffer, access != Access::Write);
                     }
                 }
-                Step::Check(_) => {}
+                Step::Check(_) | Step::SetSize { .. } => {}
                 Step::ReadSize { buffer, .. } => self.touch(*buffer, true),
                 Step::If { condition, then_steps, else_steps } => {
                     self.touch(*condition, true);

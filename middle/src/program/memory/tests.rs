@@ -132,7 +132,9 @@ impl Simulation {
                         self.follow(if turns_left > 0 { body } else { &[] }, rng);
                     }
                 }
-                Step::Check(_) | Step::ReadSize { .. } => unreachable!("these programs have none"),
+                Step::Check(_) | Step::ReadSize { .. } | Step::SetSize { .. } => {
+                    unreachable!("these programs have none")
+                }
             }
         }
     }

@@ -91,6 +91,7 @@ pub enum Step {
     Segment(usize),
     Check { nonnegative: Size, message: String },
     ReadSize { dimension: String, buffer: usize },
+    SetSize { dimension: String, value: Size },
     If { condition: usize, then_steps: Vec<Step>, else_steps: Vec<Step> },
     While { test: Vec<Step>, condition: usize, body: Vec<Step> },
 }
@@ -172,7 +173,7 @@ impl Plan {
     fn has_all_of(&self, steps: &[Step], seen: &mut [bool]) -> bool {
         steps.iter().all(|step| match step {
             Step::Segment(segment) => seen.get_mut(*segment).is_some_and(|seen| !std::mem::replace(seen, true)),
-            Step::Check { .. } => true,
+            Step::Check { .. } | Step::SetSize { .. } => true,
             Step::ReadSize { buffer, .. } => *buffer < self.buffers.len(),
             Step::If { condition, then_steps: first, else_steps: second }
             | Step::While { test: first, condition, body: second } => {
