@@ -68,7 +68,8 @@ impl Compiler<'_> {
     fn lower(&self, module: Module) -> Result<Function> {
         let module = self.optimize(module)?;
         (self.progress)("lowering");
-        self.verified("lowering", linalg::lower(&module).map_err(unsupported)?, Function::verify)
+        let has_suppression = self.backend().is_ok_and(|backend| backend.has_suppression());
+        self.verified("lowering", linalg::lower(&module, has_suppression).map_err(unsupported)?, Function::verify)
     }
 
     fn fuse(&self, backend: &dyn Backend, mut function: Function) -> Result<Function> {

@@ -25,6 +25,11 @@ pub trait Backend {
     /// Differs wherever the machine's description does, so that winners apply only where they won.
     fn machine(&self) -> String;
 
+    /// Whether its scheduler takes non-maximum suppression whole. Otherwise that becomes a loop.
+    fn has_suppression(&self) -> bool {
+        false
+    }
+
     fn fusion_policy(&self) -> FusionPolicy;
 
     /// What follows fusion, in order.

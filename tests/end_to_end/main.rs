@@ -16,6 +16,7 @@ mod open_sizes;
 mod random;
 mod recorded;
 mod reproducible;
+mod selection;
 mod support;
 mod tflite;
 mod tflite_quantized;

@@ -27,6 +27,10 @@ impl Backend for C {
         format!("{:?}", self.0.variants()[0])
     }
 
+    fn has_suppression(&self) -> bool {
+        self.0.aim == tosac_cpu::Aim::Speed
+    }
+
     fn fusion_policy(&self) -> FusionPolicy {
         tosac_cpu::fusion_policy(&self.0)
     }

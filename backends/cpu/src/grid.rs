@@ -66,6 +66,36 @@ pub fn dispatch(
     program.dispatch(b);
 }
 
+/// Into how many parts to cut `count` things that take some `cycles` in all, so that each part is worth a thread.
+pub fn parts(count: Expr, cycles: Expr, cpu: &Cpu) -> Expr {
+    count.minimum(ENOUGH_GROUPS).minimum(cycles / (cpu.costs.waking as i64).max(1) + 1)
+}
+
+/// Runs `build` at the `part`-th of `parts` nearly equal shares of the indices of `extents`.
+pub fn share(b: &mut Builder, extents: &[Expr], part: Expr, parts: Expr, build: impl FnOnce(&mut Builder, Vec<Expr>)) {
+    let count: Expr = extents.iter().copied().product();
+    b.for_range(part * count / parts, (part + 1) * count / parts, count, |b, position| {
+        let position = b.let_index(position, count);
+        let index = b.unflatten(position, extents);
+        build(b, index);
+    });
+}
+
+/// Runs `build` at each index of `extents`, in this many groups.
+pub fn dispatch_shares(
+    program: &mut ProgramBuilder,
+    extents: &[Expr],
+    groups: Expr,
+    build: impl FnOnce(&mut Builder, Vec<Expr>),
+) {
+    if groups != Expr::ZERO {
+        let mut b = Builder::new(groups, 1);
+        let group = b.group();
+        share(&mut b, extents, group, groups, build);
+        program.dispatch(b);
+    }
+}
+
 pub fn is_worth_sharing(work: Option<f64>, cpu: &Cpu) -> bool {
     work.is_none_or(|work| work >= cpu.costs.waking)
 }

@@ -14,12 +14,18 @@ mod microkernel;
 mod plan;
 mod right_operand;
 mod row_chain;
+mod scan;
+mod scatter;
+mod selection;
 mod siblings;
 mod winograd;
 
 use tosac_middle::Result;
 use tosac_middle::linalg::{self, Function, FusionPolicy, Pass};
-use tosac_middle::schedule::{Attention, Layer, ProgramBuilder, Scheduled, Scheduler, Stage, Winners, build_program};
+use tosac_middle::schedule::{
+    Attention, Layer, ProgramBuilder, Scan, Scatter, Scheduled, Scheduler, Sort, Stage, Suppression, Winners,
+    build_program,
+};
 
 pub use limits::limits_program;
 pub use machine::{Aim, Costs, Cpu, Header, InstructionSet, Multiply, Platform, all_features};
@@ -68,6 +74,28 @@ impl Scheduler for Cpu {
 
     fn attention(&self, attention: &Attention, program: &mut ProgramBuilder) -> Result<()> {
         attention::schedule(&attention::with_mask_across_queries(attention, self, program), self, program)
+    }
+
+    fn sort(&self, sort: &Sort, program: &mut ProgramBuilder) -> Result<()> {
+        selection::sort(sort, self, program);
+        Ok(())
+    }
+
+    fn scanned_at_once(&self, scan: &Scan) -> Option<usize> {
+        scan::block_length(scan)
+    }
+
+    fn scan(&self, scan: &Scan, program: &mut ProgramBuilder) {
+        scan::schedule(scan, self, program);
+    }
+
+    fn scatter(&self, scatter: &Scatter, program: &mut ProgramBuilder) {
+        scatter::schedule(scatter, self, program);
+    }
+
+    fn suppress(&self, suppression: &Suppression, program: &mut ProgramBuilder) -> Result<()> {
+        selection::suppress(suppression, self, program);
+        Ok(())
     }
 }
 

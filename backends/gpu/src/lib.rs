@@ -24,9 +24,10 @@ use tosac_middle::kernel::{Builder, Value, Variable};
 use tosac_middle::linalg::{self, Function, FusionPolicy, NodeId, Pass};
 use tosac_middle::scalar::ReduceOp;
 use tosac_middle::schedule::{
-    Attention, Contraction, ProgramBuilder, Scheduled, Scheduler, Stage, Winners, build_program, sizes, typical_stride,
+    Attention, Contraction, ProgramBuilder, Scan, Scheduled, Scheduler, Sort, Stage, Winners, build_program, sizes,
+    typical_stride,
 };
-use tosac_middle::{Expr, Index, Result};
+use tosac_middle::{DType, Expr, Index, Result};
 
 /// The lanes of a shader's vectors.
 pub const QUAD: usize = 4;
@@ -35,6 +36,10 @@ const THREADS: usize = 128;
 
 /// A contraction with fewer rows, columns or terms than this reuses too little to pay for tiles.
 const LEAST_TILED_EXTENT: i64 = 4;
+
+/// A scan of fewer lines than this is cut into blocks, with a thread for each.
+const ENOUGH_LINES: i64 = 1024;
+const SCANNED_BY_A_THREAD: usize = 512;
 
 /// Besides its operands, a kernel binds its output and its weights.
 const OTHER_BINDINGS: u32 = 2;
@@ -131,6 +136,18 @@ impl Scheduler for GpuScheduler {
     fn attention(&self, attention: &Attention, program: &mut ProgramBuilder) -> Result<()> {
         attention::schedule(attention, &self.device, program);
         Ok(())
+    }
+
+    fn sort(&self, sort: &Sort, program: &mut ProgramBuilder) -> Result<()> {
+        if sort.keys.dtype == DType::Bool {
+            return sort.by_counting(self, program);
+        }
+        sort.by_merging(program);
+        Ok(())
+    }
+
+    fn scanned_at_once(&self, scan: &Scan) -> Option<usize> {
+        (scan.lines().estimate() < ENOUGH_LINES).then_some(SCANNED_BY_A_THREAD)
     }
 }
 

@@ -165,6 +165,8 @@ pub enum Inst {
     Splat(Value),
     /// The lanes of a vector, reduced to a scalar.
     Horizontal(ReduceOp, Value),
+    /// `(condition, value)`: the lanes where the condition holds, moved to the front. The others may hold anything.
+    Compress(Value, Value),
     /// One lane of a vector.
     Lane(Value, usize),
     /// The vector of these scalars.
@@ -273,7 +275,7 @@ macro_rules! operands_of {
             Inst::Horizontal(_, a) | Inst::Lane(a, _) | Inst::Across(_, a, _) => vec![a],
             Inst::Lookup { position, .. } => vec![position],
             Inst::Join(scalars) => Vec::from_iter(scalars),
-            Inst::Binary(_, a, b) | Inst::Compare(_, a, b) => vec![a, b],
+            Inst::Binary(_, a, b) | Inst::Compare(_, a, b) | Inst::Compress(a, b) => vec![a, b],
             Inst::Select(a, b, c) | Inst::Fma(a, b, c) | Inst::Dot(_, a, b, c) => vec![a, b, c],
         }
     };

@@ -138,6 +138,7 @@ fn inst(p: &mut Parser, dtype: DType) -> Result<Inst> {
         "bitcast" => Inst::Bitcast(value(p)?),
         "splat" => Inst::Splat(value(p)?),
         "horizontal" => Inst::Horizontal(p.read()?, value(p)?),
+        "compress" => Inst::Compress(value(p)?, next_value(p)?),
         "extract" => p.integer().and_then(|lane| Ok(Inst::Lane(value(p)?, lane)))?,
         "join" => Inst::Join(p.list("(", ")", value)?),
         "pack" => Inst::Pack(value(p)?),

@@ -107,6 +107,7 @@ impl Display for Inst {
             Self::Bitcast(a) => write!(f, "bitcast {a}"),
             Self::Splat(a) => write!(f, "splat {a}"),
             Self::Horizontal(op, a) => write!(f, "horizontal {op} {a}"),
+            Self::Compress(a, b) => write!(f, "compress {a}, {b}"),
             Self::Lane(a, lane) => write!(f, "extract {lane} {a}"),
             Self::Join(scalars) => {
                 write!(f, "join ({})", scalars.iter().map(Value::to_string).collect::<Vec<_>>().join(", "))

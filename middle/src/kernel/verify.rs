@@ -169,6 +169,10 @@ impl Verifier<'_> {
                 result
             }
             Inst::Horizontal(_, a) => Type { lanes: 1, ..self.operand(a)? },
+            Inst::Compress(condition, a) => {
+                self.expect(condition, with_dtype(DType::Bool))?;
+                applies(result.dtype == DType::I32, self.operand(a)?)?
+            }
             Inst::Lane(a, lane) => {
                 let vector = self.operand(a)?;
                 Type { lanes: 1, ..applies(lane < vector.lanes, vector)? }

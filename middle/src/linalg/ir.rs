@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::{Attention, Body};
 use crate::scalar::ReduceOp;
-use crate::tosa::Check;
+use crate::tosa::{BoxForm, Check};
 use crate::{Expr, Index, Scalar, Symbol, Tensor, TensorType};
 
 crate::id_type! {
@@ -68,7 +68,13 @@ pub enum OpKind {
         op: ReduceOp,
         axis: usize,
     },
-    /// As [`crate::tosa::Extension::ArgSort`].
+    /// As [`crate::tosa::Composite::Suppression`], with its operands.
+    Suppress {
+        operands: [TensorId; 4],
+        form: BoxForm,
+        keeps_least: bool,
+    },
+    /// As [`crate::tosa::Extension::ArgSort`]. The result's type has the count.
     ArgSort {
         source: TensorId,
         axis: usize,
@@ -171,6 +177,7 @@ impl OpKind {
                 [a.query, a.key, a.value].into_iter().chain(a.key_ranges).chain(of_mask).collect()
             }
             Self::Scatter { initial, indices, updates, .. } => vec![*initial, *indices, *updates],
+            Self::Suppress { operands, .. } => operands.to_vec(),
             Self::Scan { source, .. } | Self::ArgSort { source, .. } => vec![*source],
             Self::ReadSize { count: only, .. } | Self::If { condition: only, .. } => vec![*only],
             Self::While { initial, .. } => initial.clone(),

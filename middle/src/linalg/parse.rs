@@ -98,6 +98,11 @@ impl Reader {
             ("scan", _) => {
                 OpKind::Scan { source: self.operands::<1>(p)?[0], op: p.read()?, axis: p.after("axis", Parser::read)? }
             }
+            ("suppress", _) => OpKind::Suppress {
+                operands: self.operands(p)?,
+                form: p.read()?,
+                keeps_least: p.after("keeps_least", Parser::read)?,
+            },
             ("arg_sort", _) => OpKind::ArgSort {
                 source: self.operands::<1>(p)?[0],
                 axis: p.after("axis", Parser::read)?,

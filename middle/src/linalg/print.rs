@@ -145,6 +145,9 @@ impl Function {
             OpKind::Scatter { combine, .. } => {
                 format!("scatter ({operands}) {}", combine.map_or("replace", |op| op.name()))
             }
+            OpKind::Suppress { form, keeps_least, .. } => {
+                format!("suppress ({operands}) {form} keeps_least {keeps_least}")
+            }
             OpKind::Scan { op, axis, .. } => format!("scan ({operands}) {op} axis {axis}"),
             OpKind::ArgSort { axis, descending, .. } => {
                 format!("arg_sort ({operands}) axis {axis} descending {descending}")

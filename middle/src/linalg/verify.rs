@@ -7,7 +7,7 @@
 //! - Regions give results of the types that their op has, and conditions and sizes are `i32` scalars.
 
 use super::*;
-use crate::{DType, Result, TensorType, ensure};
+use crate::{DType, Expr, Result, TensorType, ensure};
 
 impl Function {
     pub fn verify(&self) -> Result<()> {
@@ -112,8 +112,15 @@ impl Verifier<'_> {
                 mask.iter().try_for_each(|mask| self.body(&mask.body, &scores))?;
             }
             (OpKind::Scatter { initial: source, .. } | OpKind::Scan { source, .. }, [_]) => gives(&[*source], results)?,
-            (OpKind::ArgSort { source, .. }, [ty]) => {
-                ensure!(self.function.ty(*source).shape == ty.shape, "a sort keeps its shape");
+            (OpKind::ArgSort { source, axis, .. }, [ty]) => {
+                let others = |shape: &[Expr]| Some([shape.get(..*axis)?, shape.get(axis + 1..)?].concat());
+                let kept =
+                    others(&ty.shape).filter(|own| Some(own) == others(&self.function.ty(*source).shape).as_ref());
+                ensure!(kept.is_some(), "a sort keeps its other axes");
+            }
+            (OpKind::Suppress { operands, .. }, [ty]) => {
+                let ranks = operands.map(|operand| self.function.ty(operand).rank());
+                ensure!(ranks == [3, 3, 0, 0] && ty.rank() == 3, "suppression takes boxes, scores and two thresholds");
             }
             (OpKind::Check(_), []) => {}
             (OpKind::ReadSize { count, .. }, []) => gives(&[*count], &[&word])?,

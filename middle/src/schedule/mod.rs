@@ -13,7 +13,8 @@ mod placement;
 mod plan;
 mod pool;
 mod program_builder;
-mod sequential;
+mod scan;
+mod scatter;
 mod softmax;
 mod sort;
 mod stage;
@@ -30,12 +31,27 @@ pub use packing::Packing;
 pub use placement::build_program;
 pub use plan::{Candidate, Decision, Scheduled, Winners, sizes};
 pub use program_builder::{Fault, ProgramBuilder};
+pub use scan::Scan;
+pub use scatter::Scatter;
 pub use softmax::Softmax;
+pub use sort::Sort;
 pub use stage::{Stage, are_one_index};
 pub use tiling::{Tile, Tiling};
 pub use view::View;
 
-use crate::Result;
+use crate::tosa::BoxForm;
+use crate::{Result, bail};
+
+/// As [`crate::tosa::Suppression`], with its tensors in their places.
+pub struct Suppression {
+    pub boxes: View,
+    pub form: BoxForm,
+    pub scores: View,
+    pub least_score: View,
+    pub keeps_least: bool,
+    pub iou_threshold: View,
+    pub output: View,
+}
 
 /// A target's schedules.
 pub trait Scheduler {
@@ -62,4 +78,29 @@ pub trait Scheduler {
 
     /// Adds the dispatches that compute attention.
     fn attention(&self, attention: &Attention, program: &mut ProgramBuilder) -> Result<()>;
+
+    /// Adds the dispatches of a sort, whose result is never statically empty.
+    fn sort(&self, sort: &Sort, program: &mut ProgramBuilder) -> Result<()> {
+        sort.by_merging(program);
+        Ok(())
+    }
+
+    /// How many elements of a line one thread should scan, if the lines are too few to keep all busy.
+    fn scanned_at_once(&self, _scan: &Scan) -> Option<usize> {
+        None
+    }
+
+    /// Adds a dispatch that scans each line from end to end.
+    fn scan(&self, scan: &Scan, program: &mut ProgramBuilder) {
+        scan.line_by_line(program);
+    }
+
+    fn scatter(&self, scatter: &Scatter, program: &mut ProgramBuilder) {
+        scatter.channel_by_channel(program);
+    }
+
+    /// For a target that [has it](crate::Backend::has_suppression).
+    fn suppress(&self, _suppression: &Suppression, _program: &mut ProgramBuilder) -> Result<()> {
+        bail!("this target has no kernel for suppression")
+    }
 }

@@ -38,6 +38,7 @@ as_displayed! {
     crate::tosa::RescaleRounding => |p| p.named("a rounding", crate::tosa::RescaleRounding::from_name);
     crate::tosa::ResizeMode => |p| p.named("a resize mode", crate::tosa::ResizeMode::from_name);
     crate::tosa::ScoreStep => |p| p.named("a step of a mask", crate::tosa::ScoreStep::from_name);
+    crate::tosa::BoxForm => |p| p.named("a form of boxes", crate::tosa::BoxForm::from_name);
     crate::tosa::NanRows => |p| p.named("a rule for rows of NaN", crate::tosa::NanRows::from_name);
     TensorType => |p| Ok(TensorType { dtype: p.read()?, shape: p.read()? });
 }

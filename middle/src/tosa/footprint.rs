@@ -18,7 +18,9 @@ pub(super) fn work(op: &Op, operands: &[Tensor], result: &[usize]) -> u64 {
         Op::DepthwiseConv2d { .. } => product(&operands[1].shape()[..2]),
         Op::AvgPool2d { kernel, .. } | Op::MaxPool2d { kernel, .. } => product(kernel),
         Op::Composite(Composite::Attention { .. }) => product(&operands[1].shape()[2..]),
-        Op::Extension(Extension::ArgSort { .. }) => written.max(1).ilog2().into(),
+        Op::Extension(Extension::ArgSort { .. }) => {
+            return read.saturating_add(read.saturating_mul(read.max(1).ilog2().into()) / TAPS_PER_ELEMENT);
+        }
         _ => 0,
     };
     written.max(read).saturating_add(written.saturating_mul(taps) / TAPS_PER_ELEMENT)

@@ -28,9 +28,9 @@ pub use graph::{Check, Graph, Module, Node, PortQuantization, State, Value};
 pub use interpret::Interpreter;
 pub use op::*;
 pub use ops::{
-    Activation, Bounded, Cell, CellKind, Convolution, Coordinates, Coupling, Decay, Destination, GateNorm, Gru,
-    Interpolation, Loop, LoopResult, Lstm, Masking, Multiplier, PadMode, Padding, Pool, Projection, Quantized,
-    ResizedAxis, Resizing, Rounding, Sequence, Step, Suppression, Unique,
+    Activation, Bounded, Cell, CellKind, Convolution, Coordinates, Coupling, Destination, GateNorm, Gru, Interpolation,
+    Loop, LoopResult, Lstm, Masking, Multiplier, PadMode, Padding, Pool, Projection, Quantized, ResizedAxis, Resizing,
+    Rounding, Sequence, Step, Suppression, Unique,
 };
 pub use options::{Binding, DimName, DimRange, ImportOptions};
 pub use passes::{PASSES, Pass, decompose, expand_composites, optimize};

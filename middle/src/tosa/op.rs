@@ -144,8 +144,8 @@ pub enum Extension {
     Iota { extent: Expr },
     /// An inclusive running reduction.
     Scan { op: ReduceOp, axis: usize },
-    /// The `i32` positions that sort an axis. The sort is stable, and a NaN is greatest.
-    ArgSort { axis: usize, descending: bool },
+    /// The first `count` of the `i32` positions that sort an axis. The sort is stable, and a NaN is greatest.
+    ArgSort { axis: usize, descending: bool, count: Expr },
     /// `(data, count)`: the first `count` entries along `axis`. This defines `size`, a fresh symbol whose
     /// maximum is the extent of `data`. A count outside its range is a run-time error.
     Truncate { axis: usize, size: Symbol },
@@ -186,6 +186,25 @@ pub enum Composite {
         mask: Vec<ScoreStep>,
         nan_rows: NanRows,
     },
+    /// `(boxes [B, N, 4], scores [B, C, N], least score [], greatest overlap []) -> [B, C, most]`: see
+    /// [`super::ops::suppress`].
+    Suppression {
+        form: BoxForm,
+        keeps_least: bool,
+        most: Expr,
+    },
+}
+
+named_enum! {
+    /// What the four numbers of a box are. Each pair is `y` and `x`, or `x` and `y`.
+    BoxForm {
+        /// The least corner and the greatest. A box that has them the other way round is empty.
+        Ordered = "ordered",
+        /// Any two opposite corners.
+        Corners = "corners",
+        /// The centre and the size.
+        Centred = "centred",
+    }
 }
 
 named_enum! {

@@ -1,6 +1,6 @@
 //! The regions and expressions of operators.
 
-use super::{Extension, Graph, Op, Window};
+use super::{Composite, Extension, Graph, Op, Window};
 use crate::Expr;
 
 impl Op {
@@ -29,7 +29,8 @@ impl Op {
             | Self::Tile { multiples: list }
             | Self::Extension(Extension::Sizes { elements: list, .. }) => list.iter_mut().collect(),
             Self::Slice { start, size, .. } => start.iter_mut().chain(size).collect(),
-            Self::Extension(Extension::Iota { extent }) => vec![extent],
+            Self::Extension(Extension::Iota { extent } | Extension::ArgSort { count: extent, .. })
+            | Self::Composite(Composite::Suppression { most: extent, .. }) => vec![extent],
             _ => Vec::new(),
         }
     }

@@ -157,7 +157,7 @@ fn operators_along_an_axis() {
             1 => g.b.reduce(op, x, &[axis, other], flag),
             2 => ops::arg_max(&mut g.b, x, axis, flag),
             3 => g.b.op(Op::Extension(Extension::Scan { op, axis }), &[x]),
-            4 => g.b.op(Op::Extension(Extension::ArgSort { axis, descending: flag }), &[x]),
+            4 => g.b.op(Op::Extension(Extension::ArgSort { axis, descending: flag, count: g.b.dim(x, axis) }), &[x]),
             5 => ops::softmax(&mut g.b, x, axis),
             _ => ops::layer_norm(&mut g.b, x, &[axis], 1e-2),
         }

@@ -272,7 +272,7 @@ impl Printer<'_> {
             Inst::Fma(a, b, c) => format!("{dtype}_fma({}, {}, {})", name(a), name(b), name(c)),
             Inst::Convert(a) => scalar::convert(type_of(a), dtype, &name(a)),
             Inst::Bitcast(a) => scalar::bitcast(type_of(a), dtype, &name(a)),
-            Inst::Splat(a) | Inst::Horizontal(_, a) => name(a),
+            Inst::Splat(a) | Inst::Horizontal(_, a) | Inst::Compress(_, a) => name(a),
             Inst::Lane(..) | Inst::Join(_) | Inst::Pack(_) | Inst::Across(..) => {
                 unreachable!("only GPU schedules use `{inst}`")
             }
@@ -349,11 +349,12 @@ impl Printer<'_> {
         let only_if =
             |guard: &Guard| if guard.is_always() { String::new() } else { format!("if ({}) ", self.condition(guard)) };
         let assignment = format!("{}{} =", only_if(&address.guard), self.element(address.array, address.offset));
+        let stored = if ty.dtype == DType::Bool { DType::U8 } else { ty.dtype };
         let is_own = !matches!(self.kernel.array(address.array).storage, Storage::Parameter(_));
         let target = is_own.then(|| format!("a{}", address.array.0));
         if ty.lanes == 1 {
             self.statement(format!("{assignment} {}", name(value)), target);
-        } else if let Some((uniform, function, arguments)) = self.contiguous("store", address, ty.dtype) {
+        } else if let Some((uniform, function, arguments)) = self.contiguous("store", address, stored) {
             let (function, vector) = match self.selector.saturating(value) {
                 Some(vector) if !function.ends_with("masked") => (format!("vi_store_saturated_{}", ty.dtype), vector),
                 _ => (function, self.selector.stored(value)),

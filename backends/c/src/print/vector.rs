@@ -83,6 +83,13 @@ impl<'a> Selector<'a> {
             (&Inst::Bitcast(a), _) if dtype == operand => return Some(name(a)),
             (Inst::Bitcast(_), _) if dtype.bits() == 32 => format!("{own}_from_bits"),
             (Inst::Horizontal(ReduceOp::Sum, _), DType::F32) => "vf_sum".into(),
+            (&Inst::Horizontal(ReduceOp::Sum, a), DType::I32) => match self.definitions.get(&a)? {
+                &&Inst::Convert(mask) if self.kernel.ty(mask).dtype == DType::Bool => {
+                    return Some(self.apply("vm_count", &[mask]));
+                }
+                _ => return None,
+            },
+            (Inst::Compress(..), _) => "vi_compress".into(),
             _ => return None,
         };
         Some(self.apply(&function, &inst.operands()))
@@ -114,6 +121,7 @@ impl<'a> Selector<'a> {
     pub fn stored(&self, value: Value) -> String {
         let dtype = self.kernel.ty(value).dtype;
         match self.definitions.get(&value).filter(|_| dtype.is_integer() && dtype.bytes() < 4) {
+            _ if dtype == DType::Bool => format!("vi_select({}, vi_splat(1), vi_splat(0))", name(value)),
             Some(&&Inst::Convert(a)) if self.kernel.ty(a).dtype == DType::F32 => self.truncated(a),
             Some(&&Inst::Convert(a)) if self.kernel.ty(a).dtype == DType::I32 => name(a),
             _ => name(value),

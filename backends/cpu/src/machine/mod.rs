@@ -12,7 +12,7 @@ use description::instruction_sets;
 pub use instruction_set::{Header, InstructionSet};
 use serde::{Deserialize, Serialize};
 use tosac_middle::kernel::DotOp;
-use tosac_middle::{Result, ensure};
+use tosac_middle::{DType, Result, ensure};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -88,6 +88,11 @@ impl Cpu {
 
     pub fn lanes(&self) -> usize {
         self.isa.lanes
+    }
+
+    /// How many elements of a type are worth taking at once.
+    pub(crate) fn lanes_for(&self, dtype: DType) -> usize {
+        if dtype.bytes() <= 4 { self.lanes() } else { 1 }
     }
 
     /// The cycles of some bytes, given those of a vector.

@@ -1,11 +1,11 @@
 //! Operators whose results depend on the data in their order or their size.
 
-use tosac_middle::tosa::{Binary, Builder, Suppression, Value, ops};
+use tosac_middle::tosa::{Binary, BoxForm, Builder, Suppression, Value, ops};
 use tosac_middle::{DType, Expr, Result, Scalar};
 
 use super::Convert::{Many, One};
 use super::Table;
-use super::support::{dims, require_size, scaled, single};
+use super::support::{dims, require_size, single};
 use crate::node::Node;
 
 pub const OPERATORS: Table = &[
@@ -49,42 +49,34 @@ fn unique(b: &mut Builder, n: &Node) -> Result<Vec<Value>> {
 }
 
 fn non_max_suppression(b: &mut Builder, n: &Node) -> Result<Value> {
-    let (boxes, scores) = (corners(b, n.input(0)?, n.flag("center_point_box")?)?, n.input(1)?);
+    let (boxes, scores) = (n.input(0)?, n.input(1)?);
+    let form = if n.flag("center_point_box")? { BoxForm::Centred } else { BoxForm::Corners };
     let [images, classes, count] = dims(b, scores)?;
     let mut scalar = |position, default: Scalar| {
         let given = n.optional(position).unwrap_or_else(|| b.scalar(default));
         b.reshape(given, &[])
     };
     let (limit, iou_threshold, least_score) =
-        (scalar(2, 0i64.into())?, scalar(3, 0f32.into())?, scalar(4, 0f32.into())?);
-    let eligible = n.optional(4).map(|_| b.greater(scores, least_score)).transpose()?;
-    let most = b.as_sizes(limit).map_or(Ok(count), |limit| single(&limit, "the limit"))?.maximum(0).minimum(count);
-    let kept = ops::suppress(b, &Suppression { boxes, scores, eligible, iou_threshold, most })?;
+        (scalar(2, 0i64.into())?, scalar(3, 0f32.into())?, scalar(4, f32::NEG_INFINITY.into())?);
+    let (most, keeps_least) = (limited(b, limit, count)?, n.optional(4).is_none());
+    let kept = ops::suppress(b, &Suppression { boxes, form, scores, least_score, keeps_least, iou_threshold, most })?;
 
-    // A limit that is data cuts the result here.
-    let place = ops::positions(b, most, 2, 3)?;
-    let place = b.cast(place, DType::I64)?;
-    let (is_kept, is_wanted) = (b.binary_scalar(Binary::GreaterEqual, kept, 0.0)?, b.less(place, limit)?);
-    let selected = b.and(is_kept, is_wanted)?;
-    let columns = [ops::positions(b, images, 0, 3)?, ops::positions(b, classes, 1, 3)?, kept, selected].map(|column| {
-        let column = b.broadcast_to(column, &[images, classes, most])?;
-        b.reshape(column, &[images * classes * most])
-    });
-    let columns = columns.into_iter().collect::<Result<Vec<_>>>()?;
-    let triples = ops::stack(b, &columns[..3], 1)?;
-    let triples = ops::compress(b, triples, columns[3], 0)?;
+    let kept = b.reshape(kept, &[images * classes * most])?;
+    let is_kept = b.binary_scalar(Binary::GreaterEqual, kept, 0.0)?;
+    let places = ops::true_positions(b, is_kept)?;
+    let (most, classes) = (b.size(DType::I32, most)?, b.size(DType::I32, classes)?);
+    let line = b.div(places, most)?;
+    let columns = [b.div(line, classes)?, ops::truncated_mod(b, line, classes)?, ops::gather(b, kept, places, 0, 0)?];
+    let triples = ops::stack(b, &columns, 1)?;
     b.cast(triples, DType::I64)
 }
 
-/// The least and the greatest corner of each box, from any two opposite ones or from a centre and a size.
-fn corners(b: &mut Builder, boxes: Value, centred: bool) -> Result<Value> {
-    let [_, _, _] = dims(b, boxes)?;
-    let halves = ops::split(b, boxes, 2, &[Expr::from(2); 2])?;
-    let corners = if centred {
-        let reach = scaled(b, halves[1], 0.5)?;
-        [b.sub(halves[0], reach)?, b.add(halves[0], reach)?]
-    } else {
-        [b.minimum(halves[0], halves[1])?, b.maximum(halves[0], halves[1])?]
-    };
-    b.concat(&corners, 2)
+/// A number of boxes, brought into `0..=count`.
+fn limited(b: &mut Builder, limit: Value, count: Expr) -> Result<Expr> {
+    if let Some(limit) = b.as_sizes(limit) {
+        return Ok(single(&limit, "the limit")?.maximum(0).minimum(count));
+    }
+    let (limit, most, all) = (ops::relu(b, limit)?, b.size(b.dtype(limit), count)?, b.iota(count)?);
+    let limit = b.minimum(limit, most)?;
+    b.truncate(all, 0, limit).map(|wanted| b.dim(wanted, 0))
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use tosac_middle::scalar::ReduceOp;
-use tosac_middle::tosa::{Binary, Builder, Suppression, Unary, Value, ops};
+use tosac_middle::tosa::{Binary, BoxForm, Builder, Suppression, Unary, Value, ops};
 use tosac_middle::{DType, Expr, Result, Scalar, Tensor, bail, ensure, error};
 
 use super::Lowering::Many;
@@ -116,9 +116,9 @@ fn decode_boxes(b: &mut Builder, n: &Node, scales: [f32; 4]) -> Result<Value> {
 /// The boxes kept for each row of `scores`, as one vector with `most` places for each row.
 fn suppress(b: &mut Builder, settings: &Settings, boxes: Value, scores: Value, most: Expr) -> Result<Value> {
     let (boxes, scores) = (b.with_rank(boxes, 3)?, b.with_rank(scores, 3)?);
-    let eligible = Some(b.binary_scalar(Binary::GreaterEqual, scores, settings.least_score)?);
-    let iou_threshold = b.scalar(settings.iou_threshold);
-    let kept = ops::suppress(b, &Suppression { boxes, scores, eligible, iou_threshold, most })?;
+    let (least_score, iou_threshold) = (b.scalar_like(scores, settings.least_score), b.scalar(settings.iou_threshold));
+    let (form, keeps_least) = (BoxForm::Ordered, true);
+    let kept = ops::suppress(b, &Suppression { boxes, form, scores, least_score, keeps_least, iou_threshold, most })?;
     ops::reshape_inferring(b, kept, &[Expr::from(-1)])
 }
 

@@ -1,7 +1,7 @@
 //! Operators that choose elements by their values.
 
 use tosac_middle::scalar::ReduceOp;
-use tosac_middle::tosa::{Binary, Builder, Decay, Suppression, Value, ops};
+use tosac_middle::tosa::{Binary, BoxForm, Builder, Suppression, Value, ops};
 use tosac_middle::{DType, Expr, Result, Scalar, ensure};
 
 use super::Lowering::{Many, One};
@@ -53,17 +53,15 @@ fn suppress_with_scores(b: &mut Builder, n: &mut Node) -> Result<Vec<Value>> {
 /// The positions and the scores of the boxes kept, padded with zeros, and their number.
 fn suppress(b: &mut Builder, n: &Node, sigma: f64) -> Result<[Value; 3]> {
     let ((boxes, [_, _]), (scores, [_]), most) = (n.ranked(b, 0)?, n.ranked(b, 1)?, n.size(b, 2)?);
-    let corners = ops::split(b, boxes, 1, &[Expr::from(2); 2])?;
-    let ordered = [b.minimum(corners[0], corners[1])?, b.maximum(corners[0], corners[1])?];
-    let (boxes, all_scores) = (b.concat(&ordered, 1)?, b.with_rank(scores, 3)?);
+    let (boxes, all_scores) = (b.with_rank(boxes, 3)?, b.with_rank(scores, 3)?);
     // Here an overlap that equals the threshold suppresses, so pass the float just below it.
     let (iou_threshold, least_score) = (b.reshape(n.input(3)?, &[])?, b.reshape(n.input(4)?, &[])?);
     let iou_threshold = b.binary_scalar(Binary::Mul, iou_threshold, 1f32.next_down().into())?;
     let iou_threshold = b.binary_scalar(Binary::Sub, iou_threshold, f32::MIN_POSITIVE.into())?;
-    let (boxes, eligible) = (b.with_rank(boxes, 3)?, Some(b.greater(all_scores, least_score)?));
-    let suppression = Suppression { boxes, scores: all_scores, eligible, iou_threshold, most };
+    let (form, keeps_least) = (BoxForm::Corners, false);
+    let suppression = Suppression { boxes, form, scores: all_scores, least_score, keeps_least, iou_threshold, most };
     let (kept, scores) = if sigma > 0.0 {
-        ops::suppress_softly(b, &suppression, &Decay { sigma, least_score })?
+        ops::suppress_softly(b, &suppression, sigma)?
     } else {
         let kept = ops::suppress(b, &suppression)?;
         (kept, rows_or_zeros(b, scores, kept)?)

@@ -84,6 +84,14 @@ impl Builder {
         self.push(Stmt::If { condition, then_body, else_body });
     }
 
+    /// As [`Self::when_else`], but builds only one of the blocks if the guard is decided.
+    pub fn either(&mut self, guard: &Guard, mut build: impl FnMut(&mut Self, bool)) {
+        match self.undecided(guard) {
+            open if open.is_always() || open.is_never() => build(self, open.is_always()),
+            open => self.when_else(&open, build),
+        }
+    }
+
     /// Runs a block where a guard that mentions no lane holds. Accesses inside do not test it again.
     pub fn when(&mut self, guard: &Guard, build: impl FnOnce(&mut Self)) {
         let guard = self.undecided(guard);

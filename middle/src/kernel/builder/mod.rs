@@ -241,6 +241,18 @@ impl Builder {
         if ty.lanes == 1 { a } else { self.inst(Inst::Horizontal(op, a), Type { lanes: 1, ..ty }) }
     }
 
+    /// In how many lanes a condition holds, as an `i32`.
+    pub fn count(&mut self, condition: Value) -> Value {
+        let ones = self.convert(condition, DType::I32);
+        self.horizontal(ReduceOp::Sum, ones)
+    }
+
+    /// A scalar stays as it is.
+    pub fn compress(&mut self, condition: Value, a: Value) -> Value {
+        let [condition, a] = self.widen_all([condition, a]);
+        if self.ty(a).lanes == 1 { a } else { self.inst(Inst::Compress(condition, a), self.ty(a)) }
+    }
+
     /// A scalar stands for every lane.
     pub fn lane(&mut self, a: Value, lane: usize) -> Value {
         let ty = self.ty(a);

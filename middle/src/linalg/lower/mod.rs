@@ -14,8 +14,12 @@ use crate::scalar::{BinaryOp, CompareOp, ReduceOp};
 use crate::tosa::{self, Check, Composite, Extension, Graph, Module};
 use crate::{DType, Expr, Index, Result, Scalar, Symbol, Tensor, TensorType, bail, ensure};
 
-pub fn lower(module: &Module) -> Result<Function> {
-    let module = tosa::decompose(module.clone(), |composite| matches!(composite, Composite::Attention { .. }))?;
+/// Attention stays whole, and so does suppression for a target that `has_suppression`.
+pub fn lower(module: &Module, has_suppression: bool) -> Result<Function> {
+    let module = tosa::decompose(module.clone(), |composite| match composite {
+        Composite::Suppression { .. } => has_suppression,
+        _ => matches!(composite, Composite::Attention { .. }),
+    })?;
     let mut lowering = Lowering { next_binder: FIRST_BINDER, ..Lowering::default() };
     let inputs: Vec<TensorId> =
         module.graph.inputs.iter().map(|&v| lowering.tensor(module.graph.ty(v).clone())).collect();
@@ -231,8 +235,11 @@ impl Lowering {
             (&Tosa::Extension(Extension::Scan { op, axis }), &[source]) => {
                 self.push_one(OpKind::Scan { source, op, axis }, ty)
             }
-            (&Tosa::Extension(Extension::ArgSort { axis, descending }), &[source]) => {
+            (&Tosa::Extension(Extension::ArgSort { axis, descending, .. }), &[source]) => {
                 self.push_one(OpKind::ArgSort { source, axis, descending }, ty)
+            }
+            (&Tosa::Composite(Composite::Suppression { form, keeps_least, .. }), &[boxes, scores, least, overlap]) => {
+                self.push_one(OpKind::Suppress { operands: [boxes, scores, least, overlap], form, keeps_least }, ty)
             }
             (&Tosa::Extension(Extension::Truncate { axis, size }), &[data, count]) => {
                 self.truncate(data, count, axis, size, ty)

@@ -10,7 +10,9 @@ mod regions;
 
 use std::collections::{HashMap, HashSet};
 
-use super::{Layer, ProgramBuilder, Scheduled, Scheduler, Stage, View, Winners, layout, stage};
+use super::{
+    Layer, ProgramBuilder, Scan, Scatter, Scheduled, Scheduler, Sort, Stage, Suppression, View, Winners, layout, stage,
+};
 use crate::linalg::{Block, Body, Function, Op, OpKind, Piece, TensorId};
 use crate::program::{BufferId, Role, Step};
 use crate::{Expr, Result};
@@ -137,15 +139,29 @@ impl<'a> Placer<'a> {
                 }
                 let output = self.place(result, Some(from.order()));
                 self.copy(&from, &output)?;
-                self.program.scatter(&output, &self.views[&indices], &self.views[&updates], combine);
+                let (indices, updates) = (&self.views[&indices], &self.views[&updates]);
+                self.scheduler
+                    .scatter(&Scatter::new(&output, indices, updates, combine, &mut self.program), &mut self.program);
             }
             &OpKind::Scan { source, op: reduction, axis } => {
-                let output = self.place(op.results[0], None);
-                self.program.scan(&self.views[&source], &output, reduction, axis);
+                let source = self.views[&source].clone();
+                let output = self.place(op.results[0], Some(source.order()));
+                Scan::new(source, output, reduction, axis).schedule(self.scheduler, &mut self.program)?;
             }
             &OpKind::ArgSort { source, axis, descending } => {
                 let output = self.place(op.results[0], None);
-                self.program.arg_sort(&self.views[&source], &output, axis, descending);
+                if !output.shape.contains(&Expr::ZERO) {
+                    self.scheduler.sort(
+                        &Sort { keys: self.views[&source].clone(), output, axis, descending },
+                        &mut self.program,
+                    )?;
+                }
+            }
+            &OpKind::Suppress { operands, form, keeps_least } => {
+                let [boxes, scores, least_score, iou_threshold] = operands.map(|operand| self.views[&operand].clone());
+                let output = self.place(op.results[0], None);
+                let suppression = Suppression { boxes, form, scores, least_score, keeps_least, iou_threshold, output };
+                self.scheduler.suppress(&suppression, &mut self.program)?;
             }
             OpKind::Check(check) => self.program.program.steps.push(Step::Check(check.clone())),
             &OpKind::ReadSize { symbol, count } => {

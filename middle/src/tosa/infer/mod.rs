@@ -64,6 +64,7 @@ fn operand_counts(op: &Op) -> std::ops::RangeInclusive<usize> {
         Op::Select | Op::Scatter { .. } | Op::Composite(Composite::Rotary { .. }) => 3..=3,
         Op::Conv2d { .. } | Op::Conv3d { .. } | Op::DepthwiseConv2d { .. } => 3..=4,
         Op::TransposeConv2d { .. } => 3..=3,
+        Op::Composite(Composite::Suppression { .. }) => 4..=4,
         Op::Composite(Composite::Attention { mask, .. }) => {
             let count = 3 + mask.iter().map(|step| step.conditions().len()).sum::<usize>();
             count..=count
@@ -113,6 +114,7 @@ impl Inference<'_> {
     fn result(&mut self, op: &Op) -> Result<TensorType> {
         let (dtype, shape) = match op {
             Op::Const(tensor) => return Ok(tensor.ty()),
+            Op::Composite(composite @ Composite::Suppression { .. }) => (DType::I32, self.composite(composite)?),
             Op::Extension(extension) => return self.extension(extension),
             Op::Binary(op) => {
                 let dtype = self.dtype(&[0, 1], binary_domain(*op))?;
@@ -190,7 +192,12 @@ impl Inference<'_> {
             }
             Extension::Iota { extent } => (DType::I32, self.extents(vec![*extent])?),
             Extension::Scan { axis, .. } => (self.operands[0].dtype, self.shape_with_axis(*axis)?),
-            Extension::ArgSort { axis, .. } => (DType::I32, self.shape_with_axis(*axis)?),
+            &Extension::ArgSort { axis, count, .. } => {
+                let mut shape = self.shape_with_axis(axis)?;
+                let extent = std::mem::replace(&mut shape[axis], count);
+                self.facts.nonnegative(extent - count, &|| format!("{count} of {extent} elements cannot be taken"))?;
+                (DType::I32, self.extents(shape)?)
+            }
             Extension::Truncate { axis, size } => {
                 self.dtype(&[1], DType::is_integer)?;
                 ensure!(self.operands[1].elements() == Expr::ONE, "a count must have one element");
@@ -224,6 +231,13 @@ impl Inference<'_> {
                 Ok(self.shape())
             }
             Composite::Attention { mask, .. } => self.attention(mask),
+            Composite::Suppression { most, .. } => {
+                self.ranks(&[3, 3, 0, 0])?;
+                self.require(0, 2, 4.into(), "the numbers in a box and 4")?;
+                self.unify(&[(0, 1), (1, 2)], "the numbers of boxes and of scores")?;
+                let images = self.unify(&[(0, 0), (1, 0)], "the batches of boxes and of scores")?;
+                self.extents(vec![images, self.dim(1, 1), *most])
+            }
         }
     }
 

@@ -43,10 +43,11 @@ pub(super) fn arg_max(input: &Tensor, axis: usize, shape: Vec<usize>) -> Result<
     })
 }
 
-pub(super) fn arg_sort(input: &Tensor, axis: usize, descending: bool) -> Result<Tensor> {
-    map_lanes(input, axis, DType::I32, input.shape().to_vec(), |lane| {
+pub(super) fn arg_sort(input: &Tensor, axis: usize, descending: bool, shape: Vec<usize>) -> Result<Tensor> {
+    let count = shape[axis];
+    map_lanes(input, axis, DType::I32, shape, |lane| {
         let mut order: Vec<usize> = (0..lane.len()).collect();
         order.sort_by(|&a, &b| if descending { total_order(lane[b], lane[a]) } else { total_order(lane[a], lane[b]) });
-        order.into_iter().map(|position| Scalar::from(position as i32)).collect()
+        order.into_iter().take(count).map(|position| Scalar::from(position as i32)).collect()
     })
 }

@@ -202,7 +202,9 @@ pub(super) fn evaluate(op: &Op, operands: &[Tensor], result: &TensorType, sizes:
         Op::Reduce { op, axis } => lanes::reduce(&operands[0], *op, *axis, shape),
         Op::ArgMax { axis } => lanes::arg_max(&operands[0], *axis, shape),
         Op::Extension(Extension::Scan { op, axis }) => lanes::scan(&operands[0], *op, *axis),
-        Op::Extension(Extension::ArgSort { axis, descending }) => lanes::arg_sort(&operands[0], *axis, *descending),
+        Op::Extension(Extension::ArgSort { axis, descending, .. }) => {
+            lanes::arg_sort(&operands[0], *axis, *descending, shape)
+        }
         Op::Extension(Extension::Sizes { elements, .. }) => {
             Tensor::from_vec(shape, elements.iter().map(|element| element.constant_term()).collect())
         }

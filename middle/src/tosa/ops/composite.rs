@@ -2,7 +2,7 @@
 
 use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_PI};
 
-use super::{attend, exp_below_maximum, inverse_rms, mean};
+use super::{Suppression, attend, exp_below_maximum, inverse_rms, mean, suppress_step_by_step};
 use crate::scalar::ReduceOp;
 use crate::tosa::{Binary, Builder, Composite, Op, Unary, Value};
 use crate::{Expr, Result, Scalar};
@@ -58,6 +58,13 @@ pub(in crate::tosa) fn decomposition(b: &mut Builder, composite: &Composite, ope
         }
         Composite::Rotary { interleaved } => rotate_pairs(b, x, operands[1], operands[2], *interleaved),
         Composite::Attention { scale, mask, nan_rows } => attend(b, operands, *scale, mask, *nan_rows),
+        &Composite::Suppression { form, keeps_least, most } => {
+            let [scores, least_score, iou_threshold] = [operands[1], operands[2], operands[3]];
+            suppress_step_by_step(
+                b,
+                &Suppression { boxes: x, form, scores, least_score, keeps_least, iou_threshold, most },
+            )
+        }
     }
 }
 

@@ -1,9 +1,11 @@
 //! Gathers and scatters. A negative index counts from the end; any other outside its axis is a run-time error.
 
+use std::ops::Range;
+
 use super::{entry, positions, product};
 use crate::scalar::ReduceOp;
 use crate::tosa::{Builder, Op, Value};
-use crate::{DType, Expr, Result, ensure};
+use crate::{DType, Expr, Result, TensorType, ensure};
 
 /// `x [B.., O.., K, I..]` and `indices [B.., W..]` give `[B.., O.., W.., I..]`.
 pub fn gather(b: &mut Builder, x: Value, indices: Value, axis: usize, batch_dims: usize) -> Result<Value> {
@@ -58,7 +60,7 @@ pub fn scatter_nd(
     combine: Option<ReduceOp>,
 ) -> Result<Value> {
     let (flat, end) = flatten_coordinates(b, x, indices, 0)?;
-    scatter_rows(b, x, flat, updates, end, combine)
+    scatter_rows(b, x, flat, updates, 0..end, combine)
 }
 
 pub fn scatter_elements(
@@ -72,13 +74,23 @@ pub fn scatter_elements(
     let (extent, shape) = (b.expect_axis(x, axis)?, b.shape(x));
     ensure!(shape.len() == b.rank(indices), "indices must have the rank of {}", b.ty(x));
     let indices = wrap_indices(b, indices, extent)?;
+    let (picks, updates) = (b.shape(indices), conform_updates(b, updates, x, b.shape(indices))?);
+    // Axes that the indices cover whole are batches, which are independent, if they lie together.
+    let covers = |other: usize| other != axis && picks[other] == shape[other];
+    let last = shape.len() - 1;
+    if axis < last && product(&shape[..axis]) == Expr::ONE && (0..=last).all(|other| other == axis || covers(other)) {
+        let [x, indices, updates] = [x, indices, updates].map(|operand| b.move_axis(operand, axis, last));
+        let scattered = scatter_rows(b, x?, indices?, updates?, last..last + 1, combine)?;
+        return b.move_axis(scattered, last, axis);
+    }
+    let batch_dims = (0..axis).take_while(|&other| covers(other)).count();
     let mut coordinates = vec![indices; shape.len()];
-    for other in (0..shape.len()).filter(|&other| other != axis) {
-        let steps = positions(b, b.dim(indices, other), other, shape.len())?;
+    for other in (batch_dims..shape.len()).filter(|&other| other != axis) {
+        let steps = positions(b, picks[other], other, shape.len())?;
         coordinates[other] = b.cast(steps, b.dtype(indices))?;
     }
-    let flat = flat_index(b, &coordinates, &shape)?;
-    scatter_rows(b, x, flat, updates, shape.len(), combine)
+    let flat = flat_index(b, &coordinates[batch_dims..], &shape[batch_dims..])?;
+    scatter_rows(b, x, flat, updates, batch_dims..shape.len(), combine)
 }
 
 fn gather_rows(
@@ -94,25 +106,29 @@ fn gather_rows(
     b.reshape(gathered, shape)
 }
 
-/// `flat` holds positions in the first `axes` axes of `x`.
+/// `flat` holds positions in some `axes` of `x`. It shares those before them with `x`.
 fn scatter_rows(
     b: &mut Builder,
     x: Value,
     flat: Value,
     updates: Value,
-    axes: usize,
+    axes: Range<usize>,
     combine: Option<ReduceOp>,
 ) -> Result<Value> {
     let (shape, picks) = (b.shape(x), b.shape(flat));
-    let expected = crate::TensorType::new(b.dtype(x), [&picks, &shape[axes..]].concat());
-    let updates = b.conform(updates, &expected, "the updates and the places that they go to")?;
+    let updates = conform_updates(b, updates, x, [&picks, &shape[axes.end..]].concat())?;
+    let [batch, count, channels] = [&shape[..axes.start], &picks[axes.start..], &shape[axes.end..]].map(product);
     let operands = [
-        b.reshape(x, &[Expr::ONE, product(&shape[..axes]), product(&shape[axes..])])?,
-        b.reshape(flat, &[Expr::ONE, product(&picks)])?,
-        b.reshape(updates, &[Expr::ONE, product(&picks), product(&shape[axes..])])?,
+        b.reshape(x, &[batch, product(&shape[axes]), channels])?,
+        b.reshape(flat, &[batch, count])?,
+        b.reshape(updates, &[batch, count, channels])?,
     ];
     let scattered = b.op(Op::Scatter { combine }, &operands)?;
     b.reshape(scattered, &shape)
+}
+
+fn conform_updates(b: &mut Builder, updates: Value, x: Value, shape: Vec<Expr>) -> Result<Value> {
+    b.conform(updates, &TensorType::new(b.dtype(x), shape), "the updates and the places that they go to")
 }
 
 fn batch(b: &mut Builder, x: Value, indices: Value, batch_dims: usize) -> Result<Expr> {

@@ -20,8 +20,7 @@ pub struct Unique {
 /// The `k` greatest or least elements along an axis, in order, and their positions.
 pub fn top_k(b: &mut Builder, x: Value, axis: usize, k: Expr, largest: bool) -> Result<(Value, Value)> {
     b.check(k.minimum(b.dim(x, axis) - k), &format!("k, {k}, must be from 0 to {}", b.dim(x, axis)))?;
-    let order = arg_sort(b, x, axis, largest)?;
-    let positions = b.slice_axis(order, axis, Expr::ZERO, k)?;
+    let positions = b.op(Op::Extension(Extension::ArgSort { axis, descending: largest, count: k }), &[x])?;
     Ok((gather_elements(b, x, positions, axis)?, positions))
 }
 
@@ -63,14 +62,15 @@ pub fn unique(b: &mut Builder, x: Value, sorted: bool) -> Result<Unique> {
     let is_new = differs_from_previous(b, rows)?;
     let (starts, group) = (true_positions(b, is_new)?, rank_among_true(b, is_new)?);
 
-    let (zeros, ones) = (b.full(&[shape[0]], Scalar::from(0))?, b.full(&[shape[0]], Scalar::from(1))?);
-    let counts = scatter_elements(b, zeros, group, ones, 0, Some(ReduceOp::Sum))?;
-    let mut counts = b.slice_axis(counts, 0, Expr::ZERO, b.dim(starts, 0))?;
+    let (zeros, end) = (b.full(&[shape[0]], Scalar::from(0))?, b.sizes(DType::I32, vec![1], vec![shape[0]])?);
+    let bounds = b.concat(&[starts, end], 0)?;
+    let ends = b.slice_axis(bounds, 0, Expr::ONE, b.dim(starts, 0))?;
+    let mut counts = b.sub(ends, starts)?;
     let mut first = gather(b, order, starts, 0, 0)?;
     let mut inverse = scatter_elements(b, zeros, order, group, 0, None)?;
     if !sorted {
-        let by_occurrence = arg_sort(b, first, 0, false)?;
-        let new_position = arg_sort(b, by_occurrence, 0, false)?;
+        let by_occurrence = ascending_order(b, first)?;
+        let new_position = ascending_order(b, by_occurrence)?;
         first = gather(b, first, by_occurrence, 0, 0)?;
         counts = gather(b, counts, by_occurrence, 0, 0)?;
         inverse = gather(b, new_position, inverse, 0, 0)?;
@@ -78,8 +78,8 @@ pub fn unique(b: &mut Builder, x: Value, sorted: bool) -> Result<Unique> {
     Ok(Unique { values: gather(b, x, first, 0, 0)?, first, inverse, counts })
 }
 
-fn arg_sort(b: &mut Builder, x: Value, axis: usize, descending: bool) -> Result<Value> {
-    b.op(Op::Extension(Extension::ArgSort { axis, descending }), &[x])
+fn ascending_order(b: &mut Builder, vector: Value) -> Result<Value> {
+    b.op(Op::Extension(Extension::ArgSort { axis: 0, descending: false, count: b.dim(vector, 0) }), &[vector])
 }
 
 /// For each entry of a vector of booleans, one less than the number of true ones up to and including it.
@@ -90,16 +90,11 @@ fn rank_among_true(b: &mut Builder, mask: Value) -> Result<Value> {
 }
 
 /// Where a vector of booleans is true.
-fn true_positions(b: &mut Builder, mask: Value) -> Result<Value> {
-    let length = b.dim(mask, 0);
-    // The false ones all go to one spare place at the end.
-    let (place, spare) = (rank_among_true(b, mask)?, b.size(DType::I32, length)?);
-    let (place, all) = (b.select(mask, place, spare)?, b.iota(length)?);
-    let buffer = b.full(&[length + 1], Scalar::from(0))?;
-    let packed = scatter_elements(b, buffer, place, all, 0, None)?;
-    let (packed, ones) = (b.slice_axis(packed, 0, Expr::ZERO, length)?, b.cast(mask, DType::I32)?);
+pub fn true_positions(b: &mut Builder, mask: Value) -> Result<Value> {
+    let (all, ones) = (b.iota(b.dim(mask, 0))?, b.cast(mask, DType::I32)?);
     let count = b.reduce(ReduceOp::Sum, ones, &[0], false)?;
-    b.truncate(packed, 0, count)
+    let found = b.truncate(all, 0, count)?;
+    b.op(Op::Extension(Extension::ArgSort { axis: 0, descending: true, count: b.dim(found, 0) }), &[mask])
 }
 
 /// The lexicographic order of a matrix's rows, from a stable sort by each column, last first.
@@ -110,7 +105,7 @@ fn row_order(b: &mut Builder, rows: Value) -> Result<Value> {
     let sorted = counted_loop(b, &spec, |b, step, order| {
         let column = row(b, columns, step)?;
         let keys = gather(b, column, order[0], 0, 0)?;
-        let by_key = arg_sort(b, keys, 0, false)?;
+        let by_key = ascending_order(b, keys)?;
         Ok(Step { carried: vec![gather(b, order[0], by_key, 0, 0)?], stacked: Vec::new(), running: None })
     })?;
     Ok(sorted.carried[0])

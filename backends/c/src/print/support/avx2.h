@@ -65,6 +65,16 @@ TOSAC_INLINE vm vi_eq(vi a, vi b) { return _mm256_cmpeq_epi32(a, b); }
 TOSAC_INLINE vm vi_lt(vi a, vi b) { return _mm256_cmpgt_epi32(b, a); }
 TOSAC_INLINE vi vi_select(vm m, vi a, vi b) { return _mm256_blendv_epi8(b, a, m); }
 
+#define TOSAC_HAS_COMPRESS
+TOSAC_INLINE uint32_t vm_bits(vm m) { return (uint32_t)_mm256_movemask_ps(vf_from_bits(m)); }
+TOSAC_INLINE int32_t vm_count(vm m) { return (int32_t)_mm_popcnt_u32(vm_bits(m)); }
+TOSAC_INLINE vi vi_compress(vm m, vi a) {
+    /* For each four bits, the positions of those that are set, as hexadecimal digits. */
+    static const uint16_t set[16] = {0, 0, 1, 0x10, 2, 0x20, 0x21, 0x210, 3, 0x30, 0x31, 0x310, 0x32, 0x320, 0x321, 0x3210};
+    const uint32_t low = vm_bits(m) & 15, lanes = set[low] | (set[vm_bits(m) >> 4] + 0x4444u) << 4 * _mm_popcnt_u32(low);
+    return _mm256_permutevar8x32_epi32(a, vi_shr(vi_splat((int32_t)lanes), _mm256_setr_epi32(0, 4, 8, 12, 16, 20, 24, 28)));
+}
+
 TOSAC_INLINE vi vi_load_i8(const int8_t *p) { return _mm256_cvtepi8_epi32(_mm_loadl_epi64((const __m128i *)p)); }
 TOSAC_INLINE vi vi_load_u8(const uint8_t *p) { return _mm256_cvtepu8_epi32(_mm_loadl_epi64((const __m128i *)p)); }
 TOSAC_INLINE vi vi_load_i16(const int16_t *p) { return _mm256_cvtepi16_epi32(_mm_loadu_si128((const __m128i *)p)); }

@@ -58,6 +58,11 @@ TOSAC_INLINE vm vi_eq(vi a, vi b) { return _mm512_cmpeq_epi32_mask(a, b); }
 TOSAC_INLINE vm vi_lt(vi a, vi b) { return _mm512_cmplt_epi32_mask(a, b); }
 TOSAC_INLINE vi vi_select(vm m, vi a, vi b) { return _mm512_mask_blend_epi32(m, b, a); }
 
+#define TOSAC_HAS_COMPRESS
+TOSAC_INLINE int32_t vm_count(vm m) { return (int32_t)_mm_popcnt_u32(m); }
+/* Merging into the operand, since the form that clears lanes waits for its destination on some processors. */
+TOSAC_INLINE vi vi_compress(vm m, vi a) { return _mm512_mask_compress_epi32(a, m, a); }
+
 #define TOSAC_HAS_INTEGER_MASKS
 TOSAC_INLINE vi vi_load_masked(const void *p, ptrdiff_t at, vm m) { return _mm512_maskz_loadu_epi32(m, (const int32_t *)p + at); }
 TOSAC_INLINE void vi_store_masked(void *p, ptrdiff_t at, vm m, vi a) { _mm512_mask_storeu_epi32((int32_t *)p + at, m, a); }

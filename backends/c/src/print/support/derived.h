@@ -20,6 +20,22 @@ TOSAC_INLINE vi vi_div(vi a, vi b) {
     return vi_load(lanes);
 }
 
+#if !defined(TOSAC_HAS_COMPRESS)
+TOSAC_INLINE int32_t vm_count(vm m) {
+    int32_t on[TOSAC_LANES], count = 0;
+    vm_store(on, m);
+    TOSAC_EACH_LANE count += on[lane];
+    return count;
+}
+TOSAC_INLINE vi vi_compress(vm m, vi a) {
+    int32_t on[TOSAC_LANES], lanes[TOSAC_LANES], count = 0;
+    vm_store(on, m);
+    vi_store(lanes, a);
+    TOSAC_EACH_LANE { lanes[count] = lanes[lane]; count += on[lane]; }
+    return vi_load(lanes);
+}
+#endif
+
 #if defined(TOSAC_LACKS_DOT_U8)
 /* Even and odd bytes go apart, so that no 16-bit sum saturates. */
 TOSAC_INLINE vi vi_dot_u8(vi a, vi b, vi c) {
