@@ -130,12 +130,13 @@ fn seal(mut manifest: Manifest, folder: &Path) -> Result<()> {
     manifest.write(folder).map_err(|cause| error!(System: "cannot write {MANIFEST_FILE}: {cause}"))
 }
 
-/// Where sizes are open, the arena follows the inputs of each call.
+/// Where sizes are open, the arena follows the inputs of each call, and then its data.
 fn check_arena(manifest: &Manifest) -> Result<()> {
     let bytes = |port: &tosac_manifest::Port| {
         let shape = port.shape_for(&Default::default()).ok()?;
         Some(shape.into_iter().fold(port.dtype.bytes(), usize::saturating_mul) as u64)
     };
     let given = manifest.inputs.iter().try_fold(manifest.weights_bytes, |all, port| all.checked_add(bytes(port)?));
-    manifest.arena_bytes.zip(given).map_or(Ok(()), |(arena, given)| limits::check_working_memory(arena, given))
+    let arena = manifest.arena_start_bytes.or(manifest.arena_bytes);
+    arena.zip(given).map_or(Ok(()), |(arena, given)| limits::check_working_memory(arena, given))
 }

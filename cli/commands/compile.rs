@@ -118,13 +118,16 @@ fn print_summary(folder: &Path, manifest: &Manifest, target: &Target) -> Result<
         print(format_args!("RAM:   {arena} bytes for the arena with its inputs and outputs, plus the stack"))?;
         return print(format_args!("flash: {} bytes for the weights, plus the code", manifest.weights_bytes));
     }
-    let memory = memory_text(manifest.weights_bytes, manifest.arena_bytes);
+    let memory = memory_text(manifest.weights_bytes, manifest.arena_bytes, manifest.arena_start_bytes);
     print(format_args!("{folder}: {name} for {}, with {memory}", manifest.target))
 }
 
-pub fn memory_text(weights_bytes: u64, arena_bytes: Option<u64>) -> String {
-    let arena =
-        arena_bytes.map_or("that grows with the open dimensions".into(), |bytes| format!("of {}", HumanBytes(bytes)));
+pub fn memory_text(weights_bytes: u64, arena_bytes: Option<u64>, arena_start_bytes: Option<u64>) -> String {
+    let arena = match (arena_start_bytes, arena_bytes) {
+        (Some(bytes), _) => format!("of {} that grows with the data", HumanBytes(bytes)),
+        (None, Some(bytes)) => format!("of {}", HumanBytes(bytes)),
+        (None, None) => "that grows with the open dimensions".into(),
+    };
     format!("{} of weights and an arena {arena}", HumanBytes(weights_bytes))
 }
 

@@ -82,7 +82,7 @@ fn folder_lines(summary: &FolderSummary) -> Vec<String> {
     let FolderSummary { format_version, name, target, cpu, ports, weights_bytes, arena_bytes, .. } = summary;
     let cpu = cpu.as_ref().map_or(String::new(), |cpu| format!(" ({cpu})"));
     let title = format!("{name}, compiled for {target}{cpu} in format {format_version}");
-    let memory = format!("It has {}", memory_text(*weights_bytes, *arena_bytes));
+    let memory = format!("It has {}", memory_text(*weights_bytes, *arena_bytes, summary.arena_start_bytes));
     [vec![title], port_lines(ports), vec![String::new(), memory]].concat()
 }
 
@@ -135,7 +135,9 @@ fn arithmetic_text(Arithmetic { formula, multiply_adds, sizes, has_loops, .. }: 
 fn verdict_lines(verdict: &Verdict) -> Vec<String> {
     let Verdict { target, compiles, obstacles, unchecked_nodes, weights_bytes, arena_bytes, .. } = verdict;
     let mut lines = vec![match *weights_bytes {
-        Some(bytes) if *compiles => format!("It compiles for {target}, with {}", memory_text(bytes, *arena_bytes)),
+        Some(bytes) if *compiles => {
+            format!("It compiles for {target}, with {}", memory_text(bytes, *arena_bytes, verdict.arena_start_bytes))
+        }
         Some(_) => format!("It does not compile for {target} to a folder that works:"),
         None => format!("It does not compile for {target}:"),
     }];

@@ -56,6 +56,9 @@ pub struct FolderSummary {
     pub ports: Ports,
     pub weights_bytes: u64,
     pub arena_bytes: Option<u64>,
+    /// As in the manifest: where sizes depend on data, `arena_bytes` is a worst case, and this is what a call starts with.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub arena_start_bytes: Option<u64>,
 }
 
 impl Compiler<'_> {
@@ -106,6 +109,7 @@ impl FolderSummary {
             cpu: manifest.build.map(|build| build.cpu),
             weights_bytes: manifest.weights_bytes,
             arena_bytes: manifest.arena_bytes,
+            arena_start_bytes: manifest.arena_start_bytes,
         })
     }
 }

@@ -23,6 +23,9 @@ pub struct Verdict {
     /// Of a folder with only the best variant, as is `arena_bytes`, which is also `None` while a dimension is unbounded.
     pub weights_bytes: Option<u64>,
     pub arena_bytes: Option<u64>,
+    /// As in the manifest: where sizes depend on data, `arena_bytes` is a worst case, and this is what a call starts with.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub arena_start_bytes: Option<u64>,
 }
 
 impl Compiler<'_> {
@@ -31,9 +34,17 @@ impl Compiler<'_> {
         let variants = found.note(self.backend()).map_or(Vec::new(), |backend| backend.variants());
         let manifests: Vec<_> = variants.iter().map(|own| self.try_variant(&**own, module, &mut found)).collect();
         match manifests.first() {
-            Some(&Some(Manifest { weights_bytes, arena_bytes, .. })) if manifests.iter().all(Option::is_some) => {
+            Some(&Some(Manifest { weights_bytes, arena_bytes, arena_start_bytes, .. }))
+                if manifests.iter().all(Option::is_some) =>
+            {
                 let compiles = found.note(sizing.check()).is_some();
-                Verdict { compiles, weights_bytes: Some(weights_bytes), arena_bytes, ..self.refusal(&found) }
+                Verdict {
+                    compiles,
+                    weights_bytes: Some(weights_bytes),
+                    arena_bytes,
+                    arena_start_bytes,
+                    ..self.refusal(&found)
+                }
             }
             _ => self.refusal(&found),
         }

@@ -34,23 +34,45 @@ pub fn describe(
     let offsets = plan.arena_layout().offsets(&by_name).map_err(|cause| {
         error!("the report cannot show the arena at typical sizes, so give others with --shape: {cause}")
     })?;
+    let growing = growing_offsets(program, &plan, offsets.bytes);
     Ok(json!({
         "name": name.as_str(),
         "target": backend.title(),
         "language": backend.language(),
         "sizes": sizes.iter().map(|(symbol, size)| (symbol.to_string(), size)).collect::<Vec<_>>(),
         "weights_bytes": plan.weights_bytes,
-        "arena_bytes": plan.arena_bytes(),
-        "shown_arena_bytes": offsets.bytes,
+        "arena_bytes": plan.arena_bytes().filter(|_| plan.growing.count() == 0),
+        "shown_arena_bytes": growing.last(),
         "limits": profile.and_then(|profile| profile.limits),
         "last_time": timeline.now,
         "steps": timeline.entries,
-        "buffers": buffers(program, &plan, &offsets, timeline.now),
+        "buffers": buffers(program, &plan, &offsets, &growing, timeline.now),
         "kernels": kernels,
     }))
 }
 
-fn buffers(program: &Program, plan: &MemoryPlan, offsets: &ArenaOffsets, last_time: usize) -> Vec<Value> {
+/// Where each growing slot starts, and then where the last one ends.
+fn growing_offsets(program: &Program, plan: &MemoryPlan, start: u64) -> Vec<u64> {
+    let mut sizes = vec![0; plan.growing.count()];
+    for (buffer, place) in program.buffers.iter().zip(&plan.places) {
+        if let Place::Growing(slot) = *place {
+            sizes[slot] = buffer.bytes().estimate().max(sizes[slot]);
+        }
+    }
+    let mut offsets = vec![start];
+    for (slot, bytes) in sizes.into_iter().enumerate() {
+        offsets.push(offsets[slot].saturating_add((bytes as u64).next_multiple_of(plan.alignment)));
+    }
+    offsets
+}
+
+fn buffers(
+    program: &Program,
+    plan: &MemoryPlan,
+    offsets: &ArenaOffsets,
+    growing: &[u64],
+    last_time: usize,
+) -> Vec<Value> {
     let ports = program.inputs.iter().chain(&program.outputs).map(|port| (port.buffer, &port.name));
     let names: HashMap<_, _> = ports.chain(program.states.iter().map(|state| (state.buffer, &state.name))).collect();
     let describe = |(position, (buffer, lifetime)): (usize, (&Buffer, Option<Lifetime>))| {
@@ -58,6 +80,7 @@ fn buffers(program: &Program, plan: &MemoryPlan, offsets: &ArenaOffsets, last_ti
         let offset = match plan.place(id) {
             Place::Fixed(offset) => Some(offset),
             Place::Slot(slot) => Some(offsets.slots[slot]),
+            Place::Growing(slot) => Some(growing[slot]),
             Place::Weights(_) => None,
         };
         let lifetime = if buffer.role == Role::State { Some(Lifetime { first: 0, last: last_time }) } else { lifetime };

@@ -8,6 +8,7 @@ mod cpu_schedules;
 mod divergence;
 mod errors;
 mod fusion;
+mod growing_memory;
 mod input_files;
 mod integer_schedules;
 mod microcontrollers;

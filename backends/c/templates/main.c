@@ -24,8 +24,8 @@ static void fail(const char *subject, const char *cause) {
     exit(1);
 }
 
-static void check(int error) {
-    if (error) fail("the network", model_error_message(error));
+static void check(const model_instance *instance, int error) {
+    if (error) fail("the network", model_explain(instance, error));
 }
 
 static void *allocate(size_t bytes) {
@@ -37,6 +37,16 @@ static void *allocate(size_t bytes) {
 #endif
     if (!block) fail("memory", "there is not enough");
     return block;
+}
+
+/* The network calls this when it needs more memory. With room to spare, it seldom does. */
+static void grow_arena(void *context, model_instance *instance, size_t bytes) {
+    void *old = instance->arena;
+    const size_t roomy = instance->arena_bytes + instance->arena_bytes / 2;
+    (void)context;
+    if (bytes < roomy) bytes = roomy;
+    check(instance, model_move_arena(instance, allocate(bytes), bytes));
+    release(old);
 }
 
 static void *read_file(const char *path, size_t bytes) {
@@ -62,42 +72,30 @@ int main(int argc, char **argv) {
     }
     char **files = argv + 2 + MODEL_INPUT_DIMS;
 
-    /* Start with room for the state alone, and move to a full arena once the dimensions are known. */
+    /* Start with room for the state alone, and let the call ask for the rest. */
     model_instance instance;
     void *weights = read_file(argv[1], MODEL_WEIGHTS_BYTES);
-    void *first_arena = allocate(MODEL_STATE_BYTES);
-    check(model_init(&instance, weights, first_arena, MODEL_STATE_BYTES));
+    check(&instance, model_init(&instance, weights, allocate(MODEL_STATE_BYTES), MODEL_STATE_BYTES));
+    instance.grow_arena = grow_arena;
     for (int k = 0; k < MODEL_INPUT_DIMS; ++k) instance.dims[k] = strtol(argv[2 + k], NULL, 10);
-    size_t arena_bytes;
-    check(model_arena_bytes(instance.dims, &arena_bytes));
-    check(model_move_arena(&instance, allocate(arena_bytes), arena_bytes));
-    release(first_arena);
 
     model_tensor tensor;
     const void *inputs[MODEL_INPUTS + 1] = {NULL};
-    void *outputs[MODEL_OUTPUTS + 1] = {NULL};
     for (int k = 0; k < MODEL_INPUTS; ++k) {
-        check(model_input(instance.dims, k, &tensor));
+        check(&instance, model_input(instance.dims, k, &tensor));
         inputs[k] = file_count ? read_file(files[k], tensor.bytes) : memset(allocate(tensor.bytes), 0, tensor.bytes);
     }
-    for (int k = 0; k < MODEL_OUTPUTS; ++k) {
-        check(model_output(instance.dims, k, &tensor));
-        outputs[k] = allocate(tensor.bytes);
-    }
 
-    check(model_run(&instance, inputs, outputs));
+    /* The outputs stay in the arena, since their sizes may depend on the data. */
+    check(&instance, model_run(&instance, inputs, NULL));
 
     for (int k = 0; k < MODEL_OUTPUTS; ++k) {
-        check(model_output(instance.last_dims, k, &tensor));
-        size_t bytes = tensor.element_bytes;
+        check(&instance, model_result(&instance, k, &tensor));
         printf("%s: [", tensor.name);
-        for (int axis = 0; axis < tensor.rank; ++axis) {
-            printf(axis ? ", %ld" : "%ld", (long)tensor.shape[axis]);
-            bytes *= (size_t)tensor.shape[axis];
-        }
+        for (int axis = 0; axis < tensor.rank; ++axis) printf(axis ? ", %ld" : "%ld", (long)tensor.shape[axis]);
         printf("]\n");
-        if (file_count > MODEL_INPUTS) write_file(files[MODEL_INPUTS + k], outputs[k], bytes);
-        release(outputs[k]);
+        const char *output = (const char *)instance.arena + tensor.offset;
+        if (file_count > MODEL_INPUTS) write_file(files[MODEL_INPUTS + k], output, tensor.bytes);
     }
     for (int k = 0; k < MODEL_INPUTS; ++k) release((void *)inputs[k]);
     release(instance.arena);

@@ -15,7 +15,7 @@ enum {
     MODEL_ERROR_ARGUMENT,  /* A pointer is null or misaligned, or there is no such input or output. */
     MODEL_ERROR_SHAPE,     /* An input has the wrong shape, or disagrees with another input or with the state. */
     MODEL_ERROR_RANGE,     /* A dimension is out of range, or so large that a size overflows. */
-    MODEL_ERROR_ARENA,     /* The arena is too small for these dimensions. */
+    MODEL_ERROR_ARENA,     /* The arena is too small for these dimensions, or for this data. */
     MODEL_ERROR_PROCESSOR, /* This processor lacks instructions that the code was built with. */
     MODEL_ERROR_WEIGHTS,   /* The weights are not those that were compiled with this code. */
     MODEL_ERROR_CHECK      /* This and every code above it: one of the network's own checks failed. */
@@ -42,11 +42,23 @@ typedef struct model_instance {
     /* If set, it is called as each dispatch ends, with its number in the program. For profiling. */
     void (*after_dispatch)(void *context, size_t dispatch);
     void *after_dispatch_context;
+    /* If set, a call that finds the arena too small, as it starts or when it learns a size, calls this. It answers
+     * with model_move_arena, to an arena of at least `bytes`; if it does not, the call fails. No worst case is then
+     * reserved, and outputs in the arena are found with model_result. A static arena in firmware never grows. */
+    void (*grow_arena)(void *context, struct model_instance *instance, size_t bytes);
+    void *grow_context;
     /* The dimensions of the next call. Set those of the inputs here, or with model_set_shapes. */
     ptrdiff_t dims[MODEL_DIMS + 1];
     /* The dimensions of the last call that succeeded, with those that depend on data. */
     ptrdiff_t last_dims[MODEL_DIMS + 1];
+    /* The driver's own: why it last failed, how much of the arena a call is using, and where each growing slot starts. */
+    const char *failure;
+    size_t live_bytes, growing[MODEL_GROWING_SLOTS + 1];
 } model_instance;
+
+/* The sentence for an error that model_set_shapes or model_run has just given, in static storage. Unlike that of
+ * model_error_message, it names the input and the axis, or the output. */
+const char *model_explain(const model_instance *instance, int error);
 
 /* Sets an instance up, with a fresh state and each open dimension at its least value. Both blocks are
  * aligned to MODEL_ALIGNMENT, and stay the caller's. `weights` may be null if MODEL_WEIGHTS_BYTES is 0.
@@ -56,7 +68,8 @@ int model_init(model_instance *instance, const void *weights, void *arena, size_
 /* Gives the state and the carried dimensions their initial values. */
 void model_reset(model_instance *instance);
 
-/* Changes to another arena, and copies the state there. The old one can be freed afterwards. */
+/* Changes to another arena, and copies the state there; within `grow_arena`, all that the call is using.
+ * The old one can be freed afterwards. */
 int model_move_arena(model_instance *instance, void *arena, size_t arena_bytes);
 
 /* Sets `instance->dims` from the extents of each input. Changes nothing if it fails. */
@@ -64,13 +77,15 @@ int model_set_shapes(model_instance *instance, const ptrdiff_t *const *shapes);
 
 /* Runs the network once. A pointer to an input or an output is aligned for its elements, and an output
  * overlaps nothing else. Where a pointer, or a whole list, is null, the tensor is at its place in the arena.
- * Those places are reused: fill the inputs before every call, and read the outputs before that.
- * After MODEL_ERROR_CHECK the state may be partly updated, so reset it. */
+ * An output whose size has no bound must be left there. Those places are reused: fill the inputs before every call,
+ * and read the outputs before that. After MODEL_ERROR_CHECK the state may be partly updated, so reset it,
+ * as after MODEL_ERROR_ARENA if MODEL_GROWING_SLOTS is not 0. */
 int model_run(model_instance *instance, const void *const *inputs, void *const *outputs);
 
 /* The functions below take dimensions, such as `instance.dims`. They may be null if MODEL_DIMS is 0. */
 
-/* The size of the arena that a call needs. */
+/* The size of the arena that a call needs without `grow_arena`. Sizes that depend on data count at their worst
+ * case. Those that have none do not count: they take what room the arena has left. */
 int model_arena_bytes(const ptrdiff_t *dims, size_t *bytes);
 
 typedef struct model_tensor {
@@ -78,13 +93,17 @@ typedef struct model_tensor {
     int rank;
     ptrdiff_t shape[MODEL_MAX_RANK + 1];
     size_t element_bytes;
-    size_t bytes;  /* What a buffer must hold. An output whose shape depends on data may use less. */
+    size_t bytes;  /* What a buffer must hold. An output whose shape depends on data may use less; 0 if it has no bound. */
     size_t offset; /* Its place in the arena. */
 } model_tensor;
 
 /* Describe an input or an output. For an output whose shape depends on data, pass `instance.last_dims`. */
 int model_input(const ptrdiff_t *dims, int index, model_tensor *tensor);
 int model_output(const ptrdiff_t *dims, int index, model_tensor *tensor);
+
+/* Describes an output of the call that has just succeeded: its real shape and bytes, and its place if it was left
+ * in the arena. */
+int model_result(const model_instance *instance, int index, model_tensor *tensor);
 
 #ifdef __cplusplus
 }

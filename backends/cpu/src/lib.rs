@@ -60,6 +60,10 @@ impl Scheduler for Cpu {
         1
     }
 
+    fn has_static_memory(&self) -> bool {
+        self.platform == Platform::BareMetal
+    }
+
     fn generic(&self, stage: Stage, program: &mut ProgramBuilder) -> Result<()> {
         match contraction::recognise(&stage, self, program) {
             Some(product) => plan::schedule(&stage, &product, self, program),

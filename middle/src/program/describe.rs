@@ -19,6 +19,7 @@ impl Program {
             outputs: self.outputs.iter().map(Into::into).collect(),
             dimensions: self.dimensions().into_iter().map(|(symbol, source)| dimension(symbol, source)).collect(),
             arena_bytes: plan.arena_bytes(),
+            arena_start_bytes: plan.arena_start_bytes().filter(|_| plan.growing.count() > 0),
             weights_bytes: plan.weights_bytes,
             build: None,
             files: Vec::new(),
@@ -47,7 +48,13 @@ fn dimension(symbol: Symbol, source: Source) -> manifest::Dimension {
 impl MemoryPlan {
     pub fn arena_layout(&self) -> ArenaLayout {
         let slots = self.slots.iter().map(|sizes| sizes.iter().map(|&bytes| bytes.into()).collect()).collect();
-        ArenaLayout { alignment: self.alignment, state_bytes: self.state_bytes, fixed_bytes: self.fixed_bytes, slots }
+        ArenaLayout {
+            alignment: self.alignment,
+            state_bytes: self.state_bytes,
+            fixed_bytes: self.fixed_bytes,
+            slots,
+            growing_slots: self.growing.count(),
+        }
     }
 }
 

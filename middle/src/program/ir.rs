@@ -64,8 +64,8 @@ pub struct CarriedSize {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Buffer {
     pub dtype: DType,
-    /// The capacity. It mentions only the symbols of inputs and carried sizes, so it is known when a call
-    /// starts. A state's is a constant.
+    /// The capacity. A state's is a constant. One that mentions a symbol which steps set is right whenever a
+    /// dispatch names the buffer, and an output's at the end too. Such a buffer keeps its contents as it grows.
     pub elements: Expr,
     pub role: Role,
 }

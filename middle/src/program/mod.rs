@@ -12,7 +12,7 @@ mod verify;
 mod weights;
 
 pub use ir::*;
-pub use memory::{Lifetime, MemoryPlan, Packing, Place, lifetimes, plan_memory};
+pub use memory::{GrowingSlots, Lifetime, MemoryPlan, Packing, Place, lifetimes, plan_memory};
 pub use parse::parse;
 pub use usage::Usage;
 pub use weights::{PackedAxis, Weights};

@@ -6,8 +6,8 @@
 //! - A dispatch gives each parameter a buffer of its element type, and writes no input and no constant.
 //! - A temporary or an output is read only after a step that may have written it.
 //! - The status, a condition and a size are `i32`, and there is a status if there are faults.
-//! - An input's extent is a constant or a bare symbol. A capacity mentions only the symbols of inputs and of
-//!   carried sizes. Any other symbol is read or set on every path to its uses.
+//! - An input's extent is a constant or a bare symbol. A symbol that is neither an input's nor carried is read or
+//!   set on every path to its uses, among which are the capacities of a dispatch's arguments and of outputs.
 
 use std::collections::HashSet;
 
@@ -25,6 +25,7 @@ impl Program {
         let mut verifier = Verifier {
             program: self,
             kernel_symbols: self.kernels.iter().map(|kernel| kernel.symbols()).collect(),
+            data_symbols: self.data_symbols().collect(),
             symbols: self.entry_symbols()?,
             written: self.status.into_iter().collect(),
         };
@@ -34,7 +35,8 @@ impl Program {
         verifier.interface()?;
         verifier.steps(&self.steps)?;
         let output_extents = self.outputs.iter().flat_map(|port| port.ty.shape.iter().copied());
-        let mut final_sizes = output_extents.chain(self.carried_sizes.iter().map(|size| size.next));
+        let capacities = self.outputs.iter().map(|port| self.buffer(port.buffer).elements);
+        let mut final_sizes = output_extents.chain(capacities).chain(self.carried_sizes.iter().map(|size| size.next));
         final_sizes.try_for_each(|size| verifier.known(&size.symbols())).map_err(|error| error.within("at the end"))
     }
 
@@ -56,6 +58,8 @@ struct Verifier<'a> {
     program: &'a Program,
     /// By [`KernelId`].
     kernel_symbols: Vec<Vec<Symbol>>,
+    data_symbols: HashSet<Symbol>,
+    /// Those that have values.
     symbols: HashSet<Symbol>,
     written: HashSet<BufferId>,
 }
@@ -75,7 +79,9 @@ impl<'a> Verifier<'a> {
     }
 
     fn declaration(&self, buffer: &Buffer) -> Result<()> {
-        self.known(&buffer.elements.symbols())?;
+        let is_of_inputs = buffer.role == Role::Input;
+        let is_due = |symbol: &Symbol| is_of_inputs || !self.data_symbols.contains(symbol);
+        self.known(&buffer.elements.symbols().into_iter().filter(is_due).collect::<Vec<_>>())?;
         ensure!(buffer.elements.indices().is_empty(), "its capacity mentions an index");
         if let Role::Constant(weights @ (Weights::Dense(source) | Weights::Packed { source, .. })) = &buffer.role {
             let (dtype, elements) = (source.dtype(), weights.elements());
@@ -169,6 +175,7 @@ impl<'a> Verifier<'a> {
         let mut written = Vec::new();
         for (&argument, (array, access)) in arguments.iter().zip(kernel.parameters()) {
             let dtype = kernel.array(array).dtype;
+            self.known(&self.buffer(argument, dtype)?.elements.symbols())?;
             if access == Access::Read {
                 self.read(argument, dtype)?;
             } else {

@@ -63,6 +63,11 @@ pub trait Scheduler {
         None
     }
 
+    /// Whether the arena cannot grow, so that each tensor takes its worst case.
+    fn has_static_memory(&self) -> bool {
+        false
+    }
+
     /// Whether math functions need only the digits of a float16.
     fn has_rough_math(&self) -> bool {
         false

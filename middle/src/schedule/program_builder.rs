@@ -11,6 +11,9 @@ use crate::limits::ProgramSize;
 use crate::program::*;
 use crate::{DType, Expr, Scalar, Symbol, Tensor, TensorType};
 
+/// A tensor that can take no more than this gets it all at once.
+const SMALL_WORST_CASE_BYTES: i64 = 64 << 10;
+
 #[derive(Default)]
 pub struct ProgramBuilder {
     /// Its steps are those of the block being built.
@@ -18,6 +21,7 @@ pub struct ProgramBuilder {
     pub(super) origins: Vec<Arc<str>>,
     /// Sizes that are not known when a call starts.
     pub(super) data_dependent: HashSet<Symbol>,
+    pub(super) has_static_memory: bool,
     pub(super) threads_per_group: usize,
     pub(super) most_arguments: Option<usize>,
     pub(super) size: ProgramSize,
@@ -81,10 +85,17 @@ impl ProgramBuilder {
         View::row_major(buffer, &ty)
     }
 
-    /// A buffer that holds a tensor of this type whatever its data-dependent sizes turn out to be.
+    /// A buffer for a tensor of this type. It follows the sizes that depend on data, unless their worst case is
+    /// small, or memory is static.
     pub(super) fn buffer_for(&mut self, ty: &TensorType, role: Role) -> BufferId {
-        let capacity = |extent: &Expr| extent.greatest_over(&self.data_dependent).maximum(0);
-        self.buffer(ty.dtype, ty.shape.iter().map(capacity).product(), role)
+        let greatest = |extent: &Expr| Some(extent.greatest_over(&self.data_dependent)?.maximum(0));
+        let is_small = |elements: &Expr| {
+            elements.upper_bound().is_some_and(|most| most <= SMALL_WORST_CASE_BYTES / ty.dtype.bytes() as i64)
+        };
+        let worst_case = ty.shape.iter().map(greatest).product::<Option<Expr>>();
+        let worst_case = worst_case.filter(|elements| self.has_static_memory || is_small(elements));
+        let exact = || ty.shape.iter().map(|extent| extent.maximum(0)).product();
+        self.buffer(ty.dtype, worst_case.unwrap_or_else(exact), role)
     }
 
     /// A row-major tensor for a schedule's own use.

@@ -12,6 +12,8 @@ pub enum Place {
     Fixed(u64),
     /// The start of one of [`ArenaLayout::slots`].
     Slot(usize),
+    /// The start of one of the [`ArenaLayout::growing_slots`].
+    Growing(usize),
     /// A byte offset in the weights file.
     Weights(u64),
 }
@@ -26,9 +28,12 @@ pub struct ArenaLayout {
     pub fixed_bytes: u64,
     /// A slot takes the greatest of its sizes in bytes, rounded up to the alignment.
     pub slots: Vec<Vec<Size>>,
+    /// How many slots hold buffers whose sizes depend on data. They grow during a call, and keep their contents.
+    #[serde(default)]
+    pub growing_slots: usize,
 }
 
-/// An [`ArenaLayout`] for given dimensions.
+/// An [`ArenaLayout`] for given dimensions, without its growing slots.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ArenaOffsets {
     pub slots: Vec<u64>,

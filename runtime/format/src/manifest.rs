@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{DType, Result, Size, Sizes};
 
-pub const FORMAT_VERSION: u64 = 2;
+pub const FORMAT_VERSION: u64 = 3;
 /// The first that was released. Every later one must open too.
 pub const OLDEST_FORMAT_VERSION: u64 = 2;
 pub const MANIFEST_FILE: &str = "manifest.json";
@@ -24,6 +24,9 @@ pub struct Manifest {
     pub dimensions: Vec<Dimension>,
     /// Enough for every size in range, or `None` while a size is unbounded.
     pub arena_bytes: Option<u64>,
+    /// Only if the arena grows with sizes that depend on data: the same for the part that a call starts with.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub arena_start_bytes: Option<u64>,
     pub weights_bytes: u64,
     /// How to build a folder for [`Target::C`].
     #[serde(default, skip_serializing_if = "Option::is_none")]

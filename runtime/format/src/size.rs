@@ -51,6 +51,22 @@ impl Size {
         }
     }
 
+    /// Calls `visit` on each mention of a dimension.
+    pub fn visit_dimensions<'a>(&'a self, visit: &mut impl FnMut(&'a str)) {
+        match self {
+            Self::Constant(_) => {}
+            Self::Dimension(name) => visit(name),
+            Self::Operation(operation) => match &**operation {
+                Operation::Sum(all) | Operation::Product(all) => {
+                    all.iter().for_each(|size| size.visit_dimensions(visit))
+                }
+                Operation::Div(a, b) | Operation::Min(a, b) | Operation::Max(a, b) => {
+                    [a, b].into_iter().for_each(|size| size.visit_dimensions(visit));
+                }
+            },
+        }
+    }
+
     /// The value as a count of bytes or elements, where anything below 0 counts as 0.
     pub fn count(&self, sizes: &Sizes) -> Result<u64> {
         Ok(self.evaluate(sizes)?.try_into().unwrap_or(0))

@@ -67,22 +67,6 @@ impl Model {
         }
     }
 
-    fn grow_arena(&mut self) -> Result<()> {
-        let mut needed = 0;
-        // SAFETY: `dims` has one entry for each of the library's dimensions.
-        self.library.check(unsafe { (self.library.arena_bytes)(self.dims.as_ptr(), &mut needed) })?;
-        let held = self.arena.bytes().len();
-        if needed > held {
-            // With room to spare, a length that grows with each call seldom moves the state.
-            let mut arena = Block::new(needed.max(held + held / 2))?;
-            // SAFETY: both arenas are alive, and the new one has the stated size.
-            let code = unsafe { (self.library.move_arena)(self.host.start(), arena.start(), arena.bytes().len()) };
-            self.library.check(code)?;
-            self.arena = arena;
-        }
-        Ok(())
-    }
-
     fn find_outputs(&mut self, sizes: &Sizes) -> Result<()> {
         for ((port, shape), &offset) in
             self.manifest.outputs.iter().zip(&mut self.output_shapes).zip(&self.output_offsets)
@@ -110,13 +94,16 @@ impl Instance for Model {
         for (dim, dimension) in self.dims.iter_mut().zip(&self.manifest.dimensions) {
             *dim = sizes.get(&dimension.name).copied().unwrap_or(dimension.min) as isize;
         }
-        self.grow_arena()?;
         self.inputs.clear();
         self.inputs.extend(inputs.iter().map(|input| Bytes { start: input.bytes.as_ptr(), length: input.bytes.len() }));
         let (host, dims, offsets) = (self.host.start(), self.dims.as_mut_ptr(), self.output_offsets.as_mut_ptr());
-        // SAFETY: the three lists have the lengths that the library states, the arena is large enough for `dims`,
-        // and the library checks the length of each input, which outlives the call.
-        self.library.check(unsafe { (self.library.run)(host, dims, self.inputs.as_ptr(), offsets) })?;
+        let mut growth = Growth { library: &self.library, arena: &mut self.arena, outcome: Ok(()) };
+        let context = (&raw mut growth).cast();
+        // SAFETY: the three lists have the lengths that the library states, and it checks the length of each input.
+        // Those and `growth` outlive the call.
+        let code = unsafe { (self.library.run)(host, dims, self.inputs.as_ptr(), offsets, Growth::grow, context) };
+        growth.outcome?;
+        self.library.check(code)?;
         for (&dim, dimension) in self.dims.iter().zip(&self.manifest.dimensions) {
             if dimension.source == Source::Data {
                 sizes.insert(dimension.name.clone(), dim as i64);
@@ -152,6 +139,30 @@ impl Instance for Model {
         unsafe { (self.library.reset)(self.host.start()) };
         self.carried = self.manifest.initial_sizes();
         Ok(())
+    }
+}
+
+/// Answers a call that asks for a larger arena.
+struct Growth<'a> {
+    library: &'a Library,
+    arena: &'a mut Block,
+    outcome: Result<()>,
+}
+
+impl Growth<'_> {
+    unsafe extern "C" fn grow(context: *mut c_void, instance: *mut c_void, bytes: usize) {
+        // SAFETY: `run` passes its own, which nothing else uses during the call.
+        let growth = unsafe { &mut *context.cast::<Self>() };
+        // With room to spare, a size that keeps growing seldom moves the arena.
+        let held = growth.arena.bytes().len();
+        growth.outcome = Block::new(bytes.max(held + held / 2)).or_else(|_| Block::new(bytes)).and_then(|mut arena| {
+            // SAFETY: both arenas are alive, and the new one has the stated size.
+            growth
+                .library
+                .check(unsafe { (growth.library.move_arena)(instance, arena.start(), arena.bytes().len()) })?;
+            *growth.arena = arena;
+            Ok(())
+        });
     }
 }
 

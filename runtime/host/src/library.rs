@@ -12,6 +12,8 @@ pub(super) struct Bytes {
 }
 
 type Host = *mut c_void;
+/// Takes its context, the instance, and the bytes that the arena needs.
+type Grow = unsafe extern "C" fn(*mut c_void, Host, usize);
 
 pub(super) struct Library {
     pub host_bytes: usize,
@@ -19,11 +21,10 @@ pub(super) struct Library {
     pub init: unsafe extern "C" fn(Host, *const c_void, *mut c_void, usize) -> c_int,
     pub reset: unsafe extern "C" fn(Host),
     pub move_arena: unsafe extern "C" fn(Host, *mut c_void, usize) -> c_int,
-    pub arena_bytes: unsafe extern "C" fn(*const isize, *mut usize) -> c_int,
     pub start_threads: unsafe extern "C" fn(Host, c_int) -> c_int,
     pub stop_threads: unsafe extern "C" fn(Host),
     pub watch: unsafe extern "C" fn(Host, Option<unsafe extern "C" fn(*mut c_void, usize)>, *mut c_void),
-    pub run: unsafe extern "C" fn(Host, *mut isize, *const Bytes, *mut usize) -> c_int,
+    pub run: unsafe extern "C" fn(Host, *mut isize, *const Bytes, *mut usize, Grow, *mut c_void) -> c_int,
     error_message: unsafe extern "C" fn(c_int) -> *const c_char,
     /// Keeps the functions above loaded.
     _code: libloading::Library,
@@ -51,7 +52,6 @@ impl Library {
                 init: *code.get(&own("init"))?,
                 reset: *code.get(&own("reset"))?,
                 move_arena: *code.get(&own("move_arena"))?,
-                arena_bytes: *code.get(&own("arena_bytes"))?,
                 error_message: *code.get(&own("error_message"))?,
                 start_threads: *code.get(b"tosac_start_threads")?,
                 stop_threads: *code.get(b"tosac_stop_threads")?,

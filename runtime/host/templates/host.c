@@ -39,26 +39,54 @@ struct bytes {
     size_t length;
 };
 
+typedef void grow_function(void *context, model_instance *instance, size_t bytes);
+
+/* Makes room for what the loader puts in the arena. Format 2 cannot ask for more, so it gets all that it needs. */
+static int make_room(model_instance *instance, grow_function *grow, void *context, size_t bytes) {
+#ifdef MODEL_GROWING_SLOTS
+    instance->grow_arena = grow;
+    instance->grow_context = context;
+#else
+    const int error = model_arena_bytes(instance->dims, &bytes);
+    if (error) return error;
+#endif
+    if (bytes > instance->arena_bytes) grow(context, instance, bytes);
+    return bytes > instance->arena_bytes ? MODEL_ERROR_ARENA : MODEL_OK;
+}
+
+static int describe_output(const model_instance *instance, int index, model_tensor *tensor) {
+#ifdef MODEL_GROWING_SLOTS
+    return model_result(instance, index, tensor);
+#else
+    return model_output(instance->last_dims, index, tensor);
+#endif
+}
+
 /* Takes the call's `dims`, and adds those that depend on data. The outputs stay in the arena, at `offsets`. */
-int tosac_call(struct host *host, ptrdiff_t *dims, const struct bytes *inputs, size_t *offsets) {
+int tosac_call(struct host *host, ptrdiff_t *dims, const struct bytes *inputs, size_t *offsets, grow_function *grow,
+               void *context) {
     model_instance *instance = &host->instance;
     const void *pointers[MODEL_INPUTS + 1] = {NULL};
+    size_t places[MODEL_INPUTS + 1], end = 0;
     model_tensor tensor;
     for (int k = 0; k < MODEL_DIMS; ++k) instance->dims[k] = dims[k];
     for (int k = 0; k < MODEL_INPUTS; ++k) {
         const int error = model_input(dims, k, &tensor);
         if (error || tensor.bytes != inputs[k].length) return error ? error : MODEL_ERROR_SHAPE;
-        if (tensor.bytes == 0) continue;
-        if ((uintptr_t)inputs[k].start % tensor.element_bytes == 0) {
-            pointers[k] = inputs[k].start;
-        } else {
-            memcpy((char *)instance->arena + tensor.offset, inputs[k].start, tensor.bytes);
-        }
+        if (tensor.bytes > 0 && (uintptr_t)inputs[k].start % tensor.element_bytes == 0) pointers[k] = inputs[k].start;
+        places[k] = tensor.offset;
+        if (!pointers[k] && tensor.offset + tensor.bytes > end) end = tensor.offset + tensor.bytes;
     }
-    int error = model_run(instance, pointers, NULL);
+    int error = make_room(instance, grow, context, end);
+    if (error) return error;
+    for (int k = 0; k < MODEL_INPUTS; ++k) {
+        if (pointers[k] || inputs[k].length == 0) continue;
+        memcpy((char *)instance->arena + places[k], inputs[k].start, inputs[k].length);
+    }
+    error = model_run(instance, pointers, NULL);
     for (int k = 0; k < MODEL_DIMS; ++k) dims[k] = instance->last_dims[k];
     for (int k = 0; !error && k < MODEL_OUTPUTS; ++k) {
-        error = model_output(dims, k, &tensor);
+        error = describe_output(instance, k, &tensor);
         if (!error) offsets[k] = tensor.offset;
     }
     return error;

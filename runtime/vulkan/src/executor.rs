@@ -77,6 +77,8 @@ pub(crate) struct Executor {
     pub queue: Queue,
     recordings: HashMap<Job, Recording>,
     queued: Vec<Job>,
+    /// For each segment, the dimensions that its commands depend on, besides the places of buffers.
+    segment_dimensions: Vec<Vec<String>>,
     /// During a timed call, the time of each dispatch.
     pub times: Option<Vec<Duration>>,
     bindings: Bindings,
@@ -93,11 +95,13 @@ impl Executor {
         let context = &program.context;
         let (mut queue, mut words) = (Queue::new(context)?, Staging::new(context, Usage::Readback)?);
         words.prepare(context, [WORD_BYTES; 2].into_iter())?;
+        let dimensions_of = |segment| program.plan.dimensions_of(segment).into_iter().map(Into::into).collect();
         Ok(Self {
             memory: Memory::new(context, &mut queue, &program.plan, weights)?,
             queue,
             recordings: HashMap::new(),
             queued: Vec::new(),
+            segment_dimensions: (0..program.plan.segments.len()).map(dimensions_of).collect(),
             times: None,
             bindings: Bindings::new(&program)?,
             arena_is_for: None,
@@ -164,20 +168,49 @@ impl Executor {
 
     fn queue(&mut self, job: Job, sizes: &Sizes) -> Result<()> {
         let is_timed = self.times.is_some() && matches!(job, Job::Segment(_));
-        let generation = match job {
+        let is_alike = |recorded: &Sizes| match job {
+            Job::Reset | Job::Upload | Job::ReadWord(_) => true,
+            Job::Segment(segment) => {
+                self.segment_dimensions[segment].iter().all(|name| recorded.get(name) == sizes.get(name))
+            }
+            Job::Download => recorded == sizes,
+        };
+        let is_right = |recording: &Recording| {
+            recording.timer.is_some() == is_timed
+                && recording.valid_for.as_ref().is_some_and(|own| own.1 == self.generation(job) && is_alike(&own.0))
+        };
+        if !self.recordings.get(&job).is_some_and(is_right) {
+            self.make_room(job, sizes)?;
+            let generation = self.generation(job);
+            self.record(job, sizes, is_timed)?.valid_for = Some((sizes.clone(), generation));
+        }
+        self.queued.push(job);
+        Ok(())
+    }
+
+    fn generation(&self, job: Job) -> u64 {
+        match job {
             Job::Reset => 0,
             Job::Upload => self.memory.generation + self.inputs.generation,
             Job::Segment(_) | Job::ReadWord(_) => self.memory.generation,
             Job::Download => self.memory.generation + self.outputs.generation,
-        };
-        let is_right = |recording: &Recording| {
-            recording.timer.is_some() == is_timed
-                && recording.valid_for.as_ref().is_some_and(|own| own.0 == *sizes && own.1 == generation)
-        };
-        if !self.recordings.get(&job).is_some_and(is_right) {
-            self.record(job, sizes, is_timed)?.valid_for = Some((sizes.clone(), generation));
         }
-        self.queued.push(job);
+    }
+
+    /// Enlarges the growing slots that are too small for a job, once what is queued has run.
+    fn make_room(&mut self, job: Job, sizes: &Sizes) -> Result<()> {
+        let plan = &self.program.plan;
+        let shortfalls = match job {
+            Job::Segment(segment) => self.memory.shortfalls(plan.arguments_of(segment), sizes)?,
+            Job::Download => self.memory.shortfalls(plan.outputs.iter().map(|&output| &plan.buffers[output]), sizes)?,
+            Job::Reset | Job::Upload | Job::ReadWord(_) => return Ok(()),
+        };
+        if !shortfalls.is_empty() && !self.queued.is_empty() {
+            self.submit()?;
+        }
+        for (slot, bytes) in shortfalls {
+            self.memory.grow(&self.program.context, slot, bytes, Some(&mut self.queue))?;
+        }
         Ok(())
     }
 
@@ -230,7 +263,11 @@ impl Executor {
                 plan.inputs.iter().copied().zip(self.inputs.spans.iter().copied()).map(upload).chain(clear).collect()
             }
             Job::Segment(segment) => self.bindings.bind(&self.program, memory, segment, sizes),
-            Job::ReadWord(buffer) => status.chain([(&buffer, &self.words.spans[VALUE])]).map(download).collect(),
+            Job::ReadWord(buffer) => {
+                let word =
+                    Command::Copy { from: memory.word(&plan.buffers[buffer], sizes)?, to: self.words.spans[VALUE] };
+                status.map(download).chain([Ok(word)]).collect()
+            }
             Job::Download => status.chain(plan.outputs.iter().zip(&self.outputs.spans)).map(download).collect(),
         }
     }

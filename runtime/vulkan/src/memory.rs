@@ -1,5 +1,6 @@
 //! An instance's memory on the device: weights, state and the arena.
 
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{Read, Seek, SeekFrom};
 use std::sync::Arc;
@@ -7,7 +8,7 @@ use std::sync::Arc;
 use tosac_manifest::vulkan::{self as plan, Plan};
 use tosac_manifest::{Error, Place, Result, Size, Sizes, WEIGHTS_FILE, error};
 
-use crate::buffer::{Buffer, Span, aligned, misplaced};
+use crate::buffer::{Buffer, Span, WORD_BYTES, aligned, misplaced};
 use crate::commands::Command;
 use crate::context::Context;
 use crate::heaps::Usage;
@@ -40,9 +41,11 @@ pub(crate) struct Memory {
     state_bytes: u64,
     arena: Region,
     slots: Vec<u64>,
+    /// A buffer for each growing slot that has been needed.
+    growing: Vec<Option<Arc<Buffer>>>,
     /// Stands in for empty tensors, since a binding cannot be empty.
     pub spare: Arc<Buffer>,
-    /// Changes when a buffer is given up, which voids earlier spans.
+    /// Changes when a buffer is given up or the arena is laid out, which voids earlier spans.
     pub generation: u64,
 }
 
@@ -56,6 +59,7 @@ impl Memory {
             state_bytes: plan.arena.state_bytes,
             arena: Region::default(),
             slots: Vec::new(),
+            growing: vec![None; plan.arena.growing_slots],
             spare: on_device(1, "empty tensors")?,
             generation: 0,
         })
@@ -64,13 +68,15 @@ impl Memory {
     /// Lays the arena out for a call. After a failure, it has no spans.
     pub fn prepare(&mut self, context: &Arc<Context>, plan: &Plan, sizes: &Sizes) -> Result<()> {
         self.arena.layout = Layout::default();
+        self.generation += 1;
         let offsets = plan.arena.offsets(sizes)?;
         self.slots = offsets.slots;
         let (whole, limit) = (self.state_bytes..offsets.bytes, context.physical.info.allocation_bytes);
         let layout = if offsets.bytes - self.state_bytes <= limit {
             Layout::new([whole], limit)
         } else {
-            let in_arena = plan.used_buffers().filter(|buffer| !matches!(buffer.place, Place::Weights(_)));
+            let in_arena =
+                plan.used_buffers().filter(|buffer| matches!(buffer.place, Place::Fixed(_) | Place::Slot(_)));
             let range = |buffer: &plan::Buffer| {
                 let start = self.address(buffer)?;
                 Ok(start..start.saturating_add(aligned(buffer.bytes.count(sizes)?)))
@@ -83,7 +89,6 @@ impl Memory {
         if layout.parts.iter().zip(before()).any(|(&needed, before)| needed > before) {
             // The old arena goes first, so that the device never holds both.
             self.arena.parts.clear();
-            self.generation += 1;
             let grow = |(&bytes, before)| {
                 Buffer::grown(context, if bytes > before { before } else { 0 }, bytes, Usage::Device, "the arena")
             };
@@ -94,10 +99,43 @@ impl Memory {
         Ok(())
     }
 
+    /// The growing slots that are too small for `buffers`, each with the bytes that it needs.
+    pub fn shortfalls<'a>(
+        &self,
+        buffers: impl Iterator<Item = &'a plan::Buffer>,
+        sizes: &Sizes,
+    ) -> Result<BTreeMap<usize, u64>> {
+        let mut needs = BTreeMap::new();
+        for buffer in buffers {
+            let Place::Growing(slot) = buffer.place else { continue };
+            let (bytes, held) = (buffer.bytes.count(sizes)?, self.growing[slot].as_ref().map_or(0, |own| own.bytes));
+            let end = buffer.skip.saturating_add(bytes);
+            if bytes > 0 && end > held {
+                needs.entry(slot).and_modify(|need| *need = end.max(*need)).or_insert(end);
+            }
+        }
+        Ok(needs)
+    }
+
+    /// Gives a growing slot a larger buffer. With a queue, on which nothing waits, it keeps its contents.
+    pub fn grow(&mut self, context: &Arc<Context>, slot: usize, bytes: u64, queue: Option<&mut Queue>) -> Result<()> {
+        let old = self.growing[slot].as_ref().map(|old| old.whole());
+        let before = old.map_or(0, |old| old.bytes);
+        let new = Buffer::grown(context, before, bytes, Usage::Device, "a tensor whose size depends on the data")?;
+        if let Some((from, queue)) = old.zip(queue) {
+            // SAFETY: both buffers outlive the call.
+            unsafe { queue.run_once(vec![Command::Copy { from, to: new.span(0, before)? }]) }?;
+        }
+        self.growing[slot] = Some(Arc::new(new));
+        self.generation += 1;
+        Ok(())
+    }
+
     fn address(&self, buffer: &plan::Buffer) -> Result<u64> {
         let start = match buffer.place {
             Place::Fixed(offset) | Place::Weights(offset) => Some(offset),
             Place::Slot(slot) => self.slots.get(slot).copied(),
+            Place::Growing(_) => Some(0),
         };
         start.and_then(|start| start.checked_add(buffer.skip)).ok_or_else(misplaced)
     }
@@ -107,14 +145,24 @@ impl Memory {
         match buffer.place {
             _ if bytes == 0 => self.spare.span(0, 0),
             Place::Weights(_) => self.weights.span(address, bytes),
+            Place::Growing(slot) => self.growing[slot].as_ref().ok_or_else(misplaced)?.span(address, bytes),
             _ if address < self.state_bytes => self.state.span(address, bytes),
             _ => self.arena.span(address, bytes),
         }
     }
 
+    /// The first word of a buffer, whatever the sizes that depend on data have become since it was written.
+    pub fn word(&self, buffer: &plan::Buffer, sizes: &Sizes) -> Result<Span> {
+        match buffer.place {
+            Place::Growing(slot) => self.growing[slot].as_ref().unwrap_or(&self.spare).span(0, WORD_BYTES),
+            _ => self.span(buffer, sizes)?.first(WORD_BYTES),
+        }
+    }
+
     /// Whoever holds these keeps the present spans valid.
     pub fn buffers(&self) -> Vec<Arc<Buffer>> {
-        self.weights.parts.iter().chain(&self.arena.parts).chain([&self.state, &self.spare]).cloned().collect()
+        let arena = self.arena.parts.iter().chain(self.growing.iter().flatten());
+        self.weights.parts.iter().chain(arena).chain([&self.state, &self.spare]).cloned().collect()
     }
 }
 

@@ -103,7 +103,7 @@ impl Model {
             self.sizes = self.manifest.solve(inputs, &self.carried)?;
             self.solved_for = Some(given.map(|(dtype, shape, bytes)| (dtype, shape.to_vec(), bytes)).collect());
         }
-        // A size that is not read yet is 0, so that what comes before the reading is recorded only once.
+        // A size that is not set yet is 0, so that equal inputs start equal calls.
         for dimension in self.manifest.dimensions.iter().filter(|dimension| dimension.source == Source::Data) {
             set(&mut self.sizes, &dimension.name, 0);
         }
@@ -147,7 +147,7 @@ impl Model {
     }
 }
 
-fn set(sizes: &mut Sizes, name: &str, value: i64) {
+pub(crate) fn set(sizes: &mut Sizes, name: &str, value: i64) {
     match sizes.get_mut(name) {
         Some(known) => *known = value,
         None => _ = sizes.insert(name.into(), value),

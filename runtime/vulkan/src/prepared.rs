@@ -12,7 +12,7 @@ use crate::buffer::{Buffer, Span, WORD_BYTES};
 use crate::commands::{Command, Party, Sequence, barrier};
 use crate::executor::check_status;
 use crate::heaps::Usage;
-use crate::model::{advance, agrees, check, tensor_bytes};
+use crate::model::{advance, agrees, check, set, tensor_bytes};
 use crate::pipeline::Program;
 
 /// Where an application's buffer holds a dense, row-major tensor. The offset needs no alignment.
@@ -63,7 +63,13 @@ impl Model {
     /// Whether the host must read a value between dispatches: a branch's or a loop's condition, or a size that
     /// depends on data. Such a model cannot be recorded, and runs only through [`Instance::run`](crate::Instance::run).
     pub fn needs_host(&self) -> bool {
-        !self.executor.program.plan.steps.iter().all(|step| matches!(step, Step::Segment(_) | Step::Check { .. }))
+        !self
+            .executor
+            .program
+            .plan
+            .steps
+            .iter()
+            .all(|step| matches!(step, Step::Segment(_) | Step::Check { .. } | Step::SetSize { .. }))
     }
 
     /// Builds the commands for inputs of these shapes, in the manifest's order. The result can be recorded any
@@ -73,10 +79,18 @@ impl Model {
             bail!(Input: "the model has a branch, a loop or a size that depends on data, so the host must read a value between \
                  its dispatches: it can be run, but not recorded");
         }
-        let sizes = self.manifest.solve_shapes(input_shapes, &self.carried)?;
-        self.executor.prepare_arena(&sizes)?;
-        let (program, memory) = (self.executor.program.clone(), &self.executor.memory);
+        let first_sizes = self.manifest.solve_shapes(input_shapes, &self.carried)?;
+        self.executor.prepare_arena(&first_sizes)?;
+        let (program, memory) = (self.executor.program.clone(), &mut self.executor.memory);
         let (plan, mut bindings) = (&program.plan, Bindings::new(&program)?);
+        let mut make_room = |buffers: &mut dyn Iterator<Item = _>, sizes: &Sizes| {
+            let shortfalls = memory.shortfalls(buffers, sizes)?;
+            shortfalls.into_iter().try_for_each(|(slot, bytes)| memory.grow(&program.context, slot, bytes, None))
+        };
+        let sizes = follow(&plan.steps, first_sizes.clone(), |segment, sizes| {
+            make_room(&mut plan.arguments_of(segment), sizes)
+        })?;
+        make_room(&mut plan.outputs.iter().map(|&output| &plan.buffers[output]), &sizes)?;
         let mut status = Buffer::new(&program.context, WORD_BYTES, Usage::Readback, "a status")?;
         status.host_mut(status.whole()).fill(0);
         status.flush()?;
@@ -84,13 +98,9 @@ impl Model {
         let start_of = |buffer: usize, bytes| memory.span(&plan.buffers[buffer], &sizes)?.first(bytes);
         let on_device = plan.status.map(|buffer| start_of(buffer, WORD_BYTES)).transpose()?;
         let mut commands = Vec::from_iter(on_device.map(|span| Command::Fill(span, 0)));
-        for step in &plan.steps {
-            match step {
-                Step::Check { nonnegative, message } => check(nonnegative, message, &sizes)?,
-                Step::Segment(segment) => commands.extend(bindings.bind(&program, memory, *segment, &sizes)?),
-                _ => unreachable!("the model needs no host"),
-            }
-        }
+        follow(&plan.steps, first_sizes, |segment, sizes| {
+            bindings.bind(&program, memory, segment, sizes).map(|own| commands.extend(own))
+        })?;
         let to = status.span(0, WORD_BYTES)?;
         commands.extend(on_device.map(|from| Command::Copy { from, to }));
 
@@ -151,6 +161,22 @@ impl Model {
         }
         Ok(())
     }
+}
+
+/// Goes through steps that need no host, gives `visit` each segment with its sizes, and returns the last sizes.
+fn follow(steps: &[Step], mut sizes: Sizes, mut visit: impl FnMut(usize, &Sizes) -> Result<()>) -> Result<Sizes> {
+    for step in steps {
+        match step {
+            Step::Check { nonnegative, message } => check(nonnegative, message, &sizes)?,
+            Step::Segment(segment) => visit(*segment, &sizes)?,
+            Step::SetSize { dimension, value } => {
+                let size = value.evaluate(&sizes)?;
+                set(&mut sizes, dimension, size);
+            }
+            _ => unreachable!("the model needs no host"),
+        }
+    }
+    Ok(sizes)
 }
 
 fn check_room(kind: &str, ports: &[Port], needed: &[Span], given: &[BufferRange]) -> Result<()> {

@@ -14,6 +14,7 @@ use tosac::{DType, DimName, DimRange, ImportOptions, Model, Module, Name, Target
 use tosac_middle::TensorType;
 use tosac_middle::tosa::{Builder, Unary};
 
+use crate::growing_memory::{appender, write_as_c};
 use crate::support::{compiler, output_of, repository_path};
 
 const STRICT: &[&str] = &["-std=c99", "-pedantic", "-Wall", "-Wextra", "-Werror"];
@@ -146,6 +147,19 @@ fn dimensions_state_and_errors_work_through_the_header() {
     for cpu in ["portable", "native", "armv8-a,portable"] {
         let folder = Folder::new(cache(), "cache", cpu);
         output_of(&mut folder.program(MEMORY_CHECKS, &[test_source("cache.c")]));
+    }
+}
+
+#[test]
+fn sizes_from_data_work_with_a_growing_arena_and_with_a_fixed_one() {
+    for has_loop in [false, true] {
+        let scratch = TempDir::new().unwrap();
+        let path = scratch.path().to_owned();
+        let folder = Folder { build: write_as_c(appender(has_loop), &path).build.unwrap(), scratch, path };
+        output_of(&mut folder.program(MEMORY_CHECKS, &[test_source("growth.c")]));
+        for c_compiler in ["gcc", "clang"] {
+            output_of(folder.command(c_compiler).args(STRICT).args(["-O2", "-c", "net.c"]));
+        }
     }
 }
 

@@ -36,7 +36,7 @@ fn a_folder_is_reproducible_and_needs_nothing_else() {
         workspace.succeed(&format!("compile shapes.tflite --target {target} -o {target}/again"));
         assert!(workspace.contents("first") == workspace.contents(&format!("{target}/again")));
         let manifest = workspace.manifest("first");
-        assert_eq!((&manifest["format_version"], &manifest["target"]), (&json!(2), &json!(target)));
+        assert_eq!((&manifest["format_version"], &manifest["target"]), (&json!(3), &json!(target)));
         assert_eq!(manifest["inputs"], json!([{"name": "image", "dtype": "f32", "shape": [1, 16, 16]}]));
         assert!(manifest["arena_bytes"].as_u64().unwrap() >= 4 * 16 * 16);
     }

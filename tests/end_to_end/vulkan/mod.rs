@@ -5,7 +5,7 @@ mod driver;
 mod embedding;
 mod emulation;
 mod gpu_schedules;
-mod harness;
+pub mod harness;
 mod large_tensors;
 mod residual;
 mod runtime;

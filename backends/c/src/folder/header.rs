@@ -9,15 +9,15 @@ use super::text::comment;
 use super::{Name, firmware};
 use crate::Cpu;
 use tosac_manifest::identifier;
-use tosac_middle::Scales;
+use tosac_middle::{Expr, Scales};
 
 pub(super) fn header(program: &Program, plan: &MemoryPlan, cpu: &Cpu, name: &Name, scales: &Scales) -> String {
     let prefix = name.as_str().to_ascii_uppercase();
     let ports = program.inputs.iter().chain(&program.outputs);
     let rank = ports.map(|port| port.ty.rank()).max().unwrap_or(0);
     let mut sections = vec![
-        port_lines(program, &program.inputs, scales, &prefix, "INPUT"),
-        port_lines(program, &program.outputs, scales, &prefix, "OUTPUT"),
+        port_lines(plan, &program.inputs, scales, &prefix, "INPUT"),
+        port_lines(plan, &program.outputs, scales, &prefix, "OUTPUT"),
         vec![format!("#define {prefix}_MAX_RANK {rank}")],
         dimension_lines(program, &prefix),
         memory_lines(plan, &prefix),
@@ -32,12 +32,12 @@ pub(super) fn header(program: &Program, plan: &MemoryPlan, cpu: &Cpu, name: &Nam
     name.apply(&[usage, include_str!("../../templates/model.h")].concat()).replace("/* @interface */", &interface)
 }
 
-fn port_lines(program: &Program, ports: &[Port], scales: &Scales, prefix: &str, kind: &str) -> Vec<String> {
+fn port_lines(plan: &MemoryPlan, ports: &[Port], scales: &Scales, prefix: &str, kind: &str) -> Vec<String> {
     let mut lines = vec![format!("#define {prefix}_{kind}S {}", ports.len())];
     for (index, port) in ports.iter().enumerate() {
         let (name, ty) = (comment(&port.name), comment(&port.ty.to_string().replace('*', " x ")));
         lines.push(format!("/* {} {index}, \"{name}\": {ty} */", kind.to_ascii_lowercase()));
-        if let Some(bytes) = program.buffer(port.buffer).bytes().as_constant() {
+        if let Some(bytes) = plan.worst_case(port.buffer).and_then(Expr::as_constant) {
             lines.push(format!("#define {prefix}_{kind}_{index}_BYTES {bytes}"));
         }
         if let Some(Quantization { scale, zero_point }) = scales.get(&port.name).filter(|own| own.scale.is_finite()) {
@@ -80,6 +80,10 @@ fn memory_lines(plan: &MemoryPlan, prefix: &str) -> Vec<String> {
         format!("#define {prefix}_ALIGNMENT {}", plan.alignment),
         format!("#define {prefix}_WEIGHTS_BYTES {}", plan.weights_bytes),
         format!("#define {prefix}_STATE_BYTES {} /* The start of the arena, kept between calls. */", plan.state_bytes),
+        format!(
+            "#define {prefix}_GROWING_SLOTS {} /* Parts of the arena that follow the data. */",
+            plan.growing.count()
+        ),
         match plan.arena_bytes() {
             Some(bytes) => format!("#define {prefix}_ARENA_BYTES {bytes} /* Enough for every size in range. */"),
             None => format!("/* A dimension is unbounded, so there is no {prefix}_ARENA_BYTES: see the function. */"),

@@ -4,6 +4,7 @@ mod cmake;
 mod firmware;
 mod header;
 mod kernels;
+mod sentences;
 mod tables;
 pub(crate) mod text;
 mod variants;
@@ -23,6 +24,14 @@ use crate::Cpu;
 
 /// A cache line, and the widest vector.
 const ALIGNMENT: u64 = 64;
+
+const DRIVER: &str = concat!(
+    include_str!("../../templates/driver/tables.c"),
+    include_str!("../../templates/driver/layout.c"),
+    include_str!("../../templates/driver/arena.c"),
+    include_str!("../../templates/driver/call.c"),
+    include_str!("../../templates/driver/interface.c"),
+);
 
 /// Where a folder for `cpu` places the buffers of a program.
 pub fn memory_plan(program: &Program, cpu: &Cpu) -> Result<MemoryPlan> {
@@ -44,7 +53,7 @@ pub fn write(programs: Vec<Program>, cpu: &Cpu, name: &Name, scales: &Scales, fo
     let weights_file = folder.join(WEIGHTS_FILE);
     let stamp = weights::write(&program, &plan, &weights_file).map_err(unwritable)?;
     let mut files = vec![
-        (format!("{name}.c"), name.apply(include_str!("../../templates/model.c"))),
+        (format!("{name}.c"), name.apply(DRIVER)),
         (format!("{name}.h"), header::header(&program, &plan, cpu, name, scales)),
         (format!("{name}_program.h"), tables::tables(&program, &variants, &plan, stamp, name)?),
     ];
@@ -100,8 +109,7 @@ mod tests {
     #[test]
     fn no_name_makes_a_public_symbol_equal_to_a_private_function() {
         let public = [include_str!("../../templates/model.h"), POOL_HEADER].concat();
-        let private =
-            [include_str!("../../templates/model.c"), include_str!("../../templates/model_processor.h"), POOL_SOURCE];
+        let private = [DRIVER, include_str!("../../templates/model_processor.h"), POOL_SOURCE];
         let is_separator = |c: char| !c.is_ascii_alphanumeric() && c != '_';
         let endings: Vec<&str> = public.split(is_separator).filter_map(|word| word.strip_prefix("model_")).collect();
         assert!(endings.contains(&"pool"));

@@ -9,10 +9,11 @@ use tosac_middle::{Expr, Result, Symbol, bail, error};
 
 use super::Name;
 use super::kernels::function_name;
+use super::sentences::Sentences;
 use super::text::{comment, string_literal};
 use super::variants::{Variant, feature_bit};
 use super::weights::Stamp;
-use tosac_cpu::all_features;
+use tosac_cpu::{Platform, all_features};
 
 pub(super) fn tables(
     program: &Program,
@@ -27,11 +28,18 @@ pub(super) fn tables(
     tables.messages.rows = program.faults.iter().map(|fault| string_literal(fault)).collect();
     let variant_rows = variants.iter().map(|variant| tables.add_variant(program, variant, name));
     let variant_rows = variant_rows.collect::<Result<Vec<_>>>()?;
-    let slots = plan.slots.iter().map(|sizes| tables.fold("MAXIMUM", sizes.iter(), |own, &size| own.formula(size)));
-    let slots = slots.collect::<Result<Vec<_>>>()?;
+    let is_hosted = variants[0].cpu.platform == Platform::Hosted;
+    let sentences = Sentences::new(program, plan);
     let counts = [
-        ("SLOT_COUNT", slots.len()),
-        ("SLOT_LIST", tables.list(slots)),
+        ("SLOT_COUNT", plan.slots.len()),
+        ("SLOT_LIST", tables.slot_list(&plan.slots)?),
+        ("BOUNDED_SLOT_COUNT", plan.growing.bounded.len()),
+        ("BOUNDED_SLOT_LIST", tables.slot_list(&plan.growing.bounded)?),
+        ("GROWING_BYTES_LIST", tables.growing_bytes_list(program, plan)?),
+        ("IS_HOSTED", is_hosted.into()),
+        ("FIRST_AXIS_SENTENCE", sentences.first_axis),
+        ("FIRST_RANGE_SENTENCE", sentences.first_range),
+        ("FIRST_OUTPUT_SENTENCE", sentences.first_output),
         ("VARIANT_COUNT", variants.len()),
         ("STATE_COUNT", program.states.len()),
         ("MESSAGE_COUNT", tables.messages.rows.len()),
@@ -50,7 +58,7 @@ pub(super) fn tables(
     text += &processor_query(variants, name);
     text += &table("struct kernel kernels", &tables.kernel_rows(program, name)?);
     text += &table("struct dimension dimensions", &tables.dimension_rows(program)?);
-    text += &table("struct port ports", &tables.port_rows(program)?);
+    text += &table("struct port ports", &tables.port_rows(program, plan)?);
     text += &table("struct buffer buffers", &buffer_rows(program, plan));
     text += &table("struct state states", &state_rows(program, plan));
     text += &table("struct step steps", &tables.steps);
@@ -58,6 +66,8 @@ pub(super) fn tables(
     tables.lists.push(0);
     let list_rows = tables.lists.chunks(16).map(|row| row.iter().map(usize::to_string).collect::<Vec<_>>().join(", "));
     text += &table("uint32_t lists", &list_rows.collect::<Vec<_>>());
+    let sentences = sentences.all.iter().take(if is_hosted { usize::MAX } else { 1 });
+    text += &table("char *const sentences", &sentences.map(|own| string_literal(own)).collect::<Vec<_>>());
     tables.messages.rows.push("\"\"".into());
     Ok(text + &table("char *const messages", &tables.messages.rows))
 }
@@ -86,6 +96,7 @@ fn buffer_rows(program: &Program, plan: &MemoryPlan) -> Vec<String> {
         let (place, at) = match *place {
             Place::Fixed(offset) => ("IN_ARENA", offset),
             Place::Slot(slot) => ("IN_SLOT", slot as u64),
+            Place::Growing(slot) => ("IN_GROWING_SLOT", slot as u64),
             Place::Weights(offset) => ("IN_WEIGHTS", offset),
         };
         format!("{{{place}, {}, {}, {at}}}", inputs.get(&buffer).unwrap_or(&-1), outputs.get(&buffer).unwrap_or(&-1))
@@ -187,6 +198,21 @@ impl Tables {
         })
     }
 
+    /// The size of each slot.
+    fn slot_list(&mut self, slots: &[Vec<Expr>]) -> Result<usize> {
+        let sizes = slots.iter().map(|sizes| self.fold("MAXIMUM", sizes.iter().copied(), Self::formula));
+        sizes.collect::<Result<Vec<_>>>().map(|sizes| self.list(sizes))
+    }
+
+    /// By buffer, up to the last that lies in a growing slot: the size of each such one.
+    fn growing_bytes_list(&mut self, program: &Program, plan: &MemoryPlan) -> Result<usize> {
+        let grows = |place: &Place| matches!(place, Place::Growing(_));
+        let count = plan.places.iter().rposition(grows).map_or(0, |last| last + 1);
+        let placed = program.buffers.iter().zip(&plan.places).take(count);
+        let sizes = placed.map(|(buffer, place)| if grows(place) { self.formula(buffer.bytes()) } else { Ok(0) });
+        sizes.collect::<Result<Vec<_>>>().map(|sizes| self.list(sizes))
+    }
+
     fn kernel_rows(&mut self, program: &Program, name: &Name) -> Result<Vec<String>> {
         let rows = program.kernels.iter().enumerate().map(|(position, kernel)| {
             let symbols = kernel.symbols().into_iter().map(|symbol| self.dimension(symbol));
@@ -201,22 +227,23 @@ impl Tables {
     fn dimension_rows(&mut self, program: &Program) -> Result<Vec<String>> {
         let rows = program.dimensions().into_iter().map(|(symbol, source)| {
             let carried = program.carried_sizes.iter().find(|carried| carried.symbol == symbol);
-            let (initial, next) = carried.map_or((symbol.min, Expr::ZERO), |carried| (carried.initial, carried.next));
+            let least = if source == Source::Data { symbol.min.max(0) } else { symbol.min };
+            let (initial, next) = carried.map_or((least, Expr::ZERO), |carried| (carried.initial, carried.next));
             let (source, greatest) = match source {
                 Source::Input => ("FROM_INPUT", symbol.max),
                 Source::Carried { .. } => ("CARRIED", symbol.max),
                 Source::Data => ("FROM_DATA", None),
             };
             let greatest = self.formula(greatest.unwrap_or(i64::MAX.into()))?;
-            Ok(format!("{{{source}, {}, {initial}, {greatest}, {}}}", symbol.min, self.formula(next)?))
+            Ok(format!("{{{source}, {least}, {initial}, {greatest}, {}}}", self.formula(next)?))
         });
         rows.collect()
     }
 
-    fn port_rows(&mut self, program: &Program) -> Result<Vec<String>> {
+    fn port_rows(&mut self, program: &Program, plan: &MemoryPlan) -> Result<Vec<String>> {
         let rows = program.inputs.iter().chain(&program.outputs).map(|Port { name, ty, buffer }| {
             let shape = ty.shape.iter().map(|&extent| self.formula(extent)).collect::<Result<Vec<_>>>()?;
-            let (shape, bytes) = (self.list(shape), self.formula(program.buffer(*buffer).bytes())?);
+            let (shape, bytes) = (self.list(shape), self.formula(plan.worst_case(*buffer).unwrap_or((-1).into()))?);
             let (name, element) = (string_literal(name), ty.dtype.bytes());
             Ok(format!("{{{name}, {element}, {}, {shape}, {bytes}, {}}}", ty.rank(), buffer.0))
         });

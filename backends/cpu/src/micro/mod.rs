@@ -33,6 +33,10 @@ const MOST_BYTES: u64 = 64 << 20;
 /// The smallest arena.
 pub fn plan_firmware_memory(program: &Program) -> Result<MemoryPlan> {
     let plan = plan_memory(program, ALIGNMENT, Packing::Overlapping)?;
+    ensure!(
+        plan.growing.count() == 0,
+        "a size depends on the data and has no bound, but a microcontroller's arena is static"
+    );
     let unbounded = || error!("a microcontroller needs a bound on each open dimension: give --shape or --dim");
     for (what, bytes) in [("weights", plan.weights_bytes), ("arena", plan.arena_bytes().ok_or_else(unbounded)?)] {
         ensure!(bytes <= MOST_BYTES, "the {what} would take {bytes} bytes, over a microcontroller's limit of 64 MiB");
@@ -144,6 +148,10 @@ struct Progress {
 impl Scheduler for Microcontroller<'_> {
     fn threads_per_group(&self) -> usize {
         1
+    }
+
+    fn has_static_memory(&self) -> bool {
+        true
     }
 
     fn generic(&self, stage: Stage, program: &mut ProgramBuilder) -> Result<()> {

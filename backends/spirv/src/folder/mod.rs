@@ -43,6 +43,7 @@ fn merge(mut manifests: Vec<Manifest>) -> Result<Manifest> {
             (&other.inputs, &other.outputs, &other.dimensions) == (&all.inputs, &all.outputs, &all.dimensions);
         ensure!(is_alike, "the variants differ in their inputs, outputs or dimensions: compile a folder for each");
         all.arena_bytes = all.arena_bytes.zip(other.arena_bytes).map(|(a, b)| a.max(b));
+        all.arena_start_bytes = all.arena_start_bytes.max(other.arena_start_bytes);
     }
     Ok(all)
 }

@@ -1,8 +1,6 @@
 //! What can be proved about an expression's range.
 
-use std::collections::HashSet;
-
-use super::{Atom, Expr, Repr, Symbol, Term};
+use super::{Atom, Expr, Repr, Term};
 
 /// Inclusive bounds. The ends of `i64` stand for no bound.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -127,33 +125,6 @@ impl Expr {
             }
         };
         plain.max(eliminated)
-    }
-
-    /// An upper bound that does not mention `symbols`, which each have a maximum or do not occur.
-    /// Factors of a product are taken not to be negative, as sizes are.
-    pub fn greatest_over(self, symbols: &HashSet<Symbol>) -> Expr {
-        self.extreme_over(symbols, true)
-    }
-
-    fn extreme_over(self, symbols: &HashSet<Symbol>, greatest: bool) -> Expr {
-        let extreme = |atom: Atom, greatest: bool| match atom {
-            Atom::Symbol(symbol) if symbols.contains(&symbol) => match symbol.max {
-                Some(max) if greatest => max.greatest_over(symbols),
-                _ => symbol.min.into(),
-            },
-            Atom::Symbol(_) | Atom::Index(_) => atom.into(),
-            Atom::Div(a, b) => {
-                let divisor = b.extreme_over(symbols, !greatest);
-                a.extreme_over(symbols, greatest) / if divisor == b { b } else { divisor.maximum(1) }
-            }
-            Atom::Min(a, b) => a.extreme_over(symbols, greatest).minimum(b.extreme_over(symbols, greatest)),
-            Atom::Max(a, b) => a.extreme_over(symbols, greatest).maximum(b.extreme_over(symbols, greatest)),
-        };
-        let terms = self.all_terms().map(|term| {
-            term.factors.iter().map(|&atom| extreme(atom, greatest == (term.coefficient > 0))).product::<Expr>()
-                * term.coefficient
-        });
-        terms.sum()
     }
 
     pub fn lower_bound(self) -> Option<i64> {

@@ -12,6 +12,7 @@ mod print;
 mod row_major;
 #[cfg(test)]
 mod tests;
+mod worst_case;
 
 use std::cmp::Ordering;
 use std::collections::HashMap;

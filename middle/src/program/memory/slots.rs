@@ -15,8 +15,12 @@ struct Slot {
     typical_bytes: i64,
 }
 
-/// Places the buffers, and returns the sizes that each slot must hold.
-pub(super) fn share(mut requests: Vec<Request<Expr>>, places: &mut [Place]) -> Vec<Vec<Expr>> {
+/// Places the buffers, and returns the sizes that each slot must hold. `place_of` takes a slot's number.
+pub(super) fn share(
+    mut requests: Vec<Request<Expr>>,
+    places: &mut [Place],
+    place_of: impl Fn(usize) -> Place,
+) -> Vec<Vec<Expr>> {
     requests.sort_by_key(|request| request.lifetime.first);
     let mut slots = Vec::<Slot>::new();
     let mut free = BTreeSet::<(i64, usize)>::new();
@@ -34,7 +38,7 @@ pub(super) fn share(mut requests: Vec<Request<Expr>>, places: &mut [Place]) -> V
         }
         slots[slot].hold(bytes, typical_bytes);
         busy.push(Reverse((lifetime.last, slot)));
-        places[position] = Place::Slot(slot);
+        places[position] = place_of(slot);
     }
     slots.into_iter().map(|slot| slot.sizes).collect()
 }

@@ -90,7 +90,7 @@ impl Simulation {
             let start = match *place {
                 Place::Fixed(offset) => offset,
                 Place::Slot(slot) => offsets.slots[slot],
-                Place::Weights(_) => unreachable!("these programs have no constants"),
+                Place::Weights(_) | Place::Growing(_) => unreachable!("these programs have neither"),
             };
             let end = start + buffer.bytes().evaluate(&HashMap::from([(length(), n)])).unwrap() as u64;
             assert!(start % 64 == 0 && end <= offsets.bytes);
@@ -191,6 +191,20 @@ fn a_long_open_chain_takes_turns_in_two_slots() {
     let plan = plan_memory(&chain((0..50_000).map(|step| n * [4, 16, 8, 2][step % 4])), 64, Packing::Tight).unwrap();
     assert_eq!(plan.slots, [[n * 8], [n * 16]]);
     assert_eq!(plan.arena_bytes(), None);
+}
+
+#[test]
+fn sizes_from_data_take_growing_slots_and_the_bounded_ones_come_first() {
+    let (free, kept) = (Symbol::new("free", 0, None), Symbol::new("kept", 0, Some(length().into())));
+    let mut program = chain([length().into(), free.into(), Expr::from(kept) * 64, free.into(), kept.into()]);
+    program.steps.splice(0..0, [free, kept].map(|symbol| Step::SetSize { symbol, value: Expr::ONE }));
+    let plan = plan_memory(&program, 64, Packing::Tight).unwrap();
+    assert_eq!(
+        plan.places,
+        [Place::Slot(0), Place::Growing(1), Place::Growing(0), Place::Growing(1), Place::Growing(0)]
+    );
+    assert_eq!(plan.growing, GrowingSlots { bounded: vec![vec![Expr::from(length()) * 64]], unbounded: 1 });
+    assert_eq!((plan.arena_start_bytes(), plan.arena_bytes()), (Some(64), None));
 }
 
 #[test]

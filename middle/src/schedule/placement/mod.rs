@@ -54,6 +54,7 @@ impl<'a> Placer<'a> {
     fn new(function: &'a Function, scheduler: &'a dyn Scheduler) -> Self {
         let mut program = ProgramBuilder::default();
         program.threads_per_group = scheduler.threads_per_group();
+        program.has_static_memory = scheduler.has_static_memory();
         program.most_arguments = scheduler.most_arguments();
         let mut uses = vec![0; function.types.len()];
         let mut demanded_orders = HashMap::new();

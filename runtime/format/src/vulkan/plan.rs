@@ -1,5 +1,6 @@
 //! `plan.json`: the buffers, shaders and steps of a call, for one variant. Its parts refer to each other by position.
 
+use std::collections::BTreeSet;
 use std::fmt::Display;
 use std::path::Path;
 use std::{fs, io};
@@ -133,6 +134,23 @@ impl Plan {
         self.segments.iter().flatten()
     }
 
+    /// The buffers that a segment's dispatches name, with repeats.
+    pub fn arguments_of(&self, segment: usize) -> impl Iterator<Item = &Buffer> {
+        self.segments[segment].iter().flat_map(|dispatch| &dispatch.arguments).map(|&buffer| &self.buffers[buffer])
+    }
+
+    /// The dimensions that a segment's kernels and arguments mention.
+    pub fn dimensions_of(&self, segment: usize) -> BTreeSet<&str> {
+        let kernels = self.segments[segment].iter().map(|dispatch| &self.kernels[dispatch.kernel]);
+        let of_kernels =
+            kernels.flat_map(|own| own.dimensions.iter().chain(&own.magnitudes).chain([&own.groups, &own.iterations]));
+        let mut names = BTreeSet::new();
+        for size in of_kernels.chain(self.arguments_of(segment).map(|buffer| &buffer.bytes)) {
+            size.visit_dimensions(&mut |name| _ = names.insert(name));
+        }
+        names
+    }
+
     /// The buffers that copies and dispatches touch, with repeats.
     pub fn used_buffers(&self) -> impl Iterator<Item = &Buffer> {
         self.used_positions().map(|&buffer| &self.buffers[buffer])
@@ -148,11 +166,13 @@ impl Plan {
         let is_placed = |buffer: &Buffer| match buffer.place {
             Place::Fixed(offset) => offset <= self.arena.fixed_bytes,
             Place::Slot(slot) => slot < self.arena.slots.len(),
+            Place::Growing(slot) => slot < self.arena.growing_slots,
             Place::Weights(offset) => offset <= manifest.weights_bytes,
         };
         (self.inputs.len(), self.outputs.len()) == (manifest.inputs.len(), manifest.outputs.len())
             && self.arena.alignment == ALIGNMENT
             && self.arena.state_bytes <= self.arena.fixed_bytes
+            && self.arena.growing_slots <= self.buffers.len()
             && self.used_positions().all(|&buffer| buffer < self.buffers.len())
             && self.buffers.iter().all(is_placed)
             && self.dispatches().all(|dispatch| self.can_make(dispatch))
