@@ -27,10 +27,11 @@ counted_cases! {
     clamped_slices, empty_tensors, integer_widths, negative_indices, overhangs, ties, extreme_floats,
     appended_weights, external_weights, tied_weights
 }
+recorded_cases!("tests/cases/tflite": computed_strides);
 recorded_cases!("tests/cases/tflite" with super::open_axes(0..3) => open_shapes);
 recorded_cases!("tests/cases/tflite" with super::open_axes(1..3) => open_nearest);
 
-fn open_axes(axes: std::ops::Range<usize>) -> ImportOptions {
+pub fn open_axes(axes: std::ops::Range<usize>) -> ImportOptions {
     let range = |axis| DimRange { dim: DimName::Axis { input: "image".into(), axis }, min: 1, max: 64 };
     ImportOptions { ranges: axes.map(range).collect(), ..ImportOptions::default() }
 }

@@ -13,6 +13,9 @@ recorded_cases!("tests/cases/tflite_quantized": int8_layers, int8_elementwise, i
 recorded_cases!("tests/cases/tflite_quantized": int16_layers, int16_elementwise, int16_others, int16_recurrent);
 recorded_cases!("tests/cases/tflite_quantized": uint8_layers, uint8_elementwise, uint8_others);
 recorded_cases!("tests/cases/tflite_quantized": extreme_sums, hybrid, int8_functions, int16_resizes, long_softmax);
+recorded_cases!("tests/cases/tflite_quantized": int8_rare, int16_rare, uint8_rare, int16_functions, litert_lstms);
+recorded_cases!("tests/cases/tflite_quantized": int8_columns, int16_columns, blocks);
+recorded_cases!("tests/cases/tflite_quantized" with crate::tflite::open_axes(1..3) => int8_open, int16_open, uint8_open);
 
 const FOLDER: &str = "tests/cases/tflite_quantized";
 
@@ -36,13 +39,15 @@ fn an_8_bit_model_needs_neither_floats_nor_64_bits() {
 }
 
 #[test]
-fn large_hybrid_weights_stay_narrow() {
-    let module = tosac_middle::tosa::optimize(import("hybrid/model.tflite").unwrap()).unwrap();
-    let constants = module.graph.nodes.iter().filter_map(|node| match &node.op {
-        tosac_middle::tosa::Op::Const(tensor) => Some(tensor.bytes().len()),
-        _ => None,
-    });
-    assert_eq!(constants.max(), Some(660 * 100));
+fn large_hybrid_weights_stay_packed() {
+    for (case, codes) in [("hybrid", 660 * 100), ("blocks", 520 * 128)] {
+        let module = tosac_middle::tosa::optimize(import(&format!("{case}/model.tflite")).unwrap()).unwrap();
+        let constants = module.graph.nodes.iter().filter_map(|node| match &node.op {
+            tosac_middle::tosa::Op::Const(tensor) => Some(tensor.bytes().len()),
+            _ => None,
+        });
+        assert_eq!(constants.max(), Some(codes / 2), "{case}");
+    }
 }
 
 #[test]
@@ -57,6 +62,7 @@ fn a_refusal_names_its_cause() {
     for (file, cause) in [
         ("without_a_kernel", r#"quantized SIN: 1 node, "sin_1""#),
         ("negative_scale", r#"tensor "input_0" has the scale -1"#),
+        ("uneven_blocks", "its rows of 48 do not divide into blocks of 32"),
         ("softmax_format", "its result must be i8 with the scale 0.00390625 and the zero point -128"),
     ] {
         let refusal = import(&format!("{file}.tflite")).unwrap_err().to_string();
@@ -67,7 +73,8 @@ fn a_refusal_names_its_cause() {
 #[test]
 fn a_damaged_file_is_refused_or_gives_a_valid_graph() {
     let (mut rng, file) = (SmallRng::seed_from_u64(0), tempfile::NamedTempFile::new().unwrap());
-    for case in ["int8_layers", "int8_elementwise", "int8_others", "int8_recurrent", "uint8_others", "int16_others"] {
+    let int8 = ["int8_layers", "int8_elementwise", "int8_others", "int8_recurrent", "int8_rare", "litert_lstms"];
+    for case in int8.into_iter().chain(["uint8_others", "int16_others"]) {
         let whole = fs::read(repository_path(FOLDER).join(case).join("model.tflite")).unwrap();
         let mut accepted = 0;
         for _ in 0..30 {

@@ -76,6 +76,21 @@ def record_open_nearest() -> None:
     write_case(FOLDER / "open_nearest", file, ".tflite", [(call, run(file, [call])[0]) for call in calls], 0, 0)
 
 
+def computed_strides(g: Graph) -> None:
+    x, bounds = g.random_input(7, 3), [g.input(np.zeros(1, np.int32)) for _ in range(3)]
+    for masks in ({}, {"beginMask": 1}, {"endMask": 1}):
+        g.show("STRIDED_SLICE", [x, *bounds], options("StridedSlice", **masks))
+    g.show("STRIDED_SLICE", [x, *bounds[:2], g.ints([-2])], options("StridedSlice", endMask=1))
+
+
+def record_computed_strides() -> None:
+    model = built(computed_strides)
+    slices = [(1, 6, 2), (-1, -9, -3), (9, 0, -1), (5, 2, 1), (-20, 20, 1), (2, -1, 30)]
+    calls = [[model.main.samples[0], *np.array(bounds, np.int32).reshape(3, 1)] for bounds in slices]
+    file = model.serialize()
+    write_case(FOLDER / "computed_strides", file, ".tflite", [(call, run(file, [call])[0]) for call in calls], 0, 0)
+
+
 def unsupported(g: Graph) -> None:
     x = g.random_input(2)
     g.show("Mystery", [g.op("FlexErf", [g.op("FlexErf", [x])]), g.op("RANDOM_UNIFORM", [g.ints([2])])])
@@ -162,6 +177,7 @@ def main() -> None:
         record_steps(build)
     record_open_shapes()
     record_open_nearest()
+    record_computed_strides()
     files.record_signatures(FOLDER / "signatures")
     files.record_appended_weights(FOLDER / "appended_weights")
     files.record_external_weights(FOLDER / "external_weights")

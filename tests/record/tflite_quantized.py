@@ -2,9 +2,12 @@
 
 import shutil
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
+import tflite_quantized_lstms as lstms
 import tflite_quantized_operators as operators
+import tflite_quantized_rare as rare
 from cases import CASES, Tensors, write_case
 from tflite_graph import options, run
 from tflite_quantized_graph import Format, Quantized, run_micro
@@ -29,10 +32,10 @@ def record(name: str, oracle: Oracle, dtype: str, *builds: Build, tolerance: flo
     write_case(FOLDER / name, file, ".tflite", [(inputs, oracle(file, [inputs])[0])], rtol=0, atol=tolerance)
 
 
-def record_steps(name: str, dtype: str, build: Build) -> None:
+def record_steps(name: str, oracle: Oracle, dtype: str, build: Build) -> None:
     q = built(dtype, [build])
     file, calls = q.model.serialize(), [[q.elements(dtype, x.shape) for x in q.g.samples] for _ in range(CALLS)]
-    series = (calls, run_micro(file, calls))
+    series = (calls, oracle(file, calls))
     inputs, outputs = ([np.stack(tensors) for tensors in zip(*steps, strict=True)] for steps in series)
     write_case(FOLDER / name, file, ".tflite", [(inputs, outputs)], rtol=0, atol=0, steps=True)
 
@@ -71,6 +74,19 @@ def record_long_softmax() -> None:
     write_case(FOLDER / "long_softmax", file, ".tflite", [([scores], [shares])], rtol=0, atol=0)
 
 
+def record_columns(dtype: str) -> None:
+    """No engine heeds more than the first scale, so the results are those of a product for each column."""
+    whole, split = (built(dtype, [partial(rare.columns, at_once=at_once)]) for at_once in (True, False))
+    data = [(whole.g.samples, run_micro(split.model.serialize(), [whole.g.samples])[0])]
+    write_case(FOLDER / f"{dtype}_columns", whole.model.serialize(), ".tflite", data, rtol=0, atol=0)
+
+
+def record_open_sizes(dtype: str) -> None:
+    q = built(dtype, [rare.open_sizes])
+    file, calls = q.model.serialize(), [[q.elements(dtype, [1, *size, 3])] for size in [(5, 4), (1, 9), (16, 11)]]
+    write_case(FOLDER / f"{dtype}_open", file, ".tflite", [(call, run(file, [call])[0]) for call in calls], 0, 0)
+
+
 def main() -> None:
     shutil.rmtree(FOLDER, ignore_errors=True)
     for dtype, oracle in [("int8", run_micro), ("int16", run_micro), ("uint8", run)]:
@@ -81,13 +97,23 @@ def main() -> None:
         record(f"{dtype}_others", oracle, dtype, operators.reductions, operators.conversions, *resizes)
     record("extreme_sums", run_micro, "int8", operators.extreme_sums)
     record_long_softmax()
-    record("int8_functions", run, "int8", operators.functions)
+    record("int8_functions", run, "int8", operators.functions, rare.tables)
     record("int16_resizes", run, "int16", operators.resizes)
     # LiteRT rounds the activations to 8 bits too, and tosac does not.
     record("hybrid", run, "int8", operators.hybrid, tolerance=0.1)
     for dtype in ("int8", "int16"):
-        record_steps(f"{dtype}_recurrent", dtype, operators.recurrent)
-    for build in (scores, without_a_kernel, negative_scale, softmax_format):
+        record_steps(f"{dtype}_recurrent", run_micro, dtype, operators.recurrent)
+        record_columns(dtype)
+    record_steps("litert_lstms", run, "int8", lstms.lstms)
+    record("int8_rare", run_micro, "int8", rare.log_softmaxes, rare.sums, rare.quotients, rare.far_scales)
+    record("int16_rare", run_micro, "int16", rare.inverse_roots, rare.narrow_bias, rare.far_scales)
+    record("uint8_rare", run, "uint8", rare.log_softmaxes, rare.quotients)
+    record("int16_functions", run, "int16", rare.tables, rare.quotients, rare.mixed_products, rare.comparisons)
+    # The reference kernel of FULLY_CONNECTED takes no blocks.
+    record("blocks", partial(run, kernels="BUILTIN_WITHOUT_DEFAULT_DELEGATES"), "int8", rare.blocks, tolerance=1e-5)
+    for dtype in ("int8", "int16", "uint8"):
+        record_open_sizes(dtype)
+    for build in (scores, without_a_kernel, negative_scale, softmax_format, rare.uneven_blocks):
         (FOLDER / f"{build.__name__}.tflite").write_bytes(built("int8", [build]).model.serialize())
 
 

@@ -1,12 +1,9 @@
 //! The floats of 8 and 4 bits and the integers of 4 and 2 bits. A value holds one code in each byte.
 
 use tosac_middle::tosa::{Binary, Builder, Unary, Value, ops};
-use tosac_middle::{DType, Expr, Result, Tensor, ensure};
+use tosac_middle::{DType, Expr, Result, Tensor};
 
 use crate::graph::Operand;
-
-/// Weights with more elements stay packed in memory.
-const MOST_UNPACKED: usize = 1 << 16;
 
 /// Which of two neighbouring floats a number between them becomes.
 #[derive(Clone, Copy)]
@@ -165,31 +162,16 @@ fn low_bits(b: &mut Builder, x: Value, dtype: DType) -> Result<Value> {
     b.cast(lowered, dtype.carrier())
 }
 
-/// Spreads each byte of the last axis into its fields of `bits`, lowest first.
-pub fn unpacked(b: &mut Builder, packed: Value, bits: usize) -> Result<Value> {
-    ensure!(b.dtype(packed) == DType::U8, "packed weights must be u8, not {}", b.dtype(packed));
-    if bits == 8 {
-        return Ok(packed);
-    }
-    let (mut shape, fields) = (b.shape(packed), 8 / bits);
-    let shifts = b.constant(Tensor::from_vec(vec![fields], (0..8u8).step_by(bits).collect())?);
-    let bytes = b.unsqueeze(packed, shape.len())?;
-    let shifted = b.binary(Binary::LogicalRightShift, bytes, shifts)?;
-    let codes = b.binary_scalar(Binary::BitwiseAnd, shifted, f64::from((1 << bits) - 1))?;
-    shape.iter_mut().rev().take(1).for_each(|last| *last = *last * fields);
-    b.reshape(codes, &shape)
-}
-
 /// The same value, but read from packed bytes if it is a large weight of less than a byte.
 pub fn kept_packed(b: &mut Builder, x: Operand) -> Result<Value> {
     let (Some(tensor), Some(bits)) = (b.as_constant(x.value), packed_bits(x.dtype)) else { return Ok(x.value) };
-    if tensor.len() <= MOST_UNPACKED {
+    if tensor.len() <= ops::MOST_UNPACKED {
         return Ok(x.value);
     }
     let (count, bytes) = (tensor.len(), pack(tensor.bytes(), bits));
     b.budget.spend_on(&[bytes.len()])?;
     let packed = b.constant(Tensor::from_vec(vec![bytes.len()], bytes)?);
-    let codes = unpacked(b, packed, bits)?;
+    let codes = ops::unpacked(b, packed, bits)?;
     let codes = b.slice_axis(codes, 0, Expr::ZERO, count.into())?;
     let codes = b.reshape(codes, &b.shape(x.value))?;
     if x.dtype.carrier().is_signed() { low_bits(b, codes, x.dtype) } else { Ok(codes) }

@@ -141,7 +141,7 @@ impl<'a> Importer<'a> {
         let operator = &scope.subgraph.operators[position];
         let operands = operator.inputs.iter().map(|&index| (index >= 0).then(|| self.read(scope, index)).transpose());
         let operands = operands.collect::<Result<_>>()?;
-        let mut node = Node::new(operator, scope.subgraph, operands);
+        let mut node = Node::new(self.model, operator, scope.subgraph, operands);
         let quantization = scope.subgraph.quantization(operator);
         if quantization == Quantization::Hybrid {
             ops::dequantize_operands(&mut self.b, &mut node, kind)?;

@@ -3,10 +3,10 @@
 use std::cell::Cell;
 
 use tosac_middle::tosa::{Builder, Value};
-use tosac_middle::{DType, Expr, Result, Scalar, bail, ensure, error};
+use tosac_middle::{DType, Expr, Result, Scalar, Tensor, bail, ensure, error};
 
 use crate::file::options::Options;
-use crate::file::schema::{Operator, Subgraph, TensorInfo};
+use crate::file::schema::{Model, Operator, Subgraph, TensorInfo};
 
 /// What a tensor of the file stands for.
 #[derive(Clone, Debug, PartialEq)]
@@ -35,6 +35,7 @@ impl Operand {
 }
 
 pub struct Node<'a> {
+    pub model: &'a Model,
     pub operator: &'a Operator,
     pub subgraph: &'a Subgraph,
     /// `None` where an optional input is absent.
@@ -45,8 +46,13 @@ pub struct Node<'a> {
 }
 
 impl<'a> Node<'a> {
-    pub fn new(operator: &'a Operator, subgraph: &'a Subgraph, operands: Vec<Option<Operand>>) -> Self {
-        Self { operator, subgraph, operands, updates: Vec::new(), options_were_read: Cell::new(false) }
+    pub fn new(
+        model: &'a Model,
+        operator: &'a Operator,
+        subgraph: &'a Subgraph,
+        operands: Vec<Option<Operand>>,
+    ) -> Self {
+        Self { model, operator, subgraph, operands, updates: Vec::new(), options_were_read: Cell::new(false) }
     }
 
     pub fn options<T: Options>(&self) -> Result<T> {
@@ -138,6 +144,17 @@ impl<'a> Node<'a> {
     pub fn output(&self, position: usize) -> Result<&'a TensorInfo> {
         let index = self.operator.outputs.get(position).ok_or_else(|| error!("output {position} is missing"))?;
         Ok(self.subgraph.tensor(*index))
+    }
+
+    /// A constant that is no input, by its index in the subgraph.
+    pub fn constant(&self, b: &mut Builder, index: i32) -> Result<Tensor> {
+        let tensor = self.subgraph.tensors.get(index as usize).ok_or_else(|| error!("there is no tensor {index}"))?;
+        self.model.constant(tensor, &mut b.budget)
+    }
+
+    pub fn intermediate(&self, position: usize) -> Result<&'a TensorInfo> {
+        let tensor = self.operator.intermediates.get(position).and_then(|&at| self.subgraph.tensors.get(at as usize));
+        tensor.ok_or_else(|| error!("intermediate tensor {position} is missing"))
     }
 
     /// The element of the first output that stands for 0.

@@ -11,7 +11,6 @@ use super::qlinear::{quantized_output, scaled_input};
 use super::quantization::quantize_dynamically;
 use super::support::{dims, rank_from, scaled};
 use crate::graph::{Importer, Operand};
-use crate::narrow::unpacked;
 use crate::node::Node;
 use crate::quantized::products::{self, Factor, per_axis, plus_integers, scaled_convolution, scaled_matmul};
 use crate::quantized::{Scaled, zero_point};
@@ -139,21 +138,18 @@ fn matmul_n_bits(b: &mut Builder, n: &Node) -> Result<Value> {
     let by_block = [columns, blocks, Expr::ONE];
 
     let packed = b.reshape(n.input(1)?, &[columns, blocks, (block * bits / 8).into()])?;
-    let (integers, scales) = (unpacked(b, packed, bits)?, b.reshape(n.input(2)?, &by_block)?);
+    let (integers, scales) = (ops::unpacked(b, packed, bits)?, b.reshape(n.input(2)?, &by_block)?);
     let zero_points = match n.optional(3) {
         None => b.scalar(1 << (bits - 1)),
         Some(plain) if b.dtype(plain).is_float() => b.reshape(plain, &by_block)?,
         Some(packed) => {
             let packed = b.reshape(packed, &[columns, (blocks * bits).ceil_div(8)])?;
-            let padded = unpacked(b, packed, bits)?;
+            let padded = ops::unpacked(b, packed, bits)?;
             let zero_points = b.slice_axis(padded, 1, Expr::ZERO, blocks)?;
             b.reshape(zero_points, &by_block)?
         }
     };
-    let (numbers, zero_points) = (b.cast(integers, DType::F32)?, b.cast(zero_points, DType::F32)?);
-    let steps = b.sub(numbers, zero_points)?;
-    let weights = b.mul(steps, scales)?;
-    let weights = b.reshape(weights, &[columns, blocks * block])?;
+    let weights = ops::dequantize_blocks(b, integers, scales, zero_points)?;
     let weights = b.slice_axis(weights, 1, Expr::ZERO, depth.into())?;
     let weights = transposed(b, weights)?;
     let y = ops::matmul(b, n.input(0)?, weights)?;

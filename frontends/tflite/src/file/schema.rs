@@ -48,9 +48,12 @@ tables! {
         2 scales: Vec<f32>,
         3 zero_points: Vec<i64>,
         4 details_kind: u8,
+        5 details: Option<Table>,
         /// The axis that has a scale for each position, if there are several.
         6 axis: i32,
     }
+    /// Each run of elements along a row has its own scale. The first two are indices of tensors.
+    Blocks { 0 scales: i32, 1 zero_points: i32, 2 length: i32, 3 shape: Vec<i32> }
     Sparsity {
         /// The axes from the outermost level in. Those past the tensor's rank are the axes of a block.
         0 order: Vec<i32>,
@@ -83,6 +86,8 @@ tables! {
         3 options_kind: u8,
         4 options: Option<Table>,
         5 custom_options: Bytes,
+        /// Tensors that only state the formats of values inside the operator.
+        8 intermediates: Vec<i32>,
         /// As for a buffer.
         9 custom_offset: u64,
         10 custom_size: u64,

@@ -1,10 +1,11 @@
 //! The types and the contents of a file's tensors.
 
+use bytes::Bytes;
 use tosac_middle::limits::{Budget, MAX_RANK};
 use tosac_middle::tosa::DeclaredDim;
 use tosac_middle::{DType, Error, Result, Tensor, bail, ensure, error};
 
-use super::schema::{Model, Operator, Subgraph, TensorInfo};
+use super::schema::{Blocks, Model, Operator, Subgraph, TensorInfo};
 
 /// By code.
 const ELEMENT_TYPES: [Result<DType, &str>; 23] = [
@@ -34,6 +35,10 @@ const ELEMENT_TYPES: [Result<DType, &str>; 23] = [
 ];
 
 const INT4: i8 = 17;
+const INT2: i8 = 19;
+
+/// The member of the union of a quantization's details.
+const BY_BLOCKS: u8 = 2;
 
 /// How much of an operator is quantized.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -53,14 +58,33 @@ impl TensorInfo {
         }
     }
 
-    /// The type of its elements in the graph, where a constant of 4 bits has 8.
+    /// The type of its elements in the graph, where a constant of 2 or 4 bits has 8.
     pub fn unpacked_dtype(&self) -> Result<DType> {
-        if self.element_type == INT4 { Ok(DType::I8) } else { self.dtype() }
+        if self.packed_bits().is_some() { Ok(DType::I8) } else { self.dtype() }
     }
 
     /// The type of its elements in the file.
     pub fn stored_dtype(&self) -> Result<DType> {
-        if self.element_type == INT4 { Ok(DType::I4) } else { self.dtype() }
+        match self.element_type {
+            INT4 => Ok(DType::I4),
+            INT2 => Ok(DType::I2),
+            _ => self.dtype(),
+        }
+    }
+
+    /// The width of an element, if each byte of the file holds several.
+    pub fn packed_bits(&self) -> Option<usize> {
+        match self.element_type {
+            INT4 => Some(4),
+            INT2 => Some(2),
+            _ => None,
+        }
+    }
+
+    pub fn blocks(&self) -> Result<Option<Blocks>> {
+        let details = self.quantization.details.as_ref().filter(|_| self.quantization.details_kind == BY_BLOCKS);
+        let blocks = details.map(|table| table.decode_as()).transpose();
+        blocks.map_err(|_| error!("the blocks of tensor {:?} are damaged", self.name))
     }
 
     /// The integer that stands for 0.
@@ -107,6 +131,17 @@ impl TensorInfo {
     }
 }
 
+impl Blocks {
+    /// The number of elements in each.
+    pub fn size(&self) -> Result<usize> {
+        match (self.length, &self.shape[..]) {
+            (size @ 1.., []) | (_, &[1, size @ 1..=i32::MAX]) => Ok(size as usize),
+            (size, []) => bail!("its blocks have {size} elements"),
+            (_, shape) => bail!("its blocks have the shape {shape:?}, but must lie along a row"),
+        }
+    }
+}
+
 impl Subgraph {
     pub fn quantization(&self, operator: &Operator) -> Quantization {
         let any_of = |list: &[i32]| list.iter().any(|&index| index >= 0 && self.tensor(index).is_quantized());
@@ -120,10 +155,13 @@ impl Subgraph {
 }
 
 impl Model {
+    pub fn data(&self, tensor: &TensorInfo) -> Bytes {
+        self.buffers.get(tensor.buffer as usize).map(|buffer| buffer.data.clone()).unwrap_or_default()
+    }
+
     /// The contents of a tensor that nothing computes.
     pub fn constant(&self, tensor: &TensorInfo, budget: &mut Budget) -> Result<Tensor> {
-        let name = &tensor.name;
-        let data = self.buffers.get(tensor.buffer as usize).map(|buffer| buffer.data.clone()).unwrap_or_default();
+        let (name, data) = (&tensor.name, self.data(tensor));
         let (dtype, extents) = (tensor.unpacked_dtype()?, tensor.extents()?);
         let within = |cause: Error| cause.within(format_args!("tensor {name:?}"));
         if let Some(sparsity) = &tensor.sparsity {
@@ -131,13 +169,13 @@ impl Model {
             return Tensor::from_bytes(dtype, extents, dense).map_err(within);
         }
         ensure!(!data.is_empty() || extents.contains(&0), "tensor {name:?} is read before it has a value");
-        if tensor.element_type == INT4 || dtype == DType::Bool {
+        if tensor.packed_bits().is_some() || dtype == DType::Bool {
             // These are copied, and any number of tensors may share the buffer.
             budget.spend_on(&[data.len()]).map_err(within)?;
         }
-        match tensor.element_type {
-            INT4 => Tensor::from_packed(dtype, extents, 4, &data).map_err(within),
-            _ => Tensor::from_bytes(dtype, extents, data).map_err(within),
+        match tensor.packed_bits() {
+            Some(bits) => Tensor::from_packed(dtype, extents, bits, &data).map_err(within),
+            None => Tensor::from_bytes(dtype, extents, data).map_err(within),
         }
     }
 }

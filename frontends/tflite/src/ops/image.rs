@@ -131,7 +131,7 @@ fn block_size(n: &Node) -> Result<usize> {
 fn block_and_margins(b: &mut Builder, n: &Node) -> Result<(Vec<Expr>, Vec<[Expr; 2]>)> {
     let (block, rank) = (n.sizes(b, 1)?, b.rank(n.input(0)?));
     ensure!(block.len() < rank, "its block has {} axes, but its input has rank {rank}", block.len());
-    ensure!(block.iter().all(|&extent| Expr::ONE.is_at_most(extent)), "its block {block:?} must be positive");
+    block.iter().try_for_each(|&extent| b.check(extent - 1, "the extents of a block must be positive"))?;
     let mut margins = pairs(b, n, 2, block.len())?;
     margins.insert(0, [Expr::ZERO; 2]);
     margins.resize(rank, [Expr::ZERO; 2]);

@@ -12,10 +12,7 @@ use crate::node::Node;
 
 pub const OPERATORS: Table = &[
     ("DYNAMIC_UPDATE_SLICE", One(dynamic_update_slice)),
-    (
-        "EMBEDDING_LOOKUP",
-        One(|b, n| checked_indices(b, n.input(0)?).and_then(|at| ops::gather(b, n.input(1)?, at, 0, 0))),
-    ),
+    ("EMBEDDING_LOOKUP", One(embedding_lookup)),
     ("GATHER", One(gather)),
     ("GATHER_ND", One(|b, n| checked_indices(b, n.input(1)?).and_then(|at| ops::gather_nd(b, n.input(0)?, at, 0)))),
     ("MATRIX_DIAG", One(|b, n| diagonal_matrix(b, n.input(0)?))),
@@ -52,6 +49,11 @@ pub fn inverse_permutation(order: &[usize]) -> Vec<usize> {
     let mut inverse: Vec<usize> = (0..order.len()).collect();
     inverse.sort_by_key(|&axis| order[axis]);
     inverse
+}
+
+pub fn embedding_lookup(b: &mut Builder, n: &Node) -> Result<Value> {
+    let rows = checked_indices(b, n.input(0)?)?;
+    ops::gather(b, n.input(1)?, rows, 0, 0)
 }
 
 fn gather(b: &mut Builder, n: &Node) -> Result<Value> {

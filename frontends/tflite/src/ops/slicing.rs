@@ -1,11 +1,13 @@
 //! Slices, splits and padding.
 
-use tosac_middle::tosa::{Binary, Builder, PadMode, Value, ops};
+use tosac_middle::scalar::ReduceOp;
+use tosac_middle::tosa::{Binary, Builder, PadMode, Unary, Value, ops};
 use tosac_middle::{DType, Expr, Result, bail, ensure};
 
 use super::Lowering::{Many, Move, One};
 use super::Table;
 use super::indexing::{checked_indices, saturated};
+use super::quantized::compute;
 use crate::file::options::{MirrorPad, Split, Stack, StridedSlice};
 use crate::node::{Node, positive};
 
@@ -63,7 +65,14 @@ fn split(b: &mut Builder, n: &mut Node) -> Result<Vec<Value>> {
 fn split_v(b: &mut Builder, n: &mut Node) -> Result<Vec<Value>> {
     piece_count(n, n.options::<Split>()?.count)?;
     let x = n.input(0)?;
-    let (mut sizes, axis) = (n.sizes(b, 1)?, n.axis(b, 2, x)?);
+    let ((mut stated, [_]), axis) = (n.ranked(b, 1)?, n.axis(b, 2, x)?);
+    // A size of -1 takes what the others leave.
+    if b.as_sizes(stated).is_none() {
+        let (room, sum) = (b.size(b.dtype(stated), b.dim(x, axis) - 1)?, b.reduce(ReduceOp::Sum, stated, &[0], false)?);
+        let (rest, takes_rest) = (b.sub(room, sum)?, b.binary_scalar(Binary::Equal, stated, -1.0)?);
+        stated = b.select(takes_rest, rest, stated)?;
+    }
+    let mut sizes = b.require_sizes(stated)?;
     if let Some(rest) = sizes.iter().position(|size| size.as_constant() == Some(-1)) {
         sizes[rest] = b.dim(x, axis) - 1 - sizes.iter().copied().sum::<Expr>();
     }
@@ -86,6 +95,10 @@ enum Bound {
 }
 
 impl Bound {
+    fn constant(self) -> Option<i64> {
+        if let Self::Known(size) = self { size.as_constant() } else { None }
+    }
+
     fn value(self, b: &mut Builder) -> Result<Value> {
         match self {
             Self::Known(size) => b.size(DType::I32, size),
@@ -121,15 +134,20 @@ fn window(b: &mut Builder, x: Value, axis: usize, start: Bound, size: Bound) -> 
             b.truncate(rest, axis, size)
         }
         (Bound::Computed(start), size) => {
-            let steps = match size {
-                Bound::Known(size) => b.iota(size)?,
-                Bound::Computed(size) => b.iota(extent).and_then(|all| b.truncate(all, 0, size))?,
-            };
-            let positions = b.add(steps, start)?;
-            let positions = checked_indices(b, positions)?;
-            ops::gather(b, x, positions, axis, 0)
+            let step = b.scalar(1);
+            stepped_window(b, x, axis, [start, step], size)
         }
     }
+}
+
+fn stepped_window(b: &mut Builder, x: Value, axis: usize, [start, step]: [Value; 2], size: Bound) -> Result<Value> {
+    let counter = match size {
+        Bound::Known(size) => b.iota(size)?,
+        Bound::Computed(size) => b.iota(b.dim(x, axis)).and_then(|all| b.truncate(all, 0, size))?,
+    };
+    let positions = compute(b, [counter, step, start], |[counter, step, start]| counter * step + start)?;
+    let positions = checked_indices(b, positions)?;
+    ops::gather(b, x, positions, axis, 0)
 }
 
 /// A size of -1 takes the rest of the axis.
@@ -154,9 +172,9 @@ fn slice(b: &mut Builder, n: &Node) -> Result<Value> {
 
 fn strided_slice(b: &mut Builder, n: &Node) -> Result<Value> {
     let (mut x, o): (_, StridedSlice) = (n.input(0)?, n.options()?);
-    let steps = b.require_ints(n.input(3)?)?;
-    ensure!(steps.len() < 32 && o.ellipses.count_ones() <= 1, "its slice has too many entries or ellipses");
-    let (begins, ends) = (bounds(b, n, 1, steps.len())?, bounds(b, n, 2, steps.len())?);
+    let count = n.ranked::<1>(b, 3)?.1[0].fixed("the number of strides")?;
+    ensure!(count < 32 && o.ellipses.count_ones() <= 1, "its slice has too many entries or ellipses");
+    let (begins, ends, steps) = (bounds(b, n, 1, count)?, bounds(b, n, 2, count)?, bounds(b, n, 3, count)?);
     let has = |mask: i32, entry: usize| mask >> entry & 1 == 1;
     let mut axis = 0;
     for (entry, &step) in steps.iter().enumerate() {
@@ -177,12 +195,12 @@ fn strided_slice(b: &mut Builder, n: &Node) -> Result<Value> {
             continue;
         }
         let end = (!has(o.open_ends, entry)).then_some(ends[entry]);
-        x = match (begin, end) {
-            (Some(Bound::Computed(_)), _) | (_, Some(Bound::Computed(_))) => {
-                ensure!(step == 1, "a slice that is placed at run time must have stride 1, not {step}");
-                computed_range(b, x, axis, [begin, end], o.ends_are_lengths, stated_extent(n, axis))?
+        ensure!(step.constant() != Some(0), "a slice's step cannot be 0");
+        x = match (begin, end, step.constant()) {
+            (Some(Bound::Computed(_)), _, _) | (_, Some(Bound::Computed(_)), _) | (_, _, None) => {
+                computed_range(b, x, axis, [begin, end], step, o.ends_are_lengths, stated_extent(n, axis))?
             }
-            _ => known_range(b, x, axis, [begin, end], step, o.ends_are_lengths)?,
+            (_, _, Some(step)) => known_range(b, x, axis, [begin, end], step, o.ends_are_lengths)?,
         };
         axis += 1;
     }
@@ -218,28 +236,45 @@ fn computed_range(
     x: Value,
     axis: usize,
     [begin, end]: [Option<Bound>; 2],
+    step: Bound,
     end_is_length: bool,
     stated: Option<Expr>,
 ) -> Result<Value> {
-    let extent = Bound::Known(b.dim(x, axis)).value(b)?;
-    let within_axis = |b: &mut Builder, position: Value| {
-        let (is_from_start, from_end) =
-            (b.binary_scalar(Binary::GreaterEqual, position, 0.0)?, b.add(position, extent)?);
-        let from_end = ops::relu(b, from_end)?;
-        let position = b.select(is_from_start, position, from_end)?;
-        b.minimum(position, extent)
+    let (is_dense, step, extent) = (step.constant() == Some(1), step.value(b)?, b.size(DType::I32, b.dim(x, axis))?);
+    // A slice that runs backwards starts at the last entry, and may end at -1.
+    let low = compute(b, [step], |[step]| step >> 31)?;
+    let high = b.add(extent, low)?;
+    let within_axis = |b: &mut Builder, position| b.maximum(position, low).and_then(|above| b.minimum(above, high));
+    let place = |b: &mut Builder, bound: Option<Bound>, [forwards, backwards]: [Value; 2]| {
+        let Some(position) = bound.map(|bound| bound.value(b)).transpose()? else {
+            let is_forwards = b.binary_scalar(Binary::Equal, low, 0.0)?;
+            return b.select(is_forwards, forwards, backwards);
+        };
+        compute(b, [position, extent], |[at, extent]| at.at_least(0).select(at, at + extent))
+            .and_then(|position| within_axis(b, position))
     };
-    let start = begin.unwrap_or(Bound::Known(Expr::ZERO)).value(b)?;
-    let start = within_axis(b, start)?;
-    if let Some(size) = stated {
-        return window(b, x, axis, Bound::Computed(start), Bound::Known(size));
+    let start = place(b, begin, [low, high])?;
+    let size = match stated {
+        Some(size) => Bound::Known(size),
+        None => {
+            let end = match end {
+                Some(length) if end_is_length => {
+                    length.value(b).and_then(|length| b.add(start, length)).and_then(|end| within_axis(b, end))?
+                }
+                _ => place(b, end, [high, low])?,
+            };
+            // A step of 0 gives a negative size, which fails the call.
+            Bound::Computed(compute(b, [start, end, step], |[start, end, step]| {
+                let span = step.at_least(0).select(end - start, start - end);
+                let stride = step.unary(Unary::Abs).binary(Binary::Maximum, 1);
+                let size = span.at_least(1).select((span - 1).binary(Binary::IntDiv, stride) + 1, 0);
+                step.binary(Binary::Equal, 0).select(-1, size)
+            })?)
+        }
+    };
+    if is_dense {
+        window(b, x, axis, Bound::Computed(start), size)
+    } else {
+        stepped_window(b, x, axis, [start, step], size)
     }
-    let end = match end.map(|end| end.value(b)).transpose()? {
-        Some(length) if end_is_length => b.add(start, length)?,
-        end => end.unwrap_or(extent),
-    };
-    let end = within_axis(b, end)?;
-    let size = b.sub(end, start)?;
-    let size = ops::relu(b, size)?;
-    window(b, x, axis, Bound::Computed(start), Bound::Computed(size))
 }

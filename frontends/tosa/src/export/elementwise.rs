@@ -122,7 +122,8 @@ impl BlockWriter<'_> {
     /// TOSA's double rounding is TensorFlow Lite's wherever it is defined. Its result has no bounds but those of
     /// its type, and a zero point only if that is `i8`.
     pub fn rescale(&mut self, x: &Operand, how: &Rescale) -> Result<Operand> {
-        let is_plain = how.multiplier.iter().all(|&multiplier| multiplier >= 0) && !how.shift.contains(&1);
+        let is_plain =
+            how.multiplier.iter().all(|&multiplier| multiplier >= 0) && how.shift.iter().all(|&shift| shift > 1);
         ensure!(is_plain, "by a negative factor, or one of 2^29 or more");
         let dtype = how.min.dtype();
         let is_direct = how.output_zp == 0 || (dtype == I8 && i8::try_from(how.output_zp).is_ok());

@@ -29,7 +29,8 @@ impl Inference<'_> {
         ensure!(fits && shift.len() == count, "{count} scales do not fit the last axis of {}", self.operands[0]);
         let are_small = multiplier.iter().chain([output_zp]).all(|&number| i32::try_from(number).is_ok());
         ensure!(are_small && *magnitude >= 0, "multipliers and zero points must fit i32");
-        ensure!(shift.iter().all(|shift| (1..=62).contains(shift)), "a ratio of scales must be less than 2^30");
+        let shifts = i64::from(*rounding == RescaleRounding::Single)..=62;
+        ensure!(shift.iter().all(|shift| shifts.contains(shift)), "the shifts of a rescale must be in {shifts:?}");
         let is_narrow = dtype == DType::I32 || (dtype.is_integer() && dtype.bits() <= 16);
         ensure!(is_narrow && max.dtype() == dtype, "a rescale cannot give {dtype} up to a bound of {}", max.dtype());
         Ok(dtype)

@@ -1,24 +1,31 @@
-//! Operators with two operands.
+//! Arithmetic and comparisons.
 
-use tosac_middle::tosa::{Binary, Bounded, Builder, Destination, Multiplier, Value, ops};
-use tosac_middle::{DType, Result};
+use tosac_middle::scalar::ReduceOp;
+use tosac_middle::tosa::{Binary, Bounded, Builder, Destination, Multiplier, Unary, Value, ops};
+use tosac_middle::{DType, Result, ensure};
 
-use super::format::{Format, scale_by};
-use crate::file::options::Activated;
+use super::fixed_point::reciprocal;
+use super::format::Format;
+use super::scaling::scale_by;
+use super::term::compute;
+use crate::file::options::{Activated, Cumsum};
 use crate::node::Node;
 use crate::ops::Lowering::One;
 use crate::ops::Table;
 
 pub const OPERATORS: Table = &[
     ("ADD", One(|b, n| add_or_subtract(b, n, Binary::Add))),
+    ("ADD_N", One(add_many)),
+    ("CUMSUM", One(cumulative_sum)),
+    ("DIV", One(divide)),
     ("MUL", One(multiply)),
     ("SQUARED_DIFFERENCE", One(squared_difference)),
     ("SUB", One(|b, n| add_or_subtract(b, n, Binary::Sub))),
     ("EQUAL", One(|b, n| compare(b, n, Builder::equal))),
-    ("GREATER", One(|b, n| compare(b, n, Builder::greater))),
-    ("GREATER_EQUAL", One(|b, n| compare(b, n, Builder::greater_equal))),
-    ("LESS", One(|b, n| compare(b, n, Builder::less))),
-    ("LESS_EQUAL", One(|b, n| compare(b, n, |b, left, right| b.greater_equal(right, left)))),
+    ("GREATER", One(|b, n| order(b, n, Builder::greater))),
+    ("GREATER_EQUAL", One(|b, n| order(b, n, Builder::greater_equal))),
+    ("LESS", One(|b, n| order(b, n, Builder::less))),
+    ("LESS_EQUAL", One(|b, n| order(b, n, |b, left, right| b.greater_equal(right, left)))),
     ("NOT_EQUAL", One(|b, n| compare(b, n, Builder::equal).and_then(|equal| b.not(equal)))),
 ];
 
@@ -61,6 +68,52 @@ fn add_or_subtract(b: &mut Builder, n: &Node, op: Binary) -> Result<Value> {
     ops::nearly_linear(b, inputs.map(|(x, _)| x), [first, if op == Binary::Sub { -second } else { second }], to, exact)
 }
 
+fn add_many(b: &mut Builder, n: &Node) -> Result<Value> {
+    let (mut sum, first) = n.centered(b, 0)?;
+    for position in 1..n.operands.len() {
+        let (term, format) = n.centered(b, position)?;
+        ensure!(format == first, "input {position} must have the scale and the zero point of the first");
+        sum.value = b.add(sum.value, term.value)?;
+    }
+    rescale_sum(b, n, sum.value, first)
+}
+
+fn cumulative_sum(b: &mut Builder, n: &Node) -> Result<Value> {
+    let (o, (x, input)): (Cumsum, _) = (n.options()?, n.centered(b, 0)?);
+    let axis = n.axis(b, 1, x.value)?;
+    let sums = ops::cumulative(b, ReduceOp::Sum, x.value, axis, o.exclusive, o.reverse)?;
+    rescale_sum(b, n, sums, input)
+}
+
+/// The kernels of ADD_N and CUMSUM start each sum with the element 0, and not with the zero point.
+fn rescale_sum(b: &mut Builder, n: &Node, sum: Value, input: Format) -> Result<Value> {
+    const SPARE_BITS: i32 = 19;
+    ensure!(!input.is_16_bit(), "it takes only 8-bit tensors");
+    let (output, raised) = (n.output_format()?, compute(b, [sum], |[sum]| (sum - input.zero_point) << SPARE_BITS)?);
+    scale_by(b, raised.into(), input.wide_scale() / 2f64.powi(SPARE_BITS) / output.wide_scale(), output.whole_range())
+}
+
+/// Multiplies by a reciprocal. The reference fails on a divisor of 0, which here counts as one step.
+fn divide(b: &mut Builder, n: &Node) -> Result<Value> {
+    let ((left, first), (right, second), output) = (n.centered(b, 0)?, n.centered(b, 1)?, n.output_format()?);
+    let to = output.activated(n.options::<Activated>()?.activation)?;
+    let multiplier = Multiplier::of(first.wide_scale() / (second.wide_scale() * output.wide_scale()));
+    compute(b, [left.value, right.value], |[dividend, divisor]| {
+        let dividend = divisor.at_least(0).select(dividend, -dividend);
+        let (inverse, shift) = reciprocal(divisor.unary(Unary::Abs).binary(Binary::Maximum, 1), 31);
+        let headroom = dividend.binary(Binary::BitwiseXor, dividend >> 31).unary(Unary::Clz) - 1;
+        let quotient = (dividend << headroom).times(inverse);
+        // A small quotient asks for a shift of over 31, where x86-64 and AArch64 wrap the count.
+        let shift = (shift + headroom - multiplier.exponent) & 63;
+        let scaled = quotient.times(multiplier.fraction);
+        let wrapped = (scaled >> (shift & 31)) + (scaled >> 31) + 1;
+        shift
+            .at_least(32)
+            .select(wrapped, quotient.scaled_by(quotient.like(multiplier.fraction), -(shift & 31)))
+            .store(to)
+    })
+}
+
 fn multiply(b: &mut Builder, n: &Node) -> Result<Value> {
     let ((left, first), (right, second), output) = (n.centered(b, 0)?, n.centered(b, 1)?, n.output_format()?);
     let product = Bounded { value: b.mul(left.value, right.value)?, magnitude: left.magnitude * right.magnitude };
@@ -77,8 +130,15 @@ fn squared_difference(b: &mut Builder, n: &Node) -> Result<Value> {
     scale_by(b, square.into(), scale * scale / output.wide_scale(), output.whole_range())
 }
 
+type Test = fn(&mut Builder, Value, Value) -> Result<Value>;
+
+/// The kernels order 16-bit elements as they are, whatever their scales.
+fn order(b: &mut Builder, n: &Node, test: Test) -> Result<Value> {
+    if n.quantized(b, 0)?.1.is_16_bit() { test(b, n.input(0)?, n.input(1)?) } else { compare(b, n, test) }
+}
+
 /// Compares real values, rounded to 8 bits of fraction.
-fn compare(b: &mut Builder, n: &Node, test: fn(&mut Builder, Value, Value) -> Result<Value>) -> Result<Value> {
+fn compare(b: &mut Builder, n: &Node, test: Test) -> Result<Value> {
     let [left, right] = [0, 1].map(|position| {
         let (x, format) = n.centered(b, position)?;
         raise(b, x, 8, format.wide_scale())

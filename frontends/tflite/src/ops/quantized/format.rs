@@ -1,9 +1,7 @@
 //! The scales and zero points of an operator's tensors.
 
-use tosac_middle::tosa::{
-    Bounded, Builder, Destination, Multiplier, PortQuantization, Quantized, RescaleRounding, Value, ops,
-};
-use tosac_middle::{DType, Result, Scalar, ensure};
+use tosac_middle::tosa::{Bounded, Builder, Destination, PortQuantization, Quantized, Value, ops};
+use tosac_middle::{DType, Result, Scalar, Tensor, ensure};
 
 use crate::file::schema::TensorInfo;
 use crate::node::Node;
@@ -18,7 +16,7 @@ pub struct Format {
 }
 
 /// Old converters give a vector the axis of the weights that it goes with.
-pub fn quantized_axis(tensor: &TensorInfo) -> usize {
+fn quantized_axis(tensor: &TensorInfo) -> usize {
     if tensor.shape.len() == 1 { 0 } else { tensor.quantization.axis as usize }
 }
 
@@ -33,7 +31,7 @@ pub fn formats(tensor: &TensorInfo) -> Result<Vec<Format>> {
     let (name, dtype, stated) = (&tensor.name, tensor.unpacked_dtype()?, &tensor.quantization);
     ensure!(
         stated.details_kind == 0,
-        "tensor {name:?} is quantized by blocks or in a custom way, which is not supported"
+        "tensor {name:?} is quantized by blocks, along several axes or in a custom way, which is not supported here"
     );
     let count = stated.scales.len();
     ensure!(dtype.is_integer() && dtype.bits() <= 32 && count > 0, "tensor {name:?} of {dtype} is not quantized");
@@ -60,6 +58,19 @@ pub fn formats(tensor: &TensorInfo) -> Result<Vec<Format>> {
         Ok(Format { dtype, scale, zero_point: zero_point as i32 })
     };
     stated.scales.iter().enumerate().map(format).collect()
+}
+
+/// The scales and the zero points, as floats that broadcast over `x`.
+pub fn parameters(b: &mut Builder, x: Value, tensor: &TensorInfo, formats: &[Format]) -> Result<[Value; 2]> {
+    let mut shape = vec![1; b.rank(x)];
+    if formats.len() > 1 {
+        ensure!(shape.len() == tensor.shape.len(), "tensor {:?} does not have the rank that it states", tensor.name);
+        shape[quantized_axis(tensor)] = formats.len();
+    }
+    let mut constant = |of: fn(&Format) -> f32| {
+        Tensor::from_vec(shape.clone(), formats.iter().map(of).collect()).map(|tensor| b.constant(tensor))
+    };
+    Ok([constant(|format| format.scale)?, constant(|format| format.zero_point as f32)?])
 }
 
 impl Format {
@@ -135,9 +146,4 @@ pub fn expect_format(stated: Format, written: Format) -> Result<()> {
     let agrees = (stated.dtype, stated.zero_point) == (dtype, zero_point) && (stated.scale / scale - 1.0).abs() < 0.01;
     ensure!(agrees, "its result must be {dtype} with the scale {scale} and the zero point {zero_point}");
     Ok(())
-}
-
-/// Multiplies by a real number as most kernels do.
-pub fn scale_by(b: &mut Builder, x: Bounded, real: f64, to: Destination) -> Result<Value> {
-    ops::rescale(b, x, &[Multiplier::of(real)], RescaleRounding::Double, to)
 }

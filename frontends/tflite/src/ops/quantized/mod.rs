@@ -7,16 +7,21 @@ mod arithmetic;
 mod conversion;
 mod fixed_point;
 mod format;
+mod hybrid;
+mod lstm;
 mod products;
-mod recurrent;
 mod reduction;
 mod resize;
+mod samples;
+mod scaling;
 mod sigmoid;
 mod softmax;
+mod svdf;
 mod term;
 
-pub use conversion::{HYBRID, dequantize_operands, has_hybrid_form};
 pub use format::port_format;
+pub use hybrid::{HYBRID, dequantize_operands, has_hybrid_form};
+pub use term::compute;
 
 use super::Table;
 
@@ -24,12 +29,13 @@ pub const FAMILIES: &[Table] = &[
     activation::OPERATORS,
     arithmetic::OPERATORS,
     conversion::OPERATORS,
+    lstm::OPERATORS,
     products::OPERATORS,
-    recurrent::OPERATORS,
     reduction::OPERATORS,
     resize::OPERATORS,
     sigmoid::OPERATORS,
     softmax::OPERATORS,
+    svdf::OPERATORS,
 ];
 
 /// Operators that treat quantized elements as plain integers.

@@ -6,8 +6,9 @@ use tosac_middle::tosa::{
 use tosac_middle::{DType, Expr, Result, Tensor, ensure};
 
 use super::format::{Format, formats};
+use super::scaling::{rescale, rescale_wide};
 use super::term::compute;
-use crate::file::options::{Conv2d, DepthwiseConv2d, FullyConnected, TransposeConv};
+use crate::file::options::{BatchMatMul, Conv2d, DepthwiseConv2d, FullyConnected, TransposeConv};
 use crate::node::Node;
 use crate::ops::Lowering::One;
 use crate::ops::Table;
@@ -50,6 +51,9 @@ impl Layer {
         if input.is_16_bit() && bias.is_none() && bias_type != INT32 {
             bias = Some(b.scalar(0i64));
         }
+        if let Some(narrow) = bias.filter(|&bias| b.dtype(bias) == DType::I16) {
+            bias = Some(b.cast(narrow, DType::I64)?);
+        }
         let is_wide = bias.is_some_and(|bias| b.dtype(bias) == DType::I64);
         let weights = Quantized { value: n.input(1)?, zero_point };
         Ok(Self { x: input.holding(x), weights, bias, input, weight_formats, is_wide })
@@ -57,24 +61,16 @@ impl Layer {
 
     fn finish(&self, b: &mut Builder, n: &Node, sums: Bounded, activation: i8) -> Result<Value> {
         let output = n.output_format()?;
-        let multiplier = |weights: &Format| {
-            let multiplier = Multiplier::of(self.input.wide_scale() * weights.wide_scale() / output.wide_scale());
-            if self.is_wide { shortened(multiplier) } else { multiplier }
-        };
+        let multiplier =
+            |weights: &Format| Multiplier::of(self.input.wide_scale() * weights.wide_scale() / output.wide_scale());
         let multipliers: Vec<Multiplier> = self.weight_formats.iter().map(multiplier).collect();
-        let rounding = if self.is_wide { RescaleRounding::Single } else { RescaleRounding::Double };
-        ops::rescale(b, sums, &multipliers, rounding, output.activated(activation)?)
+        (if self.is_wide { rescale_wide } else { rescale })(b, sums, &multipliers, output.activated(activation)?)
     }
 
     fn convolve(&self, b: &mut Builder, n: &Node, how: &Convolution, activation: i8) -> Result<Value> {
         let sums = ops::integer_convolution(b, self.x, self.weights, self.bias, how)?;
         self.finish(b, n, sums, activation)
     }
-}
-
-/// Rounded to the 15 bits that multiply a 64-bit sum.
-pub fn shortened(multiplier: Multiplier) -> Multiplier {
-    Multiplier { fraction: multiplier.fraction.saturating_add(1 << 15) & !0xffff, ..multiplier }
 }
 
 fn conv_2d(b: &mut Builder, n: &Node) -> Result<Value> {
@@ -119,6 +115,8 @@ fn fully_connected(b: &mut Builder, n: &Node) -> Result<Value> {
 
 /// Gives the `u8` that a product in `f64` rounds to. An estimate is corrected by the sums at which results step up.
 fn scale_as_doubles(b: &mut Builder, sums: Bounded, real: f64, to: Destination) -> Result<Value> {
+    // From here on, every sum but 0 saturates.
+    let real = real.min(256.0);
     let least_sum = |result: i32| {
         let steps = f64::from(result - to.zero_point);
         let near = ((steps - 0.5) / real) as i32;
@@ -142,8 +140,8 @@ fn scale_as_doubles(b: &mut Builder, sums: Bounded, real: f64, to: Destination) 
 }
 
 fn batch_matmul(b: &mut Builder, n: &Node) -> Result<Value> {
-    n.quantized(b, 1)?;
-    let mut layer = Layer::read(b, n, [0, 2], 0, 0)?;
+    let columns = b.rank(n.input(1)?) as i32 - 1 - i32::from(n.options::<BatchMatMul>()?.transpose_right);
+    let mut layer = Layer::read(b, n, [0, 2], columns, 0)?;
     [layer.x.value, layer.weights.value] = matrices(b, n)?;
     let sums = ops::integer_matmul(b, layer.x, layer.weights, layer.bias)?;
     layer.finish(b, n, sums, 0)

@@ -1,11 +1,12 @@
 //! Pooling, means, sums and norms.
 
 use tosac_middle::scalar::ReduceOp;
-use tosac_middle::tosa::{Bounded, Builder, Multiplier, Op, RescaleRounding, Value, ops};
+use tosac_middle::tosa::{Binary, Bounded, Builder, Multiplier, Op, Unary, Value, ops};
 use tosac_middle::{DType, Expr, Result, ensure};
 
 use super::fixed_point::inverse_root;
 use super::format::{Format, expect_format};
+use super::scaling::rescale;
 use super::term::compute;
 use crate::file::options::{Activated, Pool2d, Reducer};
 use crate::node::Node;
@@ -36,13 +37,28 @@ fn mean_or_sum(b: &mut Builder, n: &Node, is_mean: bool) -> Result<Value> {
         value: b.reduce(ReduceOp::Sum, x.value, &axes, n.options::<Reducer>()?.keep_axes)?,
         magnitude: x.magnitude.saturating_mul(count.as_constant().unwrap_or(i64::MAX)),
     };
-    let Multiplier { mut fraction, mut exponent } = Multiplier::of(input.wide_scale() / output.wide_scale());
-    if is_mean {
-        let count = count.fixed("the number of elements in a quantized mean")?.max(1);
-        let shift = (count.ilog2() as i32).min(31 + exponent);
-        (fraction, exponent) = (((i64::from(fraction) << shift) / count as i64) as i32, exponent - shift);
+    let multiplier = Multiplier::of(input.wide_scale() / output.wide_scale());
+    if !is_mean {
+        return rescale(b, sum, &[multiplier], output.whole_range());
     }
-    ops::rescale(b, sum, &[Multiplier { fraction, exponent }], RescaleRounding::Double, output.whole_range())
+    let [fraction, exponent] = divided(b, multiplier, count)?;
+    if let [Some(fraction), Some(exponent)] = [fraction, exponent].map(|part| Some(b.as_scalar(part)?.to_i64() as i32))
+    {
+        return rescale(b, sum, &[Multiplier { fraction, exponent }], output.whole_range());
+    }
+    compute(b, [sum.value, fraction, exponent], |[sum, fraction, exponent]| {
+        sum.scaled_by(fraction, exponent).store(output.whole_range())
+    })
+}
+
+/// The fraction and the exponent of a multiplier over a count.
+fn divided(b: &mut Builder, Multiplier { fraction, exponent }: Multiplier, count: Expr) -> Result<[Value; 2]> {
+    let count = b.size(DType::I32, count.maximum(1))?;
+    let shift = compute(b, [count], |[count]| (count.like(31) - count.unary(Unary::Clz)).clamp(0, 31 + exponent))?;
+    let (fraction, wide_shift) = (b.scalar(i64::from(fraction)), b.cast(shift, DType::I64)?);
+    let (raised, count) = (b.binary(Binary::LogicalLeftShift, fraction, wide_shift)?, b.cast(count, DType::I64)?);
+    let quotient = b.binary(Binary::IntDiv, raised, count)?;
+    Ok([b.cast(quotient, DType::I32)?, compute(b, [shift], |[shift]| shift.like(exponent) - shift)?])
 }
 
 fn l2_normalization(b: &mut Builder, n: &Node) -> Result<Value> {

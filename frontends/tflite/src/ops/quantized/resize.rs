@@ -1,7 +1,7 @@
 //! Bilinear resizing. It does not rescale.
 
-use tosac_middle::tosa::{Binary, Builder, Value, ops};
-use tosac_middle::{DType, Expr, Result, Scalar, Tensor, bail, ensure};
+use tosac_middle::tosa::{Binary, Builder, Unary, Value, ops};
+use tosac_middle::{DType, Expr, Result, bail, ensure};
 
 use super::term::compute;
 use crate::file::options::ResizeBilinear;
@@ -46,43 +46,47 @@ fn resize_bilinear(b: &mut Builder, n: &Node) -> Result<Value> {
     compute(b, [narrow], |[sum]| sum.shifted_away(if dtype == DType::I16 { 10 } else { 20 }).cast(dtype))
 }
 
-fn taps(b: &mut Builder, o: &ResizeBilinear, dtype: DType, axis: usize, extents: [Expr; 2]) -> Result<Taps> {
-    let [input, output] = extents.map(|extent| extent.fixed("a resized axis of a quantized tensor"));
-    let (input, output) = (input?, output?);
-    let fit = [input, output].iter().all(|extent| (1..=LONGEST_AXIS).contains(extent));
-    ensure!(fit, "its axes must have 1 to {LONGEST_AXIS} elements, not {input} and {output}");
-    let corner = usize::from(o.align_corners && output > 1);
-    let (from, to) = ((input - corner) as i64, (output - corner) as i64);
-    let place = |at: i64| {
-        if dtype == DType::U8 {
-            let half = if o.half_pixel { 0.5 } else { 0.0 };
-            return f64::from((at as f32 + half) * (from as f32 / to as f32) - half);
-        }
-        let step = (PIXEL * from + to / 2) / to;
-        (at * step + if o.half_pixel { step / 2 - PIXEL / 2 } else { 0 }) as f64 / PIXEL as f64
+fn taps(b: &mut Builder, o: &ResizeBilinear, dtype: DType, axis: usize, [input, output]: [Expr; 2]) -> Result<Taps> {
+    let limits = format!("its axes must have 1 to {LONGEST_AXIS} elements, not {input} and {output}");
+    for extent in [input, output] {
+        b.check(extent - 1, &limits)?;
+        b.check(Expr::from(LONGEST_AXIS) - extent, &limits)?;
+    }
+    let (corner, last, counter) = (i64::from(o.align_corners), b.size(DType::I32, input - 1)?, b.iota(output)?);
+    let ratio = [input - corner, (output - corner).maximum(1)];
+    let places = if dtype == DType::U8 { float_places } else { integer_places }(b, counter, ratio, o.half_pixel)?;
+    let [below, above] = match dtype {
+        DType::U8 => [Unary::Floor, Unary::Ceil].map(|round| b.unary(round, places)),
+        _ => [0, PIXEL as i32 - 1].map(|nudge| compute(b, [places], |[place]| (place + nudge) >> PIXEL.ilog2() as i32)),
     };
-    b.budget.spend_on(&[4, output])?;
-    let places: Vec<f64> = (0..output as i64).map(place).collect();
-    let inside = |position: f64| position.clamp(0.0, (input - 1) as f64);
-    let (weight_type, whole) = match dtype {
-        DType::U8 => (DType::F32, 1.0),
-        DType::I16 => (DType::I64, PIXEL as f64),
-        _ => (DType::I32, PIXEL as f64),
-    };
-    let share = |place: f64| (place - inside(place.floor())) * whole;
-    let mut list = |dtype, shape: &[usize], of: &dyn Fn(f64) -> f64| {
-        let elements = places.iter().map(|&place| Scalar::from_f64(dtype, of(place)));
-        Tensor::from_scalars(dtype, shape.to_vec(), elements).map(|tensor| b.constant(tensor))
-    };
-    let along_axis = &[output, 1, 1][..4 - axis];
-    Ok(Taps {
-        positions: [
-            list(DType::I32, &[output], &|place| inside(place.floor()))?,
-            list(DType::I32, &[output], &|place| inside(place.ceil()))?,
-        ],
-        weights: [
-            list(weight_type, along_axis, &|place| whole - share(place))?,
-            list(weight_type, along_axis, &share)?,
-        ],
-    })
+    let mut inside =
+        |at| compute(b, [at, last], |[at, last]| at.binary(Binary::Maximum, 0).binary(Binary::Minimum, last));
+    let positions = [inside(below?)?, inside(above?)?];
+    let (first, whole) = (b.cast(positions[0], b.dtype(places))?, if dtype == DType::U8 { 1.0 } else { PIXEL as f64 });
+    let (start, whole) = (b.binary_scalar(Binary::Mul, first, whole)?, b.scalar_like(places, whole));
+    let share = b.sub(places, start)?;
+    let [near, far] = [b.sub(whole, share)?, share].map(|weights| {
+        let weights = if dtype == DType::I16 { b.cast(weights, DType::I64)? } else { weights };
+        ops::with_trailing_axes(b, weights, 4 - axis)
+    });
+    Ok(Taps { positions, weights: [near?, far?] })
+}
+
+/// Where each output pixel lies in the input, in units of `1 / PIXEL`.
+fn integer_places(b: &mut Builder, counter: Value, [from, to]: [Expr; 2], half_pixel: bool) -> Result<Value> {
+    let step = b.size(DType::I32, (from * PIXEL + to / 2) / to)?;
+    compute(
+        b,
+        [counter, step],
+        |[at, step]| if half_pixel { at * step + (step >> 1) - PIXEL as i32 / 2 } else { at * step },
+    )
+}
+
+/// The same in pixels, as floats.
+fn float_places(b: &mut Builder, counter: Value, [from, to]: [Expr; 2], half_pixel: bool) -> Result<Value> {
+    let (from, to, half) = (b.size(DType::F32, from)?, b.size(DType::F32, to)?, if half_pixel { 0.5 } else { 0.0 });
+    let (step, counter) = (b.div(from, to)?, b.cast(counter, DType::F32)?);
+    let centres = b.binary_scalar(Binary::Add, counter, half)?;
+    let places = b.mul(centres, step)?;
+    b.binary_scalar(Binary::Sub, places, half)
 }

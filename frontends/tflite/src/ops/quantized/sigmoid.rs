@@ -6,7 +6,7 @@ use tosac_middle::tosa::{Builder, Multiplier, Unary, Value, ops};
 use tosac_middle::{DType, Result, Scalar, Tensor, ensure};
 
 use super::activation::{pointwise, through_floats};
-use super::fixed_point::{self, input_radius};
+use super::fixed_point::{Word, input_radius};
 use super::format::{Format, expect_format};
 use super::term::Term;
 use crate::node::Node;
@@ -29,7 +29,7 @@ fn logistic(b: &mut Builder, n: &Node) -> Result<Value> {
     if input.dtype == DType::U8 {
         return through_floats(b, n, |x| 1.0 / (1.0 + libm::expf(-x)));
     }
-    pointwise(b, n, |x| saturating(x, input, [0, 255], |x| fixed_point::logistic(x, WHOLE_BITS).shifted_away(23)))
+    pointwise(b, n, |x| saturating(x, input, [0, 255], |x| Word::WIDE.logistic(x, WHOLE_BITS).shifted_away(23)))
 }
 
 fn tanh(b: &mut Builder, n: &Node) -> Result<Value> {
@@ -42,9 +42,7 @@ fn tanh(b: &mut Builder, n: &Node) -> Result<Value> {
         }
         _ => {
             expect_format(output, Format { scale: 1.0 / 128.0, zero_point: 0, ..input })?;
-            pointwise(b, n, |x| {
-                saturating(x, input, [-128, 127], |x| fixed_point::tanh(x, WHOLE_BITS).shifted_away(24))
-            })
+            pointwise(b, n, |x| saturating(x, input, [-128, 127], |x| Word::WIDE.tanh(x, WHOLE_BITS).shifted_away(24)))
         }
     }
 }
@@ -111,5 +109,5 @@ pub fn tanh_16(x: Term, gain: Gain) -> Term {
     let x = gain.apply(x);
     let above = interpolate(x, 8, 0xffff << 8) - (1 << 23);
     let rounded = (x.at_least(0).select(above, -above - 1) + (1 << 7)) >> 8;
-    rounded.cast(DType::I16).cast(DType::I32)
+    rounded.wrapped_to_16_bits()
 }

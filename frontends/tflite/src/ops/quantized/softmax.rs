@@ -1,18 +1,19 @@
-//! Softmax.
+//! Softmax and its logarithm.
 
 use tosac_middle::scalar::ReduceOp;
 use tosac_middle::tosa::{Binary, Builder, Multiplier, Unary, Value, ops};
-use tosac_middle::{DType, Result, Scalar, Tensor, ensure};
+use tosac_middle::{DType, Result, Scalar, ensure};
 
-use super::fixed_point::{exp_of_negative, input_radius, reciprocal};
+use super::fixed_point::{Word, input_radius, log, reciprocal};
 use super::format::{Format, expect_format};
+use super::samples::{interpolate, samples};
 use super::term::{Term, compute};
 use crate::file::options::Softmax;
 use crate::node::Node;
 use crate::ops::Lowering::One;
 use crate::ops::Table;
 
-pub const OPERATORS: Table = &[("SOFTMAX", One(softmax))];
+pub const OPERATORS: Table = &[("LOG_SOFTMAX", One(log_softmax)), ("SOFTMAX", One(softmax))];
 
 /// The whole bits of an exponent, and of a sum of exponentials.
 const EXPONENT_BITS: i32 = 5;
@@ -31,10 +32,7 @@ fn softmax(b: &mut Builder, n: &Node) -> Result<Value> {
         output,
         Format { dtype, scale: 0.5f32.powi(bits), zero_point: Scalar::lowest(dtype).to_i64() as i32 },
     )?;
-    let exponentials = exponentials(b, scale)?;
-    let exponential = compute(b, [x, greatest], |[x, greatest]| (greatest - x).look_up(&exponentials))?;
-    let terms = compute(b, [exponential], |[exponential]| exponential.shifted_to_nearest(SUM_BITS))?;
-    let [sum, dropped] = total(b, terms, axis)?;
+    let (exponential, [sum, dropped]) = exponentials(b, [x, greatest], axis, Exponent::new(scale)?)?;
     compute(b, [exponential, sum, dropped], |[exponential, sum, dropped]| {
         let (inverse, shift) = reciprocal(sum, SUM_BITS);
         exponential.times(inverse).shifted_to_nearest(shift + dropped + (31 - bits)).store(output.whole_range())
@@ -63,17 +61,57 @@ fn total(b: &mut Builder, terms: Value, axis: usize) -> Result<[Value; 2]> {
     Ok([b.cast(sum, DType::I32)?, b.select(overflows, spare, none)?])
 }
 
-/// `exp(-scale * distance)` for each distance between two 8-bit values.
-fn exponentials(b: &mut Builder, scale: f64) -> Result<Tensor> {
-    let real = (scale * f64::from(1 << (31 - EXPONENT_BITS))).min(i32::MAX.into());
-    ensure!(real > 1.0, "its input's scale times beta is {scale}, which is too small");
-    let Multiplier { fraction, exponent } = Multiplier::of(real);
+/// Takes the difference of two 8-bit values to fixed point.
+#[derive(Clone, Copy)]
+struct Exponent(Multiplier);
+
+impl Exponent {
+    fn new(scale: f64) -> Result<Self> {
+        let real = (scale * f64::from(1 << (31 - EXPONENT_BITS))).min(i32::MAX.into());
+        ensure!(real > 1.0, "its input's scale times beta is {scale}, which is too small");
+        Ok(Self(Multiplier::of(real)))
+    }
+
+    fn of(self, difference: Term) -> Term {
+        (difference << self.0.exponent).times(self.0.fraction)
+    }
+
+    /// The greatest distance that fits.
+    fn radius(self) -> i32 {
+        input_radius(EXPONENT_BITS, self.0.exponent)
+    }
+}
+
+/// The exponential of each value less the greatest, and their [`total`].
+fn exponentials(b: &mut Builder, values: [Value; 2], axis: usize, exponent: Exponent) -> Result<(Value, [Value; 2])> {
     let distances = b.iota(256.into())?;
     let entries = compute(b, [distances], |[distance]| {
-        let exponential = exp_of_negative((-distance << exponent).times(fraction), EXPONENT_BITS);
-        distance.at_least(input_radius(EXPONENT_BITS, exponent) + 1).select(0, exponential)
+        let exponential = Word::WIDE.exp_of_negative(exponent.of(-distance), EXPONENT_BITS);
+        distance.at_least(exponent.radius() + 1).select(0, exponential)
     })?;
-    b.require_constant(entries)
+    let entries = b.require_constant(entries)?;
+    let exponential = compute(b, values, |[x, greatest]| (greatest - x).look_up(&entries))?;
+    let terms = compute(b, [exponential], |[exponential]| exponential.shifted_to_nearest(SUM_BITS))?;
+    Ok((exponential, total(b, terms, axis)?))
+}
+
+fn log_softmax(b: &mut Builder, n: &Node) -> Result<Value> {
+    const RESULT_FRACTION_BITS: i32 = 4;
+    let ((x, input), output) = (n.quantized(b, 0)?, n.output_format()?);
+    ensure!(!input.is_16_bit(), "it takes only 8-bit tensors");
+    let zero_point = Scalar::highest(input.dtype).to_i64() as i32;
+    expect_format(output, Format { scale: 0.5f32.powi(RESULT_FRACTION_BITS), zero_point, ..input })?;
+    let (axis, exponent) = (b.axis(x, -1)?, Exponent::new(input.wide_scale())?);
+    let greatest = b.reduce(ReduceOp::Max, x, &[axis], true)?;
+    let (_, [sum, dropped]) = exponentials(b, [x, greatest], axis, exponent)?;
+    let inverse = Multiplier::of(2f64.powi(31 - exponent.0.exponent) / f64::from(exponent.0.fraction));
+    compute(b, [x, greatest, sum, dropped], |[x, greatest, sum, dropped]| {
+        let logarithm = log(sum, dropped + SUM_BITS, EXPONENT_BITS);
+        // From this difference down, the subtraction would overflow.
+        let too_low = (logarithm + i32::MIN).scaled(inverse).binary(Binary::Maximum, -exponent.radius() - 1);
+        let result = (exponent.of(x - greatest) - logarithm).shifted_away(31 - EXPONENT_BITS - RESULT_FRACTION_BITS);
+        too_low.at_least(x - greatest).select(-255, result).store(output.whole_range())
+    })
 }
 
 fn softmax_16(b: &mut Builder, values: [Value; 2], axis: usize, scale: f64) -> Result<Value> {
@@ -88,25 +126,4 @@ fn softmax_16(b: &mut Builder, values: [Value; 2], axis: usize, scale: f64) -> R
         let inverse = interpolate((total << (headroom - 1)).shifted_to_nearest(14) - (3 << 15), &inverses);
         (exponential * inverse).shifted_to_nearest(x.like(31) - headroom).clamp(0, 32767).cast(DType::I16)
     })
-}
-
-/// A function of 16-bit values at 513 points, each moved to halve the error in the middle of its step.
-fn samples(input: Format, output: Format, function: impl Fn(f32) -> f32) -> Result<Tensor> {
-    let ends = |format: Format| [-32768, 32767].map(|end| format.scale * (end - format.zero_point) as f32);
-    let ([first, last], [lowest, highest]) = (ends(input), ends(output));
-    let (step, gain) = ((last - first) / 512.0, 65536.0 / (highest - lowest));
-    let at = |x: f32| function(x) * gain;
-    let inner = (0..512).map(|k| {
-        let (start, end) = (first + k as f32 * step, first + (k + 1) as f32 * step);
-        let error = ((at(end) + at(start).round()) / 2.0).round() - at(start + step / 2.0).round();
-        at(start).round() - (error / 2.0).round()
-    });
-    Tensor::from_vec(vec![513], inner.chain([at(last).round()]).map(|entry| entry as i16).collect())
-}
-
-/// Reads such samples at `x`, which saturates to 16 bits.
-fn interpolate<'a>(x: Term<'a>, samples: &Tensor) -> Term<'a> {
-    let x = x.saturated_to_16_bits();
-    let [start, end] = [256, 257].map(|middle| ((x >> 7) + middle).look_up(samples));
-    start + (((end - start).cast(DType::I16).cast(DType::I32) * (x & 127) + 64) >> 7)
 }

@@ -3,8 +3,10 @@
 use std::cell::RefCell;
 
 use tosac_middle::scalar::ReduceOp;
-use tosac_middle::tosa::{Binary, Builder, Destination, Multiplier, RescaleRounding, Unary, Value, ops};
+use tosac_middle::tosa::{Binary, Builder, Destination, Multiplier, Unary, Value, ops};
 use tosac_middle::{DType, Error, Result, Tensor};
+
+use super::scaling::rescale;
 
 struct Context {
     b: RefCell<Builder>,
@@ -112,6 +114,10 @@ impl Term<'_> {
         self.clamp(i16::MIN.into(), i16::MAX.into())
     }
 
+    pub fn wrapped_to_16_bits(self) -> Self {
+        self.cast(DType::I16).cast(DType::I32)
+    }
+
     pub fn at_least(self, other: impl Operand) -> Self {
         self.binary(Binary::GreaterEqual, other)
     }
@@ -136,7 +142,7 @@ impl Term<'_> {
     }
 
     pub fn scaled(self, by: Multiplier) -> Self {
-        self.then(|b, x| ops::rescale(b, x.into(), &[by], RescaleRounding::Double, Destination::of(DType::I32, 0)))
+        self.then(|b, x| rescale(b, x.into(), &[by], Destination::of(DType::I32, 0)))
     }
 
     /// As [`Self::scaled`], by a multiplier that is computed.

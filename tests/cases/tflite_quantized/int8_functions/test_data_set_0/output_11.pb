@@ -1,0 +1,1 @@
+€J€mY\NcEG 8B;f/:i^Rr`FAp`gcaRXBSMoPq]diT4n#2mXa@.JQk7ibl;jjNW@h<Z3UpLfoZ_<*V9,6de[^`%K`f\4J?Dokr$jHY7W_!e.OFpd[gMUUhQFo[Im]2\mpge<W=hn6DZAIm>?bOb1Og80DlBHqVfCKh]jreL'Kk5MT'+d*QiSn0XpHVa:\^X>W8YPlfkkUTq?NSlJS=d)liaL,(&R1_cIZca9"-YOGQEhnA^GP5onqrECqb]_[

@@ -1,0 +1,1 @@
+€J€tf:dOeqU_p]P{uFvXYE!Qn=ZN\|ij{/`K0ewg6<Rwb>HfZ&kg-SsVUkc.hmk#(?asyllpJC@TM4z]YhoFTWmIVMj}rad|Oz3rGtXuIq;*2n~Rq~|ev9x^n`CKA7cD^5y8~>B+[Qo}ys{v_xb%[iwL

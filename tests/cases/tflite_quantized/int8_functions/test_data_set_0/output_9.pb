@@ -1,0 +1,2 @@
+€J€*`LWM@R8%+W\O^;\^-I`P]Q!ÿQT(LF?=ùBZGY'I WK6PCDH5@,>6_I/XV2]UMFN$XEA_W/a55BZ0:)NMT7&TJFH47']/+UOAYJ"^01ZC[?YC(?[`[[KY%V16=*N_ZB>"XF:ED.38D2,<\\OR:DP4&-J!R^C^PLV';.EGS97A@O1#K=J<N@9)-KX;8+#2M
+< ]ISQ$_=LV>ZRV\GSS9G`HQS]UTUX`34

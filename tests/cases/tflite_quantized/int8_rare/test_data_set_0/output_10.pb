@@ -1,0 +1,1 @@
+J<#*,(52@BG=UVU@XbWLYr+2.+=78CLAPFROjLUct]202!7;D/=OQ8=gdDJieO

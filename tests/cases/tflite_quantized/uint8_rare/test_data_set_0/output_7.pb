@@ -1,0 +1,1 @@
+Jπ£ÿxέÿΌxΈx„ÿxxxx΅xx‘“xxή†­ςxxxΠxxαÿx~‘ς~~xx xΈxΝ®xΟÿxϋxxxxxxxx„xκxxx‹}±xxxxxxΎxχxxxxχΎΗ|θxÿxxxΕxxΓÿ{…xΈ©xxxÿηΰ¥ÿΒ¤Ήÿxxxxx‰xyΘ„”zxx°x”x±ÿÿxxµx³Μxx¦ÿxxxxxx——›xx‚xxίγ„ΐ¶΄xxxxxxÿÿxΆ‘«§Α­¨‡„{xxxγx‰΄ªxx·x±ÿxxÿx®x… „ £‹²xx±xxΕϋ§xxxxx
