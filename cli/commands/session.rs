@@ -99,7 +99,9 @@ impl SessionOptions {
         let manifest = self.model.read_folder(folder)?;
         let mut given = self.read_inputs(&Interface::of_folder(&manifest))?;
         if given.is_empty() && without_inputs == WithoutInputs::MakeThemUp {
-            let size_of = |name: &str| manifest.dimensions.iter().find(|own| own.name == name).map(first_size);
+            let named = |name: &str| manifest.dimensions.iter().find(|own| own.name == name);
+            let size_of =
+                |name: &str| named(name).map(|own| first_size(own.follows.as_deref().and_then(named).unwrap_or(own)));
             given = inputs::random(&manifest.inputs, size_of)?;
         }
         let names: Vec<String> = manifest.inputs.into_iter().map(|port| port.name).collect();

@@ -1,6 +1,6 @@
 //! A program in the terms of a compiled folder's manifest.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use tosac_manifest::{self as manifest, ArenaLayout, Manifest, Operation, Size, Source, Target};
 
@@ -11,13 +11,21 @@ use crate::{Expr, Symbol};
 impl Program {
     /// The manifest, with `build` and `files` left empty.
     pub fn manifest(&self, plan: &MemoryPlan, name: &str, target: Target) -> Manifest {
+        let leaders = self.leaders();
+        let dimension = |(symbol, source): (Symbol, Source)| manifest::Dimension {
+            name: symbol.name().into(),
+            min: symbol.min,
+            max: symbol.max.map(Into::into),
+            source,
+            follows: leaders.get(&symbol).map(|leader| leader.name().into()),
+        };
         Manifest {
             format_version: manifest::FORMAT_VERSION,
             name: name.into(),
             target,
             inputs: self.inputs.iter().map(Into::into).collect(),
             outputs: self.outputs.iter().map(Into::into).collect(),
-            dimensions: self.dimensions().into_iter().map(|(symbol, source)| dimension(symbol, source)).collect(),
+            dimensions: self.dimensions().into_iter().map(dimension).collect(),
             arena_bytes: plan.arena_bytes(),
             arena_start_bytes: plan.arena_start_bytes().filter(|_| plan.growing.count() > 0),
             weights_bytes: plan.weights_bytes,
@@ -27,11 +35,13 @@ impl Program {
         }
     }
 
-    /// Every symbol, in the manifest's order: those that only inputs give, carried ones, and those read from data.
+    /// Every symbol, in the manifest's order: those that only inputs give, with the followers last; carried ones;
+    /// and those that steps set.
     pub fn dimensions(&self) -> Vec<(Symbol, Source)> {
         let mut seen: HashSet<Symbol> = self.carried_sizes.iter().map(|carried| carried.symbol).collect();
-        let of_inputs = self.inputs.iter().flat_map(|port| &port.ty.shape).flat_map(|extent| extent.symbols());
-        let mut all: Vec<_> = of_inputs.filter(|&symbol| seen.insert(symbol)).map(|own| (own, Source::Input)).collect();
+        let of_inputs = self.input_symbols().filter(|&symbol| seen.insert(symbol));
+        let (mut all, leaders): (Vec<_>, _) = (of_inputs.map(|own| (own, Source::Input)).collect(), self.leaders());
+        all.sort_by_key(|(symbol, _)| leaders.contains_key(symbol));
         all.extend(
             (self.carried_sizes.iter())
                 .map(|size| (size.symbol, Source::Carried { initial: size.initial, next: size.next.into() })),
@@ -39,10 +49,21 @@ impl Program {
         all.extend(self.data_symbols().filter(|&symbol| seen.insert(symbol)).map(|symbol| (symbol, Source::Data)));
         all
     }
-}
 
-fn dimension(symbol: Symbol, source: Source) -> manifest::Dimension {
-    manifest::Dimension { name: symbol.name().into(), min: symbol.min, max: symbol.max.map(Into::into), source }
+    /// By follower: an input's dimension that the model names as it does another, which it equals unless a caller
+    /// says otherwise.
+    pub fn leaders(&self) -> HashMap<Symbol, Symbol> {
+        let carried: HashSet<Symbol> = self.carried_sizes.iter().map(|carried| carried.symbol).collect();
+        let leads = |symbol: &Symbol| symbol.name() == symbol.family();
+        let all = self.input_symbols().chain(carried.iter().copied());
+        let by_name: HashMap<&str, Symbol> = all.filter(leads).map(|symbol| (symbol.name(), symbol)).collect();
+        let followers = self.input_symbols().filter(|symbol| !leads(symbol) && !carried.contains(symbol));
+        followers.filter_map(|symbol| Some((symbol, *by_name.get(symbol.family())?))).collect()
+    }
+
+    fn input_symbols(&self) -> impl Iterator<Item = Symbol> {
+        self.inputs.iter().flat_map(|port| &port.ty.shape).flat_map(|extent| extent.symbols())
+    }
 }
 
 impl MemoryPlan {

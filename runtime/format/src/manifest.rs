@@ -132,6 +132,9 @@ pub struct Dimension {
     /// Inclusive.
     pub max: Option<Size>,
     pub source: Source,
+    /// For an input's axis to which the model gives the name of another dimension: that one, which it usually equals.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub follows: Option<String>,
 }
 
 /// Where a dimension gets its value.

@@ -51,7 +51,8 @@ fn port_lines(plan: &MemoryPlan, ports: &[Port], scales: &Scales, prefix: &str, 
 
 fn dimension_lines(program: &Program, prefix: &str) -> Vec<String> {
     let dimensions = program.dimensions();
-    let of_inputs = dimensions.iter().filter(|(_, source)| *source == Source::Input).count();
+    let leaders = program.leaders();
+    let of_inputs = dimensions.iter().filter(|(_, source)| *source == Source::Input).count() - leaders.len();
     let mut lines = vec![
         format!("/* Open dimensions, as positions in `dims`. The caller sets the first {prefix}_INPUT_DIMS. */"),
         format!("#define {prefix}_DIMS {}", dimensions.len()),
@@ -69,7 +70,8 @@ fn dimension_lines(program: &Program, prefix: &str) -> Vec<String> {
             Source::Carried { .. } => ", kept by the instance",
             Source::Data => ", from the data",
         };
-        let about = comment(&format!("{symbol}: {} {range}{source}", symbol.min));
+        let follows = leaders.get(symbol).map_or(String::new(), |leader| format!(", or -1 for the same as {leader}"));
+        let about = comment(&format!("{symbol}: {} {range}{source}{follows}", symbol.min));
         lines.push(format!("#define {prefix}_DIM_{word} {index} /* {about} */"));
     }
     lines

@@ -45,6 +45,7 @@ pub(super) fn tables(
         ("MESSAGE_COUNT", tables.messages.rows.len()),
         ("MOST_ARRAYS", program.kernels.iter().map(|kernel| kernel.parameters().count()).max().unwrap_or(0)),
         ("SETS_SIZES", program.all_steps().any(|step| matches!(step, Step::SetSize { .. })).into()),
+        ("HAS_FOLLOWERS", (!program.leaders().is_empty()).into()),
         ("HAS_STATUS", program.status.is_some().into()),
         ("STATUS_BUFFER", program.status.map_or(0, |buffer| buffer.position())),
     ];
@@ -225,11 +226,17 @@ impl Tables {
     }
 
     fn dimension_rows(&mut self, program: &Program) -> Result<Vec<String>> {
+        let leaders = program.leaders();
         let rows = program.dimensions().into_iter().map(|(symbol, source)| {
             let carried = program.carried_sizes.iter().find(|carried| carried.symbol == symbol);
             let least = if source == Source::Data { symbol.min.max(0) } else { symbol.min };
-            let (initial, next) = carried.map_or((least, Expr::ZERO), |carried| (carried.initial, carried.next));
+            let (initial, next) = match (carried, leaders.get(&symbol)) {
+                (Some(carried), _) => (carried.initial, carried.next),
+                (_, Some(&leader)) => (-1, leader.into()),
+                _ => (least, Expr::ZERO),
+            };
             let (source, greatest) = match source {
+                Source::Input if leaders.contains_key(&symbol) => ("FOLLOWER", symbol.max),
                 Source::Input => ("FROM_INPUT", symbol.max),
                 Source::Carried { .. } => ("CARRIED", symbol.max),
                 Source::Data => ("FROM_DATA", None),

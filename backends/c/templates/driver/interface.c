@@ -72,6 +72,11 @@ int model_set_shapes(model_instance *instance, const ptrdiff_t *const *shapes) {
     }
     struct layout layout;
     const int error = lay_out(&layout, dims);
+    for (int k = 0; !error && k < MODEL_DIMS; ++k) {
+        if (!is_follower(k)) continue;
+        if (dims[k] < 0) return explained(instance, MODEL_ERROR_RANGE, FIRST_RANGE_SENTENCE + (uint32_t)k);
+        if (dims[k] == evaluate(&layout, dimensions[k].next)) dims[k] = -1;
+    }
     if (!error) memcpy(instance->dims, dims, sizeof dims);
     return explained(instance, error, layout.sentence);
 }

@@ -52,6 +52,10 @@ static size_t slot_end(struct layout *layout, size_t start, size_t bytes) {
     return (end + MODEL_ALIGNMENT - 1) / MODEL_ALIGNMENT * MODEL_ALIGNMENT;
 }
 
+static int is_follower(int dimension) {
+    return HAS_FOLLOWERS && dimensions[dimension].source == FOLLOWER;
+}
+
 /* Lays out all but the growing slots. */
 static int lay_out(struct layout *layout, const ptrdiff_t *dims) {
     layout->overflowed = 0;
@@ -61,7 +65,8 @@ static int lay_out(struct layout *layout, const ptrdiff_t *dims) {
     for (int k = 0; k < MODEL_DIMS; ++k) layout->dims[k] = dims[k];
     for (int k = 0; k < MODEL_DIMS; ++k) {
         if (dimensions[k].source == FROM_DATA) continue;
-        if (dims[k] < dimensions[k].least || dims[k] > evaluate(layout, dimensions[k].greatest)) {
+        if (is_follower(k) && dims[k] == -1) layout->dims[k] = narrow(layout, evaluate(layout, dimensions[k].next));
+        if (layout->dims[k] < dimensions[k].least || layout->dims[k] > evaluate(layout, dimensions[k].greatest)) {
             if (IS_HOSTED) layout->sentence = FIRST_RANGE_SENTENCE + (uint32_t)k;
             return MODEL_ERROR_RANGE;
         }

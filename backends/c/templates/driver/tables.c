@@ -21,9 +21,9 @@ struct formula {
 };
 
 struct dimension {
-    enum { FROM_INPUT, CARRIED, FROM_DATA } source;
+    enum { FROM_INPUT, CARRIED, FROM_DATA, FOLLOWER } source;
     ptrdiff_t least, initial;
-    uint32_t greatest, next;
+    uint32_t greatest, next; /* A follower's `next` is its leader, which it equals while it is -1. */
 };
 
 struct buffer {
