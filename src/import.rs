@@ -58,7 +58,9 @@ fn frontend_for(path: &Path, options: &ImportOptions) -> Result<Frontend> {
 
 /// Reads an ONNX, TFLite or TOSA file as a module. The module maps the file, which must not change meanwhile.
 pub fn import(path: &Path, options: &ImportOptions) -> Result<Module> {
-    (frontend_for(path, options)?.import)(path, options).map_err(crate::pipeline::unsupported)
+    let mut module = (frontend_for(path, options)?.import)(path, options).map_err(crate::pipeline::unsupported)?;
+    module.set_seed(options.seed);
+    Ok(module)
 }
 
 pub(crate) fn declaration(path: &Path, options: &ImportOptions) -> Result<Declaration> {

@@ -108,6 +108,15 @@ impl Model {
         }
     }
 
+    /// Starts the sequence of random numbers anew from this seed, which a reset keeps. The other state stays.
+    pub fn set_seed(&mut self, seed: u64) -> Result<()> {
+        match &mut self.engine {
+            Engine::Compiled(instance) => instance.set_seed(seed)?,
+            Engine::Interpreted { interpreter, .. } => interpreter.set_seed(seed),
+        }
+        Ok(())
+    }
+
     /// Gives the state its initial value.
     pub fn reset(&mut self) -> Result<()> {
         match &mut self.engine {

@@ -81,6 +81,9 @@ pub struct ModelOptions {
     /// Keep an output inside the instance as the next call's input, as in 'present.*=past.*'
     #[arg(long, value_name = "OUT=IN", value_parser = parse_pair)]
     state: Vec<(String, String)>,
+    /// What the model's random numbers are drawn from; a folder keeps it as its default [default: 0]
+    #[arg(long, value_name = "N")]
+    pub seed: Option<u64>,
     /// Run each IR's verifier between the passes
     #[arg(long)]
     verify_ir: bool,
@@ -134,6 +137,7 @@ impl ModelOptions {
             shapes: self.shape.clone(),
             ranges: self.dim.clone(),
             states: self.state.clone(),
+            seed: self.seed.unwrap_or(0),
             ..ImportOptions::default()
         }
     }

@@ -92,7 +92,9 @@ impl SessionOptions {
     }
 
     pub fn load_folder(&self, folder: &Path) -> Result<Model> {
-        during("building and loading", || Model::load_on(folder, self.threads(), self.model.device.as_deref()))
+        let load = || Model::load_on(folder, self.threads(), self.model.device.as_deref());
+        let mut model = during("building and loading", load)?;
+        self.model.seed.map_or(Ok(()), |seed| model.set_seed(seed)).map(|()| model)
     }
 
     fn open_folder(&self, folder: &Path, without_inputs: WithoutInputs) -> Result<(Model, Vec<Tensor>)> {

@@ -49,11 +49,12 @@ impl Trial<'_> {
         self.run(&mut Model::interpret(module.clone())?)
     }
 
-    /// Nothing, if this is no single plain call of an ONNX model.
+    /// Nothing, if this is no single plain call of an ONNX model, or if it draws random numbers.
     pub fn run_tract(&self) -> Option<Result<Vec<Tensor>>> {
         let is_plain_call = self.options.bindings.is_empty() && self.options.states.is_empty() && !self.steps;
         let is_onnx = ModelFormat::of(self.path) == Ok(ModelFormat::Onnx);
-        (is_onnx && is_plain_call).then(|| tract::reference(self.path, &self.inputs, None))
+        (is_onnx && is_plain_call && self.module.seed().is_none())
+            .then(|| tract::reference(self.path, &self.inputs, None))
     }
 
     /// Clears the target if only rounding parts it from `expected`: it must be near the result of `fixed` in float64.

@@ -15,6 +15,7 @@ mod microcontrollers;
 mod onnx;
 mod open_sizes;
 mod random;
+mod random_numbers;
 mod recorded;
 mod reproducible;
 mod selection;

@@ -78,7 +78,7 @@ fn a_signature_chooses_the_subgraph_and_names_its_ports() {
     assert_eq!(ports(ImportOptions::default()).unwrap(), ["input_0", "neg_1"]);
     assert_eq!(ports(with_signature("encode")).unwrap(), ["text", "code"]);
     assert_eq!(ports(with_signature("decode")).unwrap(), ["token", "cache", "next", "logits"]);
-    assert!(ports(with_signature("sample")).unwrap_err().to_string().contains("RANDOM_UNIFORM: 1 node"));
+    assert!(ports(with_signature("sample")).unwrap_err().to_string().contains("HASHTABLE_SIZE: 1 node"));
     for compiler in compilers() {
         check_case("tests/cases/tflite/signatures", compiler.target, &with_signature("decode"));
     }
@@ -139,7 +139,7 @@ fn every_unsupported_operator_is_listed_with_a_remedy() {
     let starts = [
         "the model uses operators that are not supported:",
         r#"  Flex "Erf": 2 nodes, such as "flexerf_1""#,
-        r#"  RANDOM_UNIFORM: 1 node, "random_uniform_4""#,
+        r#"  STABLEHLO_RNG_BIT_GENERATOR: 1 node, "stablehlo_rng_bit_generator_4""#,
         r#"  custom "Mystery": 1 node, "mystery_5""#,
         "Flex operators run only inside TensorFlow. Convert the model again without SELECT_TF_OPS",
         "The file does not say what a custom operator computes. Convert the model with builtin operators",

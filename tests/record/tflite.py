@@ -93,7 +93,16 @@ def record_computed_strides() -> None:
 
 def unsupported(g: Graph) -> None:
     x = g.random_input(2)
-    g.show("Mystery", [g.op("FlexErf", [g.op("FlexErf", [x])]), g.op("RANDOM_UNIFORM", [g.ints([2])])])
+    g.show("Mystery", [g.op("FlexErf", [g.op("FlexErf", [x])]), g.op("STABLEHLO_RNG_BIT_GENERATOR", [g.ints([2])])])
+
+
+def random_numbers(g: Graph) -> None:
+    """No other engine draws the same, so only the model is recorded."""
+    count = 20_000
+    g.show("RANDOM_UNIFORM", [g.ints([count])], options("Random", seed=1, seed2=2))
+    g.show("RANDOM_STANDARD_NORMAL", [g.ints([count])])
+    logits = g.constant(np.log(np.array([[1, 3]], np.float32)))
+    g.show("MULTINOMIAL", [logits, g.constant(np.array(count, np.int32))], options("Random"), dtype="int64")
 
 
 def unknown_option(g: Graph) -> None:
@@ -183,7 +192,7 @@ def main() -> None:
     files.record_external_weights(FOLDER / "external_weights")
     record(files.tied_weights)
     (FOLDER / "with_metadata.tflite").write_bytes(files.with_metadata())
-    for build in (lookup, files.namesakes):
+    for build in (lookup, files.namesakes, random_numbers):
         (FOLDER / f"{build.__name__}.tflite").write_bytes(built(build).serialize())
     (FOLDER / "refused").mkdir()
     for build in (bad_branches, endless_nesting, fused_tanh, lstm_of_a_vector, two_causes, unknown_option, unsupported):

@@ -22,7 +22,7 @@ def record_signatures(folder: Path) -> None:
     token, cache = decode.random_input(3), decode.random_input(2, 3)
     decode.show("SUB", [token, cache], options("Sub"))
     decode.show("MUL", [token, decode.weights(3)], options("Mul"))
-    unsupported.show("RANDOM_UNIFORM", [unsupported.parameter("int32", [1])], options("Random"))
+    unsupported.show("HASHTABLE_SIZE", [unsupported.parameter("int32", [1])])
 
     def aliases(names: list[str], tensors: list[int]) -> list[object]:
         return [schema.TensorMapT(name, tensor) for name, tensor in sorted(zip(names, tensors, strict=True))]

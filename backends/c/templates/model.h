@@ -44,7 +44,7 @@ typedef struct model_instance {
     void *after_dispatch_context;
     /* If set, a call that finds the arena too small, as it starts or when it learns a size, calls this. It answers
      * with model_move_arena, to an arena of at least `bytes`; if it does not, the call fails. No worst case is then
-     * reserved, and outputs in the arena are found with model_result. A static arena in firmware never grows. */
+     * reserved, and outputs in the arena are found with model_result. It is ignored unless MODEL_CAN_GROW. */
     void (*grow_arena)(void *context, struct model_instance *instance, size_t bytes);
     void *grow_context;
     /* The dimensions of the next call. Set those of the inputs here, or with model_set_shapes. */
@@ -56,10 +56,6 @@ typedef struct model_instance {
     size_t live_bytes, growing[MODEL_GROWING_SLOTS + 1];
 } model_instance;
 
-/* The sentence for an error that model_set_shapes or model_run has just given, in static storage. Unlike that of
- * model_error_message, it names the input and the axis, or the output. */
-const char *model_explain(const model_instance *instance, int error);
-
 /* Sets an instance up, with a fresh state and each open dimension at its least value. Both blocks are
  * aligned to MODEL_ALIGNMENT, and stay the caller's. `weights` may be null if MODEL_WEIGHTS_BYTES is 0.
  * Otherwise they start with a stamp, by which those of another build are refused. */
@@ -67,6 +63,11 @@ int model_init(model_instance *instance, const void *weights, void *arena, size_
 
 /* Gives the state and the carried dimensions their initial values. */
 void model_reset(model_instance *instance);
+
+#if MODEL_HAS_SET_SEED
+/* Starts the sequence of random numbers anew from this seed, if the network draws any. model_reset keeps the seed. */
+void model_set_seed(model_instance *instance, unsigned long long seed);
+#endif
 
 /* Changes to another arena, and copies the state there; within `grow_arena`, all that the call is using.
  * The old one can be freed afterwards. */
@@ -101,9 +102,15 @@ typedef struct model_tensor {
 int model_input(const ptrdiff_t *dims, int index, model_tensor *tensor);
 int model_output(const ptrdiff_t *dims, int index, model_tensor *tensor);
 
+#if MODEL_CAN_GROW
 /* Describes an output of the call that has just succeeded: its real shape and bytes, and its place if it was left
  * in the arena. */
 int model_result(const model_instance *instance, int index, model_tensor *tensor);
+
+/* The sentence for an error that model_set_shapes or model_run has just given, in static storage. Unlike that of
+ * model_error_message, it names the input and the axis, or the output. */
+const char *model_explain(const model_instance *instance, int error);
+#endif
 
 #ifdef __cplusplus
 }

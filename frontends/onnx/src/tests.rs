@@ -1,5 +1,7 @@
 //! Files and refusals. Results are compared with ONNX Runtime's in the workspace's end-to-end tests.
 
+mod random;
+
 use std::fs;
 use std::path::Path;
 

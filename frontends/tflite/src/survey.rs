@@ -23,7 +23,7 @@ const REMEDIES: &[(&[&str], &str)] = &[
          place, or cut the model there and compute that step in your own program.",
     ),
     (&["custom \"edgetpu-"], "This model is compiled for the Edge TPU. Use the file that it was compiled from."),
-    (&["RANDOM_", "MULTINOMIAL", "STABLEHLO_RNG_"], "Make the random numbers an input of the model."),
+    (&["STABLEHLO_RNG_"], "Make the random numbers an input of the model."),
     (&["HASHTABLE"], "Look the keys up in your own program, and make the results an input of the model."),
 ];
 

@@ -29,6 +29,7 @@ impl Program {
             arena_bytes: plan.arena_bytes(),
             arena_start_bytes: plan.arena_start_bytes().filter(|_| plan.growing.count() > 0),
             weights_bytes: plan.weights_bytes,
+            seed: self.random_state().map(|(_, seed)| seed),
             build: None,
             files: Vec::new(),
             checksums: Default::default(),

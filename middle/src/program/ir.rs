@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::Weights;
 use crate::kernel::Kernel;
-use crate::tosa::Check;
+use crate::tosa::{Check, seed_in};
 use crate::{DType, Expr, Symbol, Tensor, TensorType, id_type};
 
 id_type! {
@@ -170,6 +170,11 @@ impl Program {
             Step::ReadSize { symbol, .. } | Step::SetSize { symbol, .. } => Some(*symbol),
             _ => None,
         })
+    }
+
+    /// The state that random numbers are drawn from, and its first seed.
+    pub fn random_state(&self) -> Option<(&StateSlot, u64)> {
+        self.states.iter().find_map(|state| Some((state, seed_in(&state.name, &state.initial)?)))
     }
 
     pub fn visit(&self, visit: &mut impl FnMut(&Step)) {

@@ -13,6 +13,7 @@ mod op;
 pub mod ops;
 mod options;
 mod passes;
+mod random_state;
 #[cfg(test)]
 mod tests;
 mod text;
@@ -34,6 +35,7 @@ pub use ops::{
 };
 pub use options::{Binding, DimName, DimRange, ImportOptions};
 pub use passes::{PASSES, Pass, decompose, expand_composites, optimize};
+pub use random_state::{RANDOM_STATE, seed_in};
 pub use text::parse;
 pub use tosac_manifest::{Normalization, PortMetadata};
 pub use verify::verify;

@@ -30,4 +30,9 @@ pub trait Instance {
 
     /// Gives the state and the carried dimensions their initial values. A new instance has them already.
     fn reset(&mut self) -> Result<()>;
+
+    /// Starts the sequence of random numbers anew from this seed, which a reset keeps. The other state stays.
+    fn set_seed(&mut self, _seed: u64) -> Result<()> {
+        self.manifest().seed.map_or(Ok(()), |_| Err(error!("the target {} cannot set a seed", self.manifest().target)))
+    }
 }

@@ -28,6 +28,9 @@ pub struct Manifest {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub arena_start_bytes: Option<u64>,
     pub weights_bytes: u64,
+    /// Only if the model draws random numbers: the seed that a new instance has.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub seed: Option<u64>,
     /// How to build a folder for [`Target::C`].
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub build: Option<Build>,

@@ -140,6 +140,14 @@ impl Instance for Model {
         self.carried = self.manifest.initial_sizes();
         Ok(())
     }
+
+    fn set_seed(&mut self, seed: u64) -> Result<()> {
+        if let Some(set_seed) = self.library.set_seed {
+            // SAFETY: the instance is set up, and its arena is alive.
+            unsafe { set_seed(self.host.start(), seed) };
+        }
+        Ok(())
+    }
 }
 
 /// Answers a call that asks for a larger arena.

@@ -1,6 +1,6 @@
 //! The entry points of a built folder: those of its header, and those of `templates/host.c`.
 
-use std::ffi::{CStr, c_char, c_int, c_void};
+use std::ffi::{CStr, c_char, c_int, c_ulonglong, c_void};
 use std::path::Path;
 
 use tosac_manifest::{Manifest, Result, ensure, error};
@@ -20,6 +20,8 @@ pub(super) struct Library {
     pub state_bytes: usize,
     pub init: unsafe extern "C" fn(Host, *const c_void, *mut c_void, usize) -> c_int,
     pub reset: unsafe extern "C" fn(Host),
+    /// A folder that draws no random numbers may lack it.
+    pub set_seed: Option<unsafe extern "C" fn(Host, c_ulonglong)>,
     pub move_arena: unsafe extern "C" fn(Host, *mut c_void, usize) -> c_int,
     pub start_threads: unsafe extern "C" fn(Host, c_int) -> c_int,
     pub stop_threads: unsafe extern "C" fn(Host),
@@ -51,6 +53,7 @@ impl Library {
                 state_bytes,
                 init: *code.get(&own("init"))?,
                 reset: *code.get(&own("reset"))?,
+                set_seed: code.get(&own("set_seed")).ok().map(|function| *function),
                 move_arena: *code.get(&own("move_arena"))?,
                 error_message: *code.get(&own("error_message"))?,
                 start_threads: *code.get(b"tosac_start_threads")?,

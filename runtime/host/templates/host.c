@@ -41,9 +41,9 @@ struct bytes {
 
 typedef void grow_function(void *context, model_instance *instance, size_t bytes);
 
-/* Makes room for what the loader puts in the arena. Format 2 cannot ask for more, so it gets all that it needs. */
+/* Makes room for what the loader puts in the arena. Firmware and format 2 cannot ask for more, so they get all. */
 static int make_room(model_instance *instance, grow_function *grow, void *context, size_t bytes) {
-#ifdef MODEL_GROWING_SLOTS
+#if MODEL_CAN_GROW
     instance->grow_arena = grow;
     instance->grow_context = context;
 #else
@@ -55,7 +55,7 @@ static int make_room(model_instance *instance, grow_function *grow, void *contex
 }
 
 static int describe_output(const model_instance *instance, int index, model_tensor *tensor) {
-#ifdef MODEL_GROWING_SLOTS
+#if MODEL_CAN_GROW
     return model_result(instance, index, tensor);
 #else
     return model_output(instance->last_dims, index, tensor);

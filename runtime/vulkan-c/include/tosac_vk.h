@@ -58,6 +58,9 @@ bool tosac_vk_run(tosac_vk_model *model, const tosac_vk_tensor *inputs, size_t i
 /* Gives the state its initial value. */
 bool tosac_vk_reset(tosac_vk_model *model);
 
+/* Starts the sequence of random numbers anew from this seed, which a reset keeps. It uses the queue, as a reset does. */
+bool tosac_vk_set_seed(tosac_vk_model *model, uint64_t seed);
+
 /* Whether the host must read a value between dispatches. Such a model can be run, but not recorded. */
 bool tosac_vk_needs_host(const tosac_vk_model *model);
 

@@ -169,6 +169,11 @@ pub extern "C" fn tosac_vk_reset(model: Option<&mut Model>) -> bool {
 }
 
 #[unsafe(no_mangle)]
+pub extern "C" fn tosac_vk_set_seed(model: Option<&mut Model>, seed: u64) -> bool {
+    guarded(|| given(model, "the model")?.inner.set_seed(seed))
+}
+
+#[unsafe(no_mangle)]
 pub extern "C" fn tosac_vk_needs_host(model: Option<&Model>) -> bool {
     model.is_some_and(|model| model.inner.needs_host())
 }

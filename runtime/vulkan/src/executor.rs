@@ -121,6 +121,17 @@ impl Executor {
         self.submit()
     }
 
+    /// Also starts the count of calls anew.
+    pub fn set_seed(&mut self, seed: u64) -> Result<()> {
+        let plan = &self.program.plan;
+        let Some(buffer) = plan.random_state else { return Ok(()) };
+        let state = self.memory.span(&plan.buffers[buffer], &Sizes::new())?.first(3 * WORD_BYTES)?;
+        let word = |position: u64| Span { offset: state.offset + position * WORD_BYTES, bytes: WORD_BYTES, ..state };
+        let fills = (0..).zip([seed as u32, (seed >> 32) as u32, 0]).map(|(at, value)| Command::Fill(word(at), value));
+        // SAFETY: the state outlives the call.
+        unsafe { self.queue.run_once(fills.collect()) }
+    }
+
     pub fn prepare_arena(&mut self, sizes: &Sizes) -> Result<()> {
         if self.arena_is_for.as_ref() != Some(sizes) {
             self.arena_is_for = None;

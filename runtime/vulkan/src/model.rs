@@ -32,6 +32,8 @@ pub struct Model {
     pub(crate) executor: Executor,
     pub(crate) carried: Sizes,
     variant: usize,
+    /// In place of the folder's own.
+    seed: Option<u64>,
     /// The type, shape and length of each input that `sizes` was solved for.
     solved_for: Option<Vec<(DType, Vec<usize>, usize)>>,
     sizes: Sizes,
@@ -65,6 +67,7 @@ impl Model {
             executor: Executor::new(Program::new(context, &folder, plan, cache)?, weights)?,
             carried: folder.manifest.initial_sizes(),
             variant,
+            seed: None,
             solved_for: None,
             sizes: Sizes::new(),
             output_shapes: vec![Vec::new(); folder.manifest.outputs.len()],
@@ -213,6 +216,12 @@ impl Instance for Model {
 
     fn reset(&mut self) -> Result<()> {
         self.carried = self.manifest.initial_sizes();
-        self.executor.reset()
+        self.executor.reset()?;
+        self.seed.map_or(Ok(()), |seed| self.executor.set_seed(seed))
+    }
+
+    fn set_seed(&mut self, seed: u64) -> Result<()> {
+        self.seed = Some(seed);
+        self.executor.set_seed(seed)
     }
 }

@@ -70,6 +70,22 @@ fn dimensions_stay_open_until_they_are_fixed() {
 }
 
 #[test]
+fn a_folder_keeps_its_seed_and_takes_another() {
+    let workspace = Workspace::new();
+    let draw = |subject: &str| {
+        workspace.succeed(&format!("run {subject} --output out"));
+        workspace.floats("out/output_0.npy").1
+    };
+    let [first, seventh] = ["", " --seed 7"].map(|seed| draw(&format!("random.tflite --target interp{seed}")));
+    assert_ne!(first, seventh);
+    for target in ["c", "vulkan"] {
+        workspace.succeed(&format!("compile random.tflite --target {target} --seed 7 -o kept"));
+        assert_eq!(workspace.manifest("kept")["seed"], 7);
+        assert_eq!([draw("kept"), draw("kept --seed 0")], [seventh.clone(), first.clone()]);
+    }
+}
+
+#[test]
 fn state_carries_over_between_steps_in_new_and_stored_folders() {
     let workspace = Workspace::new();
     workspace.save_floats("entries.npy", &[3, 1, 2], &[1.0, 2.0, 3.0, 4.0, 5.0, 6.0]);

@@ -34,6 +34,7 @@ impl Workspace {
             ("models/shapes/model.tflite", "shapes.tflite"),
             ("models/shapes/triangle.npy", "triangle.npy"),
             ("tests/cases/cli/cache/model.onnx", "cache.onnx"),
+            ("tests/cases/tflite/random_numbers.tflite", "random.tflite"),
             ("tests/cases/cli/sum_along/model.onnx", "sum_along.onnx"),
         ] {
             fs::copy(repository_path(from), workspace.path(to)).unwrap();

@@ -21,6 +21,14 @@ pub(super) fn header(program: &Program, plan: &MemoryPlan, cpu: &Cpu, name: &Nam
         vec![format!("#define {prefix}_MAX_RANK {rank}")],
         dimension_lines(program, &prefix),
         memory_lines(plan, &prefix),
+        vec![
+            "/* Firmware leaves out the functions that it has no use for. */".into(),
+            format!("#define {prefix}_CAN_GROW {}", u8::from(can_grow(cpu, plan))),
+            format!(
+                "#define {prefix}_HAS_SET_SEED {}",
+                u8::from(can_grow(cpu, plan) || program.random_state().is_some())
+            ),
+        ],
     ];
     let usage = if cpu.platform == tosac_cpu::Platform::BareMetal {
         sections.push(firmware::header_lines(program, plan, name));
@@ -30,6 +38,11 @@ pub(super) fn header(program: &Program, plan: &MemoryPlan, cpu: &Cpu, name: &Nam
     };
     let interface = sections.iter().map(|lines| lines.join("\n")).collect::<Vec<_>>().join("\n\n");
     name.apply(&[usage, include_str!("../../templates/model.h")].concat()).replace("/* @interface */", &interface)
+}
+
+/// Whether the driver can ask for a larger arena, and explains its errors.
+pub(super) fn can_grow(cpu: &Cpu, plan: &MemoryPlan) -> bool {
+    cpu.platform == tosac_cpu::Platform::Hosted || plan.growing.count() > 0
 }
 
 fn port_lines(plan: &MemoryPlan, ports: &[Port], scales: &Scales, prefix: &str, kind: &str) -> Vec<String> {

@@ -8,12 +8,13 @@ use tosac_middle::program::{MemoryPlan, Place, Port, Program, Step};
 use tosac_middle::{Expr, Result, Symbol, bail, error};
 
 use super::Name;
+use super::header::can_grow;
 use super::kernels::function_name;
 use super::sentences::Sentences;
 use super::text::{comment, string_literal};
 use super::variants::{Variant, feature_bit};
 use super::weights::Stamp;
-use tosac_cpu::{Platform, all_features};
+use tosac_cpu::all_features;
 
 pub(super) fn tables(
     program: &Program,
@@ -28,7 +29,6 @@ pub(super) fn tables(
     tables.messages.rows = program.faults.iter().map(|fault| string_literal(fault)).collect();
     let variant_rows = variants.iter().map(|variant| tables.add_variant(program, variant, name));
     let variant_rows = variant_rows.collect::<Result<Vec<_>>>()?;
-    let is_hosted = variants[0].cpu.platform == Platform::Hosted;
     let sentences = Sentences::new(program, plan);
     let counts = [
         ("SLOT_COUNT", plan.slots.len()),
@@ -36,7 +36,6 @@ pub(super) fn tables(
         ("BOUNDED_SLOT_COUNT", plan.growing.bounded.len()),
         ("BOUNDED_SLOT_LIST", tables.slot_list(&plan.growing.bounded)?),
         ("GROWING_BYTES_LIST", tables.growing_bytes_list(program, plan)?),
-        ("IS_HOSTED", is_hosted.into()),
         ("FIRST_AXIS_SENTENCE", sentences.first_axis),
         ("FIRST_RANGE_SENTENCE", sentences.first_range),
         ("FIRST_OUTPUT_SENTENCE", sentences.first_output),
@@ -51,7 +50,10 @@ pub(super) fn tables(
     ];
     let mut text = format!("/* The program that {name}.c follows, where these types are described. */\n\n");
     text.extend(counts.map(|(constant, value)| format!("enum {{ {constant} = {value} }};\n")));
-    text += &format!("static const uint64_t weights_stamp = {:#x}u;\n", stamp.0);
+    let (random_state, seed) = program.random_state().map_or((None, 0), |(state, seed)| (Some(state.buffer), seed));
+    let random_state = program.states.iter().position(|state| Some(state.buffer) == random_state);
+    text += &format!("enum {{ RANDOM_STATE = {} }};\n", random_state.map_or(-1, |position| position as isize));
+    text += &format!("static const uint64_t weights_stamp = {:#x}u, first_seed = {seed}u;\n", stamp.0);
     text += &format!("static const size_t state_bytes = {}, fixed_bytes = {};\n\n", plan.state_bytes, plan.fixed_bytes);
     text.extend((0..program.kernels.len()).map(|at| format!("kernel_function {};\n", function_name(name, at))));
     text.extend(variants.iter().map(|variant| format!("extern const unsigned {};\n", variant.built_with(name))));
@@ -67,7 +69,7 @@ pub(super) fn tables(
     tables.lists.push(0);
     let list_rows = tables.lists.chunks(16).map(|row| row.iter().map(usize::to_string).collect::<Vec<_>>().join(", "));
     text += &table("uint32_t lists", &list_rows.collect::<Vec<_>>());
-    let sentences = sentences.all.iter().take(if is_hosted { usize::MAX } else { 1 });
+    let sentences = sentences.all.iter().take(if can_grow(&variants[0].cpu, plan) { usize::MAX } else { 1 });
     text += &table("char *const sentences", &sentences.map(|own| string_literal(own)).collect::<Vec<_>>());
     tables.messages.rows.push("\"\"".into());
     Ok(text + &table("char *const messages", &tables.messages.rows))

@@ -15,7 +15,7 @@ static void *address(const struct call *call, uint32_t position) {
 }
 
 static int can_grow(const model_instance *instance) {
-    return (IS_HOSTED || MODEL_GROWING_SLOTS > 0) && instance->grow_arena;
+    return MODEL_CAN_GROW && instance->grow_arena;
 }
 
 /* Sees that the arena has `bytes`. If it moves, the first `live_bytes` go along. */

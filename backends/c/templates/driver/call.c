@@ -87,7 +87,7 @@ static int is_aligned(const void *pointer, size_t alignment) {
 
 /* Notes a sentence for model_explain. Firmware has none, to save its flash. */
 static int explained(model_instance *instance, int error, uint32_t sentence) {
-    if (IS_HOSTED) instance->failure = sentences[sentence];
+    if (MODEL_CAN_GROW) instance->failure = sentences[sentence];
     return error;
 }
 

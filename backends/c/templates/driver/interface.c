@@ -1,13 +1,23 @@
 
 void model_reset(model_instance *instance) {
     for (int k = 0; k < STATE_COUNT; ++k) {
+        const size_t kept = RANDOM_STATE >= 0 && k == RANDOM_STATE ? sizeof(uint64_t) : 0;
         const char *initial = (const char *)instance->weights + states[k].in_weights;
-        memcpy((char *)instance->arena + states[k].in_arena, initial, states[k].bytes);
+        memcpy((char *)instance->arena + states[k].in_arena + kept, initial + kept, states[k].bytes - kept);
     }
     for (int k = 0; k < MODEL_DIMS; ++k) {
         if (dimensions[k].source == CARRIED) instance->dims[k] = dimensions[k].initial;
     }
 }
+
+#if MODEL_HAS_SET_SEED
+void model_set_seed(model_instance *instance, unsigned long long seed) {
+    const uint32_t words[] = {(uint32_t)seed, (uint32_t)(seed >> 32), 0};
+    for (int k = 0; k < STATE_COUNT; ++k) {
+        if (RANDOM_STATE >= 0 && k == RANDOM_STATE) memcpy((char *)instance->arena + states[k].in_arena, words, sizeof words);
+    }
+}
+#endif
 
 int model_move_arena(model_instance *instance, void *arena, size_t arena_bytes) {
     if (!arena || !is_aligned(arena, MODEL_ALIGNMENT)) return MODEL_ERROR_ARGUMENT;
@@ -49,6 +59,9 @@ int model_init(model_instance *instance, const void *weights, void *arena, size_
     if (error) return error;
     for (int k = 0; k < MODEL_DIMS; ++k) instance->dims[k] = instance->last_dims[k] = dimensions[k].initial;
     model_reset(instance);
+#if MODEL_HAS_SET_SEED
+    model_set_seed(instance, first_seed);
+#endif
     return MODEL_OK;
 }
 
@@ -118,11 +131,6 @@ int model_output(const ptrdiff_t *dims, int index, model_tensor *tensor) {
     return describe(dims, NULL, &ports[MODEL_INPUTS + index], tensor);
 }
 
-int model_result(const model_instance *instance, int index, model_tensor *tensor) {
-    if (index < 0 || index >= MODEL_OUTPUTS) return MODEL_ERROR_ARGUMENT;
-    return describe(instance->last_dims, instance->growing, &ports[MODEL_INPUTS + index], tensor);
-}
-
 const char *model_error_message(int error) {
     static const char *const general[] = {
         "no error",
@@ -137,6 +145,13 @@ const char *model_error_message(int error) {
     return error < MODEL_ERROR_CHECK ? general[error] : messages[error - MODEL_ERROR_CHECK];
 }
 
+#if MODEL_CAN_GROW
+int model_result(const model_instance *instance, int index, model_tensor *tensor) {
+    if (index < 0 || index >= MODEL_OUTPUTS) return MODEL_ERROR_ARGUMENT;
+    return describe(instance->last_dims, instance->growing, &ports[MODEL_INPUTS + index], tensor);
+}
+
 const char *model_explain(const model_instance *instance, int error) {
     return error && instance->failure && *instance->failure ? instance->failure : model_error_message(error);
 }
+#endif

@@ -67,7 +67,7 @@ static int lay_out(struct layout *layout, const ptrdiff_t *dims) {
         if (dimensions[k].source == FROM_DATA) continue;
         if (is_follower(k) && dims[k] == -1) layout->dims[k] = narrow(layout, evaluate(layout, dimensions[k].next));
         if (layout->dims[k] < dimensions[k].least || layout->dims[k] > evaluate(layout, dimensions[k].greatest)) {
-            if (IS_HOSTED) layout->sentence = FIRST_RANGE_SENTENCE + (uint32_t)k;
+            if (MODEL_CAN_GROW) layout->sentence = FIRST_RANGE_SENTENCE + (uint32_t)k;
             return MODEL_ERROR_RANGE;
         }
     }

@@ -54,6 +54,7 @@ impl<'a> Steps<'a> {
             inputs: positions(&program.inputs),
             outputs: positions(&program.outputs),
             states,
+            random_state: program.random_state().map(|(state, _)| state.buffer.position()),
             status: program.status.map(|status| status.position()),
             faults: program.faults.clone(),
             kernels: kernels.collect::<io::Result<_>>()?,

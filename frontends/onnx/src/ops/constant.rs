@@ -1,9 +1,9 @@
 //! Operators that make tensors, or only change their type.
 
 use tosac_middle::tosa::{Binary, Builder, Value, ops, wrap_axis};
-use tosac_middle::{DType, Expr, Result, Scalar, Tensor, bail, ensure};
+use tosac_middle::{DType, Expr, Result, Tensor, bail, ensure};
 
-use super::Convert::{Many, One, Typed};
+use super::Convert::{One, Typed};
 use super::Table;
 use super::support::{dims, require_size};
 use crate::graph::{Importer, Operand};
@@ -17,7 +17,6 @@ pub const OPERATORS: Table = &[
     ("CastLike", Typed(|i, n| cast(&mut i.builder, n, n.operand(1)?.dtype))),
     ("Constant", Typed(constant)),
     ("ConstantOfShape", Typed(constant_of_shape)),
-    ("Dropout", Many(dropout)),
     ("EyeLike", Typed(eye_like)),
     ("Identity", One(|_, n| n.input(0))),
     ("OneHot", Typed(one_hot)),
@@ -82,18 +81,6 @@ fn constant_of_shape(importer: &mut Importer, n: &Node) -> Result<Vec<Operand>> 
     let b = &mut importer.builder;
     let (value, shape) = (Operand::constant(b, value)?, b.require_sizes(n.input(0)?)?);
     Ok(vec![value.with(b.broadcast_to(value.value, &shape)?)])
-}
-
-fn dropout(b: &mut Builder, n: &Node) -> Result<Vec<Value>> {
-    n.ignore(&["ratio", "seed"]);
-    let (x, ratio) = (n.input(0)?, n.optional(1));
-    if let Some(training) = n.optional(2) {
-        let mut is_zero = |value| Ok(b.require_constant(value)?.scalars().all(|element| element.to_f64() == 0.0));
-        let keeps_all: Result<bool> = is_zero(training).and_then(|off| Ok(off || ratio.map_or(Ok(false), is_zero)?));
-        ensure!(keeps_all?, "training mode is not supported");
-    }
-    let kept = if n.opset < 10 { Scalar::from_i64(b.dtype(x), 1) } else { true.into() };
-    Ok(if n.wants(1) { vec![x, b.full(&b.shape(x), kept)?] } else { vec![x] })
 }
 
 fn eye_like(importer: &mut Importer, n: &Node) -> Result<Vec<Operand>> {

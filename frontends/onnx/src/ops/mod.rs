@@ -21,6 +21,7 @@ mod pooling;
 mod qlinear;
 mod quantization;
 mod quantized_products;
+mod random;
 mod recurrent;
 mod reduction;
 mod resize;
@@ -77,6 +78,7 @@ pub const TABLES: &[(&str, Table)] = &[
     ("", pooling::OPERATORS),
     ("", quantization::OPERATORS),
     ("", quantized_products::OPERATORS),
+    ("", random::OPERATORS),
     ("", recurrent::OPERATORS),
     ("", reduction::OPERATORS),
     ("", resize::OPERATORS),

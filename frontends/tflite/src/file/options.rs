@@ -57,6 +57,7 @@ options! {
     /// Of ARG_MAX, ARG_MIN, SHAPE, UNIQUE and CAST. The types of the tensors say the same.
     RepeatedTypes [40, 57, 55, 80, 37] { 0 _first: i8, 1 _second: i8 }
     LeakyRelu [75] { 0 slope: f32 }
+    Random [114] { 0 seed: i64, 1 second_seed: i64 }
     Gelu [116] { 0 approximate: bool }
     FakeQuant [58] { 0 min: f32, 1 max: f32, 2 bits: i32, 3 narrow_range: bool }
     Bucketize [115] { 0 boundaries: Vec<f32> }

@@ -8,6 +8,7 @@ mod elementwise;
 mod image;
 mod indexing;
 mod quantized;
+mod random;
 mod recurrent;
 mod reduction;
 mod selection;
@@ -49,6 +50,7 @@ const FAMILIES: &[Table] = &[
     elementwise::OPERATORS,
     image::OPERATORS,
     indexing::OPERATORS,
+    random::OPERATORS,
     recurrent::OPERATORS,
     reduction::OPERATORS,
     selection::OPERATORS,

@@ -9,6 +9,9 @@ use crate::Expr;
 /// A new size is compared with only this many of a slot's sizes. That keeps time linear.
 const MOST_COMPARED: usize = 8;
 
+/// A buffer leaves a growing slot that is this many times its size for a large one, whose worst case may be huge.
+const MOST_OVERSIZE: i64 = 16;
+
 #[derive(Default)]
 struct Slot {
     sizes: Vec<Expr>,
@@ -31,7 +34,10 @@ pub(super) fn share(
             free.insert((slots[slot].typical_bytes, slot));
         }
         let typical_bytes = bytes.estimate();
-        let best_fit = free.range((typical_bytes, 0)..).next().or(free.last()).copied();
+        let is_growing = matches!(place_of(0), Place::Growing(_));
+        let suits = |(held, _): &&(i64, usize)| !is_growing || held / MOST_OVERSIZE <= typical_bytes;
+        let (larger, smaller) = (free.range((typical_bytes, 0)..).next(), free.range(..(typical_bytes, 0)).next_back());
+        let best_fit = larger.filter(suits).or(smaller).copied();
         let slot = best_fit.and_then(|entry| free.take(&entry)).map_or(slots.len(), |(_, slot)| slot);
         if slot == slots.len() {
             slots.push(Slot::default());

@@ -196,7 +196,7 @@ fn a_long_open_chain_takes_turns_in_two_slots() {
 #[test]
 fn sizes_from_data_take_growing_slots_and_the_bounded_ones_come_first() {
     let (free, kept) = (Symbol::new("free", 0, None), Symbol::new("kept", 0, Some(length().into())));
-    let mut program = chain([length().into(), free.into(), Expr::from(kept) * 64, free.into(), kept.into()]);
+    let mut program = chain([length().into(), free.into(), Expr::from(kept) * 64, free.into(), Expr::from(kept) * 8]);
     program.steps.splice(0..0, [free, kept].map(|symbol| Step::SetSize { symbol, value: Expr::ONE }));
     let plan = plan_memory(&program, 64, Packing::Tight).unwrap();
     assert_eq!(

@@ -164,6 +164,7 @@ impl Builder {
 
     /// Outputs that `--state` names leave the interface.
     pub fn finish(mut self, mut outputs: Vec<(String, Value)>) -> Result<Module> {
+        self.count_call()?;
         let mut named = HashMap::new();
         if let Some((name, _)) = outputs.iter().find(|(name, value)| *named.entry(name).or_insert(value) != value) {
             bail!("the model has two different outputs named {name:?}");

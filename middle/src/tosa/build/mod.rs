@@ -5,6 +5,7 @@
 
 mod channel_sums;
 mod checks;
+mod draws;
 mod elementwise;
 mod fold;
 mod interface;
@@ -49,6 +50,7 @@ pub struct Builder {
     /// The node that defines each data-dependent size.
     size_definitions: HashMap<Symbol, usize>,
     interface: interface::Interface,
+    draws: draws::Draws,
     origin: Arc<str>,
     /// For work on constants. A frontend adds to it for its weights, and spends on the tables that it makes.
     pub budget: Budget,
@@ -84,6 +86,8 @@ struct Frame {
     shared: HashMap<(Vec<Value>, String), Value>,
     /// The size that each count has been read into.
     counts: HashMap<Value, Expr>,
+    /// In a loop's body, the number of the pass.
+    counter: Option<Value>,
 }
 
 impl Builder {

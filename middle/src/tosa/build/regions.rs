@@ -27,6 +27,16 @@ impl Builder {
         initial.iter().map(|&value| self.input(self.ty(value).clone())).collect()
     }
 
+    /// Says that the open region is a loop's body, with this `i32` as the number of its pass.
+    pub(in crate::tosa) fn set_loop_counter(&mut self, counter: Value) {
+        self.frame.counter = Some(counter);
+    }
+
+    /// The number of the pass of each loop around the next node, outermost first.
+    pub fn loop_counters(&self) -> Vec<Value> {
+        self.frames().filter_map(|frame| frame.counter).collect()
+    }
+
     pub fn close_region(&mut self, outputs: &[Value]) -> Result<Region> {
         limits::check_nesting(self.enclosing.len())?;
         let outer = self.enclosing.pop().ok_or_else(|| error!("no region is open"))?;

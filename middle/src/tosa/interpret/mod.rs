@@ -39,6 +39,13 @@ impl Interpreter {
         self.state = self.module.states.iter().map(|state| state.initial.clone()).collect();
     }
 
+    /// Starts the sequence of random numbers anew, from this seed.
+    pub fn set_seed(&mut self, seed: u64) {
+        if let Some(position) = self.module.set_seed(seed) {
+            self.state[position] = self.module.states[position].initial.clone();
+        }
+    }
+
     /// Takes the inputs and gives the outputs in the model's order. A call that fails leaves the state as it was.
     pub fn run(&mut self, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
         let Module { graph, input_names, output_names, states, .. } = &self.module;

@@ -45,6 +45,7 @@ pub fn counted_loop<C: AsMut<Builder>>(
 
     let mut initial = [&[first, running], spec.carried].concat();
     let parameters = b.open_loop_region(&initial);
+    b.set_loop_counter(parameters[0]);
     let step = body(context, parameters[0], &parameters[2..]);
     let b = context.as_mut();
     let next = step.and_then(|step| Ok((next_values(b, spec, parameters[0], &step)?, step.stacked)));

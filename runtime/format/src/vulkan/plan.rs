@@ -33,6 +33,9 @@ pub struct Plan {
     pub inputs: Vec<usize>,
     pub outputs: Vec<usize>,
     pub states: Vec<State>,
+    /// The buffer of the state that random numbers are drawn from: a seed of 64 bits, and a count of calls.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub random_state: Option<usize>,
     /// The buffer where a shader stores `k + 1` to report `faults[k]`.
     pub status: Option<usize>,
     pub faults: Vec<String>,
@@ -159,7 +162,13 @@ impl Plan {
     fn used_positions(&self) -> impl Iterator<Item = &usize> {
         let of_states = self.states.iter().flat_map(|state| [&state.buffer, &state.initial]);
         let of_dispatches = self.dispatches().flat_map(|dispatch| &dispatch.arguments);
-        self.inputs.iter().chain(&self.outputs).chain(&self.status).chain(of_states).chain(of_dispatches)
+        self.inputs
+            .iter()
+            .chain(&self.outputs)
+            .chain(&self.status)
+            .chain(&self.random_state)
+            .chain(of_states)
+            .chain(of_dispatches)
     }
 
     fn is_consistent(&self, manifest: &Manifest) -> bool {
