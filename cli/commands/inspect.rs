@@ -15,6 +15,7 @@ use super::terminal::{escape, print, with_progress, wrong_usage};
 const LONGEST_FORMULA: usize = 160;
 /// One long name does not push all the other lines' second column out of sight.
 const WIDEST_COLUMN: usize = 48;
+const MOST_LABELS: usize = 5;
 
 #[derive(clap::Args)]
 pub struct Inspect {
@@ -109,7 +110,7 @@ fn section(title: &str, rows: Vec<(String, String)>) -> Vec<String> {
     [String::new(), title.into()].into_iter().chain(lines).collect()
 }
 
-fn tensor_text(TensorSummary { dtype, shape, quantization, resizable_axes, .. }: &TensorSummary) -> String {
+fn tensor_text(TensorSummary { dtype, shape, quantization, resizable_axes, labels, .. }: &TensorSummary) -> String {
     let extents = shape.as_ref().map(|shape| shape.iter().map(ToString::to_string).collect::<Vec<_>>().join(", "));
     let mut text = format!("{}[{}]", dtype.as_deref().unwrap_or("?"), extents.as_deref().unwrap_or("..."));
     if let Some(quantization) = quantization {
@@ -117,6 +118,11 @@ fn tensor_text(TensorSummary { dtype, shape, quantization, resizable_axes, .. }:
     }
     if !resizable_axes.is_empty() {
         text += &format!(", with axes {resizable_axes:?} open to --shape and --dim");
+    }
+    if !labels.is_empty() {
+        let more = labels.len().saturating_sub(MOST_LABELS);
+        text += &format!(", labels {}", labels[..labels.len() - more].join(", "));
+        text.extend((more > 0).then(|| format!(" and {more} more")));
     }
     text
 }

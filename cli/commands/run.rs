@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use tosac::{Interface, Label, Labels, Result, TensorFormat};
+use tosac::{DType, Interface, Label, Labels, Result, TensorFormat};
 use tosac_middle::bail;
 
 use super::session::{SessionOptions, WithoutInputs};
@@ -22,7 +22,7 @@ pub struct Run {
     /// The format of those files
     #[arg(long, default_value = "npy")]
     format: TensorFormat,
-    /// Show the best classes, with names from a text or JSON file [default: those in a TFLite file]
+    /// Show the best classes, with names from a text or JSON file [default: those in the model]
     #[arg(long, value_name = "FILE")]
     labels: Option<PathBuf>,
     /// How many classes to show; without labels, this shows their numbers [default: 5]
@@ -51,10 +51,12 @@ impl Run {
         let has_labels = labels.iter().any(|own| !own.is_empty());
         let lines = |(output, labels): (&Output, Vec<Label>)| {
             let is_ranked = if has_labels { !labels.is_empty() } else { self.top.is_some() };
-            [
-                output.summary(),
-                if is_ranked { output.top_classes(&labels, self.top.unwrap_or(USUAL_TOP)) } else { Vec::new() },
-            ]
+            let classes = match chosen_among(&interface, output) {
+                Some(names) => output.chosen_classes(names),
+                None if is_ranked => output.top_classes(&labels, self.top.unwrap_or(USUAL_TOP)),
+                None => Vec::new(),
+            };
+            [output.summary(), classes]
         };
         outputs.iter().zip(labels).flat_map(lines).flatten().try_for_each(print)
     }
@@ -69,8 +71,16 @@ fn given_labels(labels: &Labels, outputs: &[Output]) -> Result<Vec<Vec<Label>>> 
     Ok(fitted.into_iter().map(Result::unwrap_or_default).collect())
 }
 
+/// The model's own labels, if the output holds positions among them, and not scores.
+fn chosen_among<'a>(interface: &'a Interface, output: &Output) -> Option<&'a [String]> {
+    let names = &interface.metadata.get(output.name)?.labels;
+    (output.tensor.dtype() == DType::I64 && !names.is_empty()).then_some(names)
+}
+
 fn packed_labels(interface: &Interface, output: &Output) -> Vec<Label> {
-    let Some(labels) = interface.labels(output.name) else { return Vec::new() };
+    let Some(labels) = interface.labels(output.name).filter(|_| chosen_among(interface, output).is_none()) else {
+        return Vec::new();
+    };
     let unused = |cause: &_| note(format_args!("the model's own labels for {:?} are left out: {cause}", output.name));
     labels.for_classes(output.classes()).inspect_err(unused).unwrap_or_default()
 }

@@ -45,12 +45,18 @@ impl Output<'_> {
             lines.extend((rows > 1).then(|| format!("  row {row} of {rows}:")));
             let line = |class: usize| {
                 let score = scores[class];
-                let name = labels.get(class).map(|label| label.name.as_str()).filter(|name| !name.is_empty());
-                format!("  {score:8.4}  {} ({class})", name.unwrap_or("class").replace(char::is_control, " "))
+                format!("  {score:8.4}  {}", class_text(labels.get(class).map(|label| label.name.as_str()), class))
             };
             lines.extend(best_first(&scores).into_iter().take(count).map(line));
         }
         lines
+    }
+
+    /// The name that each of the first elements stands for.
+    pub fn chosen_classes(&self, names: &[String]) -> Vec<String> {
+        let name = |class: Scalar| usize::try_from(class.to_i64()).ok().and_then(|class| names.get(class));
+        let line = |class| format!("  {}", class_text(name(class).map(String::as_str), class));
+        self.tensor.scalars().take(MOST_ROWS).map(line).collect()
     }
 
     fn real(&self, element: Scalar) -> f64 {
@@ -59,6 +65,10 @@ impl Output<'_> {
             None => element.to_f64(),
         }
     }
+}
+
+fn class_text(name: Option<&str>, number: impl std::fmt::Display) -> String {
+    format!("{} ({number})", name.filter(|name| !name.is_empty()).unwrap_or("class").replace(char::is_control, " "))
 }
 
 fn statistics(tensor: &Tensor) -> Option<String> {

@@ -5,7 +5,7 @@ use std::fmt;
 
 use serde::Serialize;
 use tosac_frontend::{Declaration, Outline, StatedTensor};
-use tosac_manifest::{Operation, Port, Quantization, Size};
+use tosac_manifest::{Operation, Port, PortMetadata, Quantization, Size};
 use tosac_middle::Expr;
 use tosac_middle::tosa::{DeclaredDim, Value};
 
@@ -31,6 +31,9 @@ pub struct TensorSummary {
     pub quantization: Option<Quantization>,
     /// The axes that have a stored extent until `--shape` or `--dim` gives another.
     pub resizable_axes: Vec<usize>,
+    /// The classes that an output scores, or that its elements number.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub labels: Vec<String>,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -60,6 +63,7 @@ impl Ports {
             shape: Some(graph.ty(value).shape.iter().map(|&extent| extent.into()).collect()),
             quantization: module.quantization.get(name).copied(),
             resizable_axes: stated.get(name).map(|input| resizable_axes(input)).unwrap_or_default(),
+            labels: labels(module.metadata.get(name)),
         };
         let extents = graph.inputs.iter().chain(&graph.outputs).flat_map(|&value| &graph.ty(value).shape);
         let mut symbols: Vec<_> = extents.flat_map(|extent| extent.symbols()).collect();
@@ -83,6 +87,7 @@ impl Ports {
             shape: stated.shape.as_ref().map(|shape| shape.iter().map(Into::into).collect()),
             quantization: declaration.quantization.get(&stated.name).copied(),
             resizable_axes: Vec::new(),
+            labels: labels(declaration.metadata.get(&stated.name)),
         };
         let input = |stated| TensorSummary { resizable_axes: resizable_axes(stated), ..summary(stated) };
         let dims = outline.inputs.iter().flat_map(|input| input.shape.iter().flatten());
@@ -102,6 +107,7 @@ impl Ports {
             dtype: Some(port.dtype.to_string()),
             shape: Some(port.shape.iter().map(Into::into).collect()),
             quantization: port.quantization,
+            labels: port.metadata.labels.clone(),
             resizable_axes: Vec::new(),
         };
         Self {
@@ -117,6 +123,10 @@ impl Ports {
                 .collect(),
         }
     }
+}
+
+fn labels(metadata: Option<&PortMetadata>) -> Vec<String> {
+    metadata.map(|own| own.labels.clone()).unwrap_or_default()
 }
 
 fn resizable_axes(input: &StatedTensor) -> Vec<usize> {

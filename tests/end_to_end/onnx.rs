@@ -14,6 +14,8 @@ recorded_cases!("tests/cases/onnx": ties, overhangs, clamped_slices, negative_in
 recorded_cases!("tests/cases/onnx": empty_tensors, empty_sequences, integer_widths, wide_intermediates);
 recorded_cases!("tests/cases/onnx": omitted_inputs, scalars, resize_by_the_specification);
 recorded_cases!("tests/cases/onnx": special_values, open_scales, open_reshape, open_depth);
+recorded_cases!("tests/cases/onnx": tree_regressors, tree_classifiers, tree_ensemble, large_forests, float64_trees);
+recorded_cases!("tests/cases/onnx": linear_models, support_vectors, preprocessing, class_names);
 
 fn import(case: &str) -> Module {
     let case = Case::read(&repository_path(&format!("tests/cases/onnx/{case}"))).unwrap();

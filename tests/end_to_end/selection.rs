@@ -178,3 +178,19 @@ fn updates_that_meet_apply_in_order() {
         assert!(error.to_string().contains("an index is out of range"), "{error}");
     }
 }
+
+#[test]
+fn vectors_gather_by_their_own_lanes_and_check_each() {
+    let gather = module(["rows 5", "i32: rows n"], |b, [x, indices]| Ok(vec![ops::gather_elements(b, x, indices, 1)?]));
+    let call = |picks: usize, last: f64| {
+        let index = |at: usize, noise: f64| if at + 1 == 3 * picks { last } else { (noise * 2.0).round() };
+        vec![random(DType::F32, &[3, 5], 1), tensor(DType::I32, &[3, picks], index)]
+    };
+    check_all(&processors(), &gather, &[1, 16, 37].map(|picks| call(picks, -5.0)));
+    for compiler in processors() {
+        let mut model = prepare(&compiler, &gather).unwrap();
+        for (picks, last) in [(16, 5.0), (37, -6.0)] {
+            assert!(model.run(&call(picks, last)).unwrap_err().to_string().contains("an index is out of range"));
+        }
+    }
+}

@@ -2,12 +2,13 @@
 
 import onnx_edges
 import onnx_microsoft
+import onnx_ml
 import onnx_operators
 import onnx_quantized
 import onnx_rare
 import onnx_structure
 
 if __name__ == "__main__":
-    for module in [onnx_operators, onnx_edges, onnx_microsoft, onnx_quantized, onnx_rare, onnx_structure]:
+    for module in [onnx_operators, onnx_edges, onnx_microsoft, onnx_ml, onnx_quantized, onnx_rare, onnx_structure]:
         for record in module.RECORDERS:
             record()

@@ -53,8 +53,14 @@ pub fn grid<'a>(stage: &'a Stage, wanted: i64, cpu: &Cpu, program: &mut ProgramB
     let is_row = |index: &Index| stage.body.reductions().any(|reduction| emitter.depends_on(reduction, *index));
     let (rows, others): (Vec<Index>, Vec<Index>) = stage.iterators.iter().copied().partition(is_row);
 
-    let candidates =
-        stage.iterators.iter().rev().copied().filter(|&index| stage.can_vectorise(index)).map(Some).chain([None]);
+    let candidates = stage
+        .iterators
+        .iter()
+        .rev()
+        .copied()
+        .filter(|&index| stage.can_vectorise_with_gathers(index))
+        .map(Some)
+        .chain([None]);
     let costs = candidates.map(|vector| (vector, cost(stage, &emitter, vector, cpu)));
     let (vector, work) = costs.min_by(|a, b| a.1.total_cmp(&b.1)).unwrap_or((None, 0.0));
 
@@ -84,7 +90,9 @@ pub fn grid<'a>(stage: &'a Stage, wanted: i64, cpu: &Cpu, program: &mut ProgramB
 
 /// Gives a reduction independent sums: from neighbouring positions if there are any, else from several vectors.
 fn unroll_for_reduction(loops: &mut [Loop], stage: &Stage, vector: Option<Index>, cpu: &Cpu) {
-    let is_light = stage.body.reductions().count() == 1 && stage.body.nodes().len() <= 32;
+    // Vectors of one row of a gather share its lookup, which may cost more than all that they do with the row.
+    let gathers_rows = vector.is_some() && !stage.gathers().is_empty();
+    let is_light = (stage.body.reductions().count() == 1 || gathers_rows) && stage.body.nodes().len() <= 32;
     let largest = match (is_light, vector) {
         (false, _) => return,
         (true, Some(_)) => cpu.isa.vector_registers / 4 + 1,
@@ -92,7 +100,7 @@ fn unroll_for_reduction(loops: &mut [Loop], stage: &Stage, vector: Option<Index>
     };
     let position = loops
         .iter()
-        .rposition(|own| Some(own.index) != vector && own.index.extent.estimate() >= 3)
+        .rposition(|own| Some(own.index) != vector && !gathers_rows && own.index.extent.estimate() >= 3)
         .unwrap_or(loops.len() - 1);
     let tiling = &mut loops[position].tiling;
     tiling.steps =
@@ -146,10 +154,12 @@ fn cost(stage: &Stage, emitter: &Emitter, vector: Option<Index>, cpu: &Cpu) -> f
     let body = &stage.body;
     let elements = stage.elements().estimate() as f64;
     let evaluations = body.evaluations(elements);
-    let per_element = |along: Option<Index>, offset: Option<Expr>, cycles: f64| {
+    let gathers = stage.gathers();
+    let per_element = |along: Option<Index>, offset: Option<Expr>, positions: &[NodeId], cycles: f64| {
         let Some(along) = along else { return cycles };
         let extent = along.extent.typical_count() as f64;
-        let is_scattered = offset.is_some_and(|offset| !matches!(offset.stride(along), Some(Expr::ZERO | Expr::ONE)));
+        let is_scattered = offset.is_some_and(|offset| !matches!(offset.stride(along), Some(Expr::ZERO | Expr::ONE)))
+            || positions.iter().any(|&position| emitter.depends_on(position, along));
         let lanes = cpu.lanes() as f64;
         (extent / lanes).ceil() / extent * if is_scattered { cpu.costs.scattered_element * lanes } else { cycles }
     };
@@ -170,7 +180,8 @@ fn cost(stage: &Stage, emitter: &Emitter, vector: Option<Index>, cpu: &Cpu) -> f
             // What a reduction's loop does not change is computed before it.
             _ => (evaluations[id.position()].min(elements), cycles),
         };
-        count * per_element(along(id), offset, cycles)
+        let positions = if gathers.contains(&id) { node.operands() } else { Vec::new() };
+        count * per_element(along(id), offset, &positions, cycles)
     });
-    nodes.sum::<f64>() + elements * per_element(vector, Some(stage.output_offset), cpu.costs.operation)
+    nodes.sum::<f64>() + elements * per_element(vector, Some(stage.output_offset), &[], cpu.costs.operation)
 }

@@ -8,6 +8,7 @@ use tosac_frontend::file::ExternalData;
 use tosac_middle::Result;
 use tosac_middle::tosa::PortQuantization;
 
+use crate::labels::Labels;
 use crate::model::{self, declared_input, inputs, is_standard};
 use crate::proto::{GraphProto, NodeProto};
 use crate::tensor;
@@ -17,7 +18,7 @@ pub fn declaration(path: &Path) -> Result<Declaration> {
     Ok(Declaration {
         inputs: inputs(&graph).into_iter().map(declared_input).collect::<Result<_>>()?,
         quantization: port_quantization(&graph, &ExternalData::beside(path)),
-        ..Declaration::default()
+        metadata: Labels::of(&graph).of_outputs(&graph),
     })
 }
 

@@ -3,6 +3,7 @@
 mod cut;
 mod declaration;
 mod graph;
+mod labels;
 mod model;
 mod narrow;
 mod node;

@@ -11,6 +11,7 @@ use tosac_middle::{DType, Result, bail, ensure, error};
 
 use crate::declaration::port_quantization;
 use crate::graph::{Importer, Operand};
+use crate::labels::{Labels, STRING};
 use crate::proto::*;
 use crate::wire::{Kind, check_size};
 use crate::{order, survey, tensor};
@@ -47,6 +48,8 @@ pub fn import_graph(path: &Path, proto: &ModelProto, graph: &GraphProto, options
     survey::unsupported(&model, graph)?.check()?;
     ensure!(!graph.output.is_empty(), "the model has no outputs");
 
+    let labels = Labels::of(graph);
+    let (metadata, graph) = (labels.of_outputs(graph), &*labels.numbered(graph)?);
     let mut importer = Importer::new(&model);
     let declared = inputs(graph).into_iter().map(declared_input).collect::<Result<Vec<_>>>()?;
     let values = importer.builder.declare_inputs(&declared, options)?;
@@ -60,7 +63,7 @@ pub fn import_graph(path: &Path, proto: &ModelProto, graph: &GraphProto, options
         let value = narrow_output(&mut builder, info, result);
         outputs.push((info.name.clone(), value.map_err(|cause| cause.within(format!("output {:?}", info.name)))?));
     }
-    Ok(Module { quantization: port_quantization(graph, &model.external), ..builder.finish(outputs)? })
+    Ok(Module { quantization: port_quantization(graph, &model.external), metadata, ..builder.finish(outputs)? })
 }
 
 /// What all the graphs of a model share.
@@ -116,6 +119,10 @@ pub fn declared_input(info: &ValueInfoProto) -> Result<DeclaredInput> {
     let place = format!("input {:?}", info.name);
     let declared =
         tensor_type(info).ok_or_else(|| error!("{place} is not a tensor, and only tensors are supported"))?;
+    ensure!(
+        declared.elem_type != STRING,
+        "{place} holds strings, and only numbers are supported: export the model without the steps that encode text"
+    );
     Ok(DeclaredInput {
         name: info.name.clone(),
         dtype: tensor::dtype(declared.elem_type).map_err(|cause| cause.within(place))?,

@@ -78,6 +78,75 @@ fn x() -> Tensor {
     Tensor::from_vec(vec![4], vec![1f32, -2.0, 3.0, -4.0]).unwrap()
 }
 
+fn list(name: &str, ints: &[i64]) -> AttributeProto {
+    AttributeProto { name: name.into(), ints: ints.into(), kind: AttributeType::Ints.into(), ..Default::default() }
+}
+
+fn ml_node(op_type: &str, input: &str, output: &str, attribute: Vec<AttributeProto>) -> NodeProto {
+    NodeProto { domain: "ai.onnx.ml".into(), attribute, ..node(op_type, &[input], output) }
+}
+
+/// One tree, whose node `k` tests a feature against `k`, and leads to `next[k]` or else to the leaf `next.len()`.
+fn tree(feature: i64, next: &[i64]) -> ModelProto {
+    let (count, leaf) = (next.len() + 1, next.len() as i64);
+    let modes = (0..count).map(|at| if at < next.len() { "BRANCH_GT" } else { "LEAF" }.into()).collect();
+    let floats = |name: &str, floats| AttributeProto { floats, kind: AttributeType::Floats.into(), ..list(name, &[]) };
+    let attributes = vec![
+        AttributeProto { int: 1, kind: AttributeType::Int.into(), ..list("n_targets", &[]) },
+        AttributeProto { strings: modes, kind: AttributeType::Strings.into(), ..list("nodes_modes", &[]) },
+        list("nodes_treeids", &vec![0; count]),
+        list("nodes_nodeids", &Vec::from_iter(0..=leaf)),
+        list("nodes_featureids", &vec![feature; count]),
+        floats("nodes_values", (0..count).map(|at| at as f32).collect()),
+        list("nodes_truenodeids", &[next, &[0]].concat()),
+        list("nodes_falsenodeids", &vec![leaf; count]),
+    ];
+    model(vec![ml_node("TreeEnsembleRegressor", "x", "y", attributes)], &[])
+}
+
+#[test]
+fn trees_must_be_sound_but_may_be_of_any_depth() {
+    assert_model_refused(&tree(0, &[1, 0]), "leads back to itself");
+    assert_model_refused(&tree(0, &[7]), "tree 0 has no node 7");
+    assert_model_refused(&tree(-1, &[1]), "there is no feature -1");
+    let operators = |depth: i64| {
+        let mut model = tree(3, &Vec::from_iter(1..=depth));
+        // The last test leads to a leaf of its own, which has a vote.
+        let attributes = &mut model.graph.as_mut().unwrap().node[0].attribute;
+        attributes[1].strings[depth as usize - 1] = "LEAF".into();
+        attributes.extend([
+            list("target_treeids", &[0]),
+            list("target_nodeids", &[depth - 1]),
+            list("target_ids", &[0]),
+        ]);
+        let weights = list("target_weights", &[]);
+        attributes.push(AttributeProto { floats: vec![1.0], kind: AttributeType::Floats.into(), ..weights });
+        import_model(&model, &ImportOptions::default()).unwrap().graph.nodes.len()
+    };
+    assert_eq!(operators(100), operators(100_000));
+}
+
+#[test]
+fn strings_are_only_chosen_and_moved() {
+    const STRING: i32 = 8;
+    assert_model_refused(
+        &model(vec![node("Identity", &["text"], "y")], &[info("text", STRING, &[1])]),
+        "\"text\" holds strings",
+    );
+    let names = AttributeProto {
+        strings: vec!["7".into()],
+        kind: AttributeType::Strings.into(),
+        ..list("values_strings", &[])
+    };
+    let encoder = ml_node("LabelEncoder", "n", "names", vec![list("keys_int64s", &[3]), names]);
+    let with = |reader| model(vec![encoder.clone(), reader], &[info("n", INT64, &[2])]);
+    assert_model_refused(&with(node("Equal", &["names", "names"], "y")), "computes with the strings of \"names\"");
+    let module = import_model(&with(node("Identity", &["names"], "y")), &ImportOptions::default()).unwrap();
+    assert_eq!(module.metadata["y"].labels, ["7", "_Unused"]);
+    let integers = |elements: [i64; 2]| Tensor::from_vec(vec![2], elements.into()).unwrap();
+    assert_eq!(Interpreter::new(module).run(&[x(), integers([5, 3])]).unwrap(), [integers([1, 0])]);
+}
+
 #[test]
 fn tensor_files_keep_every_type() {
     let folder = tempfile::tempdir().unwrap();

@@ -39,7 +39,7 @@ impl Kind {
             (Graph, 11..=13) => (ValueInfo, size_of::<ValueInfoProto>()),
             (Node, 5) | (Function, 11) => (Attribute, size_of::<AttributeProto>()),
             (Node, 1 | 2) | (Function, 4..=6) => (Leaf, size_of::<String>()),
-            (Graph, 15) | (Attribute, 9) => (Leaf, size_of::<Bytes>()),
+            (Graph, 15) | (Attribute, 9) | (Tensor, 6) => (Leaf, size_of::<Bytes>()),
             (Tensor, 13) => (Leaf, size_of::<StringStringEntryProto>()),
             (ValueInfo, 2) => (Type, 0),
             (Type, 1) => (TensorType, 0),

@@ -9,8 +9,10 @@ use super::stage::Table;
 use super::{Fault, ProgramBuilder, Stage, Tiling, typical_stride};
 use crate::expr::Guard;
 use crate::kernel::{Access, Builder, Value, Variable, lanes_of};
+use crate::limits::MAX_ELEMENTS;
 use crate::linalg::{Load, Node, NodeId};
 use crate::program::BufferId;
+use crate::range::Range;
 use crate::scalar::{BinaryOp, ReduceOp};
 use crate::{DType, Expr, Index};
 
@@ -102,10 +104,8 @@ struct Reduction<'a> {
 
 impl<'a> Emitter<'a> {
     pub fn new(stage: &'a Stage, style: ReductionStyle, program: &mut ProgramBuilder) -> Self {
-        let tables = stage.tables();
-        let looks_up = stage.body.loads().any(|(id, load)| !load.lookups.is_empty() && !tables.contains_key(&id));
-        let fault = looks_up.then(|| program.fault("an index is out of range"));
-        Self { stage, free: stage.body.free_indices(), style, tables, fault }
+        let fault = (!stage.gathers().is_empty()).then(|| program.fault("an index is out of range"));
+        Self { stage, free: stage.body.free_indices(), style, tables: stage.tables(), fault }
     }
 
     pub(super) fn without_lookups(stage: &'a Stage) -> Self {
@@ -200,6 +200,9 @@ impl<'a> Emitter<'a> {
                     let array = b.parameter(load.source, dtype, Access::Read);
                     b.lookup(array, start, entries, operands[0])
                 }
+                None if operands.iter().any(|&position| b.ty(position).lanes > 1) => {
+                    self.gather(b, load, dtype, &operands, point)
+                }
                 None => self.load(b, load, dtype, &operands, point),
             },
             Node::Unary(op, _) => b.unary(op, operands[0]),
@@ -227,6 +230,32 @@ impl<'a> Emitter<'a> {
         let guard = guard.and(&if is_vector { point.guard } else { uniform(&point.guard) });
         let array = b.parameter(load.source, dtype, Access::Read);
         b.load(array, offset, &guard)
+    }
+
+    /// A load whose lookups differ from lane to lane, as [`Stage::can_vectorise_with_gathers`] allows it.
+    fn gather(
+        &self,
+        b: &mut Builder,
+        load: &Load<BufferId>,
+        dtype: DType,
+        looked_up: &[Value],
+        point: &Point,
+    ) -> Value {
+        let (ranges, offset) = (self.stage.body.ranges(), load.index[0]);
+        let at_first: Vec<(Index, Expr)> = load.lookups.iter().map(|&(index, _)| (index, Expr::ZERO)).collect();
+        let mut position = b.index_value(point.at(offset.with_indices(&at_first)), DType::I32);
+        let mut exists = b.test(&point.guard);
+        for ((&(index, node), &value), fault) in load.lookups.iter().zip(looked_up).zip(self.fault.iter().cycle()) {
+            let Range { low, high } = ranges[node.position()];
+            if low < 0 || !Expr::from(high as i64 + 1).is_at_most(index.extent) {
+                exists = fault.checked_lanes(b, value, index.extent, exists);
+            }
+            let stride = b.index_value(offset.stride(index).unwrap_or(Expr::ZERO), DType::I32);
+            position = b.fma(value, stride, position);
+        }
+        let (array, first) = (b.parameter(load.source, dtype, Access::Read), b.constant(0));
+        let position = b.select(exists, position, first);
+        b.lookup(array, Expr::ZERO, MAX_ELEMENTS as usize, position)
     }
 
     /// The guard outside which a reduction's element is the identity.

@@ -9,6 +9,7 @@ use crate::expr::Guard;
 use crate::kernel::{Access, Builder, Kernel, Value};
 use crate::limits::ProgramSize;
 use crate::program::*;
+use crate::scalar::{BinaryOp, CompareOp, ReduceOp};
 use crate::{DType, Expr, Scalar, Symbol, Tensor, TensorType};
 
 /// A tensor that can take no more than this gets it all at once.
@@ -48,22 +49,43 @@ impl Fault {
     /// Makes an index of a scalar integer. One outside `0..extent` is reported where `guard` holds, and the
     /// guard that is returned fails for it.
     pub fn checked_index(self, b: &mut Builder, value: Value, extent: Expr, guard: &Guard) -> (Expr, Guard) {
-        use crate::scalar::{BinaryOp, CompareOp};
         let value = if b.ty(value).dtype.bytes() < 4 { b.convert(value, DType::I32) } else { value };
-        let dtype = b.ty(value).dtype;
-        let (zero, limit) = (b.constant(Scalar::zero(dtype)), b.index_value(extent, dtype));
-        let (above, below) = (b.compare(CompareOp::LessEqual, zero, value), b.compare(CompareOp::Less, value, limit));
-        let inside = b.binary(BinaryOp::And, above, below);
-        let report = |b: &mut Builder| {
-            let (status, code) = (b.parameter(self.status, DType::I32, Access::Write), b.constant(self.code));
-            b.store(status, Expr::ZERO, guard, code);
-        };
-        b.if_else(inside, |_| {}, report);
+        let (inside, limit) = is_inside(b, value, extent);
+        self.report_unless(b, inside, guard);
         let position = b.select(inside, value, limit);
         let position = b.convert(position, DType::I32);
         let position = b.read_index(position, extent + 1);
         (position, Guard::below(position, extent))
     }
+
+    /// Of the lanes that `exist`, those whose integer is in `0..extent`. Any other of them is reported.
+    pub fn checked_lanes(self, b: &mut Builder, value: Value, extent: Expr, exist: Value) -> Value {
+        let (inside, _) = is_inside(b, value, extent);
+        let valid = b.binary(BinaryOp::And, exist, inside);
+        // Every target adds up a vector of floats in a few steps.
+        let (outside, none) = (b.binary(BinaryOp::Xor, exist, valid), b.constant(0f32));
+        let outside = b.convert(outside, DType::F32);
+        let count = b.horizontal(ReduceOp::Sum, outside);
+        let are_all_inside = b.compare(CompareOp::Equal, count, none);
+        self.report_unless(b, are_all_inside, &Guard::ALWAYS);
+        valid
+    }
+
+    fn report_unless(self, b: &mut Builder, condition: Value, guard: &Guard) {
+        let report = |b: &mut Builder| {
+            let (status, code) = (b.parameter(self.status, DType::I32, Access::Write), b.constant(self.code));
+            b.store(status, Expr::ZERO, guard, code);
+        };
+        b.if_else(condition, |_| {}, report);
+    }
+}
+
+/// Whether an integer is in `0..extent`, and the extent in its type.
+fn is_inside(b: &mut Builder, value: Value, extent: Expr) -> (Value, Value) {
+    let dtype = b.ty(value).dtype;
+    let (zero, limit) = (b.constant(Scalar::zero(dtype)), b.index_value(extent, dtype));
+    let (above, below) = (b.compare(CompareOp::LessEqual, zero, value), b.compare(CompareOp::Less, value, limit));
+    (b.binary(BinaryOp::And, above, below), limit)
 }
 
 impl ProgramBuilder {

@@ -66,13 +66,39 @@ impl Stage {
     /// Whether vectors can run along `index`: all that changes with it has a type that vectors hold, and no
     /// data-dependent index does, those of tables aside.
     pub fn can_vectorise(&self, index: Index) -> bool {
+        self.has_vectors_along(index, |_| false)
+    }
+
+    /// As [`Self::can_vectorise`], for a target whose vectors can also gather words from anywhere in a buffer.
+    pub fn can_vectorise_with_gathers(&self, index: Index) -> bool {
+        self.has_vectors_along(index, |id| {
+            let is_plain = |load: &Load<BufferId>, &(entry, position): &(Index, NodeId)| {
+                // A lane without an element reads the buffer's first, so there must be one.
+                self.body.dtype(position) == DType::I32
+                    && (entry.extent - 1).is_nonnegative()
+                    && load.index[0].stride(entry).is_some_and(|stride| stride.indices().is_empty())
+            };
+            let is_gather = |load: &Load<BufferId>| load.lookups.iter().all(|lookup| is_plain(load, lookup));
+            self.body.dtype(id).bits() == 32
+                && self.body.load(id).is_some_and(|load| load.guard.is_always() && is_gather(load))
+        })
+    }
+
+    fn has_vectors_along(&self, index: Index, can_gather: impl Fn(NodeId) -> bool) -> bool {
         let (free, tables) = (self.body.free_indices(), self.tables());
         let varies = |node: NodeId| free[node.position()].contains(&index);
         let has_vectors = |dtype| !matches!(dtype, DType::F64 | DType::U64);
         let is_uniform = |load: &Load<BufferId>| load.lookups.iter().all(|&(_, value)| !varies(value));
         (!self.iterators.contains(&index) || has_vectors(self.dtype()))
             && self.body.nodes().all(|(id, _)| !varies(id) || has_vectors(self.body.dtype(id)))
-            && self.body.loads().all(|(id, load)| tables.contains_key(&id) || is_uniform(load))
+            && self.body.loads().all(|(id, load)| tables.contains_key(&id) || is_uniform(load) || can_gather(id))
+    }
+
+    /// The loads that have an index which is data, tables aside.
+    pub fn gathers(&self) -> Vec<NodeId> {
+        let tables = self.tables();
+        let gathers = self.body.loads().filter(|(id, load)| !load.lookups.is_empty() && !tables.contains_key(id));
+        gathers.map(|(id, _)| id).collect()
     }
 
     /// The loads that read a table at a position that is always inside it.

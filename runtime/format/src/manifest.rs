@@ -102,7 +102,7 @@ pub struct PortMetadata {
     /// How a picture becomes this input.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub normalization: Option<Normalization>,
-    /// The names of the classes that this output scores.
+    /// The names of the classes that this output scores, or that its `i64` elements number.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub labels: Vec<String>,
 }

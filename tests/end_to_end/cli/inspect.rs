@@ -92,3 +92,23 @@ fn names_stay_text_on_a_terminal() {
     }
     assert_eq!(workspace.inspect("hostile.onnx")["outputs"][0]["name"], HOSTILE_NAME);
 }
+
+#[test]
+fn the_names_of_classes_are_shown_for_a_model_and_its_folder() {
+    let workspace = Workspace::new();
+    for (from, to) in [("model.onnx", "names.onnx"), ("test_data_set_0/input_0.pb", "row.pb")] {
+        fs::copy(repository_path(&format!("tests/cases/onnx/class_names/{from}")), workspace.path(to)).unwrap();
+    }
+    let chosen = repository_path("tests/cases/onnx/class_names/test_data_set_0/output_0.pb");
+    let (names, chosen) = (["low", "middle", "high"], tosac::read_tensor(&chosen).unwrap().at(0).to_i64());
+    let class = format!("{} ({chosen})", names[chosen as usize]);
+    workspace.succeed("compile names.onnx -o names");
+    for path in ["names.onnx", "names"] {
+        let outputs = &workspace.inspect(path)["outputs"];
+        assert!((0..4).all(|output| outputs[output]["labels"] == json!(names)), "{outputs}");
+        assert!(workspace.succeed(&format!("inspect {path}")).contains(", 3], labels low, middle, high"));
+        // Three outputs choose the class, and the fourth scores it best.
+        let printed = workspace.succeed(&format!("run {path} -i row.pb --top 1"));
+        assert_eq!(printed.matches(&class).count(), 4, "{printed}");
+    }
+}

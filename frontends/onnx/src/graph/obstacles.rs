@@ -1,5 +1,6 @@
 //! Converts all of a model that can be, to find every refusal.
 
+use std::borrow::Cow;
 use std::collections::{HashMap, HashSet};
 use std::path::Path;
 
@@ -9,6 +10,7 @@ use tosac_middle::{Expr, Result, TensorType};
 
 use super::{Importer, Item, Operand};
 use crate::cut::collect_reads;
+use crate::labels::Labels;
 use crate::model::{self, Model};
 use crate::outline::stated;
 use crate::proto::{GraphProto, ValueInfoProto};
@@ -17,6 +19,7 @@ use crate::{node, ops, survey};
 pub fn obstacles(path: &Path, options: &ImportOptions) -> Result<Obstacles> {
     let (proto, graph) = model::read(path)?;
     let mut found = Obstacles::default();
+    let graph = found.note(Labels::of(&graph).numbered(&graph)).unwrap_or(Cow::Borrowed(&graph));
     let opset = found.note(model::standard_opset(&proto.opset_import));
     let model = Model::new(path, &proto, opset.flatten());
     found.note(survey::unsupported(&model, &graph)?.check());

@@ -15,6 +15,7 @@ mod indexing;
 mod layout;
 mod loss;
 pub mod matrix;
+pub mod ml;
 mod normalization;
 mod packing;
 mod pooling;
@@ -87,6 +88,7 @@ pub const TABLES: &[(&str, Table)] = &[
     ("", sequence::OPERATORS),
     ("", signal::OPERATORS),
     ("", spectra::OPERATORS),
+    (ml::DOMAIN, ml::OPERATORS),
     (MICROSOFT, activation::MICROSOFT),
     (MICROSOFT, convolution::MICROSOFT),
     (MICROSOFT, fused_attention::MICROSOFT),

@@ -62,7 +62,9 @@ pub(super) fn should_inline(candidate: &Candidate, policy: FusionPolicy) -> bool
         return spreads_over_rows || decodes || candidate.recomputing_is_cheap(&loads);
     }
     spreads_over_rows
-        || only_load.is_some_and(|(id, load)| candidate.is_epilogue(load) || candidate.extends_reduction(id, load))
+        || only_load.is_some_and(|(id, load)| {
+            (candidate.is_epilogue(load) && !gathers_at(reader, id)) || candidate.extends_reduction(id, load)
+        })
 }
 
 impl Candidate<'_> {
@@ -134,6 +136,15 @@ impl Candidate<'_> {
             && self.reader.reductions().all(|reduction| free[reduction.position()] == row)
             && (row_count.estimate() >= ENOUGH_ROWS || elements(self.reader_shape) <= FEW_ELEMENTS)
     }
+}
+
+/// Whether a node's value is a position in more than one plain table. Not every target's vectors can look that up, and
+/// a reduction that gave it would then lose its own.
+fn gathers_at(body: &Body, position: NodeId) -> bool {
+    let is_table =
+        |load: &Load| matches!((&load.index[..], &load.lookups[..]), ([at], [(entry, _)]) if *at == Expr::from(*entry));
+    let mut gathers = body.loads().filter(|(_, load)| !load.lookups.is_empty() && !is_table(load));
+    gathers.any(|(gather, _)| body.loads_beneath(gather).any(|(id, _)| id == position))
 }
 
 fn elements(shape: &[Expr]) -> f64 {
