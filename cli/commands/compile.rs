@@ -8,6 +8,7 @@ use clap::ValueEnum;
 use clap::builder::PossibleValue;
 use indicatif::HumanBytes;
 use tosac::{Compiler, Manifest, Module, Name, Report, Result, Stage, Target};
+use tosac_manifest::{Dimension, Source};
 use tosac_middle::ensure;
 
 use super::options::{ModelOptions, TargetName};
@@ -119,7 +120,21 @@ fn print_summary(folder: &Path, manifest: &Manifest, target: &Target) -> Result<
         return print(format_args!("flash: {} bytes for the weights, plus the code", manifest.weights_bytes));
     }
     let memory = memory_text(manifest.weights_bytes, manifest.arena_bytes, manifest.arena_start_bytes);
-    print(format_args!("{folder}: {name} for {}, with {memory}", manifest.target))
+    print(format_args!("{folder}: {name} for {}, with {memory}", manifest.target))?;
+    print_unbounded(manifest)
+}
+
+fn print_unbounded(manifest: &Manifest) -> Result<()> {
+    const MOST_LISTED: usize = 8;
+    // A name that ends in brackets is the compiler's own twin of another.
+    let is_unbounded = |own: &&Dimension| own.source == Source::Data && own.max.is_none() && !own.name.ends_with(')');
+    let names: Vec<_> = manifest.dimensions.iter().filter(is_unbounded).map(|own| format!("{:?}", own.name)).collect();
+    if names.is_empty() || manifest.arena_bytes.is_some() {
+        return Ok(());
+    }
+    let more = if names.len() > MOST_LISTED { ", and more in the manifest" } else { "" };
+    let listed = names[..names.len().min(MOST_LISTED)].join(", ");
+    print(format_args!("Sizes from the data that have no bound, unless --dim NAME=0..N gives one: {listed}{more}"))
 }
 
 pub fn memory_text(weights_bytes: u64, arena_bytes: Option<u64>, arena_start_bytes: Option<u64>) -> String {

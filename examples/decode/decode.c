@@ -8,9 +8,8 @@
 #define _POSIX_C_SOURCE 200112L
 
 #include <stdint.h>
-#include <stdio.h>
-#include <stdlib.h>
 
+#include "../support.h"
 #include "llm.h"
 #include "llm_pool.h"
 
@@ -18,61 +17,22 @@
 #error "compile the model with --state 'present.*=past_key_values.*'"
 #endif
 
-static void fail(const char *message) {
-    fprintf(stderr, "error: %s\n", message);
-    exit(1);
-}
-
-static void check(int error) {
-    if (error) fail(llm_error_message(error));
-}
-
-static void *allocate(size_t bytes) {
-    void *block = NULL;
-    if (posix_memalign(&block, LLM_ALIGNMENT, bytes)) fail("out of memory");
-    return block;
-}
-
-static void *read_weights(const char *path) {
-    void *weights = allocate(LLM_WEIGHTS_BYTES);
-    FILE *file = fopen(path, "rb");
-    if (!file || fread(weights, 1, LLM_WEIGHTS_BYTES, file) != LLM_WEIGHTS_BYTES) fail("cannot read the weights");
-    fclose(file);
-    return weights;
-}
-
-/* The arena that a call needs depends on its dimensions. */
-static void make_room(llm_instance *instance) {
-    size_t bytes;
-    check(llm_arena_bytes(instance->dims, &bytes));
-    if (bytes <= instance->arena_bytes) return;
-    void *old_arena = instance->arena;
-    bytes += bytes / 8;
-    check(llm_move_arena(instance, allocate(bytes), bytes));
-    free(old_arena);
-}
-
-static void *place_of_input(const llm_instance *instance, int index) {
-    llm_tensor tensor;
-    check(llm_input(instance->dims, index, &tensor));
-    return (char *)instance->arena + tensor.offset;
-}
+USE_MODEL(llm, LLM)
 
 /* Shows the model tokens[seen..length), and returns the likeliest next one. */
 static int64_t predict(llm_instance *instance, const int64_t *tokens, ptrdiff_t seen, ptrdiff_t length) {
     const ptrdiff_t new_shape[] = {1, length - seen}, whole_shape[] = {1, length};
     const ptrdiff_t *const shapes[] = {new_shape, whole_shape, new_shape};
-    check(llm_set_shapes(instance, shapes));
-    make_room(instance);
-
-    int64_t *mask = place_of_input(instance, 1), *positions = place_of_input(instance, 2);
-    for (ptrdiff_t k = 0; k < length; ++k) mask[k] = 1;
-    for (ptrdiff_t k = seen; k < length; ++k) positions[k - seen] = k;
-    const void *const inputs[] = {tokens + seen, NULL, NULL};
-    check(llm_run(instance, inputs, NULL));
+    int64_t *mask = allocate((size_t)length * sizeof *mask), *positions = allocate((size_t)length * sizeof *positions);
+    for (ptrdiff_t k = 0; k < length; ++k) mask[k] = 1, positions[k] = k;
+    const void *const inputs[] = {tokens + seen, mask, positions + seen};
+    check_llm(instance, llm_set_shapes(instance, shapes));
+    check_llm(instance, llm_run(instance, inputs, NULL));
+    free(mask);
+    free(positions);
 
     llm_tensor output;
-    check(llm_output(instance->last_dims, 0, &output));
+    check_llm(instance, llm_result(instance, 0, &output));
     const ptrdiff_t vocabulary = output.shape[2];
     const float *logits = (const float *)((char *)instance->arena + output.offset) + (output.shape[1] - 1) * vocabulary;
     int64_t best = 0;
@@ -90,8 +50,7 @@ int main(int argc, char **argv) {
 
     static llm_pool pool;
     llm_instance instance;
-    void *weights = read_weights(argv[1]);
-    check(llm_init(&instance, weights, allocate(LLM_STATE_BYTES), LLM_STATE_BYTES));
+    start_llm(&instance, argv[1]);
     if (llm_pool_start(&pool, atoi(argv[2]))) fail("cannot start the threads");
     instance.parallel_for = llm_pool_run;
     instance.parallel_context = &pool;
@@ -103,8 +62,7 @@ int main(int argc, char **argv) {
     }
 
     llm_pool_stop(&pool);
-    free(instance.arena);
-    free(weights);
+    stop_llm(&instance);
     free(tokens);
     return 0;
 }

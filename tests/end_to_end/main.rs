@@ -4,6 +4,7 @@ mod accuracy;
 mod build_script;
 mod c_folder;
 mod cli;
+mod computed_sizes;
 mod cpu_schedules;
 mod divergence;
 mod errors;

@@ -16,6 +16,8 @@ recorded_cases!("tests/cases/onnx": omitted_inputs, scalars, resize_by_the_speci
 recorded_cases!("tests/cases/onnx": special_values, open_scales, open_reshape, open_depth);
 recorded_cases!("tests/cases/onnx": tree_regressors, tree_classifiers, tree_ensemble, large_forests, float64_trees);
 recorded_cases!("tests/cases/onnx": linear_models, support_vectors, preprocessing, class_names);
+recorded_cases!("tests/cases/onnx": computed_sizes, float_sizes, open_broadcasts, broadcast_attention, grown_formulas);
+recorded_cases!("tests/cases/onnx": changing_loops, changing_branches, open_sequences);
 
 fn import(case: &str) -> Module {
     let case = Case::read(&repository_path(&format!("tests/cases/onnx/{case}"))).unwrap();

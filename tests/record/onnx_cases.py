@@ -6,9 +6,11 @@ import onnx_ml
 import onnx_operators
 import onnx_quantized
 import onnx_rare
+import onnx_sizes
 import onnx_structure
 
 if __name__ == "__main__":
-    for module in [onnx_operators, onnx_edges, onnx_microsoft, onnx_ml, onnx_quantized, onnx_rare, onnx_structure]:
+    standard = [onnx_operators, onnx_edges, onnx_quantized, onnx_rare, onnx_sizes, onnx_structure]
+    for module in [*standard, onnx_microsoft, onnx_ml]:
         for record in module.RECORDERS:
             record()

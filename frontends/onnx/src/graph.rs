@@ -3,16 +3,17 @@
 mod obstacles;
 
 use std::collections::{HashMap, HashSet};
-use std::rc::Rc;
 
 pub use obstacles::obstacles;
 use tosac_middle::limits::quoted;
-use tosac_middle::tosa::{Builder, Value};
-use tosac_middle::{DType, Result, Tensor, bail, ensure, error};
+use tosac_middle::tosa::{Builder, ImportOptions, Region, Value};
+use tosac_middle::{DType, Expr, Result, Tensor, bail, ensure, error};
 
+use crate::cut::collect_reads;
 use crate::model::{self, Model};
 use crate::node::{self, Node};
-use crate::ops::{self, Convert};
+use crate::ops::sequence::Sequence;
+use crate::ops::{self, Convert, optional};
 use crate::proto::{AttributeProto, FunctionProto, GraphProto, NodeProto};
 use crate::quantized::{Dequantized, Scaled, groups};
 use crate::{narrow, tensor};
@@ -45,10 +46,31 @@ impl Operand {
 #[derive(Clone)]
 pub enum Item {
     Tensor(Operand),
-    Sequence(Rc<[Operand]>),
+    Sequence(Sequence),
+    Optional {
+        /// 1 or 0.
+        presence: Expr,
+        content: Option<Box<Item>>,
+        /// The extent of an input's first axis when it is present.
+        rows: Option<usize>,
+    },
+}
+
+impl Item {
+    pub fn tensor(&self) -> Result<Operand> {
+        match self {
+            Self::Tensor(operand) => Ok(*operand),
+            Self::Sequence(_) => bail!("it is a sequence, where only a tensor is supported"),
+            Self::Optional { .. } => bail!("it is an optional, where only a tensor is supported"),
+        }
+    }
 }
 
 type Frame<'a> = HashMap<&'a str, Result<Item>>;
+
+pub fn tensors<'a>(items: &[Item], names: impl Iterator<Item = &'a String>) -> Result<Vec<Operand>> {
+    items.iter().zip(names).map(|(item, name)| item.tensor().map_err(|cause| cause.within(quoted(name)))).collect()
+}
 
 fn define<'a>(frame: &mut Frame<'a>, name: &'a str, item: Result<Item>) -> Result<()> {
     ensure!(frame.insert(name, item).is_none(), "{name:?} is defined twice");
@@ -71,22 +93,8 @@ impl Scope<'_> {
         Self { opset, frames: Vec::new(), attributes: HashMap::new(), omitted: HashSet::new() }
     }
 
-    fn optional(&self, name: &str) -> Result<Option<Operand>> {
-        (!name.is_empty() && !self.omitted.contains(name)).then(|| self.lookup(name)).transpose()
-    }
-
-    fn lookup(&self, name: &str) -> Result<Operand> {
-        match self.item(name)? {
-            Item::Tensor(operand) => Ok(operand),
-            Item::Sequence(_) => bail!("{name:?} is a sequence, which only the operators for sequences can take"),
-        }
-    }
-
-    pub fn sequence(&self, name: &str) -> Result<Rc<[Operand]>> {
-        match self.item(name)? {
-            Item::Sequence(tensors) => Ok(tensors),
-            Item::Tensor(_) => bail!("{name:?} is a tensor, not a sequence"),
-        }
+    fn optional(&self, name: &str) -> Result<Option<Item>> {
+        (!name.is_empty() && !self.omitted.contains(name)).then(|| self.item(name)).transpose()
     }
 
     fn item(&self, name: &str) -> Result<Item> {
@@ -100,6 +108,8 @@ pub struct Importer<'a> {
     pub model: &'a Model<'a>,
     pub scope: Scope<'a>,
     pub dequantized: Dequantized,
+    /// The input that each output of the model feeds as a state, unless a node reads that output too.
+    pub states: HashMap<String, Operand>,
     /// By the address of the message that holds each.
     weights: HashMap<usize, Operand>,
 }
@@ -112,8 +122,8 @@ impl AsMut<Builder> for Importer<'_> {
 
 impl<'a> Importer<'a> {
     pub fn new(model: &'a Model<'a>) -> Self {
-        let (dequantized, weights) = Default::default();
-        Self { builder: Builder::new(), model, scope: Scope::new(model.opset), dequantized, weights }
+        let (dequantized, states, weights) = Default::default();
+        Self { builder: Builder::new(), model, scope: Scope::new(model.opset), dequantized, states, weights }
     }
 
     /// A constant that a message of the file spells out. It is read once, however often its function is called.
@@ -135,20 +145,69 @@ impl<'a> Importer<'a> {
         Ok(value)
     }
 
+    /// What the main graph's inputs stand for.
+    pub fn arguments(
+        &mut self,
+        graph: &'a GraphProto,
+        values: Vec<Value>,
+        options: &ImportOptions,
+    ) -> Result<Vec<Item>> {
+        let (mut read, mut arguments) = (HashSet::new(), Vec::new());
+        collect_reads(&graph.node, &[], &mut read);
+        for (info, value) in model::inputs(graph).into_iter().zip(values) {
+            let tensor = Operand::widen(&mut self.builder, value)?;
+            let feeder = options.state_source(&info.name).filter(|output| !read.contains(output.as_str()));
+            self.states.extend(feeder.map(|output| (output, tensor)));
+            let is_optional = model::optional_type(info).is_some();
+            arguments.push(if is_optional {
+                optional::input(&self.builder, info, tensor)
+            } else {
+                Item::Tensor(tensor)
+            });
+        }
+        Ok(arguments)
+    }
+
     /// Converts the main graph or a subgraph, which also sees the names of the graphs around it.
     pub fn graph(&mut self, graph: &'a GraphProto, arguments: &[Operand]) -> Result<Vec<Operand>> {
+        let results = self.items(graph, &arguments.iter().copied().map(Item::Tensor).collect::<Vec<_>>())?;
+        tensors(&results, graph.output.iter().map(|output| &output.name))
+    }
+
+    /// As [`Self::graph`], for one that may take and give more than tensors.
+    pub fn items(&mut self, graph: &'a GraphProto, arguments: &[Item]) -> Result<Vec<Item>> {
         let frame = self.frame(graph, arguments)?;
         self.body(frame, &graph.node, graph.output.iter().map(|output| output.name.as_str()))
     }
 
+    /// A node's input, whatever its kind.
+    pub fn item(&self, node: &Node, position: usize) -> Result<Option<Item>> {
+        node.optional(position);
+        node.proto.input.get(position).map_or(Ok(None), |name| self.scope.optional(name))
+    }
+
+    /// Builds on in a region, or in a new one.
+    pub fn within<T>(
+        &mut self,
+        region: Option<Region>,
+        build: impl FnOnce(&mut Self) -> Result<T>,
+    ) -> Result<(Region, T)> {
+        match region {
+            Some(region) => self.builder.reopen_region(region),
+            None => self.builder.open_region(),
+        }
+        let (built, region) = (build(self), self.builder.close_region(&[]));
+        built.and_then(|built| Ok((region?, built)))
+    }
+
     /// A graph's inputs and weights.
-    fn frame(&mut self, graph: &'a GraphProto, arguments: &[Operand]) -> Result<Frame<'a>> {
+    fn frame(&mut self, graph: &'a GraphProto, arguments: &[Item]) -> Result<Frame<'a>> {
         ensure!(graph.sparse_initializer.is_empty(), "sparse initializers are not supported");
         let inputs = model::inputs(graph);
         ensure!(inputs.len() == arguments.len(), "its graph has {} inputs, not {}", inputs.len(), arguments.len());
         let mut frame = Frame::new();
-        for (input, &argument) in inputs.iter().zip(arguments).filter(|(input, _)| !input.name.is_empty()) {
-            define(&mut frame, &input.name, Ok(Item::Tensor(argument)))?;
+        for (input, argument) in inputs.iter().zip(arguments).filter(|(input, _)| !input.name.is_empty()) {
+            define(&mut frame, &input.name, Ok(argument.clone()))?;
         }
         for weight in &graph.initializer {
             let place = format!("weight {}", quoted(&weight.name));
@@ -166,31 +225,38 @@ impl<'a> Importer<'a> {
         frame: Frame<'a>,
         nodes: &'a [NodeProto],
         outputs: impl Iterator<Item = &'a str>,
-    ) -> Result<Vec<Operand>> {
+    ) -> Result<Vec<Item>> {
         self.scope.frames.push(frame);
         let converted =
             nodes.iter().try_for_each(|node| self.node(node).map_err(|e| e.in_nodes([node::describe(node)])));
-        let results = converted.and_then(|()| outputs.map(|name| self.scope.lookup(name)).collect());
+        let results = converted.and_then(|()| outputs.map(|name| self.scope.item(name)).collect());
         self.scope.frames.pop();
         results
     }
 
     fn node(&mut self, proto: &'a NodeProto) -> Result<()> {
         let (function, convert) = (self.model.function(proto), ops::find(proto));
-        // An operator for sequences looks its first input up by name.
-        let takes_sequence = function.is_none() && matches!(convert, Some(Convert::Listed(_)));
-        let inputs = proto.input.iter().enumerate().map(|(position, name)| {
-            let is_sequence = takes_sequence && position == 0 && self.scope.sequence(name).is_ok();
-            if is_sequence { Ok(None) } else { self.scope.optional(name) }
+        // An operator that takes more than tensors looks those inputs up by name.
+        let is_identity = proto.op_type == "Identity" && convert.is_some();
+        let takes_items = function.is_some() || is_identity || matches!(convert, Some(Convert::Listed(_)));
+        let inputs = proto.input.iter().map(|name| match self.scope.optional(name)?.map(|item| item.tensor()) {
+            Some(Err(_)) if takes_items => Ok(None),
+            tensor => tensor.transpose().map_err(|cause| cause.within(format_args!("input {}", quoted(name)))),
         });
         let node = Node::new(proto, self.scope.opset, inputs.collect::<Result<_>>()?, self.attributes(proto)?);
         self.builder.set_origin(&node::describe(proto));
-        let results: Vec<Item> = match (function, convert) {
-            (Some(function), _) => self.call(function, &node)?.into_iter().map(Item::Tensor).collect(),
-            (_, Some(Convert::Listed(convert))) => vec![convert(self, &node)?],
+        let mut results: Vec<Item> = match (function, convert) {
+            (Some(function), _) => self.call(function, &node)?,
+            (_, Some(Convert::Listed(convert))) => convert(self, &node)?,
+            _ if is_identity && node.peek(0).is_none() => self.item(&node, 0)?.into_iter().collect(),
             _ => self.convert(&node)?.into_iter().map(Item::Tensor).collect(),
         };
         node.check_consumed()?;
+        for result in &mut results {
+            if let Item::Tensor(Operand { value, .. }) = result {
+                *value = self.builder.with_manageable_shape(*value)?;
+            }
+        }
         let frame = self.scope.frames.last_mut().expect("a node is inside a body");
         for (position, name) in proto.output.iter().enumerate().filter(|(_, name)| !name.is_empty()) {
             let result =
@@ -253,7 +319,7 @@ impl<'a> Importer<'a> {
     }
 
     /// Inlines a local function.
-    fn call(&mut self, function: &'a FunctionProto, node: &Node<'a>) -> Result<Vec<Operand>> {
+    fn call(&mut self, function: &'a FunctionProto, node: &Node<'a>) -> Result<Vec<Item>> {
         let mut scope = Scope::new(model::standard_opset(&function.opset_import)?.unwrap_or(self.model.opset));
         let defaults = function.attribute_defaults.iter().map(|default| (&default.name, Some(default)));
         for (name, default) in function.attribute.iter().map(|name| (name, None)).chain(defaults) {
@@ -261,8 +327,8 @@ impl<'a> Importer<'a> {
         }
         let mut frame = HashMap::new();
         for (position, name) in function.input.iter().enumerate() {
-            match node.optional_operand(position) {
-                Some(operand) => define(&mut frame, name, Ok(Item::Tensor(operand)))?,
+            match self.item(node, position)? {
+                Some(item) => define(&mut frame, name, Ok(item))?,
                 None => drop(scope.omitted.insert(name)),
             }
         }

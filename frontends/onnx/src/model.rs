@@ -10,7 +10,7 @@ use tosac_middle::tosa::{Builder, DeclaredDim, DeclaredInput, ImportOptions, Mod
 use tosac_middle::{DType, Result, bail, ensure, error};
 
 use crate::declaration::port_quantization;
-use crate::graph::{Importer, Operand};
+use crate::graph::{Importer, Operand, tensors};
 use crate::labels::{Labels, STRING};
 use crate::proto::*;
 use crate::wire::{Kind, check_size};
@@ -53,9 +53,8 @@ pub fn import_graph(path: &Path, proto: &ModelProto, graph: &GraphProto, options
     let mut importer = Importer::new(&model);
     let declared = inputs(graph).into_iter().map(declared_input).collect::<Result<Vec<_>>>()?;
     let values = importer.builder.declare_inputs(&declared, options)?;
-    let operands: Result<Vec<_>> =
-        values.into_iter().map(|value| Operand::widen(&mut importer.builder, value)).collect();
-    let results = importer.graph(graph, &operands?)?;
+    let arguments = importer.arguments(graph, values, options)?;
+    let results = tensors(&importer.items(graph, &arguments)?, graph.output.iter().map(|output| &output.name))?;
 
     let mut builder = importer.builder;
     let mut outputs = Vec::new();
@@ -112,7 +111,11 @@ pub fn inputs(graph: &GraphProto) -> Vec<&ValueInfoProto> {
 }
 
 pub fn tensor_type(info: &ValueInfoProto) -> Option<&TensorTypeProto> {
-    info.ty.as_ref()?.tensor.as_ref()
+    optional_type(info).or(info.ty.as_ref())?.tensor.as_ref()
+}
+
+pub fn optional_type(info: &ValueInfoProto) -> Option<&TypeProto> {
+    info.ty.as_ref()?.optional.as_ref()?.content.as_ref()
 }
 
 pub fn declared_input(info: &ValueInfoProto) -> Result<DeclaredInput> {
@@ -123,10 +126,15 @@ pub fn declared_input(info: &ValueInfoProto) -> Result<DeclaredInput> {
         declared.elem_type != STRING,
         "{place} holds strings, and only numbers are supported: export the model without the steps that encode text"
     );
+    let mut shape: Option<Vec<_>> = declared.shape.as_ref().map(|shape| shape.dim.iter().map(declared_dim).collect());
+    // An optional input is left out by giving it no entries along its first axis.
+    if let Some(first) = shape.as_mut().and_then(|shape| shape.first_mut()).filter(|_| optional_type(info).is_some()) {
+        *first = DeclaredDim::Open;
+    }
     Ok(DeclaredInput {
         name: info.name.clone(),
         dtype: tensor::dtype(declared.elem_type).map_err(|cause| cause.within(place))?,
-        shape: declared.shape.as_ref().map(|shape| shape.dim.iter().map(declared_dim).collect()),
+        shape,
     })
 }
 

@@ -169,6 +169,14 @@ pub struct TypeProto {
     /// A sequence, a map or an optional has none.
     #[prost(message, optional, tag = "1")]
     pub tensor: Option<TensorTypeProto>,
+    #[prost(message, optional, boxed, tag = "9")]
+    pub optional: Option<Box<OptionalTypeProto>>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct OptionalTypeProto {
+    #[prost(message, optional, tag = "1")]
+    pub content: Option<TypeProto>,
 }
 
 #[derive(Clone, PartialEq, Message)]

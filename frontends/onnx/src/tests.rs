@@ -24,7 +24,7 @@ fn node(op_type: &str, inputs: &[&str], output: &str) -> NodeProto {
 fn info(name: &str, elem_type: i32, shape: &[i64]) -> ValueInfoProto {
     let dim = shape.iter().map(|&extent| Dimension { extent: Some(Extent::Value(extent)) }).collect();
     let tensor = Some(TensorTypeProto { elem_type, shape: Some(TensorShapeProto { dim }) });
-    ValueInfoProto { name: name.into(), ty: Some(TypeProto { tensor }) }
+    ValueInfoProto { name: name.into(), ty: Some(TypeProto { tensor, optional: None }) }
 }
 
 /// A graph whose output is `y`.

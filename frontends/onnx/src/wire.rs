@@ -20,6 +20,7 @@ pub enum Kind {
     Tensor,
     ValueInfo,
     Type,
+    OptionalType,
     TensorType,
     Shape,
     /// Holds no list of messages or strings.
@@ -41,7 +42,8 @@ impl Kind {
             (Node, 1 | 2) | (Function, 4..=6) => (Leaf, size_of::<String>()),
             (Graph, 15) | (Attribute, 9) | (Tensor, 6) => (Leaf, size_of::<Bytes>()),
             (Tensor, 13) => (Leaf, size_of::<StringStringEntryProto>()),
-            (ValueInfo, 2) => (Type, 0),
+            (ValueInfo, 2) | (OptionalType, 1) => (Type, 0),
+            (Type, 9) => (OptionalType, size_of::<OptionalTypeProto>()),
             (Type, 1) => (TensorType, 0),
             (TensorType, 2) => (Shape, 0),
             (Shape, 1) => (Leaf, size_of::<Dimension>()),

@@ -68,6 +68,12 @@ fn nodes(subgraph: &Subgraph) -> usize {
     operators.chain([subgraph.inputs.len() + subgraph.outputs.len()]).map(limits::weight_of_node).sum()
 }
 
+impl AsMut<Builder> for Importer<'_> {
+    fn as_mut(&mut self) -> &mut Builder {
+        &mut self.b
+    }
+}
+
 impl<'a> Importer<'a> {
     fn new(model: &'a Model) -> Self {
         let (variables, states) = Default::default();
@@ -151,8 +157,9 @@ impl<'a> Importer<'a> {
         ensure!(!node.has_unread_options(), "it has options that are not supported");
         let (listed, given) = (operator.outputs.len(), results.len());
         ensure!(listed == given, "it lists {listed} outputs, but gives {given}");
-        for (&index, result) in operator.outputs.iter().zip(results) {
+        for (&index, mut result) in operator.outputs.iter().zip(results) {
             if let Operand::Tensor(value) = result {
+                result = Operand::Tensor(self.b.with_manageable_shape(value)?);
                 let (stated, computed) = (scope.subgraph.tensor(index).dtype()?, self.b.dtype(value));
                 ensure!(stated.working() == computed, "its result has type {stated}, but its inputs give {computed}");
             }

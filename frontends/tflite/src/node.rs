@@ -112,7 +112,7 @@ impl<'a> Node<'a> {
 
     /// The integers of an input that decides a shape.
     pub fn sizes(&self, b: &mut Builder, position: usize) -> Result<Vec<Expr>> {
-        b.require_sizes(self.input(position)?)
+        b.require_extents(self.input(position)?)
     }
 
     /// The one integer of an input that decides a shape.

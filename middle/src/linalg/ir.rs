@@ -1,8 +1,10 @@
 //! Functions, blocks and operations.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::{Attention, Body};
+use crate::expr::Atom;
 use crate::scalar::ReduceOp;
 use crate::tosa::{BoxForm, Check};
 use crate::{Expr, Index, Scalar, Symbol, Tensor, TensorType};
@@ -86,14 +88,18 @@ pub enum OpKind {
         symbol: Symbol,
         count: TensorId,
     },
-    /// A condition is an `i32` scalar.
+    SetSize {
+        symbol: Symbol,
+        value: Expr,
+    },
+    /// A condition is an `i32` scalar. Where the blocks' results differ in an extent, it defines the symbol there.
     If {
         condition: TensorId,
         then_block: Block,
         else_block: Block,
     },
     /// `carried` start as `initial`, and are visible in both blocks. `test` gives the condition, and `body`
-    /// their next values. The results are their last values.
+    /// their next values. The results are their last values. Where an extent changes, it defines the symbol there.
     While {
         initial: Vec<TensorId>,
         carried: Vec<TensorId>,
@@ -127,6 +133,30 @@ pub fn identity_map(shape: &[Expr]) -> Vec<Expr> {
 impl Function {
     pub fn ty(&self, tensor: TensorId) -> &TensorType {
         &self.types[tensor.position()]
+    }
+
+    /// The symbols that are extents of `results`, each with the other extent that its tensor in `sources` has there.
+    pub fn changed_sizes(&self, results: &[TensorId], sources: &[TensorId]) -> BTreeMap<Symbol, Expr> {
+        let shapes = results.iter().zip(sources).map(|(&result, &source)| (self.ty(result), self.ty(source)));
+        let extents = shapes.flat_map(|(result, source)| result.shape.iter().zip(&source.shape));
+        let changed = extents.filter(|(own, source)| own != source).filter_map(|(own, &source)| match own.as_atom() {
+            Some(Atom::Symbol(symbol)) => Some((symbol, source)),
+            _ => None,
+        });
+        changed.collect()
+    }
+
+    /// The symbols that get their values as the function runs.
+    pub fn defined_sizes(&self, block: &Block) -> Vec<Symbol> {
+        let mut symbols = Vec::new();
+        block.visit(&mut |op| match &op.kind {
+            OpKind::ReadSize { symbol, .. } | OpKind::SetSize { symbol, .. } => symbols.push(*symbol),
+            OpKind::If { then_block: Block { results, .. }, .. } | OpKind::While { initial: results, .. } => {
+                symbols.extend(self.changed_sizes(&op.results, results).into_keys());
+            }
+            _ => {}
+        });
+        symbols
     }
 }
 
@@ -169,7 +199,7 @@ impl OpKind {
     /// The tensors that the op reads, nested blocks aside. One may be listed more than once.
     pub fn operands(&self) -> Vec<TensorId> {
         match self {
-            Self::Constant(_) | Self::Check(_) => Vec::new(),
+            Self::Constant(_) | Self::Check(_) | Self::SetSize { .. } => Vec::new(),
             Self::Generic(body) => body.loads().map(|(_, load)| load.source).collect(),
             Self::Assemble { pieces, .. } => pieces.iter().map(|piece| piece.source).collect(),
             Self::Attention(a) => {

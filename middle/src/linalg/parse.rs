@@ -112,6 +112,7 @@ impl Reader {
                 OpKind::Check(Check { nonnegative: p.condition()?, message: p.after("else", Parser::string)? })
             }
             ("read_size", _) => OpKind::ReadSize { symbol: p.symbol()?, count: p.after("=", |p| self.tensor(p))? },
+            ("set_size", _) => OpKind::SetSize { symbol: p.symbol()?, value: p.after("=", Parser::expr)? },
             ("if", _) => {
                 OpKind::If { condition: self.tensor(p)?, then_block: self.block(p)?, else_block: self.block(p)? }
             }

@@ -91,11 +91,7 @@ impl Function {
     fn defining_sizes(&self) -> Vec<Expr> {
         let arguments = self.inputs.iter().map(|input| input.1).chain(self.states.iter().map(|state| state.current));
         let mut sizes: Vec<Expr> = arguments.flat_map(|tensor| self.ty(tensor).shape.clone()).collect();
-        self.body.visit(&mut |op| {
-            if let OpKind::ReadSize { symbol, .. } = op.kind {
-                sizes.push(Atom::Symbol(symbol).into());
-            }
-        });
+        sizes.extend(self.defined_sizes(&self.body).into_iter().map(|symbol| Expr::from(Atom::Symbol(symbol))));
         sizes
     }
 
@@ -154,6 +150,7 @@ impl Function {
             }
             OpKind::Check(check) => format!("check {} >= 0 else {:?}", check.nonnegative, check.message),
             OpKind::ReadSize { symbol, .. } => format!("read_size {symbol} = {operands}"),
+            OpKind::SetSize { symbol, value } => format!("set_size {symbol} = {value}"),
             OpKind::If { .. } => format!("if {operands}"),
             OpKind::While { carried, .. } => format!("while ({}) = ({operands})", self.typed(carried)),
         }

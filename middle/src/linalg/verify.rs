@@ -7,6 +7,7 @@
 //! - Regions give results of the types that their op has, and conditions and sizes are `i32` scalars.
 
 use super::*;
+use crate::expr::Atom;
 use crate::{DType, Expr, Result, TensorType, ensure};
 
 impl Function {
@@ -96,6 +97,17 @@ impl Verifier<'_> {
             ensure!(found == expected, "expected the types {expected:?}, but found {found:?}");
             Ok(())
         };
+        // A symbol stands for whatever extent a region gives there.
+        let fits = |tensors: &[TensorId]| -> Result<()> {
+            let found = self.declared(tensors);
+            let is_met = |(own, found): (&Expr, &Expr)| own == found || matches!(own.as_atom(), Some(Atom::Symbol(_)));
+            let fit = |(own, found): (&&TensorType, &&TensorType)| {
+                (own.dtype, own.rank()) == (found.dtype, found.rank()) && own.shape.iter().zip(&found.shape).all(is_met)
+            };
+            let all_fit = found.len() == results.len() && results.iter().zip(&found).all(fit);
+            ensure!(all_fit, "expected the types {results:?}, but found {found:?}");
+            Ok(())
+        };
         match (kind, results) {
             (OpKind::Constant(value), [ty]) => {
                 ensure!(value.ty() == **ty, "a constant of type {} is declared as {ty}", value.ty());
@@ -122,16 +134,15 @@ impl Verifier<'_> {
                 let ranks = operands.map(|operand| self.function.ty(operand).rank());
                 ensure!(ranks == [3, 3, 0, 0] && ty.rank() == 3, "suppression takes boxes, scores and two thresholds");
             }
-            (OpKind::Check(_), []) => {}
+            (OpKind::Check(_) | OpKind::SetSize { .. }, []) => {}
             (OpKind::ReadSize { count, .. }, []) => gives(&[*count], &[&word])?,
             (OpKind::If { condition, then_block, else_block }, _) => {
                 gives(&[*condition], &[&word])?;
-                gives(&then_block.results, results)?;
-                gives(&else_block.results, results)?;
+                fits(&then_block.results).and(fits(&else_block.results))?;
             }
             (OpKind::While { initial, carried, test, body }, _) => {
                 gives(&test.results, &[&word])?;
-                [initial, carried, &body.results].iter().try_for_each(|tensors| gives(tensors, results))?;
+                gives(carried, results).and(fits(initial)).and(fits(&body.results))?;
             }
             _ => crate::bail!("the op cannot have {} results", results.len()),
         }

@@ -102,6 +102,7 @@ fn term_size(term: &Term) -> Size {
         Atom::Index(index) => Size::Dimension(index.to_string()),
         Atom::Div(a, b) => Operation::Div(a.into(), b.into()).into(),
         Atom::Min(a, b) => Operation::Min(a.into(), b.into()).into(),
+        Atom::Broadcast(..) => Expr::from(atom).spelled_broadcast().into(),
         Atom::Max(a, b) => Operation::Max(a.into(), b.into()).into(),
     });
     let coefficient = (term.coefficient != 1).then_some(Size::Constant(term.coefficient));

@@ -67,6 +67,13 @@ impl View {
         Self { shape: source.shape.clone(), strides, ..part }
     }
 
+    /// Whether each element of `other` lies at the same index of this view already.
+    pub fn has_elements_of(&self, other: &Self) -> bool {
+        let agrees = |axis: usize| self.strides[axis] == other.strides[axis] || self.shape[axis] == Expr::ONE;
+        (self.buffer, self.offset, self.shape.len()) == (other.buffer, other.offset, other.shape.len())
+            && (0..self.shape.len()).all(agrees)
+    }
+
     /// The axes from outermost to innermost.
     pub fn order(&self) -> Vec<usize> {
         let mut order: Vec<usize> = (0..self.shape.len()).collect();

@@ -46,12 +46,14 @@ impl Parser<'_> {
             let inner = self.expr()?;
             return self.expect(")").map(|()| inner);
         }
-        for function in ["min", "max"] {
+        let functions: [(_, fn(Expr, Expr) -> Expr); 3] =
+            [("min", Expr::minimum), ("max", Expr::maximum), ("broadcast", Expr::broadcast)];
+        for (function, apply) in functions {
             if self.eat(function) {
                 let [a, b] = self.list("(", ")", Self::expr)?[..] else {
                     return Err(error!("{function} takes two operands"));
                 };
-                return Ok(if function == "min" { a.minimum(b) } else { a.maximum(b) });
+                return Ok(apply(a, b));
             }
         }
         if self.sees("\"") {

@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::{Extension, Graph, Module, Node, Op, Value};
+use super::{Graph, Module, Node, Op, Value};
 use crate::{Symbol, Tensor};
 
 /// Cut `k` ends with the `k`th node of the model that computes something. Its outputs are only the values that the
@@ -52,7 +52,7 @@ impl<'a> Cuts<'a> {
         let read: HashSet<&Value> = after.iter().flat_map(|node| &node.inputs).chain(&whole.outputs).collect();
         let is_output = |value: &&Value| self.is_computed[value.position()] && read.contains(value);
         let outputs: Vec<Value> = before.iter().flat_map(|node| &node.outputs).filter(is_output).copied().collect();
-        let undefined: HashSet<Symbol> = after.iter().filter_map(defined_size).collect();
+        let undefined: HashSet<Symbol> = after.iter().flat_map(|node| node.op.defined_sizes()).collect();
         let mut checks = whole.checks.clone();
         checks.retain(|check| !check.nonnegative.symbols().iter().any(|symbol| undefined.contains(symbol)));
         Module {
@@ -70,15 +70,11 @@ impl<'a> Cuts<'a> {
     }
 }
 
-fn defined_size(node: &Node) -> Option<Symbol> {
-    if let Op::Extension(Extension::Truncate { size, .. }) = node.op { Some(size) } else { None }
-}
-
 fn needed_nodes(nodes: &[Node], outputs: &[Value], known: &HashMap<Value, Tensor>) -> Vec<Node> {
     let (mut needed, mut kept) = (outputs.iter().collect::<HashSet<_>>(), Vec::new());
     for node in nodes.iter().rev() {
         let wanted: Vec<&Value> = node.outputs.iter().filter(|output| needed.contains(output)).collect();
-        if defined_size(node).is_none() && wanted.iter().all(|output| known.contains_key(output)) {
+        if node.op.defined_sizes().is_empty() && wanted.iter().all(|output| known.contains_key(output)) {
             kept.extend(wanted.into_iter().map(|output| Node {
                 op: Op::Const(known[output].clone()),
                 inputs: Vec::new(),

@@ -99,7 +99,8 @@ impl Widener<'_> {
         self.origin = node.origin.clone();
         let (mut op, mut inputs, outputs) = (node.op.clone(), node.inputs.clone(), node.outputs.clone());
         match &mut op {
-            Op::CondIf { then_graph: first, else_graph: second } | Op::WhileLoop { condition: first, body: second } => {
+            Op::CondIf { then_graph: first, else_graph: second, .. }
+            | Op::WhileLoop { condition: first, body: second, .. } => {
                 (**first, **second) = (widen(first, self.disturbance, 0, 0)?, widen(second, self.disturbance, 0, 0)?);
             }
             Op::Clamp { min, max } => (*min, *max) = (wide(*min), wide(*max)),

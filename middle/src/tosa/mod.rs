@@ -30,8 +30,8 @@ pub use interpret::Interpreter;
 pub use op::*;
 pub use ops::{
     Activation, Bounded, Cell, CellKind, Convolution, Coordinates, Coupling, Destination, GateNorm, Gru, Interpolation,
-    Loop, LoopResult, Lstm, Masking, Multiplier, PadMode, Padding, Pool, Projection, Quantized, ResizedAxis, Resizing,
-    Rounding, Sequence, Step, Suppression, Unique,
+    Loop, LoopResult, Lstm, Masking, Multiplier, PadMode, Padding, Pool, Projection, Quantized, Ragged, ResizedAxis,
+    Resizing, Rounding, Scale, Sequence, Step, Suppression, Unique,
 };
 pub use options::{Binding, DimName, DimRange, ImportOptions};
 pub use passes::{PASSES, Pass, decompose, expand_composites, optimize};

@@ -5,7 +5,7 @@
 
 use super::{Graph, NanRows, ScoreStep};
 use crate::scalar::ReduceOp;
-use crate::{DType, Expr, Scalar, Symbol, Tensor, named_enum};
+use crate::{DType, Expr, Scalar, Symbol, Tensor, TensorType, named_enum};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Op {
@@ -119,19 +119,42 @@ pub enum Op {
     },
 
     /// `(condition, operands...)`. The condition has one element; both regions take the operands and give
-    /// results of the same types.
+    /// results of the same types. As an extension they may differ along the `open` axes.
     CondIf {
         then_graph: Box<Graph>,
         else_graph: Box<Graph>,
+        open: Vec<OpenAxis>,
     },
-    /// Both regions take the operands. `condition` gives one boolean, and `body` their next values.
+    /// Both regions take the operands. `condition` gives one boolean, and `body` their next values. As an extension
+    /// the `open` axes may change from pass to pass.
     WhileLoop {
         condition: Box<Graph>,
         body: Box<Graph>,
+        open: Vec<OpenAxis>,
     },
 
     Extension(Extension),
     Composite(Composite),
+}
+
+/// An axis of a result of control flow, and the fresh symbol that is its extent. In a loop the symbol is also the
+/// extent of the regions' parameter.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct OpenAxis {
+    pub value: usize,
+    pub axis: usize,
+    pub size: Symbol,
+}
+
+impl OpenAxis {
+    /// Gives each axis that the types have its symbol.
+    pub(super) fn apply(open: &[Self], types: &mut [TensorType]) {
+        for &Self { value, axis, size } in open {
+            if let Some(extent) = types.get_mut(value).and_then(|ty| ty.shape.get_mut(axis)) {
+                *extent = size.into();
+            }
+        }
+    }
 }
 
 /// Operators that TOSA lacks. The others are the extended attributes above, and those marked in
@@ -146,9 +169,13 @@ pub enum Extension {
     Scan { op: ReduceOp, axis: usize },
     /// The first `count` of the `i32` positions that sort an axis. The sort is stable, and a NaN is greatest.
     ArgSort { axis: usize, descending: bool, count: Expr },
-    /// `(data, count)`: the first `count` entries along `axis`. This defines `size`, a fresh symbol whose
-    /// maximum is the extent of `data`. A count outside its range is a run-time error.
-    Truncate { axis: usize, size: Symbol },
+    /// Along each axis, the operand's extent is that of `shape`, or turns out to be 1.
+    Broadcast { shape: Vec<Expr> },
+    /// Gives `size`, a fresh symbol, the value of an integer of rank 0, which saturates at the ends of `i32` and
+    /// then lies in the symbol's range. The result is empty.
+    ReadSize { size: Symbol },
+    /// Gives `size`, a fresh symbol, a value. One outside its range is a run-time error. The result is empty.
+    NameSize { size: Symbol, value: Expr },
 }
 
 /// An operator that is kept whole so that a backend can recognise it. Its decomposition defines it.

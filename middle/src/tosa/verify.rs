@@ -4,7 +4,7 @@
 //! - A node's result types are those that inference gives. Extents that must agree are the same expression,
 //!   and no demand on sizes, such as that a slice lies inside its operand, is provably false.
 //! - No tensor exceeds [`super::MAX_RANK`] or, as far as can be proved, [`super::MAX_ELEMENTS`].
-//! - A symbol is an extent of an input, or is defined by one `truncate` before it is mentioned, in the same
+//! - A symbol is an extent of an input, or is defined by one node before it is mentioned, in the same
 //!   graph or one around it. No two symbols share a name, and no expression mentions an index.
 //! - The graph has an input and an output for each name and state. An input's extent is a constant or a symbol.
 //! - A state's initial and next values fit its type, whose symbols have constant maxima.
@@ -12,7 +12,7 @@
 use std::collections::{HashMap, HashSet};
 
 use super::infer::{Facts, check_limits, expect_types, infer};
-use super::{Extension, Graph, Module, Node, Op, State, Value};
+use super::{Graph, Module, Node, Op, State, Value};
 use crate::expr::Atom;
 use crate::{Expr, Result, Symbol, TensorType, bail, ensure, error};
 
@@ -92,11 +92,10 @@ impl Scope {
         if regions.is_empty() {
             node.op.clone().expressions_mut().into_iter().try_for_each(|expression| self.expression(*expression))?;
         }
-        regions.into_iter().try_for_each(|region| self.clone().graph(region))?;
-        if let Op::Extension(Extension::Truncate { size, .. }) = node.op {
-            ensure!(size.max.is_some(), "{size} has no maximum");
-            self.define(size)?;
-        }
+        let before = (!regions.is_empty()).then(|| self.clone());
+        node.op.defined_sizes().into_iter().try_for_each(|size| self.define(size))?;
+        let inside = if let (Op::CondIf { .. }, Some(before)) = (&node.op, &before) { before } else { &*self };
+        regions.into_iter().try_for_each(|region| inside.clone().graph(region))?;
         let inferred = infer(&node.op, &mut types(graph, &node.inputs)?, &mut Proved)?;
         inferred.iter().flat_map(|ty| &ty.shape).try_for_each(|&extent| self.expression(extent))?;
         expect_types("the results", &types(graph, &node.outputs)?, &inferred)

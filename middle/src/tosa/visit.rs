@@ -1,13 +1,26 @@
 //! The regions and expressions of operators.
 
+use std::collections::BTreeSet;
+
 use super::{Composite, Extension, Graph, Op, Window};
-use crate::Expr;
+use crate::{Expr, Symbol};
 
 impl Op {
     pub fn regions(&self) -> Vec<&Graph> {
         match self {
-            Self::CondIf { then_graph: first, else_graph: second }
-            | Self::WhileLoop { condition: first, body: second } => vec![first, second],
+            Self::CondIf { then_graph: first, else_graph: second, .. }
+            | Self::WhileLoop { condition: first, body: second, .. } => vec![first, second],
+            _ => Vec::new(),
+        }
+    }
+
+    /// The symbols that get their values here.
+    pub fn defined_sizes(&self) -> Vec<Symbol> {
+        match self {
+            Self::Extension(Extension::ReadSize { size } | Extension::NameSize { size, .. }) => vec![*size],
+            Self::CondIf { open, .. } | Self::WhileLoop { open, .. } => {
+                open.iter().map(|axis| axis.size).collect::<BTreeSet<_>>().into_iter().collect()
+            }
             _ => Vec::new(),
         }
     }
@@ -27,9 +40,11 @@ impl Op {
             }
             Self::Reshape { shape: list }
             | Self::Tile { multiples: list }
+            | Self::Extension(Extension::Broadcast { shape: list })
             | Self::Extension(Extension::Sizes { elements: list, .. }) => list.iter_mut().collect(),
             Self::Slice { start, size, .. } => start.iter_mut().chain(size).collect(),
-            Self::Extension(Extension::Iota { extent } | Extension::ArgSort { count: extent, .. })
+            Self::Extension(Extension::NameSize { value: extent, .. })
+            | Self::Extension(Extension::Iota { extent } | Extension::ArgSort { count: extent, .. })
             | Self::Composite(Composite::Suppression { most: extent, .. }) => vec![extent],
             _ => Vec::new(),
         }
@@ -42,6 +57,9 @@ impl Op {
             self.clone().expressions_mut().into_iter().for_each(|expression| visit(*expression));
         }
         regions.into_iter().for_each(|region| region.visit_expressions(visit));
+        self.defined_sizes()
+            .into_iter()
+            .for_each(|size| [size.into()].into_iter().chain(size.max).for_each(&mut *visit));
     }
 }
 

@@ -78,7 +78,7 @@ impl Run<'_, '_> {
             Atom::Div(a, b) => self.evaluate(a).div_euclid(self.evaluate(b)),
             Atom::Min(a, b) => self.evaluate(a).min(self.evaluate(b)),
             Atom::Max(a, b) => self.evaluate(a).max(self.evaluate(b)),
-            Atom::Symbol(symbol) => panic!("{symbol} has no value"),
+            Atom::Symbol(_) | Atom::Broadcast(..) => panic!("{atom} has no value"),
         };
         let terms =
             expression.terms().iter().map(|term| term.coefficient * term.factors.iter().map(factor).product::<i64>());

@@ -153,7 +153,7 @@ impl Graph {
         let [pass, first, second] = initial.map(|value| b.input(b.ty(value).clone()));
         let (pass, mixed) = (b.binary_scalar(Binary::Add, pass, 1.0)?, b.sub(second, x)?);
         let body = b.close_region(&[pass, mixed, first])?;
-        Ok(b.while_loop(&initial, condition, body)?[1])
+        Ok(b.while_loop(&initial, &[], [condition, body])?[1])
     }
 
     /// Branches on a size. One branch may shorten an axis.

@@ -197,6 +197,7 @@ impl Tables {
             Some(Atom::Div(a, b)) => own.fold("DIVIDE", [a, b], Self::formula),
             Some(Atom::Min(a, b)) => own.fold("MINIMUM", [a, b], Self::formula),
             Some(Atom::Max(a, b)) => own.fold("MAXIMUM", [a, b], Self::formula),
+            Some(atom @ Atom::Broadcast(..)) => own.formula(Expr::from(atom).spelled_broadcast()),
             Some(Atom::Index(index)) => bail!("a size mentions the loop index {index}"),
         })
     }

@@ -66,6 +66,7 @@ fn atom(atom: Atom, is_wide: bool, symbol: &dyn Fn(Symbol) -> String) -> String 
         }
         Atom::Min(a, b) => call("min", [a, b], is_wide),
         Atom::Max(a, b) => call("max", [a, b], is_wide),
+        Atom::Broadcast(a, b) => call("broadcast", [a, b], false),
     }
 }
 

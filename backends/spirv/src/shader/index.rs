@@ -67,7 +67,9 @@ impl Indices {
             Atom::Div(a, b) => return self.floor_divide(module, a, b),
             Atom::Min(a, b) => (GlslStd450Op::SMin, a, b),
             Atom::Max(a, b) => (GlslStd450Op::SMax, a, b),
-            Atom::Symbol(_) | Atom::Index(_) => return Err(error!("{} has no value in this kernel", Expr::from(atom))),
+            Atom::Symbol(_) | Atom::Index(_) | Atom::Broadcast(..) => {
+                return Err(error!("{} has no value in this kernel", Expr::from(atom)));
+            }
         };
         let operands = [self.exact(module, a)?, self.exact(module, b)?];
         Ok(module.glsl(op, DType::I32, operands))
@@ -121,7 +123,7 @@ pub(super) fn collect_dimensions(expression: Expr, dimensions: &mut BTreeSet<Ato
                 collect_dimensions(a, dimensions);
                 collect_dimensions(b, dimensions);
             }
-            Atom::Symbol(_) | Atom::Index(_) => {}
+            Atom::Symbol(_) | Atom::Index(_) | Atom::Broadcast(..) => {}
         }
     }
 }
@@ -133,7 +135,7 @@ pub(super) fn magnitude(expression: Expr) -> Expr {
     }
     let of_atom = |atom: Atom| match atom {
         Atom::Index(index) => magnitude(index.extent),
-        Atom::Symbol(symbol) => magnitude(symbol.into()),
+        Atom::Symbol(_) | Atom::Broadcast(..) => magnitude(atom.into()),
         Atom::Div(a, b) if b.indices().is_empty() => magnitude(a) / b + 1,
         Atom::Div(a, _) => magnitude(a),
         Atom::Min(a, b) if a.is_nonnegative() && b.is_nonnegative() => magnitude(a).minimum(magnitude(b)),

@@ -28,7 +28,8 @@ pub fn obstacles(path: &Path, options: &ImportOptions) -> Result<Obstacles> {
 
     let mut importer = Importer::new(&model);
     let values = opset.and(declared).map(|declared| importer.builder.declare_inputs(&declared, options));
-    let started = values.and_then(|values| found.note(values.and_then(|values| importer.start(&graph, values))));
+    let started =
+        values.and_then(|values| found.note(values.and_then(|values| importer.start(&graph, values, options))));
     match started {
         Some(dimensions) => importer.try_nodes(&graph, &dimensions, &mut found),
         None => found.unchecked_nodes = graph.node.len(),
@@ -38,7 +39,12 @@ pub fn obstacles(path: &Path, options: &ImportOptions) -> Result<Obstacles> {
 
 impl<'a> Importer<'a> {
     /// Enters the main graph. Returns the extents that its inputs name.
-    fn start(&mut self, graph: &'a GraphProto, inputs: Vec<Value>) -> Result<HashMap<String, Expr>> {
+    fn start(
+        &mut self,
+        graph: &'a GraphProto,
+        inputs: Vec<Value>,
+        options: &ImportOptions,
+    ) -> Result<HashMap<String, Expr>> {
         let mut dimensions = HashMap::new();
         for (info, &value) in model::inputs(graph).into_iter().zip(&inputs) {
             for (dim, extent) in stated(info).shape.into_iter().flatten().zip(self.builder.shape(value)) {
@@ -47,8 +53,7 @@ impl<'a> Importer<'a> {
                 }
             }
         }
-        let operands = inputs.into_iter().map(|value| Operand::widen(&mut self.builder, value));
-        let operands = operands.collect::<Result<Vec<_>>>()?;
+        let operands = self.arguments(graph, inputs, options)?;
         let frame = self.frame(graph, &operands)?;
         self.scope.frames.push(frame);
         Ok(dimensions)

@@ -20,9 +20,6 @@ pub const OPERATORS: Table = &[
     ("EyeLike", Typed(eye_like)),
     ("Identity", One(|_, n| n.input(0))),
     ("OneHot", Typed(one_hot)),
-    // Optionals are not supported, but these also take a tensor.
-    ("OptionalGetElement", One(|_, n| n.input(0))),
-    ("OptionalHasElement", One(|b, n| Ok(b.scalar(n.optional(0).is_some())))),
     ("Range", One(range)),
     ("Shape", One(shape)),
     ("Size", One(|b, n| b.size(DType::I64, b.ty(n.input(0)?).elements()))),
@@ -79,7 +76,7 @@ fn constant_of_shape(importer: &mut Importer, n: &Node) -> Result<Vec<Operand>> 
         None => Tensor::scalar(0f32),
     };
     let b = &mut importer.builder;
-    let (value, shape) = (Operand::constant(b, value)?, b.require_sizes(n.input(0)?)?);
+    let (value, shape) = (Operand::constant(b, value)?, b.require_extents(n.input(0)?)?);
     Ok(vec![value.with(b.broadcast_to(value.value, &shape)?)])
 }
 

@@ -25,7 +25,7 @@ pub const OPERATORS: Table = &[
 ];
 
 fn with_sizes(b: &mut Builder, n: &Node, apply: fn(&mut Builder, Value, &[Expr]) -> Result<Value>) -> Result<Value> {
-    let sizes = b.require_sizes(n.input(1)?)?;
+    let sizes = b.require_extents(n.input(1)?)?;
     apply(b, n.input(0)?, &sizes)
 }
 
@@ -48,16 +48,24 @@ fn reshape(b: &mut Builder, n: &Node) -> Result<Value> {
         for (axis, extent) in shape.iter_mut().enumerate().filter(|(_, extent)| **extent == Expr::ZERO) {
             *extent = *old.get(axis).ok_or_else(|| error!("it copies axis {axis} of {}", b.ty(x)))?;
         }
+        for (entry, &copied) in shape.iter_mut().zip(&old).filter(|(entry, _)| is_read(**entry)) {
+            *entry = *entry + (Expr::ONE - entry.maximum(-*entry).maximum(0).minimum(1)) * copied;
+        }
         forbid_late_copies(b, &old, &shape)?;
     }
     ops::reshape_inferring(b, x, &shape)
+}
+
+/// Whether a size is any number that the model computes.
+fn is_read(size: Expr) -> bool {
+    size.symbols().iter().any(|symbol| symbol.min < 0)
 }
 
 /// An open size that turns out to be 0 would copy its axis too. Refuses a call in which that gives another valid shape,
 /// which takes a second extent that is 0 or inferred.
 fn forbid_late_copies(b: &mut Builder, old: &[Expr], shape: &[Expr]) -> Result<()> {
     for (axis, (&extent, &copied)) in shape.iter().zip(old).enumerate() {
-        if extent.as_constant().is_some() || b.canonical(extent) == b.canonical(copied) {
+        if extent.as_constant().is_some() || is_read(extent) || b.canonical(extent) == b.canonical(copied) {
             continue;
         }
         let others = shape.iter().enumerate().filter(|&(other, _)| other != axis);
@@ -109,7 +117,7 @@ fn split(b: &mut Builder, n: &Node) -> Result<Vec<Value>> {
     let sizes: Vec<Expr> = if let Some(sizes) = n.get::<Vec<i64>>("split")? {
         sizes.into_iter().map(Expr::from).collect()
     } else if let Some(sizes) = n.optional(1) {
-        b.require_sizes(sizes)?
+        b.require_extents(sizes)?
     } else {
         let extent = b.dim(x, axis);
         let each = if n.opset < 18 { extent / parts } else { extent.ceil_div(parts) };

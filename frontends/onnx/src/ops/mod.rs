@@ -3,8 +3,9 @@
 mod activation;
 mod arithmetic;
 mod attention;
+mod branch;
+mod carried;
 mod constant;
-mod control;
 pub mod convolution;
 mod decoder;
 mod einsum;
@@ -17,6 +18,7 @@ mod loss;
 pub mod matrix;
 pub mod ml;
 mod normalization;
+pub mod optional;
 mod packing;
 mod pooling;
 mod qlinear;
@@ -25,10 +27,12 @@ mod quantized_products;
 mod random;
 mod recurrent;
 mod reduction;
+mod repeat;
 mod resize;
 mod sampling;
+mod scan;
 mod selection;
-mod sequence;
+pub mod sequence;
 mod signal;
 mod spectra;
 pub mod support;
@@ -53,8 +57,8 @@ pub enum Convert {
     Many(fn(&mut Builder, &Node) -> Result<Vec<Value>>),
     /// For operators that choose the types of their results, or hold tensors or graphs.
     Typed(for<'a> fn(&mut Importer<'a>, &Node<'a>) -> Result<Vec<Operand>>),
-    /// For operators that take or give a sequence.
-    Listed(fn(&mut Importer, &Node) -> Result<Item>),
+    /// For operators that take or give a sequence or an optional.
+    Listed(for<'a> fn(&mut Importer<'a>, &Node<'a>) -> Result<Vec<Item>>),
 }
 
 type Table = &'static [(&'static str, Convert)];
@@ -65,7 +69,10 @@ pub const TABLES: &[(&str, Table)] = &[
     ("", arithmetic::OPERATORS),
     ("", attention::OPERATORS),
     ("", constant::OPERATORS),
-    ("", control::OPERATORS),
+    ("", branch::OPERATORS),
+    ("", optional::OPERATORS),
+    ("", repeat::OPERATORS),
+    ("", scan::OPERATORS),
     ("", convolution::OPERATORS),
     ("", decoder::OPERATORS),
     ("", einsum::OPERATORS),

@@ -1,11 +1,13 @@
 //! Resize and Upsample.
 
-use tosac_middle::tosa::{Binary, Builder, Coordinates, Interpolation, ResizedAxis, Resizing, Rounding, Value, ops};
-use tosac_middle::{DType, Expr, Result, bail, ensure};
+use tosac_middle::tosa::{
+    Binary, Builder, Coordinates, Interpolation, MAX_RANK, ResizedAxis, Resizing, Rounding, Scale, Unary, Value, ops,
+};
+use tosac_middle::{DType, Expr, Result, bail, ensure, error};
 
 use super::Convert::One;
 use super::Table;
-use super::support::{axes_or_all, channels_last, zeros};
+use super::support::{axes_or_all, channels_last};
 use crate::node::Node;
 
 pub const OPERATORS: Table =
@@ -13,6 +15,19 @@ pub const OPERATORS: Table =
 
 fn floats(b: &mut Builder, x: Value) -> Result<Vec<f32>> {
     Ok(b.require_list(x)?.scalars().map(|element| element.to_f64() as f32).collect())
+}
+
+/// Those of the batch and the channels are known even where the model computes the others.
+fn scales(b: &mut Builder, x: Value) -> Result<Vec<Scale>> {
+    let count = b.ty(x).elements().as_usize().filter(|&count| count <= MAX_RANK);
+    let scale = |position| {
+        let element = b.element(x, position)?;
+        Ok(match b.as_setting(element)? {
+            Some(known) => Scale::Fixed(known.at(0).to_f64() as f32),
+            None => Scale::Computed(b.cast(element, DType::F32)?),
+        })
+    };
+    (0..count.ok_or_else(|| error!("it needs one scale for each axis"))?).map(scale).collect()
 }
 
 fn interpolation(n: &Node, rounding: Rounding) -> Result<Interpolation> {
@@ -27,9 +42,21 @@ fn interpolation(n: &Node, rounding: Rounding) -> Result<Interpolation> {
 /// Also Resize in opset 10.
 fn upsample(b: &mut Builder, n: &Node) -> Result<Value> {
     let x = n.input(0)?;
-    let scales = n.get("scales")?.map_or_else(|| floats(b, n.input(1)?), Ok)?;
+    let scales = match n.get::<Vec<f32>>("scales")? {
+        Some(scales) => scales.into_iter().map(Scale::Fixed).collect(),
+        None => scales(b, n.input(1)?)?,
+    };
     let axes = by_scales(b, x, &(0..b.rank(x)).collect::<Vec<_>>(), &scales)?;
-    let (larger, smaller) = axes.into_iter().partition(|axis| axis.scale >= Some(1.0));
+    let is_nearest = matches!(interpolation(n, Rounding::Floor)?, Interpolation::Nearest(_));
+    let is_computed = scales.iter().any(|scale| matches!(scale, Scale::Computed(_)));
+    // Only Resize may shrink an axis, and it then rounds the other way.
+    if is_computed && is_nearest && n.proto.op_type == "Resize" {
+        for axis in axes.iter().filter(|axis| matches!(axis.scale, Some(Scale::Computed(_)))) {
+            b.check(axis.size - b.dim(x, axis.axis), "in opset 10, a scale that the model computes must be 1 or more")?;
+        }
+    }
+    let shrinks = |axis: &ResizedAxis| matches!(axis.scale, Some(Scale::Fixed(..1.0)));
+    let (smaller, larger) = axes.into_iter().partition(shrinks);
     [(larger, Rounding::Floor), (smaller, Rounding::Ceil)].into_iter().try_fold(x, |x, (axes, rounding)| {
         let (coordinates, interpolation) = (Coordinates::Asymmetric, interpolation(n, rounding)?);
         apply(b, x, Resizing { axes, coordinates, interpolation, antialias: false, exclude_outside: false })
@@ -39,14 +66,13 @@ fn upsample(b: &mut Builder, n: &Node) -> Result<Value> {
 fn resize(b: &mut Builder, n: &Node) -> Result<Value> {
     let x = n.input(0)?;
     let listed = axes_or_all(n.get("axes")?, b.rank(x))?;
-    let [region, scales, sizes] =
+    let [region, factors, sizes] =
         [1, 2, 3].map(|k| n.optional(k).filter(|&input| b.ty(input).elements() != Expr::ZERO));
-    let policies =
-        [("stretch", None), ("not_larger", Some(f32::min as fn(_, _) -> _)), ("not_smaller", Some(f32::max))];
+    let policies = [("stretch", None), ("not_larger", Some(Binary::Minimum)), ("not_smaller", Some(Binary::Maximum))];
     let policy = n.choice("keep_aspect_ratio_policy", &policies)?;
-    let mut axes = match (scales, sizes) {
+    let mut axes = match (factors, sizes) {
         (_, Some(sizes)) => by_sizes(b, x, &listed, sizes, policy)?,
-        (Some(scales), None) => floats(b, scales).and_then(|scales| by_scales(b, x, &listed, &scales))?,
+        (Some(factors), None) => scales(b, factors).and_then(|scales| by_scales(b, x, &listed, &scales))?,
         (None, None) => bail!("it has neither scales nor sizes"),
     };
     let coordinates = coordinates(n)?;
@@ -82,7 +108,7 @@ fn coordinates(n: &Node) -> Result<Coordinates> {
 }
 
 fn apply(b: &mut Builder, x: Value, mut resizing: Resizing) -> Result<Value> {
-    resizing.axes.retain(|a| a.size != b.dim(x, a.axis) || a.scale.is_some_and(|s| s != 1.0) || a.region != [0.0, 1.0]);
+    resizing.axes.retain(|resized| resized.changes(b.dim(x, resized.axis)));
     if resizing.axes.is_empty() {
         return Ok(x);
     }
@@ -93,11 +119,16 @@ fn apply(b: &mut Builder, x: Value, mut resizing: Resizing) -> Result<Value> {
     channels_last(b, x, |b, x| ops::resize(b, x, &resizing))
 }
 
-fn by_scales(b: &mut Builder, x: Value, axes: &[usize], scales: &[f32]) -> Result<Vec<ResizedAxis>> {
-    let fits = scales.len() == axes.len() && scales.iter().all(|scale| scale.is_normal() && *scale > 0.0);
-    ensure!(fits, "its scales are {scales:?}, but must be {} positive numbers", axes.len());
+fn by_scales(b: &mut Builder, x: Value, axes: &[usize], scales: &[Scale]) -> Result<Vec<ResizedAxis>> {
+    ensure!(scales.len() == axes.len(), "it has {} scales for {} axes", scales.len(), axes.len());
     let resized = |(&axis, &scale)| {
-        let size = scaled_extent(b, b.dim(x, axis), scale)?;
+        let size = match scale {
+            Scale::Fixed(scale) => scaled_extent(b, b.dim(x, axis), scale)?,
+            Scale::Computed(scale) => {
+                let count = float_product(b, b.dim(x, axis), scale, 0.0)?;
+                b.require_extents(count)?[0]
+            }
+        };
         Ok(ResizedAxis { scale: Some(scale), ..ResizedAxis::to(axis, size) })
     };
     axes.iter().zip(scales).map(resized).collect()
@@ -109,6 +140,7 @@ const AMPLE_EXTENT: i64 = 1 << 20;
 /// `floor(extent * scale)`. As in ONNX Runtime the product is rounded to float32 first, unless the scale is a multiple
 /// of 1/64, which the model means exactly.
 fn scaled_extent(b: &mut Builder, extent: Expr, scale: f32) -> Result<Expr> {
+    ensure!(scale.is_normal() && scale > 0.0, "its scale {scale} is not a positive number");
     if (scale * 64.0).fract() == 0.0 {
         return Ok(extent * (scale * 64.0) as i64 / 64);
     }
@@ -125,13 +157,18 @@ fn scaled_extent(b: &mut Builder, extent: Expr, scale: f32) -> Result<Expr> {
         return Ok(extent * numerator / denominator);
     }
     // No fraction rounds as float32 does, so the model works the size out as it runs.
-    let float = b.size(DType::F32, extent)?;
-    let product = b.binary_scalar(Binary::Mul, float, scale.into())?;
-    let (count, above_scale) =
-        (ops::cast_truncating(b, product, DType::I64)?, (f64::from(scale) * 4097.0).ceil() as i64);
-    let room = zeros(b, DType::I32, &[extent * above_scale / 4096, Expr::ZERO])?;
-    let kept = b.truncate(room, 0, count)?;
-    Ok(b.dim(kept, 0))
+    let (above_scale, scale) = ((f64::from(scale) * 4097.0).ceil() as i64, b.scalar(scale));
+    let count = float_product(b, extent, scale, 0.0)?;
+    b.count_up_to(count, extent * above_scale / 4096)
+}
+
+/// `floor(extent * scale + shift)` in float32, as `i64`.
+fn float_product(b: &mut Builder, extent: Expr, scale: Value, shift: f64) -> Result<Value> {
+    let extent = b.size(DType::F32, extent)?;
+    let product = b.mul(extent, scale)?;
+    let shifted = if shift == 0.0 { product } else { b.binary_scalar(Binary::Add, product, shift)? };
+    let whole = b.unary(Unary::Floor, shifted)?;
+    b.cast(whole, DType::I64)
 }
 
 /// The simplest fraction that rounds to the scale, and the greatest extent up to which both give the same sizes.
@@ -152,19 +189,24 @@ fn by_sizes(
     x: Value,
     axes: &[usize],
     sizes: Value,
-    common: Option<fn(f32, f32) -> f32>,
+    common: Option<Binary>,
 ) -> Result<Vec<ResizedAxis>> {
-    let sizes = b.require_sizes(sizes)?;
+    let sizes = b.require_extents(sizes)?;
     ensure!(sizes.len() == axes.len(), "it has {} sizes for {} axes", sizes.len(), axes.len());
     let Some(common) = common else {
         return Ok(axes.iter().zip(sizes).map(|(&axis, size)| ResizedAxis::to(axis, size)).collect());
     };
-    let number = |extent: Expr| extent.fixed("an extent whose aspect ratio is kept").map(|extent| extent as f32);
-    let scales = axes.iter().zip(sizes).map(|(&axis, size)| Ok(number(size)? / number(b.dim(x, axis))?));
-    let scale = scales.collect::<Result<Vec<_>>>()?.into_iter().reduce(common).unwrap_or(1.0);
+    let mut scale = None;
+    for (&axis, size) in axes.iter().zip(sizes) {
+        let (size, extent) = (b.size(DType::F32, size)?, b.size(DType::F32, b.dim(x, axis))?);
+        let own = b.div(size, extent)?;
+        scale = Some(scale.map_or(Ok(own), |earlier| b.binary(common, earlier, own))?);
+    }
+    let Some(value) = scale else { return Ok(Vec::new()) };
+    let scale = scales(b, value)?.pop();
     let resized = |&axis: &usize| {
-        let size = (scale * number(b.dim(x, axis))?).round() as i64;
-        Ok(ResizedAxis { scale: Some(scale), ..ResizedAxis::to(axis, size) })
+        let count = float_product(b, b.dim(x, axis), value, 0.5)?;
+        Ok(ResizedAxis { scale, ..ResizedAxis::to(axis, b.require_extents(count)?[0]) })
     };
     axes.iter().map(resized).collect()
 }

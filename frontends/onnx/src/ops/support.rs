@@ -34,9 +34,9 @@ pub fn single<T: Copy>(items: &[T], what: &str) -> Result<T> {
     Ok(items[0])
 }
 
-/// A tensor of one element, as a size.
+/// A tensor of one element, as a size that is not negative, unless it is known to be.
 pub fn require_size(b: &mut Builder, x: Value, what: &str) -> Result<Expr> {
-    single(&b.require_sizes(x)?, what)
+    single(&b.require_extents(x)?, what)
 }
 
 pub fn zeros(b: &mut Builder, dtype: DType, shape: &[Expr]) -> Result<Value> {

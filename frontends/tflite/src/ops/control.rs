@@ -1,6 +1,6 @@
 //! Branches, loops, calls and resource variables. Every variable passes through every region.
 
-use tosac_middle::tosa::{Region, Value};
+use tosac_middle::tosa::{Loop, Region, Step, Value, ops};
 use tosac_middle::{DType, Result, bail, ensure, error};
 
 use super::Lowering::General;
@@ -147,16 +147,23 @@ fn repeat(importer: &mut Importer, n: &Node) -> Result<Vec<Operand>> {
     let mut initial = operands.carried_of(&operands.all)?;
     initial.extend(importer.variables.values());
 
-    let parameters = importer.b.open_loop_region(&initial);
-    let arguments = operands.with(importer, parameters);
-    let variables = importer.variables.clone();
-    let proceeds = tensors(&importer.call(o.condition, arguments)?)?;
-    ensure!(importer.variables == variables, "its condition changes a variable, which is not supported");
-    let condition = importer.b.close_region(&proceeds)?;
-
-    let parameters = importer.b.open_loop_region(&initial);
-    let arguments = operands.with(importer, parameters);
-    let body = close_with_variables(importer, |importer| operands.carried_of(&importer.call(o.body, arguments)?))?;
-    let results = importer.b.while_loop(&initial, condition, body)?;
-    Ok(operands.with(importer, results))
+    let proceeds = |importer: &mut Importer, arguments: Vec<Operand>| {
+        let variables = importer.variables.clone();
+        let results = tensors(&importer.call(o.condition, arguments)?)?;
+        ensure!(importer.variables == variables, "its condition changes a variable, which is not supported");
+        ensure!(results.len() == 1, "its condition gives {} results", results.len());
+        Ok(results.first().copied())
+    };
+    let (running, outer) = (proceeds(importer, operands.all.clone())?, importer.variables.clone());
+    let spec = Loop { limit: Loop::ENDLESS, carried: &initial, running };
+    let result = ops::changing_loop(importer, &spec, |importer, _, current| {
+        importer.variables = outer.clone();
+        let arguments = operands.with(importer, current.to_vec());
+        let next = importer.call(o.body, arguments)?;
+        let mut carried = operands.carried_of(&next)?;
+        carried.extend(outer.keys().map(|key| importer.variables[key]));
+        Ok(Step { carried, stacked: Vec::new(), running: proceeds(importer, next)? })
+    })?;
+    importer.variables = outer;
+    Ok(operands.with(importer, result.carried))
 }

@@ -24,7 +24,7 @@ pub const OPERATORS: Table = &[
 
 /// The `[before, after]` of each of `count` axes.
 pub fn pairs(b: &mut Builder, n: &Node, position: usize, count: usize) -> Result<Vec<[Expr; 2]>> {
-    let amounts = n.sizes(b, position)?;
+    let amounts = b.require_sizes(n.input(position)?)?;
     ensure!(amounts.len() == 2 * count, "input {position} has {} elements for {count} axes", amounts.len());
     amounts.iter().try_for_each(|&amount| b.check(amount, "a margin must not be negative"))?;
     Ok(amounts.as_chunks().0.to_vec())

@@ -138,8 +138,8 @@ impl Exporter {
         let results = node.outputs.iter().map(|&output| operand(values, output));
         let results = results.collect::<Result<Vec<_>>>().map_err(within)?;
         let (name, graphs) = match &node.op {
-            Op::CondIf { then_graph, else_graph } => ("COND_IF", [(then_graph, "then"), (else_graph, "else")]),
-            Op::WhileLoop { condition, body } => ("WHILE_LOOP", [(condition, "condition"), (body, "body")]),
+            Op::CondIf { then_graph, else_graph, .. } => ("COND_IF", [(then_graph, "then"), (else_graph, "else")]),
+            Op::WhileLoop { condition, body, .. } => ("WHILE_LOOP", [(condition, "condition"), (body, "body")]),
             op => {
                 let mut w = BlockWriter { block, names: &mut self.names };
                 return Ok(vec![w.spell(op, &inputs, &results[0]).map_err(within)?]);

@@ -39,16 +39,16 @@ fn branch(importer: &mut Importer, n: &Node) -> Result<Vec<Value>> {
 
 fn repeat(importer: &mut Importer, n: &Node) -> Result<Vec<Value>> {
     let (graphs, initial): (Graphs, _) = (n.attributes()?, importer.with_variables(&n.inputs));
-    let parameters = importer.b.open_loop_region(&initial);
+    let parameters = importer.b.open_loop_region(&initial, &[]);
     let tested = importer.call(&graphs.first, &parameters)?;
     let (verdict, variables) = tested.split_at(tested.len() - importer.variables.len());
     ensure!(parameters.ends_with(variables), "a loop's condition cannot write a variable");
     let condition = importer.b.close_region(verdict)?;
 
-    let parameters = importer.b.open_loop_region(&initial);
+    let parameters = importer.b.open_loop_region(&initial, &[]);
     let next = importer.call(&graphs.second, &parameters)?;
     let body = importer.b.close_region(&next)?;
-    let results = importer.b.while_loop(&initial, condition, body)?;
+    let results = importer.b.while_loop(&initial, &[], [condition, body])?;
     Ok(importer.take_variables(results))
 }
 

@@ -49,6 +49,7 @@ impl Atom {
                 }
             }
             Self::Min(a, b) => Interval(a.least().min(b.least()), a.interval().1.min(b.interval().1)),
+            Self::Broadcast(a, b) => Interval(a.least().min(b.least()).max(0), a.interval().1.max(b.interval().1)),
             Self::Max(a, b) => Interval(a.least().max(b.least()), a.interval().1.max(b.interval().1)),
         }
     }
@@ -57,7 +58,7 @@ impl Atom {
         1 + match self {
             Self::Symbol(symbol) => symbol.max.map_or(0, Expr::depth),
             Self::Index(index) => index.extent.depth(),
-            Self::Div(a, b) | Self::Min(a, b) | Self::Max(a, b) => a.depth().max(b.depth()),
+            Self::Div(a, b) | Self::Min(a, b) | Self::Max(a, b) | Self::Broadcast(a, b) => a.depth().max(b.depth()),
         }
     }
 }
@@ -106,6 +107,7 @@ impl Expr {
             Atom::Symbol(symbol) if rising => at(symbol.min.into()),
             Atom::Symbol(symbol) => symbol.max.map_or(NO_LOWER, at),
             Atom::Index(index) => at(if rising { Expr::ZERO } else { index.extent - 1 }),
+            Atom::Broadcast(a, b) => at(a).min(at(b)),
             Atom::Min(a, b) if rising => at(a).min(at(b)),
             Atom::Max(a, b) if !rising => at(a).min(at(b)),
             Atom::Min(a, b) | Atom::Max(a, b) => at(a).max(at(b)),

@@ -6,6 +6,7 @@
 
 mod arithmetic;
 mod bounds;
+mod broadcast;
 mod division;
 mod guard;
 mod print;
@@ -59,6 +60,8 @@ pub enum Atom {
     Div(Expr, Expr),
     Min(Expr, Expr),
     Max(Expr, Expr),
+    /// See [`Expr::broadcast`]. It mentions no index.
+    Broadcast(Expr, Expr),
 }
 
 /// A size that is known only at run time. Within one model, a name stands for one symbol.
@@ -170,7 +173,7 @@ impl Expr {
     pub fn visit_atoms(self, visit: &mut impl FnMut(Atom)) {
         for atom in self.atoms() {
             visit(atom);
-            if let Atom::Div(a, b) | Atom::Min(a, b) | Atom::Max(a, b) = atom {
+            if let Atom::Div(a, b) | Atom::Min(a, b) | Atom::Max(a, b) | Atom::Broadcast(a, b) = atom {
                 a.visit_atoms(visit);
                 b.visit_atoms(visit);
             }
@@ -205,11 +208,18 @@ impl Expr {
 
     /// Replaces all variables at once, and simplifies. `replace` is asked about symbols and indices.
     pub fn substitute(self, replace: &impl Fn(Atom) -> Option<Expr>) -> Expr {
+        self.rebuild(replace, &|broadcast| broadcast)
+    }
+
+    /// As [`Self::substitute`], and passes each broadcast through `finish`.
+    pub fn rebuild(self, replace: &impl Fn(Atom) -> Option<Expr>, finish: &impl Fn(Expr) -> Expr) -> Expr {
+        let part = |part: Expr| part.rebuild(replace, finish);
         let substitute_atom = |atom: Atom| match atom {
             Atom::Symbol(_) | Atom::Index(_) => replace(atom).unwrap_or_else(|| atom.into()),
-            Atom::Div(a, b) => a.substitute(replace) / b.substitute(replace),
-            Atom::Min(a, b) => a.substitute(replace).minimum(b.substitute(replace)),
-            Atom::Max(a, b) => a.substitute(replace).maximum(b.substitute(replace)),
+            Atom::Div(a, b) => part(a) / part(b),
+            Atom::Min(a, b) => part(a).minimum(part(b)),
+            Atom::Max(a, b) => part(a).maximum(part(b)),
+            Atom::Broadcast(a, b) => finish(part(a).broadcast(part(b))),
         };
         let terms = self.terms().iter().map(|term| {
             term.factors.iter().fold(Expr::constant(term.coefficient), |product, &atom| product * substitute_atom(atom))
@@ -251,7 +261,7 @@ impl Expr {
 impl Atom {
     pub fn mentions(self, index: Index) -> bool {
         match self {
-            Self::Symbol(_) => false,
+            Self::Symbol(_) | Self::Broadcast(..) => false,
             Self::Index(own) => own == index,
             Self::Div(a, b) | Self::Min(a, b) | Self::Max(a, b) => a.mentions(index) || b.mentions(index),
         }

@@ -48,6 +48,7 @@ impl Display for Atom {
             Self::Div(a, b) => write!(f, "{}/{}", operand(a), operand(b)),
             Self::Min(a, b) => write!(f, "min({a}, {b})"),
             Self::Max(a, b) => write!(f, "max({a}, {b})"),
+            Self::Broadcast(a, b) => write!(f, "broadcast({a}, {b})"),
         }
     }
 }
@@ -59,7 +60,7 @@ impl Display for Symbol {
         let is_word = name.starts_with(|c: char| c.is_ascii_alphabetic())
             && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
         let is_index = name.strip_prefix('i').is_some_and(|id| id.parse::<u32>().is_ok());
-        if is_word && !is_index && !["min", "max", "lane"].contains(&name) {
+        if is_word && !is_index && !["min", "max", "broadcast", "lane"].contains(&name) {
             f.write_str(name)
         } else {
             write!(f, "{name:?}")

@@ -59,6 +59,7 @@ impl Atom {
                 let farthest = if greatest { extreme(a)?.maximum(0) } else { extreme(a)?.minimum(0) };
                 Some(farthest / b.extreme_over(symbols, false).unwrap_or(Expr::ONE).maximum(1))
             }
+            Self::Broadcast(a, b) => of_both(a, b, if greatest { Expr::maximum } else { Expr::minimum }, false),
             Self::Min(a, b) => of_both(a, b, Expr::minimum, greatest),
             Self::Max(a, b) => of_both(a, b, Expr::maximum, !greatest),
         }

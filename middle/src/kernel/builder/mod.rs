@@ -162,6 +162,15 @@ impl Builder {
             return self.constant(Scalar::zero(dtype));
         }
         let lanes = lanes_of(&[offset]).max(lanes_of(guard.conditions()));
+        let lane = Index::lane(lanes);
+        // Along an axis that may be broadcast, the lanes are either neighbours or one element.
+        let may_broadcast = |step: &Expr| step.as_constant().is_none() && step.is_nonnegative() && step.is_at_most(1);
+        if let Some(step) = offset.stride(lane).filter(may_broadcast) {
+            let (first, moves) = (offset - step * lane, Guard::new([step - 1]));
+            let neighbours = self.load(array, first + lane, &guard.and(&moves));
+            let (one, moves) = (self.load(array, first, &guard.and(&Guard::new([-step]))), self.test(&moves));
+            return self.select(moves, neighbours, one);
+        }
         self.inst(Inst::Load(Address { array, offset, guard }), Type { dtype, lanes })
     }
 

@@ -69,7 +69,9 @@ fn remove_unused(block: &mut Block) {
     let mut used: HashSet<TensorId> = block.results.iter().copied().collect();
     block.ops.reverse();
     block.ops.retain_mut(|op| {
-        let stays = op.results.is_empty() || op.results.iter().any(|result| used.contains(result));
+        // Control flow may be there for the sizes that it defines.
+        let has_effects = op.results.is_empty() || !op.kind.blocks().is_empty();
+        let stays = has_effects || op.results.iter().any(|result| used.contains(result));
         if stays {
             op.kind.blocks_mut().into_iter().for_each(remove_unused);
             used.extend(op.kind.all_operands());

@@ -10,6 +10,7 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use super::*;
+use crate::limits::MAX_ELEMENTS;
 use crate::scalar::{BinaryOp, CompareOp, ReduceOp};
 use crate::tosa::{self, Check, Composite, Extension, Graph, Module};
 use crate::{DType, Expr, Index, Result, Scalar, Symbol, Tensor, TensorType, bail, ensure};
@@ -125,11 +126,7 @@ impl Lowering {
     fn graph(&mut self, graph: &Graph, inputs: &[TensorId], input_names: &[&str]) -> Result<Vec<TensorId>> {
         let mut tensors: HashMap<tosa::Value, TensorId> =
             graph.inputs.iter().copied().zip(inputs.iter().copied()).collect();
-        let size_defined_by = |node: &tosa::Node| match node.op {
-            tosa::Op::Extension(Extension::Truncate { size, .. }) => Some(size),
-            _ => None,
-        };
-        let mut unknown: HashSet<Symbol> = graph.nodes.iter().filter_map(size_defined_by).collect();
+        let mut unknown: HashSet<Symbol> = graph.nodes.iter().flat_map(|node| node.op.defined_sizes()).collect();
         let mut waiting = [graph.checks.clone(), limits::element_limits(graph, input_names)].concat();
         self.push_ready_checks(&mut waiting, &unknown);
         for node in &graph.nodes {
@@ -138,7 +135,7 @@ impl Lowering {
             let types: Vec<TensorType> = node.outputs.iter().map(|&value| graph.ty(value).clone()).collect();
             let results = self.node(&node.op, &operands, &types).map_err(|error| error.in_nodes([&node.origin]))?;
             tensors.extend(node.outputs.iter().copied().zip(results));
-            if let Some(size) = size_defined_by(node) {
+            for size in node.op.defined_sizes() {
                 unknown.remove(&size);
                 self.push_ready_checks(&mut waiting, &unknown);
             }
@@ -155,20 +152,27 @@ impl Lowering {
 
     fn node(&mut self, op: &tosa::Op, operands: &[TensorId], types: &[TensorType]) -> Result<Vec<TensorId>> {
         match op {
-            tosa::Op::CondIf { then_graph, else_graph } => {
+            tosa::Op::CondIf { then_graph, else_graph, .. } => {
                 let condition = self.scalar_i32(operands[0]);
                 let then_block = self.block(|lowering| lowering.graph(then_graph, &operands[1..], &[]))?;
                 let else_block = self.block(|lowering| lowering.graph(else_graph, &operands[1..], &[]))?;
                 Ok(self.push(OpKind::If { condition, then_block, else_block }, types))
             }
-            tosa::Op::WhileLoop { condition, body } => self.while_loop(condition, body, operands),
+            tosa::Op::WhileLoop { condition, body, .. } => self.while_loop(condition, body, operands, types),
             _ => Ok(vec![self.single_result(op, operands, &types[0])?]),
         }
     }
 
     /// Operands that the body passes on unchanged are not carried, so weights stay constants inside.
-    fn while_loop(&mut self, condition: &Graph, body: &Graph, operands: &[TensorId]) -> Result<Vec<TensorId>> {
-        let changing: Vec<usize> = (0..operands.len()).filter(|&k| body.inputs[k] != body.outputs[k]).collect();
+    fn while_loop(
+        &mut self,
+        condition: &Graph,
+        body: &Graph,
+        operands: &[TensorId],
+        types: &[TensorType],
+    ) -> Result<Vec<TensorId>> {
+        let changes = |&k: &usize| body.inputs[k] != body.outputs[k] || self.ty(operands[k]).shape != types[k].shape;
+        let changing: Vec<usize> = (0..operands.len()).filter(changes).collect();
         let pick = |tensors: &[TensorId]| changing.iter().map(|&k| tensors[k]).collect::<Vec<_>>();
         let replaced = |changed: &[TensorId]| {
             let mut all = operands.to_vec();
@@ -176,7 +180,7 @@ impl Lowering {
             all
         };
         let initial = pick(operands);
-        let types: Vec<TensorType> = initial.iter().map(|&tensor| self.ty(tensor).clone()).collect();
+        let types: Vec<TensorType> = changing.iter().map(|&k| types[k].clone()).collect();
         let carried: Vec<TensorId> = types.iter().map(|ty| self.tensor(ty.clone())).collect();
         let inputs = replaced(&carried);
         let test = self.block(|lowering| {
@@ -192,7 +196,10 @@ impl Lowering {
         self.generic(&TensorType { dtype: DType::I32, shape: Vec::new() }, |lowering, body, _| {
             let mut value = lowering.read(body, tensor, vec![Expr::ZERO; lowering.ty(tensor).rank()]);
             if body.dtype(value) == DType::I64 {
-                value = elementwise::clamp(body, value, Scalar::from(-1i64), Scalar::from(i64::from(i32::MAX)));
+                value = elementwise::clamp(body, value, Scalar::from(-MAX_ELEMENTS), Scalar::from(MAX_ELEMENTS));
+            } else if body.dtype(value) == DType::I32 {
+                let least = body.constant(-i32::MAX);
+                value = body.binary(BinaryOp::Max, value, least);
             }
             body.convert(value, DType::I32)
         })
@@ -241,8 +248,14 @@ impl Lowering {
             (&Tosa::Composite(Composite::Suppression { form, keeps_least, .. }), &[boxes, scores, least, overlap]) => {
                 self.push_one(OpKind::Suppress { operands: [boxes, scores, least, overlap], form, keeps_least }, ty)
             }
-            (&Tosa::Extension(Extension::Truncate { axis, size }), &[data, count]) => {
-                self.truncate(data, count, axis, size, ty)
+            (&Tosa::Extension(Extension::ReadSize { size }), &[count]) => {
+                let count = self.scalar_i32(count);
+                self.push(OpKind::ReadSize { symbol: size, count }, &[]);
+                self.constant(Tensor::from_vec(vec![0], Vec::<i32>::new())?)
+            }
+            (&Tosa::Extension(Extension::NameSize { size, value }), []) => {
+                self.name_size(size, value);
+                self.constant(Tensor::from_vec(vec![0], Vec::<i32>::new())?)
             }
             (&Tosa::Composite(Composite::Attention { scale, ref mask, nan_rows }), &[query, key, value, ..]) => {
                 let mut attention = Attention { query, key, value, scale, mask: None, key_ranges: None, nan_rows };
@@ -289,18 +302,15 @@ impl Lowering {
         })
     }
 
-    fn truncate(&mut self, data: TensorId, count: TensorId, axis: usize, size: Symbol, ty: &TensorType) -> TensorId {
-        let count = self.scalar_i32(count);
-        // The symbol's own range would prove these checks, so they are made on an unbounded twin.
-        let unchecked = Symbol::new(&format!("{} (unchecked)", size.name()), i32::MIN.into(), None);
-        self.push(OpKind::ReadSize { symbol: unchecked, count }, &[]);
-        for nonnegative in [Expr::from(unchecked) - size.min, self.ty(data).shape[axis] - unchecked] {
-            let message =
-                crate::error!("a size that depends on the data is out of range").in_nodes([&self.origin]).to_string();
+    fn name_size(&mut self, size: Symbol, value: Expr) {
+        // The greatest `i32` may be a value that has saturated.
+        let most = size.max.unwrap_or((MAX_ELEMENTS - 1).into());
+        let causes = [(value - size.min, format!("is under {}", size.min)), (most - value, format!("is over {most}"))];
+        for (nonnegative, cause) in causes.into_iter().filter(|(room, _)| !room.is_nonnegative()) {
+            let message = crate::error!("a size that depends on the data {cause}").in_nodes([&self.origin]).to_string();
             self.push(OpKind::Check(Check { nonnegative, message }), &[]);
         }
-        self.push(OpKind::ReadSize { symbol: size, count }, &[]);
-        self.generic(ty, |lowering, body, at| lowering.read(body, data, at))
+        self.push(OpKind::SetSize { symbol: size, value }, &[]);
     }
 }
 

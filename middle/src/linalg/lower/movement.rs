@@ -25,6 +25,11 @@ impl Lowering {
             (Op::Tile { .. }, &[input]) => {
                 self.view(input, ty, |at, from| at.into_iter().zip(from).map(|(at, &extent)| at % extent).collect())
             }
+            (Op::Extension(Extension::Broadcast { .. }), &[input]) => self.view(input, ty, |at, from| {
+                let step =
+                    |axis: usize| if from[axis] == ty.shape[axis] { Expr::ONE } else { from[axis].broadcast_step() };
+                at.into_iter().enumerate().map(|(axis, at)| at * step(axis)).collect()
+            }),
             (Op::Pad { padding, value }, &[input]) => self.pad(input, padding.clone(), *value),
             (&Op::Concat { axis }, _) => self.concat(operands, axis, ty),
             (Op::Gather, &[values, indices]) => self.generic(ty, |lowering, body, at| {

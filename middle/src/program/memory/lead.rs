@@ -154,7 +154,7 @@ impl Walk<'_> {
             Some(Range(pick(a.0, b.0), pick(a.1, b.1)))
         };
         match atom {
-            Atom::Symbol(_) => None,
+            Atom::Symbol(_) | Atom::Broadcast(..) => None,
             Atom::Index(index) => match self.indices.get(index.id as usize) {
                 Some(&Some(range)) => Some(range),
                 _ => Some(Range(0, self.range(index.extent)?.1 - 1)),

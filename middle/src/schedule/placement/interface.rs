@@ -1,10 +1,8 @@
 //! Inputs, outputs and state.
 
-use std::collections::HashMap;
-
-use super::{Destination, Placer};
+use super::Placer;
 use crate::expr::Atom;
-use crate::linalg::{OpKind, Piece, State, TensorId};
+use crate::linalg::{State, TensorId};
 use crate::program::{CarriedSize, Port, Role, StateSlot};
 use crate::schedule::View;
 use crate::{Expr, Result, TensorType, bail, ensure, error};
@@ -24,22 +22,9 @@ impl Placer<'_> {
             self.program.program.outputs.push(port);
             targets.push(view);
         }
-        let first_pieces: HashMap<TensorId, &Piece> = (function.body.ops.iter())
-            .filter_map(|op| match &op.kind {
-                OpKind::Assemble { pieces, fill: None } => Some((op.results[0], pieces.first()?)),
-                _ => None,
-            })
-            .collect();
         for (state, &next) in function.states.iter().zip(self.next_states()) {
             self.place_state(state, next).map_err(|error| error.within(format!("state {:?}", state.name)))?;
-            // Appending leaves the old entries as they are, so it can be done in place at any time.
-            let home = self.next_home(state, next);
-            if first_pieces.get(&next).is_some_and(|piece| {
-                piece.source == state.current
-                    && home.piece(piece, function.ty(state.current)) == self.views[&state.current]
-            }) {
-                self.destinations.entry(next).or_insert(Destination::Exact(home));
-            }
+            self.direct_to_state(state, next);
         }
         Ok(targets)
     }
@@ -74,7 +59,7 @@ impl Placer<'_> {
         Ok(())
     }
 
-    fn next_home(&self, state: &State, next: TensorId) -> View {
+    pub(super) fn next_home(&self, state: &State, next: TensorId) -> View {
         let current = &self.views[&state.current];
         current.part(&vec![Expr::ZERO; current.shape.len()], self.function.ty(next).shape.clone())
     }

@@ -5,6 +5,7 @@
 
 mod assemble;
 mod attention;
+mod in_place;
 mod interface;
 mod regions;
 
@@ -15,13 +16,16 @@ use super::{
 };
 use crate::linalg::{Block, Body, Function, Op, OpKind, Piece, TensorId};
 use crate::program::{BufferId, Role, Step};
-use crate::{Expr, Result};
+use crate::tosa::Check;
+use crate::{Expr, Result, Symbol};
 
 pub fn build_program(function: &Function, scheduler: &dyn Scheduler, winners: &Winners) -> Result<Scheduled> {
     let mut placer = Placer::new(function, scheduler);
     placer.program.winners.clone_from(winners);
     let targets = placer.place_interface()?;
-    placer.block_into(&function.body, &targets)?;
+    placer.direct(&function.body, targets.iter().map(Some));
+    placer.block(&function.body, &[])?;
+    placer.copy_results(&function.body, &targets)?;
     placer.update_states()?;
     placer.program.size.check()?;
     Ok(placer.program.finish())
@@ -48,6 +52,11 @@ struct Placer<'a> {
     disposable: HashSet<TensorId>,
     /// The generic ops since the last op of another kind. A target may run neighbours together.
     waiting: Vec<Layer>,
+    producers: HashMap<TensorId, &'a Op>,
+    /// The sizes to set before a tensor is computed.
+    sizes_before: HashMap<TensorId, Vec<(Symbol, Expr)>>,
+    /// What must hold of a size that a branch gives a state.
+    state_checks: HashMap<Symbol, Vec<Check>>,
 }
 
 impl<'a> Placer<'a> {
@@ -57,34 +66,48 @@ impl<'a> Placer<'a> {
         program.has_static_memory = scheduler.has_static_memory();
         program.most_arguments = scheduler.most_arguments();
         let mut uses = vec![0; function.types.len()];
-        let mut demanded_orders = HashMap::new();
+        program.data_dependent.extend(function.defined_sizes(&function.body));
+        let (mut demanded_orders, mut producers) = (HashMap::new(), HashMap::new());
         let mut count = |tensors: &[TensorId]| tensors.iter().for_each(|tensor| uses[tensor.position()] += 1);
         count(&function.body.results);
         function.body.visit(&mut |op| {
             count(&op.kind.operands());
             op.kind.blocks().into_iter().for_each(|block| count(&block.results));
-            match &op.kind {
-                OpKind::ReadSize { symbol, .. } => drop(program.data_dependent.insert(*symbol)),
-                OpKind::Attention(attention) => demanded_orders.extend(attention::mask_orders(attention, function)),
-                _ => {}
+            producers.extend(op.results.iter().map(|&result| (result, op)));
+            if let OpKind::Attention(attention) = &op.kind {
+                demanded_orders.extend(attention::mask_orders(attention, function));
             }
         });
-        let (views, destinations, disposable, waiting) = Default::default();
-        Self { function, scheduler, program, views, destinations, demanded_orders, uses, disposable, waiting }
+        let (views, destinations, disposable, waiting, sizes_before, state_checks) = Default::default();
+        Self {
+            function,
+            scheduler,
+            program,
+            views,
+            destinations,
+            demanded_orders,
+            uses,
+            disposable,
+            waiting,
+            producers,
+            sizes_before,
+            state_checks,
+        }
     }
 
-    /// Schedules a block so that its first results end in `targets`.
-    fn block_into(&mut self, block: &Block, targets: &[View]) -> Result<()> {
+    /// Has a block's first results computed in these places, where they can be.
+    fn direct<'v>(&mut self, block: &Block, targets: impl Iterator<Item = Option<&'v View>>) {
         let movable = movable_results(block);
         for (result, target) in block.results.iter().zip(targets).filter(|(result, _)| movable.contains(result)) {
-            self.destinations.entry(*result).or_insert_with(|| Destination::Exact(target.clone()));
+            if let Some(target) = target {
+                self.destinations.entry(*result).or_insert_with(|| Destination::Exact(target.clone()));
+            }
         }
-        self.block(block, &[])?;
-        block
-            .results
-            .iter()
-            .zip(targets)
-            .try_for_each(|(result, target)| self.copy(&self.views[result].clone(), target))
+    }
+
+    fn copy_results(&mut self, block: &Block, targets: &[View]) -> Result<()> {
+        let mut pairs = block.results.iter().zip(targets);
+        pairs.try_for_each(|(result, target)| self.copy(&self.views[result].clone(), target))
     }
 
     fn block(&mut self, block: &Block, disposable: &[TensorId]) -> Result<()> {
@@ -95,6 +118,8 @@ impl<'a> Placer<'a> {
                 self.schedule_waiting()?;
             }
             self.program.origins.clone_from(&op.origins);
+            let sizes = op.results.first().and_then(|result| self.sizes_before.remove(result));
+            self.set_sizes(sizes.unwrap_or_default());
             self.op(op).map_err(|error| error.in_nodes(&op.origins))?;
             self.program.size.check()?;
         }
@@ -169,6 +194,7 @@ impl<'a> Placer<'a> {
                 let buffer = self.word(count)?;
                 self.program.program.steps.push(Step::ReadSize { symbol, buffer });
             }
+            &OpKind::SetSize { symbol, value } => self.set_sizes([(symbol, value)]),
             OpKind::If { condition, then_block, else_block } => {
                 self.branch(*condition, [then_block, else_block], &op.results)?
             }
@@ -225,7 +251,10 @@ impl<'a> Placer<'a> {
         }
         let order = layout::preferred_order(&resolved, &ty.shape, |buffer| self.program.as_constant(buffer).is_some());
         let output = self.place(result, order);
-        if !output.shape.contains(&Expr::ZERO) {
+        let is_there = resolved.as_view().is_some_and(|flat| {
+            View::from_offset(flat.source, ty, flat.index[0]).is_some_and(|source| output.has_elements_of(&source))
+        });
+        if !is_there && !output.shape.contains(&Expr::ZERO) {
             let operands = body.loads().map(|(_, load)| (load.source, self.views[&load.source].clone())).collect();
             let (stage, uses) = (Stage::new(resolved, &output), self.uses[result.position()]);
             let origins = self.program.origins.clone();
@@ -242,7 +271,7 @@ impl<'a> Placer<'a> {
     }
 
     fn copy(&mut self, from: &View, to: &View) -> Result<()> {
-        if from == to { Ok(()) } else { self.stage(to, |to| Stage::copy(from, to)) }
+        if to.has_elements_of(from) { Ok(()) } else { self.stage(to, |to| Stage::copy(from, to)) }
     }
 
     /// A buffer that starts with an `i32` scalar, where a driver can read it.

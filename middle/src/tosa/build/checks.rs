@@ -1,20 +1,17 @@
 //! Facts about sizes that are left to run time, and the equalities that follow from them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 
 use super::Builder;
 use crate::expr::Atom;
 use crate::tosa::infer::{Facts, complexity};
 use crate::tosa::{Check, Value};
-use crate::{Expr, Result, Symbol, TensorType, ensure};
+use crate::{DType, Expr, Result, Symbol, TensorType, ensure};
 
 impl Builder {
     /// The one spelling of all the expressions that checks hold equal to this one.
     pub fn canonical(&self, expression: Expr) -> Expr {
-        if self.aliases.is_empty() || expression.as_constant().is_some() {
-            return expression;
-        }
-        expression.substitute(&|atom| if let Atom::Symbol(own) = atom { self.aliases.get(&own).copied() } else { None })
+        self.frame.aliases.apply(expression)
     }
 
     /// Demands `nonnegative >= 0`: now if that can be decided, and otherwise whenever the open region runs.
@@ -28,8 +25,17 @@ impl Builder {
             return Ok(self.canonical(a));
         }
         let message = || format!("{what} must agree, but are {a} and {b}");
+        let before = [self.canonical(a), self.canonical(b)];
         self.nonnegative(a - b, &message)?;
         self.nonnegative(b - a, &message)?;
+        if self.interface.is_declared && before[0] != before[1] {
+            self.expect_equal(a, b);
+            for [whole, leader] in [before, [before[1], before[0]]] {
+                if whole.broadcast_members().contains(&leader) {
+                    self.align_leaders(whole, leader)?;
+                }
+            }
+        }
         let spellings = [self.canonical(a), self.canonical(b)];
         Ok(spellings.into_iter().min_by_key(|&size| (self.depends_on_data(size), complexity(size), size)).unwrap_or(a))
     }
@@ -53,19 +59,36 @@ impl Builder {
         self.frame.checked.insert(size);
         self.frame.checks.push(Check { nonnegative: size, ..check });
         let is_zero = self.frame.checked.contains(&-size) || (-size).is_nonnegative();
-        if is_zero && self.enclosing.is_empty() && !self.depends_on_data(size) {
-            self.learn_zero(size);
+        if is_zero && !self.depends_on_data(size) {
+            self.frame.aliases.learn_zero(size);
         }
     }
 
-    /// Starts from the checks of a graph that is being copied, just after its inputs. Symbols that the checks
-    /// hold equal become one symbol, on which the inputs must then agree.
+    /// Starts from the checks of a graph that is being copied.
     pub(in crate::tosa) fn assume(&mut self, checks: &[Check]) {
         let on_inputs: Vec<&Check> = checks.iter().filter(|check| !self.depends_on_data(check.nonnegative)).collect();
         on_inputs.into_iter().for_each(|check| self.add_check(check.clone()));
-        let is_symbol = |alias: &Expr| matches!(alias.as_atom(), Some(Atom::Symbol(_)));
-        let merged: BTreeMap<Symbol, Expr> =
-            self.aliases.iter().filter(|(_, alias)| is_symbol(alias)).map(|(&s, &a)| (s, a)).collect();
+    }
+
+    /// Symbols that the checks hold equal become one symbol, on which the inputs must then agree.
+    pub(in crate::tosa) fn merge_equal_inputs(&mut self) {
+        let as_symbol = |alias: Expr| if let Some(Atom::Symbol(own)) = alias.as_atom() { Some(own) } else { None };
+        let aliases = self.frame.aliases.symbols.iter();
+        let mut merged: BTreeMap<Symbol, Expr> =
+            aliases.filter_map(|(&symbol, &alias)| Some((symbol, as_symbol(alias)?.into()))).collect();
+        let ranged: Vec<(Symbol, Expr)> = merged.clone().into_iter().collect();
+        // Those that followed a symbol which is gone follow the one that took its place.
+        let heirs: HashMap<&str, Symbol> =
+            merged.iter().filter_map(|(symbol, &alias)| Some((symbol.name(), as_symbol(alias)?))).collect();
+        for symbol in self.interface.symbols() {
+            if let Some(heir) = heirs.get(symbol.family()).filter(|_| !heirs.contains_key(symbol.name())) {
+                let follower = symbol.in_family(heir.family());
+                self.interface.add_symbols(&TensorType::new(DType::Bool, [follower]));
+                self.frame.aliases.rename(symbol, follower);
+                merged.values_mut().filter(|alias| **alias == symbol.into()).for_each(|alias| *alias = follower.into());
+                merged.insert(symbol, follower.into());
+            }
+        }
         let merge = |size: Expr| {
             size.substitute(&|atom| if let Atom::Symbol(own) = atom { merged.get(&own).copied() } else { None })
         };
@@ -77,7 +100,7 @@ impl Builder {
         self.frame
             .checks
             .retain(|check| !check.nonnegative.is_nonnegative() && self.frame.checked.insert(check.nonnegative));
-        for (symbol, &alias) in &merged {
+        for (symbol, alias) in ranged {
             for room in [alias - symbol.min].into_iter().chain(symbol.max.map(|max| max - alias)) {
                 self.add_check(Check {
                     nonnegative: room,
@@ -89,30 +112,22 @@ impl Builder {
 
     /// The symbol that stands for a data-dependent size of a graph that is being copied.
     pub(in crate::tosa) fn redefine_size(&mut self, size: Symbol) -> Symbol {
-        let copy = Symbol::new(size.name(), size.min, size.max.map(|max| self.canonical(max)));
+        let max = size.max.map(|max| self.canonical(max));
+        let copy =
+            Symbol::new(size.name(), size.min, max.map(|max| if max == size.min.into() { max + 1 } else { max }));
         if copy != size {
-            self.aliases.insert(size, copy.into());
+            self.substitute_size(size, copy.into());
         }
         copy
     }
 
-    fn depends_on_data(&self, size: Expr) -> bool {
-        size.symbols().iter().any(|symbol| self.interface.is_foreign(*symbol))
+    /// Says what stands for a size of a graph that is being copied.
+    pub(in crate::tosa) fn substitute_size(&mut self, size: Symbol, value: Expr) {
+        self.frame.aliases.symbols.insert(size, value);
     }
 
-    /// Solves `zero == 0` for a symbol, preferring to keep those with a maximum.
-    fn learn_zero(&mut self, zero: Expr) {
-        let solve = |term: &crate::expr::Term| {
-            let [Atom::Symbol(symbol)] = term.factors[..] else { return None };
-            let rest = (Expr::from(term) - zero) * term.coefficient.signum();
-            let solution = rest.exact_div(term.coefficient.checked_abs()?)?;
-            (solution.is_nonnegative() && !solution.symbols().contains(&symbol)).then_some((symbol, solution))
-        };
-        let looseness = |(symbol, _): &(Symbol, Expr)| symbol.max.and_then(Expr::upper_bound).unwrap_or(i64::MAX);
-        if let Some((symbol, solution)) = zero.terms().iter().filter_map(solve).max_by_key(looseness) {
-            self.aliases.insert(symbol, solution);
-            self.aliases = self.aliases.iter().map(|(&symbol, &alias)| (symbol, self.canonical(alias))).collect();
-        }
+    fn depends_on_data(&self, size: Expr) -> bool {
+        size.symbols().iter().any(|symbol| self.interface.is_foreign(*symbol))
     }
 }
 

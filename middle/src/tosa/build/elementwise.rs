@@ -37,6 +37,11 @@ impl Builder {
     fn broadcasting(&mut self, op: Op, operands: &[Value]) -> Result<Value> {
         let rank = operands.iter().map(|&operand| self.rank(operand)).max().unwrap_or(0);
         let operands = operands.iter().map(|&operand| self.with_rank(operand, rank)).collect::<Result<Vec<_>>>()?;
+        if !self.interface.is_declared {
+            return self.op(op, &operands);
+        }
+        let shape = operands.iter().try_fold(Vec::new(), |all, &own| self.broadcast_shapes(&all, &self.shape(own)))?;
+        let operands = operands.iter().map(|&own| self.with_open_axes_of(own, &shape)).collect::<Result<Vec<_>>>()?;
         self.op(op, &operands)
     }
 

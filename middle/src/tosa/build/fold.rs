@@ -1,5 +1,8 @@
 //! Constant folding, and the questions that frontends ask about values.
 
+use std::collections::HashSet;
+
+use super::sizes::MAX_SIZES;
 use super::{Builder, Known};
 use crate::limits::{Budget, MAX_LIST};
 use crate::tosa::footprint::work;
@@ -52,7 +55,7 @@ impl Builder {
         matches!(self.known(value), Known::Constant(_) | Known::View)
     }
 
-    /// Works out a value that decides a shape or an axis, from the example inputs if it depends on them.
+    /// Works out a value that decides a rank or an axis, from the example inputs if it depends on them.
     pub fn require_constant(&mut self, value: Value) -> Result<Tensor> {
         if let Some(tensor) = self.as_constant(value) {
             return Ok(tensor.clone());
@@ -71,10 +74,34 @@ impl Builder {
         Ok(results.map_err(|error| error.within("a value must be known at compile time"))?.remove(0))
     }
 
-    /// As [`Self::require_constant`], for integers that may depend on symbols.
-    pub fn require_sizes(&mut self, value: Value) -> Result<Vec<Expr>> {
+    /// The value, if it is a constant, or a setting that follows from the example inputs with next to no work.
+    pub fn as_setting(&mut self, value: Value) -> Result<Option<Tensor>> {
+        const MOST_NODES: usize = 256;
+        let (mut pending, mut seen) = (vec![value], HashSet::new());
+        while let Some(own) = pending.pop() {
+            if self.is_constant(own) || !seen.insert(own) {
+                continue;
+            }
+            let is_small = self.ty(own).elements().as_usize().is_some_and(|elements| elements <= MAX_SIZES);
+            let node = self.producer(own).filter(|node| node.op.regions().is_empty());
+            let mut is_fixed = node.is_some() || self.interface.example(own).is_ok();
+            node.inspect(|node| node.op.visit_expressions(&mut |size| is_fixed &= size.as_constant().is_some()));
+            if !is_small || !is_fixed || seen.len() > MOST_NODES {
+                return Ok(None);
+            }
+            pending.extend(node.iter().flat_map(|node| &node.inputs));
+        }
+        self.require_list(value).map(Some)
+    }
+
+    pub fn are_sizes_known(&mut self, value: Value) -> Result<bool> {
+        self.known_sizes(value).map(|sizes| sizes.is_some())
+    }
+
+    /// The elements of a tensor of integers, if they need not be read as the model runs.
+    pub(super) fn known_sizes(&mut self, value: Value) -> Result<Option<Vec<Expr>>> {
         let Some(sizes) = self.as_sizes(value) else {
-            return Ok(self.require_list(value)?.scalars().map(|element| element.to_i64().into()).collect());
+            return Ok(self.as_setting(value)?.map(|known| known.scalars().map(|own| own.to_i64().into()).collect()));
         };
         // Frontends multiply them out before any type is inferred.
         ensure!(
@@ -82,7 +109,7 @@ impl Builder {
             "a list of open sizes is too complex: fix the inputs' shapes with --shape"
         );
         self.require_unwrapped(value)?;
-        Ok(sizes)
+        Ok(Some(sizes))
     }
 
     /// As [`Self::require_constant`], for a tensor whose elements are settings.
@@ -95,7 +122,10 @@ impl Builder {
 
     pub fn require_ints(&mut self, value: Value) -> Result<Vec<i64>> {
         let fixed = |size: Expr| size.as_constant().ok_or_else(|| error!("{size} must be fixed: use --shape or --dim"));
-        self.require_sizes(value)?.into_iter().map(fixed).collect()
+        match self.known_sizes(value)? {
+            Some(sizes) => sizes.into_iter().map(fixed).collect(),
+            None => Ok(self.require_list(value)?.scalars().map(Scalar::to_i64).collect()),
+        }
     }
 
     pub(super) fn is_view(&self, op: &Op, operands: &[Value]) -> bool {
@@ -111,7 +141,9 @@ impl Builder {
             Op::Extension(Extension::Sizes { shape, elements }) => {
                 return self.sizes(result.dtype, shape.clone(), elements.clone()).map(Some);
             }
-            Op::Composite(_) | Op::Extension(Extension::Truncate { .. }) => return Ok(None),
+            Op::Composite(_) | Op::Extension(Extension::ReadSize { .. } | Extension::NameSize { .. }) => {
+                return Ok(None);
+            }
             _ => {}
         }
         let Some(shape) = result.static_shape() else { return Ok(None) };

@@ -1,12 +1,12 @@
 //! A model's inputs, outputs and state, as its file declares them and the user's options change them.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 use super::Builder;
 use crate::expr::Atom;
 use crate::tosa::infer::check_limits;
 use crate::tosa::{ImportOptions, Module, State, Value};
-use crate::{DType, Expr, Result, Symbol, Tensor, TensorType, bail, ensure, error};
+use crate::{DType, Result, Symbol, Tensor, TensorType, bail, ensure, error};
 
 mod choices;
 
@@ -26,7 +26,7 @@ pub struct DeclaredInput {
 #[derive(Clone, Debug, PartialEq)]
 pub enum DeclaredDim {
     Fixed(usize),
-    /// Open, and the same wherever the name appears.
+    /// Open, and likely the same wherever the name appears.
     Named(String),
     Open,
     /// This extent, unless the options give another or a range.
@@ -41,6 +41,12 @@ pub(super) struct Interface {
     /// The symbols that inputs and states define.
     symbols: HashSet<Symbol>,
     names: HashSet<String>,
+    /// How many names have been made from each stem.
+    stems: HashMap<String, usize>,
+    /// What `--dim` says of names that no input has, which sizes that depend on the data may take.
+    bounds: Vec<(String, usize)>,
+    /// Whether the graph comes from a model's file, in which an open axis may broadcast. A copy spells that out.
+    pub(super) is_declared: bool,
 }
 
 struct OpenState {
@@ -64,6 +70,10 @@ impl Interface {
         !self.symbols.contains(&symbol)
     }
 
+    pub(super) fn symbols(&self) -> BTreeSet<Symbol> {
+        self.symbols.iter().copied().collect()
+    }
+
     pub(super) fn add_symbols(&mut self, ty: &TensorType) {
         for symbol in ty.shape.iter().flat_map(|extent| extent.symbols()) {
             self.symbols.insert(symbol);
@@ -76,8 +86,18 @@ impl Interface {
     }
 
     pub(super) fn fresh_name(&mut self, stem: &str) -> String {
-        let mut names = (self.names.len()..).map(|number| format!("{stem}{number}"));
-        names.find(|name| self.names.insert(name.clone())).unwrap_or_default()
+        let made = self.stems.entry(stem.into()).or_default();
+        loop {
+            *made += 1;
+            let name = if *made == 1 { stem.into() } else { format!("{stem} #{made}") };
+            if self.names.insert(name.clone()) {
+                return name;
+            }
+        }
+    }
+
+    pub(super) fn take_bound(&mut self, size: &str) -> Option<usize> {
+        self.bounds.extract_if(.., |(name, _)| name == size).last().map(|(_, most)| most)
     }
 
     pub(super) fn example(&self, input: Value) -> Result<Tensor> {
@@ -86,9 +106,9 @@ impl Interface {
         }
         match self.inputs.iter().find(|(_, value)| *value == input) {
             Some((name, _)) => {
-                bail!("input {name:?} decides a shape, an axis or a setting: give its value with --bind")
+                bail!("input {name:?} decides a rank, an axis or a setting: give its value with --bind")
             }
-            None => bail!("a shape, an axis or a setting depends on a value that changes as the model runs"),
+            None => bail!("a rank, an axis or a setting depends on a value that changes as the model runs"),
         }
     }
 }
@@ -96,7 +116,14 @@ impl Interface {
 impl ImportOptions {
     /// Whether `--state` names an input.
     pub fn is_state(&self, input: &str) -> bool {
-        self.states.iter().any(|(_, pattern)| match_pattern(pattern, input).is_some())
+        self.state_source(input).is_some()
+    }
+
+    /// The output that `--state` feeds to an input.
+    pub fn state_source(&self, input: &str) -> Option<String> {
+        let source =
+            |(output, pattern): &(String, String)| Some(output.replacen('*', match_pattern(pattern, input)?, 1));
+        self.states.iter().find_map(source)
     }
 }
 
@@ -118,10 +145,7 @@ impl Builder {
                 continue;
             }
             let (name, value) = (input.name.clone(), self.input(ty));
-            let output = options.states.iter().find_map(|(output, input)| {
-                match_pattern(input, &name).map(|wildcard| output.replacen('*', wildcard, 1))
-            });
-            match output {
+            match options.state_source(&name) {
                 Some(output) => {
                     self.interface.states.push(OpenState {
                         name,
@@ -135,6 +159,13 @@ impl Builder {
             self.interface.examples.extend(choices.example(position).map(|example| (value, example.clone())));
             values.push(value);
         }
+        self.interface.bounds = choices.other_bounds;
+        self.interface.names.extend(choices.names);
+        self.interface.is_declared = true;
+        let symbols = self.interface.symbols();
+        let leaders: HashMap<&str, Symbol> = symbols.iter().map(|&symbol| (symbol.name(), symbol)).collect();
+        let follows = |&symbol: &Symbol| Some((symbol, (*leaders.get(symbol.family())?).into()));
+        self.likely.symbols.extend(symbols.iter().filter(|own| own.family() != own.name()).filter_map(follows));
         Ok(values)
     }
 
@@ -165,6 +196,12 @@ impl Builder {
     /// Outputs that `--state` names leave the interface.
     pub fn finish(mut self, mut outputs: Vec<(String, Value)>) -> Result<Module> {
         self.count_call()?;
+        if let Some((name, _)) = self.interface.bounds.first() {
+            let names: BTreeSet<_> = self.interface.symbols.iter().map(|symbol| symbol.family()).collect();
+            let computed = self.size_definitions.keys().filter(|size| size.min == 0).map(|size| size.name());
+            let names: Vec<_> = names.into_iter().chain(computed.collect::<BTreeSet<_>>()).collect();
+            bail!("--dim: the model has no dimension {name:?}; it names {names:?}");
+        }
         let mut named = HashMap::new();
         if let Some((name, _)) = outputs.iter().find(|(name, value)| *named.entry(name).or_insert(value) != value) {
             bail!("the model has two different outputs named {name:?}");
@@ -208,7 +245,7 @@ impl Builder {
                 initial.push(extent.as_usize().unwrap_or(0));
                 continue;
             };
-            let name = symbol.name();
+            let name = symbol.family();
             ensure!(
                 *next != self.canonical(extent),
                 "axis {axis} is open but does not grow: fix it, as in --dim {name}=1..1"
@@ -225,9 +262,4 @@ impl Builder {
         let zeros = vec![0; initial.iter().product::<usize>() * ty.dtype.bytes()];
         Ok((Tensor::from_bytes(ty.dtype, initial, zeros)?, self.conform(output, &next, "a state and its next value")?))
     }
-}
-
-/// An extent with this range.
-fn ranged(name: &str, min: usize, max: Option<usize>) -> Expr {
-    Symbol::new(name, Expr::from(min).constant_term(), max.map(Expr::from)).into()
 }

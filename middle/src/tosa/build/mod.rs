@@ -3,12 +3,17 @@
 //! [`Builder::op`] infers types, turns what it cannot prove into checks, folds what it knows and shares equal
 //! nodes. The operators of model formats are built from it in [`ops`](super::ops).
 
+mod aliases;
+mod broadcast;
 mod channel_sums;
 mod checks;
+mod control;
 mod draws;
 mod elementwise;
 mod fold;
 mod interface;
+mod interval;
+mod new_sizes;
 mod reduce;
 mod regions;
 mod shape;
@@ -18,6 +23,7 @@ mod sizes;
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
+use aliases::Aliases;
 pub(super) use channel_sums::ChannelSums;
 pub use interface::{DEFAULT_STATE_CAPACITY, DeclaredDim, DeclaredInput};
 pub use regions::Region;
@@ -25,7 +31,7 @@ pub use shape::wrap_axis;
 pub(super) use sizes::is_huge;
 
 use super::infer::{check_limits, infer};
-use super::{Check, Extension, Node, Op, Value};
+use super::{Check, Node, Op, Value};
 use crate::limits::{Budget, OperatorCount};
 use crate::{DType, Expr, Result, Scalar, Symbol, Tensor, TensorType, ensure};
 
@@ -45,8 +51,10 @@ pub struct Builder {
     folded: HashMap<(Vec<Value>, String), Value>,
     /// By the weights, their axis of channels and their zero point.
     channel_sums: HashMap<(Value, usize, i32), ChannelSums>,
-    /// Symbols that checks hold equal to an expression of other symbols, which stands in for them.
-    aliases: HashMap<Symbol, Expr>,
+    /// What holds in most calls, going by the model's names for its axes and by which of them meet.
+    likely: Aliases,
+    /// Whether an extent may be 1 while another is not.
+    stretches: HashMap<(Expr, Expr), bool>,
     /// The node that defines each data-dependent size.
     size_definitions: HashMap<Symbol, usize>,
     interface: interface::Interface,
@@ -84,8 +92,14 @@ struct Frame {
     checked: HashSet<Expr>,
     /// Nodes by their operands and attributes.
     shared: HashMap<(Vec<Value>, String), Value>,
-    /// The size that each count has been read into.
-    counts: HashMap<Value, Expr>,
+    /// What the checks here and around hold equal.
+    aliases: Aliases,
+    /// For an extent that may be 1, the first that it was found to be broadcast to.
+    leaders: HashMap<Expr, Expr>,
+    /// The symbols that get their values here, and what they were made for.
+    sizes: HashSet<Symbol>,
+    read: HashMap<Value, Expr>,
+    named: HashMap<Expr, Expr>,
     /// In a loop's body, the number of the pass.
     counter: Option<Value>,
 }
@@ -146,7 +160,9 @@ impl Builder {
         if self.enclosing.is_empty() {
             self.interface.add_symbols(&ty);
         } else {
-            ty.shape.iter_mut().for_each(|extent| *extent = self.canonical(*extent));
+            // What a region has learned does not hold where its arguments come from.
+            let outer = &self.enclosing[self.enclosing.len() - 1].aliases;
+            ty.shape.iter_mut().for_each(|extent| *extent = outer.apply(*extent));
         }
         let value = self.define(ty, None);
         self.frame.parameters.push(value);
@@ -225,7 +241,8 @@ impl Builder {
 
     fn push(&mut self, op: Op, inputs: Vec<Value>, results: Vec<TensorType>) -> Vec<Value> {
         let position = self.nodes.len();
-        if let Op::Extension(Extension::Truncate { size, .. }) = op {
+        for size in op.defined_sizes() {
+            self.frame.sizes.insert(size);
             self.size_definitions.insert(size, position);
             self.interface.reserve_name(size.name());
         }

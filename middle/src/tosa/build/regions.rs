@@ -1,30 +1,43 @@
-//! Control flow, and the step from the builder's nodes to graphs.
+//! Regions, and the step from the builder's nodes to graphs.
 
 use std::collections::{BTreeSet, HashMap};
 
 use super::{Builder, Frame, FrameId, Known};
-use crate::expr::Atom;
-use crate::tosa::infer::infer;
-use crate::tosa::{Check, Extension, Graph, Node, Op, Value};
-use crate::{DType, Expr, Result, Scalar, Symbol, TensorType, ensure, error, limits};
+use crate::tosa::{Check, Graph, Node, Value};
+use crate::{Expr, Result, ensure, error, limits};
 
 /// A finished branch, loop condition or loop body.
 pub struct Region {
-    frame: Frame,
-    outputs: Vec<Value>,
+    pub(super) frame: Frame,
+    pub(super) outputs: Vec<Value>,
+}
+
+impl Region {
+    pub(super) fn canonical(&self, extent: Expr) -> Expr {
+        self.frame.aliases.apply(extent)
+    }
+
+    pub(super) fn is_known_outside(&self, extent: Expr) -> bool {
+        self.frame.is_known_outside(extent)
+    }
+
+    /// An extent with the sizes that the region defines put at their maxima.
+    pub(super) fn bound_outside(&self, extent: Expr) -> Option<Expr> {
+        extent.greatest_over(&self.frame.sizes)
+    }
+}
+
+impl Frame {
+    fn is_known_outside(&self, extent: Expr) -> bool {
+        !extent.mentions_any(&self.sizes)
+    }
 }
 
 impl Builder {
     /// Starts a region. It may use any value of the regions around it.
     pub fn open_region(&mut self) {
         self.frames_opened += 1;
-        self.enter(Frame { id: self.frames_opened, ..Frame::default() });
-    }
-
-    /// Starts a loop's condition or body, and gives its parameter for each initial value.
-    pub fn open_loop_region(&mut self, initial: &[Value]) -> Vec<Value> {
-        self.open_region();
-        initial.iter().map(|&value| self.input(self.ty(value).clone())).collect()
+        self.enter(Frame { id: self.frames_opened, aliases: self.frame.aliases.clone(), ..Frame::default() });
     }
 
     /// Says that the open region is a loop's body, with this `i32` as the number of its pass.
@@ -50,12 +63,17 @@ impl Builder {
         }
     }
 
+    /// Opens a region again, to add to it.
+    pub fn reopen_region(&mut self, region: Region) {
+        self.enter(region.frame);
+    }
+
     fn enter(&mut self, frame: Frame) {
         self.enclosing.push(std::mem::replace(&mut self.frame, frame));
     }
 
     /// Builds on at the end of a region, to give it other outputs.
-    fn extend(
+    pub fn extend(
         &mut self,
         region: Region,
         build: impl FnOnce(&mut Self, &[Value]) -> Result<Vec<Value>>,
@@ -66,99 +84,13 @@ impl Builder {
         Ok(Region { outputs: outputs?, ..closed })
     }
 
-    /// The first `count` entries along an axis. Unless the count is known, their number is a fresh symbol.
-    pub fn truncate(&mut self, data: Value, axis: usize, count: Value) -> Result<Value> {
-        let extent = self.expect_axis(data, axis)?;
-        let read_before = self.frames().find_map(|frame| frame.counts.get(&count).copied());
-        if let Some(size) = read_before.or_else(|| self.as_sizes(count)?.first().copied()) {
-            return self.slice_axis(data, axis, Expr::ZERO, size);
-        }
-        let has_room = self.size_definitions.len() < limits::MAX_SIZES_FROM_DATA;
-        ensure!(has_room, "more than the limit of {} sizes depend on the data", limits::MAX_SIZES_FROM_DATA);
-        let size = Symbol::new(&self.interface.fresh_name("count"), 0, Some(extent));
-        let result = self.op(Op::Extension(Extension::Truncate { axis, size }), &[data, count])?;
-        self.frame.counts.insert(count, size.into());
-        Ok(result)
-    }
-
-    /// Runs one of two regions without parameters. An extent on which they differ becomes a fresh symbol.
-    pub fn cond_if(&mut self, condition: Value, then_region: Region, else_region: Region) -> Result<Vec<Value>> {
-        let count = then_region.outputs.len();
-        ensure!(count == else_region.outputs.len(), "the branches give different numbers of results");
-        let (mut types, mut open_axes) = (Vec::new(), Vec::new());
-        for (output, (&a, &b)) in then_region.outputs.iter().zip(&else_region.outputs).enumerate() {
-            let alike = self.dtype(a) == self.dtype(b) && self.rank(a) == self.rank(b);
-            ensure!(alike, "the branches give {} and {}, which differ in type or rank", self.ty(a), self.ty(b));
-            let mut shape = Vec::new();
-            for (axis, (a, b)) in self.shape(a).into_iter().zip(self.shape(b)).enumerate() {
-                let bound =
-                    self.bound_outside(a, then_region.frame.id).maximum(self.bound_outside(b, else_region.frame.id));
-                open_axes.extend((a != bound || b != bound).then_some((output, axis)));
-                shape.push(bound);
-            }
-            types.push(TensorType::new(self.dtype(a), shape));
-        }
-        let pad_outputs = |b: &mut Self, outputs: &[Value]| {
-            let mut results = outputs.iter().zip(&types).map(|(&v, ty)| b.pad_to(v, ty)).collect::<Result<Vec<_>>>()?;
-            for &(output, axis) in &open_axes {
-                results.push(b.size(DType::I32, b.dim(outputs[output], axis))?);
-            }
-            Ok(results)
-        };
-        let regions = [self.extend(then_region, pad_outputs)?, self.extend(else_region, pad_outputs)?];
-        let ([then_graph, else_graph], captured) = self.region_graphs(regions, false);
-        let condition = self.reshape(condition, &[])?;
-        let mut results =
-            self.control(Op::CondIf { then_graph, else_graph }, [&[condition], &captured[..]].concat())?;
-        for ((output, axis), extent) in open_axes.into_iter().zip(results.split_off(count)) {
-            results[output] = self.truncate(results[output], axis, extent)?;
-        }
-        Ok(results)
-    }
-
     /// Whether an extent has none of the sizes that the open region defines.
     pub fn is_known_outside(&self, extent: Expr) -> bool {
-        self.bound_outside(extent, self.frame.id) == extent
-    }
-
-    /// An extent with the sizes that a region defines put at their maxima.
-    fn bound_outside(&self, extent: Expr, region: FrameId) -> Expr {
-        extent.substitute(&|atom| {
-            let Atom::Symbol(symbol) = atom else { return None };
-            let is_inside = self.nodes[*self.size_definitions.get(&symbol)?].1 == region;
-            symbol.max.filter(|_| is_inside).map(|max| self.bound_outside(max, region))
-        })
-    }
-
-    fn pad_to(&mut self, value: Value, ty: &TensorType) -> Result<Value> {
-        let padding = self.shape(value).iter().zip(&ty.shape).map(|(&own, &whole)| [Expr::ZERO, whole - own]).collect();
-        let padded = self.op(Op::Pad { padding, value: Scalar::zero(ty.dtype) }, &[value])?;
-        self.conform(padded, ty, "the results of the branches")
-    }
-
-    /// Both regions have a parameter for each initial value. `body` gives their next values, of the same types.
-    pub fn while_loop(&mut self, initial: &[Value], condition: Region, body: Region) -> Result<Vec<Value>> {
-        const WHAT: &str = "the shapes of a loop's value from one pass to the next";
-        let types: Vec<TensorType> = body.frame.parameters.iter().map(|&value| self.ty(value).clone()).collect();
-        let conform_all = |b: &mut Self, values: &[Value]| {
-            ensure!(values.len() == types.len(), "a loop carries {} values, not {}", types.len(), values.len());
-            values.iter().zip(&types).map(|(&value, ty)| b.conform(value, ty, WHAT)).collect::<Result<Vec<_>>>()
-        };
-        let (operands, body) = (conform_all(self, initial)?, self.extend(body, conform_all)?);
-        let ([condition, body], captured) = self.region_graphs([condition, body], true);
-        let mut results = self.control(Op::WhileLoop { condition, body }, [operands, captured].concat())?;
-        results.truncate(initial.len());
-        Ok(results)
-    }
-
-    fn control(&mut self, op: Op, operands: Vec<Value>) -> Result<Vec<Value>> {
-        let mut types: Vec<TensorType> = operands.iter().map(|&operand| self.ty(operand).clone()).collect();
-        let results = infer(&op, &mut types, self)?;
-        Ok(self.push(op, operands, results))
+        self.frame.is_known_outside(extent)
     }
 
     /// The graphs of two regions, and the outer values that both take after their parameters.
-    fn region_graphs(&self, regions: [Region; 2], is_loop: bool) -> ([Box<Graph>; 2], Vec<Value>) {
+    pub(super) fn region_graphs(&self, regions: [Region; 2], is_loop: bool) -> ([Box<Graph>; 2], Vec<Value>) {
         let needs = regions.each_ref().map(|r| self.needed(Some(r.frame.id), &r.outputs, &r.frame.checks));
         let mut captured: BTreeSet<Value> = needs.iter().flat_map(|(_, inputs)| inputs).copied().collect();
         for parameter in regions.iter().flat_map(|region| &region.frame.parameters) {

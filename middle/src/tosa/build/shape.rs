@@ -23,6 +23,9 @@ impl Builder {
     }
 
     pub fn reshape(&mut self, x: Value, shape: &[Expr]) -> Result<Value> {
+        if self.interface.is_declared {
+            self.align_factors(&self.shape(x), shape)?;
+        }
         self.op(Op::Reshape { shape: shape.to_vec() }, &[x])
     }
 
@@ -59,26 +62,6 @@ impl Builder {
             Some(added) => self.reshape(x, &[vec![Expr::ONE; added], self.shape(x)].concat()),
             None => bail!("{} does not broadcast to rank {rank}", self.ty(x)),
         }
-    }
-
-    pub fn broadcast_to(&mut self, x: Value, shape: &[Expr]) -> Result<Value> {
-        let x = self.with_rank(x, shape.len())?;
-        let mut multiples = shape.to_vec();
-        for (own, multiple) in self.shape(x).into_iter().zip(&mut multiples).filter(|(own, _)| *own != Expr::ONE) {
-            self.require_equal(own, *multiple, "an extent and the one it is broadcast to")?;
-            *multiple = Expr::ONE;
-        }
-        self.tile(x, &multiples)
-    }
-
-    /// The shape that two shapes broadcast to. Open extents are checked to be equal.
-    pub fn broadcast_shapes(&mut self, a: &[Expr], b: &[Expr]) -> Result<Vec<Expr>> {
-        let from_end = |shape: &[Expr], back: usize| shape.iter().rev().nth(back).copied().unwrap_or(Expr::ONE);
-        let extent = |back: usize| match (self.canonical(from_end(a, back)), self.canonical(from_end(b, back))) {
-            (Expr::ONE, extent) | (extent, Expr::ONE) => Ok(extent),
-            (a, b) => self.require_equal(a, b, "the extents of broadcast operands"),
-        };
-        (0..a.len().max(b.len())).rev().map(extent).collect()
     }
 
     pub fn tile(&mut self, x: Value, multiples: &[Expr]) -> Result<Value> {

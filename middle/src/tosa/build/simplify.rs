@@ -1,7 +1,7 @@
 //! Local rewrites that apply as each node is built: identities, and neighbours that merge.
 
 use super::Builder;
-use crate::tosa::{Binary, Op, Unary, Value};
+use crate::tosa::{Binary, Extension, Op, Unary, Value};
 use crate::{DType, Expr, Result, Scalar, TensorType};
 
 impl Builder {
@@ -13,6 +13,10 @@ impl Builder {
         let inner = self.producer(x).filter(|node| node.inputs.len() == 1 && node.op.regions().is_empty());
         let simpler = match (op, inner.map(|node| (node.op.clone(), node.inputs[0]))) {
             (Op::Reshape { .. }, Some((Op::Reshape { .. }, source))) => self.op(op.clone(), &[source]),
+            // Once an extent is known, the plain operators serve.
+            (Op::Extension(Extension::Broadcast { shape }), _) if self.ty(x).static_shape().is_some() => {
+                self.broadcast_to(x, shape)
+            }
             (Op::Transpose { perms }, Some((Op::Transpose { perms: first }, source))) => {
                 self.transpose(source, &perms.iter().map(|&axis| first[axis]).collect::<Vec<_>>())
             }
@@ -44,6 +48,7 @@ impl Builder {
         let (dtype, shape) = (self.dtype(operands[0]), &self.ty(operands[0]).shape);
         match op {
             Op::Reshape { .. } | Op::Tile { .. } | Op::Pad { .. } | Op::Cast(_) | Op::Reduce { .. } => true,
+            Op::Extension(Extension::Broadcast { .. }) => true,
             Op::Transpose { perms } => perms.is_sorted(),
             Op::Slice { step, .. } => step.iter().all(|&step| step == 1),
             Op::Reverse { axis } => shape[*axis] == Expr::ONE,

@@ -12,7 +12,7 @@ use crate::tosa::{Binary, Extension, MAX_ELEMENTS, Op, Unary, Value};
 use crate::{DType, Expr, Result, Scalar, Symbol, Tensor, TensorType, ensure};
 
 /// Larger tensors, and expressions with more atoms, are left to run time.
-const MAX_SIZES: usize = 256;
+pub(super) const MAX_SIZES: usize = 256;
 const MAX_ATOMS: usize = 64;
 
 impl Builder {
@@ -153,18 +153,26 @@ impl Builder {
                 at(0).map(|a| binary(Binary::Minimum, above(a)?, max.to_i64().into())).collect::<Option<_>>()?
             }
             Op::Reduce { op, axis } => reduce(*op, &elements[0], &shapes[0], *axis, dtype)?,
-            _ => self.move_sizes(op, operands, &elements, shape)?,
+            Op::Pad { value, .. } => self.moved(op, operands, &elements, Some(value.to_i64().into()), shape)?,
+            _ => self.moved(op, operands, &elements, None, shape)?,
         };
         results.iter().all(|&result| complexity(result) <= MAX_ATOMS).then_some(results)
     }
 
     /// Runs an operator that moves elements on their positions in one pool.
-    fn move_sizes(&self, op: &Op, operands: &[Value], elements: &[Vec<Expr>], shape: &[usize]) -> Option<Vec<Expr>> {
+    pub(super) fn moved<T: Copy>(
+        &self,
+        op: &Op,
+        operands: &[Value],
+        elements: &[Vec<T>],
+        padding: Option<T>,
+        shape: &[usize],
+    ) -> Option<Vec<T>> {
         let (mut op, mut pool) = (op.clone(), Vec::new());
         let indices = match &mut op {
             Op::Gather | Op::Scatter { combine: None } => Some(1),
             Op::Pad { value, .. } => {
-                pool.push(value.to_i64().into());
+                pool.push(padding?);
                 *value = Scalar::from(0);
                 None
             }

@@ -4,7 +4,7 @@ mod integer;
 mod movement;
 mod window;
 
-use super::{Binary, Composite, Extension, Graph, Op, Unary};
+use super::{Binary, Composite, Extension, Graph, Op, OpenAxis, Unary};
 use crate::limits::{MAX_ELEMENTS, MAX_EXTENT_ATOMS, MAX_EXTENT_DEPTH, MAX_RANK};
 use crate::{DType, Expr, Result, TensorType, ensure, error};
 
@@ -48,8 +48,8 @@ pub(super) fn infer(op: &Op, operands: &mut [TensorType], facts: &mut dyn Facts)
     ensure!(counts.contains(&operands.len()), "{} cannot take {} operands", op.name(), operands.len());
     let mut inference = Inference { name: op.name(), operands, facts };
     let results = match op {
-        Op::CondIf { then_graph, else_graph } => inference.cond_if(then_graph, else_graph)?,
-        Op::WhileLoop { condition, body } => inference.while_loop(condition, body)?,
+        Op::CondIf { then_graph, else_graph, open } => inference.cond_if(then_graph, else_graph, open)?,
+        Op::WhileLoop { condition, body, open } => inference.while_loop(condition, body, open)?,
         _ => vec![inference.result(op)?],
     };
     results.iter().try_for_each(check_limits)?;
@@ -58,9 +58,11 @@ pub(super) fn infer(op: &Op, operands: &mut [TensorType], facts: &mut dyn Facts)
 
 fn operand_counts(op: &Op) -> std::ops::RangeInclusive<usize> {
     match op {
-        Op::Const(_) | Op::Extension(Extension::Sizes { .. } | Extension::Iota { .. }) => 0..=0,
+        Op::Const(_) | Op::Extension(Extension::Sizes { .. } | Extension::Iota { .. } | Extension::NameSize { .. }) => {
+            0..=0
+        }
         Op::MatMul => 2..=3,
-        Op::Binary(_) | Op::Table | Op::Gather | Op::Extension(Extension::Truncate { .. }) => 2..=2,
+        Op::Binary(_) | Op::Table | Op::Gather => 2..=2,
         Op::Select | Op::Scatter { .. } | Op::Composite(Composite::Rotary { .. }) => 3..=3,
         Op::Conv2d { .. } | Op::Conv3d { .. } | Op::DepthwiseConv2d { .. } => 3..=4,
         Op::TransposeConv2d { .. } => 3..=3,
@@ -198,13 +200,18 @@ impl Inference<'_> {
                 self.facts.nonnegative(extent - count, &|| format!("{count} of {extent} elements cannot be taken"))?;
                 (DType::I32, self.extents(shape)?)
             }
-            Extension::Truncate { axis, size } => {
-                self.dtype(&[1], DType::is_integer)?;
-                ensure!(self.operands[1].elements() == Expr::ONE, "a count must have one element");
-                let mut shape = self.shape_with_axis(*axis)?;
-                shape[*axis] = (*size).into();
-                (self.operands[0].dtype, shape)
+            Extension::Broadcast { shape } => {
+                self.ranks(&[shape.len()])?;
+                for (own, &whole) in self.shape().into_iter().zip(shape) {
+                    require_broadcast(self.facts, own, whole)?;
+                }
+                (self.operands[0].dtype, self.extents(shape.clone())?)
             }
+            Extension::ReadSize { .. } => {
+                self.dtype(&[0], |dtype| matches!(dtype, DType::I32 | DType::I64)).and(self.ranks(&[0]))?;
+                (DType::I32, vec![Expr::ZERO])
+            }
+            Extension::NameSize { .. } => (DType::I32, vec![Expr::ZERO]),
         };
         Ok(TensorType { dtype, shape })
     }
@@ -264,22 +271,27 @@ impl Inference<'_> {
         Ok(vec![batch, heads, queries, self.dim(2, 3)])
     }
 
-    fn cond_if(&mut self, then_graph: &Graph, else_graph: &Graph) -> Result<Vec<TensorType>> {
+    fn cond_if(&mut self, then_graph: &Graph, else_graph: &Graph, open: &[OpenAxis]) -> Result<Vec<TensorType>> {
         expect_condition(&self.operands[..1])?;
-        let results = types_of(then_graph, &then_graph.outputs);
-        expect_types("the results of the branches", &types_of(else_graph, &else_graph.outputs), &results)?;
+        let results = opened(types_of(then_graph, &then_graph.outputs), open);
+        expect_types(
+            "the results of the branches",
+            &opened(types_of(else_graph, &else_graph.outputs), open),
+            &results,
+        )?;
         for branch in [then_graph, else_graph] {
             expect_types("a branch's inputs", &types_of(branch, &branch.inputs), &self.operands[1..])?;
         }
         Ok(results)
     }
 
-    fn while_loop(&mut self, condition: &Graph, body: &Graph) -> Result<Vec<TensorType>> {
+    fn while_loop(&mut self, condition: &Graph, body: &Graph, open: &[OpenAxis]) -> Result<Vec<TensorType>> {
         expect_condition(&types_of(condition, &condition.outputs))?;
-        for (graph, values) in [(condition, &condition.inputs), (body, &body.inputs), (body, &body.outputs)] {
-            expect_types("the values that a loop carries", &types_of(graph, values), self.operands)?;
+        let (carried, next) = (opened(self.operands.to_vec(), open), opened(types_of(body, &body.outputs), open));
+        for found in [types_of(condition, &condition.inputs), types_of(body, &body.inputs), next] {
+            expect_types("the values that a loop carries", &found, &carried)?;
         }
-        Ok(self.operands.to_vec())
+        Ok(carried)
     }
 
     fn padding(&mut self, padding: &[[Expr; 2]]) -> Result<()> {
@@ -366,6 +378,18 @@ impl Inference<'_> {
 
 fn types_of(graph: &Graph, values: &[super::Value]) -> Vec<TensorType> {
     values.iter().map(|&value| graph.ty(value).clone()).collect()
+}
+
+fn opened(mut types: Vec<TensorType>, open: &[OpenAxis]) -> Vec<TensorType> {
+    OpenAxis::apply(open, &mut types);
+    types
+}
+
+/// Demands that `own` be `whole` or 1.
+pub(super) fn require_broadcast(facts: &mut dyn Facts, own: Expr, whole: Expr) -> Result<()> {
+    let distance = |to: Expr| if own == to { Expr::ZERO } else { (own - to).maximum(to - own) };
+    let message = || format!("the extents of broadcast operands must agree or be 1, but are {own} and {whole}");
+    facts.nonnegative(-(distance(Expr::ONE) * distance(whole)), &message)
 }
 
 fn expect_condition(types: &[TensorType]) -> Result<()> {

@@ -64,7 +64,7 @@ impl Inference<'_> {
         self.ranks(&vec![rank; all.len()])?;
         let extent = |along: usize| {
             if along == axis {
-                return Ok(all.iter().map(|&operand| self.dim(operand, axis)).sum());
+                return Ok(all.iter().map(|&operand| self.dim(operand, axis)).sum::<Expr>().with_complements_joined());
             }
             let places: Vec<_> = all.iter().map(|&operand| (operand, along)).collect();
             self.unify(&places, "the other extents of concatenated tensors")

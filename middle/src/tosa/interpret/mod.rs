@@ -10,9 +10,9 @@ use std::collections::HashMap;
 
 use super::footprint::work;
 use super::infer::check_limits;
-use super::{Builder, Check, Composite, Extension, Graph, Module, Node, Op, Value, ops};
+use super::{Builder, Check, Composite, Extension, Graph, Module, Node, Op, OpenAxis, Value, ops};
 use crate::expr::Atom;
-use crate::limits::Budget;
+use crate::limits::{Budget, MAX_ELEMENTS};
 use crate::{DType, Expr, Result, Scalar, Symbol, Tensor, TensorType, bail, ensure, error};
 
 /// What a pass of a loop costs for each node besides its work, in elements.
@@ -87,6 +87,10 @@ impl Sizes {
         Ok(())
     }
 
+    fn bind_axes(&mut self, open: &[OpenAxis], values: &[Tensor]) -> Result<()> {
+        open.iter().try_for_each(|open| self.bind(open.size, values[open.value].shape()[open.axis] as i64))
+    }
+
     fn bind_type(&mut self, ty: &TensorType, tensor: &Tensor) -> Result<()> {
         ensure!(ty.dtype == tensor.dtype() && ty.rank() == tensor.shape().len(), "expected {ty}, not {}", tensor.ty());
         check_limits(&tensor.ty())?;
@@ -143,11 +147,11 @@ pub(super) fn run_graph(
     };
     for node in &graph.nodes {
         let operands = read(&mut values, &node.inputs)?;
-        if let Op::Extension(Extension::Truncate { size, .. }) = node.op {
-            sizes.bind(size, operands[1].at(0).to_i64()).map_err(|error| error.in_nodes([&node.origin]))?;
+        let results = run_node(graph, node, operands, &mut sizes, budget)?;
+        if !node.op.defined_sizes().is_empty() {
             sizes.test(&mut pending)?;
         }
-        values.extend(node.outputs.iter().copied().zip(run_node(graph, node, operands, &sizes, budget)?));
+        values.extend(node.outputs.iter().copied().zip(results));
     }
     read(&mut values, &graph.outputs)
 }
@@ -156,25 +160,37 @@ fn run_node(
     graph: &Graph,
     node: &Node,
     mut operands: Vec<Tensor>,
-    sizes: &Sizes,
+    sizes: &mut Sizes,
     budget: &mut Budget,
 ) -> Result<Vec<Tensor>> {
     let is_true = |condition: &Tensor| condition.at(0).bits() != 0;
     match &node.op {
-        Op::CondIf { then_graph, else_graph } => {
+        Op::CondIf { then_graph, else_graph, open } => {
             let branch = if is_true(&operands.remove(0)) { then_graph } else { else_graph };
-            run_graph(branch, operands, sizes.clone(), budget)
+            let results = run_graph(branch, operands, sizes.clone(), budget)?;
+            sizes.bind_axes(open, &results).map(|()| results)
         }
-        Op::WhileLoop { condition, body } => {
+        Op::WhileLoop { condition, body, open } => {
+            sizes.bind_axes(open, &operands)?;
             while is_true(&run_graph(condition, operands.clone(), sizes.clone(), budget)?[0]) {
                 budget.spend(NODE_OVERHEAD * (1 + condition.nodes.len() + body.nodes.len()) as u64)?;
                 operands = run_graph(body, operands, sizes.clone(), budget)?;
+                sizes.bind_axes(open, &operands)?;
             }
             Ok(operands)
         }
         op => {
             let ty = graph.ty(node.outputs[0]);
-            let paid = sizes.shape(ty).and_then(|shape| budget.spend(work(op, &operands, &shape)));
+            let bound = match *op {
+                Op::Extension(Extension::ReadSize { size }) => {
+                    sizes.bind(size, operands[0].at(0).to_i64().clamp(-MAX_ELEMENTS, MAX_ELEMENTS))
+                }
+                Op::Extension(Extension::NameSize { size, value }) => {
+                    sizes.value(value).and_then(|value| sizes.bind(size, value))
+                }
+                _ => Ok(()),
+            };
+            let paid = bound.and_then(|()| sizes.shape(ty)).and_then(|shape| budget.spend(work(op, &operands, &shape)));
             let result = paid.and_then(|()| evaluate(op, &operands, ty, sizes));
             Ok(vec![result.map_err(|error| error.in_nodes([&node.origin]))?])
         }

@@ -1,7 +1,7 @@
 //! Operators that only move elements. Their attributes hold no symbols here.
 
 use super::elementwise::combine;
-use super::{positions, row_major_strides};
+use super::{broadcast_positions, positions, row_major_strides};
 use crate::scalar::ReduceOp;
 use crate::tosa::{Extension, Op};
 use crate::{Result, Tensor, bail, ensure};
@@ -12,7 +12,7 @@ pub(super) fn evaluate(op: &Op, operands: &[Tensor], shape: Vec<usize>) -> Resul
     let walk = |over: &[usize], strides: &[i64], offset: i64| pick(input, positions(over, strides, offset), 1);
     let bytes = match op {
         Op::Reshape { .. } => return input.reshaped(shape),
-        Op::Extension(Extension::Truncate { .. }) => walk(&shape, &strides, 0),
+        Op::Extension(Extension::Broadcast { .. }) => pick(input, broadcast_positions(input.shape(), &shape), 1),
         Op::Transpose { perms } => walk(&shape, &perms.iter().map(|&axis| strides[axis]).collect::<Vec<_>>(), 0),
         Op::Slice { start, step, .. } => {
             let offset = start.iter().zip(&strides).map(|(start, stride)| start.constant_term() * stride).sum();

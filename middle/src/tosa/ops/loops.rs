@@ -1,7 +1,7 @@
 //! Loops that count their steps, and stack what each step gives.
 
 use super::product;
-use crate::tosa::{Binary, Builder, Op, Value};
+use crate::tosa::{Binary, Builder, Op, OpenAxis, Value};
 use crate::{DType, Expr, Result, Scalar, TensorType, ensure};
 
 pub struct Loop<'a> {
@@ -10,6 +10,11 @@ pub struct Loop<'a> {
     pub carried: &'a [Value],
     /// Whether the first step runs; `None` is true.
     pub running: Option<Value>,
+}
+
+impl Loop<'_> {
+    /// The limit of a loop that has none, since steps are counted in `i32`.
+    pub const ENDLESS: Expr = Expr::constant(i32::MAX as i64);
 }
 
 /// What one step of a [`Loop`] gives.
@@ -33,6 +38,58 @@ pub fn counted_loop<C: AsMut<Builder>>(
     spec: &Loop,
     body: impl FnOnce(&mut C, Value, &[Value]) -> Result<Step>,
 ) -> Result<LoopResult> {
+    loop_with_open_axes(context, spec, &[], body)
+}
+
+/// As [`counted_loop`], for carried values whose extents may change. `body` is built until those are all found.
+pub fn changing_loop<C: AsMut<Builder>>(
+    context: &mut C,
+    spec: &Loop,
+    mut body: impl FnMut(&mut C, Value, &[Value]) -> Result<Step>,
+) -> Result<LoopResult> {
+    // A body may mean nothing for an empty tensor, which is there to grow.
+    let shapes = spec.carried.iter().map(|&value| context.as_mut().shape(value));
+    let mut changing = axes_where(shapes, |_, _, extent| extent == Expr::ZERO);
+    let mut open = Vec::new();
+    loop {
+        for (value, axis) in std::mem::take(&mut changing) {
+            open.push(context.as_mut().open_axis(OWN_VALUES + value, axis)?);
+        }
+        let result = loop_with_open_axes(context, spec, &open, |context, step, current| {
+            let (next, b) = (body(context, step, current)?, context.as_mut());
+            changing = axes_where(current.iter().map(|&value| b.shape(value)), |value, axis, extent| {
+                let next = next.carried.get(value).and_then(|&next| b.expect_axis(next, axis).ok());
+                let is_open = open.iter().any(|own| (own.value, own.axis) == (OWN_VALUES + value, axis));
+                let stays = |next: Expr| b.is_known_outside(next) && b.are_likely_equal(extent, next);
+                !is_open && !next.is_none_or(stays)
+            });
+            ensure!(changing.is_empty(), "the loop is built again");
+            Ok(next)
+        });
+        if changing.is_empty() {
+            return result;
+        }
+    }
+}
+
+fn axes_where(
+    shapes: impl Iterator<Item = Vec<Expr>>,
+    holds: impl Fn(usize, usize, Expr) -> bool,
+) -> Vec<(usize, usize)> {
+    let axes =
+        shapes.enumerate().flat_map(|(value, shape)| (0..).zip(shape).map(move |(axis, own)| (value, axis, own)));
+    axes.filter(|&(value, axis, extent)| holds(value, axis, extent)).map(|(value, axis, _)| (value, axis)).collect()
+}
+
+/// The counter and the flag come before the carried values.
+const OWN_VALUES: usize = 2;
+
+fn loop_with_open_axes<C: AsMut<Builder>>(
+    context: &mut C,
+    spec: &Loop,
+    open: &[OpenAxis],
+    body: impl FnOnce(&mut C, Value, &[Value]) -> Result<Step>,
+) -> Result<LoopResult> {
     let b = context.as_mut();
     let running = flag(b, spec.running)?;
     let starts = b.as_condition(running) == Some(true);
@@ -44,9 +101,9 @@ pub fn counted_loop<C: AsMut<Builder>>(
     }
 
     let mut initial = [&[first, running], spec.carried].concat();
-    let parameters = b.open_loop_region(&initial);
+    let parameters = b.open_loop_region(&initial, open);
     b.set_loop_counter(parameters[0]);
-    let step = body(context, parameters[0], &parameters[2..]);
+    let step = body(context, parameters[0], &parameters[OWN_VALUES..]);
     let b = context.as_mut();
     let next = step.and_then(|step| Ok((next_values(b, spec, parameters[0], &step)?, step.stacked)));
     let (next, stacked) = match next {
@@ -60,14 +117,14 @@ pub fn counted_loop<C: AsMut<Builder>>(
     for row in &rows {
         initial.push(b.full(&[Expr::ONE, spec.limit, row.elements()], Scalar::zero(row.dtype))?);
     }
-    let parameters = b.open_loop_region(&initial);
+    let parameters = b.open_loop_region(&initial, open);
     let limit = b.size(DType::I32, spec.limit)?;
     let in_range = b.less(parameters[0], limit)?;
     let goes_on = if runs_to_limit { in_range } else { b.and(in_range, parameters[1])? };
     let condition = b.close_region(&[goes_on])?;
 
-    let results = b.while_loop(&initial, condition, body)?;
-    let (carried, buffers) = results[2..].split_at(spec.carried.len());
+    let results = b.while_loop(&initial, open, [condition, body])?;
+    let (carried, buffers) = results[OWN_VALUES..].split_at(spec.carried.len());
     let stacked = filled_rows(b, buffers, &rows, (!runs_to_limit).then_some(results[0]))?;
     Ok(LoopResult { carried: carried.to_vec(), stacked })
 }
@@ -106,16 +163,11 @@ fn next_values(b: &mut Builder, spec: &Loop, counter: Value, step: &Step) -> Res
     Ok(next)
 }
 
-/// Gives each buffer its rows' shape, and cuts all to `count` rows, under one symbol.
+/// Gives each buffer its rows' shape, and cuts all to `count` rows.
 fn filled_rows(b: &mut Builder, buffers: &[Value], rows: &[TensorType], count: Option<Value>) -> Result<Vec<Value>> {
-    let mut filled: Vec<Value> = Vec::new();
-    for (&buffer, row) in buffers.iter().zip(rows) {
+    let fill = |(&buffer, row): (&Value, &TensorType)| {
         let all = b.reshape(buffer, &[&[b.dim(buffer, 1)], row.shape.as_slice()].concat())?;
-        filled.push(match (count, filled.first()) {
-            (None, _) => all,
-            (Some(count), None) => b.truncate(all, 0, count)?,
-            (Some(_), Some(&first)) => b.slice_axis(all, 0, Expr::ZERO, b.dim(first, 0))?,
-        });
-    }
-    Ok(filled)
+        count.map_or(Ok(all), |count| b.truncate(all, 0, count))
+    };
+    buffers.iter().zip(rows).map(fill).collect()
 }

@@ -1,11 +1,12 @@
 //! Resizes one axis by a weighted gather, for the filters and positions that TOSA's `resize` lacks.
 
 use super::{
-    Coordinates, Interpolation, ResizedAxis, Resizing, Rounding, gather, polynomial, relu, where_or, with_trailing_axes,
+    Coordinates, Interpolation, ResizedAxis, Resizing, Rounding, Scale, gather, polynomial, relu, where_or,
+    with_trailing_axes,
 };
 use crate::scalar::ReduceOp;
 use crate::tosa::{Binary, Builder, Unary, Value};
-use crate::{DType, Expr, Result, error};
+use crate::{DType, Expr, Result};
 
 /// The tables of positions and weights fold to constants wherever the sizes are fixed.
 pub(super) fn resample(b: &mut Builder, x: Value, resized: &ResizedAxis, resizing: &Resizing) -> Result<Value> {
@@ -46,6 +47,17 @@ fn gather_clamped(b: &mut Builder, x: Value, positions: Value, axis: usize) -> R
     gather(b, x, positions, axis, 0)
 }
 
+fn scale_of(b: &mut Builder, resized: &ResizedAxis, input: Expr) -> Result<Value> {
+    match resized.scale {
+        Some(Scale::Fixed(scale)) => Ok(b.scalar(scale)),
+        Some(Scale::Computed(scale)) => Ok(scale),
+        None => {
+            let (size, extent) = (float_size(b, resized.size)?, float_size(b, input)?);
+            b.div(size, extent)
+        }
+    }
+}
+
 fn sample_positions(b: &mut Builder, resized: &ResizedAxis, input: Expr, coordinates: Coordinates) -> Result<Value> {
     let outputs = b.iota(resized.size)?;
     let outputs = b.cast(outputs, DType::F32)?;
@@ -53,10 +65,7 @@ fn sample_positions(b: &mut Builder, resized: &ResizedAxis, input: Expr, coordin
         return spread_positions(b, outputs, resized, input, coordinates != Coordinates::AlignCorners);
     }
     let (size, extent) = (float_size(b, resized.size)?, float_size(b, input)?);
-    let scale = match resized.scale {
-        Some(scale) => b.scalar(scale),
-        None => b.div(size, extent)?,
-    };
+    let scale = scale_of(b, resized, input)?;
     let centre = if coordinates == Coordinates::Asymmetric { 0.0 } else { 0.5 };
     let centres = b.binary_scalar(Binary::Add, outputs, centre)?;
     let scaled = b.div(centres, scale)?;
@@ -115,17 +124,20 @@ fn filter_taps(
     input: Expr,
     resizing: &Resizing,
 ) -> Result<(Value, Value)> {
-    let scale = if resizing.antialias { resized.fixed_scale(input) } else { Some(1.0) };
-    let scale = scale.ok_or_else(|| error!("an antialiased resize needs a fixed scale"))?.clamp(1e-6, 1.0);
-    let radius = if resizing.interpolation == Interpolation::Linear { 1.0 } else { 2.0 };
-    let reach = (radius / scale).ceil();
-    let (at, steps) = (b.unsqueeze(at, 1)?, b.iota(Expr::from(2 * reach as i64))?);
+    let scale = if resizing.antialias { scale_of(b, resized, input)? } else { b.scalar(1f32) };
+    let scale = b.clamp(scale, 1e-6, 1.0)?;
+    let radius = b.scalar(if resizing.interpolation == Interpolation::Linear { 1f32 } else { 2.0 });
+    let reach = b.div(radius, scale)?;
+    let reach = b.unary(Unary::Ceil, reach)?;
+    let reach = b.cast(reach, DType::I64)?;
+    let reach = b.require_extents(reach)?[0];
+    let (at, steps, first) = (b.unsqueeze(at, 1)?, b.iota(reach * 2)?, float_size(b, Expr::ONE - reach)?);
     let (below, steps) = (b.unary(Unary::Floor, at)?, b.cast(steps, DType::F32)?);
-    let steps = b.binary_scalar(Binary::Add, steps, 1.0 - reach)?;
+    let steps = b.add(steps, first)?;
     let taps = b.add(below, steps)?;
     let distances = b.sub(taps, at)?;
     let distances = b.unary(Unary::Abs, distances)?;
-    let distances = b.binary_scalar(Binary::Mul, distances, scale)?;
+    let distances = b.mul(distances, scale)?;
     let mut weights = filter_weights(b, distances, resizing.interpolation)?;
     if resizing.exclude_outside {
         let inside = lies_within(b, taps, input)?;

@@ -20,9 +20,16 @@ pub struct ResizedAxis {
     pub axis: usize,
     pub size: Expr,
     /// By default, `size` over the input's extent.
-    pub scale: Option<f32>,
+    pub scale: Option<Scale>,
     /// For [`Coordinates::Crop`]: where the first and the last output lie, as fractions of the input.
     pub region: [f32; 2],
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Scale {
+    Fixed(f32),
+    /// An `f32` of rank 0.
+    Computed(Value),
 }
 
 /// Where output position `o` samples the input.
@@ -70,13 +77,22 @@ impl ResizedAxis {
     /// The scale as a fraction, if that is small enough for index arithmetic.
     fn ratio(&self, input: Expr) -> Option<(Expr, Expr)> {
         let Some(scale) = self.scale else { return Some((self.size.maximum(1), input)) };
+        let Scale::Fixed(scale) = scale else { return None };
         let is_whole = |denominator: &i64| (scale * *denominator as f32).fract() == 0.0;
         let denominator = (0..=6).map(|power| 1 << power).find(is_whole).filter(|_| scale < 65536.0)?;
         Some((((scale * denominator as f32) as i64).into(), denominator.into()))
     }
 
     pub(super) fn fixed_scale(&self, input: Expr) -> Option<f64> {
-        self.scale.map(f64::from).or_else(|| Some(self.size.as_constant()? as f64 / input.as_constant()? as f64))
+        match self.scale {
+            Some(Scale::Fixed(scale)) => Some(scale.into()),
+            Some(Scale::Computed(_)) => None,
+            None => Some(self.size.as_constant()? as f64 / input.as_constant()? as f64),
+        }
+    }
+
+    pub fn changes(&self, input: Expr) -> bool {
+        self.size != input || self.scale.is_some_and(|scale| scale != Scale::Fixed(1.0)) || self.region != [0.0, 1.0]
     }
 }
 
@@ -159,13 +175,13 @@ fn changing_axes(b: &mut Builder, x: Value, resizing: &Resizing) -> Result<Vec<R
     ensure!(axes.is_sorted_by(|a, b| a.axis < b.axis), "an axis is resized twice");
     for &ResizedAxis { axis, size, scale, .. } in &axes {
         ensure!(axis < b.rank(x), "axis {axis} is out of range for {}", b.ty(x));
-        ensure!(scale.is_none_or(|scale| scale > 0.0 && scale.is_finite()), "a scale must be positive and finite");
+        if let Some(Scale::Fixed(scale)) = scale {
+            ensure!(scale > 0.0 && scale.is_finite(), "a scale must be positive and finite");
+        }
         b.check(size, "a new size must not be negative")?;
         b.check(b.dim(x, axis) - size.minimum(1), "an empty axis cannot be resized")?;
     }
-    axes.retain(|resized| {
-        resized.size != b.dim(x, resized.axis) || resized.scale.unwrap_or(1.0) != 1.0 || resized.region != [0.0, 1.0]
-    });
+    axes.retain(|resized| resized.changes(b.dim(x, resized.axis)));
     Ok(axes)
 }
 

@@ -1,5 +1,6 @@
 //! Ranges, and NumPy's ways to rearrange a tensor.
 
+use super::floor_div;
 use crate::tosa::build::is_huge;
 use crate::tosa::{Binary, Builder, MAX_ELEMENTS, MAX_RANK, Unary, Value};
 use crate::{DType, Expr, Result, ensure};
@@ -13,35 +14,82 @@ pub fn positions(b: &mut Builder, extent: Expr, axis: usize, rank: usize) -> Res
 /// `start, start + delta, ...`, stopping before `limit`. Each operand has one element.
 pub fn range(b: &mut Builder, start: Value, limit: Value, delta: Value) -> Result<Value> {
     let [start, limit, delta] = [b.reshape(start, &[])?, b.reshape(limit, &[])?, b.reshape(delta, &[])?];
-    let (dtype, step) = (b.dtype(start), b.require_constant(delta)?.at(0));
-    ensure!(step.dtype() == dtype, "a range of {dtype} cannot have a step of {}", step.dtype());
-    ensure!(step.to_f64() != 0.0, "the step of a range cannot be 0");
-    let span = b.sub(limit, start)?;
-    let count = if dtype.is_float() {
-        let steps = b.div(span, delta)?;
-        let steps = b.unary(Unary::Ceil, steps)?;
-        let steps = b.cast(steps, DType::I64)?;
-        b.require_sizes(steps)?[0]
-    } else {
-        steps_between(b.require_sizes(start)?[0], b.require_sizes(limit)?[0], step.to_i64())
+    let (dtype, step) = (b.dtype(start), b.as_setting(delta)?.map(|step| step.at(0)));
+    ensure!(b.dtype(delta) == dtype, "a range of {dtype} cannot have a step of {}", b.dtype(delta));
+    ensure!(step.is_none_or(|step| step.to_f64() != 0.0), "the step of a range cannot be 0");
+    let count = match step.filter(|_| !dtype.is_float()) {
+        Some(step) if b.are_sizes_known(start)? && b.are_sizes_known(limit)? => {
+            steps_between(b.require_sizes(start)?[0], b.require_sizes(limit)?[0], step.to_i64())
+        }
+        _ => {
+            let steps = computed_steps(b, start, limit, delta)?;
+            b.require_sizes(steps)?[0]
+        }
     };
-    let positions = b.iota(count.maximum(0))?;
+    let count = b.manageable(count.maximum(0), None)?;
+    let positions = b.iota(count)?;
     let positions = b.cast(positions, dtype)?;
     let offsets = b.binary(Binary::Mul, positions, delta)?;
     b.add(offsets, start)
+}
+
+/// `ceil((limit - start) / delta)`, as `i64`.
+fn computed_steps(b: &mut Builder, start: Value, limit: Value, delta: Value) -> Result<Value> {
+    if b.dtype(start).is_float() {
+        let span = b.sub(limit, start)?;
+        let steps = b.div(span, delta)?;
+        let steps = b.unary(Unary::Ceil, steps)?;
+        return b.cast(steps, DType::I64);
+    }
+    let [start, limit, delta] = [b.cast(start, DType::I64)?, b.cast(limit, DType::I64)?, b.cast(delta, DType::I64)?];
+    if b.as_scalar(delta) == Some(1i64.into()) {
+        return b.sub(limit, start);
+    }
+    let backwards = b.sub(start, limit)?;
+    let steps = floor_div(b, backwards, delta)?;
+    b.unary(Unary::Negate, steps)
 }
 
 /// One extent may be -1, and takes what the others leave.
 pub fn reshape_inferring(b: &mut Builder, x: Value, shape: &[Expr]) -> Result<Value> {
     ensure!(shape.len() <= MAX_RANK, "a tensor has rank {}, but the limit is {MAX_RANK}", shape.len());
     let (mut shape, open) = (shape.iter().map(|&extent| b.canonical(extent)).collect::<Vec<_>>(), (-1).into());
-    if let Some(axis) = shape.iter().position(|&extent| extent == open) {
-        ensure!(!shape[axis + 1..].contains(&open), "only one extent of {shape:?} can be inferred");
-        let others: Expr = shape.iter().copied().filter(|&extent| extent != open).product();
-        ensure!(others != Expr::ZERO, "no extent can be inferred beside the 0 in {shape:?}");
-        shape[axis] = b.shape(x).into_iter().product::<Expr>() / others;
-    }
+    let Some(axis) = shape.iter().position(|&extent| extent == open) else {
+        let shape = with_inferred_entry(b, product(&b.shape(x)), &shape)?;
+        return b.reshape(x, &shape);
+    };
+    ensure!(!shape[axis + 1..].contains(&open), "only one extent of {shape:?} can be inferred");
+    shape.remove(axis);
+    let mut shape = shape.into_iter().map(|extent| b.manageable(extent, None)).collect::<Result<Vec<_>>>()?;
+    b.align_factors(&b.shape(x), &shape)?;
+    let others = b.canonical(product(&shape));
+    ensure!(others != Expr::ZERO, "no extent can be inferred beside the 0 in {shape:?}");
+    shape.insert(axis, product(&b.shape(x)) / others);
     b.reshape(x, &shape)
+}
+
+/// A shape of `elements`, from one in which an entry that the model computes may turn out to be -1.
+fn with_inferred_entry(b: &mut Builder, elements: Expr, shape: &[Expr]) -> Result<Vec<Expr>> {
+    let is_computed = |entry: Expr| !entry.is_nonnegative() && entry.symbols().iter().any(|symbol| symbol.min < 0);
+    if !shape.iter().copied().any(is_computed) {
+        return Ok(shape.to_vec());
+    }
+    let mut given = Vec::new();
+    for &entry in shape {
+        b.check(entry + 1, "an entry of its shape is under -1")?;
+        given.push(if is_computed(entry) {
+            b.manageable(entry.maximum(0) + (-entry).maximum(0), None)?
+        } else {
+            entry
+        });
+    }
+    let inferred = elements / product(&given);
+    let most = Some(elements).filter(|&elements| Expr::ONE.is_at_most(elements));
+    let extent = |(&entry, &own): (&Expr, &Expr)| match is_computed(entry) {
+        true => b.manageable(own + (-entry).maximum(0) * (inferred - 1), most),
+        false => Ok(entry),
+    };
+    shape.iter().zip(&given).map(extent).collect()
 }
 
 /// Broadcasts `x` against `shape`, where an extent of 1 keeps that of `x`.
@@ -77,7 +125,8 @@ pub fn strided_slice(
     // Subtracting clamped ends would mention the extent twice, and double the expression with each slice.
     let reaches = [end - start, end - from, to - start].map(|reach| reach * step.signum());
     let size = reaches.into_iter().fold(extent, Expr::minimum).maximum(0).ceil_div(step.abs());
-    let start = start.maximum(low).minimum(high);
+    let size = b.manageable(size, Some(extent))?;
+    let start = b.manageable(start.maximum(low).minimum(high) - low, Some(extent))? + low;
     b.slice_stepping(x, axis, start, size, step)
 }
 

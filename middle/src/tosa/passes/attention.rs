@@ -1,6 +1,6 @@
 //! Finds attention: two matrix products around a softmax, with scales, masks and repeated heads.
 
-use crate::tosa::{Binary, Builder, Composite, Masking, NanRows, Op, ScoreStep, Unary, Value, ops};
+use crate::tosa::{Binary, Builder, Composite, Extension, Masking, NanRows, Op, ScoreStep, Unary, Value, ops};
 use crate::{DType, Expr, Result};
 
 /// How many operators may lie between the scaled product and the softmax.
@@ -14,6 +14,8 @@ struct Scores {
     mask: Vec<Masking>,
     /// The shape in which the mask applies.
     shape: Option<Vec<Expr>>,
+    /// The shape of the product, if open axes of it are broadcast.
+    unstretched: Option<Vec<Expr>>,
 }
 
 pub(super) fn recognize(b: &mut Builder, result: Value) -> Result<Option<Value>> {
@@ -25,6 +27,13 @@ pub(super) fn recognize(b: &mut Builder, result: Value) -> Result<Option<Value>>
     let Some((Op::Composite(Composite::Softmax { axis }), logits)) = b.parts(softmax) else { return Ok(None) };
     let Some(scores) = find_scores(b, logits[0], MAX_STEPS) else { return Ok(None) };
     let ([query, key], shape) = (scores.operands, scores.shape.clone().unwrap_or_else(|| b.shape(softmax)));
+    let [query, key] = match &scores.unstretched {
+        Some(from) => match stretched_operands(b, [query, key], from, &shape)? {
+            Some(operands) => operands,
+            None => return Ok(None),
+        },
+        None => [query, key],
+    };
     let (matrices, keys, depth) = (b.dim(key, 0), b.dim(key, 2), b.dim(key, 1));
     let along_keys = axis + 1 == b.rank(softmax) && b.dim(softmax, axis) == keys && shape.last() == Some(&keys);
     if !along_keys || shape.len() < 2 || b.shape(weights) != [matrices, b.dim(query, 1), keys] {
@@ -61,6 +70,24 @@ pub(super) fn recognize(b: &mut Builder, result: Value) -> Result<Option<Value>>
     b.reshape(attention, &b.shape(result)).map(Some)
 }
 
+/// The operands of a product of shape `from`, broadcast so that it has the shape `to`.
+fn stretched_operands(b: &mut Builder, operands: [Value; 2], from: &[Expr], to: &[Expr]) -> Result<Option<[Value; 2]>> {
+    let ([query, key], Some(split)) = (operands, from.len().checked_sub(2)) else { return Ok(None) };
+    let depth = b.dim(key, 1);
+    if [ops::product(&from[..split]), from[split], from[split + 1]] != [b.dim(key, 0), b.dim(query, 1), b.dim(key, 2)] {
+        return Ok(None);
+    }
+    // A scale goes outside, where it is looked for.
+    let mut stretch = |x: Value, matrix: &dyn Fn(&[Expr]) -> [Expr; 2]| {
+        let (x, scale) = unscaled(b, x);
+        let x = b.reshape(x, &[&from[..split], &matrix(from)].concat())?;
+        let x = b.op(Op::Extension(Extension::Broadcast { shape: [&to[..split], &matrix(to)].concat() }), &[x])?;
+        let x = b.binary_scalar(Binary::Mul, x, scale)?;
+        b.reshape(x, &[&[ops::product(&to[..split])], &matrix(to)[..]].concat())
+    };
+    Ok(Some([stretch(query, &|own| [own[split], depth])?, stretch(key, &|own| [depth, own[split + 1]])?]))
+}
+
 /// `x`, if the value is `select(is_nan(x), 0, x)`.
 fn without_nan_guard(b: &Builder, value: Value) -> Option<Value> {
     let [is_nan, zero, x] = b.operands_of(&Op::Select, value)?;
@@ -80,7 +107,14 @@ fn unscaled(b: &Builder, mut value: Value) -> (Value, f64) {
 fn find_scores(b: &Builder, value: Value, steps_left: usize) -> Option<Scores> {
     let (product, scale) = unscaled(b, value);
     if let Some(operands) = b.operands_of(&Op::MatMul, product) {
-        return Some(Scores { operands, scale, mask: Vec::new(), shape: None });
+        return Some(Scores { operands, scale, mask: Vec::new(), shape: None, unstretched: None });
+    }
+    if let Some((Op::Extension(Extension::Broadcast { shape }), source)) = b.parts(product) {
+        let (mut scores, from) = (find_scores(b, source[0], steps_left.checked_sub(1)?)?, b.shape(source[0]));
+        let fits =
+            scores.shape.replace(shape).is_none_or(|own| own == from) && (scale == 1.0 || scores.mask.is_empty());
+        scores.unstretched.get_or_insert(from);
+        return fits.then_some(Scores { scale: scores.scale * scale, ..scores });
     }
     let (masked, steps_left) = (b.before_reshape(value), steps_left.checked_sub(1)?);
     readings(b, masked).into_iter().filter(|(x, _)| b.ty(*x) == b.ty(masked)).find_map(|(x, step)| {
@@ -114,7 +148,9 @@ fn as_four_axes(shape: &[Expr]) -> [Expr; 4] {
 
 /// An operand that broadcasts to `shape`, as one that broadcasts to that in four axes.
 fn in_four_axes(b: &mut Builder, operand: Value, shape: &[Expr]) -> Result<Value> {
-    let mut own = b.shape(operand);
+    let stretched = |(own, &whole): (Expr, &Expr)| if own == Expr::ONE { own } else { whole };
+    let mut own: Vec<Expr> = b.shape(operand).into_iter().zip(shape).map(stretched).collect();
+    let operand = b.op(Op::Extension(Extension::Broadcast { shape: own.clone() }), &[operand])?;
     if as_four_axes(&own)[1] != Expr::ONE && shape.len() > 4 {
         own[1..shape.len() - 2].copy_from_slice(&shape[1..shape.len() - 2]);
     }

@@ -2,8 +2,8 @@
 
 use std::collections::HashMap;
 
-use crate::Result;
-use crate::tosa::{Builder, Extension, Graph, Module, Node, Op, Region, Value};
+use crate::tosa::{Builder, Extension, Graph, Module, Node, Op, OpenAxis, Region, Value};
+use crate::{Result, TensorType};
 
 /// Gives a replacement of the same type, or nothing. What comes before the value has been rewritten already.
 pub(super) type Rule<'a> = dyn Fn(&mut Builder, Value, &Readers) -> Result<Option<Value>> + 'a;
@@ -23,6 +23,7 @@ pub(super) fn rewrite(module: Module, rule: &Rule) -> Result<Module> {
     let graph = &module.graph;
     let inputs: Vec<Value> = graph.inputs.iter().map(|&input| rewriter.b.input(graph.ty(input).clone())).collect();
     rewriter.b.assume(&graph.checks);
+    rewriter.b.merge_equal_inputs();
     let outputs = rewriter.graph(graph, &inputs)?;
     let outputs =
         outputs.into_iter().map(|output| rewriter.b.with_canonical_type(output)).collect::<Result<Vec<_>>>()?;
@@ -41,7 +42,7 @@ impl Rewriter<'_> {
         let mut copies: HashMap<Value, Value> = graph.inputs.iter().copied().zip(inputs.iter().copied()).collect();
         for node in &graph.nodes {
             let operands: Vec<Value> = node.inputs.iter().map(|input| copies[input]).collect();
-            let results = self.node(node, &operands).map_err(|error| error.in_nodes([&node.origin]))?;
+            let results = self.node(graph, node, &operands).map_err(|error| error.in_nodes([&node.origin]))?;
             for (&old, new) in node.outputs.iter().zip(results) {
                 *self.readers.0.entry(new).or_default() += readers[old.position()];
                 copies.insert(old, new);
@@ -51,33 +52,52 @@ impl Rewriter<'_> {
         Ok(graph.outputs.iter().map(|output| copies[output]).collect())
     }
 
-    fn node(&mut self, node: &Node, operands: &[Value]) -> Result<Vec<Value>> {
+    fn node(&mut self, graph: &Graph, node: &Node, operands: &[Value]) -> Result<Vec<Value>> {
         self.b.set_origin(&node.origin);
         match &node.op {
-            Op::CondIf { then_graph, else_graph } => {
+            Op::CondIf { then_graph, else_graph, open } => {
                 if let Some(condition) = self.b.as_condition(operands[0]) {
-                    return self.graph(if condition { then_graph } else { else_graph }, &operands[1..]);
+                    let results = self.graph(if condition { then_graph } else { else_graph }, &operands[1..])?;
+                    for &OpenAxis { value, axis, size } in open {
+                        self.b.substitute_size(size, self.b.dim(results[value], axis));
+                    }
+                    return Ok(results);
                 }
-                let then_region = self.region(then_graph, &operands[1..], None)?;
-                let else_region = self.region(else_graph, &operands[1..], None)?;
+                let mut branch = |graph: &Graph| {
+                    self.b.open_region();
+                    self.region(graph, &operands[1..], &(0..graph.outputs.len()).collect::<Vec<_>>())
+                };
+                let regions = [branch(then_graph)?, branch(else_graph)?];
                 self.b.set_origin(&node.origin);
-                self.b.cond_if(operands[0], then_region, else_region)
+                let open = open.iter().map(|&own| OpenAxis { size: self.b.redefine_size(own.size), ..own }).collect();
+                let canonical =
+                    |ty: &TensorType| TensorType::new(ty.dtype, ty.shape.iter().map(|&n| self.b.canonical(n)));
+                let types: Vec<_> = node.outputs.iter().map(|&output| canonical(graph.ty(output))).collect();
+                self.b.cond_if_giving(&types, open, operands[0], regions)
             }
-            Op::WhileLoop { condition, body } => {
-                let changing: Vec<usize> = (0..operands.len()).filter(|&k| body.inputs[k] != body.outputs[k]).collect();
-                let test = self.region(condition, operands, Some((&changing, &[0])))?;
-                let pass = self.region(body, operands, Some((&changing, &changing)))?;
-                self.b.set_origin(&node.origin);
+            Op::WhileLoop { condition, body, open } => {
+                let changes = |&k: &usize| body.inputs[k] != body.outputs[k] || open.iter().any(|own| own.value == k);
+                let changing: Vec<usize> = (0..operands.len()).filter(changes).collect();
+                let renumbered =
+                    |own: &OpenAxis| OpenAxis { value: changing.partition_point(|&k| k < own.value), ..*own };
+                let open: Vec<_> = open.iter().map(renumbered).collect();
                 let initial: Vec<Value> = changing.iter().map(|&k| operands[k]).collect();
-                let mut results = operands.to_vec();
-                for (&k, last) in changing.iter().zip(self.b.while_loop(&initial, test, pass)?) {
-                    results[k] = last;
-                }
-                Ok(results)
+                let replaced = |changed: Vec<Value>| {
+                    let mut all = operands.to_vec();
+                    changing.iter().zip(changed).for_each(|(&k, value)| all[k] = value);
+                    all
+                };
+                let mut region = |graph: &Graph, kept: &[usize]| {
+                    let inputs = replaced(self.b.open_loop_region(&initial, &open));
+                    self.region(graph, &inputs, kept)
+                };
+                let regions = [region(condition, &[0])?, region(body, &changing)?];
+                self.b.set_origin(&node.origin);
+                self.b.while_loop(&initial, &open, regions).map(replaced)
             }
-            &Op::Extension(Extension::Truncate { axis, size }) => {
+            &Op::Extension(Extension::NameSize { size, value }) => {
                 let size = self.b.redefine_size(size);
-                Ok(vec![self.b.op(Op::Extension(Extension::Truncate { axis, size }), operands)?])
+                Ok(vec![self.b.op(Op::Extension(Extension::NameSize { size, value }), operands)?])
             }
             op => {
                 let value = self.b.op(op.clone(), operands)?;
@@ -86,17 +106,10 @@ impl Rewriter<'_> {
         }
     }
 
-    /// A region that captures its operands. A loop's has the listed ones as parameters, and the listed outputs.
-    fn region(&mut self, graph: &Graph, operands: &[Value], of_loop: Option<(&[usize], &[usize])>) -> Result<Region> {
-        self.b.open_region();
-        let mut inputs = operands.to_vec();
-        for &parameter in of_loop.map_or(&[][..], |(parameters, _)| parameters) {
-            inputs[parameter] = self.b.input(self.b.ty(operands[parameter]).clone());
-        }
-        let mut outputs = self.graph(graph, &inputs)?;
-        if let Some((_, kept)) = of_loop {
-            outputs = kept.iter().map(|&output| outputs[output]).collect();
-        }
-        self.b.close_region(&outputs)
+    /// Fills the open region with a copy of a graph, and closes it with the listed outputs.
+    fn region(&mut self, graph: &Graph, inputs: &[Value], kept: &[usize]) -> Result<Region> {
+        self.b.assume(&graph.checks);
+        let outputs = self.graph(graph, inputs)?;
+        self.b.close_region(&kept.iter().map(|&output| outputs[output]).collect::<Vec<_>>())
     }
 }

@@ -1,7 +1,7 @@
 //! The name and the attributes of each operator, listed once for both printing and parsing.
 
 use crate::text::{Parser, Text};
-use crate::tosa::{Binary, Composite, Extension, Op, Rescale, ResizeAxis, Unary, Window};
+use crate::tosa::{Binary, Composite, Extension, Op, OpenAxis, Rescale, ResizeAxis, Unary, Window};
 use crate::{Expr, Result, error};
 
 /// `[scale_n, scale_d, offset, size]`.
@@ -15,7 +15,19 @@ impl Text for ResizeAxis {
     }
 }
 
-fn attribute<T: Text>(p: &mut Parser, name: &str) -> Result<T> {
+/// `[value, axis]: size`.
+impl Text for OpenAxis {
+    fn write(&self) -> String {
+        format!("{}: {}", [self.value, self.axis].write(), self.size)
+    }
+
+    fn read(parser: &mut Parser) -> Result<Self> {
+        let [value, axis] = parser.read()?;
+        Ok(Self { value, axis, size: parser.after(":", Parser::read)? })
+    }
+}
+
+pub(super) fn attribute<T: Text>(p: &mut Parser, name: &str) -> Result<T> {
     p.expect(name).and_then(|()| p.expect("=")).and_then(|()| p.read())
 }
 
@@ -38,6 +50,7 @@ macro_rules! operators {
         /// Each attribute's name and text.
         pub(super) fn attributes(op: &Op) -> Vec<(&'static str, String)> {
             match op {
+                Op::CondIf { open, .. } | Op::WhileLoop { open, .. } if !open.is_empty() => vec![("open", open.write())],
                 Op::Unary(_) | Op::Binary(_) | Op::CondIf { .. } | Op::WhileLoop { .. } => Vec::new(),
                 $($($op)* => vec![$((stringify!($attribute), $attribute.write())),*],)*
             }
@@ -96,7 +109,9 @@ operators! {
     "iota"(extent) => [Op::Extension(Extension::Iota { extent })]
     "scan"(op, axis) => [Op::Extension(Extension::Scan { op, axis })]
     "argsort"(axis, descending, count) => [Op::Extension(Extension::ArgSort { axis, descending, count })]
-    "truncate"(axis, size) => [Op::Extension(Extension::Truncate { axis, size })]
+    "broadcast"(shape) => [Op::Extension(Extension::Broadcast { shape })]
+    "read_size"(size) => [Op::Extension(Extension::ReadSize { size })]
+    "name_size"(size, value) => [Op::Extension(Extension::NameSize { size, value })]
     "softmax"(axis) => [Op::Composite(Composite::Softmax { axis })]
     "layer_norm"(axes, epsilon) => [Op::Composite(Composite::LayerNorm { axes, epsilon })]
     "rms_norm"(axes, epsilon) => [Op::Composite(Composite::RmsNorm { axes, epsilon })]

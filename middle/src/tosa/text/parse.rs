@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use super::attributes::{is_operator, read_operator};
+use super::attributes::{attribute, is_operator, read_operator};
 use crate::text::Parser;
 use crate::tosa::infer::{expect_types, infer};
 use crate::tosa::verify::Proved;
@@ -72,10 +72,11 @@ impl<'a> GraphReader<'a> {
             Ok((name, p.eat(":").then(|| p.read::<TensorType>()).transpose()?))
         })?;
         let (name, inputs) = (p.named("an operator", |name| is_operator(name).then_some(name))?, self.operands(p)?);
+        let open = if p.sees("open") { attribute(p, "open")? } else { Vec::new() };
         let mut region = || p.nested(graph).map(Box::new);
         let op = match name {
-            "cond_if" => Op::CondIf { then_graph: region()?, else_graph: region()? },
-            "while_loop" => Op::WhileLoop { condition: region()?, body: region()? },
+            "cond_if" => Op::CondIf { then_graph: region()?, else_graph: region()?, open },
+            "while_loop" => Op::WhileLoop { condition: region()?, body: region()?, open },
             _ => read_operator(p, name)?,
         };
         let origin = p.eat("from").then(|| p.string()).transpose()?.unwrap_or_default();

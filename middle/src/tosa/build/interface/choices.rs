@@ -2,10 +2,10 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::{DEFAULT_STATE_CAPACITY, DeclaredDim, DeclaredInput, ranged};
+use super::{DEFAULT_STATE_CAPACITY, DeclaredDim, DeclaredInput};
 use crate::text::parse_scalar;
 use crate::tosa::{Binding, DimName, DimRange, ImportOptions, MAX_ELEMENTS};
-use crate::{DType, Expr, Result, Scalar, Tensor, TensorType, bail, ensure, error};
+use crate::{DType, Expr, Result, Scalar, Symbol, Tensor, TensorType, bail, ensure, error};
 
 /// What the `*` of a pattern stands for in a name that matches it.
 pub(super) fn match_pattern<'a>(pattern: &str, name: &'a str) -> Option<&'a str> {
@@ -38,7 +38,10 @@ pub(super) struct Choices<'a> {
     /// The extents that given shapes have for named dimensions.
     fixed: HashMap<Dim<'a>, usize>,
     of_states: HashSet<Dim<'a>>,
-    names: HashSet<String>,
+    pub(super) names: HashSet<String>,
+    /// The names that an axis has taken as its own.
+    taken: HashSet<&'a str>,
+    pub(super) other_bounds: Vec<(String, usize)>,
 }
 
 impl<'a> Choices<'a> {
@@ -52,6 +55,8 @@ impl<'a> Choices<'a> {
             fixed: HashMap::new(),
             of_states: HashSet::new(),
             names: names.collect(),
+            taken: HashSet::new(),
+            other_bounds: Vec::new(),
         };
         for (name, shape) in &options.shapes {
             choices.set_shape(choices.position("--shape", name)?, shape)?;
@@ -153,11 +158,10 @@ impl<'a> Choices<'a> {
         let DimRange { min, max, .. } = *range;
         ensure!(min <= max && max <= MAX_ELEMENTS as usize, "--dim: {min}..{max} is empty or exceeds {MAX_ELEMENTS}");
         let dim = match &range.dim {
+            DimName::Symbol(name) if self.names.contains(name) => Dim::Named(name),
             DimName::Symbol(name) => {
-                let mut names: Vec<&String> = self.names.iter().collect();
-                names.sort();
-                ensure!(names.contains(&name), "--dim: the model has no dimension {name:?}; it names {names:?}");
-                Dim::Named(name)
+                self.other_bounds.push((name.clone(), max));
+                return Ok(());
             }
             DimName::Axis { input, axis } => {
                 let position = self.position("--dim", input)?;
@@ -203,7 +207,7 @@ impl<'a> Choices<'a> {
         }
         let name = match (&self.dims(position)[axis], range) {
             (DeclaredDim::Fixed(extent), _) | (DeclaredDim::Stored(extent), None) => return Ok((*extent).into()),
-            (DeclaredDim::Named(name), _) => name.clone(),
+            (DeclaredDim::Named(name), _) if self.taken.insert(name) => name.clone(),
             _ => {
                 let mut name = format!("{}:{axis}", self.declared[position].name);
                 while !self.names.insert(name.clone()) {
@@ -213,7 +217,9 @@ impl<'a> Choices<'a> {
             }
         };
         let capacity = self.of_states.contains(&dim).then_some(DEFAULT_STATE_CAPACITY);
-        Ok(ranged(&name, range.map_or(0, |(min, _)| min), range.map(|(_, max)| max).or(capacity)))
+        let max = range.map(|(_, max)| max).or(capacity).map(Expr::from);
+        let symbol = Symbol::new(&name, range.map_or(0, |(min, _)| min as i64), max);
+        Ok(if let Dim::Named(family) = dim { symbol.in_family(family) } else { symbol }.into())
     }
 
     pub(super) fn bound_value(&self, position: usize, ty: &TensorType) -> Result<Option<Tensor>> {
