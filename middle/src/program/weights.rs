@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use half::f16;
 
-use crate::{DType, Tensor};
+use crate::{DType, Expr, Tensor};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Weights {
@@ -34,6 +34,37 @@ impl Weights {
             Self::Dense(tensor) => tensor.len(),
             Self::Packed { axes, .. } => axes.iter().map(|axis| axis.extent).product(),
         }
+    }
+
+    /// Whether the walk is a permutation of its source, but for the zeros that fill a panel.
+    pub fn has_each_element_once(&self) -> bool {
+        let Self::Packed { source, offset, axes, columns } = self else { return true };
+        // The panels and the columns within one count as a single axis.
+        let of_columns = axes.last().filter(|axis| axis.column_step != 0).map(|axis| (axis.stride, *columns));
+        let others = axes.iter().filter(|axis| axis.column_step == 0).map(|axis| (axis.stride, axis.extent));
+        let mut all: Vec<(i64, usize)> = others.chain(of_columns).filter(|&(_, extent)| extent != 1).collect();
+        all.sort_unstable();
+        let nest = |span: usize, (stride, extent): (i64, usize)| (stride == span as i64).then_some(span * extent);
+        *offset == 0 && all.into_iter().try_fold(1, nest) == Some(source.len())
+    }
+
+    /// Where an element of the source goes, if [`Self::has_each_element_once`].
+    pub fn place_of(&self, mut position: Expr) -> Expr {
+        let Self::Packed { axes, columns, .. } = self else { return position };
+        let (mut steps, mut step) = (Vec::new(), 1);
+        for axis in axes.iter().rev() {
+            if axis.extent > 1 && (axis.column_step == 0 || *columns > 1) {
+                steps.push((axis.stride, step));
+            }
+            step *= axis.extent;
+        }
+        steps.sort_unstable();
+        let along = |&(stride, step): &(i64, usize)| {
+            let index = position / stride;
+            position = position - index * stride;
+            index * step
+        };
+        steps.iter().rev().map(along).sum()
     }
 
     /// The narrowest type that holds every element of a tensor exactly.
@@ -117,6 +148,25 @@ mod tests {
     fn only_exact_values_are_narrowed() {
         let narrowest = |x: f32| Weights::narrowest_type(&Tensor::from_vec(vec![2], vec![-0.0, x]).unwrap());
         assert_eq!([131_072.0, 1025.0, 2049.0, 0.1].map(narrowest), [DType::BF16, DType::F16, DType::F32, DType::F32]);
+    }
+
+    #[test]
+    fn each_element_is_found_in_its_packed_place() {
+        let source = Tensor::from_vec(vec![15], (1..=15u8).collect()).unwrap();
+        let axis = |extent, stride, column_step| PackedAxis { extent, stride, column_step };
+        let packed = |axes: [PackedAxis; 3]| Weights::Packed {
+            source: source.clone(),
+            offset: 0,
+            axes: axes.into(),
+            columns: 5,
+        };
+        for axes in [[axis(3, 6, 2), axis(3, 1, 0), axis(2, 3, 1)], [axis(3, 2, 2), axis(3, 5, 0), axis(2, 1, 1)]] {
+            let (weights, mut bytes) = (packed(axes), Vec::new());
+            weights.write_to(DType::U8, &mut bytes).unwrap();
+            let found = (0..15).map(|position: i64| bytes[weights.place_of(position.into()).as_usize().unwrap()]);
+            assert!(weights.has_each_element_once() && found.eq(1..=15));
+        }
+        assert!(!packed([axis(3, 6, 2), axis(2, 1, 0), axis(2, 3, 1)]).has_each_element_once());
     }
 
     #[test]

@@ -18,6 +18,7 @@ mod scatter;
 mod softmax;
 mod sort;
 mod stage;
+mod tied;
 mod tiling;
 mod view;
 pub mod winograd;

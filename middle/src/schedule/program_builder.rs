@@ -4,6 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 use std::sync::Arc;
 
+use super::tied::{Twins, gather_from_packed_copies};
 use super::{Decision, Scheduled, View, Winners};
 use crate::expr::Guard;
 use crate::kernel::{Access, Builder, Kernel, Value};
@@ -33,6 +34,8 @@ pub struct ProgramBuilder {
     dispatches: usize,
     /// The graph's constants, by the place of their bytes.
     given: HashMap<(Range<*const u8>, DType), BufferId>,
+    twins: Twins,
+    twin_views: HashMap<(Range<*const u8>, TensorType), View>,
     kernel_ids: HashMap<Kernel, KernelId>,
     packed: HashMap<(BufferId, DType, i64, Vec<PackedAxis>, usize), BufferId>,
     narrowest_types: HashMap<BufferId, DType>,
@@ -96,14 +99,26 @@ impl ProgramBuilder {
         self.program.add_buffer(Buffer { dtype, elements, role })
     }
 
-    /// A constant of the graph. Those that are the same bytes of a file under other shapes or names share a buffer.
+    /// A constant of the graph. Those that are the same bytes of a file under other shapes or names share a buffer, and
+    /// so do large ones that are copies of each other.
     pub(super) fn given_constant(&mut self, value: &Tensor) -> View {
         let (ty, bytes) = (value.ty(), value.bytes());
-        let buffer = *self.given.entry((bytes.as_ptr_range(), ty.dtype)).or_insert_with(|| {
-            self.size.given += bytes.len() as u64;
-            let role = Role::Constant(Weights::Dense(value.clone()));
-            self.program.add_buffer(Buffer { dtype: ty.dtype, elements: ty.elements(), role })
-        });
+        let place = (bytes.as_ptr_range(), ty.dtype);
+        if let Some(&buffer) = self.given.get(&place) {
+            return View::row_major(buffer, &ty);
+        }
+        if let Some(view) = self.twin_views.get(&(place.0.clone(), ty.clone())) {
+            return view.clone();
+        }
+        self.size.given += bytes.len() as u64;
+        if let Some(view) = self.twins.find(value) {
+            self.twin_views.insert((place.0, ty), view.clone());
+            return view;
+        }
+        let role = Role::Constant(Weights::Dense(value.clone()));
+        let buffer = self.program.add_buffer(Buffer { dtype: ty.dtype, elements: ty.elements(), role });
+        self.given.insert(place, buffer);
+        self.twins.add(value, buffer);
         View::row_major(buffer, &ty)
     }
 
@@ -233,6 +248,7 @@ impl ProgramBuilder {
     /// Drops the buffers that nothing uses, such as weights that were packed.
     pub(super) fn finish(self) -> Scheduled {
         let mut program = self.program;
+        gather_from_packed_copies(&mut program, self.packed.iter().map(|(&(source, ..), &copy)| (source, copy)));
         let mut used = vec![false; program.buffers.len()];
         program.visit_buffers(&mut |buffer| used[buffer.position()] = true);
         let renamed: Vec<usize> =
