@@ -70,12 +70,16 @@ impl Builder {
         on_inputs.into_iter().for_each(|check| self.add_check(check.clone()));
     }
 
-    /// Symbols that the checks hold equal become one symbol, on which the inputs must then agree.
-    pub(in crate::tosa) fn merge_equal_inputs(&mut self) {
+    /// Symbols that the checks hold equal become one symbol, on which the inputs must then agree. A symbol of the
+    /// `states` that they fix becomes that number.
+    pub(in crate::tosa) fn merge_equal_inputs(&mut self, states: &[Value]) {
         let as_symbol = |alias: Expr| if let Some(Atom::Symbol(own)) = alias.as_atom() { Some(own) } else { None };
         let aliases = self.frame.aliases.symbols.iter();
         let mut merged: BTreeMap<Symbol, Expr> =
             aliases.filter_map(|(&symbol, &alias)| Some((symbol, as_symbol(alias)?.into()))).collect();
+        for symbol in states.iter().flat_map(|&state| &self.ty(state).shape).flat_map(|extent| extent.symbols()) {
+            merged.extend(self.canonical(symbol.into()).as_constant().map(|fixed| (symbol, fixed.into())));
+        }
         let ranged: Vec<(Symbol, Expr)> = merged.clone().into_iter().collect();
         // Those that followed a symbol which is gone follow the one that took its place.
         let heirs: HashMap<&str, Symbol> =

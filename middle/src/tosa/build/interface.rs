@@ -240,6 +240,8 @@ impl Builder {
         ensure!(ty.dtype == next.dtype && ty.rank() == next.rank(), "an output of {next} cannot feed an input of {ty}");
         let mut initial = Vec::new();
         for (axis, (&extent, next)) in ty.shape.iter().zip(&mut next.shape).enumerate() {
+            // The operators may have fixed an axis that the file leaves open.
+            let extent = Some(self.canonical(extent)).filter(|own| own.as_constant().is_some()).unwrap_or(extent);
             let Some(Atom::Symbol(symbol)) = extent.as_atom() else {
                 *next = extent;
                 initial.push(extent.as_usize().unwrap_or(0));

@@ -23,7 +23,7 @@ pub(super) fn rewrite(module: Module, rule: &Rule) -> Result<Module> {
     let graph = &module.graph;
     let inputs: Vec<Value> = graph.inputs.iter().map(|&input| rewriter.b.input(graph.ty(input).clone())).collect();
     rewriter.b.assume(&graph.checks);
-    rewriter.b.merge_equal_inputs();
+    rewriter.b.merge_equal_inputs(&inputs[inputs.len() - module.states.len()..]);
     let outputs = rewriter.graph(graph, &inputs)?;
     let outputs =
         outputs.into_iter().map(|output| rewriter.b.with_canonical_type(output)).collect::<Result<Vec<_>>>()?;
