@@ -94,10 +94,15 @@ class Graph:
         reference: bool = False,
         rtol: float = 1e-4,
         atol: float = 1e-5,
+        stand_in: onnx.ModelProto | None = None,
     ) -> None:
-        """Writes a case with one data set for each of `sizes`, from ONNX Runtime or from ONNX's `reference`."""
+        """Writes a case with one data set for each of `sizes`, from ONNX Runtime or from ONNX's `reference`.
+
+        Where neither runs the model, they run a `stand_in` with the same meaning.
+        """
         serialized = (model or self.gathered()).SerializeToString()
-        session: Any = ReferenceEvaluator(serialized) if reference else runtime_session(serialized)
+        runnable = stand_in.SerializeToString() if stand_in else serialized
+        session: Any = ReferenceEvaluator(runnable) if reference else runtime_session(runnable)
         data_sets = []
         for each in sizes:
             inputs = [make(each) for make in self.makers]

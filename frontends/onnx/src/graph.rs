@@ -16,7 +16,7 @@ use crate::ops::sequence::Sequence;
 use crate::ops::{self, Convert, optional};
 use crate::proto::{AttributeProto, FunctionProto, GraphProto, NodeProto};
 use crate::quantized::{Dequantized, Scaled, groups};
-use crate::{narrow, tensor};
+use crate::{narrow, tensor, upgrade};
 
 /// A tensor of the model. One of float16 or bfloat16 is held in a float32 value, and codes in their carrier.
 #[derive(Clone, Copy)]
@@ -202,7 +202,6 @@ impl<'a> Importer<'a> {
 
     /// A graph's inputs and weights.
     fn frame(&mut self, graph: &'a GraphProto, arguments: &[Item]) -> Result<Frame<'a>> {
-        ensure!(graph.sparse_initializer.is_empty(), "sparse initializers are not supported");
         let inputs = model::inputs(graph);
         ensure!(inputs.len() == arguments.len(), "its graph has {} inputs, not {}", inputs.len(), arguments.len());
         let mut frame = Frame::new();
@@ -216,6 +215,12 @@ impl<'a> Importer<'a> {
             let read = || tensor::decode(weight, external).map_err(|cause| cause.within(place));
             let item = self.weight(weight, read).map(Item::Tensor);
             define(&mut frame, &weight.name, item)?;
+        }
+        for sparse in &graph.sparse_initializer {
+            let (name, b) = (&sparse.values.name, &mut self.builder);
+            let weight = tensor::decode_sparse(sparse, &self.model.external, &mut b.budget)
+                .map_err(|cause| cause.within(format!("weight {}", quoted(name))));
+            define(&mut frame, name, weight.and_then(|weight| Operand::constant(b, weight)).map(Item::Tensor))?;
         }
         Ok(frame)
     }
@@ -281,6 +286,9 @@ impl<'a> Importer<'a> {
     }
 
     fn convert(&mut self, node: &Node<'a>) -> Result<Vec<Operand>> {
+        if let Some(inputs) = upgrade::inputs(&mut self.builder, node)? {
+            return self.apply_to(node, &node.proto.op_type, inputs);
+        }
         match groups::convert(self, node)? {
             Some(results) => Ok(results),
             None => self.apply(ops::find(node.proto), node),

@@ -16,6 +16,7 @@ mod survey;
 mod tensor;
 #[cfg(test)]
 mod tests;
+mod upgrade;
 mod wire;
 
 pub use cut::Cuts;

@@ -14,9 +14,9 @@ use crate::graph::{Importer, Operand, tensors};
 use crate::labels::{Labels, STRING};
 use crate::proto::*;
 use crate::wire::{Kind, check_size};
-use crate::{order, survey, tensor};
+use crate::{order, survey, tensor, upgrade};
 
-const OPSETS: RangeInclusive<i64> = 7..=29;
+const OPSETS: RangeInclusive<i64> = 1..=29;
 
 /// Reads an ONNX file as a TOSA module, whose weights stay in the mapped file.
 pub fn import(path: &Path, options: &ImportOptions) -> Result<Module> {
@@ -33,6 +33,11 @@ pub fn read(path: &Path) -> Result<(ModelProto, GraphProto)> {
     let mut graph = proto.graph.take().filter(|_| !proto.opset_import.is_empty()).ok_or_else(foreign)?;
     order::sort_graph(&mut graph)?;
     proto.functions.iter_mut().try_for_each(order::sort_function)?;
+    let opset = stated_opset(&proto.opset_import).unwrap_or(*OPSETS.end());
+    upgrade::attributes(&mut graph.node, opset);
+    for function in &mut proto.functions {
+        upgrade::attributes(&mut function.node, stated_opset(&function.opset_import).unwrap_or(opset));
+    }
     Ok((proto, graph))
 }
 
@@ -92,9 +97,13 @@ pub fn is_standard(domain: &str) -> bool {
     matches!(domain, "" | "ai.onnx")
 }
 
+fn stated_opset(imports: &[OperatorSetIdProto]) -> Option<i64> {
+    imports.iter().rfind(|import| is_standard(&import.domain)).map(|import| import.version)
+}
+
 /// The version of the standard operators, if they are imported.
 pub fn standard_opset(imports: &[OperatorSetIdProto]) -> Result<Option<i64>> {
-    let version = imports.iter().rfind(|import| is_standard(&import.domain)).map(|import| import.version);
+    let version = stated_opset(imports);
     if let Some(version) = version.filter(|version| !OPSETS.contains(version)) {
         let (oldest, newest) = OPSETS.into_inner();
         bail!(
@@ -106,7 +115,7 @@ pub fn standard_opset(imports: &[OperatorSetIdProto]) -> Result<Option<i64>> {
 
 /// The inputs that a caller gives. One that has an initializer is a weight.
 pub fn inputs(graph: &GraphProto) -> Vec<&ValueInfoProto> {
-    let weights: HashSet<&str> = graph.initializer.iter().map(|tensor| tensor.name.as_str()).collect();
+    let weights: HashSet<&str> = graph.weight_names().map(String::as_str).collect();
     graph.input.iter().filter(|input| !weights.contains(input.name.as_str())).collect()
 }
 

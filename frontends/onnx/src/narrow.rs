@@ -162,19 +162,41 @@ fn low_bits(b: &mut Builder, x: Value, dtype: DType) -> Result<Value> {
     b.cast(lowered, dtype.carrier())
 }
 
+/// The bytes of a large weight of less than a byte, packed as in a file, and the bits of each element.
+fn repacked(b: &mut Builder, x: Operand) -> Result<Option<(Value, usize)>> {
+    let tensor = b.as_constant(x.value).filter(|tensor| tensor.len() > ops::MOST_UNPACKED);
+    let (Some(tensor), Some(bits)) = (tensor, packed_bits(x.dtype)) else { return Ok(None) };
+    let bytes = pack(tensor.bytes(), bits);
+    b.budget.spend_on(&[bytes.len()])?;
+    Ok(Some((b.constant(Tensor::from_vec(vec![bytes.len()], bytes)?), bits)))
+}
+
+/// Unsigned fields, as the elements of `dtype` that they hold.
+fn as_elements(b: &mut Builder, codes: Value, dtype: DType) -> Result<Value> {
+    if dtype.carrier().is_signed() { low_bits(b, codes, dtype) } else { Ok(codes) }
+}
+
 /// The same value, but read from packed bytes if it is a large weight of less than a byte.
 pub fn kept_packed(b: &mut Builder, x: Operand) -> Result<Value> {
-    let (Some(tensor), Some(bits)) = (b.as_constant(x.value), packed_bits(x.dtype)) else { return Ok(x.value) };
-    if tensor.len() <= ops::MOST_UNPACKED {
-        return Ok(x.value);
-    }
-    let (count, bytes) = (tensor.len(), pack(tensor.bytes(), bits));
-    b.budget.spend_on(&[bytes.len()])?;
-    let packed = b.constant(Tensor::from_vec(vec![bytes.len()], bytes)?);
+    let Some((packed, bits)) = repacked(b, x)? else { return Ok(x.value) };
     let codes = ops::unpacked(b, packed, bits)?;
-    let codes = b.slice_axis(codes, 0, Expr::ZERO, count.into())?;
+    let codes = b.slice_axis(codes, 0, Expr::ZERO, b.ty(x.value).elements())?;
     let codes = b.reshape(codes, &b.shape(x.value))?;
-    if x.dtype.carrier().is_signed() { low_bits(b, codes, x.dtype) } else { Ok(codes) }
+    as_elements(b, codes, x.dtype)
+}
+
+/// A gather that keeps a large weight of less than a byte packed, if it picks whole rows of whole bytes.
+pub fn gather(b: &mut Builder, x: Operand, indices: Value, axis: usize) -> Result<Value> {
+    let mut shape = b.shape(x.value);
+    let last = shape.len() - 1;
+    let bytes = repacked(b, x)?.filter(|_| axis < last);
+    let rows = bytes.and_then(|(packed, bits)| Some((packed, bits, shape[last].exact_div(8 / bits)?)));
+    let Some((packed, bits, row)) = rows else { return ops::gather(b, x.value, indices, axis, 0) };
+    shape[last] = row;
+    let packed = b.reshape(packed, &shape)?;
+    let picked = ops::gather(b, packed, indices, axis, 0)?;
+    let codes = ops::unpacked(b, picked, bits)?;
+    as_elements(b, codes, x.dtype)
 }
 
 /// From one code in each byte to a file's layout.

@@ -14,8 +14,11 @@ type Captured = Vec<String>;
 
 /// Sorts a graph and its subgraphs. Nodes that are in order stay as they are.
 pub fn sort_graph(graph: &mut GraphProto) -> Result<Captured> {
-    let given = graph.input.iter().map(|input| &input.name).chain(graph.initializer.iter().map(|weight| &weight.name));
-    sort(&mut graph.node, given, graph.output.iter().map(|output| &output.name))
+    let mut nodes = std::mem::take(&mut graph.node);
+    let given = graph.input.iter().map(|input| &input.name).chain(graph.weight_names());
+    let captured = sort(&mut nodes, given, graph.output.iter().map(|output| &output.name));
+    graph.node = nodes;
+    captured
 }
 
 pub fn sort_function(function: &mut FunctionProto) -> Result<()> {

@@ -35,8 +35,26 @@ pub struct GraphProto {
     pub output: Vec<ValueInfoProto>,
     #[prost(message, repeated, tag = "13")]
     pub value_info: Vec<ValueInfoProto>,
-    #[prost(bytes = "bytes", repeated, tag = "15")]
-    pub sparse_initializer: Vec<Bytes>,
+    #[prost(message, repeated, tag = "15")]
+    pub sparse_initializer: Vec<SparseTensorProto>,
+}
+
+impl GraphProto {
+    pub fn weight_names(&self) -> impl Iterator<Item = &String> {
+        let sparse = self.sparse_initializer.iter().map(|sparse| &sparse.values);
+        self.initializer.iter().chain(sparse).map(|weight| &weight.name)
+    }
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct SparseTensorProto {
+    /// It has the tensor's name.
+    #[prost(message, required, tag = "1")]
+    pub values: TensorProto,
+    #[prost(message, required, tag = "2")]
+    pub indices: TensorProto,
+    #[prost(int64, repeated, tag = "3")]
+    pub dims: Vec<i64>,
 }
 
 #[derive(Clone, PartialEq, Message)]

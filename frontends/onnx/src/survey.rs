@@ -59,7 +59,7 @@ impl<'a> Survey<'a> {
     /// How many nodes one counts as. Each use of it goes through these lists.
     fn weight(&self, node: &'a NodeProto) -> usize {
         let graphs = node.attribute.iter().filter_map(|attribute| attribute.graph.as_ref());
-        let of_graphs: usize = graphs.map(|own| own.input.len() + own.output.len() + own.initializer.len()).sum();
+        let of_graphs: usize = graphs.map(|own| own.input.len() + own.output.len() + own.weight_names().count()).sum();
         let of_callee = self.model.function(node).map_or(0, |callee| {
             callee.input.len() + callee.output.len() + callee.attribute.len() + callee.attribute_defaults.len()
         });

@@ -5,10 +5,11 @@ use std::path::Path;
 use bytes::Bytes;
 use prost::Message;
 use tosac_frontend::file::{self, ExternalData};
-use tosac_middle::{DType, Result, Scalar, Tensor, error};
+use tosac_middle::limits::Budget;
+use tosac_middle::{DType, Result, Scalar, Tensor, ensure, error};
 
 use crate::narrow::{pack, packed_bits};
-use crate::proto::TensorProto;
+use crate::proto::{SparseTensorProto, TensorProto};
 use crate::wire::{Kind, check_size};
 
 /// The number that ONNX gives a type.
@@ -55,14 +56,37 @@ pub fn dtype(code: impl Into<i64>) -> Result<DType> {
     })
 }
 
+fn shape(dims: &[i64]) -> Result<Vec<usize>> {
+    let shape: Result<Vec<usize>, _> = dims.iter().map(|&extent| usize::try_from(extent)).collect();
+    shape.map_err(|_| error!("its shape, {dims:?}, has a negative extent"))
+}
+
 pub fn decode(proto: &TensorProto, external: &ExternalData) -> Result<Tensor> {
-    let dtype = dtype(proto.data_type)?;
-    let shape: Result<Vec<usize>, _> = proto.dims.iter().map(|&extent| usize::try_from(extent)).collect();
-    let shape = shape.map_err(|_| error!("its shape, {:?}, has a negative extent", proto.dims))?;
+    let (dtype, shape) = (dtype(proto.data_type)?, shape(&proto.dims)?);
     let Some(bits) = packed_bits(dtype) else { return stored(proto, dtype, shape, external) };
     let count = shape.iter().fold(1usize, |count, &extent| count.saturating_mul(extent));
     let packed = stored(proto, DType::U8, vec![count.div_ceil(8 / bits)], external)?;
     Tensor::from_packed(dtype, shape, bits, packed.bytes())
+}
+
+/// Fills in the zeros, which `budget` pays for. An index is a position in row-major order, or a row of coordinates.
+pub fn decode_sparse(proto: &SparseTensorProto, external: &ExternalData, budget: &mut Budget) -> Result<Tensor> {
+    let (values, indices, shape) =
+        (decode(&proto.values, external)?, decode(&proto.indices, external)?, shape(&proto.dims)?);
+    budget.spend_on(&shape)?;
+    let count = shape.iter().fold(1usize, |count, &extent| count.saturating_mul(extent));
+    let extents = if indices.shape().len() == 1 { &[count] } else { &shape[..] };
+    ensure!(indices.len() == values.len() * extents.len(), "its indices do not fit its {} values", values.len());
+    let size = values.dtype().bytes();
+    let (mut bytes, mut coordinates) = (vec![0; count * size], indices.scalars().map(Scalar::to_i64));
+    for value in values.bytes().chunks(size) {
+        let position = extents.iter().zip(&mut coordinates).try_fold(0usize, |row, (&extent, coordinate)| {
+            row.checked_mul(extent)?.checked_add(usize::try_from(coordinate).ok().filter(|&inside| inside < extent)?)
+        });
+        let position = position.ok_or_else(|| error!("one of its indices is outside its shape, {shape:?}"))?;
+        bytes[position * size..][..size].copy_from_slice(value);
+    }
+    Tensor::from_bytes(values.dtype(), shape, bytes)
 }
 
 /// The bytes that a tensor's entries point to. `needed` is their number where the entries give none.

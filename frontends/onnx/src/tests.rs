@@ -225,7 +225,7 @@ fn opsets_outside_the_range_and_recursion_are_refused() {
     let mut model = model(vec![node("Call", &["x"], "y")], &[]);
     model.functions = vec![function("Call", node("Call", &["x"], "y"))];
     assert_model_refused(&model, "calls itself");
-    for version in [6, 30] {
+    for version in [0, 30] {
         model.opset_import[0].version = version;
         assert_model_refused(&model, &format!("uses opset {version}"));
     }

@@ -34,8 +34,11 @@ pub const OPERATORS: Table = &[
 ];
 
 pub const MICROSOFT: Table = &[
+    ("BiasAdd", One(|b, n| b.add(n.input(0)?, n.input(1)?).and_then(|biased| b.add(biased, n.input(2)?)))),
     ("BiasGelu", One(|b, n| biased_gelu(b, n, false))),
+    ("BiasSplitGelu", One(split_gelu)),
     ("FastGelu", One(|b, n| biased_gelu(b, n, true))),
+    ("GatedAdd", One(|b, n| b.mul(n.input(1)?, n.input(2)?).and_then(|gated| b.add(n.input(0)?, gated)))),
     ("Gelu", One(|b, n| ops::gelu(b, n.input(0)?, false))),
     ("QuickGelu", One(|b, n| swish(b, n.input(0)?, n.or("alpha", 1.702)?))),
 ];
@@ -47,6 +50,15 @@ fn gelu(b: &mut Builder, n: &Node) -> Result<Value> {
 fn biased_gelu(b: &mut Builder, n: &Node, tanh: bool) -> Result<Value> {
     let x = ops::plus_optional(b, n.input(0)?, n.optional(1))?;
     ops::gelu(b, x, tanh)
+}
+
+/// The second half of the last axis gates the first.
+fn split_gelu(b: &mut Builder, n: &Node) -> Result<Value> {
+    let x = b.add(n.input(0)?, n.input(1)?)?;
+    let last = b.axis(x, -1)?;
+    let halves = ops::split(b, x, last, &[b.dim(x, last) / 2; 2])?;
+    let gate = ops::gelu(b, halves[1], false)?;
+    b.mul(halves[0], gate)
 }
 
 fn celu(b: &mut Builder, n: &Node) -> Result<Value> {

@@ -1,15 +1,19 @@
-//! The standard Attention and RotaryEmbedding.
+//! The standard Attention and RotaryEmbedding, and the preview of FlexAttention.
 
 use tosac_middle::tosa::{Builder, Value, ops};
 use tosac_middle::{DType, Result, Scalar, bail, ensure};
 
-use super::Convert::{Many, One};
+use super::Convert::{Many, One, Typed};
 use super::Table;
 use super::heads::{Attention, angles_at, appended, merge_heads, per_batch, rotate, split_heads};
-use super::support::{dims, rank_from};
+use super::support::{dims, rank_from, single};
+use crate::graph::{Importer, Operand};
 use crate::node::Node;
+use crate::tensor;
 
 pub const OPERATORS: Table = &[("Attention", Many(attention)), ("RotaryEmbedding", One(rotary_embedding))];
+
+pub const PREVIEW: Table = &[("FlexAttention", Typed(flex_attention))];
 
 /// An input as heads. One of rank 3 is split into as many as an attribute says.
 fn heads_of(b: &mut Builder, n: &Node, position: usize, attribute: &str) -> Result<Value> {
@@ -62,6 +66,27 @@ fn add_mask(b: &mut Builder, attention: &mut Attention, mut mask: Value) -> Resu
     let missing = (b.dim(attention.key, 2) - b.dim(mask, last)).maximum(0);
     mask = ops::pad_end(b, mask, last, missing, Scalar::lowest(b.dtype(mask)))?;
     if b.dtype(mask) == DType::Bool { attention.allow(b, mask, f64::NEG_INFINITY) } else { attention.add_bias(b, mask) }
+}
+
+/// Attention with a subgraph that changes its scores, and one that changes its weights.
+fn flex_attention<'a>(importer: &mut Importer<'a>, n: &Node<'a>) -> Result<Vec<Operand>> {
+    let (b, query) = (&mut importer.builder, n.operand(0)?);
+    let attention = Attention::new(b, [query.value, n.input(1)?, n.input(2)?], n.get("scale")?)?;
+    let dtype = n.get::<i64>("softmax_precision")?.map_or(Ok(b.dtype(query.value)), tensor::dtype)?;
+    ensure!(dtype.is_float(), "its softmax cannot be computed in {dtype}");
+    let modified = |importer: &mut Importer<'a>, attribute, value| {
+        let Some(graph) = n.get(attribute)? else { return Ok(value) };
+        let result = single(&importer.graph(graph, &[Operand { value, dtype }])?, "the outputs of its subgraph")?;
+        let ty = importer.builder.ty(value).clone();
+        importer.builder.conform(result.value, &ty, "the input and the output of its subgraph")
+    };
+    let scores = attention.scores(b)?.product;
+    let scores = b.cast(scores, if dtype == DType::F64 { dtype } else { DType::F32 })?;
+    let scores = modified(importer, "score_mod", scores)?;
+    let weights = ops::softmax(&mut importer.builder, scores, 3)?;
+    let (weights, b) = (modified(importer, "prob_mod", weights)?, &mut importer.builder);
+    let weights = b.cast(weights, b.dtype(attention.value))?;
+    Ok(vec![query.with(ops::grouped_product(b, weights, attention.value)?)])
 }
 
 fn rotary_embedding(b: &mut Builder, n: &Node) -> Result<Value> {

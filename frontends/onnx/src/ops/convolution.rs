@@ -10,7 +10,7 @@ use crate::node::Node;
 
 pub const OPERATORS: Table = &[("Conv", One(conv)), ("ConvTranspose", One(conv_transpose))];
 
-pub const MICROSOFT: Table = &[("FusedConv", One(fused_conv))];
+pub const MICROSOFT: Table = &[("FusedConv", One(fused_conv)), ("NhwcConv", One(channels_last_conv))];
 
 /// An attribute with `count` entries, each `least` or more, which is also their default.
 pub fn per_axis(n: &Node, name: &str, count: usize, least: usize) -> Result<Vec<usize>> {
@@ -55,9 +55,21 @@ pub fn geometry(b: &Builder, n: &Node, [x, weights]: [Value; 2]) -> Result<(Conv
 }
 
 fn conv(b: &mut Builder, n: &Node) -> Result<Value> {
-    let (convolution, kernel) = geometry(b, n, [n.input(0)?, n.input(1)?])?;
-    let weights = b.move_axis(n.input(1)?, 1, kernel.len() + 1)?;
-    channels_last(b, n.input(0)?, |b, x| ops::convolution(b, x, weights, n.optional(2), &convolution))
+    convolve(b, n, [n.input(0)?, n.input(1)?])
+}
+
+fn convolve(b: &mut Builder, n: &Node, [x, weights]: [Value; 2]) -> Result<Value> {
+    let (convolution, kernel) = geometry(b, n, [x, weights])?;
+    let weights = b.move_axis(weights, 1, kernel.len() + 1)?;
+    channels_last(b, x, |b, x| ops::convolution(b, x, weights, n.optional(2), &convolution))
+}
+
+/// The weights too have their channels last. The builder cancels the transposes.
+fn channels_last_conv(b: &mut Builder, n: &Node) -> Result<Value> {
+    let last = rank_from(b, n.input(0)?, 3)? - 1;
+    let operands = [b.move_axis(n.input(0)?, last, 1)?, b.move_axis(n.input(1)?, last, 1)?];
+    let y = convolve(b, n, operands)?;
+    b.move_axis(y, 1, last)
 }
 
 fn fused_conv(b: &mut Builder, n: &Node) -> Result<Value> {

@@ -17,6 +17,12 @@ pub const OPERATORS: Table = &[
     ("TensorScatter", One(tensor_scatter)),
 ];
 
+pub const MICROSOFT: Table = &[
+    ("CausalConvWithState", Many(microsoft_causal_conv)),
+    ("LinearAttention", Many(microsoft_linear_attention)),
+    ("LinearAttentionGate", Many(linear_attention_gate)),
+];
+
 fn causal_conv(b: &mut Builder, n: &Node) -> Result<Vec<Value>> {
     let (x, weights, dilation) = (n.input(0)?, n.input(1)?, n.or("dilation", 1usize)?);
     let ([batch, channels, length], [_, _, taps]) = (dims(b, x)?, dims(b, weights)?);
@@ -35,6 +41,12 @@ fn causal_conv(b: &mut Builder, n: &Node) -> Result<Vec<Value>> {
         y = swish(b, y, 1.0)?;
     }
     Ok(vec![y, b.slice_axis(whole, 2, length, history)?])
+}
+
+fn microsoft_causal_conv(b: &mut Builder, n: &Node) -> Result<Vec<Value>> {
+    n.only_default("ndim", 1)?;
+    n.only_default("state_window", 0)?;
+    causal_conv(b, n)
 }
 
 fn grouped_matmul(b: &mut Builder, n: &Node) -> Result<Value> {
@@ -57,11 +69,32 @@ fn by_state_head(b: &mut Builder, x: Value, heads: usize, state_heads: usize) ->
     b.move_axis(x, 1, 0)
 }
 
-/// Each head's state is a matrix from keys to values, which decays and takes in one token at each step.
 fn linear_attention(b: &mut Builder, n: &Node) -> Result<Vec<Value>> {
-    n.ignore(&["chunk_size"]);
-    let (query_heads, key_heads): (usize, usize) = (n.required("q_num_heads")?, n.required("kv_num_heads")?);
+    let key_heads = n.required("kv_num_heads")?;
     let heads = Some(n.or("v_num_heads", 0)?).filter(|&heads| heads > 0).unwrap_or(key_heads);
+    recall(b, n, [n.required("q_num_heads")?, key_heads, heads])
+}
+
+/// Here `kv_num_heads` counts the values' heads, and the keys have as many as their width holds.
+fn microsoft_linear_attention(b: &mut Builder, n: &Node) -> Result<Vec<Value>> {
+    n.only_default("state_window", 0)?;
+    let query_heads: usize = n.required("q_num_heads")?;
+    let ([_, _, queries], [_, _, keys]) = (dims(b, n.input(0)?)?, dims(b, n.input(1)?)?);
+    let key_heads = (keys * query_heads / queries).fixed("the number of key heads")?;
+    recall(b, n, [query_heads, key_heads, n.required("kv_num_heads")?])
+}
+
+/// The logarithm of each head's decay, and its rate of updates.
+fn linear_attention_gate(b: &mut Builder, n: &Node) -> Result<Vec<Value>> {
+    let step = b.add(n.input(0)?, n.input(1)?)?;
+    let step = b.unary(Unary::Softplus, step)?;
+    let (decay, rate) = (b.mul(step, n.input(2)?), n.optional(3).map(|rate| b.unary(Unary::Sigmoid, rate)));
+    [decay].into_iter().chain(rate).collect()
+}
+
+/// Each head's state is a matrix from keys to values, which decays and takes in one token at each step.
+fn recall(b: &mut Builder, n: &Node, [query_heads, key_heads, heads]: [usize; 3]) -> Result<Vec<Value>> {
+    n.ignore(&["chunk_size"]);
     let is_multiple = |many: usize| many > 0 && many.is_multiple_of(key_heads);
     let fits = is_multiple(query_heads) && is_multiple(heads) && (query_heads == key_heads || heads == key_heads);
     ensure!(fits, "{query_heads} query heads, {key_heads} key heads and {heads} value heads do not fit together");

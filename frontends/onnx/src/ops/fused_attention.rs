@@ -1,28 +1,48 @@
 //! The attention and rotary operators that ONNX Runtime's optimizer and model builder write.
 
-use tosac_middle::tosa::{Binary, Builder, Op, Value, ops};
-use tosac_middle::{DType, Expr, Result, Scalar, bail, ensure};
+use tosac_middle::tosa::{Binary, Builder, Value, ops};
+use tosac_middle::{DType, Expr, Result, Tensor, bail, ensure};
 
 use super::Convert::{Many, One};
 use super::Table;
 use super::heads::{Attention, angles_at, appended, merge_heads, per_batch, rotate, split_heads};
-use super::support::{along, dims, require_size, zeros};
+use super::quantized_products::float_product;
+use super::support::dims;
 use crate::node::Node;
+use crate::quantized::Scaled;
 
 pub const MICROSOFT: Table = &[
     ("Attention", Many(projected)),
-    ("GroupQueryAttention", Many(group_query)),
+    ("MRotaryEmbedding", One(|b, n| rotary_embedding(b, n, angles_in_three_axes))),
     ("MultiHeadAttention", Many(multi_head)),
-    ("RotaryEmbedding", One(rotary_embedding)),
+    ("QAttention", Many(quantized_projected)),
+    ("RotaryEmbedding", One(|b, n| rotary_embedding(b, n, angles_in_sequence))),
 ];
+
+/// A mask of the keys that count, and a bias on the scores.
+type Masks = [Option<Value>; 2];
 
 /// Attention with its input projection, and one tensor for past keys and values.
 fn projected(b: &mut Builder, n: &Node) -> Result<Vec<Value>> {
+    let packed = ops::matmul(b, n.input(0)?, n.input(1)?)?;
+    let packed = ops::plus_optional(b, packed, n.optional(2))?;
+    self_attention(b, n, packed, n.optional(4), [n.optional(3), n.optional(5)])
+}
+
+/// The same, where the projection is a product of integers.
+fn quantized_projected(b: &mut Builder, n: &Node) -> Result<Vec<Value>> {
+    let mut factor = |k| Scaled::new(b, n.operand(k)?, n.operand(k + 3)?, n.optional_operand(k + 6));
+    let (input, weights) = (factor(0)?, factor(1)?);
+    let packed = float_product(b, input, weights, n.optional(2))?;
+    self_attention(b, n, packed, n.optional(8), [n.optional(5), None])
+}
+
+/// `packed` has the queries, keys and values side by side.
+fn self_attention(b: &mut Builder, n: &Node, packed: Value, past: Option<Value>, masks: Masks) -> Result<Vec<Value>> {
     n.only_default("past_present_share_buffer", 0)?;
     n.only_default("do_rotary", 0)?;
     n.ignore(&["rotary_embedding_dim"]);
-    let (heads, packed) = (n.required::<usize>("num_heads")?, ops::matmul(b, n.input(0)?, n.input(1)?)?);
-    let packed = ops::plus_optional(b, packed, n.optional(2))?;
+    let heads = n.required::<usize>("num_heads")?;
     let [_, _, width] = dims(b, packed)?;
     let widths = match n.or("qkv_hidden_sizes", Vec::<usize>::new())?[..] {
         [] => [width / 3; 3],
@@ -31,9 +51,9 @@ fn projected(b: &mut Builder, n: &Node) -> Result<Vec<Value>> {
     };
     let parts = ops::split(b, packed, 2, &widths)?;
     let parts = parts.into_iter().map(|part| split_heads(b, part, heads)).collect::<Result<Vec<_>>>()?;
-    let mut past = |k| n.optional(4).map(|past| dims::<5>(b, past).and_then(|_| ops::entry(b, past, 0, k))).transpose();
-    let past = [past(0)?, past(1)?];
-    let attention = masked(b, n, [parts[0], parts[1], parts[2]], past, n.optional(3))?;
+    let mut half = |k| past.map(|past| dims::<5>(b, past).and_then(|_| ops::entry(b, past, 0, k))).transpose();
+    let past = [half(0)?, half(1)?];
+    let attention = masked(b, n, [parts[0], parts[1], parts[2]], past, masks)?;
     let output = attention.output(b)?;
     let mut outputs = vec![merge_heads(b, output)?];
     if n.wants(1) {
@@ -65,7 +85,7 @@ fn multi_head(b: &mut Builder, n: &Node) -> Result<Vec<Value>> {
             *part = b.add(*part, bias)?;
         }
     }
-    let attention = masked(b, n, parts, [n.optional(6), n.optional(7)], n.optional(4))?;
+    let attention = masked(b, n, parts, [n.optional(6), n.optional(7)], [n.optional(4), n.optional(5)])?;
     let output = attention.output(b)?;
     Ok(vec![merge_heads(b, output)?, attention.key, attention.value])
 }
@@ -76,14 +96,14 @@ fn masked(
     n: &Node,
     new: [Value; 3],
     past: [Option<Value>; 2],
-    mask: Option<Value>,
+    [mask, bias]: Masks,
 ) -> Result<Attention> {
     let heads = [new[0], appended(b, past[0], new[1])?, appended(b, past[1], new[2])?];
     let (mut attention, penalty) = (Attention::new(b, heads, n.get("scale")?)?, n.or("mask_filter_value", -10000.0)?);
     if let Some(mask) = mask {
         add_padding_mask(b, &mut attention, mask, penalty)?;
     }
-    if let Some(bias) = n.optional(5) {
+    if let Some(bias) = bias {
         attention.add_bias(b, bias)?;
     }
     if n.flag("unidirectional")? {
@@ -117,107 +137,62 @@ fn add_padding_mask(b: &mut Builder, attention: &mut Attention, mask: Value, pen
     attention.allow(b, allowed, penalty)
 }
 
-fn group_query(b: &mut Builder, n: &Node) -> Result<Vec<Value>> {
-    for (name, default) in [("causal", 1), ("qk_output", 0), ("sliding_window_cache", 0)] {
-        n.only_default(name, default)?;
-    }
-    for name in ["k_quant_type", "v_quant_type"] {
-        n.choice(name, &[("NONE", ())])?;
-    }
-    let [mut query, mut key, value] = grouped_heads(b, n)?;
-    let [batch, _, length, _] = dims(b, query)?;
-    let total = require_size(b, n.input(6)?, "total_sequence_length")?;
+/// `(tables, length)`: the cosines and sines of each token, `[B or 1, S, width]`.
+type Angles = fn(&mut Builder, &Node, [Value; 2], Expr) -> Result<[Value; 2]>;
 
-    // A padded prompt is shorter than its tensor, and still starts at 0.
-    let (last, new) = (per_batch(b, n.input(5)?)?, b.size(DType::I32, length)?);
-    let ends = b.binary_scalar(Binary::Add, last, 1.0)?;
-    let starts = b.sub(ends, new)?;
-    let starts = ops::relu(b, starts)?;
-    let (first, steps) = (b.reshape(starts, &[batch, Expr::ONE])?, ops::positions(b, length, 1, 2)?);
-    let places = b.add(first, steps)?;
-
-    let (tables, angles, interleaved) = ([n.optional(7), n.optional(8)], n.optional(9), n.flag("rotary_interleaved")?);
-    if n.flag("do_rotary")? {
-        let [Some(cos), Some(sin)] = tables else { bail!("it rotates, but has no cos_cache and sin_cache") };
-        let angles = angles_at(b, [cos, sin], angles.unwrap_or(places))?;
-        (query, key) = (rotate(b, query, angles, interleaved)?, rotate(b, key, angles, interleaved)?);
+/// The node has each token's position, or only the first one's.
+fn angles_in_sequence(b: &mut Builder, n: &Node, tables: [Value; 2], length: Expr) -> Result<[Value; 2]> {
+    let mut places = n.input(1)?;
+    if b.rank(places) < 2 {
+        let (first, steps) = (b.reshape(places, &[])?, ops::positions(b, length, 1, 2)?);
+        let steps = b.cast(steps, b.dtype(first))?;
+        places = b.add(first, steps)?;
     }
-    let (key, value) = (cached(b, n.optional(3), key, places, total)?, cached(b, n.optional(4), value, places, total)?);
-    let used = [query, b.slice_axis(key, 2, Expr::ZERO, total)?, b.slice_axis(value, 2, Expr::ZERO, total)?];
+    angles_at(b, tables, places)
+}
 
-    let mut attention = Attention::new(b, used, n.get("scale")?)?;
-    attention.softcap = n.or("softcap", 0.0)?;
-    attention.sink = match (n.optional(11), n.or::<i64>("smooth_softmax", 0)?) {
-        (Some(sink), _) => Some(along(b, sink, 0, 3)?),
-        (None, smooth) => (smooth == 1).then(|| b.scalar_like(query, 0.0)),
+/// A token of a video has a time, a row and a column. Each angle follows one of the three.
+fn angles_in_three_axes(b: &mut Builder, n: &Node, tables: [Value; 2], _: Expr) -> Result<[Value; 2]> {
+    let ([_, batch, length], width) = (dims(b, n.input(1)?)?, b.dim(tables[0], 1).fixed("the number of angles")?);
+    let sections: Vec<usize> = n.required("mrope_section")?;
+    ensure!(
+        sections.len() == 3 && sections.iter().sum::<usize>() == width,
+        "its mrope_section must divide {width} in 3"
+    );
+    let take_turns = n.flag("mrope_layout")?;
+    let followed = |angle: usize| match take_turns {
+        true if angle / 3 < sections[angle % 3] => angle % 3,
+        true => 0,
+        false => usize::from(angle >= sections[0]) + usize::from(angle >= sections[0] + sections[1]),
     };
-    let window: i64 = n.or("local_window_size", -1)?;
-    attention.allow_window(b, starts, [(window > 0).then(|| window - 1), Some(0)])?;
-    attention.allow_first(b, ends, f64::NEG_INFINITY)?;
-    if let Some(bias) = n.optional(10) {
-        attention.add_bias(b, bias)?;
-    }
-    let output = attention.output(b)?;
-    Ok(vec![merge_heads(b, output)?, key, value])
-}
-
-/// The queries, keys and values of GroupQueryAttention, which may be packed into its first input.
-fn grouped_heads(b: &mut Builder, n: &Node) -> Result<[Value; 3]> {
-    let (heads, groups) = (n.required::<usize>("num_heads")?, n.required::<usize>("kv_num_heads")?);
-    if let Some(key) = n.optional(1) {
-        return Ok([
-            split_heads(b, n.input(0)?, heads)?,
-            split_heads(b, key, groups)?,
-            split_heads(b, n.input(2)?, groups)?,
-        ]);
-    }
-    let packed = split_heads(b, n.input(0)?, heads + 2 * groups)?;
-    let parts = ops::split(b, packed, 1, &[heads, groups, groups].map(Expr::from))?;
-    Ok([parts[0], parts[1], parts[2]])
-}
-
-/// Writes new entries at `places`, `[B, S]`, of a cache that grows to `total` entries if it has fewer.
-fn cached(b: &mut Builder, past: Option<Value>, new: Value, places: Value, total: Expr) -> Result<Value> {
-    let [batch, groups, length, size] = dims(b, new)?;
-    let cache = match past {
-        Some(past) => {
-            let [_, _, held, _] = dims(b, past)?;
-            ops::pad_end(b, past, 2, (total - held).maximum(0), Scalar::zero(b.dtype(past)))?
-        }
-        None => zeros(b, b.dtype(new), &[batch, groups, total, size])?,
+    b.budget.spend_on(&[width])?;
+    let followed = b.constant(Tensor::from_vec(vec![width], (0..width).map(|angle| followed(angle) as i32).collect())?);
+    let places = b.move_axis(n.input(1)?, 0, 2)?;
+    let places = ops::gather(b, places, followed, 2, 0)?;
+    let places = b.reshape(places, &[batch * length, width.into()])?;
+    let mut pick = |table| {
+        let picked = ops::gather_elements(b, table, places, 0)?;
+        b.reshape(picked, &[batch, length, width.into()])
     };
-    let (capacity, places) = (b.dim(cache, 2), b.unsqueeze(places, 1)?);
-    let places = b.broadcast_to(places, &[batch, groups, length])?;
-    let operands = [
-        b.reshape(cache, &[batch * groups, capacity, size])?,
-        b.reshape(places, &[batch * groups, length])?,
-        b.reshape(new, &[batch * groups, length, size])?,
-    ];
-    let written = b.op(Op::Scatter { combine: None }, &operands)?;
-    b.reshape(written, &[batch, groups, capacity, size])
+    Ok([pick(tables[0])?, pick(tables[1])?])
 }
 
-fn rotary_embedding(b: &mut Builder, n: &Node) -> Result<Value> {
+fn rotary_embedding(b: &mut Builder, n: &Node, angles: Angles) -> Result<Value> {
     n.only_default("is_packed_batching", 0)?;
     ensure!(n.or("scale", 1.0)? == 1.0, "a scale other than 1 is not supported");
-    let (input, mut places, tables) = (n.input(0)?, n.input(1)?, [n.input(2)?, n.input(3)?]);
+    let (input, tables) = (n.input(0)?, [n.input(2)?, n.input(3)?]);
     let [_, width] = dims(b, tables[0])?;
     let x = match (&b.shape(input)[..], n.or::<usize>("num_heads", 0)?) {
         (&[_, _, _, _], _) => input,
         (&[_, _, hidden], 0) => split_heads(b, input, hidden / (width * 2))?,
         (_, heads) => split_heads(b, input, heads)?,
     };
-    if b.rank(places) < 2 {
-        let (first, steps) = (b.reshape(places, &[])?, ops::positions(b, b.dim(x, 2), 1, 2)?);
-        let steps = b.cast(steps, b.dtype(first))?;
-        places = b.add(first, steps)?;
-    }
     let half = match n.or::<usize>("rotary_embedding_dim", 0)? {
         0 => b.dim(x, 3) / 2,
         stated => (stated / 2).into(),
     };
     let tables = [b.slice_axis(tables[0], 1, Expr::ZERO, half)?, b.slice_axis(tables[1], 1, Expr::ZERO, half)?];
-    let angles = angles_at(b, tables, places)?;
+    let angles = angles(b, n, tables, b.dim(x, 2))?;
     let y = rotate(b, x, angles, n.flag("interleaved")?)?;
     if b.rank(input) == 3 { merge_heads(b, y) } else { Ok(y) }
 }

@@ -11,7 +11,8 @@ use crate::node::Node;
 pub const OPERATORS: Table =
     &[("Det", One(determinant)), ("Gemm", One(gemm)), ("MatMul", One(|b, n| ops::matmul(b, n.input(0)?, n.input(1)?)))];
 
-pub const MICROSOFT: Table = &[("FusedGemm", One(fused_gemm)), ("FusedMatMul", One(fused_matmul))];
+pub const MICROSOFT: Table =
+    &[("FusedGemm", One(fused_gemm)), ("FusedMatMul", One(fused_matmul)), ("GemmFastGelu", One(gemm_gelu))];
 
 /// Swaps the last two axes, if there are two.
 pub fn transposed(b: &mut Builder, x: Value) -> Result<Value> {
@@ -44,6 +45,12 @@ fn gemm(b: &mut Builder, n: &Node) -> Result<Value> {
 fn fused_gemm(b: &mut Builder, n: &Node) -> Result<Value> {
     let y = gemm(b, n)?;
     activation::fused(b, n, y, [n.get("activation_alpha")?, n.get("activation_beta")?])
+}
+
+fn gemm_gelu(b: &mut Builder, n: &Node) -> Result<Value> {
+    let y = ops::matmul(b, n.input(0)?, n.input(1)?)?;
+    let y = ops::plus_optional(b, y, n.optional(2))?;
+    ops::gelu(b, y, true)
 }
 
 /// Gaussian elimination, with the greatest entry of each column as its pivot.

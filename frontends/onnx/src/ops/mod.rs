@@ -3,13 +3,17 @@
 mod activation;
 mod arithmetic;
 mod attention;
+mod block_quantized;
 mod branch;
 mod carried;
 mod constant;
 pub mod convolution;
 mod decoder;
 mod einsum;
+mod experimental;
+mod experts;
 mod fused_attention;
+mod group_query;
 mod heads;
 mod image;
 mod indexing;
@@ -17,10 +21,12 @@ mod layout;
 mod loss;
 pub mod matrix;
 pub mod ml;
+mod ngrams;
 mod normalization;
 pub mod optional;
 mod packing;
 mod pooling;
+mod position_bias;
 mod qlinear;
 mod quantization;
 mod quantized_products;
@@ -76,11 +82,13 @@ pub const TABLES: &[(&str, Table)] = &[
     ("", convolution::OPERATORS),
     ("", decoder::OPERATORS),
     ("", einsum::OPERATORS),
+    ("", experimental::OPERATORS),
     ("", image::OPERATORS),
     ("", indexing::OPERATORS),
     ("", layout::OPERATORS),
     ("", loss::OPERATORS),
     ("", matrix::OPERATORS),
+    ("", ngrams::OPERATORS),
     ("", normalization::OPERATORS),
     ("", packing::OPERATORS),
     ("", pooling::OPERATORS),
@@ -96,14 +104,21 @@ pub const TABLES: &[(&str, Table)] = &[
     ("", signal::OPERATORS),
     ("", spectra::OPERATORS),
     (ml::DOMAIN, ml::OPERATORS),
+    ("ai.onnx.preview", attention::PREVIEW),
     (MICROSOFT, activation::MICROSOFT),
+    (MICROSOFT, block_quantized::MICROSOFT),
     (MICROSOFT, convolution::MICROSOFT),
+    (MICROSOFT, decoder::MICROSOFT),
+    (MICROSOFT, experts::MICROSOFT),
     (MICROSOFT, fused_attention::MICROSOFT),
+    (MICROSOFT, group_query::MICROSOFT),
     (MICROSOFT, matrix::MICROSOFT),
     (MICROSOFT, normalization::MICROSOFT),
+    (MICROSOFT, position_bias::MICROSOFT),
     (MICROSOFT, qlinear::MICROSOFT),
     (MICROSOFT, quantization::MICROSOFT),
     (MICROSOFT, quantized_products::MICROSOFT),
+    (MICROSOFT, recurrent::MICROSOFT),
 ];
 
 const MICROSOFT: &str = "com.microsoft";

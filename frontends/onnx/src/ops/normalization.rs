@@ -6,9 +6,11 @@ use tosac_middle::{DType, Result, ensure};
 
 use super::Convert::{Many, One};
 use super::Table;
+use super::activation::swish;
 use super::reduction::norm;
 use super::support::{along, axes_or_all, channels_last, dims, rank_from, scaled, zeros};
 use crate::node::Node;
+use crate::quantized::Scaled;
 
 pub const OPERATORS: Table = &[
     ("BatchNormalization", Many(batch)),
@@ -24,8 +26,12 @@ pub const OPERATORS: Table = &[
 ];
 
 pub const MICROSOFT: Table = &[
-    ("EmbedLayerNormalization", Many(embed_layer)),
+    ("EmbedLayerNormalization", Many(|b, n| embed_layer(b, n, false))),
+    ("GatedRMSNorm", One(gated_rms)),
+    ("GroupNorm", One(|b, n| activated_group(b, n, n.input(0)?))),
+    ("QEmbedLayerNormalization", Many(|b, n| embed_layer(b, n, true))),
     ("SimplifiedLayerNormalization", Many(rms)),
+    ("SkipGroupNorm", Many(skip_group)),
     ("SkipLayerNormalization", Many(skip_layer)),
     ("SkipSimplifiedLayerNormalization", Many(skip_rms)),
 ];
@@ -87,12 +93,17 @@ fn instance(b: &mut Builder, n: &Node) -> Result<Value> {
     channel_affine(b, n, y)
 }
 
+/// Normalizes `[N, C, spatial..]`, and gives `[N, groups, C / groups, spatial..]`.
+fn normalized_groups(b: &mut Builder, n: &Node, x: Value, groups: usize) -> Result<Value> {
+    let (rank, shape) = (rank_from(b, x, 2)?, b.shape(x));
+    let grouped = b.reshape(x, &[&[shape[0], groups.into(), shape[1] / groups], &shape[2..]].concat())?;
+    ops::layer_norm(b, grouped, &(2..=rank).collect::<Vec<_>>(), n.or("epsilon", EPSILON)?)
+}
+
 fn group(b: &mut Builder, n: &Node) -> Result<Value> {
     n.ignore(&["stash_type"]);
     let (x, groups) = (n.input(0)?, n.required::<usize>("num_groups")?);
-    let (rank, shape) = (rank_from(b, x, 2)?, b.shape(x));
-    let grouped = b.reshape(x, &[&[shape[0], groups.into(), shape[1] / groups], &shape[2..]].concat())?;
-    let y = ops::layer_norm(b, grouped, &(2..=rank).collect::<Vec<_>>(), n.or("epsilon", EPSILON)?)?;
+    let (y, shape) = (normalized_groups(b, n, x, groups)?, b.shape(x));
     // Opset 18 has a scale and a bias for each group, and opset 21 for each channel.
     if n.opset < 21 && b.shape(n.input(1)?) == [groups.into()] {
         let y = channel_affine(b, n, y)?;
@@ -100,6 +111,34 @@ fn group(b: &mut Builder, n: &Node) -> Result<Value> {
     }
     let y = b.reshape(y, &shape)?;
     channel_affine(b, n, y)
+}
+
+/// The axis of the channels in ONNX Runtime's group norms.
+fn channel_axis(b: &Builder, n: &Node, x: Value) -> Result<usize> {
+    let last = rank_from(b, x, 2)? - 1;
+    Ok(if n.or("channels_last", true)? { last } else { 1 })
+}
+
+fn activated_group(b: &mut Builder, n: &Node, x: Value) -> Result<Value> {
+    let channels = channel_axis(b, n, x)?;
+    let x = b.move_axis(x, channels, 1)?;
+    let y = normalized_groups(b, n, x, n.required("groups")?)?;
+    let y = b.reshape(y, &b.shape(x))?;
+    let y = channel_affine(b, n, y)?;
+    let y = if n.required("activation")? { swish(b, y, 1.0)? } else { y };
+    b.move_axis(y, 1, channels)
+}
+
+fn skip_group(b: &mut Builder, n: &Node) -> Result<Vec<Value>> {
+    let (x, mut skip) = (n.input(0)?, n.input(3)?);
+    let (channels, rank) = (channel_axis(b, n, x)?, b.rank(x));
+    if b.rank(skip) == 2 {
+        skip = ops::with_trailing_axes(b, skip, rank)?;
+        skip = b.move_axis(skip, 1, channels)?;
+    }
+    let (sum, bias) = (b.add(x, skip)?, n.optional(4).map(|bias| along(b, bias, channels, rank)).transpose()?);
+    let sum = ops::plus_optional(b, sum, bias)?;
+    Ok(vec![activated_group(b, n, sum)?, sum])
 }
 
 fn local_response(b: &mut Builder, n: &Node) -> Result<Value> {
@@ -165,6 +204,19 @@ fn rms(b: &mut Builder, n: &Node) -> Result<Vec<Value>> {
     Ok(outputs)
 }
 
+/// Normalizes each run of the last axis that is as long as the scale.
+fn gated_rms(b: &mut Builder, n: &Node) -> Result<Value> {
+    let (x, scale, gate) = (n.input(0)?, n.input(1)?, n.input(2)?);
+    let (shape, last, [size]) = (b.shape(x), rank_from(b, x, 1)? - 1, dims(b, scale)?);
+    let heads = b.reshape(x, &[&shape[..last], &[shape[last] / size, size]].concat())?;
+    let y = ops::rms_norm(b, heads, &[last + 1], n.or("epsilon", EPSILON)?)?;
+    let y = affine(b, y, scale, None)?;
+    let is_swish = n.choice("activation", &[("silu", true), ("swish", true), ("sigmoid", false)])?;
+    let gate = if is_swish { swish(b, gate, 1.0)? } else { b.unary(Unary::Sigmoid, gate)? };
+    let y = b.reshape(y, &shape)?;
+    b.mul(y, gate)
+}
+
 /// The sum of an input, a skip connection and a bias, and its last axis.
 fn skip_sum(b: &mut Builder, n: &Node, bias: usize) -> Result<(Value, [usize; 1])> {
     let sum = b.add(n.input(0)?, n.input(1)?)?;
@@ -184,16 +236,27 @@ fn skip_rms(b: &mut Builder, n: &Node) -> Result<Vec<Value>> {
     Ok(vec![affine(b, y, n.input(2)?, None)?, zeros(b, DType::F32, &b.shape(inverse))?, inverse, sum])
 }
 
-fn embed_layer(b: &mut Builder, n: &Node) -> Result<Vec<Value>> {
+/// Inputs 2 to 6 are three tables, a scale and a bias. Quantized ones have their own scales and zero points.
+fn embed_layer(b: &mut Builder, n: &Node, is_quantized: bool) -> Result<Vec<Value>> {
     // It says only whether the model has a use for the mask's lengths.
     n.ignore(&["mask_index_type"]);
+    let read = |b: &mut Builder, position: usize, rows: Option<Value>| {
+        let whole = n.operand(position)?;
+        let part = rows.map_or(Ok(whole.value), |rows| ops::gather(b, whole.value, rows, 0, 0))?;
+        if !is_quantized {
+            return Ok(part);
+        }
+        let part = Scaled::new(b, whole.with(part), n.operand(position + 6)?, n.optional_operand(position + 11))?;
+        ensure!(part.grid.is_uniform(b), "its input {position} must have one scale and one zero point");
+        part.real(b)
+    };
     let tokens = n.input(0)?;
     let [batch, length] = dims(b, tokens)?;
-    let places = n.optional(8).map_or_else(|| ops::positions(b, length, 1, 2), Ok)?;
-    let (words, places) = (ops::gather(b, n.input(2)?, tokens, 0, 0)?, ops::gather(b, n.input(3)?, places, 0, 0)?);
+    let places = n.optional(8).filter(|_| !is_quantized).map_or_else(|| ops::positions(b, length, 1, 2), Ok)?;
+    let (words, places) = (read(b, 2, Some(tokens))?, read(b, 3, Some(places))?);
     let mut sum = b.add(words, places)?;
     if let Some(segments) = n.optional(1) {
-        let segments = ops::gather(b, n.input(4)?, segments, 0, 0)?;
+        let segments = read(b, 4, Some(segments))?;
         sum = b.add(sum, segments)?;
     }
     let y = ops::layer_norm(b, sum, &[2], n.or("epsilon", FUSED_EPSILON)?)?;
@@ -206,5 +269,6 @@ fn embed_layer(b: &mut Builder, n: &Node) -> Result<Vec<Value>> {
         }
         None => zeros(b, DType::I32, &[batch])?,
     };
-    Ok(vec![affine(b, y, n.input(5)?, Some(n.input(6)?))?, lengths, sum])
+    let (scale, bias) = (read(b, 5, None)?, read(b, 6, None)?);
+    Ok(vec![affine(b, y, scale, Some(bias))?, lengths, sum])
 }

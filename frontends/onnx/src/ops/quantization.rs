@@ -32,19 +32,21 @@ fn grid(b: &mut Builder, n: &Node, x: Value, dtype: DType) -> Result<Grid> {
     let (axis, block) = (n.or("axis", 1)?, n.or("block_size", 0usize)?);
     Grid::new(b, n.operand(1)?, n.optional_operand(2), dtype)?.map(b, |b, parameter| {
         let axis = b.axis(x, if b.rank(x) == 1 { 0 } else { axis })?;
-        if block == 0 {
-            return per_axis(b, parameter, x, axis);
-        }
-        ensure!(b.rank(parameter) == b.rank(x), "blocked scales of {} do not fit {}", b.ty(parameter), b.ty(x));
-        let (mut shape, mut multiples) = (b.shape(x), vec![Expr::ONE; b.rank(x) + 1]);
-        (shape[axis], multiples[axis + 1]) = (shape[axis].ceil_div(block), block.into());
-        let parameter = b.broadcast_to(parameter, &shape)?;
-        let parameter = b.unsqueeze(parameter, axis + 1)?;
-        let repeated = b.tile(parameter, &multiples)?;
-        shape[axis] = shape[axis] * block;
-        let repeated = b.reshape(repeated, &shape)?;
-        b.slice_axis(repeated, axis, Expr::ZERO, b.dim(x, axis))
+        if block == 0 { per_axis(b, parameter, x, axis) } else { per_block(b, parameter, x, axis, block) }
     })
+}
+
+/// Repeats each entry of a parameter over its `block` positions along an axis of `x`.
+pub fn per_block(b: &mut Builder, parameter: Value, x: Value, axis: usize, block: usize) -> Result<Value> {
+    ensure!(b.rank(parameter) == b.rank(x), "blocked scales of {} do not fit {}", b.ty(parameter), b.ty(x));
+    let (mut shape, mut multiples) = (b.shape(x), vec![Expr::ONE; b.rank(x) + 1]);
+    (shape[axis], multiples[axis + 1]) = (shape[axis].ceil_div(block), block.into());
+    let parameter = b.broadcast_to(parameter, &shape)?;
+    let parameter = b.unsqueeze(parameter, axis + 1)?;
+    let repeated = b.tile(parameter, &multiples)?;
+    shape[axis] = shape[axis] * block;
+    let repeated = b.reshape(repeated, &shape)?;
+    b.slice_axis(repeated, axis, Expr::ZERO, b.dim(x, axis))
 }
 
 fn dequantize_linear(importer: &mut Importer, n: &Node) -> Result<Vec<Operand>> {

@@ -25,7 +25,6 @@ pub const OPERATORS: Table = &[
 pub const MICROSOFT: Table = &[
     ("DynamicQuantizeMatMul", One(dynamic_quantize_matmul)),
     ("MatMulIntegerToFloat", One(matmul_integer_to_float)),
-    ("MatMulNBits", One(matmul_n_bits)),
     ("QGemm", Typed(qgemm)),
 ];
 
@@ -108,7 +107,8 @@ fn qgemm(importer: &mut Importer, n: &Node) -> Result<Vec<Operand>> {
     }
 }
 
-fn float_product(b: &mut Builder, left: Scaled, right: Scaled, bias: Option<Value>) -> Result<Value> {
+/// A matrix product that is summed in integers.
+pub fn float_product(b: &mut Builder, left: Scaled, right: Scaled, bias: Option<Value>) -> Result<Value> {
     let y = matrix_product(b, left, right)?.real(b)?;
     ops::plus_optional(b, y, bias)
 }
@@ -123,35 +123,4 @@ fn matmul_integer_to_float(b: &mut Builder, n: &Node) -> Result<Value> {
     let mut factor = |k| Scaled::new(b, n.operand(k)?, n.operand(k + 2)?, n.optional_operand(k + 4));
     let (left, right) = (factor(0)?, factor(1)?);
     float_product(b, left, right, n.optional(6))
-}
-
-/// Floats times weights of a few bits, which are packed by column, with a scale for each block of a column.
-fn matmul_n_bits(b: &mut Builder, n: &Node) -> Result<Value> {
-    // The least accuracy that will do; float32 is the highest.
-    n.ignore(&["accuracy_level"]);
-    n.only_default("weight_prepacked", 0)?;
-    let (depth, columns): (usize, usize) = (n.required("K")?, n.required("N")?);
-    let (bits, block): (usize, usize) = (n.or("bits", 4)?, n.required("block_size")?);
-    ensure!([2, 4, 8].contains(&bits), "its weights must have 2, 4 or 8 bits, not {bits}");
-    ensure!(block >= 4 && block.is_power_of_two(), "its block_size, {block}, must be a power of two from 4 on");
-    let (columns, blocks) = (Expr::from(columns), Expr::from(depth.div_ceil(block)));
-    let by_block = [columns, blocks, Expr::ONE];
-
-    let packed = b.reshape(n.input(1)?, &[columns, blocks, (block * bits / 8).into()])?;
-    let (integers, scales) = (ops::unpacked(b, packed, bits)?, b.reshape(n.input(2)?, &by_block)?);
-    let zero_points = match n.optional(3) {
-        None => b.scalar(1 << (bits - 1)),
-        Some(plain) if b.dtype(plain).is_float() => b.reshape(plain, &by_block)?,
-        Some(packed) => {
-            let packed = b.reshape(packed, &[columns, (blocks * bits).ceil_div(8)])?;
-            let padded = ops::unpacked(b, packed, bits)?;
-            let zero_points = b.slice_axis(padded, 1, Expr::ZERO, blocks)?;
-            b.reshape(zero_points, &by_block)?
-        }
-    };
-    let weights = ops::dequantize_blocks(b, integers, scales, zero_points)?;
-    let weights = b.slice_axis(weights, 1, Expr::ZERO, depth.into())?;
-    let weights = transposed(b, weights)?;
-    let y = ops::matmul(b, n.input(0)?, weights)?;
-    ops::plus_optional(b, y, n.optional(5))
 }

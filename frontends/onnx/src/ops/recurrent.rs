@@ -1,4 +1,4 @@
-//! RNN, GRU and LSTM.
+//! RNN, GRU and LSTM, and ONNX Runtime's LSTM with quantized weights.
 
 use tosac_middle::tosa::{Binary, Builder, Cell, CellKind, Coupling, Gru, Lstm, Sequence, Value, ops};
 use tosac_middle::{Expr, Result, ensure};
@@ -6,14 +6,23 @@ use tosac_middle::{Expr, Result, ensure};
 use super::Convert::Many;
 use super::Table;
 use super::activation::named_function;
+use super::matrix::transposed;
+use super::quantization::quantize_dynamically;
+use super::quantized_products::float_product;
 use super::support::{along, dims, zeros};
 use crate::node::Node;
+use crate::quantized::{Grid, Scaled};
 
 pub const OPERATORS: Table = &[
     ("GRU", Many(|b, n| recurrent(b, n, &["Sigmoid", "Tanh"], 1, gru))),
     ("LSTM", Many(|b, n| recurrent(b, n, &["Sigmoid", "Tanh", "Tanh"], 2, lstm))),
     ("RNN", Many(|b, n| recurrent(b, n, &["Tanh"], 1, plain))),
 ];
+
+pub const MICROSOFT: Table = &[(QUANTIZED_LSTM, Many(|b, n| recurrent(b, n, &["Sigmoid", "Tanh", "Tanh"], 2, lstm)))];
+
+/// Its weights are transposed integers. Inputs 8 to 11 have their scales and zero points.
+const QUANTIZED_LSTM: &str = "DynamicQuantizeLSTM";
 
 type Function = Box<dyn Fn(&mut Builder, Value) -> Result<Value>>;
 
@@ -40,7 +49,10 @@ fn recurrent(b: &mut Builder, n: &Node, defaults: &[&str], states: usize, cell: 
 
     let time_first = |b: &mut Builder, x| dims::<3>(b, x).and_then(|_| b.move_axis(x, usize::from(batch_first), 0));
     let input = time_first(b, n.input(0)?)?;
-    let ([directions, _, _], [_, _, units]) = (dims(b, n.input(1)?)?, dims(b, n.input(2)?)?);
+    let is_quantized = n.proto.op_type == QUANTIZED_LSTM;
+    let mut by_gate = |position| if is_quantized { transposed(b, n.input(position)?) } else { n.input(position) };
+    let (weights, recurrent) = (by_gate(1)?, by_gate(2)?);
+    let ([directions, _, _], [_, _, units]) = (dims(b, weights)?, dims(b, recurrent)?);
     ensure!(directions == reverses.len().into(), "it has weights for {directions} directions");
     ensure!(n.get::<usize>("hidden_size")?.is_none_or(|size| units == size.into()), "its hidden_size is not {units}");
     let at_rest = zeros(b, b.dtype(input), &[directions, b.dim(input, 1), units])?;
@@ -51,15 +63,21 @@ fn recurrent(b: &mut Builder, n: &Node, defaults: &[&str], states: usize, cell: 
     for (position, &reverse) in reverses.iter().enumerate() {
         let direction = Direction {
             position,
-            weights: ops::entry(b, n.input(1)?, 0, position)?,
-            recurrent: ops::entry(b, n.input(2)?, 0, position)?,
+            weights: ops::entry(b, weights, 0, position)?,
+            recurrent: ops::entry(b, recurrent, 0, position)?,
             biases: n.optional(3).map(|biases| parts(b, biases, position)).transpose()?,
             functions: &functions[position * defaults.len()..],
             clipped: &clipped[position * defaults.len()..],
         };
         let state = initial.iter().map(|&state| ops::entry(b, state, 0, position)).collect::<Result<Vec<_>>>()?;
         let cell = cell(b, n, &direction)?;
-        let (all, last) = ops::recurrence(b, &cell, &Sequence { input, lengths: n.optional(4), reverse }, &state)?;
+        let sequence = Sequence { input, lengths: n.optional(4), reverse };
+        let (all, last) = if is_quantized {
+            let (drive, feed_back) = (quantized_dense(b, n, 8, position)?, quantized_dense(b, n, 10, position)?);
+            ops::recurrence_with(b, &cell, &sequence, &state, [&drive, &feed_back])?
+        } else {
+            ops::recurrence(b, &cell, &sequence, &state)?
+        };
         let last = last.into_iter().map(|state| unless_empty(b, state, n.optional(4))).collect::<Result<Vec<_>>>()?;
         outputs.iter_mut().zip([all].into_iter().chain(last)).for_each(|(output, value)| output.push(value));
     }
@@ -123,15 +141,34 @@ fn gru<'a>(_: &mut Builder, n: &Node, direction: &Direction<'a>) -> Result<Cell<
     Ok(Cell { weights, recurrent, bias: biases.map(|[of_input, _]| of_input), kind: CellKind::Gru(gru) })
 }
 
+/// ONNX stores an LSTM's gates as input, output, forget, candidate.
+fn in_gate_order(b: &mut Builder, n: &Node, x: Value) -> Result<Value> {
+    let order: &[usize] = if n.flag("input_forget")? { &[0, 3, 1] } else { &[0, 2, 3, 1] };
+    let quarter: Expr = b.dim(x, 0) / 4;
+    let gates = ops::split(b, x, 0, &[quarter; 4])?;
+    b.concat(&order.iter().map(|&gate| gates[gate]).collect::<Vec<_>>(), 0)
+}
+
+/// A product with one direction's integer weights, for which its other operand is quantized as the model runs.
+fn quantized_dense(
+    b: &mut Builder,
+    n: &Node,
+    scales: usize,
+    direction: usize,
+) -> Result<impl Fn(&mut Builder, Value, Value, Option<Value>) -> Result<Value> + use<>> {
+    let [scale, zero] = [n.operand(scales)?, n.operand(scales + 1)?];
+    let [scale, zero] = [scale, zero].map(|all| ops::entry(b, all.value, 0, direction).map(|own| all.with(own)));
+    let (scale, zero) = (scale?, zero?);
+    let grid = Grid::new(b, scale, Some(zero), zero.dtype)?.map(b, |b, parameter| in_gate_order(b, n, parameter))?;
+    Ok(move |b: &mut Builder, x, weights, addend| {
+        let (x, weights) = (quantize_dynamically(b, x)?, Scaled { integers: transposed(b, weights)?, grid });
+        float_product(b, x, weights, addend)
+    })
+}
+
 fn lstm<'a>(b: &mut Builder, n: &Node, direction: &Direction<'a>) -> Result<Cell<'a>> {
-    // ONNX stores the gates as input, output, forget, candidate.
-    let (coupling, order): (_, &[usize]) =
-        if n.flag("input_forget")? { (Coupling::ForgetFromInput, &[0, 3, 1]) } else { (Coupling::None, &[0, 2, 3, 1]) };
-    let reordered = |b: &mut Builder, x| {
-        let quarter: Expr = b.dim(x, 0) / 4;
-        let gates = ops::split(b, x, 0, &[quarter; 4])?;
-        b.concat(&order.iter().map(|&gate| gates[gate]).collect::<Vec<_>>(), 0)
-    };
+    let coupling = if n.flag("input_forget")? { Coupling::ForgetFromInput } else { Coupling::None };
+    let reordered = |b: &mut Builder, x| in_gate_order(b, n, x);
     let peepholes = n.optional(7).map(|peepholes| parts::<3>(b, peepholes, direction.position)).transpose()?;
     let lstm = Lstm {
         gate: &direction.clipped[0],

@@ -8,12 +8,17 @@ pub const MOST_UNPACKED: usize = 1 << 16;
 
 /// Spreads each byte of the last axis into its fields of `bits`, lowest first.
 pub fn unpacked(b: &mut Builder, packed: Value, bits: usize) -> Result<Value> {
+    unpacked_by(b, packed, bits, (0..8u8).step_by(bits).collect())
+}
+
+/// The same, with the fields in the order of their `shifts`.
+pub fn unpacked_by(b: &mut Builder, packed: Value, bits: usize, shifts: Vec<u8>) -> Result<Value> {
     ensure!(b.dtype(packed) == DType::U8, "packed weights must be u8, not {}", b.dtype(packed));
     if bits == 8 {
         return Ok(packed);
     }
-    let (mut shape, fields) = (b.shape(packed), 8 / bits);
-    let shifts = b.constant(Tensor::from_vec(vec![fields], (0..8u8).step_by(bits).collect())?);
+    let (mut shape, fields) = (b.shape(packed), shifts.len());
+    let shifts = b.constant(Tensor::from_vec(vec![fields], shifts)?);
     let bytes = b.unsqueeze(packed, shape.len())?;
     let shifted = b.binary(Binary::LogicalRightShift, bytes, shifts)?;
     let codes = b.binary_scalar(Binary::BitwiseAnd, shifted, f64::from((1 << bits) - 1))?;

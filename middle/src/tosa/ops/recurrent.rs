@@ -6,6 +6,9 @@ use crate::{DType, Expr, Result, ensure};
 
 pub type Activation<'a> = &'a dyn Fn(&mut Builder, Value) -> Result<Value>;
 
+/// `(x, weights, addend)`: what [`dense`] gives, in whatever arithmetic the weights need.
+pub type Dense<'a> = &'a dyn Fn(&mut Builder, Value, Value, Option<Value>) -> Result<Value>;
+
 /// A cell of `H` units. The rows of its weights are those of each gate in turn.
 pub struct Cell<'a> {
     /// `[gates * H, I]`.
@@ -90,6 +93,17 @@ impl Cell<'_> {
 
 /// Gives the outputs, `[T, B, H]`, and the last state. The state is `[B, H]`, and for an LSTM then its cell's.
 pub fn recurrence(b: &mut Builder, cell: &Cell, sequence: &Sequence, state: &[Value]) -> Result<(Value, Vec<Value>)> {
+    recurrence_with(b, cell, sequence, state, [&dense, &dense])
+}
+
+/// As [`recurrence`], with other products for the input and for the state.
+pub fn recurrence_with(
+    b: &mut Builder,
+    cell: &Cell,
+    sequence: &Sequence,
+    state: &[Value],
+    [drive, feed_back]: [Dense; 2],
+) -> Result<(Value, Vec<Value>)> {
     let states = if matches!(cell.kind, CellKind::Lstm(_)) { 2 } else { 1 };
     let is_diagonal = matches!(cell.kind, CellKind::Lstm(_)) && b.rank(cell.recurrent) == 1;
     let matrices_fit = [cell.weights].iter().chain(state).all(|&matrix| b.rank(matrix) == 2)
@@ -103,7 +117,7 @@ pub fn recurrence(b: &mut Builder, cell: &Cell, sequence: &Sequence, state: &[Va
 
     // One product serves every step's input.
     let normalized = matches!(cell.kind, CellKind::Lstm(Lstm { norm: Some(_), .. }));
-    let driven = dense(b, sequence.input, cell.weights, cell.bias.filter(|_| !normalized))?;
+    let driven = drive(b, sequence.input, cell.weights, cell.bias.filter(|_| !normalized))?;
     let driven = oriented(b, driven)?;
     let active = sequence.lengths.map(|lengths| within_lengths(b, steps, lengths)).transpose()?;
     let active = active.map(|active| oriented(b, active)).transpose()?;
@@ -112,11 +126,11 @@ pub fn recurrence(b: &mut Builder, cell: &Cell, sequence: &Sequence, state: &[Va
         let driven = row(b, driven, step)?;
         let mut next = match &cell.kind {
             CellKind::Plain(activation) => {
-                let sum = dense(b, state[0], cell.recurrent, Some(driven))?;
+                let sum = feed_back(b, state[0], cell.recurrent, Some(driven))?;
                 vec![activation(b, sum)?]
             }
-            CellKind::Gru(gru) => vec![gru_step(b, cell, gru, driven, state[0])?],
-            CellKind::Lstm(lstm) => lstm_step(b, cell, lstm, driven, state)?,
+            CellKind::Gru(gru) => vec![gru_step(b, cell, gru, feed_back, driven, state[0])?],
+            CellKind::Lstm(lstm) => lstm_step(b, cell, lstm, feed_back, driven, state)?,
         };
         let mut output = next[0];
         if let Some(active) = active {
@@ -159,13 +173,13 @@ fn clipped(b: &mut Builder, x: Value, limit: Option<f64>) -> Result<Value> {
     limit.map_or(Ok(x), |limit| b.clamp(x, -limit, limit))
 }
 
-fn gru_step(b: &mut Builder, cell: &Cell, gru: &Gru, driven: Value, hidden: Value) -> Result<Value> {
+fn gru_step(b: &mut Builder, cell: &Cell, gru: &Gru, feed_back: Dense, driven: Value, hidden: Value) -> Result<Value> {
     let (driven, units) = (gates(b, cell, driven)?, b.dim(hidden, 1));
     // The product of `x` with the recurrent weights of some of the gates, for each of them.
     let fed_back = |b: &mut Builder, x, first: usize, count: usize| {
         let weights = b.slice_axis(cell.recurrent, 0, units * first, units * count)?;
         let bias = gru.recurrent_bias.map(|bias| b.slice_axis(bias, 0, units * first, units * count)).transpose()?;
-        let product = dense(b, x, weights, bias)?;
+        let product = feed_back(b, x, weights, bias)?;
         split(b, product, 1, &vec![units; count])
     };
     let recurrent = fed_back(b, hidden, 0, if gru.linear_before_reset { 3 } else { 2 })?;
@@ -183,13 +197,20 @@ fn gru_step(b: &mut Builder, cell: &Cell, gru: &Gru, driven: Value, hidden: Valu
     b.add(new, kept)
 }
 
-fn lstm_step(b: &mut Builder, cell: &Cell, lstm: &Lstm, driven: Value, state: &[Value]) -> Result<Vec<Value>> {
+fn lstm_step(
+    b: &mut Builder,
+    cell: &Cell,
+    lstm: &Lstm,
+    feed_back: Dense,
+    driven: Value,
+    state: &[Value],
+) -> Result<Vec<Value>> {
     let sums = if b.rank(cell.recurrent) == 1 {
         let repeated = b.tile(state[0], &[Expr::ONE, cell.gates().into()])?;
         let fed_back = b.mul(repeated, cell.recurrent)?;
         b.add(fed_back, driven)?
     } else {
-        dense(b, state[0], cell.recurrent, Some(driven))?
+        feed_back(b, state[0], cell.recurrent, Some(driven))?
     };
     let sums = gates(b, cell, sums)?;
     let gate = |b: &mut Builder, position: usize, peephole: Option<Value>, memory, activation: Activation| {

@@ -57,7 +57,7 @@ pub fn one_hot_encoder(b: &mut Builder, n: &Node) -> Result<Value> {
 }
 
 /// Where each element first is among the keys, or else their number. A NaN matches a NaN.
-fn position_among(b: &mut Builder, keys: &Tensor, x: Value) -> Result<Value> {
+pub fn position_among(b: &mut Builder, keys: &Tensor, x: Value) -> Result<Value> {
     let (dtype, absent) = (keys.dtype(), keys.len());
     ensure!(b.dtype(x) == dtype, "its keys are {dtype}, but its input is {}", b.ty(x));
     let is_nan = |&position: &usize| keys.at(position).to_f64().is_nan();

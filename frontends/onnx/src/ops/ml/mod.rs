@@ -12,6 +12,7 @@ mod search;
 mod support_vectors;
 mod trees;
 
+pub use encoders::position_among;
 use tosac_middle::tensor::Element;
 use tosac_middle::tosa::{Builder, Value};
 use tosac_middle::{DType, Expr, Result, Tensor, bail, ensure};
