@@ -126,16 +126,20 @@ impl<'a> Emitter<'a> {
     pub fn vector_binder(&self, reduction: NodeId) -> Option<Index> {
         let body = &self.stage.body;
         let is_contiguous = |binder: Index| {
+            // A gather of words costs no more in a vector than one by one.
+            let is_gathered = |id: NodeId| {
+                body.dtype(id).bits() == 32 && body.node(id).operands().iter().any(|&at| self.depends_on(at, binder))
+            };
             let strides = body
                 .loads()
-                .filter(|&(id, _)| self.depends_on(id, binder))
+                .filter(|&(id, _)| self.depends_on(id, binder) && !is_gathered(id))
                 .map(|(_, load)| load.index[0].stride(binder));
             let (contiguous, others): (Vec<_>, Vec<_>) = strides.partition(|&stride| stride == Some(Expr::ONE));
             contiguous.len() > others.len()
         };
         let binders = body.node(reduction).bound_indices().into_iter();
         let mut suitable = binders.filter(|&binder| {
-            binder.extent.estimate() >= 4 && self.stage.can_vectorise(binder) && is_contiguous(binder)
+            binder.extent.estimate() >= 4 && self.stage.can_vectorise_with_gathers(binder) && is_contiguous(binder)
         });
         suitable.next_back().filter(|_| self.style.lanes > 1 && body.dtype(reduction) != DType::Bool)
     }
