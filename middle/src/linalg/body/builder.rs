@@ -56,6 +56,10 @@ impl<S: Copy + Eq + Hash> BodyBuilder<S> {
         if let Node::Const(value) = self.nodes[id.position()].0 { Some(value) } else { None }
     }
 
+    fn as_integer(&self, id: NodeId) -> Option<i128> {
+        self.as_constant(id).filter(|value| value.dtype().is_integer()).map(Scalar::to_i128)
+    }
+
     pub fn constant(&mut self, value: impl Into<Scalar>) -> NodeId {
         let value = value.into();
         self.node(Node::Const(value), value.dtype())
@@ -89,6 +93,10 @@ impl<S: Copy + Eq + Hash> BodyBuilder<S> {
     }
 
     pub fn binary(&mut self, op: BinaryOp, a: NodeId, b: NodeId) -> NodeId {
+        // This and the other folds of integers take away the guards of a shift by a constant.
+        if let (BinaryOp::Min, Some(first), Some(second)) = (op, self.as_integer(a), self.as_integer(b)) {
+            return if first <= second { a } else { b };
+        }
         let adds_nothing =
             op == BinaryOp::Add && self.dtype(a).is_integer() && self.as_constant(b).is_some_and(|b| b.bits() == 0);
         let is_false = |id| op == BinaryOp::Or && self.as_constant(id) == Some(false.into());
@@ -100,7 +108,10 @@ impl<S: Copy + Eq + Hash> BodyBuilder<S> {
     }
 
     pub fn compare(&mut self, op: CompareOp, a: NodeId, b: NodeId) -> NodeId {
-        self.node(Node::Compare(op, a, b), DType::Bool)
+        match (op, self.as_integer(a), self.as_integer(b)) {
+            (CompareOp::LessEqual, Some(first), Some(second)) => self.constant(first <= second),
+            _ => self.node(Node::Compare(op, a, b), DType::Bool),
+        }
     }
 
     pub fn select(&mut self, condition: NodeId, if_true: NodeId, if_false: NodeId) -> NodeId {
@@ -133,6 +144,9 @@ impl<S: Copy + Eq + Hash> BodyBuilder<S> {
     pub fn convert(&mut self, a: NodeId, dtype: DType) -> NodeId {
         match self.nodes[a.position()] {
             (_, own) if own == dtype => a,
+            (Node::Const(value), own) if own.is_integer() && dtype.is_integer() => {
+                self.constant(Scalar::from_i64(dtype, value.to_i128() as i64))
+            }
             // A float is converted only to an integer type that has room for it.
             (Node::Convert(float), own)
                 if own.is_integer() && dtype.is_float() && self.dtype(float) == dtype && self.is_whole(float) =>

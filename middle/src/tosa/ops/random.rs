@@ -12,6 +12,9 @@ use crate::{DType, Expr, Result, ensure};
 pub fn threefry(b: &mut Builder, key: [Value; 2], counter: [Value; 2]) -> Result<[Value; 2]> {
     const ROTATIONS: [[i32; 4]; 2] = [[13, 15, 26, 6], [17, 29, 16, 24]];
     const PARITY: i32 = 0x1BD1_1BDA;
+    // Without a sign, a shift needs no conversions, and all the rounds fit in one kernel.
+    let key = [b.cast(key[0], DType::U32)?, b.cast(key[1], DType::U32)?];
+    let counter = [b.cast(counter[0], DType::U32)?, b.cast(counter[1], DType::U32)?];
     let both = b.binary(Binary::BitwiseXor, key[0], key[1])?;
     let keys = [key[0], key[1], with(b, Binary::BitwiseXor, both, PARITY)?];
     let (mut x, mut y) = (b.add(counter[0], keys[0])?, b.add(counter[1], keys[1])?);
@@ -26,7 +29,7 @@ pub fn threefry(b: &mut Builder, key: [Value; 2], counter: [Value; 2]) -> Result
         let numbered = with(b, Binary::Add, keys[(group + 1) % 3], group as i32)?;
         (x, y) = (b.add(x, keys[group % 3])?, b.add(y, numbered)?);
     }
-    Ok([x, y])
+    Ok([b.cast(x, DType::I32)?, b.cast(y, DType::I32)?])
 }
 
 fn with(b: &mut Builder, op: Binary, x: Value, constant: i32) -> Result<Value> {
