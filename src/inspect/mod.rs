@@ -56,7 +56,7 @@ pub struct FolderSummary {
     pub ports: Ports,
     pub weights_bytes: u64,
     pub arena_bytes: Option<u64>,
-    /// As in the manifest: where sizes depend on data, `arena_bytes` is a worst case, and this is what a call starts with.
+    /// Where sizes depend on data, `arena_bytes` is a worst case, and this is what a call starts with.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub arena_start_bytes: Option<u64>,
 }

@@ -23,7 +23,7 @@ pub struct Verdict {
     /// Of a folder with only the best variant, as is `arena_bytes`, which is also `None` while a dimension is unbounded.
     pub weights_bytes: Option<u64>,
     pub arena_bytes: Option<u64>,
-    /// As in the manifest: where sizes depend on data, `arena_bytes` is a worst case, and this is what a call starts with.
+    /// Where sizes depend on data, `arena_bytes` is a worst case, and this is what a call starts with.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub arena_start_bytes: Option<u64>,
 }

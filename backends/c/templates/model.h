@@ -51,7 +51,7 @@ typedef struct model_instance {
     ptrdiff_t dims[MODEL_DIMS + 1];
     /* The dimensions of the last call that succeeded, with those that depend on data. */
     ptrdiff_t last_dims[MODEL_DIMS + 1];
-    /* The driver's own: why it last failed, how much of the arena a call is using, and where each growing slot starts. */
+    /* The driver's own: why it last failed, how much of the arena is in use, and where each growing slot starts. */
     const char *failure;
     size_t live_bytes, growing[MODEL_GROWING_SLOTS + 1];
 } model_instance;
@@ -94,7 +94,7 @@ typedef struct model_tensor {
     int rank;
     ptrdiff_t shape[MODEL_MAX_RANK + 1];
     size_t element_bytes;
-    size_t bytes;  /* What a buffer must hold. An output whose shape depends on data may use less; 0 if it has no bound. */
+    size_t bytes;  /* What a buffer must hold. An output that depends on data may use less; 0 if it has no bound. */
     size_t offset; /* Its place in the arena. */
 } model_tensor;
 

@@ -165,9 +165,8 @@ impl Growth<'_> {
         let held = growth.arena.bytes().len();
         growth.outcome = Block::new(bytes.max(held + held / 2)).or_else(|_| Block::new(bytes)).and_then(|mut arena| {
             // SAFETY: both arenas are alive, and the new one has the stated size.
-            growth
-                .library
-                .check(unsafe { (growth.library.move_arena)(instance, arena.start(), arena.bytes().len()) })?;
+            let code = unsafe { (growth.library.move_arena)(instance, arena.start(), arena.bytes().len()) };
+            growth.library.check(code)?;
             *growth.arena = arena;
             Ok(())
         });

@@ -58,7 +58,7 @@ bool tosac_vk_run(tosac_vk_model *model, const tosac_vk_tensor *inputs, size_t i
 /* Gives the state its initial value. */
 bool tosac_vk_reset(tosac_vk_model *model);
 
-/* Starts the sequence of random numbers anew from this seed, which a reset keeps. It uses the queue, as a reset does. */
+/* Starts the sequence of random numbers anew from this seed, which a reset keeps. Like a reset, it submits. */
 bool tosac_vk_set_seed(tosac_vk_model *model, uint64_t seed);
 
 /* Whether the host must read a value between dispatches. Such a model can be run, but not recorded. */

@@ -15,12 +15,15 @@ use std::{env, fs};
 use application_device::Application;
 use tempfile::TempDir;
 use tosac::{Compiler, ImportOptions, Name, Tensor, Tolerance};
+use tosac_middle::kernel::Access;
+use tosac_middle::program::{Role, Step};
+use tosac_middle::{DType, Expr, Symbol};
 use tosac_vulkan::ash::{self, ext, vk};
 use tosac_vulkan::{ApplicationDevice, BufferRange, Instance, Model};
 
 use super::devices::heap_allocations;
 use super::driver::SYSTEM;
-use super::harness::{run, vector};
+use super::harness::{ALWAYS, Sketch, run, vector};
 use super::runtime::log;
 use crate::support::{output_of, repository_path};
 
@@ -136,6 +139,32 @@ fn a_device_without_the_features_gets_the_baseline_or_a_refusal() {
         both.2(run(&mut model, &[both.1]).unwrap()[0].to_vec().unwrap());
         drop(model);
         device.destroy_device(None);
+    });
+}
+
+#[test]
+fn a_size_that_is_set_from_a_formula_needs_no_host() {
+    let (mut sketch, [n, half]) = (Sketch::default(), ["n", "half"].map(|name| Symbol::new(name, 0, None)));
+    let input = sketch.buffer(DType::I32, n, Role::Input);
+    let head = sketch.buffer(DType::I32, half, Role::Temporary);
+    let copy = sketch.dispatch(half, [(input, Access::Read), (head, Access::Write)], |b, [from, to]| {
+        let element = b.load(from, b.group(), ALWAYS);
+        b.store(to, b.group(), ALWAYS, element);
+    });
+    sketch.program.steps.extend([Step::SetSize { symbol: half, value: Expr::from(n) / 2 }, copy]);
+    sketch.map(head, DType::I32, Role::Output, |_, _, x| x);
+    let folder = sketch.compile();
+    // SAFETY: the calls outlive their frames, and the buffers are touched only between frames.
+    with_instance(|instance| unsafe {
+        let (mut application, mut model) = Application::new(&SYSTEM, instance, folder.path()).unwrap();
+        let ((from, given), (to, got)) = (application.buffer(4000).unwrap(), application.buffer(2000).unwrap());
+        (*given).copy_from_slice(vector(0..1000).bytes());
+        // The slots grow for the second, while the first still needs the old ones.
+        for call in [10, 1000].map(|length| model.prepare(&[&[length]]).unwrap()) {
+            application.frame(|commands| model.record(&call, commands, &[from], &[to])).unwrap();
+            let expected = vector(0..call.output_shapes()[0][0] as i32);
+            assert!([5, 500].contains(&expected.len()) && (*got).starts_with(expected.bytes()));
+        }
     });
 }
 

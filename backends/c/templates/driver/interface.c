@@ -14,7 +14,8 @@ void model_reset(model_instance *instance) {
 void model_set_seed(model_instance *instance, unsigned long long seed) {
     const uint32_t words[] = {(uint32_t)seed, (uint32_t)(seed >> 32), 0};
     for (int k = 0; k < STATE_COUNT; ++k) {
-        if (RANDOM_STATE >= 0 && k == RANDOM_STATE) memcpy((char *)instance->arena + states[k].in_arena, words, sizeof words);
+        if (RANDOM_STATE < 0 || k != RANDOM_STATE) continue;
+        memcpy((char *)instance->arena + states[k].in_arena, words, sizeof words);
     }
 }
 #endif
