@@ -50,10 +50,8 @@ impl Parser<'_> {
             [("min", Expr::minimum), ("max", Expr::maximum), ("broadcast", Expr::broadcast)];
         for (function, apply) in functions {
             if self.eat(function) {
-                let [a, b] = self.list("(", ")", Self::expr)?[..] else {
-                    return Err(error!("{function} takes two operands"));
-                };
-                return Ok(apply(a, b));
+                let operands = self.list("(", ")", Self::expr)?;
+                return operands.into_iter().reduce(apply).ok_or_else(|| error!("{function} needs operands"));
             }
         }
         if self.sees("\"") {

@@ -1,25 +1,25 @@
 //! Index arithmetic, in `ptrdiff_t`. That may have 32 bits, so what is divided has 64 unless it is known to fit.
 
+use tosac_middle::Expr;
 use tosac_middle::expr::{Atom, Guard};
-use tosac_middle::{Expr, Symbol};
 
-/// `symbol` gives the C text of a symbol's value.
-pub(super) fn expr(expression: Expr, symbol: &dyn Fn(Symbol) -> String) -> String {
+/// `symbol` gives the C text of a symbol or a broadcast.
+pub(super) fn expr(expression: Expr, symbol: &dyn Fn(Atom) -> String) -> String {
     sum(expression, false, symbol)
 }
 
 /// For a value that need not be a position in a tensor.
-pub(super) fn wide_expr(expression: Expr, symbol: &dyn Fn(Symbol) -> String) -> String {
+pub(super) fn wide_expr(expression: Expr, symbol: &dyn Fn(Atom) -> String) -> String {
     sum(expression, !fits_32_bits(expression), symbol)
 }
 
 fn fits_32_bits(expression: Expr) -> bool {
     let fits = |bound: Option<i64>| bound.is_some_and(|bound| i32::try_from(bound).is_ok());
-    matches!(expression.as_atom(), Some(Atom::Symbol(_) | Atom::Index(_)))
+    matches!(expression.as_atom(), Some(Atom::Symbol(_) | Atom::Index(_) | Atom::Broadcast(..)))
         || (fits(expression.lower_bound()) && fits(expression.upper_bound()))
 }
 
-fn sum(expression: Expr, is_wide: bool, symbol: &dyn Fn(Symbol) -> String) -> String {
+fn sum(expression: Expr, is_wide: bool, symbol: &dyn Fn(Atom) -> String) -> String {
     let mut text = String::new();
     let mut add = |coefficient: i64, factors: Vec<String>| {
         let magnitude = coefficient.unsigned_abs().min(i64::MAX as u64);
@@ -45,13 +45,13 @@ fn sum(expression: Expr, is_wide: bool, symbol: &dyn Fn(Symbol) -> String) -> St
     text
 }
 
-fn atom(atom: Atom, is_wide: bool, symbol: &dyn Fn(Symbol) -> String) -> String {
+fn atom(atom: Atom, is_wide: bool, symbol: &dyn Fn(Atom) -> String) -> String {
     let call = |function: &str, [a, b]: [Expr; 2], is_wide: bool| {
         let bits = if is_wide { "64" } else { "" };
         format!("tosac_{function}{bits}({}, {})", sum(a, is_wide, symbol), sum(b, is_wide, symbol))
     };
     match atom {
-        Atom::Symbol(own) => symbol(own),
+        Atom::Symbol(_) | Atom::Broadcast(..) => symbol(atom),
         Atom::Index(index) => index.to_string(),
         Atom::Div(a, b) => {
             let has_wide_parts = !fits_32_bits(a) || !fits_32_bits(b);
@@ -66,11 +66,10 @@ fn atom(atom: Atom, is_wide: bool, symbol: &dyn Fn(Symbol) -> String) -> String 
         }
         Atom::Min(a, b) => call("min", [a, b], is_wide),
         Atom::Max(a, b) => call("max", [a, b], is_wide),
-        Atom::Broadcast(a, b) => call("broadcast", [a, b], false),
     }
 }
 
-pub(super) fn condition(guard: &Guard, symbol: &dyn Fn(Symbol) -> String) -> String {
+pub(super) fn condition(guard: &Guard, symbol: &dyn Fn(Atom) -> String) -> String {
     let tests: Vec<String> =
         guard.conditions().iter().map(|&condition| format!("{} >= 0", expr(condition, symbol))).collect();
     if tests.is_empty() { "1".into() } else { tests.join(" && ") }

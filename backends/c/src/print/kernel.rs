@@ -1,12 +1,12 @@
 //! A kernel as one C function.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
-use tosac_middle::expr::Guard;
+use tosac_middle::expr::{Atom, Guard};
 use tosac_middle::kernel::{Access, Address, ArrayId, Inst, Kernel, Stmt, Storage, Type, Value, vector_totals};
 use tosac_middle::program::Usage;
-use tosac_middle::{DType, Expr, Index, Symbol};
+use tosac_middle::{DType, Expr, Index};
 
 use super::code::{self, Kind, Line, Source};
 use super::saturation::{Saturation, saturations};
@@ -18,12 +18,23 @@ const MOST_TOTALS_IN_REGISTERS: usize = 8;
 /// How many nodes, and how many plans, a kernel's comment lists.
 const MOST_LISTED: usize = 16;
 
+/// The kernel's symbols, and then the extents that they broadcast to, each after its parts.
+fn sizes(kernel: &Kernel) -> Vec<Atom> {
+    let mut broadcasts = BTreeSet::new();
+    for expression in kernel.statements().flat_map(Stmt::expressions).chain([kernel.group.extent]) {
+        expression.visit_atoms(&mut |atom| {
+            broadcasts.extend(matches!(atom, Atom::Broadcast(..)).then(|| (Expr::from(atom).depth(), atom)));
+        });
+    }
+    kernel.symbols().into_iter().map(Atom::Symbol).chain(broadcasts.into_iter().map(|(_, atom)| atom)).collect()
+}
+
 /// `void name(void *const *arrays, const ptrdiff_t *sizes, ptrdiff_t begin, ptrdiff_t end)`, which runs the
 /// groups `begin..end`. `arrays` follows [`Kernel::parameters`], and `sizes` follows [`Kernel::symbols`].
 pub fn kernel(kernel: &Kernel, name: &str, usage: &Usage, cpu: &Cpu) -> String {
     let mut printer = Printer {
         kernel,
-        symbols: kernel.symbols(),
+        sizes: sizes(kernel),
         lane: Index::lane(cpu.lanes()),
         constants: HashSet::new(),
         saturations: if cpu.isa.header == tosac_cpu::Header::Dsp { saturations(kernel) } else { HashMap::new() },
@@ -64,7 +75,7 @@ fn listed(label: &str, texts: &[Arc<str>]) -> String {
 
 struct Printer<'a> {
     kernel: &'a Kernel,
-    symbols: Vec<Symbol>,
+    sizes: Vec<Atom>,
     lane: Index,
     constants: HashSet<Value>,
     saturations: HashMap<Value, Saturation>,
@@ -113,8 +124,8 @@ impl Printer<'_> {
         });
     }
 
-    fn symbol(&self, symbol: Symbol) -> String {
-        format!("n{}", self.symbols.partition_point(|&own| own < symbol))
+    fn symbol(&self, size: Atom) -> String {
+        format!("n{}", self.sizes.iter().take_while(|&&own| own != size).count())
     }
 
     fn expr(&self, expression: Expr) -> String {
@@ -149,8 +160,12 @@ impl Printer<'_> {
             };
             self.statement(declaration, Some(format!("a{position}")));
         }
-        for position in 0..self.symbols.len() {
-            self.value("ptrdiff_t", format!("n{position}"), format!("sizes[{position}]"), Source::Computed);
+        for (position, size) in self.sizes.clone().into_iter().enumerate() {
+            let value = match size {
+                Atom::Broadcast(a, b) => format!("{0} == 1 ? {1} : {0}", self.expr(a), self.expr(b)),
+                _ => format!("sizes[{position}]"),
+            };
+            self.value("ptrdiff_t", format!("n{position}"), value, Source::Computed);
         }
         let mut variables = Vec::from_iter(self.kernel.variables.iter().map(|&ty| type_name(ty)).zip(0..));
         // A tile's totals stay in memory. Else GCC may give them the registers that the innermost loop needs.

@@ -48,7 +48,10 @@ impl Display for Atom {
             Self::Div(a, b) => write!(f, "{}/{}", operand(a), operand(b)),
             Self::Min(a, b) => write!(f, "min({a}, {b})"),
             Self::Max(a, b) => write!(f, "max({a}, {b})"),
-            Self::Broadcast(a, b) => write!(f, "broadcast({a}, {b})"),
+            Self::Broadcast(..) => {
+                let members: Vec<String> = Expr::from(*self).broadcast_members().iter().map(Expr::to_string).collect();
+                write!(f, "broadcast({})", members.join(", "))
+            }
         }
     }
 }

@@ -22,6 +22,7 @@ impl Builder {
     }
 
     fn broadcast_extents(&mut self, a: Expr, b: Expr) -> Result<Expr> {
+        self.align_sums(a, b)?;
         let (a, b) = (self.canonical(a), self.canonical(b));
         if a == Expr::ONE || b == Expr::ONE || a == b {
             return Ok(if a == Expr::ONE { b } else { a });
@@ -50,8 +51,9 @@ impl Builder {
     pub(super) fn with_open_axes_of(&mut self, x: Value, shape: &[Expr]) -> Result<Value> {
         let (mut stretched, mut changes) = (self.shape(x), false);
         for (own, &whole) in stretched.iter_mut().zip(shape).filter(|(own, _)| **own != Expr::ONE) {
+            self.align_sums(*own, whole)?;
             let whole = self.canonical(whole);
-            if self.canonical(*own) != whole && self.may_stretch(*own, whole) {
+            if self.canonical(*own) != whole && self.may_stretch(self.canonical(*own), whole) {
                 self.expect_equal(*own, whole);
                 (*own, changes) = (whole, true);
             } else {
@@ -79,6 +81,33 @@ impl Builder {
     /// Whether two sizes have one name in the model, or meet in an operator, or follow from those that do.
     pub fn are_likely_equal(&self, a: Expr, b: Expr) -> bool {
         self.likely.apply(a) == self.likely.apply(b)
+    }
+
+    /// Where two sums meet whose terms are likely equal in pairs, as each layer's cache plus the new tokens, demands
+    /// that the terms be equal. Otherwise each layer would need kernels of its own.
+    pub(super) fn align_sums(&mut self, a: Expr, b: Expr) -> Result<()> {
+        if a == b || !self.interface.is_declared {
+            return Ok(());
+        }
+        let sums = |size: Expr| size.broadcast_members().into_iter().filter(|member| member.terms().len() > 1);
+        let [left, right] = [a, b].map(|size| sums(self.canonical(size)).collect::<Vec<_>>());
+        for (left, right) in left.iter().flat_map(|&left| right.iter().map(move |&right| (left, right))) {
+            for (own, partner) in self.paired_terms(left, right).unwrap_or_default() {
+                self.require_equal(own, partner, "sizes that have one name and are parts of extents that meet")?;
+            }
+        }
+        Ok(())
+    }
+
+    fn paired_terms(&self, a: Expr, b: Expr) -> Option<Vec<(Expr, Expr)>> {
+        let difference = Some(a - b).filter(|_| self.are_likely_equal(a, b))?;
+        let side = |sign: i64| difference.terms().iter().filter(move |term| term.coefficient.signum() == sign);
+        let partner = |own: Expr| {
+            let mut partners =
+                side(-1).map(|term| -Expr::from(term)).filter(|&other| self.are_likely_equal(own, other));
+            partners.next().filter(|_| partners.next().is_none()).map(|other| (own, other))
+        };
+        side(1).map(Expr::from).map(partner).collect()
     }
 
     /// One mask is broadcast to the scores of every layer. Unless it has a single entry, all those have its length,

@@ -25,6 +25,7 @@ impl Builder {
             return Ok(self.canonical(a));
         }
         let message = || format!("{what} must agree, but are {a} and {b}");
+        self.align_sums(a, b)?;
         let before = [self.canonical(a), self.canonical(b)];
         self.nonnegative(a - b, &message)?;
         self.nonnegative(b - a, &message)?;

@@ -85,11 +85,11 @@ impl Interface {
         self.names.insert(name.into());
     }
 
-    pub(super) fn fresh_name(&mut self, stem: &str) -> String {
-        let made = self.stems.entry(stem.into()).or_default();
+    pub(super) fn fresh_name(&mut self, stem: &str, suffix: &str) -> String {
+        let made = self.stems.entry(format!("{stem}{suffix}")).or_default();
         loop {
             *made += 1;
-            let name = if *made == 1 { stem.into() } else { format!("{stem} #{made}") };
+            let name = if *made == 1 { format!("{stem}{suffix}") } else { format!("{stem} #{made}{suffix}") };
             if self.names.insert(name.clone()) {
                 return name;
             }

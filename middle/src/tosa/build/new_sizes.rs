@@ -107,7 +107,7 @@ impl Builder {
         ensure!(has_room, "more than the limit of {MAX_SIZES_FROM_DATA} sizes depend on the data");
         // With a colon, `--dim` would take it for an input's axis.
         let node = self.origin.split('"').nth(1).unwrap_or("size").replace(':', "_");
-        Ok(self.interface.fresh_name(&format!("{node}{suffix}")))
+        Ok(self.interface.fresh_name(&node, suffix))
     }
 
     /// One element of a small tensor, with rank 0. It is worked out from only the elements that it depends on, so

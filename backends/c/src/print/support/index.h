@@ -5,7 +5,6 @@
 static inline ptrdiff_t tosac_div(ptrdiff_t a, ptrdiff_t b) { return b == 0 ? 0 : a / b - (a % b < 0); }
 static inline ptrdiff_t tosac_min(ptrdiff_t a, ptrdiff_t b) { return a < b ? a : b; }
 static inline ptrdiff_t tosac_max(ptrdiff_t a, ptrdiff_t b) { return a > b ? a : b; }
-static inline ptrdiff_t tosac_broadcast(ptrdiff_t a, ptrdiff_t b) { return a == 1 ? b : a; }
 static inline int64_t tosac_div64(int64_t a, int64_t b) { return b == 0 ? 0 : a / b - (a % b < 0); }
 static inline int64_t tosac_min64(int64_t a, int64_t b) { return a < b ? a : b; }
 static inline int64_t tosac_max64(int64_t a, int64_t b) { return a > b ? a : b; }
