@@ -23,6 +23,10 @@ def computed_sizes() -> None:
     g.check("Reshape", x, g.op("Concat", at(2), [-1, 4], axis=0))
     g.check("Slice", x, at(6), at(5), [2])
     g.check("Slice", x, at(5), at(6), [1], [-1])
+    g.check("Slice", x, at(6), at(5), [2], at(7))
+    g.check("Slice", x, [-1], [-LAST], [1], at(7))
+    g.check("HannWindow", g.op("Gather", n, 2))
+    g.check("STFT", g.op("Reshape", x, [1, -1, 1]), g.op("Gather", n, 2), None, 4)
     g.check("TopK", x, at(4), outputs=2)
     g.check("Tile", x, g.op("Concat", [1], at(3, 2), axis=0))
     g.check("Expand", g.op("ReduceMax", x, [1]), g.op("Concat", [1], at(4), [1], axis=0))
@@ -45,6 +49,8 @@ def float_sizes() -> None:
         g.check("Resize", x, None, g.op("Concat", floats(1, 1), scale, scale, axis=0), mode=mode)
     g.check("Resize", x, None, None, [3, 4], axes=[2, 3], mode="linear", antialias=1)
     g.check("Resize", x, None, None, [5, 5], axes=[2, 3], mode="linear", keep_aspect_ratio_policy="not_larger")
+    region = g.op("Concat", floats(0, 0, 0.1), g.op("Div", floats(1), g.op("ReduceMax", sides)), floats(1, 1, 0.9, 0.8), axis=0)
+    g.check("Resize", x, region, None, [1, 2, 3, 3], mode="linear", coordinate_transformation_mode="tf_crop_and_resize")
     g.record("float_sizes", [{"h": 4, "w": 9}, {"h": 11, "w": 10}])
 
 
@@ -68,6 +74,8 @@ def broadcast_attention() -> None:
     x, mask = g.input(["b", 2, "s", 8]), g.input(["c", 1, "q", "k"])
     scores = g.op("Mul", g.op("MatMul", x, g.op("Transpose", x, perm=[0, 1, 3, 2])), 0.25)
     g.check("MatMul", g.op("Softmax", g.op("Add", scores, mask)), x)
+    values = g.op("Expand", x, g.op("Concat", g.op("Shape", mask, end=1), [1, 1, 1], axis=0))
+    g.check("MatMul", g.op("Softmax", scores), values)
     shapes = [(2, 19, 2, 19, 19), (2, 19, 1, 1, 19), (1, 5, 3, 5, 1), (1, 1, 2, 4, 1)]
     g.record("broadcast_attention", [dict(zip("bscqk", shape)) for shape in shapes])
 

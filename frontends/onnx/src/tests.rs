@@ -269,14 +269,14 @@ fn a_call_picks_its_overload() {
 }
 
 #[test]
-fn only_an_input_that_decides_a_shape_is_specialised() {
-    let model = model(vec![node("Reshape", &["x", "shape"], "y")], &[info("shape", INT64, &[2])]);
+fn only_an_input_that_decides_an_axis_must_be_known() {
+    let model = model(vec![node("Unsqueeze", &["x", "axes"], "y")], &[info("axes", INT64, &[2])]);
     assert_model_refused(&model, "--bind");
 
-    let shape = Tensor::from_vec(vec![2], vec![-1i64, 2]).unwrap();
+    let shape = Tensor::from_vec(vec![2], vec![-1i64, 0]).unwrap();
     let examples = vec![(None, Tensor::from_vec(vec![4], vec![0f32; 4]).unwrap()), (None, shape.clone())];
     let module = import_model(&model, &ImportOptions { examples, ..ImportOptions::default() }).unwrap();
-    assert_eq!(Interpreter::new(module).run(&[x(), shape]).unwrap(), [x().reshaped(vec![2, 2]).unwrap()]);
+    assert_eq!(Interpreter::new(module).run(&[x(), shape]).unwrap(), [x().reshaped(vec![1, 4, 1]).unwrap()]);
 }
 
 #[test]

@@ -201,7 +201,7 @@ fn only_inputs_that_decide_a_shape_are_specialised() -> Result<()> {
     let reshaping = |options: ImportOptions| {
         let mut b = Builder::new();
         let values = b.declare_inputs(&inputs, &options)?;
-        let shape = b.require_sizes(values[1])?;
+        let shape = b.require_extents(values[1])?;
         let y = b.reshape(values[0], &shape)?;
         b.finish(vec![("y".into(), y)])
     };
@@ -214,10 +214,11 @@ fn only_inputs_that_decide_a_shape_are_specialised() -> Result<()> {
     };
     let outputs = Interpreter::new(given(&[&x, &shape])?).run(&[floats(&[2], &[5.0, 6.0]), shape.clone()])?;
     assert_eq!(outputs, [floats(&[2, 1], &[5.0, 6.0])]);
+    let mut open = Interpreter::new(given(&[])?);
+    assert_eq!(open.run(&[floats(&[3], &[0.0; 3]), ints(&[2], &[1, 3])])?[0].shape(), [1, 3]);
     let bindings = vec![("shape".into(), Binding::Literals(vec!["3".into()]))];
     assert_eq!(reshaping(ImportOptions { bindings, ..Default::default() })?.input_names, ["x"]);
     for (result, message) in [
-        (given(&[]), "give its value with --bind"),
         (given(&[&x]), "input \"shape\" is missing"),
         (given(&[&x, &shape, &x]), "takes 2 inputs, but was given 3"),
         (given(&[&shape, &x]), "has type f32, but was given i64"),

@@ -1,7 +1,7 @@
 //! Operators that move elements without reading them.
 
 use tosac_middle::tosa::{Builder, MAX_ELEMENTS, PadMode, Value, ops, wrap_axis};
-use tosac_middle::{Expr, Result, ensure, error};
+use tosac_middle::{DType, Expr, Result, ensure, error};
 
 use super::Convert::{Many, One};
 use super::Table;
@@ -85,16 +85,41 @@ fn slice(b: &mut Builder, n: &Node) -> Result<Value> {
     };
     let (starts, ends) = (bounds("starts", 1)?, bounds("ends", 2)?);
     let axes = n.ints(b, "axes", 3)?.unwrap_or_else(|| (0..starts.len() as i64).collect());
-    let steps = n.optional(4).map_or_else(|| Ok(vec![1; starts.len()]), |steps| b.require_ints(steps))?;
+    let steps = n.optional(4).map_or_else(|| Ok(vec![Expr::ONE; starts.len()]), |steps| b.require_sizes(steps))?;
     ensure!(
         [ends.len(), axes.len(), steps.len()] == [starts.len(); 3],
         "its starts, ends, axes and steps differ in length"
     );
     for (k, axis) in wrap_axes(&axes, b.rank(x))?.into_iter().enumerate() {
-        let start = if steps[k] < 0 { backward_start(starts[k], b.dim(x, axis)) } else { starts[k] };
-        x = ops::strided_slice(b, x, axis, Some(start), Some(ends[k]), steps[k])?;
+        let Some(step) = steps[k].as_constant() else {
+            x = slice_by_open_step(b, x, axis, [starts[k], ends[k], steps[k]])?;
+            continue;
+        };
+        let start = if step < 0 { backward_start(starts[k], b.dim(x, axis)) } else { starts[k] };
+        x = ops::strided_slice(b, x, axis, Some(start), Some(ends[k]), step)?;
     }
     Ok(x)
+}
+
+fn slice_by_open_step(b: &mut Builder, x: Value, axis: usize, [start, end, step]: [Expr; 3]) -> Result<Value> {
+    let (extent, is_negative) = (b.dim(x, axis), |size: Expr| (-size).maximum(0).minimum(1));
+    let (backwards, stride) =
+        (is_negative(step), b.manageable(step.maximum(-step).minimum(extent + 1), Some(extent + 1))?);
+    b.check(stride - 1, "a slice's step cannot be 0")?;
+    let place = |position: Expr, low: Expr| {
+        let position = position.as_constant().map_or(position, |own| own.clamp(-MAX_ELEMENTS, MAX_ELEMENTS).into());
+        (position + is_negative(position) * extent).maximum(low).minimum(extent - backwards)
+    };
+    let (first, sign) = (place(start, Expr::ZERO), Expr::ONE - backwards * 2);
+    let span = b.manageable(((place(end, -backwards) - first) * sign).maximum(0), Some(extent))?;
+    let count = b.manageable(span.ceil_div(stride), Some(extent))?;
+    // Named sizes keep the ends of `i32` out of the kernels.
+    let (first, backwards) = (b.manageable(first.maximum(0), Some(extent))?, b.manageable(backwards, None)?);
+    let (first, step) = (b.size(DType::I32, first)?, b.size(DType::I32, stride * (Expr::ONE - backwards * 2))?);
+    let steps = b.iota(count)?;
+    let offsets = b.mul(steps, step)?;
+    let positions = b.add(first, offsets)?;
+    ops::gather(b, x, positions, axis, 0)
 }
 
 /// A backward slice that starts before its axis starts at the first element, where Python's would be empty.

@@ -13,10 +13,6 @@ use crate::node::Node;
 pub const OPERATORS: Table =
     &[("Resize", One(|b, n| if n.opset < 11 { upsample(b, n) } else { resize(b, n) })), ("Upsample", One(upsample))];
 
-fn floats(b: &mut Builder, x: Value) -> Result<Vec<f32>> {
-    Ok(b.require_list(x)?.scalars().map(|element| element.to_f64() as f32).collect())
-}
-
 /// Those of the batch and the channels are known even where the model computes the others.
 fn scales(b: &mut Builder, x: Value) -> Result<Vec<Scale>> {
     let count = b.ty(x).elements().as_usize().filter(|&count| count <= MAX_RANK);
@@ -77,10 +73,12 @@ fn resize(b: &mut Builder, n: &Node) -> Result<Value> {
     };
     let coordinates = coordinates(n)?;
     if let (Coordinates::Crop { .. }, Some(region)) = (coordinates, region) {
-        let region = floats(b, region)?;
-        ensure!(region.len() == 2 * axes.len(), "its roi must have {} entries", 2 * axes.len());
+        ensure!(b.ty(region).elements() == (2 * axes.len()).into(), "its roi must have {} entries", 2 * axes.len());
+        let region = b.cast(region, DType::F32)?;
         for (k, axis) in axes.iter_mut().enumerate() {
-            axis.region = [region[k], region[listed.len() + k]];
+            let ends = [b.element(region, k)?, b.element(region, listed.len() + k)?];
+            let is_whole = ends.map(|end| b.as_scalar(end)) == [Some(0f32.into()), Some(1f32.into())];
+            axis.region = (!is_whole).then_some(ends);
         }
     }
     let roundings = [

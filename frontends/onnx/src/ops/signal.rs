@@ -1,7 +1,7 @@
 //! Fourier transforms. The last axis of a signal holds its real part, and its imaginary part if it has one.
 
 use tosac_middle::tosa::{Builder, Value, ops};
-use tosac_middle::{Expr, Result, Scalar, Tensor, ensure, error};
+use tosac_middle::{DType, Expr, Result, Scalar, Tensor, ensure, error};
 
 use super::Convert::One;
 use super::Table;
@@ -61,20 +61,21 @@ fn dft(b: &mut Builder, n: &Node) -> Result<Value> {
 }
 
 /// From `[batch, samples, parts]` to `[batch, frames, length, parts]`.
-fn frames(b: &mut Builder, signal: Value, length: Expr, step: usize) -> Result<Value> {
+fn frames(b: &mut Builder, signal: Value, length: Expr, step: Expr) -> Result<Value> {
     let [_, samples, _] = dims(b, signal)?;
-    ensure!(step > 0, "its frame_step is 0");
+    b.check(step - 1, "its frame_step must be positive")?;
     b.check(samples - length, "the signal is shorter than one frame")?;
     let count = ((samples - length) / step + 1).maximum(0);
     let (frames, within) = (ops::positions(b, count, 0, 2)?, ops::positions(b, length, 1, 2)?);
-    let starts = scaled(b, frames, step as f64)?;
+    let step = b.size(DType::I32, step.minimum(samples))?;
+    let starts = b.mul(frames, step)?;
     let places = b.add(starts, within)?;
     ops::gather(b, signal, places, 1, 0)
 }
 
 fn stft(b: &mut Builder, n: &Node) -> Result<Value> {
     let signal = if b.rank(n.input(0)?) == 2 { b.unsqueeze(n.input(0)?, 2)? } else { n.input(0)? };
-    let (step, window) = (require_size(b, n.input(1)?, "frame_step")?.fixed("frame_step")?, n.optional(2));
+    let (step, window) = (require_size(b, n.input(1)?, "frame_step")?, n.optional(2));
     let length = match n.optional(3) {
         Some(length) => require_size(b, length, "frame_length")?,
         None => b.ty(window.ok_or_else(|| error!("it has neither a window nor a frame_length"))?).elements(),

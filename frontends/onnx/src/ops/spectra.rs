@@ -1,13 +1,13 @@
-//! Windows and filter banks for spectra. They are worked out at compile time.
+//! Windows and filter banks for spectra. They are worked out at compile time, except a window of open size.
 
 use std::f64::consts::TAU;
 
-use tosac_middle::tosa::Builder;
-use tosac_middle::{Result, Scalar, Tensor, ensure};
+use tosac_middle::tosa::{Builder, Unary, ops};
+use tosac_middle::{DType, Result, Scalar, Tensor, ensure};
 
 use super::Convert::Typed;
 use super::Table;
-use super::support::single;
+use super::support::{require_size, scaled, single};
 use crate::graph::Operand;
 use crate::node::Node;
 use crate::tensor;
@@ -28,9 +28,14 @@ fn count(b: &mut Builder, n: &Node, position: usize) -> Result<usize> {
     Ok(count as usize)
 }
 
-fn result(b: &mut Builder, n: &Node, shape: Vec<usize>, elements: impl Iterator<Item = f64>) -> Result<Vec<Operand>> {
+fn result_type(n: &Node) -> Result<DType> {
     let dtype = tensor::dtype(n.or::<i64>("output_datatype", 1)?)?;
     ensure!(!dtype.is_code(), "it cannot give a tensor of {dtype}");
+    Ok(dtype)
+}
+
+fn result(b: &mut Builder, n: &Node, shape: Vec<usize>, elements: impl Iterator<Item = f64>) -> Result<Vec<Operand>> {
+    let dtype = result_type(n)?;
     b.budget.spend_on(&shape)?;
     let tensor = Tensor::from_scalars(dtype, shape, elements.map(|element| Scalar::from_f64(dtype, element)))?;
     Ok(vec![Operand::constant(b, tensor)?])
@@ -42,8 +47,19 @@ fn hamming(n: &Node) -> Result<[f64; 3]> {
 
 /// A sum of cosines, with these coefficients and alternating signs.
 fn window(b: &mut Builder, n: &Node, [mean, first, second]: [f64; 3]) -> Result<Vec<Operand>> {
+    let (size, overlap) = (require_size(b, n.input(0)?, "its size")?, i64::from(!n.or("periodic", true)?));
+    if size.as_constant().is_none() {
+        let (positions, period) = (b.iota(size)?, b.size(DType::F32, size - overlap)?);
+        let positions = b.cast(positions, DType::F32)?;
+        let turns = b.div(positions, period)?;
+        let angles = scaled(b, turns, TAU)?;
+        let cosines = b.unary(Unary::Cos, angles)?;
+        let window = ops::polynomial(b, cosines, &[2.0 * second, -first, mean - second])?;
+        let window = ops::cast_truncating(b, window, result_type(n)?)?;
+        return Ok(vec![Operand::widen(b, window)?]);
+    }
     let size = count(b, n, 0)?;
-    let period = size as f64 - if n.or("periodic", true)? { 0.0 } else { 1.0 };
+    let period = size as f64 - overlap as f64;
     let angles = (0..size).map(|position| TAU * position as f64 / period);
     result(b, n, vec![size], angles.map(|angle| mean + second * (2.0 * angle).cos() - first * angle.cos()))
 }

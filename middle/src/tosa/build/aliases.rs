@@ -66,9 +66,11 @@ impl Aliases {
     }
 }
 
+/// The members stand for the extent, and beside it each of them is 1 or the same.
 fn with_broadcast(whole: Expr, (members, extent): &(Vec<Expr>, Expr)) -> Expr {
     let own = whole.broadcast_members();
-    if !members.iter().all(|member| own.contains(member)) {
+    let has_all = |list: &[Expr]| list.iter().all(|member| own.contains(member));
+    if !has_all(members) && !has_all(&extent.broadcast_members()) {
         return whole;
     }
     own.into_iter().filter(|member| !members.contains(member)).fold(*extent, Expr::broadcast)

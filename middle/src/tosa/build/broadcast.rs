@@ -1,6 +1,6 @@
 //! Broadcasting along open axes, and the guesses that keep it cheap.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
 use super::Builder;
 use crate::expr::Atom;
@@ -89,10 +89,13 @@ impl Builder {
         if a == b || !self.interface.is_declared {
             return Ok(());
         }
-        let sums = |size: Expr| size.broadcast_members().into_iter().filter(|member| member.terms().len() > 1);
-        let [left, right] = [a, b].map(|size| sums(self.canonical(size)).collect::<Vec<_>>());
-        for (left, right) in left.iter().flat_map(|&left| right.iter().map(move |&right| (left, right))) {
-            for (own, partner) in self.paired_terms(left, right).unwrap_or_default() {
+        let [left, right] = [a, b].map(|size| self.canonical(size).broadcast_members());
+        let pairs = left.iter().flat_map(|&left| right.iter().map(move |&right| (left, right)));
+        for (left, right) in
+            pairs.filter(|(left, right)| left != right && left.terms().len().max(right.terms().len()) > 1)
+        {
+            let twins = || twin_symbols(left, right).map(|twins| vec![twins]);
+            for (own, partner) in self.paired_terms(left, right).or_else(twins).unwrap_or_default() {
                 self.require_equal(own, partner, "sizes that have one name and are parts of extents that meet")?;
             }
         }
@@ -100,7 +103,7 @@ impl Builder {
     }
 
     fn paired_terms(&self, a: Expr, b: Expr) -> Option<Vec<(Expr, Expr)>> {
-        let difference = Some(a - b).filter(|_| self.are_likely_equal(a, b))?;
+        let difference = Some(a - b).filter(|_| a.terms().len() == b.terms().len() && self.are_likely_equal(a, b))?;
         let side = |sign: i64| difference.terms().iter().filter(move |term| term.coefficient.signum() == sign);
         let partner = |own: Expr| {
             let mut partners =
@@ -147,6 +150,17 @@ impl Builder {
 
 fn take(factors: &mut Vec<Expr>, is_wanted: impl Fn(Expr) -> bool) -> Option<Expr> {
     factors.iter().position(|&factor| is_wanted(factor)).map(|position| factors.remove(position))
+}
+
+/// The only two symbols of one family that make the sizes differ.
+fn twin_symbols(a: Expr, b: Expr) -> Option<(Expr, Expr)> {
+    let symbols: BTreeSet<Symbol> = a.symbols().into_iter().chain(b.symbols()).collect();
+    let pairs = symbols.iter().flat_map(|own| symbols.range(..own).map(move |other| (*own, *other)));
+    let mut twins = pairs.filter(|&(own, other)| {
+        let merged = |size: Expr| size.substitute(&|atom| (atom == Atom::Symbol(own)).then(|| other.into()));
+        own.family() == other.family() && merged(a) == merged(b)
+    });
+    twins.next().filter(|_| twins.next().is_none()).map(|(own, other)| (own.into(), other.into()))
 }
 
 fn families(size: Expr) -> Expr {

@@ -60,6 +60,9 @@ impl Builder {
         if let Some(tensor) = self.as_constant(value) {
             return Ok(tensor.clone());
         }
+        if let Some(shape) = self.ty(value).static_shape().filter(|shape| shape.contains(&0)) {
+            return Tensor::from_bytes(self.dtype(value), shape, Vec::new());
+        }
         let (nodes, inputs) = self.needed(None, &[value], &[]);
         let examples = inputs.iter().map(|&input| self.interface.example(input)).collect::<Result<Vec<_>>>()?;
         let graph = self.assemble(&nodes, &inputs, &[value], Vec::new());

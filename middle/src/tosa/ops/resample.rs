@@ -94,14 +94,15 @@ fn spread_positions(
     input: Expr,
     is_crop: bool,
 ) -> Result<Value> {
-    let [start, end] = if is_crop { resized.region.map(f64::from) } else { [0.0, 1.0] };
+    let [start, end] = resized.region.filter(|_| is_crop).unwrap_or_else(|| [b.scalar(0f32), b.scalar(1f32)]);
     let is_lone = float_size(b, (Expr::from(2) - resized.size).maximum(0))?;
     let shift = b.binary_scalar(Binary::Mul, is_lone, if is_crop { 0.5 } else { 0.0 })?;
     let (last, gaps) = (float_size(b, input - 1)?, float_size(b, (resized.size - 1).maximum(1))?);
     let steps = b.add(outputs, shift)?;
-    let steps = b.binary_scalar(Binary::Mul, steps, end - start)?;
+    let width = b.sub(end, start)?;
+    let steps = b.mul(steps, width)?;
     let steps = b.mul(steps, last)?;
-    let (steps, first) = (b.div(steps, gaps)?, b.binary_scalar(Binary::Mul, last, start)?);
+    let (steps, first) = (b.div(steps, gaps)?, b.mul(last, start)?);
     b.add(first, steps)
 }
 

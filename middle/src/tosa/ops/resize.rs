@@ -21,8 +21,9 @@ pub struct ResizedAxis {
     pub size: Expr,
     /// By default, `size` over the input's extent.
     pub scale: Option<Scale>,
-    /// For [`Coordinates::Crop`]: where the first and the last output lie, as fractions of the input.
-    pub region: [f32; 2],
+    /// For [`Coordinates::Crop`]: where the first and the last output lie, as fractions of the input, each an
+    /// `f32` of rank 0. By default, at its ends.
+    pub region: Option<[Value; 2]>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -71,7 +72,7 @@ pub enum Rounding {
 
 impl ResizedAxis {
     pub fn to(axis: usize, size: impl Into<Expr>) -> Self {
-        Self { axis, size: size.into(), scale: None, region: [0.0, 1.0] }
+        Self { axis, size: size.into(), scale: None, region: None }
     }
 
     /// The scale as a fraction, if that is small enough for index arithmetic.
@@ -92,7 +93,7 @@ impl ResizedAxis {
     }
 
     pub fn changes(&self, input: Expr) -> bool {
-        self.size != input || self.scale.is_some_and(|scale| scale != Scale::Fixed(1.0)) || self.region != [0.0, 1.0]
+        self.size != input || self.scale.is_some_and(|scale| scale != Scale::Fixed(1.0)) || self.region.is_some()
     }
 }
 

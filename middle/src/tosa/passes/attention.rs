@@ -22,11 +22,21 @@ pub(super) fn recognize(b: &mut Builder, result: Value) -> Result<Option<Value>>
     let Some([weights, value]) = b.operands_of(&Op::MatMul, result).filter(|_| b.dtype(result) == DType::F32) else {
         return Ok(None);
     };
-    let guarded = without_nan_guard(b, b.before_reshape(weights));
-    let softmax = b.before_reshape(guarded.unwrap_or(weights));
+    let (narrow, stretched) = match b.parts(b.before_reshape(weights)) {
+        Some((Op::Extension(Extension::Broadcast { shape }), source)) => (source[0], Some(shape)),
+        _ => (weights, None),
+    };
+    let guarded = without_nan_guard(b, b.before_reshape(narrow));
+    let softmax = b.before_reshape(guarded.unwrap_or(narrow));
     let Some((Op::Composite(Composite::Softmax { axis }), logits)) = b.parts(softmax) else { return Ok(None) };
-    let Some(scores) = find_scores(b, logits[0], MAX_STEPS) else { return Ok(None) };
-    let ([query, key], shape) = (scores.operands, scores.shape.clone().unwrap_or_else(|| b.shape(softmax)));
+    let Some(mut scores) = find_scores(b, logits[0], MAX_STEPS) else { return Ok(None) };
+    let ([query, key], mut shape) = (scores.operands, scores.shape.clone().unwrap_or_else(|| b.shape(softmax)));
+    if let Some(whole) = stretched {
+        if shape != b.shape(narrow) || shape.last() != whole.last() {
+            return Ok(None);
+        }
+        scores.unstretched.get_or_insert(std::mem::replace(&mut shape, whole));
+    }
     let [query, key] = match &scores.unstretched {
         Some(from) => match stretched_operands(b, [query, key], from, &shape)? {
             Some(operands) => operands,
