@@ -24,4 +24,5 @@ mod support;
 mod tflite;
 mod tflite_quantized;
 mod tosa;
+mod transposes;
 mod vulkan;

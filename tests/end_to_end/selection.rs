@@ -5,15 +5,10 @@ use tosac_middle::scalar::ReduceOp;
 use tosac_middle::tosa::{BoxForm, Builder, Extension, Op, Suppression, Value, ops};
 use tosac_middle::{Expr, Result, Scalar};
 
-use crate::support::{card, check_all, compiler, module, prepare, processor, random};
-
-/// With 16, 8 and 4 lanes.
-fn processors() -> Vec<Compiler<'static>> {
-    ["x86-64-v4", "x86-64-v3", "portable"].map(processor).map(compiler).into()
-}
+use crate::support::{card, check_all, compiler, module, prepare, processor, random, vector_widths};
 
 fn all_targets() -> Vec<Compiler<'static>> {
-    [processors(), vec![compiler(Target::Vulkan(card(4)))]].concat()
+    [vector_widths(), vec![compiler(Target::Vulkan(card(4)))]].concat()
 }
 
 /// `element` is given the row-major position, and a random number from -2 to 2.
@@ -81,7 +76,7 @@ fn integers_sort_over_their_whole_range_along_any_axis() {
 fn pieces_of_a_long_line_compete() {
     let select = module(["2 200003"], |b, [x]| both_orders(b, x, 1, 30.into()));
     let calls = [0, 1, 2].map(|pattern| vec![tensor(DType::F32, &[2, 200_003], PATTERNS[pattern])]);
-    check_all(&processors()[..2], &select, &calls);
+    check_all(&vector_widths()[..2], &select, &calls);
 }
 
 #[test]
@@ -186,8 +181,8 @@ fn vectors_gather_by_their_own_lanes_and_check_each() {
         let index = |at: usize, noise: f64| if at + 1 == 3 * picks { last } else { (noise * 2.0).round() };
         vec![random(DType::F32, &[3, 5], 1), tensor(DType::I32, &[3, picks], index)]
     };
-    check_all(&processors(), &gather, &[1, 16, 37].map(|picks| call(picks, -5.0)));
-    for compiler in processors() {
+    check_all(&vector_widths(), &gather, &[1, 16, 37].map(|picks| call(picks, -5.0)));
+    for compiler in vector_widths() {
         let mut model = prepare(&compiler, &gather).unwrap();
         for (picks, last) in [(16, 5.0), (37, -6.0)] {
             assert!(model.run(&call(picks, last)).unwrap_err().to_string().contains("an index is out of range"));

@@ -29,6 +29,11 @@ pub fn compilers() -> [Compiler<'static>; 2] {
     [processor("native"), Target::Vulkan(card(4))].map(compiler)
 }
 
+/// For C with 16, 8 and 4 lanes.
+pub fn vector_widths() -> Vec<Compiler<'static>> {
+    ["x86-64-v4", "x86-64-v3", "portable"].map(processor).map(compiler).into()
+}
+
 /// Says what this machine cannot test. The harness would hide an `eprintln!` in a test that passes.
 pub fn not_run(what: &str) {
     let note = format!("NOT RUN: {}: {what}\n", std::thread::current().name().unwrap_or("a test"));

@@ -18,6 +18,7 @@ mod scan;
 mod scatter;
 mod selection;
 mod siblings;
+mod transposes;
 mod winograd;
 
 use tosac_middle::Result;
@@ -62,6 +63,10 @@ impl Scheduler for Cpu {
 
     fn has_static_memory(&self) -> bool {
         self.platform == Platform::BareMetal
+    }
+
+    fn vector_lanes(&self) -> Option<usize> {
+        Some(self.lanes()).filter(|&lanes| lanes > 1)
     }
 
     fn generic(&self, stage: Stage, program: &mut ProgramBuilder) -> Result<()> {

@@ -12,6 +12,7 @@ use tosac_middle::{DType, Expr, Index, TensorType};
 
 use super::balanced_tile;
 use super::grid::{self, ENOUGH_GROUPS, Grid};
+use super::transposes::Transposes;
 use crate::Cpu;
 
 /// Windows up to this wide are unrolled.
@@ -71,7 +72,14 @@ pub fn grid<'a>(stage: &'a Stage, wanted: i64, cpu: &Cpu, program: &mut ProgramB
     };
     let (row_count, only_rows) = (rows.len(), others.is_empty());
     let mut loops: Vec<Loop> = in_order(rows).chain(in_order(others)).collect();
-    if only_rows && row_count > 0 {
+    let transposes = vector.and_then(|vector| Transposes::find(stage, vector, cpu.lanes()));
+    if let Some(Transposes { mut indices, .. }) = transposes {
+        // With the shorter index innermost, one side is walked in order, and the other as a few streams.
+        indices.reverse();
+        indices.sort_by_key(|index| -index.extent.estimate());
+        loops.retain(|own| !indices.contains(&own.index));
+        loops.extend(indices.map(|index| Loop { index, tiling: Tiling::new(index.extent, 1, cpu.lanes()) }));
+    } else if only_rows && row_count > 0 {
         unroll_for_reduction(&mut loops, stage, vector, cpu);
     }
 
@@ -83,7 +91,10 @@ pub fn grid<'a>(stage: &'a Stage, wanted: i64, cpu: &Cpu, program: &mut ProgramB
     let extents = parts.clone();
     let build = move |b: &mut Builder, given: &Point, part: Vec<Expr>| {
         let shares: Vec<(Expr, Expr)> = part.into_iter().zip(parts.iter().copied()).collect();
-        nest(b, &emitter, &loops, &shares, vec![given.clone()]);
+        match &transposes {
+            Some(transposes) => nest_squares(b, &emitter, transposes, &loops, &shares, given, None),
+            None => nest(b, &emitter, &loops, &shares, vec![given.clone()]),
+        }
     };
     Grid { extents, work, build: Box::new(build) }
 }
@@ -143,10 +154,32 @@ fn nest(b: &mut Builder, emitter: &Emitter, loops: &[Loop], shares: &[(Expr, Exp
         };
         nest(b, emitter, inner, shares.get(1..).unwrap_or_default(), points.iter().flat_map(spread).collect());
     };
-    match shares.first() {
-        Some(&(part, parts)) => tiling.share(b, part, parts, &mut tile),
-        None => tiling.each(b, &mut tile),
-    }
+    each_tile(b, tiling, shares, &mut tile);
+}
+
+/// The last two loops are those of the transposes. `first` is the tile of the outer of them, once there is one.
+fn nest_squares(
+    b: &mut Builder,
+    emitter: &Emitter,
+    transposes: &Transposes,
+    loops: &[Loop],
+    shares: &[(Expr, Expr)],
+    point: &Point,
+    first: Option<Tile>,
+) {
+    let (Loop { index, tiling }, inner) = (loops[0], &loops[1..]);
+    let inner_shares = shares.get(1..).unwrap_or_default();
+    each_tile(b, &tiling, shares, &mut |b, tile| match first {
+        Some(first) if index == transposes.indices[0] => transposes.square(b, emitter, point, [tile, first]),
+        Some(first) => transposes.square(b, emitter, point, [first, tile]),
+        None if inner.len() == 1 => nest_squares(b, emitter, transposes, inner, inner_shares, point, Some(tile)),
+        None => nest_squares(b, emitter, transposes, inner, inner_shares, &point.with(index, tile.start), None),
+    });
+}
+
+fn each_tile(b: &mut Builder, tiling: &Tiling, shares: &[(Expr, Expr)], build: &mut dyn FnMut(&mut Builder, Tile)) {
+    let (part, parts) = shares.first().copied().unwrap_or((Expr::ZERO, Expr::ONE));
+    tiling.share(b, part, parts, build);
 }
 
 /// The stage's cycles, with vectors along `vector` and along what reductions choose.

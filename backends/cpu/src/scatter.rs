@@ -14,6 +14,8 @@ use crate::{Cpu, grid};
 /// Another thread pays for reading the indices again once a row has this many channels for each.
 const CHANNELS_PER_PART: usize = 32;
 const MOST_PARTS: usize = 8;
+/// Batches that lie side by side stay together in runs of this many.
+const NEIGHBOURS_PER_PART: usize = 64;
 /// How many updates are sifted at once.
 const BLOCK: usize = 256;
 
@@ -32,7 +34,7 @@ pub fn schedule(scatter: &Scatter, cpu: &Cpu, program: &mut ProgramBuilder) {
     };
     let stride = |axis: usize| scatter.updates.strides[axis].estimate().abs();
     if batches != Expr::ONE && stride(0) < stride(1) {
-        let groups = grid::parts(batches.ceil_div(CHANNELS_PER_PART), cycles, cpu);
+        let groups = grid::parts(batches.ceil_div(NEIGHBOURS_PER_PART), cycles, cpu);
         return grid::dispatch_shares(program, &[groups], groups, |b, part| {
             let [first, end] = [0, 1].map(|next| b.let_index((part[0] + next) * batches / groups, batches + 1));
             b.repeat(count, |b, update| b.for_range(first, end, batches, |b, batch| apply(b, batch, update)));

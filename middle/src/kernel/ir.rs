@@ -204,6 +204,8 @@ pub enum Stmt {
     Barrier,
     /// A hint that this element, which may be outside the array, will be read soon.
     Prefetch(ArrayId, Expr),
+    /// Transposes a private array of words, which is a square of as many vectors as each has lanes.
+    Transpose(ArrayId),
     Matrix(MatrixStep),
 }
 
@@ -294,7 +296,8 @@ impl Stmt {
             Self::Let(_, inst) => inst.operands(),
             Self::ReadIndex(_, value) | Self::Set(_, value) | Self::Store(_, value) => vec![*value],
             Self::If { condition, .. } => vec![*condition],
-            Self::LetIndex(..) | Self::For { .. } | Self::Barrier | Self::Prefetch(..) | Self::Matrix(_) => Vec::new(),
+            Self::LetIndex(..) | Self::For { .. } | Self::Barrier | Self::Prefetch(..) => Vec::new(),
+            Self::Transpose(_) | Self::Matrix(_) => Vec::new(),
         }
     }
 
@@ -302,7 +305,8 @@ impl Stmt {
         match self {
             Self::Let(_, inst) => operands_of!(inst),
             Self::ReadIndex(_, a) | Self::Set(_, a) | Self::Store(_, a) | Self::If { condition: a, .. } => vec![a],
-            Self::LetIndex(..) | Self::For { .. } | Self::Barrier | Self::Prefetch(..) | Self::Matrix(_) => Vec::new(),
+            Self::LetIndex(..) | Self::For { .. } | Self::Barrier | Self::Prefetch(..) => Vec::new(),
+            Self::Transpose(_) | Self::Matrix(_) => Vec::new(),
         }
     }
 

@@ -110,6 +110,7 @@ fn stmt(p: &mut Parser, values: &mut Vec<Type>) -> Result<Stmt> {
         },
         "matrix" => Stmt::Matrix(MatrixStep::read(p)?),
         "barrier" => Stmt::Barrier,
+        "transpose" => Stmt::Transpose(ArrayId(p.numbered("a")?)),
         "prefetch" => element(p).map(|(array, offset)| Stmt::Prefetch(array, offset))?,
         other => bail!("there is no statement {other}"),
     })

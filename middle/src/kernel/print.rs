@@ -79,6 +79,7 @@ impl Display for Heading<'_> {
             Stmt::If { condition, .. } => write!(f, "if {condition}"),
             Stmt::Matrix(step) => write!(f, "matrix {step}"),
             Stmt::Barrier => write!(f, "barrier"),
+            Stmt::Transpose(array) => write!(f, "transpose {array}"),
             Stmt::Prefetch(array, offset) => write!(f, "prefetch {array}[{offset}]"),
         }
     }

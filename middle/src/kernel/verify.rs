@@ -122,6 +122,15 @@ impl Verifier<'_> {
             Stmt::Prefetch(array, _) => {
                 ensure!(array.position() < self.kernel.arrays.len(), "{array} is not declared");
             }
+            Stmt::Transpose(array) => {
+                let is_square = |Array { dtype, storage }: &Array| {
+                    dtype.bytes() == 4 && matches!(*storage, Storage::Private(count) if count.isqrt().pow(2) == count)
+                };
+                ensure!(
+                    self.kernel.arrays.get(array.position()).is_some_and(is_square),
+                    "{array} is no private square of words"
+                );
+            }
             Stmt::Matrix(step) => step.verify(self.kernel)?,
             Stmt::Barrier => {}
         }

@@ -149,9 +149,13 @@ impl<'a> Emitter<'a> {
         self.reduce_up_to(b, self.stage.body.root(), points);
         for point in points {
             let value = self.value(b, self.stage.body.root(), point);
-            let output = b.parameter(self.stage.output, self.stage.dtype(), Access::Write);
-            b.store(output, point.at(self.stage.output_offset), &point.guard, value);
+            self.store_value(b, point, value);
         }
+    }
+
+    pub fn store_value(&self, b: &mut Builder, point: &Point, value: Value) {
+        let output = b.parameter(self.stage.output, self.stage.dtype(), Access::Write);
+        b.store(output, point.at(self.stage.output_offset), &point.guard, value);
     }
 
     fn is_determined(&self, node: NodeId, point: &Point) -> bool {

@@ -69,6 +69,11 @@ pub trait Scheduler {
         false
     }
 
+    /// For a target whose vectors need neighbouring elements, how many they take.
+    fn vector_lanes(&self) -> Option<usize> {
+        None
+    }
+
     /// Whether math functions need only the digits of a float16.
     fn has_rough_math(&self) -> bool {
         false

@@ -203,6 +203,9 @@ impl Printer<'_> {
             // A group is one thread.
             Stmt::Barrier => {}
             Stmt::Matrix(_) => unreachable!("only GPU schedules use matrices"),
+            Stmt::Transpose(array) => {
+                self.statement(format!("vi_transpose(a{})", array.0), Some(format!("a{}", array.0)))
+            }
             Stmt::Prefetch(array, offset) => {
                 self.statement(format!("TOSAC_PREFETCH(a{}, {})", array.0, self.expr(*offset)), None)
             }
@@ -347,10 +350,14 @@ impl Printer<'_> {
 
     /// For an access that one call can make: the conditions around it, its name and its arguments.
     fn contiguous(&self, verb: &str, address: &Address, dtype: DType) -> Option<(Guard, String, String)> {
-        let (first, 1) = vector::along_lanes(address.offset, self.lane)? else { return None };
+        let (first, step) = vector::along_lanes(address.offset, self.lane)?;
         let (uniform, mask) = vector::split_guard(&address.guard, self.lane, &|e| self.expr(e))?;
         let function = vector::access(verb, dtype)?;
         match mask {
+            None if (2..=4).contains(&step) && verb == "load" && dtype != DType::I64 => {
+                Some((uniform, function + "_strided", format!("&{}, {step}", self.element(address.array, first))))
+            }
+            _ if step != 1 => None,
             Some(_) if dtype == DType::I64 => None,
             Some(mask) => {
                 Some((uniform, function + "_masked", format!("a{}, {}, {mask}", address.array.0, self.expr(first))))

@@ -87,8 +87,10 @@ impl<'a> Selector<'a> {
                 &&Inst::Convert(mask) if self.kernel.ty(mask).dtype == DType::Bool => {
                     return Some(self.apply("vm_count", &[mask]));
                 }
-                _ => return None,
+                _ => "vi_sum".into(),
             },
+            (Inst::Horizontal(ReduceOp::Min, _), DType::F32 | DType::I32) => format!("{own}_least"),
+            (Inst::Horizontal(ReduceOp::Max, _), DType::F32 | DType::I32) => format!("{own}_greatest"),
             (Inst::Compress(..), _) => "vi_compress".into(),
             _ => return None,
         };

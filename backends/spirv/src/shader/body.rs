@@ -128,6 +128,7 @@ impl<'a> Body<'a> {
             Stmt::Barrier => self.barrier(),
             Stmt::Matrix(step) => self.matrix_step(*step)?,
             Stmt::Prefetch(..) => {}
+            Stmt::Transpose(_) => bail!("shaders do not transpose arrays"),
         }
         Ok(())
     }

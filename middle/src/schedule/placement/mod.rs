@@ -6,6 +6,7 @@
 mod assemble;
 mod attention;
 mod in_place;
+mod indexed;
 mod interface;
 mod regions;
 
@@ -42,6 +43,8 @@ struct Placer<'a> {
     scheduler: &'a dyn Scheduler,
     program: ProgramBuilder,
     views: HashMap<TensorId, View>,
+    /// Copies of tensors in the order that suits the gathers which read them.
+    gathered: HashMap<TensorId, View>,
     destinations: HashMap<TensorId, Destination>,
     /// Layouts that a reader needs, which override those that producers prefer.
     demanded_orders: HashMap<TensorId, Vec<usize>>,
@@ -78,12 +81,13 @@ impl<'a> Placer<'a> {
                 demanded_orders.extend(attention::mask_orders(attention, function));
             }
         });
-        let (views, destinations, disposable, waiting, sizes_before, state_checks) = Default::default();
+        let (views, gathered, destinations, disposable, waiting, sizes_before, state_checks) = Default::default();
         Self {
             function,
             scheduler,
             program,
             views,
+            gathered,
             destinations,
             demanded_orders,
             uses,
@@ -112,11 +116,13 @@ impl<'a> Placer<'a> {
 
     fn block(&mut self, block: &Block, disposable: &[TensorId]) -> Result<()> {
         self.place_pieces(block);
+        self.place_scatters(block);
         let outer = std::mem::replace(&mut self.disposable, disposable.iter().copied().collect());
         for op in &block.ops {
             if !matches!(op.kind, OpKind::Constant(_) | OpKind::Generic(_)) {
                 self.schedule_waiting()?;
             }
+            self.lay_out_for_gathers(op)?;
             self.program.origins.clone_from(&op.origins);
             let sizes = op.results.first().and_then(|result| self.sizes_before.remove(result));
             self.set_sizes(sizes.unwrap_or_default());
@@ -231,7 +237,10 @@ impl<'a> Placer<'a> {
     }
 
     fn generic(&mut self, body: &Body, result: TensorId) {
-        let locate = |tensor, index: &[Expr]| (self.views[&tensor].buffer, self.views[&tensor].offset_of(index));
+        let gathers = body.loads().any(|(_, load)| !load.lookups.is_empty());
+        let view_of = |tensor| self.gathered.get(&tensor).filter(|_| gathers).unwrap_or(&self.views[&tensor]).clone();
+        let operands: HashMap<_, _> = body.loads().map(|(_, load)| (load.source, view_of(load.source))).collect();
+        let locate = |tensor, index: &[Expr]| (operands[&tensor].buffer, operands[&tensor].offset_of(index));
         let (ty, resolved) = (self.function.ty(result), stage::resolve(body, locate));
         if let (Some(load), Some(flat)) = (body.as_view(), resolved.as_view())
             && !self.destinations.contains_key(&result)
@@ -255,7 +264,6 @@ impl<'a> Placer<'a> {
             View::from_offset(flat.source, ty, flat.index[0]).is_some_and(|source| output.has_elements_of(&source))
         });
         if !is_there && !output.shape.contains(&Expr::ZERO) {
-            let operands = body.loads().map(|(_, load)| (load.source, self.views[&load.source].clone())).collect();
             let (stage, uses) = (Stage::new(resolved, &output), self.uses[result.position()]);
             let origins = self.program.origins.clone();
             self.waiting.push(Layer { stage, output, body: body.clone(), result, operands, uses, origins });

@@ -1,7 +1,8 @@
 //! Results whose order or size depends on the data. Positions are `i32`, and ties go to the lower one.
 
 use super::{
-    Loop, Step, counted_loop, cumulative, gather, gather_elements, product, row, scatter_elements, truncated_mod,
+    Loop, Step, arg_max, counted_loop, cumulative, gather, gather_elements, product, row, scatter_elements,
+    truncated_mod,
 };
 use crate::scalar::ReduceOp;
 use crate::tosa::{Binary, Builder, Extension, Op, Value};
@@ -20,7 +21,11 @@ pub struct Unique {
 /// The `k` greatest or least elements along an axis, in order, and their positions.
 pub fn top_k(b: &mut Builder, x: Value, axis: usize, k: Expr, largest: bool) -> Result<(Value, Value)> {
     b.check(k.minimum(b.dim(x, axis) - k), &format!("k, {k}, must be from 0 to {}", b.dim(x, axis)))?;
-    let positions = b.op(Op::Extension(Extension::ArgSort { axis, descending: largest, count: k }), &[x])?;
+    let positions = if k == Expr::ONE && largest {
+        arg_max(b, x, axis, false).and_then(|best| b.unsqueeze(best, axis))?
+    } else {
+        b.op(Op::Extension(Extension::ArgSort { axis, descending: largest, count: k }), &[x])?
+    };
     Ok((gather_elements(b, x, positions, axis)?, positions))
 }
 

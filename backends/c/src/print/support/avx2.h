@@ -65,6 +65,31 @@ TOSAC_INLINE vm vi_eq(vi a, vi b) { return _mm256_cmpeq_epi32(a, b); }
 TOSAC_INLINE vm vi_lt(vi a, vi b) { return _mm256_cmpgt_epi32(b, a); }
 TOSAC_INLINE vi vi_select(vm m, vi a, vi b) { return _mm256_blendv_epi8(b, a, m); }
 
+#define TOSAC_HAS_SHUFFLES
+TOSAC_INLINE vi vi_permute(vi a, vi lanes) { return _mm256_permutevar8x32_epi32(a, lanes); }
+/* Transposes each half of four rows. */
+TOSAC_INLINE void vi_transpose_halves(vi *columns, const int32_t *rows) {
+    const vi a = vi_load(rows), b = vi_load(rows + 8), c = vi_load(rows + 16), d = vi_load(rows + 24);
+    columns[0] = _mm256_unpacklo_epi64(_mm256_unpacklo_epi32(a, b), _mm256_unpacklo_epi32(c, d));
+    columns[1] = _mm256_unpackhi_epi64(_mm256_unpacklo_epi32(a, b), _mm256_unpacklo_epi32(c, d));
+    columns[2] = _mm256_unpacklo_epi64(_mm256_unpackhi_epi32(a, b), _mm256_unpackhi_epi32(c, d));
+    columns[3] = _mm256_unpackhi_epi64(_mm256_unpackhi_epi32(a, b), _mm256_unpackhi_epi32(c, d));
+}
+TOSAC_INLINE void vi_store_halves(int32_t *row, vi top, vi bottom) {
+    vi_store(row, _mm256_permute2x128_si256(top, bottom, 0x20));
+    vi_store(row + 32, _mm256_permute2x128_si256(top, bottom, 0x31));
+}
+TOSAC_INLINE void vi_transpose(void *square) {
+    int32_t *const rows = (int32_t *)square;
+    vi top[4], bottom[4];
+    vi_transpose_halves(top, rows);
+    vi_transpose_halves(bottom, rows + 32);
+    vi_store_halves(rows, top[0], bottom[0]);
+    vi_store_halves(rows + 8, top[1], bottom[1]);
+    vi_store_halves(rows + 16, top[2], bottom[2]);
+    vi_store_halves(rows + 24, top[3], bottom[3]);
+}
+
 #define TOSAC_HAS_COMPRESS
 TOSAC_INLINE uint32_t vm_bits(vm m) { return (uint32_t)_mm256_movemask_ps(vf_from_bits(m)); }
 TOSAC_INLINE int32_t vm_count(vm m) { return (int32_t)_mm_popcnt_u32(vm_bits(m)); }
@@ -72,7 +97,7 @@ TOSAC_INLINE vi vi_compress(vm m, vi a) {
     /* For each four bits, the positions of those that are set, as hexadecimal digits. */
     static const uint16_t set[16] = {0, 0, 1, 0x10, 2, 0x20, 0x21, 0x210, 3, 0x30, 0x31, 0x310, 0x32, 0x320, 0x321, 0x3210};
     const uint32_t low = vm_bits(m) & 15, lanes = set[low] | (set[vm_bits(m) >> 4] + 0x4444u) << 4 * _mm_popcnt_u32(low);
-    return _mm256_permutevar8x32_epi32(a, vi_shr(vi_splat((int32_t)lanes), _mm256_setr_epi32(0, 4, 8, 12, 16, 20, 24, 28)));
+    return vi_permute(a, vi_shr(vi_splat((int32_t)lanes), _mm256_setr_epi32(0, 4, 8, 12, 16, 20, 24, 28)));
 }
 
 TOSAC_INLINE vi vi_load_i8(const int8_t *p) { return _mm256_cvtepi8_epi32(_mm_loadl_epi64((const __m128i *)p)); }

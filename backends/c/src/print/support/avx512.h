@@ -58,6 +58,28 @@ TOSAC_INLINE vm vi_eq(vi a, vi b) { return _mm512_cmpeq_epi32_mask(a, b); }
 TOSAC_INLINE vm vi_lt(vi a, vi b) { return _mm512_cmplt_epi32_mask(a, b); }
 TOSAC_INLINE vi vi_select(vm m, vi a, vi b) { return _mm512_mask_blend_epi32(m, b, a); }
 
+#define TOSAC_HAS_SHUFFLES
+TOSAC_INLINE vi vi_permute(vi a, vi lanes) { return _mm512_permutexvar_epi32(lanes, a); }
+TOSAC_INLINE vi vi_zip(vi a, vi b, int first) {
+    const vi lanes = _mm512_setr_epi32(0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23);
+    return _mm512_permutex2var_epi32(a, vi_add(lanes, vi_splat(first)), b);
+}
+/* Interleaves the four quarters of a square. Doing so twice transposes it. */
+TOSAC_INLINE void vi_interleave(int32_t *to, const int32_t *from) {
+    for (int row = 0; row < 4; row++, from += 16, to += 64) {
+        const vi a = vi_load(from), b = vi_load(from + 64), c = vi_load(from + 128), d = vi_load(from + 192);
+        vi_store(to, vi_zip(vi_zip(a, c, 0), vi_zip(b, d, 0), 0));
+        vi_store(to + 16, vi_zip(vi_zip(a, c, 0), vi_zip(b, d, 0), 8));
+        vi_store(to + 32, vi_zip(vi_zip(a, c, 8), vi_zip(b, d, 8), 0));
+        vi_store(to + 48, vi_zip(vi_zip(a, c, 8), vi_zip(b, d, 8), 8));
+    }
+}
+TOSAC_INLINE void vi_transpose(void *square) {
+    int32_t halfway[256] TOSAC_ALIGNED;
+    vi_interleave(halfway, (const int32_t *)square);
+    vi_interleave((int32_t *)square, halfway);
+}
+
 #define TOSAC_HAS_COMPRESS
 TOSAC_INLINE int32_t vm_count(vm m) { return (int32_t)_mm_popcnt_u32(m); }
 /* Merging into the operand, since the form that clears lanes waits for its destination on some processors. */

@@ -20,6 +20,76 @@ TOSAC_INLINE vi vi_div(vi a, vi b) {
     return vi_load(lanes);
 }
 
+#if defined(TOSAC_HAS_SHUFFLES)
+/* Takes the lanes whose elements are in the part, which begins at `start`, or after it. */
+TOSAC_INLINE vi vi_pick(vi so_far, vi part, int start, int step) {
+    const vi lanes = vi_counting(-start, step);
+    return vi_select(vi_lt(lanes, vi_splat(0)), so_far, vi_permute(part, lanes));
+}
+/* For a step of 2 to 4. The last part ends with the last element. */
+#define TOSAC_STRIDED_LOAD(name, type) \
+    TOSAC_INLINE vi name##_strided(const void *first, int step) { \
+        const type *const p = (const type *)first; \
+        const int last = (TOSAC_LANES - 1) * (step - 1); \
+        vi picked = vi_permute(name(p), vi_counting(0, step)); \
+        if (step > 2) picked = vi_pick(picked, name(p + TOSAC_LANES), TOSAC_LANES, step); \
+        if (step > 3) picked = vi_pick(picked, name(p + 2 * TOSAC_LANES), 2 * TOSAC_LANES, step); \
+        return vi_pick(picked, name(p + last), last, step); \
+    }
+#else
+TOSAC_INLINE vi vi_permute(vi a, vi lanes) {
+    int32_t elements[TOSAC_LANES], picked[TOSAC_LANES];
+    vi_store(elements, a);
+    vi_store(picked, lanes);
+    TOSAC_EACH_LANE picked[lane] = elements[picked[lane]];
+    return vi_load(picked);
+}
+
+static inline void vi_transpose(void *square) {
+    int32_t rows[TOSAC_LANES][TOSAC_LANES], column[TOSAC_LANES];
+    memcpy(rows, square, sizeof rows);
+    for (ptrdiff_t at = 0; at < TOSAC_LANES; at++) {
+        TOSAC_EACH_LANE column[lane] = rows[lane][at];
+        memcpy((int32_t *)square + at * TOSAC_LANES, column, sizeof column);
+    }
+}
+
+#define TOSAC_STRIDED_LOAD(name, type) \
+    TOSAC_INLINE vi name##_strided(const void *first, int step) { \
+        int32_t lanes[TOSAC_LANES]; \
+        type element; \
+        TOSAC_EACH_LANE { memcpy(&element, (const type *)first + lane * step, sizeof element); lanes[lane] = element; } \
+        return vi_load(lanes); \
+    }
+#endif
+TOSAC_STRIDED_LOAD(vi_load, int32_t)
+TOSAC_STRIDED_LOAD(vi_load_i8, int8_t)
+TOSAC_STRIDED_LOAD(vi_load_u8, uint8_t)
+TOSAC_STRIDED_LOAD(vi_load_i16, int16_t)
+TOSAC_STRIDED_LOAD(vi_load_u16, uint16_t)
+TOSAC_INLINE vf vf_load_strided(const float *first, int step) { return vf_from_bits(vi_load_strided(first, step)); }
+
+/* Each step combines the lanes that are some distance apart. A float's NaN wins. */
+#define TOSAC_FOLD(name, step) \
+    TOSAC_INLINE vi name##_at(vi a, int distance) { \
+        const vi b = vi_permute(a, vi_xor(vi_counting(0, 1), vi_splat(distance % TOSAC_LANES))); \
+        return distance < TOSAC_LANES ? step : a; \
+    } \
+    TOSAC_INLINE int32_t name(vi a) { \
+        int32_t lanes[TOSAC_LANES]; \
+        vi_store(lanes, name##_at(name##_at(name##_at(name##_at(a, 8), 4), 2), 1)); \
+        return lanes[0]; \
+    }
+#define TOSAC_WITH_NAN(op) \
+    vi_select(vf_ne(vf_from_bits(a), vf_from_bits(a)), a, vi_from_bits(op(vf_from_bits(a), vf_from_bits(b))))
+TOSAC_FOLD(vi_sum, vi_add(a, b))
+TOSAC_FOLD(vi_least, vi_min(a, b))
+TOSAC_FOLD(vi_greatest, vi_max(a, b))
+TOSAC_FOLD(vf_least_bits, TOSAC_WITH_NAN(vf_min))
+TOSAC_FOLD(vf_greatest_bits, TOSAC_WITH_NAN(vf_max))
+TOSAC_INLINE float vf_least(vf a) { return f32_from_bits((uint32_t)vf_least_bits(vi_from_bits(a))); }
+TOSAC_INLINE float vf_greatest(vf a) { return f32_from_bits((uint32_t)vf_greatest_bits(vi_from_bits(a))); }
+
 #if !defined(TOSAC_HAS_COMPRESS)
 TOSAC_INLINE int32_t vm_count(vm m) {
     int32_t on[TOSAC_LANES], count = 0;

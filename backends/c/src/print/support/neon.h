@@ -78,6 +78,20 @@ TOSAC_INLINE vm vi_eq(vi a, vi b) { return vm_from(vceqq_s32(a, b)); }
 TOSAC_INLINE vm vi_lt(vi a, vi b) { return vm_from(vcltq_s32(a, b)); }
 TOSAC_INLINE vi vi_select(vm m, vi a, vi b) { return vbslq_s32(vi_unsigned(m), a, b); }
 
+#define TOSAC_HAS_SHUFFLES
+TOSAC_INLINE vi vi_permute(vi a, vi lanes) {
+    const vi bytes = vi_add(vi_mul(lanes, vi_splat(0x04040404)), vi_splat(0x03020100));
+    return vreinterpretq_s32_u8(vqtbl1q_u8(vreinterpretq_u8_s32(a), vreinterpretq_u8_s32(bytes)));
+}
+TOSAC_INLINE void vi_transpose(void *square) {
+    int32_t *const rows = (int32_t *)square;
+    const int32x4x2_t even = vzipq_s32(vi_load(rows), vi_load(rows + 8)), odd = vzipq_s32(vi_load(rows + 4), vi_load(rows + 12));
+    vi_store(rows, vzip1q_s32(even.val[0], odd.val[0]));
+    vi_store(rows + 4, vzip2q_s32(even.val[0], odd.val[0]));
+    vi_store(rows + 8, vzip1q_s32(even.val[1], odd.val[1]));
+    vi_store(rows + 12, vzip2q_s32(even.val[1], odd.val[1]));
+}
+
 TOSAC_INLINE vi vi_load_i8(const int8_t *p) { return vmovl_s16(vget_low_s16(vmovl_s8(vreinterpret_s8_s32(vdup_n_s32(i32_load(p)))))); }
 TOSAC_INLINE vi vi_load_u8(const uint8_t *p) { return vm_from(vmovl_u16(vget_low_u16(vmovl_u8(vreinterpret_u8_s32(vdup_n_s32(i32_load(p))))))); }
 TOSAC_INLINE vi vi_load_i16(const int16_t *p) { return vmovl_s16(vld1_s16(p)); }
