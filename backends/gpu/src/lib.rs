@@ -39,6 +39,7 @@ const LEAST_TILED_EXTENT: i64 = 4;
 
 /// A scan of fewer lines than this is cut into blocks, with a thread for each.
 const ENOUGH_LINES: i64 = 1024;
+const ENOUGH_SOFTWARE_LINES: i64 = 8;
 const SCANNED_BY_A_THREAD: usize = 512;
 
 /// Besides its operands, a kernel binds its output and its weights.
@@ -147,7 +148,8 @@ impl Scheduler for GpuScheduler {
     }
 
     fn scanned_at_once(&self, scan: &Scan) -> Option<usize> {
-        (scan.lines().estimate() < ENOUGH_LINES).then_some(SCANNED_BY_A_THREAD)
+        let enough = if self.software.is_some() { ENOUGH_SOFTWARE_LINES } else { ENOUGH_LINES };
+        (scan.lines().estimate() < enough).then_some(SCANNED_BY_A_THREAD)
     }
 }
 
