@@ -27,11 +27,11 @@ static int says(const cache_instance *instance, int error, const char *sentence)
 }
 
 static void wrong_shapes_change_nothing(cache_instance *instance) {
-    assert(set_shapes(instance, 2, 2, 2) == CACHE_OK);
+    assert(set_shapes(instance, 3, 2, 1) == CACHE_OK && set_shapes(instance, 2, 2, 2) == CACHE_OK);
     assert(set_shapes(instance, 3, 3, 3) == CACHE_ERROR_SHAPE);
     assert(says(instance, CACHE_ERROR_SHAPE, "axis 1 of input \"entries\" must be 2"));
-    assert(set_shapes(instance, 3, 2, 1) == CACHE_ERROR_SHAPE);
-    assert(says(instance, CACHE_ERROR_SHAPE, "axis 0 of input \"scale\" must equal axis 0 of input \"entries\""));
+    assert(set_shapes(instance, 3, 2, 2) == CACHE_ERROR_SHAPE);
+    assert(strstr(cache_explain(instance, CACHE_ERROR_SHAPE), "must agree or be 1"));
     assert(set_shapes(instance, 5, 2, 5) == CACHE_ERROR_RANGE);
     assert(says(instance, CACHE_ERROR_RANGE, "axis 0 of input \"entries\" must be 1 to 4"));
     assert(set_shapes(instance, 0, 2, 0) == CACHE_ERROR_RANGE);

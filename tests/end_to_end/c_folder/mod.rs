@@ -166,11 +166,11 @@ fn sizes_from_data_work_with_a_growing_arena_and_with_a_fixed_one() {
 #[test]
 fn an_axis_follows_the_one_whose_name_it_shares_until_it_is_set() {
     let mut builder = Builder::new();
-    let inputs = [("left", "left:0"), ("right", "n")].map(|(input, name)| {
+    let inputs = [("left", "left:0"), ("right", "n"), ("twin", "n")].map(|(input, name)| {
         let extent = tosac_middle::Symbol::new(name, 0, Some(4.into())).in_family("n");
         builder.named_input(input, TensorType::new(DType::F32, [extent]))
     });
-    let joined = builder.concat(&inputs, 0).unwrap();
+    let joined = builder.concat(&inputs[..2], 0).unwrap();
     let folder = Folder::new(builder.finish(vec![("joined".into(), joined)]).unwrap(), "net", "portable");
     output_of(&mut folder.program(MEMORY_CHECKS, &[test_source("followers.c")]));
     let dimensions = tosac::Manifest::read(&folder.path).unwrap().dimensions;

@@ -66,6 +66,16 @@ int model_init(model_instance *instance, const void *weights, void *arena, size_
     return MODEL_OK;
 }
 
+/* Axes of one name may differ only where the checks that a call starts with allow it. */
+static int check_unequal_axes(model_instance *instance, struct layout *layout) {
+    for (const struct step *step = steps; step->operation == REQUIRE; ++step) {
+        if (evaluate(layout, step->first) >= 0) continue;
+        instance->failure = messages[step->second];
+        return MODEL_ERROR_SHAPE;
+    }
+    return MODEL_OK;
+}
+
 int model_set_shapes(model_instance *instance, const ptrdiff_t *const *shapes) {
     ptrdiff_t dims[MODEL_DIMS + 1];
     char is_known[MODEL_DIMS + 1] = {0};
@@ -90,6 +100,7 @@ int model_set_shapes(model_instance *instance, const ptrdiff_t *const *shapes) {
         if (!is_follower(k)) continue;
         if (dims[k] < 0) return explained(instance, MODEL_ERROR_RANGE, FIRST_RANGE_SENTENCE + (uint32_t)k);
         if (dims[k] == evaluate(&layout, dimensions[k].next)) dims[k] = -1;
+        if (dims[k] >= 0 && check_unequal_axes(instance, &layout)) return MODEL_ERROR_SHAPE;
     }
     if (!error) memcpy(instance->dims, dims, sizeof dims);
     return explained(instance, error, layout.sentence);
