@@ -50,7 +50,16 @@ impl Sizes {
 
 impl fmt::Display for Sizes {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let each: Vec<String> = self.0.iter().map(|(symbol, size)| format!("{} = {size}", symbol.name())).collect();
+        let follows = |own: &Symbol, size: &i64| {
+            own.family() != own.name()
+                && self.0.iter().any(|(other, same)| other.name() == own.family() && same == size)
+        };
+        let each: Vec<String> = self
+            .0
+            .iter()
+            .filter(|(own, size)| !follows(own, size))
+            .map(|(symbol, size)| format!("{} = {size}", symbol.name()))
+            .collect();
         f.write_str(&each.join(", "))
     }
 }
@@ -97,11 +106,21 @@ impl Sizing<'_> {
         for symbol in input_types(self.module).flat_map(|ty| &ty.shape).filter_map(|&extent| symbol_of(extent)) {
             symbols.extend((!symbols.contains(&symbol)).then_some(symbol));
         }
-        let leads = |symbol: Symbol| input_types(self.module).any(|ty| ty.rank() > 1 && ty.shape[0] == symbol.into());
+        // Axes of one name get one size.
+        let mut families: Vec<&str> = Vec::new();
+        for family in symbols.iter().map(|symbol| symbol.family()) {
+            families.extend((!families.contains(&family)).then_some(family));
+        }
+        let leads = |symbol: Symbol| {
+            let first_axes =
+                input_types(self.module).filter(|ty| ty.rank() > 1).filter_map(|ty| symbol_of(ty.shape[0]));
+            first_axes.map(Symbol::family).any(|family| family == symbol.family())
+        };
         let has_batch = !symbols.iter().all(|&symbol| leads(symbol));
         let choose = |wanted: &dyn Fn(i64, Symbol) -> i64| {
             let most = |symbol: Symbol| symbol.max.and_then(Expr::upper_bound).unwrap_or(i64::MAX);
-            Sizes((0..).zip(&symbols).map(|(at, &own)| (own, wanted(at, own).min(most(own)).max(own.min))).collect())
+            let at = |own: Symbol| families.iter().take_while(|&&family| family != own.family()).count() as i64;
+            Sizes(symbols.iter().map(|&own| (own, wanted(at(own), own).min(most(own)).max(own.min))).collect())
         };
         let stepped = |step: i64, batch: i64| {
             choose(&|position, symbol| {
@@ -109,10 +128,10 @@ impl Sizing<'_> {
             })
         };
         let distinct = stepped(step, 2);
-        let alone = symbols
+        let alone = families
             .iter()
             .take(MOST_TRIED_ALONE)
-            .map(|&own| choose(&|_, symbol| if symbol == own { size } else { size.min(2) }));
+            .map(|&own| choose(&|_, symbol| if symbol.family() == own { size } else { size.min(2) }));
         // A lone 1 may broadcast against an extent that should equal it, so it comes last.
         let one_sample = Some(stepped(0, 1)).filter(|sizes| self.failing_check(sizes).is_none());
         let all = [distinct.clone()]
@@ -129,11 +148,19 @@ impl Sizing<'_> {
     /// With one size moved so that every check holds, as a mask must cover the cache and the new tokens.
     fn mended(&self, sizes: &Sizes) -> Option<Sizes> {
         let lack = self.value(self.failing_check(sizes)?.nonnegative, sizes)?;
-        let moves =
-            sizes.0.iter().flat_map(|(&symbol, &size)| [lack, -lack].map(|by| (symbol, size.saturating_add(by))));
-        moves.filter(|&(_, size)| size > 1).find_map(|(symbol, size)| {
+        let families: BTreeMap<&str, i64> = sizes.0.iter().map(|(symbol, &size)| (symbol.family(), size)).collect();
+        let all = || families.values().copied().take(MOST_TRIED_ALONE);
+        let sums = all().chain(all().flat_map(|a| all().map(move |b| a + b)));
+        let moves = families.iter().flat_map(|(&family, &size)| {
+            [lack, -lack]
+                .map(|by| size.saturating_add(by))
+                .into_iter()
+                .chain(sums.clone())
+                .map(move |size| (family, size))
+        });
+        moves.filter(|&(_, size)| size > 1).find_map(|(family, size)| {
             let mut moved = sizes.clone();
-            moved.0.insert(symbol, size);
+            moved.0.iter_mut().filter(|(own, _)| own.family() == family).for_each(|(_, own)| *own = size);
             self.failing_check(&moved).is_none().then_some(moved)
         })
     }

@@ -85,7 +85,7 @@ impl Compiler<'_> {
 
 impl Arithmetic {
     fn of(module: &Module) -> Self {
-        let count = module.graph.multiply_adds();
+        let count = module.graph.multiply_adds().in_families();
         let sizes = count.symbols().into_iter().map(|symbol| (symbol.name().into(), Expr::from(symbol).estimate()));
         Self {
             formula: count.to_string(),

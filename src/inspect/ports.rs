@@ -60,13 +60,13 @@ impl Ports {
         let summary = |(name, &value): (&String, &Value)| TensorSummary {
             name: name.clone(),
             dtype: Some(graph.ty(value).dtype.to_string()),
-            shape: Some(graph.ty(value).shape.iter().map(|&extent| extent.into()).collect()),
+            shape: Some(graph.ty(value).shape.iter().map(|extent| extent.in_families().into()).collect()),
             quantization: module.quantization.get(name).copied(),
             resizable_axes: stated.get(name).map(|input| resizable_axes(input)).unwrap_or_default(),
             labels: labels(module.metadata.get(name)),
         };
         let extents = graph.inputs.iter().chain(&graph.outputs).flat_map(|&value| &graph.ty(value).shape);
-        let mut symbols: Vec<_> = extents.flat_map(|extent| extent.symbols()).collect();
+        let mut symbols: Vec<_> = extents.flat_map(|extent| extent.in_families().symbols()).collect();
         symbols.sort_by_key(|symbol| symbol.name());
         symbols.dedup();
         let states = module.states.iter().map(|state| &state.name).zip(&graph.inputs[module.input_names.len()..]);

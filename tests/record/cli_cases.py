@@ -7,7 +7,10 @@ from cases import CASES, Tensors, write_case
 
 CACHE = """
 cache (float[new, 2] entries, float[new, 1] scale, float[length, 2] past) => (float[2] total, float[?, 2] present) {
-    scaled = Mul (entries, scale)
+    joined = Concat <axis = 1> (entries, scale)
+    widths = Constant <value_ints = [2, 1]> ()
+    rows, factors = Split <axis = 1> (joined, widths)
+    scaled = Mul (rows, factors)
     present = Concat <axis = 0> (past, scaled)
     axes = Constant <value_ints = [0]> ()
     total = ReduceSum <keepdims = 0> (present, axes)
@@ -26,27 +29,38 @@ product (float[24, 32] a, float[32, 16] b) => (float[24, 16] y) {
 }
 """
 
-# The last row has min(1, h) rows, which an open `h` is not known to make 1.
-BY_LAST_ROW = """
+# Its rank depends on a size, so a folder has only the branch that most sizes take.
+FLAT_IF_SHORT = """
+    height = Shape <end = 1> (x)
+    two = Constant <value_ints = [2]> ()
+    is_short = Equal (height, two)
+    either = If (is_short) <
+        then_branch = flat () => (float[?] flat) {
+            all = Constant <value_ints = [-1]> ()
+            flat = Reshape (x, all)
+        },
+        else_branch = same () => (float[h, 3] same) { same = Identity (x) }>
+    greatest = ReduceMax <keepdims = 0> (either)
+"""
+
+BY_A_RANK = f"""
 <ir_version: 8, opset_import: ["": 17]>
-by_last_row (float[h, 3] x) => (float[h, 3] y) <int64[1] start = {-1}, int64[1] end = {9223372036854775807}> {
-    last = Slice (x, start, end)
-    y = Div (x, last)
-}
+by_a_rank (float[h, 3] x) => (float[h, 3] y) {{
+    {FLAT_IF_SHORT}
+    y = Sub (x, greatest)
+}}
 """
 
 # The same inside a loop, where only running the model shows it.
-IN_A_LOOP = """
+IN_A_LOOP = f"""
 <ir_version: 8, opset_import: ["": 17]>
-in_a_loop (float[h, 3] x) => (float[h, 3] y) <int64 turns = {1000}, bool go = {1}> {
-    y = Loop (turns, go, x) <body = body (int64 turn, bool going, float[h, 3] old) => (bool on, float[h, 3] new) {
-        start = Constant <value_ints = [-1]> ()
-        end = Constant <value_ints = [9223372036854775807]> ()
-        last = Slice (old, start, end)
-        new = Max (old, last)
+in_a_loop (float[h, 3] x) => (float[h, 3] y) <int64 turns = {{1000}}, bool go = {{1}}> {{
+    y = Loop (turns, go, x) <body = body (int64 turn, bool going, float[h, 3] old) => (bool on, float[h, 3] new) {{
+        {FLAT_IF_SHORT}
+        new = Max (old, greatest)
         on = Identity (going)
-    }>
-}
+    }}>
+}}
 """
 
 CENTRED = """
@@ -87,5 +101,5 @@ if __name__ == "__main__":
     record(CACHE, [[counting(new, 2), counting(new, 1), counting(length, 2)] for new, length in ((3, 2), (1, 0))])
     record(SUM_ALONG, [[counting(2, 2), np.array([axis])] for axis in (0, 1)])
     record(PRODUCT, [[counting(24, 32) % 7, counting(32, 16) % 5]])
-    for model in map(onnx.parser.parse_model, (OBSTACLES, BY_LAST_ROW, IN_A_LOOP, CENTRED)):
+    for model in map(onnx.parser.parse_model, (OBSTACLES, BY_A_RANK, IN_A_LOOP, CENTRED)):
         onnx.save(model, CASES / "cli" / f"{model.graph.name}.onnx")

@@ -188,7 +188,8 @@ def merged_decoder() -> None:
 
     later, first = Graph(outer=g), Graph(outer=g)
     longer, nothing = later.op("Concat", "past.own", later.op("Sin", token), axis=2), g.random(0, 2, 1, 4)
-    then_branch = later.graph(attended(later, longer, "past.cross"), longer, later.op("Identity", nothing))
+    later.nodes.append(helper.make_node("Identity", [later.operand(nothing)], ["present.cross"]))
+    then_branch = later.graph(attended(later, longer, "past.cross"), longer, "present.cross")
     caches = [first.op("Sin", token), first.op("Cos", memory)]
     else_branch, outputs = first.graph(attended(first, *caches), *caches), ["y", "present.own", "present.cross"]
     g.nodes.append(helper.make_node("If", [has_cache], outputs, then_branch=then_branch, else_branch=else_branch))

@@ -152,8 +152,13 @@ impl<'a> Importer<'a> {
         values: Vec<Value>,
         options: &ImportOptions,
     ) -> Result<Vec<Item>> {
-        let (mut read, mut arguments) = (HashSet::new(), Vec::new());
-        collect_reads(&graph.node, &[], &mut read);
+        let (mut read, mut arguments) = (HashSet::<&str>::new(), Vec::new());
+        for node in graph.node.iter().filter(|_| !options.states.is_empty()) {
+            let mut own = HashSet::new();
+            collect_reads(std::slice::from_ref(node), &[], &mut own);
+            // A branch may name its results as its node does.
+            read.extend(own.into_iter().filter(|&name| !node.output.iter().any(|output| output == name)));
+        }
         for (info, value) in model::inputs(graph).into_iter().zip(values) {
             let tensor = Operand::widen(&mut self.builder, value)?;
             let feeder = options.state_source(&info.name).filter(|output| !read.contains(output.as_str()));

@@ -46,8 +46,8 @@ impl Parser<'_> {
             let inner = self.expr()?;
             return self.expect(")").map(|()| inner);
         }
-        let functions: [(_, fn(Expr, Expr) -> Expr); 3] =
-            [("min", Expr::minimum), ("max", Expr::maximum), ("broadcast", Expr::broadcast)];
+        let functions =
+            [("min", Expr::minimum as fn(Expr, Expr) -> Expr), ("max", Expr::maximum), ("broadcast", Expr::broadcast)];
         for (function, apply) in functions {
             if self.eat(function) {
                 let operands = self.list("(", ")", Self::expr)?;

@@ -26,16 +26,16 @@ fn open_dimensions_are_run_at_several_sizes() {
 
 #[test]
 fn a_folder_that_would_fail_is_not_passed() {
-    let workspace = with_model("by_last_row.onnx");
-    let cause = "the model takes h = 2, but its folder would not: the Div node that gives \"y\"";
+    let workspace = with_model("by_a_rank.onnx");
+    let cause = "the model takes h = 2, but its folder would not: the If node that gives \"either\"";
     workspace.save_floats("row.npy", &[1, 3], &[1.0, 2.0, 3.0]);
-    workspace.refuse("verify by_last_row.onnx", cause);
-    workspace.refuse("verify by_last_row.onnx -i row.npy", cause);
-    let text = workspace.succeed("inspect by_last_row.onnx");
+    workspace.refuse("verify by_a_rank.onnx", cause);
+    workspace.refuse("verify by_a_rank.onnx -i row.npy", cause);
+    let text = workspace.succeed("inspect by_a_rank.onnx");
     assert!(text.contains(cause) && !text.contains("It compiles"), "{text}");
-    assert!(workspace.succeed("inspect by_last_row.onnx --json").contains("\"compiles\":false"));
-    assert!(workspace.succeed("inspect by_last_row.onnx --shape x=4x3").contains("It compiles"));
-    workspace.succeed("verify by_last_row.onnx --shape x=4x3");
+    assert!(workspace.succeed("inspect by_a_rank.onnx --json").contains("\"compiles\":false"));
+    assert!(workspace.succeed("inspect by_a_rank.onnx --shape x=4x3").contains("It compiles"));
+    workspace.succeed("verify by_a_rank.onnx --shape x=4x3");
     with_model("in_a_loop.onnx").refuse("verify in_a_loop.onnx", "at h = 2: ");
 }
 

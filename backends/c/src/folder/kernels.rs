@@ -1,6 +1,7 @@
 //! Spreads the kernels over files that take about equally long to compile.
 
 use std::cmp::Reverse;
+use std::collections::HashMap;
 
 use tosac_middle::program::Program;
 
@@ -22,7 +23,11 @@ pub(super) fn function_name(name: &Name, kernel: usize) -> String {
 pub(super) fn files(program: &Program, variant: &Variant, name: &Name) -> Vec<(String, String)> {
     let usages = program.usages();
     let Variant { cpu, kernels, suffix, .. } = variant;
-    let text = |at| format!("\n{}", print::kernel(&program.kernels[at], &function_name(name, at), &usages[at], cpu));
+    let mut printed = HashMap::new();
+    let text = |at: usize| {
+        let (kernel, name) = (&program.kernels[at], function_name(name, at));
+        format!("\n{}", print::kernel_unless_printed(kernel, &name, &usages[at], cpu, &mut printed))
+    };
     let texts: Vec<String> = [built_with(variant, name)].into_iter().chain(kernels.clone().map(text)).collect();
     let prelude = format!("{name}_kernels{suffix}.h");
     let has_floats = program.kernels.iter().flat_map(|kernel| &kernel.values).any(|ty| ty.dtype.is_float());

@@ -32,6 +32,17 @@ fn sizes(kernel: &Kernel) -> Vec<Atom> {
 /// `void name(void *const *arrays, const ptrdiff_t *sizes, ptrdiff_t begin, ptrdiff_t end)`, which runs the
 /// groups `begin..end`. `arrays` follows [`Kernel::parameters`], and `sizes` follows [`Kernel::symbols`].
 pub fn kernel(kernel: &Kernel, name: &str, usage: &Usage, cpu: &Cpu) -> String {
+    kernel_unless_printed(kernel, name, usage, cpu, &mut HashMap::new())
+}
+
+/// As [`kernel`]. One that differs from an `earlier` one only in which sizes it is given calls that one.
+pub(crate) fn kernel_unless_printed(
+    kernel: &Kernel,
+    name: &str,
+    usage: &Usage,
+    cpu: &Cpu,
+    earlier: &mut HashMap<String, String>,
+) -> String {
     let mut printer = Printer {
         kernel,
         sizes: sizes(kernel),
@@ -51,7 +62,22 @@ pub fn kernel(kernel: &Kernel, name: &str, usage: &Usage, cpu: &Cpu) -> String {
 
     let about = listed("Node", &usage.origins) + &listed("Plan", &usage.plans);
     let mut text = if about.is_empty() { about } else { format!("/*\n{about} */\n") };
-    text += &format!("void {name}(void *const *arrays, const ptrdiff_t *sizes, ptrdiff_t begin, ptrdiff_t end) {{\n");
+    let heading = |name: &str| {
+        format!("void {name}(void *const *arrays, const ptrdiff_t *sizes, ptrdiff_t begin, ptrdiff_t end)")
+    };
+    if !printer.sizes.is_empty() {
+        let mut code = String::new();
+        code::render(&lines, 0, &mut str::to_owned, &mut code);
+        let twin = earlier.entry(code).or_insert_with(|| name.into());
+        if twin != name {
+            return format!(
+                "{};\n{text}{} {{\n    {twin}(arrays, sizes, begin, end);\n}}\n",
+                heading(twin),
+                heading(name)
+            );
+        }
+    }
+    text += &format!("{} {{\n", heading(name));
     for parameter in ["arrays", "sizes", "begin", "end"] {
         if !lines.iter().any(|line| line.text.contains(parameter)) {
             text += &format!("    (void){parameter};\n");

@@ -10,6 +10,7 @@ mod scalar;
 mod vector;
 
 pub use kernel::kernel;
+pub(crate) use kernel::kernel_unless_printed;
 
 use tosac_cpu::Header;
 

@@ -7,7 +7,7 @@ use super::Convert::Listed;
 use super::Table;
 use super::carried::{self, Form};
 use crate::graph::{Importer, Item};
-use crate::node::Node;
+use crate::node::{self, Node};
 use crate::proto::GraphProto;
 
 pub const OPERATORS: Table = &[("If", Listed(branch))];
@@ -19,7 +19,7 @@ fn branch<'a>(importer: &mut Importer<'a>, n: &Node<'a>) -> Result<Vec<Item>> {
         Some(holds) => holds,
         None => match both_branches(importer, n, condition, graphs) {
             Ok(results) => return Ok(results),
-            Err(cause) => only_branch(importer, condition)
+            Err(cause) => only_branch(importer, n, condition)
                 .or_else(|advice| bail!("{cause}; a known condition would leave one branch, but {advice}"))?,
         },
     };
@@ -28,8 +28,9 @@ fn branch<'a>(importer: &mut Importer<'a>, n: &Node<'a>) -> Result<Vec<Item>> {
 
 /// The branches differ in rank, or one does not fit these shapes. A condition on sizes is taken to be what it is for
 /// most of them, as when PyTorch squeezes an open axis only if it is 1, and each call checks that.
-fn only_branch(importer: &mut Importer, condition: Value) -> Result<bool> {
+fn only_branch(importer: &mut Importer, n: &Node, condition: Value) -> Result<bool> {
     let b = &mut importer.builder;
+    b.set_origin(&node::describe(n.proto));
     let Some(&[truth]) = b.as_sizes(condition).as_deref() else {
         return Ok(b.require_constant(condition)?.at(0).bits() != 0);
     };
@@ -76,7 +77,7 @@ fn both_branches<'a>(
     let mut finish =
         |(region, items): (Region, Vec<Item>)| b.extend(region, |b, _| carried::flatten(b, &forms, &items));
     let (else_region, then_region) = (finish(regions.remove(1))?, finish(regions.remove(0))?);
-    b.set_origin(&crate::node::describe(n.proto));
+    b.set_origin(&node::describe(n.proto));
     let values = b.cond_if(condition, then_region, else_region)?;
     carried::rebuild(b, &forms, &values)
 }

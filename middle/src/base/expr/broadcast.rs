@@ -1,6 +1,6 @@
 //! The extent that open extents broadcast to.
 
-use super::{Atom, Expr};
+use super::{Atom, Expr, Symbol};
 
 impl Expr {
     /// The one that is not 1, or else 1. Simplification takes it that they do broadcast, which a check must see to.
@@ -25,6 +25,12 @@ impl Expr {
     pub fn spelled_broadcast(self) -> Expr {
         let members = self.broadcast_members();
         members.iter().copied().fold(Expr::ONE, Expr::maximum) * members.into_iter().fold(Expr::ONE, Expr::minimum)
+    }
+
+    /// As it is when all axes of one name have one size.
+    pub fn in_families(self) -> Expr {
+        let family = |symbol: Symbol| Symbol::new(symbol.family(), symbol.min, symbol.max).into();
+        self.substitute(&|atom| if let Atom::Symbol(symbol) = atom { Some(family(symbol)) } else { None })
     }
 
     pub fn is_never_one(self) -> bool {

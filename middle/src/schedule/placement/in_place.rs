@@ -48,9 +48,8 @@ impl<'a> Placer<'a> {
             self.function.changed_sizes(&[tensor], &[then_block.results[position]]).into_keys().collect();
         let is_known = |size: &Expr| size.symbols().iter().all(|own| !self.program.data_dependent.contains(own));
         let is_checkable = |size: &Expr| is_known(size) || open.iter().any(|&own| *size == own.into());
-        if !(is_safe(then_block, else_block) && is_safe(else_block, then_block))
-            || !self.function.ty(tensor).shape.iter().all(is_checkable)
-        {
+        let is_checked = self.function.ty(tensor).shape.iter().all(is_checkable);
+        if !(is_checked && is_safe(then_block, else_block) && is_safe(else_block, then_block)) {
             return false;
         }
         for symbol in open {

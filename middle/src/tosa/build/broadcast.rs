@@ -119,7 +119,7 @@ impl Builder {
         for follower in broadcast.broadcast_members().into_iter().filter(|&member| member != leader) {
             let earlier = *self.frame.leaders.entry(follower).or_insert(leader);
             let [earlier, leader] = [earlier, leader].map(|size| self.canonical(size));
-            if earlier != leader && families(earlier) == families(leader) {
+            if earlier != leader && earlier.in_families() == leader.in_families() {
                 self.require_equal(earlier, leader, "axes of one name that one tensor is broadcast to")?;
             }
         }
@@ -161,11 +161,6 @@ fn twin_symbols(a: Expr, b: Expr) -> Option<(Expr, Expr)> {
         own.family() == other.family() && merged(a) == merged(b)
     });
     twins.next().filter(|_| twins.next().is_none()).map(|(own, other)| (own.into(), other.into()))
-}
-
-fn families(size: Expr) -> Expr {
-    let family = |symbol: Symbol| Symbol::new(symbol.family(), 0, None).into();
-    size.substitute(&|atom| if let Atom::Symbol(symbol) = atom { Some(family(symbol)) } else { None })
 }
 
 /// Whether `other` is provably 1 wherever `own` is. Formulas of one symbol are tried at its small values.

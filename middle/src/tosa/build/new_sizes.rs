@@ -137,7 +137,7 @@ impl Builder {
     }
 
     /// The elements that one is computed from, and the operator, unless it is only moved.
-    fn sources(&self, value: Value, position: usize) -> Option<(Option<Op>, Vec<(Value, usize)>)> {
+    fn sources(&self, value: Value, position: usize) -> Option<(Option<Op>, Vec<Element>)> {
         let node = self.producer(value).filter(|_| self.as_sizes(value).is_none() && !self.is_constant(value))?;
         let small =
             |value: Value| self.ty(value).static_shape().filter(|own| own.iter().product::<usize>() <= MAX_SIZES);
@@ -149,9 +149,11 @@ impl Builder {
             return Some((Some(node.op.clone()), places.map(source).collect::<Option<_>>()?));
         }
         let numbered = |(input, own): (&Value, &Vec<usize>)| (0..own.iter().product()).map(|at| (*input, at)).collect();
-        let elements: Vec<Vec<(Value, usize)>> = places.map(numbered).collect();
+        let elements: Vec<Vec<Element>> = places.map(numbered).collect();
         Some((None, vec![self.moved(&node.op, &node.inputs, &elements, None, &shape)?[position]]))
     }
 }
 
-type Traced = HashMap<(Value, usize), Value>;
+/// A tensor, and a position in it.
+type Element = (Value, usize);
+type Traced = HashMap<Element, Value>;
