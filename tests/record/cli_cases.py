@@ -7,10 +7,7 @@ from cases import CASES, Tensors, write_case
 
 CACHE = """
 cache (float[new, 2] entries, float[new, 1] scale, float[length, 2] past) => (float[2] total, float[?, 2] present) {
-    joined = Concat <axis = 1> (entries, scale)
-    widths = Constant <value_ints = [2, 1]> ()
-    rows, factors = Split <axis = 1> (joined, widths)
-    scaled = Mul (rows, factors)
+    scaled = Mul (entries, scale)
     present = Concat <axis = 0> (past, scaled)
     axes = Constant <value_ints = [0]> ()
     total = ReduceSum <keepdims = 0> (present, axes)

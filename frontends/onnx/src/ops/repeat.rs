@@ -1,6 +1,6 @@
 //! Loop.
 
-use tosac_middle::tosa::{Binary, Builder, Loop, Step, Value, ops};
+use tosac_middle::tosa::{Binary, Builder, DeclaredDim, Loop, Step, Value, ops};
 use tosac_middle::{DType, Expr, Result, bail, ensure};
 
 use super::Convert::Listed;
@@ -9,6 +9,7 @@ use super::carried::{self, Form};
 use super::sequence::{Sequence, values};
 use super::support::require_size;
 use crate::graph::{Importer, Item, Operand};
+use crate::model;
 use crate::node::{self, Node};
 use crate::proto::GraphProto;
 
@@ -62,10 +63,19 @@ impl<'a> Repetition<'a> {
     /// Fails as soon as it has changed `better`.
     fn build(&self, importer: &mut Importer<'a>, plan: &Plan, better: &mut Plan) -> Result<Vec<Item>> {
         let b = &mut importer.builder;
-        let (before_first, initial) = (b.scalar(-1i64), carried::flatten(b, &plan.forms, &self.initial)?);
+        let (before_first, mut initial, mut stated) = (b.scalar(-1i64), Vec::new(), Vec::new());
+        for (position, (form, item)) in plan.forms.iter().zip(&self.initial).enumerate() {
+            initial.extend(form.flatten(b, item)?);
+            let input = self.body.input.get(2 + position).filter(|_| matches!(form, Form::Tensor(_)));
+            stated.resize(initial.len(), input.and_then(model::tensor_type).and_then(|ty| ty.shape.as_ref()));
+        }
+        let is_fixed = |value: usize, axis: usize| {
+            let dim = stated[value].and_then(|shape| shape.dim.get(axis));
+            matches!(dim.map(model::declared_dim), Some(DeclaredDim::Fixed(_)))
+        };
         let running = Some(self.goes_on(b, self.condition, before_first)?);
         let (spec, mut rows) = (Loop { limit: self.limit, carried: &initial, running }, Vec::new());
-        let result = ops::changing_loop(importer, &spec, |importer, step, current| {
+        let result = ops::changing_loop(importer, &spec, is_fixed, |importer, step, current| {
             let b = &mut importer.builder;
             // The body runs only while its condition holds.
             let (step, holds) = (self.iteration_number(b, step)?, b.full(&b.shape(self.condition), true.into())?);

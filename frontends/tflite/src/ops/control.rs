@@ -156,14 +156,20 @@ fn repeat(importer: &mut Importer, n: &Node) -> Result<Vec<Operand>> {
     };
     let (running, outer) = (proceeds(importer, operands.all.clone())?, importer.variables.clone());
     let spec = Loop { limit: Loop::ENDLESS, carried: &initial, running };
-    let result = ops::changing_loop(importer, &spec, |importer, _, current| {
-        importer.variables = outer.clone();
-        let arguments = operands.with(importer, current.to_vec());
-        let next = importer.call(o.body, arguments)?;
-        let mut carried = operands.carried_of(&next)?;
-        carried.extend(outer.keys().map(|key| importer.variables[key]));
-        Ok(Step { carried, stacked: Vec::new(), running: proceeds(importer, next)? })
-    })?;
+    // The converter writes a list of results as a tensor that each pass cuts and joins again.
+    let result = ops::changing_loop(
+        importer,
+        &spec,
+        |_, _| true,
+        |importer, _, current| {
+            importer.variables = outer.clone();
+            let arguments = operands.with(importer, current.to_vec());
+            let next = importer.call(o.body, arguments)?;
+            let mut carried = operands.carried_of(&next)?;
+            carried.extend(outer.keys().map(|key| importer.variables[key]));
+            Ok(Step { carried, stacked: Vec::new(), running: proceeds(importer, next)? })
+        },
+    )?;
     importer.variables = outer;
     Ok(operands.with(importer, result.carried))
 }

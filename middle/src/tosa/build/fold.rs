@@ -77,19 +77,22 @@ impl Builder {
         Ok(results.map_err(|error| error.within("a value must be known at compile time"))?.remove(0))
     }
 
-    /// The value, if it is a constant, or a setting that follows from the example inputs with next to no work.
+    /// The value, if it follows from constants, or with next to no work from the example inputs.
     pub fn as_setting(&mut self, value: Value) -> Result<Option<Tensor>> {
-        const MOST_NODES: usize = 256;
+        const MOST_NODES: usize = 1024;
         let (mut pending, mut seen) = (vec![value], HashSet::new());
+        let (mut needs_example, mut is_dear) = (false, false);
         while let Some(own) = pending.pop() {
             if self.is_constant(own) || !seen.insert(own) {
                 continue;
             }
-            let is_small = self.ty(own).elements().as_usize().is_some_and(|elements| elements <= MAX_SIZES);
-            let node = self.producer(own).filter(|node| node.op.regions().is_empty());
+            let node = self.producer(own);
             let mut is_fixed = node.is_some() || self.interface.example(own).is_ok();
             node.inspect(|node| node.op.visit_expressions(&mut |size| is_fixed &= size.as_constant().is_some()));
-            if !is_small || !is_fixed || seen.len() > MOST_NODES {
+            needs_example |= node.is_none();
+            is_dear |=
+                !self.ty(own).elements().is_at_most(MAX_SIZES) || node.is_some_and(|own| !own.op.regions().is_empty());
+            if !is_fixed || (needs_example && is_dear) || seen.len() > MOST_NODES {
                 return Ok(None);
             }
             pending.extend(node.iter().flat_map(|node| &node.inputs));

@@ -1,14 +1,16 @@
 //! Bounds on arithmetic in floats, so that a size which follows from bounded ones is bounded too.
 
 use super::Builder;
+use super::sizes::MAX_SIZES;
+use crate::DType;
 use crate::limits::MAX_ELEMENTS;
+use crate::scalar::ReduceOp;
 use crate::tosa::{Binary, Op, Unary, Value};
-use crate::{DType, Expr};
 
 /// How many operators are looked at for one bound.
 const MOST_STEPS: usize = 256;
-/// More than the relative error of a rounding to float32.
-const SLACK: f64 = 1e-6;
+/// More than the relative error of one operator in float32.
+const SLACK: f64 = 1e-4;
 
 impl Builder {
     /// A bound on an integer of rank 0 that provably is not negative, and fits an `i32`.
@@ -17,20 +19,32 @@ impl Builder {
         (low > -1.0 && high < MAX_ELEMENTS as f64).then(|| (high as i64).max(1))
     }
 
+    /// Of all the elements of a small tensor.
     fn interval(&self, value: Value, steps: &mut usize) -> Option<[f64; 2]> {
         *steps = steps.checked_sub(1)?;
         let dtype = Some(self.dtype(value)).filter(|dtype| matches!(dtype, DType::F32 | DType::F64 | DType::I64))?;
-        if let Some(number) = self.as_scalar(value) {
-            return Some([number.to_f64(); 2]).filter(|[number, _]| number.is_finite());
+        let count = |value: Value| self.ty(value).elements().as_usize().filter(|count| (1..=MAX_SIZES).contains(count));
+        count(value)?;
+        if let Some(tensor) = self.as_constant(value) {
+            return hull(tensor.scalars().map(|number| number.to_f64()).collect());
         }
-        if let Some(&[size]) = self.as_sizes(value).as_deref() {
-            let [low, high] = [Expr::lower_bound, Expr::upper_bound].map(|bound| bound(size));
-            return Some([low? as f64, high? as f64]);
+        if let Some(sizes) = self.as_sizes(value) {
+            let ends = sizes.into_iter().flat_map(|size| [size.lower_bound(), size.upper_bound()]);
+            return hull(ends.map(|end| Some(end? as f64)).collect::<Option<_>>()?);
         }
         let node = self.producer(value)?;
         let mut operand = |position: usize| self.interval(node.inputs[position], steps);
         let ends: Vec<f64> = match node.op {
-            Op::Reshape { .. } => return operand(0),
+            Op::Reshape { .. } | Op::Slice { .. } | Op::Gather => return operand(0),
+            Op::Concat { .. } => (0..node.inputs.len()).map(operand).collect::<Option<Vec<_>>>()?.concat(),
+            Op::Reduce { op, .. } => {
+                let (ends, terms) = (operand(0)?, count(node.inputs[0])? / count(value)?);
+                match op {
+                    ReduceOp::Min | ReduceOp::Max => ends.into(),
+                    ReduceOp::Sum => ends.map(|end| end * terms as f64).into(),
+                    ReduceOp::Product => (ends[0] >= 0.0).then(|| ends.map(|end| end.powi(terms as i32)))?.into(),
+                }
+            }
             Op::Cast(_) if dtype == DType::I64 => operand(0)?.map(f64::round_ties_even).into(),
             Op::Cast(_) => operand(0)?.into(),
             Op::Unary(Unary::Floor) => operand(0)?.map(f64::floor).into(),
@@ -54,9 +68,12 @@ impl Builder {
             }
             _ => return None,
         };
-        // Nothing may overflow in between.
-        ends.iter().all(|end| end.abs() < 1e15).then_some(())?;
-        let [low, high] = [f64::min, f64::max].map(|pick| ends.iter().copied().fold(ends[0], pick));
-        Some([low - low.abs() * SLACK, high + high.abs() * SLACK])
+        hull(ends).map(|[low, high]| [low - low.abs() * SLACK, high + high.abs() * SLACK])
     }
+}
+
+/// The least and the greatest, if all are far from overflow.
+fn hull(numbers: Vec<f64>) -> Option<[f64; 2]> {
+    let are_modest = numbers.iter().all(|number| number.abs() < 1e15);
+    are_modest.then(|| [f64::min, f64::max].map(|pick| numbers.iter().copied().fold(numbers[0], pick)))
 }

@@ -185,9 +185,10 @@ fn run_node(
                 Op::Extension(Extension::ReadSize { size }) => {
                     sizes.bind(size, operands[0].at(0).to_i64().clamp(-MAX_ELEMENTS, MAX_ELEMENTS))
                 }
-                Op::Extension(Extension::NameSize { size, value }) => {
-                    sizes.value(value).and_then(|value| sizes.bind(size, value))
-                }
+                Op::Extension(Extension::NameSize { size, value }) => sizes.value(value).and_then(|value| {
+                    ensure!(value < MAX_ELEMENTS || size.max.is_some(), "{size} is too large");
+                    sizes.bind(size, value)
+                }),
                 _ => Ok(()),
             };
             let paid = bound.and_then(|()| sizes.shape(ty)).and_then(|shape| budget.spend(work(op, &operands, &shape)));

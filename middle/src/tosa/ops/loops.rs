@@ -42,9 +42,13 @@ pub fn counted_loop<C: AsMut<Builder>>(
 }
 
 /// As [`counted_loop`], for carried values whose extents may change. `body` is built until those are all found.
+///
+/// A next extent that the body reads from data may well be the same. Where `is_said_to_stay` holds for a value and an
+/// axis, it is checked to be.
 pub fn changing_loop<C: AsMut<Builder>>(
     context: &mut C,
     spec: &Loop,
+    is_said_to_stay: impl Fn(usize, usize) -> bool,
     mut body: impl FnMut(&mut C, Value, &[Value]) -> Result<Step>,
 ) -> Result<LoopResult> {
     // A body may mean nothing for an empty tensor, which is there to grow.
@@ -60,7 +64,10 @@ pub fn changing_loop<C: AsMut<Builder>>(
             changing = axes_where(current.iter().map(|&value| b.shape(value)), |value, axis, extent| {
                 let next = next.carried.get(value).and_then(|&next| b.expect_axis(next, axis).ok());
                 let is_open = open.iter().any(|own| (own.value, own.axis) == (OWN_VALUES + value, axis));
-                let stays = |next: Expr| b.is_known_outside(next) && b.are_likely_equal(extent, next);
+                let stays = |next: Expr| match b.is_known_outside(next) {
+                    true => b.are_likely_equal(extent, next),
+                    false => is_said_to_stay(value, axis) && !open.iter().any(|own| next.symbols().contains(&own.size)),
+                };
                 !is_open && !next.is_none_or(stays)
             });
             ensure!(changing.is_empty(), "the loop is built again");
