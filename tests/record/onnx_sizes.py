@@ -49,7 +49,9 @@ def float_sizes() -> None:
         g.check("Resize", x, None, g.op("Concat", floats(1, 1), scale, scale, axis=0), mode=mode)
     g.check("Resize", x, None, None, [3, 4], axes=[2, 3], mode="linear", antialias=1)
     g.check("Resize", x, None, None, [5, 5], axes=[2, 3], mode="linear", keep_aspect_ratio_policy="not_larger")
-    region = g.op("Concat", floats(0, 0, 0.1), g.op("Div", floats(1), g.op("ReduceMax", sides)), floats(1, 1, 0.9, 0.8), axis=0)
+    region = g.op(
+        "Concat", floats(0, 0, 0.1), g.op("Div", floats(1), g.op("ReduceMax", sides)), floats(1, 1, 0.9, 0.8), axis=0
+    )
     g.check("Resize", x, region, None, [1, 2, 3, 3], mode="linear", coordinate_transformation_mode="tf_crop_and_resize")
     g.record("float_sizes", [{"h": 4, "w": 9}, {"h": 11, "w": 10}])
 
@@ -167,7 +169,9 @@ def optional_input() -> None:
     g.inputs.append(helper.make_value_info(bias, helper.make_optional_type_proto(content)))
     given, missing = Graph(outer=g), Graph(outer=g)
     then_branch = given.graph(given.op("Add", x, given.op("OptionalGetElement", bias)))
-    y = g.op("If", g.op("OptionalHasElement", bias), then_branch=then_branch, else_branch=missing.graph(missing.op("Neg", x)))
+    y = g.op(
+        "If", g.op("OptionalHasElement", bias), then_branch=then_branch, else_branch=missing.graph(missing.op("Neg", x))
+    )
     model = g.model(y).SerializeToString()
     calls = [[g.random(2, 3), g.random(rows)] for rows in (3, 0)]
     feeds = [{name: own for name, own in zip([x, bias], call) if own.size} for call in calls]

@@ -72,14 +72,15 @@ fn a_wrong_input_is_named() {
 #[test]
 fn sizes_out_of_range_or_in_conflict_are_named() {
     let workspace = Workspace::new();
-    for (file, shape) in [("2x2.npy", [2, 2]), ("2x1.npy", [2, 1]), ("1x1.npy", [1, 1]), ("4x2.npy", [4, 2])] {
+    for (file, shape) in [("2x2.npy", [2, 2]), ("2x1.npy", [2, 1]), ("3x1.npy", [3, 1]), ("4x2.npy", [4, 2])] {
         workspace.save_floats(file, &shape, &vec![0.0; shape[0] * shape[1]]);
     }
     for target in ["c", "vulkan"] {
         workspace.succeed(&format!("compile cache.onnx --target {target} --dim length=0..3 -o open"));
         workspace
             .refuse("run open -i 2x2.npy -i 2x1.npy -i 4x2.npy", "is 4 in axis 0 of input \"past\", but the model");
-        workspace.refuse("run open -i 2x2.npy -i 1x1.npy -i 2x2.npy", "but 1 in axis 0 of input \"scale\"");
+        workspace
+            .refuse("run open -i 2x2.npy -i 3x1.npy -i 2x2.npy", "must agree or be 1, but are new and \"scale:0\"");
         workspace.refuse("run open -i 2x2.npy -i 2x1.npy -i 2x2.npy --target interp", "no other target");
         assert_fails(&mut workspace.command("run open --dim length=0..9"), 2, "compiled already");
     }

@@ -47,6 +47,7 @@ impl Builder {
             }
             Op::Cast(_) if dtype == DType::I64 => operand(0)?.map(f64::round_ties_even).into(),
             Op::Cast(_) => operand(0)?.into(),
+            Op::Clamp { min, max } => operand(0)?.map(|end| end.max(min.to_f64()).min(max.to_f64())).into(),
             Op::Unary(Unary::Floor) => operand(0)?.map(f64::floor).into(),
             Op::Unary(Unary::Ceil) => operand(0)?.map(f64::ceil).into(),
             Op::Unary(Unary::Round) => operand(0)?.map(f64::round_ties_even).into(),

@@ -388,7 +388,11 @@ fn opened(mut types: Vec<TensorType>, open: &[OpenAxis]) -> Vec<TensorType> {
 /// Demands that `own` be `whole` or 1.
 pub(super) fn require_broadcast(facts: &mut dyn Facts, own: Expr, whole: Expr) -> Result<()> {
     let distance = |to: Expr| if own == to { Expr::ZERO } else { (own - to).maximum(to - own) };
-    let message = || format!("the extents of broadcast operands must agree or be 1, but are {own} and {whole}");
+    let message = || {
+        let others = whole.broadcast_members().into_iter().filter(|&member| member != own);
+        let others = others.fold(String::new(), |text, other| format!("{text} and {other}"));
+        format!("the extents of broadcast operands must agree or be 1, but are {own}{others}")
+    };
     facts.nonnegative(-(distance(Expr::ONE) * distance(whole)), &message)
 }
 
