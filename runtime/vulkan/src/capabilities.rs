@@ -214,6 +214,7 @@ fn matrices(
     handle: vk::PhysicalDevice,
 ) -> VkResult<BTreeSet<MatrixShape>> {
     use vk::ComponentTypeKHR as Type;
+    let _instances = crate::loader::lock_instances();
     let functions = khr::cooperative_matrix::Instance::new(entry, instance);
     // SAFETY: the device lists the extension.
     let offered = unsafe { functions.get_physical_device_cooperative_matrix_properties(handle) }?;

@@ -1,7 +1,7 @@
 //! The Vulkan instance, and Vulkan's failures as messages.
 
 use std::ffi::{CStr, c_void};
-use std::sync::{Mutex, OnceLock, PoisonError};
+use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 
 use ash::ext::debug_utils;
 use ash::khr::portability_enumeration;
@@ -38,6 +38,13 @@ pub(crate) fn system_entry() -> Result<ash::Entry> {
     ENTRY.get_or_init(open).clone()
 }
 
+/// Held while an instance is made, is destroyed or has its functions looked up. Some loaders walk their list of
+/// instances without a lock, and abort the process if another thread changes it meanwhile.
+pub(crate) fn lock_instances() -> MutexGuard<'static, ()> {
+    static INSTANCES: Mutex<()> = Mutex::new(());
+    INSTANCES.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
 /// The first error that a validation layer found and nobody has collected.
 type Finding = Mutex<Option<String>>;
 
@@ -67,8 +74,10 @@ impl Loader {
             .flags(flags)
             .application_info(&application)
             .enabled_extension_names(&extensions);
+        let instances = lock_instances();
         // SAFETY: `info` borrows all that it points at, and names only extensions that are listed.
         let instance = unsafe { entry.create_instance(&info, None) }.map_err(failure)?;
+        drop(instances);
         let mut loader = Self { entry, instance, is_own: true, messenger: None, finding: Box::default() };
         if can_listen {
             loader.listen()?;
@@ -79,6 +88,7 @@ impl Loader {
     /// # Safety
     /// The instance is from `entry`, and outlives the result.
     pub unsafe fn borrow(entry: &ash::Entry, instance: vk::Instance) -> Result<Self> {
+        let _instances = lock_instances();
         // SAFETY: the caller's promise.
         unsafe {
             ensure!(entry.get_instance_proc_addr(instance, c"vkGetPhysicalDeviceProperties2".as_ptr()).is_some(),
@@ -94,6 +104,7 @@ impl Loader {
             .message_type(vk::DebugUtilsMessageTypeFlagsEXT::VALIDATION)
             .pfn_user_callback(Some(keep_finding))
             .user_data(std::ptr::from_ref::<Finding>(&self.finding).cast_mut().cast());
+        let _instances = lock_instances();
         let functions = debug_utils::Instance::new(&self.entry, &self.instance);
         // SAFETY: the extension is enabled, and `finding` outlives the messenger.
         let messenger = unsafe { functions.create_debug_utils_messenger(&info, None) }.map_err(failure)?;
@@ -124,6 +135,7 @@ unsafe extern "system" fn keep_finding(
 
 impl Drop for Loader {
     fn drop(&mut self) {
+        let _instances = lock_instances();
         // SAFETY: a device owns its loader, so nothing that was made from the instance is left.
         unsafe {
             if let Some((functions, messenger)) = &self.messenger {
