@@ -58,7 +58,9 @@ impl Compiler<'_> {
 
     fn publish(&self, module: Module, name: &Name, folder: &Path, report: Option<&Report>) -> Result<Manifest> {
         let (quantization, metadata) = (module.quantization.clone(), module.metadata.clone());
-        let programs = self.programs(module)?;
+        let programs = self.programs(module.clone())?;
+        let dispatches = crate::profile::Dispatches::of(&programs, &module.graph);
+        drop(module);
         let replaceable = |folder: &Path| {
             // One that `bench` wrote is not in the manifest.
             let has_report = report.is_some() && output_folder::holds(&folder.join(Report::FILE), Report::is_ours);
@@ -66,6 +68,7 @@ impl Compiler<'_> {
         };
         output_folder::publish(folder, &replaceable, |scratch| {
             let mut manifest = self.write(programs, name, &quantization, scratch)?;
+            dispatches.write(scratch)?;
             report.map_or(Ok(()), |report| report.write(&scratch.join(Report::FILE)))?;
             for port in manifest.inputs.iter_mut().chain(&mut manifest.outputs) {
                 port.quantization = quantization.get(&port.name).copied();

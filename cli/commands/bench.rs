@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use tosac::{Compiler, Model, Result, Tensor};
+use tosac::{Compiler, Model, Profile, Result, Tensor};
 use tosac_manifest::TensorView;
 
 use super::session::{SessionOptions, WithoutInputs};
@@ -25,7 +25,7 @@ pub struct Bench {
     /// Print one JSON object
     #[arg(long)]
     json: bool,
-    /// Time each kernel of a model file, and compare it with the machine's limits
+    /// Time each kernel, and for a model file compare it with the machine's limits
     #[arg(long, conflicts_with = "steps")]
     profile: bool,
     /// Write the profile as an HTML page, with the fused graph, the kernels and the arena
@@ -44,21 +44,32 @@ pub fn parse_seconds(text: &str) -> Result<Duration, &'static str> {
 
 impl Bench {
     fn print_profile(&self) -> Result<()> {
-        if self.path.is_dir() {
-            wrong_usage(format_args!("--profile needs a model file, whose nodes it names"));
+        let profile = if self.path.is_dir() { self.profile_folder()? } else { self.profile_file()? };
+        if self.json { print(serde_json::json!(profile)) } else { print(super::profile::table(&profile)) }
+    }
+
+    fn profile_folder(&self) -> Result<Profile> {
+        if self.report.is_some() {
+            wrong_usage(format_args!("--report needs a model file, whose graph it draws"));
         }
+        let (mut model, inputs) = self.session.open(&self.path, WithoutInputs::MakeThemUp)?;
+        let inputs: Vec<Tensor> = inputs.iter().map(aligned).collect::<Result<_>>()?;
+        let views: Vec<TensorView> = inputs.iter().map(tosac::view).collect();
+        during("profiling", || Profile::of_folder(&self.path, &mut model, &views, self.seconds))
+    }
+
+    fn profile_file(&self) -> Result<Profile> {
         let (module, inputs) = self.session.import(&self.path, WithoutInputs::MakeThemUp)?;
         let inputs: Vec<Tensor> = inputs.iter().map(aligned).collect::<Result<_>>()?;
         let views: Vec<TensorView> = inputs.iter().map(tosac::view).collect();
-        let profile = with_progress(|progress| {
+        with_progress(|progress| {
             let compiler = Compiler { progress, ..self.session.compiler()? };
             let profile = compiler.profile(module.clone(), &views, self.seconds)?;
             if let Some(file) = &self.report {
                 compiler.report(module, &self.session.model.name_for(&self.path), Some(&profile))?.write(file)?;
             }
-            Result::<_>::Ok(profile)
-        })?;
-        if self.json { print(serde_json::json!(profile)) } else { print(super::profile::table(&profile)) }
+            Ok(profile)
+        })
     }
 
     pub fn execute(self) -> Result<()> {

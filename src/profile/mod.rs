@@ -1,9 +1,11 @@
 //! Where a model's time goes, beside what the machine can do.
 
+mod folder;
 mod sources;
 
 use std::time::{Duration, Instant};
 
+pub(crate) use folder::Dispatches;
 use serde::Serialize;
 pub(crate) use sources::complete_sources;
 use tosac_manifest::TensorView;

@@ -107,6 +107,10 @@ int model_output(const ptrdiff_t *dims, int index, model_tensor *tensor);
  * in the arena. */
 int model_result(const model_instance *instance, int index, model_tensor *tensor);
 
+/* As model_input and model_result for every index, in about the time of one. */
+int model_every_input(const ptrdiff_t *dims, model_tensor *tensors);
+int model_every_result(const model_instance *instance, model_tensor *tensors);
+
 /* The sentence for an error that model_set_shapes or model_run has just given, in static storage. Unlike that of
  * model_error_message, it names the input and the axis, or the output. */
 const char *model_explain(const model_instance *instance, int error);

@@ -9,6 +9,7 @@
 struct host {
     model_instance instance;
     model_pool pool;
+    model_tensor tensors[MODEL_INPUTS + MODEL_OUTPUTS + 1];
 };
 
 /* What the manifest must agree with. */
@@ -54,40 +55,45 @@ static int make_room(model_instance *instance, grow_function *grow, void *contex
     return bytes > instance->arena_bytes ? MODEL_ERROR_ARENA : MODEL_OK;
 }
 
-static int describe_output(const model_instance *instance, int index, model_tensor *tensor) {
-#if MODEL_CAN_GROW
-    return model_result(instance, index, tensor);
-#else
-    return model_output(instance->last_dims, index, tensor);
-#endif
+#if !MODEL_CAN_GROW
+static int model_every_input(const ptrdiff_t *dims, model_tensor *tensors) {
+    int error = MODEL_OK;
+    for (int k = 0; !error && k < MODEL_INPUTS; ++k) error = model_input(dims, k, &tensors[k]);
+    return error;
 }
+
+static int model_every_result(const model_instance *instance, model_tensor *tensors) {
+    int error = MODEL_OK;
+    for (int k = 0; !error && k < MODEL_OUTPUTS; ++k) error = model_output(instance->last_dims, k, &tensors[k]);
+    return error;
+}
+#endif
 
 /* Takes the call's `dims`, and adds those that depend on data. The outputs stay in the arena, at `offsets`. */
 int tosac_call(struct host *host, ptrdiff_t *dims, const struct bytes *inputs, size_t *offsets, grow_function *grow,
                void *context) {
     model_instance *instance = &host->instance;
     const void *pointers[MODEL_INPUTS + 1] = {NULL};
-    size_t places[MODEL_INPUTS + 1], end = 0;
-    model_tensor tensor;
+    model_tensor *const tensors = host->tensors;
+    size_t end = 0;
     for (int k = 0; k < MODEL_DIMS; ++k) instance->dims[k] = dims[k];
+    int error = model_every_input(dims, tensors);
+    if (error) return error;
     for (int k = 0; k < MODEL_INPUTS; ++k) {
-        const int error = model_input(dims, k, &tensor);
-        if (error || tensor.bytes != inputs[k].length) return error ? error : MODEL_ERROR_SHAPE;
-        if (tensor.bytes > 0 && (uintptr_t)inputs[k].start % tensor.element_bytes == 0) pointers[k] = inputs[k].start;
-        places[k] = tensor.offset;
-        if (!pointers[k] && tensor.offset + tensor.bytes > end) end = tensor.offset + tensor.bytes;
+        const model_tensor *tensor = &tensors[k];
+        if (tensor->bytes != inputs[k].length) return MODEL_ERROR_SHAPE;
+        if (tensor->bytes > 0 && (uintptr_t)inputs[k].start % tensor->element_bytes == 0) pointers[k] = inputs[k].start;
+        if (!pointers[k] && tensor->offset + tensor->bytes > end) end = tensor->offset + tensor->bytes;
     }
-    int error = make_room(instance, grow, context, end);
+    error = make_room(instance, grow, context, end);
     if (error) return error;
     for (int k = 0; k < MODEL_INPUTS; ++k) {
         if (pointers[k] || inputs[k].length == 0) continue;
-        memcpy((char *)instance->arena + places[k], inputs[k].start, inputs[k].length);
+        memcpy((char *)instance->arena + tensors[k].offset, inputs[k].start, inputs[k].length);
     }
     error = model_run(instance, pointers, NULL);
     for (int k = 0; k < MODEL_DIMS; ++k) dims[k] = instance->last_dims[k];
-    for (int k = 0; !error && k < MODEL_OUTPUTS; ++k) {
-        error = describe_output(instance, k, &tensor);
-        if (!error) offsets[k] = tensor.offset;
-    }
+    if (!error) error = model_every_result(instance, tensors);
+    for (int k = 0; !error && k < MODEL_OUTPUTS; ++k) offsets[k] = tensors[k].offset;
     return error;
 }

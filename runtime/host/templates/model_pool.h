@@ -36,10 +36,10 @@ struct __declspec(align(128)) model_pool_worker {
 #else
 struct __attribute__((aligned(128))) model_pool_worker {
 #endif
-    long status;
+    long status, untaken, reserve;
     void (*task)(void *argument, ptrdiff_t begin, ptrdiff_t end);
     void *argument;
-    ptrdiff_t begin, end;
+    ptrdiff_t shares, begin, length;
     struct model_pool *pool;
     model_pool_thread thread;
 };
@@ -50,7 +50,7 @@ typedef struct model_pool {
     long has_sleepers;
     model_pool_lock lock;
     model_pool_signal wake;
-    struct model_pool_worker workers[MODEL_POOL_MAX_THREADS - 1];
+    struct model_pool_worker caller, workers[MODEL_POOL_MAX_THREADS - 1];
 } model_pool;
 
 /* `threads` counts the caller, who works too. Returns 0, or an errno value; then there is nothing to stop. */

@@ -6,7 +6,7 @@
 #include "shapes.h"
 #include "shapes_pool.h"
 
-enum { CALLS = 20, MOST_TASKS = 11 };
+enum { CALLS = 20, MOST_TASKS = 131 };
 
 static const void *weights;
 
@@ -29,6 +29,32 @@ static void each_task_runs_once(shapes_pool *pool) {
         /* Gives the workers time to fall asleep. */
         if (round % 125 == 0) nanosleep(&(struct timespec){.tv_nsec = 50000000}, NULL);
     }
+}
+
+struct handover {
+    pthread_t caller;
+    long done;
+};
+
+/* The caller's first part waits until a worker has done the end of the caller's share, or for ten seconds. */
+static void stall_the_caller(void *argument, ptrdiff_t begin, ptrdiff_t end) {
+    struct handover *handover = argument;
+    if (!pthread_equal(pthread_self(), handover->caller)) {
+        if (begin < 64 && end >= 64) __atomic_store_n(&handover->done, 1, __ATOMIC_RELEASE);
+        return;
+    }
+    for (int k = 0; k < 10000 && !__atomic_load_n(&handover->done, __ATOMIC_ACQUIRE); ++k) {
+        nanosleep(&(struct timespec){.tv_nsec = 1000000}, NULL);
+    }
+}
+
+static void a_free_thread_takes_over_from_a_slow_one(void) {
+    static shapes_pool pool;
+    struct handover handover = {.caller = pthread_self()};
+    assert(shapes_pool_start(&pool, 2) == 0);
+    shapes_pool_run(&pool, stall_the_caller, &handover, 128);
+    assert(handover.done);
+    shapes_pool_stop(&pool);
 }
 
 static void *run_session(void *argument) {
@@ -55,6 +81,7 @@ int main(int argc, char **argv) {
     pthread_t threads[2];
     assert(argc == 2 && shapes_pool_start(&alone.pool, 0) != 0);
     weights = read_file(argv[1], SHAPES_WEIGHTS_BYTES);
+    a_free_thread_takes_over_from_a_slow_one();
     run_session(&alone);
     assert(memcmp(alone.results[0], alone.results[1], SHAPES_OUTPUT_0_BYTES) != 0);
     for (int k = 0; k < 2; ++k) assert(pthread_create(&threads[k], NULL, run_session, &together[k]) == 0);

@@ -181,6 +181,19 @@ fn a_profile_names_nodes_and_counts_their_work() {
 }
 
 #[test]
+fn a_folder_has_a_profile_on_every_target() {
+    let workspace = Workspace::new();
+    for options in ["--cpu native,portable", "--target vulkan"] {
+        workspace.succeed(&format!("compile shapes.onnx {options} -o out"));
+        let text = workspace.succeed("bench out --input triangle.npy --seconds 0.01 --profile --json");
+        let profile: serde_json::Value = serde_json::from_str(&text).unwrap();
+        let mut timed =
+            profile["dispatches"].as_array().unwrap().iter().filter(|own| own["seconds"].as_f64() > Some(0.0));
+        assert!(timed.any(|own| own["nodes"].to_string().contains("Conv")), "{profile}");
+    }
+}
+
+#[test]
 fn verify_says_what_it_compared_with() {
     let workspace = Workspace::new();
     assert!(workspace.succeed("verify shapes.onnx").contains("c agrees with tract"));

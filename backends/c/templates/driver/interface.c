@@ -115,32 +115,33 @@ int model_arena_bytes(const ptrdiff_t *dims, size_t *bytes) {
     return error;
 }
 
-/* With the growing slots of a call that has ended, it gives the real size. Otherwise it gives the worst case. */
-static int describe(const ptrdiff_t *dims, const size_t *growing, const struct port *port, model_tensor *tensor) {
+/* With the growing slots of a call that has ended, it gives the real sizes. Otherwise it gives the worst cases. */
+static int describe(const ptrdiff_t *dims, const size_t *growing, const struct port *port, int count, model_tensor *tensor) {
     struct layout layout;
     size_t reserved[MODEL_GROWING_SLOTS + 1] = {0};
-    const struct buffer *buffer = &buffers[port->buffer];
     int error = lay_out(&layout, dims);
-    if (!error && !growing && is_growing(buffer)) error = reserve_worst_cases(&layout, reserved);
-    if (error) return error;
-    *tensor = (model_tensor){.name = port->name, .rank = port->rank, .element_bytes = port->element_bytes};
-    tensor->bytes = growing ? port->element_bytes : (size_t)evaluate_count(&layout, port->bytes);
-    for (int axis = 0; axis < port->rank; ++axis) {
-        tensor->shape[axis] = evaluate_count(&layout, lists[port->shape_list + (uint32_t)axis]);
-        if (growing) tensor->bytes *= (size_t)tensor->shape[axis];
+    for (; !error && count > 0; --count, ++port, ++tensor) {
+        const struct buffer *buffer = &buffers[port->buffer];
+        if (!growing && is_growing(buffer)) error = reserve_worst_cases(&layout, reserved);
+        *tensor = (model_tensor){.name = port->name, .rank = port->rank, .element_bytes = port->element_bytes};
+        tensor->bytes = growing ? port->element_bytes : (size_t)evaluate_count(&layout, port->bytes);
+        for (int axis = 0; axis < port->rank; ++axis) {
+            tensor->shape[axis] = evaluate_count(&layout, lists[port->shape_list + (uint32_t)axis]);
+            if (growing) tensor->bytes *= (size_t)tensor->shape[axis];
+        }
+        tensor->offset = arena_offset(&layout, growing ? growing : reserved, buffer);
     }
-    tensor->offset = arena_offset(&layout, growing ? growing : reserved, buffer);
-    return layout.overflowed ? MODEL_ERROR_RANGE : MODEL_OK;
+    return error ? error : layout.overflowed ? MODEL_ERROR_RANGE : MODEL_OK;
 }
 
 int model_input(const ptrdiff_t *dims, int index, model_tensor *tensor) {
     if (index < 0 || index >= MODEL_INPUTS) return MODEL_ERROR_ARGUMENT;
-    return describe(dims, NULL, &ports[index], tensor);
+    return describe(dims, NULL, &ports[index], 1, tensor);
 }
 
 int model_output(const ptrdiff_t *dims, int index, model_tensor *tensor) {
     if (index < 0 || index >= MODEL_OUTPUTS) return MODEL_ERROR_ARGUMENT;
-    return describe(dims, NULL, &ports[MODEL_INPUTS + index], tensor);
+    return describe(dims, NULL, &ports[MODEL_INPUTS + index], 1, tensor);
 }
 
 const char *model_error_message(int error) {
@@ -160,7 +161,15 @@ const char *model_error_message(int error) {
 #if MODEL_CAN_GROW
 int model_result(const model_instance *instance, int index, model_tensor *tensor) {
     if (index < 0 || index >= MODEL_OUTPUTS) return MODEL_ERROR_ARGUMENT;
-    return describe(instance->last_dims, instance->growing, &ports[MODEL_INPUTS + index], tensor);
+    return describe(instance->last_dims, instance->growing, &ports[MODEL_INPUTS + index], 1, tensor);
+}
+
+int model_every_input(const ptrdiff_t *dims, model_tensor *tensors) {
+    return describe(dims, NULL, ports, MODEL_INPUTS, tensors);
+}
+
+int model_every_result(const model_instance *instance, model_tensor *tensors) {
+    return describe(instance->last_dims, instance->growing, ports + MODEL_INPUTS, MODEL_OUTPUTS, tensors);
 }
 
 const char *model_explain(const model_instance *instance, int error) {
