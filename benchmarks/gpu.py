@@ -148,7 +148,8 @@ def compare_models(options: argparse.Namespace, flags: list[str]) -> None:
     )
     for case in chosen_cases(options):
         tune_and_verify(case, flags, options.tune)
-        row = race(case, os.cpu_count() or 1, options.rounds, options.seconds, Contest(GPU_PEERS, flags))
+        contest = Contest(GPU_PEERS, flags, [f"--device={options.device}"])
+        row = race(case, os.cpu_count() or 1, options.rounds, options.seconds, contest)
         theirs = ", ".join(f"{peer}: {milliseconds(ms)}" for peer, ms in row.peers_ms.items()) or "none"
         ratio = f"{row.ratio:.2f}" if row.peers_ms else "-"
         print(f"| {case.title} | {milliseconds(row.tosac_ms)} | {theirs} | {ratio} |", flush=True)

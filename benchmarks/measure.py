@@ -1,5 +1,6 @@
-"""Runs tosac with an empty build cache, and measures it."""
+"""Measures tosac: its calls, or a whole command with an empty build cache."""
 
+import json
 import os
 import subprocess
 import tempfile
@@ -8,6 +9,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 TOSAC = os.environ.get("TOSAC", Path(__file__).resolve().parent.parent / "target/release/tosac")
+
+
+def median_ms(subject: Path, inputs: list[Path], threads: int, seconds: float, flags: list[str]) -> float:
+    """Of the calls of a model's file or of a compiled folder."""
+    command = [str(TOSAC), "bench", str(subject), f"--threads={threads}", f"--seconds={seconds}", "--json", *flags]
+    return json.loads(subprocess.check_output(command + [f"--input={file}" for file in inputs]))["median_ms"]
 
 
 @dataclass(frozen=True)

@@ -1,11 +1,11 @@
 """Times tosac beside the engines that users would otherwise choose, in turns, and prints a Markdown table."""
 
 import argparse
-import json
 import multiprocessing
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
@@ -15,7 +15,7 @@ from pathlib import Path
 
 from engines import PACKAGES, PEERS, Call, Loader, relative_error
 from figures import Figures, Row, table
-from measure import TOSAC
+from measure import TOSAC, median_ms
 
 from models import Case, add_model_arguments, chosen_cases
 
@@ -31,7 +31,9 @@ class Contest:
     peers: dict[str, dict[str, Loader]]
     """By the ending of the model's file."""
     flags: list[str]
-    """For tosac."""
+    """For tosac's compiler."""
+    device_flags: list[str]
+    """For running its folder."""
 
 
 # Each peer has a process of its own, which keeps its loaded model here.
@@ -56,14 +58,11 @@ def time_peer(seconds: float) -> float:
     return 1e3 * statistics.median(times)
 
 
-def time_tosac(case: Case, threads: int, seconds: float, flags: list[str]) -> float:
-    command = [str(TOSAC), "bench", str(case.model), f"--threads={threads}", f"--seconds={seconds}", "--json", *flags]
-    return json.loads(subprocess.check_output(command + [f"--input={file}" for file in case.input_files]))["median_ms"]
-
-
 def race(case: Case, threads: int, rounds: int, seconds: float, contest: Contest) -> Row:
-    """Each time is the least of the rounds' medians."""
+    """Each time is the least of the rounds' medians. tosac runs a folder whose open sizes stay open."""
     with ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        subprocess.run([TOSAC, "compile", case.model, "-o", folder, *contest.flags], check=True, stdout=sys.stderr)
         processes, left_out = {}, []
         for peer, load in contest.peers.get(case.model.suffix, {}).items():
             process = stack.enter_context(ProcessPoolExecutor(1, multiprocessing.get_context("spawn")))
@@ -75,7 +74,7 @@ def race(case: Case, threads: int, rounds: int, seconds: float, contest: Contest
         ours, theirs = float("inf"), dict.fromkeys(processes, float("inf"))
         for _ in range(rounds):
             time.sleep(PAUSE_SECONDS)
-            ours = min(ours, time_tosac(case, threads, seconds, contest.flags))
+            ours = min(ours, median_ms(folder, case.input_files, threads, seconds, contest.device_flags))
             for peer, process in processes.items():
                 time.sleep(PAUSE_SECONDS)
                 theirs[peer] = min(theirs[peer], process.submit(time_peer, seconds).result())
@@ -99,7 +98,7 @@ def main() -> None:
     for case in chosen_cases(options):
         subprocess.run([TOSAC, "verify", case.folder], check=True, stdout=sys.stderr)
         for threads in options.threads or [1]:
-            figures.rows.append(race(case, threads, options.rounds, options.seconds, Contest(PEERS, [])))
+            figures.rows.append(race(case, threads, options.rounds, options.seconds, Contest(PEERS, [], [])))
             if not figures.rows[-1].peers_ms:
                 sys.exit(f"error: no peer runs {case.title}")
             print(figures.rows[-1], file=sys.stderr)
