@@ -248,7 +248,7 @@ fn weights_that_a_half_type_holds_are_stored_in_it() {
 }
 
 #[test]
-fn quantized_weights_are_decoded_in_registers() {
+fn quantized_weights_are_decoded_in_the_kernel() {
     let module = module(["m 448"], |b, [rows]| {
         let mut product = |dtype, blocks: usize| {
             let codes = b.constant(random(dtype, &[333, blocks, 448 / blocks], 3));

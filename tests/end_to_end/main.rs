@@ -15,6 +15,7 @@ mod integer_schedules;
 mod microcontrollers;
 mod onnx;
 mod open_sizes;
+mod products;
 mod random;
 mod random_numbers;
 mod recorded;

@@ -1,20 +1,22 @@
-//! Weights that are stored as codes, with scales and zero points, and decoded in registers.
+//! Weights that are stored as codes, with scales and zero points, and decoded as a product needs them.
 //!
 //! The right factor is then a formula in several constants. Each is packed in panels, and the emitter evaluates the
 //! formula on their vectors, whatever it is.
 
-use tosac_middle::Expr;
 use tosac_middle::expr::total_extent;
 use tosac_middle::kernel::{Builder, Value};
 use tosac_middle::linalg::{Load, NodeId};
 use tosac_middle::program::BufferId;
 use tosac_middle::schedule::{Emitter, Point, ProgramBuilder, Stage, Tile};
+use tosac_middle::{Expr, Tensor};
 
 use super::contraction::{Product, spread};
 use super::right_operand::RightOperand;
 
 /// The registers that decoding takes from a tile.
 pub const SCRATCH_REGISTERS: usize = 2;
+/// Up to so many rows, narrow weights are decoded or widened in registers.
+pub const MOST_ROWS: usize = 4;
 
 pub struct Formula {
     root: NodeId,
@@ -58,6 +60,8 @@ pub struct Decoded {
     root: NodeId,
     /// The constants that change with the column, largest first.
     pub parts: Vec<(NodeId, RightOperand)>,
+    /// The others with their offsets, such as the shift of each code in a byte.
+    uniform: Vec<(NodeId, Tensor, Expr)>,
 }
 
 impl Decoded {
@@ -69,7 +73,13 @@ impl Decoded {
         program: &mut ProgramBuilder,
     ) -> Self {
         let part = |&id: &NodeId| Some((id, RightOperand::pack(stage.body.load(id)?, product, width, program)?));
-        Self { root: formula.root, parts: formula.loads.iter().filter_map(part).collect() }
+        let parts: Vec<(NodeId, RightOperand)> = formula.loads.iter().filter_map(part).collect();
+        let others = formula.loads.iter().filter(|&id| parts.iter().all(|(part, _)| part != id));
+        let constant = |&id: &NodeId| {
+            let load = stage.body.load(id)?;
+            Some((id, program.as_constant(load.source)?.clone(), load.index[0]))
+        };
+        Self { root: formula.root, uniform: others.filter_map(constant).collect(), parts }
     }
 
     /// A tile's vectors, at a point that has the outer and depth indices.
@@ -86,6 +96,9 @@ impl Decoded {
             for (id, part) in &self.parts {
                 let stored = part.stored(b, point, columns, vector);
                 own.set(*id, b.convert(stored, part.source_dtype));
+            }
+            for (id, values, offset) in &self.uniform {
+                own.at(*offset).as_usize().inspect(|&position| own.set(*id, b.constant(values.at(position))));
             }
             emitter.value(b, self.root, &mut own)
         };

@@ -3,6 +3,7 @@
 mod attention;
 mod contraction;
 mod decoded;
+mod direct;
 mod grid;
 mod grouping;
 mod integer;

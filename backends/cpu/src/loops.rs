@@ -114,8 +114,10 @@ fn unroll_for_reduction(loops: &mut [Loop], stage: &Stage, vector: Option<Index>
         .rposition(|own| Some(own.index) != vector && !gathers_rows && own.index.extent.estimate() >= 3)
         .unwrap_or(loops.len() - 1);
     let tiling = &mut loops[position].tiling;
-    tiling.steps =
-        balanced_tile(tiling.extent.ceil_div(tiling.lanes), if tiling.lanes > 1 { 4 } else { largest.min(8) });
+    tiling.steps = balanced_tile(
+        tiling.extent.ceil_div(tiling.lanes),
+        if tiling.lanes > 1 { largest.min(8) & !1 } else { largest.min(8) },
+    );
 }
 
 /// Into how many parts each of the outer loops is cut.

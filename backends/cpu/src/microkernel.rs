@@ -2,9 +2,9 @@
 
 use std::fmt::{self, Display, Formatter};
 
-use tosac_middle::kernel::{Builder, DotOp, Value, Variable};
+use tosac_middle::kernel::{ArrayId, Builder, DotOp, Stmt, Value, Variable};
 use tosac_middle::scalar::BinaryOp;
-use tosac_middle::schedule::Tiling;
+use tosac_middle::schedule::{Point, Tile, Tiling};
 use tosac_middle::{Expr, Scalar};
 
 use crate::Cpu;
@@ -76,6 +76,56 @@ impl Accumulators {
     }
 }
 
+/// Where a register tile is.
+pub struct Place<'a> {
+    pub outer: &'a Point,
+    pub rows: &'a [Point],
+    pub columns: Tile,
+    pub fetching: Option<Fetching>,
+}
+
+/// A tile's number among those that run over one panel, and fetch the next between them.
+#[derive(Clone, Copy)]
+pub struct Fetching {
+    pub tile: Expr,
+    pub tiles: Expr,
+}
+
+/// A tile's part of the next panel.
+pub struct Ahead {
+    array: ArrayId,
+    first: Expr,
+    /// The elements that each step fetches, and those of a cache line.
+    stride: Expr,
+    line: usize,
+}
+
+impl Fetching {
+    /// The only tile. It fetches ahead in its own panel, which helps only where 16-bit floats stream from memory.
+    pub const ALONE: Self = Self { tile: Expr::ZERO, tiles: Expr::ONE };
+
+    /// The panel begins at `start`, and has `width` elements of `bytes` for each of the tile's `steps`.
+    pub fn ahead(self, b: &mut Builder, array: ArrayId, start: Expr, [width, bytes]: [usize; 2], steps: Expr) -> Ahead {
+        const CACHE_LINE_BYTES: usize = 64;
+        const LONE_DISTANCE_BYTES: usize = 8 << 10;
+        let next =
+            start + if self.tiles == Expr::ONE { Expr::from(LONE_DISTANCE_BYTES / bytes) } else { steps * width };
+        let (line, mut stride) = (CACHE_LINE_BYTES / bytes, (self.tiles + width - 1) / self.tiles.maximum(1));
+        if stride.as_constant().is_none() {
+            stride = b.let_index(stride.minimum(line), (line + 1).into());
+        }
+        Ahead { array, first: next + self.tile * steps * stride, stride, line }
+    }
+}
+
+impl Ahead {
+    pub fn fetch(&self, b: &mut Builder, step: Expr) {
+        for line in 0..self.stride.as_usize().map_or(1, |stride| stride.div_ceil(self.line)) {
+            b.push(Stmt::Prefetch(self.array, self.first + step * self.stride + line * self.line));
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct TileShape {
     pub rows: usize,
@@ -103,6 +153,10 @@ pub struct Problem {
     pub depth: Expr,
     /// Rows are evenly spaced within runs of this many. A tile that crosses runs needs a pointer for each row.
     pub run: Expr,
+    /// A vector of float64 takes two.
+    pub registers_per_vector: usize,
+    /// Whether a panel that is too deep for the second cache is taken in blocks.
+    pub can_cut_depth: bool,
 }
 
 /// More rows than this gain nothing, and their addresses no longer fit in registers.
@@ -113,28 +167,35 @@ impl Problem {
     /// The best shape of each width with its cycles, the fastest first. Other work takes `scratch` registers.
     pub fn tiles(&self, scratch: usize, dot: Option<DotOp>, cpu: &Cpu) -> Vec<(TileShape, f64)> {
         let best = |vectors: usize| {
-            let fitting = (cpu.isa.vector_registers - scratch - 1) / vectors - 1;
+            let fitting =
+                ((cpu.isa.vector_registers - scratch - 1) / (vectors * self.registers_per_vector)).saturating_sub(1);
             let heights = 1..=fitting.clamp(1, MOST_ROWS).min(self.rows.typical_count());
             let timed = heights.map(|rows| TileShape { rows, vectors }).map(|own| (own, self.cycles(own, dot, cpu)));
             timed.min_by(|a, b| a.1.total_cmp(&b.1))
         };
-        let widest = self.columns.typical_count().div_ceil(cpu.lanes()).min(MOST_VECTORS);
+        let widest = self.columns.typical_count().div_ceil(cpu.lanes()).min(MOST_VECTORS / self.registers_per_vector);
         let mut tiles: Vec<_> = (1..=widest).filter_map(best).collect();
         tiles.sort_by(|a, b| a.1.total_cmp(&b.1));
         tiles
+    }
+
+    /// Those of a panel, for one step along the depth.
+    pub fn line_bytes(&self, shape: TileShape, cpu: &Cpu) -> usize {
+        4 * shape.vectors * self.registers_per_vector * cpu.lanes()
     }
 
     fn cycles(&self, shape: TileShape, dot: Option<DotOp>, cpu: &Cpu) -> f64 {
         let (rows, vectors) = (self.rows.typical_count(), self.columns.typical_count().div_ceil(cpu.lanes()));
         let (depth, costs, multiply) = (self.depth.estimate() as f64, &cpu.costs, cpu.multiply_cycles(dot));
         let is_regular = self.run == self.rows || self.run.exact_div(shape.rows).is_some();
-        let panel_bytes = depth * (shape.vectors * cpu.lanes() * 4) as f64;
+        let panel_bytes = depth * self.line_bytes(shape, cpu) as f64;
         let per_vector = match panel_bytes {
             bytes if bytes <= 0.6 * cpu.l1_bytes as f64 => 0.0,
-            bytes if bytes <= 0.6 * cpu.l2_bytes as f64 => costs.l2_vector,
+            bytes if bytes <= 0.6 * cpu.l2_bytes as f64 || self.can_cut_depth => costs.l2_vector,
             _ => costs.l3_byte * (4 * cpu.lanes()) as f64,
         };
         let tile = |rows: usize, vectors: usize| {
+            let vectors = vectors * self.registers_per_vector;
             let spilled_pointers = if is_regular { 0 } else { rows.saturating_sub(8) };
             let (sums, loads) = ((rows * vectors) as f64, (rows + vectors + spilled_pointers) as f64);
             let streaming = vectors as f64 * per_vector;
@@ -148,6 +209,7 @@ impl Problem {
         let row_pieces = pieces(rows, shape.rows).into_iter();
         let all =
             row_pieces.flat_map(|(r, m)| pieces(vectors, shape.vectors).map(|(v, n)| tile(r, v) * (m * n) as f64));
-        all.sum()
+        // A narrower last panel doubles the code.
+        all.sum::<f64>() * if vectors.is_multiple_of(shape.vectors) { 1.0 } else { 1.02 }
     }
 }

@@ -4,7 +4,8 @@ use std::fmt::{self, Display, Formatter};
 
 use tosac_middle::schedule::{ProgramBuilder, Stage};
 
-use crate::contraction::{self, Direct, Product};
+use crate::contraction::Product;
+use crate::direct::Direct;
 use crate::grid::{ENOUGH_GROUPS, Grid};
 use crate::{Cpu, winograd};
 
@@ -32,7 +33,7 @@ pub fn schedule(stage: &Stage, product: &Product, cpu: &Cpu, program: &mut Progr
         convolution.iter().flat_map(|own| own.candidates(cpu)).map(|(plan, cost)| (Plan::Winograd(plan), cost)),
     );
     program.choose(product.name(stage), plans, |plan, program| match plan {
-        Plan::Direct(plan) => contraction::grid(stage, product, plan, cpu, program).dispatch(cpu, program),
+        Plan::Direct(plan) => plan.grid(stage, product, cpu, program).dispatch(cpu, program),
         Plan::Winograd(plan) => {
             // Only the transform finds weights that are huge or not finite. They make a second decision.
             if convolution.and_then(|own| own.dispatch(stage, plan, cpu, program)).is_none() {
@@ -50,7 +51,6 @@ pub fn grid<'a>(
     cpu: &Cpu,
     program: &mut ProgramBuilder,
 ) -> Grid<'a> {
-    program.choose(product.name(stage), Direct::candidates(product, wanted, cpu, program), |plan, program| {
-        contraction::grid(stage, product, plan, cpu, program)
-    })
+    let plans = Direct::candidates(product, wanted, cpu, program);
+    program.choose(product.name(stage), plans, |plan, program| plan.grid(stage, product, cpu, program))
 }

@@ -10,7 +10,7 @@ use tosac_middle::expr::Guard;
 use tosac_middle::kernel::{Access, ArrayId, Builder, Stmt, Storage, Value};
 use tosac_middle::program::BufferId;
 use tosac_middle::scalar::{CompareOp, ReduceOp};
-use tosac_middle::schedule::winograd::{Filtering, Patch, TAPS, Window, both_ways, is_even};
+use tosac_middle::schedule::winograd::{Filtering, TAPS, Window, both_ways, is_even};
 use tosac_middle::schedule::{Emitter, Point, ProgramBuilder, ReductionStyle, Stage, Tile, Tiling, View};
 use tosac_middle::{DType, Expr, Index, Scalar, TensorType};
 
@@ -62,7 +62,7 @@ pub fn pays(stage: &Stage, product: &Product, cpu: &Cpu) -> bool {
 impl<'a> Convolution<'a> {
     pub fn recognise(stage: &Stage, product: &'a Product) -> Option<Self> {
         let input =
-            stage.body.load(product.left).filter(|_| product.formula.is_none() && product.integers.is_none())?;
+            stage.body.load(product.left).filter(|_| product.formula.is_none() && product.dtype == DType::F32)?;
         let positions = [product.outer.as_slice(), &product.rows].concat();
         let window = Window::of(stage, [input, &product.right], &product.depth, &positions)?;
         let (channels, filters) = (window.channel.extent.as_usize()?, product.problem.columns.as_usize()?);
@@ -111,6 +111,8 @@ impl<'a> Convolution<'a> {
                 columns: width.min(self.filters).into(),
                 depth: self.channels.into(),
                 run: block.into(),
+                registers_per_vector: 1,
+                can_cut_depth: false,
             };
             let (shape, cycles) = problem.tiles(0, None, cpu)[0];
             let blocks = (count / block as f64).ceil();
@@ -308,10 +310,10 @@ impl Kernels<'_> {
     /// Computes a patch a row at a time. The sums pass through its products, which are of no use.
     fn convolve_directly(&self, b: &mut Builder, patch: Expr, products: Planes, panel: Tile) {
         let (Convolution { product, window, .. }, side) = (&self.convolution, self.plan.filtering.outputs());
-        let Patch { image, corner } = window.patch(b, self.plan.filtering, patch);
-        let [height, width] = [0, 1].map(|axis| (window.axes[axis].extent - corner[axis]).minimum(side));
+        let place = window.patch(b, self.plan.filtering, patch);
+        let (image, [height, width]) = (&place.image, place.room.map(|room| room.minimum(side)));
         b.for_range(Expr::ZERO, height, side.into(), |b, y| {
-            let pixel = |x: Expr| image.with_all(&window.axes, &[corner[0] + y, corner[1] + x]);
+            let pixel = |x: Expr| image.with_all(&window.axes, &place.at([y, x]));
             let column = |vector: Expr| vector * self.lanes + Index::lane(self.lanes);
             let sums = Accumulators::zeros(b, side, panel.steps, Scalar::from(0f32), self.lanes);
             repeat_all(b, &product.depth, &[], &mut |b, at| {
@@ -343,16 +345,16 @@ impl Kernels<'_> {
     fn transform_output(&self, b: &mut Builder, patch: Expr, products: Planes, panel: Tile) {
         let window = &self.convolution.window;
         let (filtering, axes) = (self.plan.filtering, window.axes);
-        let Patch { image, corner } = window.patch(b, filtering, patch);
+        let place = window.patch(b, filtering, patch);
         b.repeat(panel.steps.into(), |b, vector| {
             let column = vector * self.lanes + Index::lane(self.lanes);
             let load = |b: &mut Builder, y: usize, x: usize| {
                 b.load(products.array, products.offset((y * filtering.inputs() + x).into(), patch, column), ALWAYS)
             };
             let finish = |b: &mut Builder, y: usize, x: usize, sum| {
-                let at = [corner[0] + y, corner[1] + x];
+                let at = place.at([y.into(), x.into()]);
                 b.when(&Guard::inside(&at, &axes.map(|axis| axis.extent)), |b| {
-                    self.finish(b, &image.with_all(&axes, &at), panel.start + column, sum)
+                    self.finish(b, &place.image.with_all(&axes, &at), panel.start + column, sum)
                 });
             };
             both_ways(b, filtering.inputs(), |b, line| filtering.transform_output(b, line), load, finish);

@@ -293,6 +293,15 @@ impl<'a> Emitter<'a> {
         let span = |binder: Index| offsets.iter().map(|&offset| typical_stride(offset, binder)).sum::<f64>();
         let mut binders = binders.clone();
         binders.sort_by(|&x, &y| (Some(x) == along).cmp(&(Some(y) == along)).then(span(y).total_cmp(&span(x))));
+        // Where vectors run along a window's rows, the points are above each other, and share loads that way.
+        let is_shared = |&binder: &Index| {
+            let [first, second, ..] = &*points else { return false };
+            let moves_alike = |&offset: &Expr| {
+                offset.mentions(binder) && offset.stride(binder) == Some(second.at(offset) - first.at(offset))
+            };
+            along.is_none() && binder.extent.is_at_most(self.style.unroll) && offsets.iter().any(moves_alike)
+        };
+        binders.sort_by_key(is_shared);
 
         let vector = along.map(|binder| {
             let vectors = (binder.extent.typical_count() / self.style.lanes).max(1);

@@ -66,12 +66,17 @@ impl Stage {
     /// Whether vectors can run along `index`: all that changes with it has a type that vectors hold, and no
     /// data-dependent index does, those of tables aside.
     pub fn can_vectorise(&self, index: Index) -> bool {
-        self.has_vectors_along(index, |_| false)
+        self.has_vectors_along(index, false, |_| false)
     }
 
-    /// As [`Self::can_vectorise`], for a target whose vectors can also gather words from anywhere in a buffer.
+    /// As [`Self::can_vectorise`], for a target whose vectors also hold float64.
+    pub fn can_vectorise_with_doubles(&self, index: Index) -> bool {
+        self.has_vectors_along(index, true, |_| false)
+    }
+
+    /// As [`Self::can_vectorise_with_doubles`], where vectors can also gather words from anywhere in a buffer.
     pub fn can_vectorise_with_gathers(&self, index: Index) -> bool {
-        self.has_vectors_along(index, |id| {
+        self.has_vectors_along(index, true, |id| {
             let is_plain = |load: &Load<BufferId>, &(entry, position): &(Index, NodeId)| {
                 // A lane without an element reads the buffer's first, so there must be one.
                 self.body.dtype(position) == DType::I32
@@ -84,10 +89,10 @@ impl Stage {
         })
     }
 
-    fn has_vectors_along(&self, index: Index, can_gather: impl Fn(NodeId) -> bool) -> bool {
+    fn has_vectors_along(&self, index: Index, has_doubles: bool, can_gather: impl Fn(NodeId) -> bool) -> bool {
         let (free, tables) = (self.body.free_indices(), self.tables());
         let varies = |node: NodeId| free[node.position()].contains(&index);
-        let has_vectors = |dtype| !matches!(dtype, DType::F64 | DType::U64);
+        let has_vectors = |dtype| dtype != DType::U64 && (has_doubles || dtype != DType::F64);
         let is_uniform = |load: &Load<BufferId>| load.lookups.iter().all(|&(_, value)| !varies(value));
         (!self.iterators.contains(&index) || has_vectors(self.dtype()))
             && self.body.nodes().all(|(id, _)| !varies(id) || has_vectors(self.body.dtype(id)))

@@ -1,5 +1,7 @@
 //! Loops in whole tiles, with smaller tiles for what is left.
 
+use std::ops::Range;
+
 use crate::expr::Guard;
 use crate::kernel::Builder;
 use crate::{Expr, Index};
@@ -10,6 +12,8 @@ pub struct Tiling {
     pub extent: Expr,
     pub steps: usize,
     pub lanes: usize,
+    /// Whether what is left of an open extent takes fewer and larger tiles, at the price of more code.
+    pub has_fine_rest: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -40,7 +44,7 @@ impl Tile {
 
 impl Tiling {
     pub fn new(extent: Expr, steps: usize, lanes: usize) -> Self {
-        Self { extent, steps, lanes }
+        Self { extent, steps, lanes, has_fine_rest: false }
     }
 
     pub fn size(&self) -> usize {
@@ -50,6 +54,15 @@ impl Tiling {
     /// The number of tiles, with what is left counted as one.
     pub fn count(&self) -> Expr {
         self.extent.ceil_div(self.size())
+    }
+
+    /// The numbers of the tiles in the `part`-th of `parts` nearly equal shares.
+    pub fn share_of(&self, part: Expr, parts: Expr) -> Range<Expr> {
+        if parts == self.count() {
+            part..part + 1
+        } else {
+            part * self.count() / parts..(part + 1) * self.count() / parts
+        }
     }
 
     pub fn each(&self, b: &mut Builder, build: &mut dyn FnMut(&mut Builder, Tile)) {
@@ -66,8 +79,8 @@ impl Tiling {
                 build(b, tile(number * self.size(), self.steps));
             });
         } else {
-            let (first, end) = (part * count / parts, (part + 1) * count / parts);
-            b.for_range(first, end.minimum(whole), whole, |b, number| build(b, tile(number * self.size(), self.steps)));
+            let Range { start, end } = self.share_of(part, parts);
+            b.for_range(start, end.minimum(whole), whole, |b, number| build(b, tile(number * self.size(), self.steps)));
         }
         b.when(&Guard::new([part + 1 - parts]), |b| self.rest(b, whole * self.size(), build));
     }
@@ -81,8 +94,8 @@ impl Tiling {
             return;
         }
         // What is left of an open extent takes a loop of middling tiles, and then one of single steps.
-        let middling = self.steps / 3;
-        for steps in [middling, 1].into_iter().filter(|&steps| steps < self.steps).skip(usize::from(middling < 2)) {
+        let middling = if self.has_fine_rest { vec![4, 2] } else { vec![self.steps / 3] };
+        for steps in middling.into_iter().filter(|&steps| steps > 1).chain([1]).filter(|&steps| steps < self.steps) {
             let count = (self.extent - start) / (steps * lanes);
             b.repeat(count, |b, number| {
                 let start = b.let_index(start + number * (steps * lanes), self.extent + 1 - steps * lanes);

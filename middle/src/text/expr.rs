@@ -71,14 +71,15 @@ impl Parser<'_> {
         self.symbols.get(&name).copied().ok_or_else(|| error!("{name} is not declared"))
     }
 
-    /// Any number of `symbol n from 0` and `symbol m from 1 to n`.
+    /// Any number of `symbol n from 0` and `symbol m from 1 to n typically 4`.
     pub fn symbol_declarations(&mut self) -> Result<()> {
         while self.eat("symbol") {
             let name = self.symbol_name()?;
             self.expect("from")?;
             let (min, max) = (self.integer()?, self.eat("to").then(|| self.expr()).transpose()?);
+            let typical = self.optional("typically", Self::integer)?.unwrap_or(Symbol::TYPICAL);
             ensure!(
-                self.symbols.insert(name.clone(), Symbol::new(&name, min, max)).is_none(),
+                self.symbols.insert(name.clone(), Symbol::new(&name, min, max).typically(typical)).is_none(),
                 "{name} is declared twice"
             );
         }
@@ -94,7 +95,8 @@ pub fn write_symbols(f: &mut Formatter<'_>, expressions: impl IntoIterator<Item 
         }
         symbol.max.iter().flat_map(|max| max.symbols()).try_for_each(|earlier| declare(f, declared, earlier))?;
         let max = symbol.max.map_or(String::new(), |max| format!(" to {max}"));
-        writeln!(f, "symbol {symbol} from {}{max}", symbol.min)
+        let typical = (symbol.typical != Symbol::TYPICAL).then(|| format!(" typically {}", symbol.typical));
+        writeln!(f, "symbol {symbol} from {}{max}{}", symbol.min, typical.unwrap_or_default())
     }
     let mut declared = HashSet::new();
     expressions.into_iter().flat_map(Expr::symbols).try_for_each(|symbol| declare(f, &mut declared, symbol))

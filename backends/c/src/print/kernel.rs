@@ -360,13 +360,26 @@ impl Printer<'_> {
                     (DType::I8 | DType::U8, 256) => {
                         Some(vector::wrapped(dtype, format!("vi_lookup_byte({arguments})")))
                     }
+                    (DType::F32, 16) => Some(format!("vf_lookup_16({arguments})")),
                     (DType::I32 | DType::U32, _) => Some(format!("vi_gather({arguments})")),
                     (DType::F32, _) => Some(format!("vf_from_bits(vi_gather({arguments}))")),
                     _ => None,
                 }
             }
+            &Inst::Convert(halves) if dtype == DType::F32 && self.kernel.ty(halves).dtype == DType::F16 => {
+                self.widening_load(halves).or_else(|| self.selector.call(inst, dtype))
+            }
             _ => self.selector.call(inst, dtype),
         }
+    }
+
+    /// Loads float16 as float32 in one call, from an array that cannot have changed since.
+    fn widening_load(&self, halves: Value) -> Option<String> {
+        let Inst::Load(Address { array, offset, guard }) = self.selector.definition(halves)? else { return None };
+        let (first, step) = vector::along_lanes(*offset, self.lane)?;
+        let is_plain =
+            step == 1 && guard.is_always() && self.kernel.array(*array).storage == Storage::Parameter(Access::Read);
+        is_plain.then(|| format!("vf_load_f16(&{})", self.element(*array, first)))
     }
 
     fn word_load(&self, array: ArrayId, parts: usize) -> &'static str {
@@ -380,11 +393,11 @@ impl Printer<'_> {
         let (uniform, mask) = vector::split_guard(&address.guard, self.lane, &|e| self.expr(e))?;
         let function = vector::access(verb, dtype)?;
         match mask {
-            None if (2..=4).contains(&step) && verb == "load" && dtype != DType::I64 => {
+            None if (2..=4).contains(&step) && verb == "load" && dtype.bytes() < 8 => {
                 Some((uniform, function + "_strided", format!("&{}, {step}", self.element(address.array, first))))
             }
             _ if step != 1 => None,
-            Some(_) if dtype == DType::I64 => None,
+            Some(_) if dtype.bytes() == 8 => None,
             Some(mask) => {
                 Some((uniform, function + "_masked", format!("a{}, {}, {mask}", address.array.0, self.expr(first))))
             }

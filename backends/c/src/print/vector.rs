@@ -17,6 +17,7 @@ pub(super) fn type_name(dtype: DType) -> &'static str {
         DType::F32 => "vf",
         DType::Bool => "vm",
         DType::I64 => "vl",
+        DType::F64 => "vd",
         _ => "vi",
     }
 }
@@ -51,6 +52,10 @@ impl<'a> Selector<'a> {
         Self { kernel, definitions: kernel.definitions().collect(), ranges: kernel.ranges() }
     }
 
+    pub fn definition(&self, value: Value) -> Option<&'a Inst> {
+        self.definitions.get(&value).copied()
+    }
+
     fn fits(&self, value: Value, dtype: DType) -> bool {
         self.ranges[value.position()].fits(dtype)
     }
@@ -75,8 +80,11 @@ impl<'a> Selector<'a> {
                 return Some(format!("vi_{op}({a}, {b})"));
             }
             (Inst::Compare(op, ..), _) if is_int32 || operand == DType::F32 => format!("{of_operand}_{op}"),
-            (Inst::Select(..), _) if own != "vl" => format!("{own}_select"),
-            (Inst::Fma(..), DType::F32) => "vf_fma".into(),
+            (Inst::Select(..), _) if dtype.bytes() < 8 => format!("{own}_select"),
+            (Inst::Fma(..), DType::F32 | DType::F64) => format!("{own}_fma"),
+            (Inst::Binary(op @ (BinaryOp::Add | BinaryOp::Sub | BinaryOp::Mul | BinaryOp::Div), ..), DType::F64) => {
+                format!("vd_{op}")
+            }
             (Inst::Dot(op, ..), _) => format!("vi_dot_{op}"),
             (&Inst::Convert(a), _) => return self.convert(a, operand, dtype),
             (&Inst::Bitcast(a), _) if own == "vi" && of_operand == "vi" => return Some(wrapped(dtype, name(a))),
@@ -153,7 +161,7 @@ impl<'a> Selector<'a> {
         Some(match (from, to) {
             (DType::F16, DType::F32) => format!("vf_from_f16({operand})"),
             (DType::BF16, DType::F32) => format!("vf_from_bits(vi_shl({operand}, vi_splat(16)))"),
-            (DType::F16 | DType::BF16 | DType::I64, _) | (_, DType::F16 | DType::BF16 | DType::I64) => return None,
+            _ if [from, to].iter().any(|own| own.is_half() || own.bytes() == 8) => return None,
             (DType::Bool, _) => format!("{own}_select({operand}, {own}_splat(1), {own}_splat(0))"),
             (_, DType::Bool) => format!("{of_operand}_ne({operand}, {of_operand}_splat(0))"),
             (DType::U32, DType::F32) | (DType::F32, DType::U32) => return None,

@@ -7,16 +7,16 @@ mod staging;
 mod weights;
 
 use tosac_middle::expr::{Guard, flat_position, total_extent};
-use tosac_middle::kernel::{Access, Builder, DotOp, Stmt, Value};
+use tosac_middle::kernel::{Access, Builder, DotOp, Value};
 use tosac_middle::linalg::NodeId;
 use tosac_middle::program::BufferId;
 use tosac_middle::range::Range;
 use tosac_middle::scalar::BinaryOp;
-use tosac_middle::schedule::{Point, ProgramBuilder, Stage, Tile, Tiling, are_one_index};
+use tosac_middle::schedule::{ProgramBuilder, Stage, Tiling, are_one_index};
 use tosac_middle::{DType, Expr, Index, Scalar};
 
 use super::contraction::{Product, repeat_all};
-use super::microkernel::Accumulators;
+use super::microkernel::{Accumulators, Ahead, Place};
 use crate::Cpu;
 
 /// This many words of 16-bit integers, times bytes less their zero point, have a sum that fits 32 bits.
@@ -153,15 +153,6 @@ pub struct WordSums {
     depth: Depth,
 }
 
-/// A register tile, and the part of the next panel that it fetches.
-pub struct Place<'a> {
-    pub outer: &'a Point,
-    pub rows: &'a [Point],
-    pub columns: Tile,
-    pub number: Expr,
-    pub tiles_per_panel: usize,
-}
-
 impl WordSums {
     pub fn prepare(
         stage: &Stage,
@@ -215,12 +206,14 @@ impl WordSums {
                 })
             }
         };
+        let ahead = self.ahead(b, place);
         let (words, overlap) = (self.depth.words_in_run(), self.depth.overlap);
         let in_place = words - usize::from(overlap > 0);
         repeat_all(b, &self.depth.taps, &[], &mut |b, taps| {
             let add = |b: &mut Builder, count: Expr, first: Expr, back: usize| {
                 let block = self.right.needs_blocks.then(|| zeros(b, DType::I32));
                 let step = |b: &mut Builder, word: Expr| {
+                    ahead.as_ref().inspect(|ahead| ahead.fetch(b, self.position(place, taps, first + word)));
                     self.step(b, block.as_ref().unwrap_or(&sums), place, taps, first + word, back)
                 };
                 match count.as_usize().filter(|count| count * rows * vectors <= UNROLLED_DOTS) {
@@ -242,9 +235,7 @@ impl WordSums {
     /// Adds the products of one word of a run, which has been moved `back` by some terms.
     fn step(&self, b: &mut Builder, sums: &Accumulators, place: &Place, taps: &[Expr], word: Expr, back: usize) {
         let Depth { dot, taps: ref indices, .. } = self.depth;
-        let position =
-            place.outer.with_all(indices, taps).at(flat_position(indices)) * self.depth.words_in_run() + word;
-        let right = self.right_words(b, place, position);
+        let right = self.right_words(b, place, self.position(place, taps, word));
         let array = b.parameter(self.left.buffer, self.left.dtype, Access::Read);
         let left = |b: &mut Builder, row: usize| {
             let offset = place.rows[row].with_all(indices, taps).at(self.left.offset) + word * dot.parts() - back;
@@ -258,22 +249,41 @@ impl WordSums {
         sums.add_by(b, &right, left, |b, left, right, sum| b.dot(dot, left, right, sum));
     }
 
+    /// That of a run's word along the whole depth.
+    fn position(&self, place: &Place, taps: &[Expr], word: Expr) -> Expr {
+        place.outer.with_all(&self.depth.taps, taps).at(flat_position(&self.depth.taps)) * self.depth.words_in_run()
+            + word
+    }
+
+    /// How many elements of the panels make a word.
+    fn parts(&self) -> usize {
+        if self.right.dtype == DType::I32 { 1 } else { self.depth.dot.parts() }
+    }
+
+    fn panel(&self, place: &Place) -> Expr {
+        let Panels { ref outer, columns, .. } = self.right;
+        place.outer.at(flat_position(outer)) * columns.count() + place.columns.start / columns.size()
+    }
+
+    fn ahead(&self, b: &mut Builder, place: &Place) -> Option<Ahead> {
+        let (Panels { buffer, dtype, columns, .. }, words) = (&self.right, self.depth.words());
+        let (array, width) = (b.parameter(*buffer, *dtype, Access::Read), columns.size() * self.parts());
+        Some(place.fetching.filter(|own| own.tiles != Expr::ONE)?.ahead(
+            b,
+            array,
+            self.panel(place) * words * width,
+            [width, dtype.bytes()],
+            words,
+        ))
+    }
+
     fn right_words(&self, b: &mut Builder, place: &Place, position: Expr) -> Vec<Value> {
-        const CACHE_LINE: usize = 64;
-        let Panels { buffer, dtype, ref outer, columns, .. } = self.right;
-        let (array, width, words) = (b.parameter(buffer, dtype, Access::Read), columns.size(), self.depth.words());
-        let parts = if dtype == DType::I32 { 1 } else { self.depth.dot.parts() };
-        let panel = place.outer.at(flat_position(outer)) * columns.count() + place.columns.start / width;
-        let fetched = (width * parts).div_ceil(place.tiles_per_panel);
-        if place.tiles_per_panel > 1 {
-            let first = (panel + 1) * words * (width * parts) + (place.number * words + position) * fetched;
-            (0..fetched)
-                .step_by(CACHE_LINE / dtype.bytes())
-                .for_each(|line| b.push(Stmt::Prefetch(array, first + line)));
-        }
-        let load = |(column, _): (Expr, Guard)| {
-            let offset = (panel * words + position) * width + column - place.columns.start / width * width;
-            if parts == 1 { b.load(array, offset, &Guard::ALWAYS) } else { b.load_word(array, offset * parts, parts) }
+        let (Panels { buffer, dtype, columns, .. }, parts) = (&self.right, self.parts());
+        let (array, width) = (b.parameter(*buffer, *dtype, Access::Read), columns.size());
+        let first = (self.panel(place) * self.depth.words() + position) * width - place.columns.start / width * width;
+        let load = |(column, _): (Expr, Guard)| match parts {
+            1 => b.load(array, first + column, &Guard::ALWAYS),
+            _ => b.load_word(array, (first + column) * parts, parts),
         };
         place.columns.positions().into_iter().map(load).collect()
     }

@@ -126,6 +126,7 @@ impl Cache {
             Some(past) => {
                 // A file may leave the size of the cache's heads open.
                 let [_, _, held, _] = dims(b, past)?;
+                b.align_partners(self.used, held, "the lengths of caches that have one name")?;
                 let ty = TensorType::new(b.dtype(new), [batch, groups, held, size]);
                 let past = b.conform(past, &ty, "the cache and its new entries")?;
                 ops::pad_end(b, past, 2, (self.used - held).maximum(0), Scalar::zero(ty.dtype))?

@@ -72,12 +72,20 @@ pub struct Symbol {
     pub min: i64,
     /// The greatest value, if there is one. For a data-dependent size it may mention other symbols.
     pub max: Option<Expr>,
+    /// What cost models take it for, if its range allows.
+    pub typical: i64,
 }
 
 impl Symbol {
+    pub const TYPICAL: i64 = 128;
+
     pub fn new(name: &str, min: i64, max: Option<Expr>) -> Self {
         let name = Intern::from_ref(name);
-        Self { name, family: name, min, max }
+        Self { name, family: name, min, max, typical: Self::TYPICAL }
+    }
+
+    pub fn typically(self, typical: i64) -> Self {
+        Self { typical, ..self }
     }
 
     pub fn in_family(self, family: &str) -> Self {
@@ -238,14 +246,13 @@ impl Expr {
         self.substitute(&size).as_constant()
     }
 
-    /// A typical value, for cost models only: an open size counts as 128, or the nearest in its range.
+    /// A typical value, for cost models only: each open size has its own, or the nearest in its range.
     /// It is small enough that sums and small multiples of it cannot overflow.
     pub fn estimate(self) -> i64 {
-        const TYPICAL_SIZE: i64 = 128;
         const LARGEST: i64 = 1 << 53;
         let typical = self.substitute(&|atom| match atom {
-            Atom::Symbol(Symbol { min, max, .. }) => {
-                Some(max.map_or(TYPICAL_SIZE, Expr::estimate).min(TYPICAL_SIZE).max(min).into())
+            Atom::Symbol(Symbol { min, max, typical, .. }) => {
+                Some(max.map_or(typical, Expr::estimate).min(typical).max(min).into())
             }
             _ => Some(Expr::ZERO),
         });

@@ -21,6 +21,7 @@ pub struct Builder {
     parameters: Vec<(BufferId, Access, ArrayId)>,
     /// Arrays whose elements do not change once they have been read.
     passed_through: Vec<ArrayId>,
+    scratches: HashMap<(&'static str, DType), ArrayId>,
 }
 
 #[derive(Default)]
@@ -49,6 +50,7 @@ impl Builder {
             indices: 2,
             parameters: Vec::new(),
             passed_through: Vec::new(),
+            scratches: HashMap::new(),
         }
     }
 
@@ -72,6 +74,17 @@ impl Builder {
     pub fn array(&mut self, dtype: DType, storage: Storage) -> ArrayId {
         self.kernel.arrays.push(Array { dtype, storage });
         ArrayId::new(self.kernel.arrays.len() - 1)
+    }
+
+    /// A private array of at least this many elements. Parts of a kernel that ask by one name take turns with one array.
+    pub fn scratch(&mut self, name: &'static str, dtype: DType, elements: usize) -> ArrayId {
+        let known = self.scratches.get(&(name, dtype)).copied();
+        let array = known.unwrap_or_else(|| self.array(dtype, Storage::Private(0)));
+        self.scratches.insert((name, dtype), array);
+        if let Storage::Private(count) = &mut self.kernel.arrays[array.position()].storage {
+            *count = elements.max(*count);
+        }
+        array
     }
 
     /// The array through which the kernel reaches a buffer in this way. It is added on first use.

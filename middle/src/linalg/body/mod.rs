@@ -236,7 +236,7 @@ impl<S: Copy + Eq + Hash> Body<S> {
         for (id, node) in self.nodes().rev() {
             let count = match node {
                 Node::Reduce { binders, .. } => {
-                    free[id.position()].iter().chain(binders).map(|index| index.extent.estimate() as f64).product()
+                    free[id.position()].iter().chain(binders).map(|index| index.extent.typical_count() as f64).product()
                 }
                 _ => counts[id.position()],
             };

@@ -13,8 +13,6 @@ const ROUND_TRIP: f64 = 24.0;
 const LAUNCH: f64 = 2000.0;
 /// A sum of products that reads each element more often than this keeps a plain load as its operand.
 const HIGH_REUSE: f64 = 4.0;
-/// With more rows, decoding weights once costs less than decoding them for each tile.
-const DECODING_ROWS: i64 = 128;
 /// A kernel that reduces rows is parallel only across them, so it needs this many, or this few elements.
 const ENOUGH_ROWS: i64 = 4;
 const FEW_ELEMENTS: f64 = 65_536.0;
@@ -84,7 +82,7 @@ impl Candidate<'_> {
             <= ROUND_TRIP * needed + LAUNCH
     }
 
-    /// Whether the tensor is part of the weights of a float matmul with few rows.
+    /// Whether the tensor is part of the weights of a float matmul.
     fn is_decoded(&self, id: NodeId, load: &Load) -> bool {
         let Some(product) = self.reader.as_product().filter(|_| self.weights[self.tensor.position()]) else {
             return false;
@@ -95,10 +93,8 @@ impl Candidate<'_> {
         };
         let Some(side) = product.factors.iter().position(|&factor| is_input(factor)) else { return false };
         let [input, weights] = [side, 1 - side].map(|side| &free[product.factors[side].position()]);
-        let rows: Expr = all.iter().filter(|index| !weights.contains(index)).map(|index| index.extent).product();
         self.reader.dtype(product.sum) == DType::F32
             && id <= product.factors[1 - side]
-            && rows.estimate() <= DECODING_ROWS
             && all.last().is_some_and(|column| weights.contains(column) && !input.contains(column))
             && load.index.iter().flat_map(|at| at.indices()).all(|index| weights.contains(&index))
     }
@@ -148,7 +144,7 @@ fn gathers_at(body: &Body, position: NodeId) -> bool {
 }
 
 fn elements(shape: &[Expr]) -> f64 {
-    shape.iter().map(|extent| extent.estimate() as f64).product()
+    shape.iter().map(|extent| extent.typical_count() as f64).product()
 }
 
 /// Whether, as `indices` run, the load reads each element of `shape` once, by loops that tiles can follow.

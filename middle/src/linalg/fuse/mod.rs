@@ -19,7 +19,7 @@ pub struct FusionPolicy {
     /// Whether a reduction over a row shares a kernel with the work that spreads it over the row, as in
     /// softmax and layer norm.
     pub row_reductions: bool,
-    /// Whether a matmul of few rows computes its weights from constants as it goes, as from codes and scales.
+    /// Whether a matmul computes its weights from constants as it goes, as from codes and scales.
     pub decoded_weights: bool,
     /// How many tensors a kernel may read before nothing more is fused into it. Weights do not count, since they
     /// can share a buffer.

@@ -57,6 +57,14 @@ impl Lowering {
         window: &Window,
         ty: &TensorType,
     ) -> TensorId {
+        if let Some((first, rest)) =
+            separated(kernel, window).filter(|_| ty.shape[2..=kernel.len()].iter().all(|extent| !extent.is_at_most(3)))
+        {
+            let mut shape = self.shape(input);
+            shape[1] = ty.shape[1];
+            let down = self.pool(input, op, &first.0, &first.1, &TensorType { shape, ..ty.clone() });
+            return self.pool(down, op, &rest.0, &rest.1, ty);
+        }
         let padded = self.pad_for(input, window, op.identity(self.ty(input).dtype));
         self.generic(ty, |lowering, body, at| {
             let taps = lowering.taps(kernel.iter().copied());
@@ -131,6 +139,24 @@ impl Lowering {
             interpolate(body, rows, down)
         }))
     }
+}
+
+type Pool = (Vec<usize>, Window);
+
+/// A pool along its first axis and then along the others, if that saves most of its work.
+fn separated(kernel: &[usize], window: &Window) -> Option<(Pool, Pool)> {
+    /// Storing an element and reading it again costs about as much as this many taps.
+    const ROUND_TRIP: usize = 8;
+    let (others, strides): (usize, usize) = (kernel[1..].iter().product(), window.stride[1..].iter().product());
+    let part = |is_kept: fn(usize) -> bool| {
+        let (mut kernel, mut window) = (kernel.to_vec(), window.clone());
+        for axis in (0..kernel.len()).filter(|&axis| !is_kept(axis)) {
+            (kernel[axis], window.stride[axis], window.pad[axis]) = (1, 1, [Expr::ZERO; 2]);
+        }
+        (kernel, window)
+    };
+    let pays = (kernel[0] + ROUND_TRIP).saturating_mul(strides) + others < kernel[0].saturating_mul(others);
+    pays.then(|| (part(|axis| axis == 0), part(|axis| axis > 0)))
 }
 
 /// Whether it is known that no output position lies on a pixel of the input.

@@ -1,9 +1,25 @@
 //! Concatenation and padding, with each piece computed in place where it can be.
 
+use std::collections::HashMap;
+
 use super::{Destination, Placer, movable_results};
-use crate::linalg::{Block, OpKind, Piece, TensorId};
+use crate::linalg::{Block, Body, Op, OpKind, Piece, TensorId};
 use crate::schedule::{Stage, View};
-use crate::{Expr, Result, Scalar};
+use crate::{Expr, Index, Result, Scalar};
+
+/// With fewer channels, a convolution reads a picture as well in any order.
+const MANY_CHANNELS: i64 = 16;
+
+/// A convolution's padded input is a copy anyway, so it can have its channels innermost, as the fastest plans need.
+pub(super) fn padded_order(body: &Body, producers: &HashMap<TensorId, &Op>) -> Option<(TensorId, Vec<usize>)> {
+    let product = body.as_product()?;
+    let input = body.load(body.factor(product.factors[0])?.load)?;
+    let is_padded = matches!(producers.get(&input.source)?.kind, OpKind::Assemble { fill: Some(_), .. });
+    let is_channel =
+        |binder: &Index| input.index.last() == Some(&(*binder).into()) && binder.extent.estimate() >= MANY_CHANNELS;
+    let has_taps = input.index.len() == 4 && product.binders.len() == 3;
+    (is_padded && has_taps && product.binders.iter().any(is_channel)).then(|| (input.source, vec![0, 1, 2, 3]))
+}
 
 impl Placer<'_> {
     pub(super) fn place_pieces(&mut self, block: &Block) {

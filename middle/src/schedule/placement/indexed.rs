@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use super::{Destination, Placer};
+use crate::expr::Atom;
 use crate::linalg::{Block, Body, Load, Op, OpKind, TensorId, identity_map, iterators};
 use crate::program::Role;
 use crate::schedule::{View, typical_stride};
@@ -10,6 +11,12 @@ use crate::{Expr, Result};
 
 /// A copy in another order pays if gathers read each element this often.
 const READS_PER_COPY: f64 = 3.0;
+
+/// A resize is one too, whose positions are formulas that stop at the edges.
+pub(super) fn is_gather(load: &Load) -> bool {
+    let clamps = |atom: Atom| matches!(atom, Atom::Min(..) | Atom::Max(..)) && !Expr::from(atom).indices().is_empty();
+    !load.lookups.is_empty() || load.index.iter().any(|at| at.atoms().any(clamps))
+}
 
 impl Placer<'_> {
     /// Lets a scatter work where a reshape or a transpose of its result is wanted.
@@ -50,6 +57,13 @@ impl Placer<'_> {
         };
         survey(op);
         op.kind.blocks().into_iter().for_each(|block| block.visit(&mut survey));
+        if let (false, OpKind::Generic(body)) = (wanted.is_empty(), &op.kind)
+            && body.loads().all(|(_, load)| load.lookups.is_empty())
+            && matches!(self.destinations.get(&op.results[0]), Some(Destination::Exact(_)))
+        {
+            // The result has the copy's order too, and a second copy transposes it.
+            self.destinations.remove(&op.results[0]);
+        }
         for (tensor, axis) in wanted {
             if !self.gathered.contains_key(&tensor) {
                 self.schedule_waiting()?;
@@ -66,7 +80,7 @@ impl Placer<'_> {
     }
 
     fn axes_to_move_inside(&self, body: &Body, shape: &[Expr], lanes: usize) -> Vec<(TensorId, usize)> {
-        let gathers: Vec<&Load> = body.loads().map(|(_, load)| load).filter(|load| !load.lookups.is_empty()).collect();
+        let gathers: Vec<&Load> = body.loads().map(|(_, load)| load).filter(|load| is_gather(load)).collect();
         if gathers.is_empty() || body.reductions().next().is_some() {
             return Vec::new();
         }
@@ -77,7 +91,8 @@ impl Placer<'_> {
         let inner_axis = |load: &&Load| {
             let view = self.views.get(&load.source).filter(|view| !self.program.is_constant(view.buffer))?;
             let mut shared = iterators(shape);
-            shared.retain(|index| index.extent.typical_count() >= lanes / 2);
+            shared.retain(|index| index.extent.typical_count() >= if load.lookups.is_empty() { 3 } else { lanes / 2 });
+            shared.retain(|&index| load.index.iter().all(|at| at.stride(index).is_some()));
             shared.retain(|index| load.lookups.iter().all(|&(_, position)| !free[position.position()].contains(index)));
             let is_dense = shared.iter().any(|&index| typical_stride(view.offset_of(&load.index), index) == 1.0);
             let axes = shared.iter().filter_map(|&index| load.index.iter().position(|&at| at == index.into()));

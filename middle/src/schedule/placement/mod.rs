@@ -77,8 +77,12 @@ impl<'a> Placer<'a> {
             count(&op.kind.operands());
             op.kind.blocks().into_iter().for_each(|block| count(&block.results));
             producers.extend(op.results.iter().map(|&result| (result, op)));
-            if let OpKind::Attention(attention) = &op.kind {
-                demanded_orders.extend(attention::mask_orders(attention, function));
+            match &op.kind {
+                OpKind::Attention(attention) => demanded_orders.extend(attention::mask_orders(attention, function)),
+                OpKind::Generic(body) if scheduler.vector_lanes().is_some() => {
+                    demanded_orders.extend(assemble::padded_order(body, &producers))
+                }
+                _ => {}
             }
         });
         let (views, gathered, destinations, disposable, waiting, sizes_before, state_checks) = Default::default();
@@ -237,7 +241,7 @@ impl<'a> Placer<'a> {
     }
 
     fn generic(&mut self, body: &Body, result: TensorId) {
-        let gathers = body.loads().any(|(_, load)| !load.lookups.is_empty());
+        let gathers = body.loads().any(|(_, load)| indexed::is_gather(load));
         let view_of = |tensor| self.gathered.get(&tensor).filter(|_| gathers).unwrap_or(&self.views[&tensor]).clone();
         let operands: HashMap<_, _> = body.loads().map(|(_, load)| (load.source, view_of(load.source))).collect();
         let locate = |tensor, index: &[Expr]| (operands[&tensor].buffer, operands[&tensor].offset_of(index));

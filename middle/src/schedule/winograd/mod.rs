@@ -18,7 +18,7 @@ use crate::{DType, Expr, Index, Tensor};
 /// With a larger weight, a transformed product could overflow where no direct one does.
 const LARGEST_WEIGHT: f32 = 1e12;
 
-/// The indices of a 3x3 convolution of stride 1.
+/// The indices of a 3x3 convolution of stride 1. If it is dilated, so are its patches, which then interleave.
 pub struct Window {
     input: BufferId,
     pub input_offset: Expr,
@@ -27,6 +27,7 @@ pub struct Window {
     /// Down and across.
     pub axes: [Index; 2],
     taps: [Index; 2],
+    dilation: [usize; 2],
     pub channel: Index,
 }
 
@@ -34,7 +35,17 @@ pub struct Window {
 pub struct Patch {
     pub image: Point,
     /// The position of its first result.
-    pub corner: [Expr; 2],
+    corner: [Expr; 2],
+    dilation: [usize; 2],
+    /// How many results there are from the corner on, down and across.
+    pub room: [Expr; 2],
+}
+
+impl Patch {
+    /// The position that is so many steps down and across.
+    pub fn at(&self, steps: [Expr; 2]) -> [Expr; 2] {
+        [0, 1].map(|axis| self.corner[axis] + steps[axis] * self.dilation[axis])
+    }
 }
 
 /// A convolution's weights, as its patches need them.
@@ -69,19 +80,31 @@ impl Window {
         let [input_offset, weights_offset] = offsets;
         let slides_with = |tap: Index| {
             let stride = input_offset.stride(tap).filter(|_| tap.extent == TAPS.into())?;
-            positions.iter().copied().find(|&axis| input_offset.stride(axis) == Some(stride))
+            let dilated = |&axis: &Index| Some((axis, stride.exact_div(input_offset.stride(axis)?)?.as_usize()?));
+            positions
+                .iter()
+                .filter_map(dilated)
+                .filter(|&(_, dilation)| dilation > 0)
+                .min_by_key(|&(_, dilation)| dilation)
         };
-        let (axes, taps) = ([slides_with(down)?, slides_with(across)?], [down, across]);
+        let (slides, taps) = ([slides_with(down)?, slides_with(across)?], [down, across]);
+        let (axes, dilation) = (slides.map(|own| own.0), slides.map(|own| own.1));
         let images = positions.iter().copied().filter(|index| !axes.contains(index)).collect();
         let is_shared =
             weights_offset.symbols().is_empty() && !positions.iter().any(|&own| weights_offset.mentions(own));
-        let window = Self { input: input.source, input_offset, weights_offset, images, axes, taps, channel };
+        let window = Self { input: input.source, input_offset, weights_offset, images, axes, taps, dilation, channel };
         (is_shared && axes[0] != axes[1]).then_some(window)
     }
 
     /// The number of patches along each of the image indices, down and across.
     fn patch_grid(&self, filtering: Filtering) -> Vec<Expr> {
-        [extents(&self.images), self.axes.map(|axis| axis.extent.ceil_div(filtering.outputs())).into()].concat()
+        let count = |axis: usize| match (self.axes[axis].extent, self.dilation[axis], filtering.outputs()) {
+            (extent, 1, side) => extent.ceil_div(side),
+            (extent, dilation, side) => {
+                extent / (side * dilation) * dilation + (extent % (side * dilation)).minimum(dilation)
+            }
+        };
+        [extents(&self.images), vec![count(0), count(1)]].concat()
     }
 
     pub fn patches(&self, filtering: Filtering) -> Expr {
@@ -92,7 +115,12 @@ impl Window {
         let index = b.unflatten(number, &self.patch_grid(filtering));
         let (images, corner) = index.split_at(index.len() - 2);
         let image = Point::default().with_all(&self.images, images);
-        Patch { image, corner: [0, 1].map(|axis| corner[axis] * filtering.outputs()) }
+        let dilation = self.dilation;
+        let corner = [0, 1].map(|axis| {
+            corner[axis] / dilation[axis] * (filtering.outputs() * dilation[axis]) + corner[axis] % dilation[axis]
+        });
+        let room = [0, 1].map(|axis| (self.axes[axis].extent - corner[axis]).ceil_div(dilation[axis]));
+        Patch { image, corner, dilation, room }
     }
 
     fn offset(&self, patch: &Patch, at: [Expr; 2], channel: Expr) -> Expr {
@@ -103,9 +131,9 @@ impl Window {
     /// Asks for a channel of the inputs that the next patch across adds. Processors do not foresee that order.
     pub fn prefetch_next(&self, b: &mut Builder, filtering: Filtering, patch: &Patch, channel: Expr) {
         let (size, input) = (filtering.inputs(), b.parameter(self.input, DType::F32, Access::Read));
-        for y in 0..size {
+        for y in (0..size).filter(|_| self.dilation[1] == 1) {
             for x in size..size + filtering.outputs() {
-                b.push(Stmt::Prefetch(input, self.offset(patch, [patch.corner[0] + y, patch.corner[1] + x], channel)));
+                b.push(Stmt::Prefetch(input, self.offset(patch, patch.at([y.into(), x.into()]), channel)));
             }
         }
     }
@@ -124,10 +152,12 @@ impl Window {
         let read = |b: &mut Builder, at, guard: &Guard| b.load(input, self.offset(patch, at, channel), guard);
         let mut squares = Squares::default();
         let load = |b: &mut Builder, y: usize, x: usize| {
-            let at = [patch.corner[0] + y, patch.corner[1] + x];
+            let at = patch.at([y.into(), x.into()]);
             // The last patches may overhang the image. Their first output never does.
             let reaches = [y, x].into_iter().enumerate().filter(|&(_, step)| step >= TAPS);
-            let inside = Guard::new(reaches.map(|(axis, _)| self.axes[axis].extent + (TAPS - 2) - at[axis]));
+            let inside = Guard::new(
+                reaches.map(|(axis, _)| self.axes[axis].extent + (TAPS - 1) * self.dilation[axis] - 1 - at[axis]),
+            );
             let element = read(b, at, &inside.and(exists));
             squares.add(b, element);
             element
@@ -135,11 +165,11 @@ impl Window {
         let store = |b: &mut Builder, y: usize, x: usize, value| store(b, (y * size + x).into(), value);
         both_ways(b, size, |b, line| filtering.transform_input(b, line), load, store);
 
-        let along = |axis: usize| {
-            filtering.middle().map(move |step| (patch.corner[axis] + step).minimum(self.axes[axis].extent))
-        };
-        let middle: Vec<Value> =
-            along(0).flat_map(|y| along(1).map(move |x| [y, x])).map(|at| read(b, at, exists)).collect();
+        let along = |axis: usize| filtering.middle().map(move |step| patch.room[axis].minimum(step));
+        let middle: Vec<Value> = along(0)
+            .flat_map(|y| along(1).map(move |x| [y, x]))
+            .map(|steps| read(b, patch.at(steps), exists))
+            .collect();
         squares.excesses(b, &middle)
     }
 

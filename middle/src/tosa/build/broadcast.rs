@@ -117,11 +117,17 @@ impl Builder {
     /// and layers whose sizes are spelled alike share their kernels.
     pub(super) fn align_leaders(&mut self, broadcast: Expr, leader: Expr) -> Result<()> {
         for follower in broadcast.broadcast_members().into_iter().filter(|&member| member != leader) {
-            let earlier = *self.frame.leaders.entry(follower).or_insert(leader);
-            let [earlier, leader] = [earlier, leader].map(|size| self.canonical(size));
-            if earlier != leader && earlier.in_families() == leader.in_families() {
-                self.require_equal(earlier, leader, "axes of one name that one tensor is broadcast to")?;
-            }
+            self.align_partners(follower, leader, "axes of one name that one tensor is broadcast to")?;
+        }
+        Ok(())
+    }
+
+    /// Demands that the sizes of one name which meet `anchor` be equal.
+    pub fn align_partners(&mut self, anchor: Expr, size: Expr, what: &str) -> Result<()> {
+        let earlier = *self.frame.leaders.entry(anchor).or_insert(size);
+        let [earlier, size] = [earlier, size].map(|size| self.canonical(size));
+        if earlier != size && earlier.in_families() == size.in_families() {
+            self.require_equal(earlier, size, what)?;
         }
         Ok(())
     }

@@ -67,7 +67,8 @@ impl Builder {
 
     /// Starts from the checks of a graph that is being copied.
     pub(in crate::tosa) fn assume(&mut self, checks: &[Check]) {
-        let on_inputs: Vec<&Check> = checks.iter().filter(|check| !self.depends_on_data(check.nonnegative)).collect();
+        let on_inputs: Vec<&Check> =
+            checks.iter().filter(|check| !self.depends_on_data(self.canonical(check.nonnegative))).collect();
         on_inputs.into_iter().for_each(|check| self.add_check(check.clone()));
     }
 
@@ -75,7 +76,7 @@ impl Builder {
     /// `states` that they fix becomes that number.
     pub(in crate::tosa) fn merge_equal_inputs(&mut self, states: &[Value]) {
         let as_symbol = |alias: Expr| if let Some(Atom::Symbol(own)) = alias.as_atom() { Some(own) } else { None };
-        let aliases = self.frame.aliases.symbols.iter();
+        let aliases = self.frame.aliases.symbols.iter().filter(|(symbol, _)| !self.interface.is_foreign(**symbol));
         let mut merged: BTreeMap<Symbol, Expr> =
             aliases.filter_map(|(&symbol, &alias)| Some((symbol, as_symbol(alias)?.into()))).collect();
         for symbol in states.iter().flat_map(|&state| &self.ty(state).shape).flat_map(|extent| extent.symbols()) {

@@ -9,6 +9,7 @@ mod recognize;
 mod rewrite;
 #[cfg(test)]
 mod tests;
+mod typical;
 
 use rewrite::rewrite;
 
@@ -19,8 +20,11 @@ use crate::Result;
 pub type Pass = (&'static str, fn(Module) -> Result<Module>);
 
 /// In order.
-pub const PASSES: [Pass; 2] =
-    [("recognition", recognize), ("absorb_neighbours", |module| rewrite(module, &convolution::absorb_neighbours))];
+pub const PASSES: [Pass; 3] = [
+    ("recognition", recognize),
+    ("absorb_neighbours", |module| rewrite(module, &convolution::absorb_neighbours)),
+    ("typical_sizes", typical::choose_typical_sizes),
+];
 
 pub fn optimize(module: Module) -> Result<Module> {
     PASSES.iter().try_fold(module, |module, (_, pass)| pass(module))

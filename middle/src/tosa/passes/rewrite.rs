@@ -1,9 +1,9 @@
 //! Copies a module through a builder, and lets a rule replace each value as it appears.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
 use crate::tosa::{Builder, Extension, Graph, Module, Node, Op, OpenAxis, Region, Value};
-use crate::{Result, TensorType};
+use crate::{Result, Symbol, TensorType};
 
 /// Gives a replacement of the same type, or nothing. What comes before the value has been rewritten already.
 pub(super) type Rule<'a> = dyn Fn(&mut Builder, Value, &Readers) -> Result<Option<Value>> + 'a;
@@ -19,9 +19,16 @@ impl Readers {
 }
 
 pub(super) fn rewrite(module: Module, rule: &Rule) -> Result<Module> {
+    rewrite_with(module, &BTreeMap::new(), rule)
+}
+
+/// As [`rewrite`], with other symbols in place of some of the inputs'.
+pub(super) fn rewrite_with(module: Module, symbols: &BTreeMap<Symbol, Symbol>, rule: &Rule) -> Result<Module> {
     let mut rewriter = Rewriter { b: Builder::new(), readers: Readers::default(), rule };
     let graph = &module.graph;
-    let inputs: Vec<Value> = graph.inputs.iter().map(|&input| rewriter.b.input(graph.ty(input).clone())).collect();
+    symbols.iter().for_each(|(&old, &new)| rewriter.b.substitute_size(old, new.into()));
+    let mut input = |&input: &Value| rewriter.b.input(rewriter.canonical(graph.ty(input)));
+    let inputs: Vec<Value> = graph.inputs.iter().map(&mut input).collect();
     rewriter.b.assume(&graph.checks);
     rewriter.b.merge_equal_inputs(&inputs[inputs.len() - module.states.len()..]);
     let outputs = rewriter.graph(graph, &inputs)?;
@@ -37,6 +44,10 @@ struct Rewriter<'a> {
 }
 
 impl Rewriter<'_> {
+    fn canonical(&self, ty: &TensorType) -> TensorType {
+        TensorType::new(ty.dtype, ty.shape.iter().map(|&extent| self.b.canonical(extent)))
+    }
+
     fn graph(&mut self, graph: &Graph, inputs: &[Value]) -> Result<Vec<Value>> {
         let readers = graph.reader_counts();
         let mut copies: HashMap<Value, Value> = graph.inputs.iter().copied().zip(inputs.iter().copied()).collect();
@@ -70,9 +81,7 @@ impl Rewriter<'_> {
                 let regions = [branch(then_graph)?, branch(else_graph)?];
                 self.b.set_origin(&node.origin);
                 let open = open.iter().map(|&own| OpenAxis { size: self.b.redefine_size(own.size), ..own }).collect();
-                let canonical =
-                    |ty: &TensorType| TensorType::new(ty.dtype, ty.shape.iter().map(|&n| self.b.canonical(n)));
-                let types: Vec<_> = node.outputs.iter().map(|&output| canonical(graph.ty(output))).collect();
+                let types: Vec<_> = node.outputs.iter().map(|&output| self.canonical(graph.ty(output))).collect();
                 self.b.cond_if_giving(&types, open, operands[0], regions)
             }
             Op::WhileLoop { condition, body, open } => {

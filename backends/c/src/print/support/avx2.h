@@ -18,6 +18,13 @@ TOSAC_INLINE vi vi_from_bits(vf a) { return _mm256_castps_si256(a); }
 TOSAC_INLINE vf vf_from_vi(vi a) { return _mm256_cvtepi32_ps(a); }
 TOSAC_INLINE vi vi_from_vf(vf a) { return _mm256_cvttps_epi32(a); }
 
+#define TOSAC_ON_HALVES(op) _mm256_##op##_pd
+typedef __m256d vh;
+TOSAC_INLINE vh vh_splat(double x) { return _mm256_set1_pd(x); }
+TOSAC_INLINE vh vh_load(const double *p) { return _mm256_loadu_pd(p); }
+TOSAC_INLINE void vh_store(double *p, vh a) { _mm256_storeu_pd(p, a); }
+TOSAC_INLINE vh vh_fma(vh a, vh b, vh c) { return _mm256_fmadd_pd(a, b, c); }
+
 TOSAC_INLINE vf vf_splat(float x) { return _mm256_set1_ps(x); }
 TOSAC_INLINE vf vf_load(const float *p) { return _mm256_loadu_ps(p); }
 TOSAC_INLINE void vf_store(float *p, vf a) { _mm256_storeu_ps(p, a); }
@@ -123,6 +130,11 @@ TOSAC_INLINE vi vi_lookup_byte(const void *p, vi a) {
 }
 TOSAC_INLINE vf vf_from_f16(vi a) {
     return _mm256_cvtph_ps(_mm_packus_epi32(_mm256_castsi256_si128(a), _mm256_extracti128_si256(a, 1)));
+}
+#define TOSAC_HAS_WEIGHT_LOADS
+TOSAC_INLINE vf vf_load_f16(const uint16_t *p) { return _mm256_cvtph_ps(_mm_loadu_si128((const __m128i *)p)); }
+TOSAC_INLINE vf vf_lookup_16(const float *p, vi a) {
+    return vf_select(_mm256_slli_epi32(a, 28), _mm256_permutevar8x32_ps(vf_load(p + 8), a), _mm256_permutevar8x32_ps(vf_load(p), a));
 }
 TOSAC_INLINE vi vi_nearest(vf a) { return _mm256_cvtps_epi32(a); }
 

@@ -15,6 +15,13 @@ TOSAC_INLINE vi vi_from_bits(vf a) { return _mm512_castps_si512(a); }
 TOSAC_INLINE vf vf_from_vi(vi a) { return _mm512_cvtepi32_ps(a); }
 TOSAC_INLINE vi vi_from_vf(vf a) { return _mm512_cvttps_epi32(a); }
 
+#define TOSAC_ON_HALVES(op) _mm512_##op##_pd
+typedef __m512d vh;
+TOSAC_INLINE vh vh_splat(double x) { return _mm512_set1_pd(x); }
+TOSAC_INLINE vh vh_load(const double *p) { return _mm512_loadu_pd(p); }
+TOSAC_INLINE void vh_store(double *p, vh a) { _mm512_storeu_pd(p, a); }
+TOSAC_INLINE vh vh_fma(vh a, vh b, vh c) { return _mm512_fmadd_pd(a, b, c); }
+
 TOSAC_INLINE vf vf_splat(float x) { return _mm512_set1_ps(x); }
 TOSAC_INLINE vf vf_load(const float *p) { return _mm512_loadu_ps(p); }
 TOSAC_INLINE void vf_store(float *p, vf a) { _mm512_storeu_ps(p, a); }
@@ -111,6 +118,9 @@ TOSAC_INLINE vi vi_lookup_byte(const void *p, vi a) {
     return _mm512_rorv_epi32(vi_select(_mm512_test_epi32_mask(a, vi_splat(128)), high, low), _mm512_slli_epi32(a, 3));
 }
 TOSAC_INLINE vf vf_from_f16(vi a) { return _mm512_cvtph_ps(_mm512_cvtepi32_epi16(a)); }
+#define TOSAC_HAS_WEIGHT_LOADS
+TOSAC_INLINE vf vf_load_f16(const uint16_t *p) { return _mm512_cvtph_ps(_mm256_loadu_si256((const __m256i *)p)); }
+TOSAC_INLINE vf vf_lookup_16(const float *p, vi a) { return _mm512_permutexvar_ps(a, vf_load(p)); }
 TOSAC_INLINE vi vi_nearest(vf a) { return _mm512_cvtps_epi32(a); }
 
 TOSAC_INLINE vi vi_odd_lanes(vi a) { return _mm512_shuffle_epi32(a, _MM_PERM_DDBB); }

@@ -106,6 +106,11 @@ TOSAC_INLINE vi vi_compress(vm m, vi a) {
 }
 #endif
 
+#if !defined(TOSAC_HAS_WEIGHT_LOADS)
+TOSAC_INLINE vf vf_load_f16(const uint16_t *p) { return vf_from_f16(vi_load_u16(p)); }
+TOSAC_INLINE vf vf_lookup_16(const float *p, vi a) { return vf_from_bits(vi_gather(p, a)); }
+#endif
+
 #if defined(TOSAC_LACKS_DOT_U8)
 /* Even and odd bytes go apart, so that no 16-bit sum saturates. */
 TOSAC_INLINE vi vi_dot_u8(vi a, vi b, vi c) {
@@ -118,6 +123,30 @@ typedef struct { int64_t at[TOSAC_LANES]; } vl;
 TOSAC_INLINE vl vl_splat(int64_t x) { vl r; TOSAC_EACH_LANE r.at[lane] = x; return r; }
 TOSAC_INLINE vl vl_load(const int64_t *p) { vl r; TOSAC_EACH_LANE r.at[lane] = p[lane]; return r; }
 TOSAC_INLINE void vl_store(int64_t *p, vl a) { TOSAC_EACH_LANE p[lane] = a.at[lane]; }
+
+/* A vector of float64 is two registers, or else an array too. */
+#if defined(TOSAC_ON_HALVES)
+typedef struct { vh low, high; } vd;
+TOSAC_INLINE vd vd_join(vh low, vh high) { vd r; r.low = low; r.high = high; return r; }
+TOSAC_INLINE vd vd_splat(double x) { return vd_join(vh_splat(x), vh_splat(x)); }
+TOSAC_INLINE vd vd_load(const double *p) { return vd_join(vh_load(p), vh_load(p + TOSAC_LANES / 2)); }
+TOSAC_INLINE void vd_store(double *p, vd a) { vh_store(p, a.low); vh_store(p + TOSAC_LANES / 2, a.high); }
+TOSAC_INLINE vd vd_fma(vd a, vd b, vd c) { return vd_join(vh_fma(a.low, b.low, c.low), vh_fma(a.high, b.high, c.high)); }
+#define TOSAC_DOUBLES(op, sign) \
+    TOSAC_INLINE vd vd_##op(vd a, vd b) { return vd_join(TOSAC_ON_HALVES(op)(a.low, b.low), TOSAC_ON_HALVES(op)(a.high, b.high)); }
+#else
+typedef struct { double at[TOSAC_LANES]; } vd;
+TOSAC_INLINE vd vd_splat(double x) { vd r; TOSAC_EACH_LANE r.at[lane] = x; return r; }
+TOSAC_INLINE vd vd_load(const double *p) { vd r; TOSAC_EACH_LANE r.at[lane] = p[lane]; return r; }
+TOSAC_INLINE void vd_store(double *p, vd a) { TOSAC_EACH_LANE p[lane] = a.at[lane]; }
+TOSAC_INLINE vd vd_fma(vd a, vd b, vd c) { TOSAC_EACH_LANE c.at[lane] = f64_fma(a.at[lane], b.at[lane], c.at[lane]); return c; }
+#define TOSAC_DOUBLES(op, sign) \
+    TOSAC_INLINE vd vd_##op(vd a, vd b) { TOSAC_EACH_LANE a.at[lane] = a.at[lane] sign b.at[lane]; return a; }
+#endif
+TOSAC_DOUBLES(add, +)
+TOSAC_DOUBLES(sub, -)
+TOSAC_DOUBLES(mul, *)
+TOSAC_DOUBLES(div, /)
 
 #if !defined(TOSAC_HAS_INTEGER_MASKS)
 #define TOSAC_MASKED_LOAD(name, type) \

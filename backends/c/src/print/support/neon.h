@@ -23,6 +23,13 @@ TOSAC_INLINE vi vi_from_bits(vf a) { return vreinterpretq_s32_f32(a); }
 TOSAC_INLINE vf vf_from_vi(vi a) { return vcvtq_f32_s32(a); }
 TOSAC_INLINE vi vi_from_vf(vf a) { return vcvtq_s32_f32(a); }
 
+#define TOSAC_ON_HALVES(op) v##op##q_f64
+typedef float64x2_t vh;
+TOSAC_INLINE vh vh_splat(double x) { return vdupq_n_f64(x); }
+TOSAC_INLINE vh vh_load(const double *p) { return vld1q_f64(p); }
+TOSAC_INLINE void vh_store(double *p, vh a) { vst1q_f64(p, a); }
+TOSAC_INLINE vh vh_fma(vh a, vh b, vh c) { return vfmaq_f64(c, a, b); }
+
 TOSAC_INLINE vf vf_splat(float x) { return vdupq_n_f32(x); }
 TOSAC_INLINE vf vf_load(const float *p) { return vld1q_f32(p); }
 TOSAC_INLINE void vf_store(float *p, vf a) { vst1q_f32(p, a); }
