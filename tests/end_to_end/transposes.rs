@@ -2,7 +2,7 @@
 
 use tosac::{DType, Tensor};
 use tosac_middle::Expr;
-use tosac_middle::tosa::ops;
+use tosac_middle::tosa::{Coordinates, Interpolation, Padding, ResizedAxis, Resizing, Value, ops};
 
 use crate::support::{check_all, floats, module, random, vector_widths};
 
@@ -54,4 +54,37 @@ fn gathers_read_a_copy_with_channels_innermost() {
     let sampled = module(["21 100", "i32: 350"], |b, [image, pixels]| Ok(vec![ops::gather(b, image, pixels, 1, 0)?]));
     let call = |pixels: Tensor| vec![random(DType::F32, &[21, 100], 0), pixels];
     check_all(&vector_widths(), &sampled, &[call(random(DType::I32, &[350], 1))]);
+}
+
+#[test]
+fn elements_a_few_apart_are_loaded_and_stored_up_to_the_last() {
+    let module = module(["n 2", "n 3", "i32: n 4"], |b, inputs| {
+        let rotated = |x: Value| {
+            let (width, count) = (b.dim(x, 1), b.dim(x, 0));
+            let firsts = b.slice_axis(x, 1, Expr::ZERO, Expr::ONE)?;
+            let firsts = b.broadcast_to(firsts, &[count, width])?;
+            let reversed = b.reverse(x, 1)?;
+            b.add(reversed, firsts)
+        };
+        inputs.into_iter().map(rotated).collect()
+    });
+    let call = |n: usize| [floats(&[&[n, 2], &[n, 3]]), vec![random(DType::I32, &[n, 4], 1)]].concat();
+    check_all(&vector_widths(), &module, &[1, 16, 45].map(call));
+}
+
+#[test]
+fn planar_results_of_convolutions_and_resizes_are_transposed_in_a_second_pass() {
+    let module = module(["1 35 37 20", "1 3 h w", "1 18 9 w"], |b, [image, thin, deep]| {
+        let convolved = crate::cpu_schedules::convolve(b, image, [35, 3, 1], 2, Padding::SameUpper)?;
+        let mut results = vec![b.transpose(convolved, &[0, 3, 1, 2])?];
+        for planar in [thin, deep] {
+            let axes = vec![ResizedAxis::to(2, 70), ResizedAxis::to(3, 67)];
+            let (coordinates, interpolation) = (Coordinates::HalfPixel, Interpolation::Linear);
+            let resizing = Resizing { axes, coordinates, interpolation, antialias: false, exclude_outside: false };
+            results.push(ops::resize(b, planar, &resizing)?);
+        }
+        Ok(results)
+    });
+    let call = |[h, w]: [usize; 2]| floats(&[&[1, 35, 37, 20], &[1, 3, h, w], &[1, 18, 9, w]]);
+    check_all(&vector_widths(), &module, &[[1, 1], [21, 33]].map(call));
 }

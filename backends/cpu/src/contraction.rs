@@ -14,6 +14,8 @@ use crate::Cpu;
 
 /// With fewer columns, vectors are better spent along another index.
 const FEWEST_COLUMNS: i64 = 3;
+/// A tile that crosses runs of an open length takes a division for each row, which only such a depth makes up for.
+const CROSSING_DEPTH: i64 = 256;
 /// The least product whose right operand is copied into panels as the model runs.
 const PANEL_ROWS: i64 = 192;
 const PANEL_COLUMNS: i64 = 256;
@@ -161,8 +163,7 @@ fn oriented(stage: &Stage, found: Contraction, cpu: &Cpu, program: &ProgramBuild
     let is_run =
         |&a: &Index, &b: &Index| [left_offset, stage.output_offset].iter().all(|&offset| are_one_index(offset, a, b));
     let run = rows.chunk_by(is_run).next_back().unwrap_or_default().to_vec();
-    if total_extent(&run).as_constant().is_none() {
-        // Crossing runs would take a division by an open size for each row of each tile.
+    if total_extent(&run).as_constant().is_none() && total_extent(&depth).estimate() < CROSSING_DEPTH {
         outer.extend(rows.drain(..rows.len() - run.len()));
     }
     depth.sort_by(|&a, &b| typical_stride(left_offset, b).total_cmp(&typical_stride(left_offset, a)));

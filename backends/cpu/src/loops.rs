@@ -81,6 +81,13 @@ pub fn grid<'a>(stage: &'a Stage, wanted: i64, cpu: &Cpu, program: &mut ProgramB
         loops.extend(indices.map(|index| Loop { index, tiling: Tiling::new(index.extent, 1, cpu.lanes()) }));
     } else if only_rows && row_count > 0 {
         unroll_for_reduction(&mut loops, stage, vector, cpu);
+    } else if let ([.., rows, last], 0) = (&mut loops[..], row_count)
+        && last.tiling.lanes == 1
+        && stage.body.nodes().len() <= 32
+        && stage.body.loads().any(|(_, load)| load.index[0].stride(last.index).is_none())
+    {
+        // Several rows share the arithmetic that finds a position in them.
+        rows.tiling.steps = balanced_tile(rows.index.extent, 4);
     }
 
     // Threads must not repeat a row's reductions, so they share only the loops over rows.
@@ -196,7 +203,17 @@ fn cost(stage: &Stage, emitter: &Emitter, vector: Option<Index>, cpu: &Cpu) -> f
         let is_scattered = offset.is_some_and(|offset| !matches!(offset.stride(along), Some(Expr::ZERO | Expr::ONE)))
             || positions.iter().any(|&position| emitter.depends_on(position, along));
         let lanes = cpu.lanes() as f64;
-        (extent / lanes).ceil() / extent * if is_scattered { cpu.costs.scattered_element * lanes } else { cycles }
+        // Elements that are near each other are loaded as whole vectors, and shuffled.
+        let near = offset.and_then(|offset| offset.stride(along)?.as_constant()).filter(|step| (2..=4).contains(step));
+        let cycles = match near.filter(|_| positions.is_empty()) {
+            Some(step) => (3.0 * step as f64 * cpu.costs.operation).min(cpu.costs.scattered_element * lanes),
+            None if offset.is_some_and(|offset| offset.stride(along).is_none()) => {
+                2.0 * cpu.costs.scattered_element * lanes
+            }
+            None if is_scattered => cpu.costs.scattered_element * lanes,
+            None => cycles,
+        };
+        (extent / lanes).ceil() / extent * cycles
     };
     let reduction_around = |node: NodeId| {
         let binds = |own| body.node(own).bound_indices().iter().any(|&binder| emitter.depends_on(node, binder));

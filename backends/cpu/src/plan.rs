@@ -2,12 +2,15 @@
 
 use std::fmt::{self, Display, Formatter};
 
+use tosac_middle::expr::{extents, flat_position};
+use tosac_middle::linalg::Body;
 use tosac_middle::schedule::{ProgramBuilder, Stage};
+use tosac_middle::{Expr, Index, TensorType};
 
 use crate::contraction::Product;
 use crate::direct::Direct;
 use crate::grid::{ENOUGH_GROUPS, Grid};
-use crate::{Cpu, winograd};
+use crate::{Cpu, loops, winograd};
 
 enum Plan {
     Direct(Direct),
@@ -25,6 +28,23 @@ impl Display for Plan {
 
 /// Dispatches a product by itself.
 pub fn schedule(stage: &Stage, product: &Product, cpu: &Cpu, program: &mut ProgramBuilder) {
+    let Some(order) = order_to_transpose(stage, product, cpu) else { return dispatch(stage, product, cpu, program) };
+    let output = program.temporary(&TensorType::new(stage.dtype(), extents(&order))).buffer;
+    dispatch(&Stage { output, output_offset: flat_position(&order), ..stage.clone() }, product, cpu, program);
+    let body = Body::build(|body| body.read(output, vec![flat_position(&order)], stage.dtype()));
+    loops::schedule(&Stage { body, ..stage.clone() }, cpu, program);
+}
+
+/// The order of the tiles, if they would store their lanes far apart and a transposing copy does that better.
+fn order_to_transpose(stage: &Stage, product: &Product, cpu: &Cpu) -> Option<Vec<Index>> {
+    let (&column, &innermost) = (product.columns.last()?, stage.iterators.last()?);
+    let is_wide = |index: Index| index.extent.typical_count() >= cpu.lanes();
+    let crosses = column != innermost && stage.output_offset.stride(innermost) == Some(Expr::ONE);
+    let pays = crosses && is_wide(column) && is_wide(innermost) && stage.dtype().bytes() <= 4 && cpu.lanes() > 1;
+    pays.then(|| [product.outer.as_slice(), &product.rows, &product.columns].concat())
+}
+
+fn dispatch(stage: &Stage, product: &Product, cpu: &Cpu, program: &mut ProgramBuilder) {
     let convolution = winograd::Convolution::recognise(stage, product).filter(|_| product.is_constant(program));
     let least = convolution.as_ref().map_or(0.0, |own| own.least_direct_cycles(cpu));
     let direct = Direct::candidates(product, ENOUGH_GROUPS, cpu, program).into_iter();

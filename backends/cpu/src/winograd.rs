@@ -7,7 +7,7 @@
 use std::fmt::{self, Display, Formatter};
 
 use tosac_middle::expr::Guard;
-use tosac_middle::kernel::{Access, ArrayId, Builder, Stmt, Storage, Value};
+use tosac_middle::kernel::{Access, ArrayId, Builder, Storage, Value};
 use tosac_middle::program::BufferId;
 use tosac_middle::scalar::{CompareOp, ReduceOp};
 use tosac_middle::schedule::winograd::{Filtering, TAPS, Window, both_ways, is_even};
@@ -15,7 +15,7 @@ use tosac_middle::schedule::{Emitter, Point, ProgramBuilder, ReductionStyle, Sta
 use tosac_middle::{DType, Expr, Index, Scalar, TensorType};
 
 use super::contraction::{Product, repeat_all, spread};
-use super::microkernel::{Accumulators, Problem, TileShape};
+use super::microkernel::{Accumulators, Fetching, Problem, TileShape};
 use super::right_operand::RightOperand;
 use super::{MOST_STACK_BYTES, balanced_tile, grid};
 use crate::Cpu;
@@ -163,6 +163,28 @@ struct Planes {
     first: Expr,
 }
 
+/// The patches that share one pass over the weights.
+#[derive(Clone, Copy)]
+struct Block {
+    start: Expr,
+    count: Expr,
+}
+
+impl Block {
+    /// Builds the block of that number. An open number of patches is shared evenly, so that no pass serves only a few.
+    fn at(b: &mut Builder, blocks: Tiling, number: Expr, build: &mut dyn FnMut(&mut Builder, Self)) {
+        let Tiling { extent, steps, .. } = blocks;
+        if extent.as_constant().is_some() {
+            return blocks.share(b, number, blocks.count(), &mut |b, tile| {
+                build(b, Self { start: tile.start, count: tile.steps.into() })
+            });
+        }
+        let start = b.let_index(number * extent / blocks.count(), extent);
+        let count = b.let_index((number + 1) * extent / blocks.count() - start, (steps + 1).into());
+        build(b, Self { start, count });
+    }
+}
+
 const PLANE_PADDING: usize = 16;
 
 impl Planes {
@@ -199,9 +221,9 @@ impl Kernels<'_> {
         if self.plan.fused {
             return grid::dispatch(cpu, program, &[blocks.count()], work, |b, index| {
                 let (inputs, products) = (self.on_stack(b, channels), self.on_stack(b, panels.size()));
-                blocks.share(b, index[0], blocks.count(), &mut |b, block| {
+                Block::at(b, blocks, index[0], &mut |b, block| {
                     let inputs = Planes { first: block.start, ..inputs };
-                    b.repeat(block.steps.into(), |b, patch| self.transform_input(b, block.start + patch, inputs));
+                    b.repeat(block.count, |b, patch| self.transform_input(b, block.start + patch, inputs));
                     panels.each(b, &mut |b, panel| self.multiply(b, inputs, products, block, panel));
                 });
             });
@@ -222,9 +244,7 @@ impl Kernels<'_> {
         grid::dispatch(cpu, program, &[panels.count(), blocks.count()], work, |b, index| {
             let (inputs, products) = (inputs(b, Access::Read), self.on_stack(b, panels.size()));
             panels.share(b, index[0], panels.count(), &mut |b, panel| {
-                blocks.share(b, index[1], blocks.count(), &mut |b, block| {
-                    self.multiply(b, inputs, products, block, panel)
-                });
+                Block::at(b, blocks, index[1], &mut |b, block| self.multiply(b, inputs, products, block, panel));
             });
         });
     }
@@ -266,23 +286,21 @@ impl Kernels<'_> {
     }
 
     /// Computes one panel of filters for a block of patches.
-    fn multiply(&self, b: &mut Builder, inputs: Planes, products: Planes, block: Tile, panel: Tile) {
+    fn multiply(&self, b: &mut Builder, inputs: Planes, products: Planes, block: Block, panel: Tile) {
         let (channels, width) = (self.convolution.channels, products.channels);
         let (products, weights) =
             (Planes { first: block.start, ..products }, b.parameter(self.weights, DType::F32, Access::Read));
         let column = |vector: usize| Expr::from(Index::lane(self.lanes)) + vector * self.lanes;
-        let rows = Tiling::new(block.steps.into(), self.plan.shape.rows, 1);
-        let prefetch_step = width.div_ceil(block.steps.div_ceil(rows.steps));
+        let rows = Tiling { has_fine_rest: true, ..Tiling::new(block.count, self.plan.shape.rows, 1) };
         b.repeat(self.points().into(), |b, point| {
             let matrix = (panel.start / width * self.points() + point) * (channels * width);
             rows.each(b, &mut |b, tile| {
                 let patch = |row: usize| block.start + tile.start + row;
                 let sums = Accumulators::zeros(b, tile.steps, panel.steps, Scalar::from(0f32), self.lanes);
+                let fetching = Fetching { tile: tile.start / rows.steps, tiles: rows.count() };
+                let ahead = (!self.plan.fused).then(|| fetching.ahead(b, weights, matrix, [width, 4], channels.into()));
                 b.repeat(channels.into(), |b, channel| {
-                    for line in (0..prefetch_step).step_by(16).filter(|_| !self.plan.fused) {
-                        let ahead = (tile.start / rows.steps * channels + channel) * prefetch_step + line;
-                        b.push(Stmt::Prefetch(weights, matrix + channels * width + ahead));
-                    }
+                    ahead.as_ref().inspect(|ahead| ahead.fetch(b, channel));
                     let right: Vec<_> = (0..panel.steps)
                         .map(|vector| b.load(weights, matrix + channel * width + column(vector), ALWAYS))
                         .collect();
@@ -295,7 +313,7 @@ impl Kernels<'_> {
                 });
             });
         });
-        b.repeat(block.steps.into(), |b, patch| {
+        b.repeat(block.count, |b, patch| {
             let patch = block.start + patch;
             let (mark, zero) = (b.load(inputs.array, inputs.mark(self.points(), patch), ALWAYS), b.constant(0f32));
             let is_even = b.compare(CompareOp::Less, zero, mark);

@@ -1,6 +1,6 @@
 //! Layouts pass from layer to layer: a result is laid out in the order that its op best computes it.
 
-use crate::linalg::{Body, NodeId, iterators};
+use crate::linalg::{Body, Load, NodeId, iterators};
 use crate::program::BufferId;
 use crate::{Expr, Index};
 
@@ -41,6 +41,16 @@ pub(super) fn preferred_order(
     let weights = constants.iter().map(|(id, _)| *id).find(is_factor);
 
     let keys: Vec<f64> = match (&data_factors[..], weights) {
+        // A weighted gather, as in a resize, keeps the order of its source.
+        (&[input], _)
+            if let Some(Load { index, lookups, .. }) = body.load(input)
+                && let [(entry, position)] = lookups[..] =>
+        {
+            let (free, mut keys) = (body.free_indices(), strides(input));
+            let picks = keys.iter_mut().zip(&iterators).filter(|(_, own)| free[position.position()].contains(own));
+            picks.for_each(|(key, _)| *key += typical_stride(index[0], entry));
+            keys
+        }
         // Channels that only the weights have are innermost, where vectors run.
         (&[input], Some(weights)) => {
             let of_weights = |stride: f64| if stride == 0.0 { f64::INFINITY } else { -1.0 / stride };

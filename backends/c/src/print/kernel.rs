@@ -396,6 +396,14 @@ impl Printer<'_> {
             None if (2..=4).contains(&step) && verb == "load" && dtype.bytes() < 8 => {
                 Some((uniform, function + "_strided", format!("&{}, {step}", self.element(address.array, first))))
             }
+            _ if (2..=4).contains(&step) && dtype.bytes() == 4 => {
+                let mask = mask.unwrap_or_else(|| "vm_splat(1)".into());
+                Some((
+                    uniform,
+                    function + "_strided_masked",
+                    format!("a{}, {}, {step}, {mask}", address.array.0, self.expr(first)),
+                ))
+            }
             _ if step != 1 => None,
             Some(_) if dtype.bytes() == 8 => None,
             Some(mask) => {

@@ -36,6 +36,7 @@ pub(super) fn unary(op: UnaryOp, dtype: DType, a: &str) -> String {
         UnaryOp::Abs if dtype.is_signed() => return format!("{a} < 0 ? {} : {a}", wrapping(dtype, "0", "-", a)),
         _ if !dtype.is_float() => return a.into(),
         UnaryOp::Sigmoid => return format!("1.0 / (1.0 + exp(-{a}))"),
+        UnaryOp::Tanh if dtype == DType::F64 => return format!("TOSAC_TANH({a})"),
         UnaryOp::Softplus => return format!("fmax({a}, 0.0) + log1p(exp(-fabs({a})))"),
         UnaryOp::Abs => "fabs",
         UnaryOp::RoundEven => "rint",

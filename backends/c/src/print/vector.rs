@@ -160,6 +160,7 @@ impl<'a> Selector<'a> {
         let (own, of_operand, operand) = (type_name(to), type_name(from), name(a));
         Some(match (from, to) {
             (DType::F16, DType::F32) => format!("vf_from_f16({operand})"),
+            (DType::F32, DType::F16) => format!("vi_f16_from_vf({operand})"),
             (DType::BF16, DType::F32) => format!("vf_from_bits(vi_shl({operand}, vi_splat(16)))"),
             _ if [from, to].iter().any(|own| own.is_half() || own.bytes() == 8) => return None,
             (DType::Bool, _) => format!("{own}_select({operand}, {own}_splat(1), {own}_splat(0))"),

@@ -1,6 +1,6 @@
 //! The loops of one group of a [`Direct`] plan: its blocks of depth, its register tiles, and their fused work.
 
-use tosac_middle::expr::Guard;
+use tosac_middle::expr::{Guard, extents};
 use tosac_middle::kernel::{ArrayId, Builder, Value};
 use tosac_middle::linalg::NodeId;
 use tosac_middle::scalar::BinaryOp;
@@ -166,7 +166,7 @@ impl<'a> Tiles<'a> {
     /// A register tile's sums over a block.
     fn sums(&self, b: &mut Builder, group: &Group, tile: Tile, block: &Block, staged: Option<Lines>) -> Accumulators {
         let (Product { left, depth, dtype, .. }, Group { outer, columns, .. }) = (self.product, *group);
-        let rows: Vec<Point> = (0..tile.steps).map(|row| spread(outer, &self.product.rows, tile.start + row)).collect();
+        let rows: Vec<Point> = (0..tile.steps).map(|row| self.in_row(b, outer, tile.start + row)).collect();
         let is_lone = self.plan.is_staged && staged.is_none();
         let fetching = group.sharing.map(|(first, tiles)| match is_lone || tiles.is_at_most(1) {
             true => Fetching::ALONE,
@@ -200,6 +200,15 @@ impl<'a> Tiles<'a> {
         sums
     }
 
+    fn in_row(&self, b: &mut Builder, point: &Point, row: Expr) -> Point {
+        let rows = &self.product.rows;
+        match rows.iter().skip(1).all(|index| index.extent.as_constant().is_some()) {
+            true => spread(point, rows, row),
+            // A C compiler does not move a division by an open size out of a loop.
+            false => point.with_all(rows, &b.unflatten(row, &extents(rows))),
+        }
+    }
+
     fn column_points(&self, group: &Group) -> Vec<Point> {
         let point = |(column, exists)| spread(group.outer, &self.product.columns, column).guarded(&exists);
         group.columns.positions().into_iter().map(point).collect()
@@ -208,7 +217,7 @@ impl<'a> Tiles<'a> {
     /// Does the fused work on one vector of sums.
     fn finish(&self, b: &mut Builder, row: Expr, column: &Point, sum: Value) {
         let result = if let Summation::Words(words) = &self.summation { words.result() } else { self.product.sum };
-        let (mut point, sum) = (spread(column, &self.product.rows, row), b.convert(sum, self.stage.body.dtype(result)));
+        let (mut point, sum) = (self.in_row(b, column, row), b.convert(sum, self.stage.body.dtype(result)));
         point.set(self.product.sum, sum);
         point.set(result, sum);
         self.emitter.store(b, &mut [point]);

@@ -2,7 +2,7 @@
 
 use tosac_middle::scalar::ReduceOp;
 use tosac_middle::tosa::{Binary, Builder, Value, ops};
-use tosac_middle::{DType, Expr, Result, Scalar, ensure};
+use tosac_middle::{DType, Expr, Result, Scalar, TensorType, ensure};
 
 use super::Convert::One;
 use super::Table;
@@ -18,22 +18,25 @@ fn affine_grid(b: &mut Builder, n: &Node) -> Result<Value> {
     let (theta, size, aligned) = (n.input(0)?, b.require_sizes(n.input(1)?)?, n.flag("align_corners")?);
     ensure!(matches!(size.len(), 4 | 5), "its size must have 4 or 5 entries, not {}", size.len());
     let ([batch, _, _], extents, dtype) = (dims(b, theta)?, &size[2..], b.dtype(theta));
-    let mut coordinates = Vec::new();
-    for (axis, &extent) in extents.iter().enumerate().rev() {
-        let steps = ops::positions(b, extent, axis, extents.len())?;
+    let ty = TensorType::new(dtype, [batch, extents.len().into(), (extents.len() + 1).into()]);
+    let theta = b.conform(theta, &ty, "its matrices and its size")?;
+    let column = |b: &mut Builder, position: usize| {
+        let column = b.slice_axis(theta, 2, position.into(), Expr::ONE)?;
+        b.reshape(column, &[vec![batch], vec![Expr::ONE; extents.len()], vec![extents.len().into()]].concat())
+    };
+    let mut grid = column(b, extents.len())?;
+    for (axis, &extent) in extents.iter().enumerate() {
+        let steps = ops::positions(b, extent, axis, extents.len() + 1)?;
         let (steps, span) = (b.cast(steps, dtype)?, b.size(dtype, (extent - i32::from(aligned)).maximum(1))?);
         let centres = b.binary_scalar(Binary::Add, steps, if aligned { 0.0 } else { 0.5 })?;
         let share = b.div(centres, span)?;
         let doubled = scaled(b, share, 2.0)?;
         let normal = b.binary_scalar(Binary::Sub, doubled, 1.0)?;
-        coordinates.push(b.broadcast_to(normal, extents)?);
+        let factors = column(b, extents.len() - 1 - axis)?;
+        let moved = b.mul(normal, factors)?;
+        grid = b.add(grid, moved)?;
     }
-    coordinates.push(b.full(extents, Scalar::from_i64(dtype, 1))?);
-    let points = ops::stack(b, &coordinates, extents.len())?;
-    let points = b.reshape(points, &[extents.iter().copied().product(), coordinates.len().into()])?;
-    let theta = transposed(b, theta)?;
-    let grid = ops::matmul(b, points, theta)?;
-    b.reshape(grid, &[&[batch], extents, &[extents.len().into()]].concat())
+    Ok(grid)
 }
 
 fn center_crop_pad(b: &mut Builder, n: &Node) -> Result<Value> {

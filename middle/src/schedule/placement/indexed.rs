@@ -3,14 +3,14 @@
 use std::collections::HashMap;
 
 use super::{Destination, Placer};
-use crate::expr::Atom;
+use crate::expr::{Atom, total_extent};
 use crate::linalg::{Block, Body, Load, Op, OpKind, TensorId, identity_map, iterators};
 use crate::program::Role;
 use crate::schedule::{View, typical_stride};
 use crate::{Expr, Result};
 
 /// A copy in another order pays if gathers read each element this often.
-const READS_PER_COPY: f64 = 3.0;
+const READS_PER_COPY: f64 = 2.0;
 
 /// A resize is one too, whose positions are formulas that stop at the edges.
 pub(super) fn is_gather(load: &Load) -> bool {
@@ -58,7 +58,7 @@ impl Placer<'_> {
         survey(op);
         op.kind.blocks().into_iter().for_each(|block| block.visit(&mut survey));
         if let (false, OpKind::Generic(body)) = (wanted.is_empty(), &op.kind)
-            && body.loads().all(|(_, load)| load.lookups.is_empty())
+            && (body.as_product().is_some() || body.loads().all(|(_, load)| load.lookups.is_empty()))
             && matches!(self.destinations.get(&op.results[0]), Some(Destination::Exact(_)))
         {
             // The result has the copy's order too, and a second copy transposes it.
@@ -81,17 +81,21 @@ impl Placer<'_> {
 
     fn axes_to_move_inside(&self, body: &Body, shape: &[Expr], lanes: usize) -> Vec<(TensorId, usize)> {
         let gathers: Vec<&Load> = body.loads().map(|(_, load)| load).filter(|load| is_gather(load)).collect();
-        if gathers.is_empty() || body.reductions().next().is_some() {
+        let taps = body.as_product().filter(|_| gathers.len() == 1).map(|sum| total_extent(&sum.binders).estimate());
+        let is_nearest = matches!(gathers[..], [only] if only.lookups.is_empty());
+        if gathers.is_empty() || is_nearest || (body.reductions().next().is_some() && taps.is_none()) {
             return Vec::new();
         }
         let elements = |shape: &[Expr]| shape.iter().map(|extent| extent.estimate() as f64).product::<f64>();
         let mut reads: HashMap<TensorId, f64> = HashMap::new();
-        gathers.iter().for_each(|load| *reads.entry(load.source).or_default() += elements(shape));
+        gathers
+            .iter()
+            .for_each(|load| *reads.entry(load.source).or_default() += elements(shape) * taps.unwrap_or(1) as f64);
         let free = body.free_indices();
         let inner_axis = |load: &&Load| {
             let view = self.views.get(&load.source).filter(|view| !self.program.is_constant(view.buffer))?;
             let mut shared = iterators(shape);
-            shared.retain(|index| index.extent.typical_count() >= if load.lookups.is_empty() { 3 } else { lanes / 2 });
+            shared.retain(|index| index.extent.typical_count() >= lanes / 2);
             shared.retain(|&index| load.index.iter().all(|at| at.stride(index).is_some()));
             shared.retain(|index| load.lookups.iter().all(|&(_, position)| !free[position.position()].contains(index)));
             let is_dense = shared.iter().any(|&index| typical_stride(view.offset_of(&load.index), index) == 1.0);

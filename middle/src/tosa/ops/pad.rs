@@ -73,7 +73,9 @@ pub fn pad_from_edges(b: &mut Builder, x: Value, padding: &[[Expr; 2]], mode: Pa
         let extent = b.dim(x, axis);
         b.check(extent - (before + after).minimum(1), "an empty axis has no edge to pad from")?;
         let available = extent - i64::from(mode == PadMode::Reflect);
-        x = if mode != PadMode::Edge && before.is_at_most(available) && after.is_at_most(available) {
+        x = if mode == PadMode::Edge && Expr::ONE.is_at_most(extent) {
+            pad_with_edges(b, x, axis, [before, after])?
+        } else if mode != PadMode::Edge && before.is_at_most(available) && after.is_at_most(available) {
             pad_with_slices(b, x, axis, [before, after], mode)?
         } else {
             let (steps, start) = (b.iota(before + extent + after)?, b.size(DType::I32, before)?);
@@ -83,6 +85,17 @@ pub fn pad_from_edges(b: &mut Builder, x: Value, padding: &[[Expr; 2]], mode: Pa
         };
     }
     Ok(x)
+}
+
+fn pad_with_edges(b: &mut Builder, x: Value, axis: usize, [before, after]: [Expr; 2]) -> Result<Value> {
+    let last = b.dim(x, axis) - 1;
+    let mut repeated = |start: Expr, count: Expr| {
+        let (edge, mut multiples) = (b.slice_axis(x, axis, start, Expr::ONE)?, vec![Expr::ONE; b.rank(x)]);
+        multiples[axis] = count;
+        b.tile(edge, &multiples)
+    };
+    let pieces = [repeated(Expr::ZERO, before)?, x, repeated(last, after)?];
+    b.concat(&pieces, axis)
 }
 
 fn pad_with_slices(b: &mut Builder, x: Value, axis: usize, [before, after]: [Expr; 2], mode: PadMode) -> Result<Value> {

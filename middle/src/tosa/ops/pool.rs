@@ -93,8 +93,8 @@ fn pool_by_pairs(
     padding: &[[Expr; 2]],
     op: fn([usize; 2], Window) -> Op,
 ) -> Result<Value> {
-    for first in (0..padding.len()).step_by(2) {
-        let axes = first..padding.len().min(first + 2);
+    for end in (1..=padding.len()).rev().step_by(2) {
+        let (first, axes) = (end.saturating_sub(2), end.saturating_sub(2)..end);
         let mut shape = b.shape(x);
         let (outer, inner) = (&shape[..=first], &shape[axes.end + 1..]);
         let [height, width] = pair(&shape[1..][axes.clone()], Expr::ONE);

@@ -147,6 +147,9 @@ fn reduced(axis: ResizeAxis) -> ResizeAxis {
     ResizeAxis { scale_n: terms[0], scale_d: terms[1], offset: terms[2], size: axis.size }
 }
 
+const FEW_CHANNELS: i64 = 8;
+const MANY_PIXELS: i64 = 4096;
+
 const UNCHANGED: ResizeAxis =
     ResizeAxis { scale_n: Expr::ONE, scale_d: Expr::ONE, offset: Expr::ZERO, size: Expr::ONE };
 
@@ -155,10 +158,16 @@ const UNCHANGED: ResizeAxis =
 pub fn resize(b: &mut Builder, x: Value, resizing: &Resizing) -> Result<Value> {
     let (dtype, is_nearest) = (b.dtype(x), matches!(resizing.interpolation, Interpolation::Nearest(_)));
     let mut x = if dtype.is_float() || is_nearest { x } else { b.cast(x, DType::F32)? };
-    let mut axes = changing_axes(b, x, resizing)?.into_iter().peekable();
+    let axes = changing_axes(b, x, resizing)?;
+    let others = (0..b.rank(x)).filter(|&axis| axes.iter().all(|resized| resized.axis != axis));
+    // With few channels, vectors must run along the picture, and tables serve them better than formulas do.
+    let widest = others.filter(|&axis| axis > 0 || b.rank(x) < 4).map(|axis| b.dim(x, axis).estimate()).max();
+    let is_large = axes.iter().map(|resized| resized.size).product::<Expr>().estimate() >= MANY_PIXELS;
+    let is_thin = !is_nearest && is_large && widest.is_none_or(|channels| channels < FEW_CHANNELS);
+    let mut axes = axes.into_iter().peekable();
     while let Some(first) = axes.next() {
         let shape = b.shape(x);
-        let native = |resized: &ResizedAxis| resizing.native(resized, shape[resized.axis]);
+        let native = |resized: &ResizedAxis| resizing.native(resized, shape[resized.axis]).filter(|_| !is_thin);
         let Some(along_first) = native(&first) else {
             x = resample(b, x, &first, resizing)?;
             continue;

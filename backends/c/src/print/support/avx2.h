@@ -131,8 +131,9 @@ TOSAC_INLINE vi vi_lookup_byte(const void *p, vi a) {
 TOSAC_INLINE vf vf_from_f16(vi a) {
     return _mm256_cvtph_ps(_mm_packus_epi32(_mm256_castsi256_si128(a), _mm256_extracti128_si256(a, 1)));
 }
-#define TOSAC_HAS_WEIGHT_LOADS
+#define TOSAC_HAS_NARROW_FLOATS
 TOSAC_INLINE vf vf_load_f16(const uint16_t *p) { return _mm256_cvtph_ps(_mm_loadu_si128((const __m128i *)p)); }
+TOSAC_INLINE vi vi_f16_from_vf(vf a) { return _mm256_cvtepu16_epi32(_mm256_cvtps_ph(a, _MM_FROUND_TO_NEAREST_INT)); }
 TOSAC_INLINE vf vf_lookup_16(const float *p, vi a) {
     return vf_select(_mm256_slli_epi32(a, 28), _mm256_permutevar8x32_ps(vf_load(p + 8), a), _mm256_permutevar8x32_ps(vf_load(p), a));
 }

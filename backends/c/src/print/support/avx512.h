@@ -118,8 +118,9 @@ TOSAC_INLINE vi vi_lookup_byte(const void *p, vi a) {
     return _mm512_rorv_epi32(vi_select(_mm512_test_epi32_mask(a, vi_splat(128)), high, low), _mm512_slli_epi32(a, 3));
 }
 TOSAC_INLINE vf vf_from_f16(vi a) { return _mm512_cvtph_ps(_mm512_cvtepi32_epi16(a)); }
-#define TOSAC_HAS_WEIGHT_LOADS
+#define TOSAC_HAS_NARROW_FLOATS
 TOSAC_INLINE vf vf_load_f16(const uint16_t *p) { return _mm512_cvtph_ps(_mm256_loadu_si256((const __m256i *)p)); }
+TOSAC_INLINE vi vi_f16_from_vf(vf a) { return _mm512_cvtepu16_epi32(_mm512_cvtps_ph(a, _MM_FROUND_TO_NEAREST_INT)); }
 TOSAC_INLINE vf vf_lookup_16(const float *p, vi a) { return _mm512_permutexvar_ps(a, vf_load(p)); }
 TOSAC_INLINE vi vi_nearest(vf a) { return _mm512_cvtps_epi32(a); }
 

@@ -106,8 +106,15 @@ TOSAC_INLINE vi vi_compress(vm m, vi a) {
 }
 #endif
 
-#if !defined(TOSAC_HAS_WEIGHT_LOADS)
+#if !defined(TOSAC_HAS_NARROW_FLOATS)
 TOSAC_INLINE vf vf_load_f16(const uint16_t *p) { return vf_from_f16(vi_load_u16(p)); }
+TOSAC_INLINE vi vi_f16_from_vf(vf a) {
+    float numbers[TOSAC_LANES];
+    int32_t lanes[TOSAC_LANES];
+    vf_store(numbers, a);
+    TOSAC_EACH_LANE lanes[lane] = f16_from_f32(numbers[lane]);
+    return vi_load(lanes);
+}
 TOSAC_INLINE vf vf_lookup_16(const float *p, vi a) { return vf_from_bits(vi_gather(p, a)); }
 #endif
 
@@ -172,3 +179,44 @@ TOSAC_MASKED_STORE(vi_store_masked, int32_t)
 TOSAC_MASKED_STORE(vi_store_u8_masked, uint8_t)
 TOSAC_MASKED_STORE(vi_store_u16_masked, uint16_t)
 #endif
+
+/* Words that are 2 to 4 apart. With masks, each vector's worth of memory is one access, and a shuffle. */
+#if defined(TOSAC_HAS_INTEGER_MASKS)
+TOSAC_INLINE vi vi_owners(int part, int step) {
+    return vi_shr(vi_mul(vi_counting(part * TOSAC_LANES, 1), vi_splat(65536 / step + 1)), vi_splat(16));
+}
+TOSAC_INLINE vm vm_of_part(vm m, int part, int step) {
+    const vi owners = vi_owners(part, step), on = vi_permute(vi_select(m, vi_splat(1), vi_splat(0)), owners);
+    return vm_and(vi_ne(on, vi_splat(0)), vi_eq(vi_mul(owners, vi_splat(step)), vi_counting(part * TOSAC_LANES, 1)));
+}
+#define TOSAC_EACH_PART(action) action(0); action(1); if (step > 2) action(2); if (step > 3) action(3)
+TOSAC_INLINE vi vi_load_strided_masked(const void *p, ptrdiff_t at, int step, vm m) {
+    vi picked = vi_splat(0);
+#define TOSAC_LOAD_PART(k) picked = vi_pick(picked, vi_load_masked(p, at + k * TOSAC_LANES, vm_of_part(m, k, step)), k * TOSAC_LANES, step)
+    TOSAC_EACH_PART(TOSAC_LOAD_PART);
+    return picked;
+}
+TOSAC_INLINE void vi_store_strided_masked(void *p, ptrdiff_t at, int step, vm m, vi a) {
+#define TOSAC_STORE_PART(k) vi_store_masked(p, at + k * TOSAC_LANES, vm_of_part(m, k, step), vi_permute(a, vi_owners(k, step)))
+    TOSAC_EACH_PART(TOSAC_STORE_PART);
+}
+#else
+TOSAC_INLINE vi vi_load_strided_masked(const void *p, ptrdiff_t at, int step, vm m) {
+    int32_t on[TOSAC_LANES], lanes[TOSAC_LANES] = {0};
+    vm_store(on, m);
+    TOSAC_EACH_LANE if (on[lane]) memcpy(&lanes[lane], (const int32_t *)p + (at + lane * step), sizeof *lanes);
+    return vi_load(lanes);
+}
+TOSAC_INLINE void vi_store_strided_masked(void *p, ptrdiff_t at, int step, vm m, vi a) {
+    int32_t on[TOSAC_LANES], lanes[TOSAC_LANES];
+    vm_store(on, m);
+    vi_store(lanes, a);
+    TOSAC_EACH_LANE if (on[lane]) memcpy((int32_t *)p + (at + lane * step), &lanes[lane], sizeof *lanes);
+}
+#endif
+TOSAC_INLINE vf vf_load_strided_masked(const float *p, ptrdiff_t at, int step, vm m) {
+    return vf_from_bits(vi_load_strided_masked(p, at, step, m));
+}
+TOSAC_INLINE void vf_store_strided_masked(float *p, ptrdiff_t at, int step, vm m, vf a) {
+    vi_store_strided_masked(p, at, step, m, vi_from_bits(a));
+}

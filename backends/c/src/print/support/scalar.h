@@ -32,6 +32,16 @@ TOSAC_INLINE float f32_fma(float a, float b, float c) { return a * b + c; }
 #endif
 TOSAC_INLINE double f64_fma(double a, double b, double c) { return a * b + c; }
 
+/* Several times as fast as the C library's. Near 0, where the difference would cancel, it is Lambert's continued fraction. */
+#define TOSAC_TANH(x) f64_tanh(x, exp(-2 * fabs(x)))
+TOSAC_INLINE double f64_tanh(double x, double decay) {
+    const double s = x * x;
+    const double above[] = {x * (((36 * s + 6930) * s + 270270) * s + 2027025), decay - 1, 1 - decay};
+    const double below[] = {(((s + 630) * s + 51975) * s + 945945) * s + 2027025, 1 + decay};
+    const int is_far = s > 0.16;
+    return above[is_far + (x > 0) * is_far] / below[is_far];
+}
+
 TOSAC_INLINE int32_t i32_mul_high(int32_t a, int32_t b) { return (int32_t)((int64_t)a * b >> 32); }
 TOSAC_INLINE int32_t i32_mul_q31(int32_t a, int32_t b) { return (int32_t)(((int64_t)a * b + 0x40000000) >> 31); }
 
