@@ -4,8 +4,9 @@
 //! transposed in between.
 
 use tosac_middle::expr::Guard;
-use tosac_middle::kernel::{ArrayId, Builder, Stmt, Storage, Value};
+use tosac_middle::kernel::{Access, ArrayId, Builder, Stmt, Storage, Value};
 use tosac_middle::linalg::NodeId;
+use tosac_middle::program::BufferId;
 use tosac_middle::schedule::{Emitter, Point, Stage, Tile};
 use tosac_middle::{DType, Expr, Index, Scalar};
 
@@ -15,6 +16,9 @@ const WIDEST_STRIDE: i64 = 4;
 const FEWEST_SQUARES: usize = 4;
 /// A small square that is unrolled stays in registers.
 const MOST_UNROLLED_NODES: usize = 12;
+/// A smaller tensor is likely to be in the second cache.
+const FEWEST_FETCHED: usize = 1 << 17;
+const BYTES_AHEAD: usize = 128;
 
 pub struct Transposes<'a> {
     stage: &'a Stage,
@@ -58,7 +62,12 @@ impl<'a> Transposes<'a> {
         let load = |&node: &NodeId| {
             let square = self.array(b, body.dtype(node));
             self.each_row(b, outer, tiles, 1, |b, point, row| {
-                let value = point.map(|mut point| emitter.value(b, node, &mut point));
+                let value = point.map(|mut point| {
+                    body.load(node).inspect(|load| {
+                        self.fetch_ahead(b, &point, (load.source, body.dtype(node), Access::Read), load.index[0])
+                    });
+                    emitter.value(b, node, &mut point)
+                });
                 self.put(b, square, row, value, body.dtype(node));
             });
             b.push(Stmt::Transpose(square));
@@ -71,7 +80,7 @@ impl<'a> Transposes<'a> {
                 loaded.iter().for_each(|&(node, square)| point.set(node, take(b, square, row, body.dtype(node))));
                 let value = emitter.value(b, body.root(), &mut point);
                 if results.is_none() {
-                    emitter.store_value(b, &point, value);
+                    self.store(b, emitter, &point, value);
                 }
                 value
             });
@@ -82,9 +91,31 @@ impl<'a> Transposes<'a> {
         self.each_row(b, outer, tiles, 1, |b, point, row| {
             if let Some(point) = point {
                 let value = take(b, results, row, self.stage.dtype());
-                emitter.store_value(b, &point, value);
+                self.store(b, emitter, &point, value);
             }
         });
+    }
+
+    fn store(&self, b: &mut Builder, emitter: &Emitter, point: &Point, value: Value) {
+        self.fetch_ahead(b, point, (self.stage.output, self.stage.dtype(), Access::Write), self.stage.output_offset);
+        emitter.store_value(b, point, value);
+    }
+
+    /// An access that is dense along the longer index is one of more streams than a processor follows by itself.
+    fn fetch_ahead(
+        &self,
+        b: &mut Builder,
+        point: &Point,
+        (buffer, dtype, access): (BufferId, DType, Access),
+        offset: Expr,
+    ) {
+        let [first, second] = self.indices;
+        let longer = if first.extent.estimate() > second.extent.estimate() { first } else { second };
+        if offset.stride(longer) == Some(Expr::ONE) && self.stage.elements().typical_count() >= FEWEST_FETCHED {
+            let (array, start) =
+                (b.parameter(buffer, dtype, access), point.at(offset).at_origin(&[Index::lane(self.lanes)]));
+            b.push(Stmt::Prefetch(array, start + BYTES_AHEAD / dtype.bytes()));
+        }
     }
 
     /// Loops over the vectors that run `along` one of the indices. `build` gets the point, unless the

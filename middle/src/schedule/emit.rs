@@ -259,6 +259,7 @@ impl<'a> Emitter<'a> {
                 exists = fault.checked_lanes(b, value, index.extent, exists);
             }
             let stride = b.index_value(offset.stride(index).unwrap_or(Expr::ZERO), DType::I32);
+            let value = b.convert(value, DType::I32);
             position = b.fma(value, stride, position);
         }
         let (array, first) = (b.parameter(load.source, dtype, Access::Read), b.constant(0));

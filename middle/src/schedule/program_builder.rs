@@ -10,7 +10,7 @@ use crate::expr::Guard;
 use crate::kernel::{Access, Builder, Kernel, Value};
 use crate::limits::ProgramSize;
 use crate::program::*;
-use crate::scalar::{BinaryOp, CompareOp, ReduceOp};
+use crate::scalar::{BinaryOp, CompareOp};
 use crate::{DType, Expr, Scalar, Symbol, Tensor, TensorType};
 
 /// A tensor that can take no more than this gets it all at once.
@@ -65,10 +65,8 @@ impl Fault {
     pub fn checked_lanes(self, b: &mut Builder, value: Value, extent: Expr, exist: Value) -> Value {
         let (inside, _) = is_inside(b, value, extent);
         let valid = b.binary(BinaryOp::And, exist, inside);
-        // Every target adds up a vector of floats in a few steps.
-        let (outside, none) = (b.binary(BinaryOp::Xor, exist, valid), b.constant(0f32));
-        let outside = b.convert(outside, DType::F32);
-        let count = b.horizontal(ReduceOp::Sum, outside);
+        let (outside, none) = (b.binary(BinaryOp::Xor, exist, valid), b.constant(0));
+        let count = b.count(outside);
         let are_all_inside = b.compare(CompareOp::Equal, count, none);
         self.report_unless(b, are_all_inside, &Guard::ALWAYS);
         valid

@@ -79,7 +79,7 @@ impl Stage {
         self.has_vectors_along(index, true, |id| {
             let is_plain = |load: &Load<BufferId>, &(entry, position): &(Index, NodeId)| {
                 // A lane without an element reads the buffer's first, so there must be one.
-                self.body.dtype(position) == DType::I32
+                matches!(self.body.dtype(position), DType::I32 | DType::I64)
                     && (entry.extent - 1).is_nonnegative()
                     && load.index[0].stride(entry).is_some_and(|stride| stride.indices().is_empty())
             };

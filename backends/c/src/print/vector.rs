@@ -79,11 +79,16 @@ impl<'a> Selector<'a> {
                 let [a, b] = [a, b].map(|value| format!("vi_xor({}, vi_splat(INT32_MIN))", name(value)));
                 return Some(format!("vi_{op}({a}, {b})"));
             }
-            (Inst::Compare(op, ..), _) if is_int32 || operand == DType::F32 => format!("{of_operand}_{op}"),
-            (Inst::Select(..), _) if dtype.bytes() < 8 => format!("{own}_select"),
+            (Inst::Compare(op, ..), _) if is_int32 || matches!(operand, DType::F32 | DType::I64) => {
+                format!("{of_operand}_{op}")
+            }
+            (Inst::Select(..), _) if dtype != DType::F64 => format!("{own}_select"),
             (Inst::Fma(..), DType::F32 | DType::F64) => format!("{own}_fma"),
             (Inst::Binary(op @ (BinaryOp::Add | BinaryOp::Sub | BinaryOp::Mul | BinaryOp::Div), ..), DType::F64) => {
                 format!("vd_{op}")
+            }
+            (Inst::Binary(op @ (BinaryOp::Add | BinaryOp::Sub | BinaryOp::Min | BinaryOp::Max), ..), DType::I64) => {
+                format!("vl_{op}")
             }
             (Inst::Dot(op, ..), _) => format!("vi_dot_{op}"),
             (&Inst::Convert(a), _) => return self.convert(a, operand, dtype),
@@ -162,6 +167,8 @@ impl<'a> Selector<'a> {
             (DType::F16, DType::F32) => format!("vf_from_f16({operand})"),
             (DType::F32, DType::F16) => format!("vi_f16_from_vf({operand})"),
             (DType::BF16, DType::F32) => format!("vf_from_bits(vi_shl({operand}, vi_splat(16)))"),
+            (DType::I64, _) if to.is_integer() => wrapped(to, format!("vi_from_vl({operand})")),
+            (_, DType::I64) if from.is_integer() && from != DType::U32 => format!("vl_from_vi({operand})"),
             _ if [from, to].iter().any(|own| own.is_half() || own.bytes() == 8) => return None,
             (DType::Bool, _) => format!("{own}_select({operand}, {own}_splat(1), {own}_splat(0))"),
             (_, DType::Bool) => format!("{of_operand}_ne({operand}, {of_operand}_splat(0))"),

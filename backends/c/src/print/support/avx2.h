@@ -72,6 +72,22 @@ TOSAC_INLINE vm vi_eq(vi a, vi b) { return _mm256_cmpeq_epi32(a, b); }
 TOSAC_INLINE vm vi_lt(vi a, vi b) { return _mm256_cmpgt_epi32(b, a); }
 TOSAC_INLINE vi vi_select(vm m, vi a, vi b) { return _mm256_blendv_epi8(b, a, m); }
 
+#define TOSAC_ON_LONGS(op) _mm256_##op##_epi64
+typedef struct { vi low, high; } vl;
+TOSAC_INLINE vl vl_join(vi low, vi high) { vl r; r.low = low; r.high = high; return r; }
+TOSAC_INLINE vl vl_splat(int64_t x) { return vl_join(_mm256_set1_epi64x(x), _mm256_set1_epi64x(x)); }
+TOSAC_INLINE vl vl_from_vi(vi a) {
+    return vl_join(_mm256_cvtepi32_epi64(_mm256_castsi256_si128(a)), _mm256_cvtepi32_epi64(_mm256_extracti128_si256(a, 1)));
+}
+TOSAC_INLINE vi vi_from_vl(vl a) {
+    return _mm256_permute4x64_epi64(vi_from_bits(_mm256_shuffle_ps(vf_from_bits(a.low), vf_from_bits(a.high), 0x88)), 0xd8);
+}
+TOSAC_INLINE vm vl_eq(vl a, vl b) { return vi_from_vl(vl_join(_mm256_cmpeq_epi64(a.low, b.low), _mm256_cmpeq_epi64(a.high, b.high))); }
+TOSAC_INLINE vm vl_lt(vl a, vl b) { return vi_from_vl(vl_join(_mm256_cmpgt_epi64(b.low, a.low), _mm256_cmpgt_epi64(b.high, a.high))); }
+TOSAC_INLINE vl vl_select(vm m, vl a, vl b) {
+    return vl_join(vi_select(vl_from_vi(m).low, a.low, b.low), vi_select(vl_from_vi(m).high, a.high, b.high));
+}
+
 #define TOSAC_HAS_SHUFFLES
 TOSAC_INLINE vi vi_permute(vi a, vi lanes) { return _mm256_permutevar8x32_epi32(a, lanes); }
 /* Transposes each half of four rows. */

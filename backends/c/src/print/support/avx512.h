@@ -65,6 +65,22 @@ TOSAC_INLINE vm vi_eq(vi a, vi b) { return _mm512_cmpeq_epi32_mask(a, b); }
 TOSAC_INLINE vm vi_lt(vi a, vi b) { return _mm512_cmplt_epi32_mask(a, b); }
 TOSAC_INLINE vi vi_select(vm m, vi a, vi b) { return _mm512_mask_blend_epi32(m, b, a); }
 
+#define TOSAC_ON_LONGS(op) _mm512_##op##_epi64
+typedef struct { vi low, high; } vl;
+TOSAC_INLINE vl vl_join(vi low, vi high) { vl r; r.low = low; r.high = high; return r; }
+TOSAC_INLINE vl vl_splat(int64_t x) { return vl_join(_mm512_set1_epi64(x), _mm512_set1_epi64(x)); }
+TOSAC_INLINE vl vl_from_vi(vi a) {
+    return vl_join(_mm512_cvtepi32_epi64(_mm512_castsi512_si256(a)), _mm512_cvtepi32_epi64(_mm512_extracti64x4_epi64(a, 1)));
+}
+TOSAC_INLINE vi vi_from_vl(vl a) {
+    return _mm512_permutex2var_epi32(a.low, _mm512_setr_epi32(0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30), a.high);
+}
+TOSAC_INLINE vm vl_eq(vl a, vl b) { return _mm512_kunpackb(_mm512_cmpeq_epi64_mask(a.high, b.high), _mm512_cmpeq_epi64_mask(a.low, b.low)); }
+TOSAC_INLINE vm vl_lt(vl a, vl b) { return _mm512_kunpackb(_mm512_cmplt_epi64_mask(a.high, b.high), _mm512_cmplt_epi64_mask(a.low, b.low)); }
+TOSAC_INLINE vl vl_select(vm m, vl a, vl b) {
+    return vl_join(_mm512_mask_blend_epi64((__mmask8)m, b.low, a.low), _mm512_mask_blend_epi64((__mmask8)(m >> 8), b.high, a.high));
+}
+
 #define TOSAC_HAS_SHUFFLES
 TOSAC_INLINE vi vi_permute(vi a, vi lanes) { return _mm512_permutexvar_epi32(lanes, a); }
 TOSAC_INLINE vi vi_zip(vi a, vi b, int first) {

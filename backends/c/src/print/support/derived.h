@@ -125,11 +125,36 @@ TOSAC_INLINE vi vi_dot_u8(vi a, vi b, vi c) {
 }
 #endif
 
-/* Vectors of 64-bit integers are arrays, which the C compiler loops over. */
+/* A vector of 64-bit integers is two registers, or else an array, which the C compiler loops over. */
+#if defined(TOSAC_ON_LONGS)
+TOSAC_INLINE vl vl_load(const int64_t *p) { return vl_join(vi_load(p), vi_load(p + TOSAC_LANES / 2)); }
+TOSAC_INLINE void vl_store(int64_t *p, vl a) { vi_store(p, a.low); vi_store(p + TOSAC_LANES / 2, a.high); }
+#define TOSAC_LONGS(op, sign) \
+    TOSAC_INLINE vl vl_##op(vl a, vl b) { return vl_join(TOSAC_ON_LONGS(op)(a.low, b.low), TOSAC_ON_LONGS(op)(a.high, b.high)); }
+#else
 typedef struct { int64_t at[TOSAC_LANES]; } vl;
 TOSAC_INLINE vl vl_splat(int64_t x) { vl r; TOSAC_EACH_LANE r.at[lane] = x; return r; }
 TOSAC_INLINE vl vl_load(const int64_t *p) { vl r; TOSAC_EACH_LANE r.at[lane] = p[lane]; return r; }
 TOSAC_INLINE void vl_store(int64_t *p, vl a) { TOSAC_EACH_LANE p[lane] = a.at[lane]; }
+TOSAC_INLINE vl vl_from_vi(vi a) { vl r; int32_t words[TOSAC_LANES]; vi_store(words, a); TOSAC_EACH_LANE r.at[lane] = words[lane]; return r; }
+TOSAC_INLINE vi vi_from_vl(vl a) { int32_t words[TOSAC_LANES]; TOSAC_EACH_LANE words[lane] = (int32_t)a.at[lane]; return vi_load(words); }
+TOSAC_INLINE vm vl_eq(vl a, vl b) { int32_t on[TOSAC_LANES]; TOSAC_EACH_LANE on[lane] = a.at[lane] == b.at[lane]; return vm_load(on); }
+TOSAC_INLINE vm vl_lt(vl a, vl b) { int32_t on[TOSAC_LANES]; TOSAC_EACH_LANE on[lane] = a.at[lane] < b.at[lane]; return vm_load(on); }
+TOSAC_INLINE vl vl_select(vm m, vl a, vl b) {
+    int32_t on[TOSAC_LANES];
+    vm_store(on, m);
+    TOSAC_EACH_LANE a.at[lane] = on[lane] ? a.at[lane] : b.at[lane];
+    return a;
+}
+#define TOSAC_LONGS(op, sign) \
+    TOSAC_INLINE vl vl_##op(vl a, vl b) { TOSAC_EACH_LANE a.at[lane] = (int64_t)((uint64_t)a.at[lane] sign (uint64_t)b.at[lane]); return a; }
+#endif
+TOSAC_LONGS(add, +)
+TOSAC_LONGS(sub, -)
+TOSAC_INLINE vm vl_ne(vl a, vl b) { return vm_not(vl_eq(a, b)); }
+TOSAC_INLINE vm vl_le(vl a, vl b) { return vm_not(vl_lt(b, a)); }
+TOSAC_INLINE vl vl_min(vl a, vl b) { return vl_select(vl_lt(a, b), a, b); }
+TOSAC_INLINE vl vl_max(vl a, vl b) { return vl_select(vl_lt(a, b), b, a); }
 
 /* A vector of float64 is two registers, or else an array too. */
 #if defined(TOSAC_ON_HALVES)
