@@ -7,6 +7,7 @@ import tempfile
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx
@@ -28,6 +29,10 @@ def load_onnxruntime(case: Case, threads: int, provider: str = "CPUExecutionProv
     session = onnxruntime.InferenceSession(case.model, options, providers=[(provider, settings)])
     if provider not in session.get_providers():
         raise RuntimeError(f"its {provider} did not start")
+    return session_call(session, case)
+
+
+def session_call(session: Any, case: Case) -> Call:
     feed = {port.name: value for port, value in zip(session.get_inputs(), case.inputs(), strict=True)}
     return lambda: session.run(None, feed)
 
@@ -50,6 +55,10 @@ def load_litert(case: Case, threads: int) -> Call:
 
     interpreter = Interpreter(str(case.model), num_threads=threads)
     interpreter.allocate_tensors()
+    return interpreter_call(interpreter, case)
+
+
+def interpreter_call(interpreter: Any, case: Case) -> Call:
     feed = [(port["index"], value) for port, value in zip(interpreter.get_input_details(), case.inputs(), strict=True)]
     results = [port["index"] for port in interpreter.get_output_details()]
 

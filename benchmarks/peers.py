@@ -49,11 +49,15 @@ def load_peer(load: Loader, case: Case, threads: int) -> None:
 
 
 def time_peer(seconds: float) -> float:
-    loaded()
+    return median_call_ms(loaded, seconds)
+
+
+def median_call_ms(call: Call, seconds: float) -> float:
+    call()
     times: list[float] = []
     end = time.perf_counter() + seconds
     while (start := time.perf_counter()) < end or len(times) < FEWEST_CALLS:
-        loaded()
+        call()
         times.append(time.perf_counter() - start)
     return 1e3 * statistics.median(times)
 

@@ -69,6 +69,14 @@ need_build_tools() {
   need_rust
 }
 
+# need_python_environment FOLDER REQUIREMENTS
+need_python_environment() {
+  need python3:python3
+  python3 -c 'import ensurepip' 2>/dev/null || need python3-venv
+  python3 -m venv "$1"
+  "$1/bin/pip" install --quiet --disable-pip-version-check --requirement "$2"
+}
+
 # QEMU is unpacked, not installed, since apt would remove any parts of another version that the machine has.
 need_cortex_m_tools() {
   need arm-none-eabi-gcc:gcc-arm-none-eabi

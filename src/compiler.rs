@@ -10,7 +10,7 @@ use tosac_middle::schedule::Winners;
 use tosac_middle::{Scales, error, limits};
 
 use crate::pipeline::unsupported;
-use crate::{Manifest, Model, Module, Name, Precision, Report, Result, Target};
+use crate::{Library, Manifest, Model, Module, Name, Precision, Report, Result, Target};
 use crate::{every_core, output_folder};
 
 #[derive(Clone)]
@@ -20,6 +20,8 @@ pub struct Compiler<'a> {
     pub precision: Precision,
     /// For the models that [`Self::prepare`] returns.
     pub threads: NonZeroUsize,
+    /// The shared libraries that [`Self::compile`] also builds into a folder of C.
+    pub libraries: Vec<Library>,
     /// Whether each IR's verifier runs between the passes.
     pub verify_ir: bool,
     #[cfg(feature = "vulkan")]
@@ -36,6 +38,7 @@ impl Compiler<'_> {
             target,
             precision: Precision::F32,
             threads: every_core(),
+            libraries: Vec::new(),
             verify_ir: false,
             #[cfg(feature = "vulkan")]
             vulkan: Default::default(),
@@ -57,6 +60,7 @@ impl Compiler<'_> {
     }
 
     fn publish(&self, module: Module, name: &Name, folder: &Path, report: Option<&Report>) -> Result<Manifest> {
+        self.check_libraries()?;
         let (quantization, metadata) = (module.quantization.clone(), module.metadata.clone());
         let programs = self.programs(module.clone())?;
         let dispatches = crate::profile::Dispatches::of(&programs, &module.graph);
@@ -74,7 +78,8 @@ impl Compiler<'_> {
                 port.quantization = quantization.get(&port.name).copied();
                 port.metadata = metadata.get(&port.name).cloned().unwrap_or_default();
             }
-            seal(manifest, scratch)
+            seal(&mut manifest, scratch)?;
+            self.add_libraries(&mut manifest, scratch)
         })?;
         Manifest::read(folder)
     }
@@ -92,9 +97,9 @@ impl Compiler<'_> {
     pub(crate) fn load(&self, programs: Vec<Program>) -> Result<Model> {
         // Through a folder, the compiler's own data is gone before the weights are loaded.
         let scratch = output_folder::temporary()?;
-        let manifest = self.write(programs, &Name::like("model"), &Scales::new(), scratch.path())?;
+        let mut manifest = self.write(programs, &Name::like("model"), &Scales::new(), scratch.path())?;
         check_arena(&manifest).map_err(unsupported)?;
-        seal(manifest, scratch.path())?;
+        seal(&mut manifest, scratch.path())?;
         (self.progress)("building and loading");
         let device = cfg_select! {
             feature = "vulkan" => self.vulkan.device.as_deref(),
@@ -129,7 +134,7 @@ impl Compiler<'_> {
 }
 
 /// Sums the folder's files, and so comes last.
-fn seal(mut manifest: Manifest, folder: &Path) -> Result<()> {
+pub(crate) fn seal(manifest: &mut Manifest, folder: &Path) -> Result<()> {
     manifest.write(folder).map_err(|cause| error!(System: "cannot write {MANIFEST_FILE}: {cause}"))
 }
 

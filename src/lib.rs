@@ -33,7 +33,16 @@ macro_rules! with_feature {
     };
 }
 
+// The command names the library as its users do.
+#[cfg(feature = "cli")]
+extern crate self as tosac;
+
 mod case;
+/// The `tosac` command, for its program and for the Python package.
+#[cfg(feature = "cli")]
+#[doc(hidden)]
+#[path = "../cli/commands/mod.rs"]
+pub mod commands;
 mod compare;
 mod compiler;
 mod divergence;
@@ -42,6 +51,7 @@ mod import;
 mod input;
 pub mod inspect;
 mod labels;
+mod libraries;
 mod model;
 mod npy;
 mod output_folder;
@@ -67,6 +77,7 @@ pub use import::{ModelFormat, import};
 pub use input::Picture;
 pub use input::{Extent, Fitted, InputFile, InputSpec, Interface, Layout, Npz, PictureOptions};
 pub use labels::{Label, Labels};
+pub use libraries::cpus_for;
 pub use model::{Model, every_core, view};
 pub use output_folder::write_file;
 pub use pipeline::Stage;
@@ -79,7 +90,7 @@ pub use tensor_file::{TensorFormat, read_tensor, write_outputs, write_tensor};
 pub use tosac_cpu::{Cpu, Platform};
 pub use tosac_gpu::Precision;
 pub use tosac_manifest::vulkan::Gpu;
-pub use tosac_manifest::{Manifest, Name, Normalization, PortMetadata, Quantization, TensorView};
+pub use tosac_manifest::{Library, Manifest, Name, Normalization, PortMetadata, Quantization, TensorView, Triple};
 pub use tosac_middle::tosa::{Binding, DimName, DimRange, ImportOptions, Module};
 pub use tosac_middle::{DType, Error, ErrorKind, Result, Tensor};
 #[cfg(feature = "tune")]

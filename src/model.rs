@@ -4,7 +4,8 @@ use std::num::NonZeroUsize;
 use std::path::Path;
 use std::time::Duration;
 
-use tosac_manifest::{Instance, TensorView};
+use bytes::Bytes;
+use tosac_manifest::{Instance, Output, TensorView};
 use tosac_middle::bail;
 use tosac_middle::tosa::Interpreter;
 
@@ -35,8 +36,8 @@ fn copy(view: &TensorView) -> Result<Tensor> {
 }
 
 impl Model {
-    /// Loads a compiled folder. A folder is a program, so load only those that you trust. One of C is built
-    /// with the system's compiler, or taken from the build cache, and runs on `threads` threads.
+    /// Loads a compiled folder. A folder is a program, so load only those that you trust. One of C runs on
+    /// `threads` threads. Unless it has a library for this system, it is built with a C compiler, or taken from the cache.
     pub fn load(folder: &Path, threads: NonZeroUsize) -> Result<Self> {
         Self::load_on(folder, threads, None)
     }
@@ -67,8 +68,13 @@ impl Model {
 
     /// Makes one call, with inputs in the model's order.
     pub fn run(&mut self, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
-        self.call(&inputs.iter().map(view).collect::<Vec<_>>())?;
-        self.outputs().iter().map(copy).collect()
+        let inputs: Vec<_> = inputs.iter().map(view).collect();
+        let Engine::Compiled(instance) = &mut self.engine else {
+            self.call(&inputs)?;
+            return self.outputs().iter().map(copy).collect();
+        };
+        let tensor = |own: Output| Tensor::from_bytes(own.dtype(), own.shape().into(), Bytes::from_owner(own));
+        instance.run_owned(&inputs)?.into_iter().map(tensor).collect()
     }
 
     /// Makes one call for each entry along the inputs' first axis, and stacks the outputs in the same way.
@@ -100,7 +106,7 @@ impl Model {
         }
     }
 
-    /// The results of the last call, in host memory.
+    /// The results of the last [`Self::call`], in host memory.
     pub fn outputs(&self) -> Vec<TensorView<'_>> {
         match &self.engine {
             Engine::Compiled(instance) => instance.outputs(),

@@ -7,7 +7,7 @@ use std::sync::LazyLock;
 use clap::ValueEnum;
 use clap::builder::PossibleValue;
 use indicatif::HumanBytes;
-use tosac::{Compiler, Manifest, Module, Name, Report, Result, Stage, Target};
+use tosac::{Compiler, Library, Manifest, Module, Name, Report, Result, Stage, Target};
 use tosac_manifest::{Dimension, Source};
 use tosac_middle::ensure;
 
@@ -27,6 +27,11 @@ pub struct Compile {
     /// Also write an HTML page with the fused graph, the kernels and the arena [default: DIR/report.html]
     #[arg(long, value_name = "FILE")]
     report: Option<Option<PathBuf>>,
+    /// Also build a shared library, so that the folder runs without a C compiler: for this machine, or for a system
+    /// such as x86_64-linux, aarch64-linux-musl, x86_64-windows or aarch64-macos
+    #[arg(long, value_name = "TRIPLE", num_args = 0..=1, value_delimiter = ',', default_missing_value = "native")]
+    #[arg(requires = "output")]
+    library: Vec<Library>,
     #[command(flatten)]
     options: ModelOptions,
 }
@@ -55,7 +60,7 @@ impl ValueEnum for Emit {
 }
 
 impl Compile {
-    pub fn execute(self) -> Result<()> {
+    pub fn execute(mut self) -> Result<()> {
         if self.options.target == Some(TargetName::Interp) {
             wrong_usage("compile takes --target c or --target vulkan: the interpreter makes no code");
         }
@@ -68,10 +73,16 @@ impl Compile {
         if self.report == Some(None) && self.output.is_none() {
             wrong_usage("--report needs a FILE, or -o DIR");
         }
+        if !self.library.is_empty() && self.emit == Some(Emit::TosaFlatbuffer) {
+            wrong_usage("--library builds compiled code, and a TOSA file has none");
+        }
+        if self.options.cpu.is_none() && self.library.iter().any(|&library| library != Library::Native) {
+            self.options.cpu = Some(tosac::cpus_for(&self.library)?);
+        }
         self.options.check_picture_options(false)?;
         let options = self.options.import_options(&self.model)?;
         let module = during("reading the model", || tosac::import(&self.model, &options))?;
-        let compiler = self.options.compiler()?;
+        let compiler = Compiler { libraries: self.library.clone(), ..self.options.compiler()? };
         let name = self.options.name_for(&self.model);
         match self.emit {
             Some(Emit::Text(stage)) => print(compiler.emit(module.clone(), stage)?.trim_end())?,

@@ -19,6 +19,7 @@ const EXAMPLES: &[(&str, &str)] = &[
         "compile",
         "tosac compile model.onnx -o net
 tosac compile model.onnx -o net --target vulkan --dim seq=1..512
+tosac compile model.onnx -o net --library x86_64-linux,x86_64-windows,aarch64-macos
 tosac compile keywords.tflite -o firmware/keywords --cpu cortex-m4
 tosac compile model.onnx -o net --report net.html",
     ),

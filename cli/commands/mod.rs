@@ -1,5 +1,8 @@
 //! The commands.
 
+// These macros panic on a closed pipe.
+#![warn(clippy::print_stdout, clippy::print_stderr)]
+
 mod bench;
 mod compile;
 mod devices;
@@ -23,16 +26,31 @@ mod trial;
 mod tune;
 mod verify;
 
+use std::ffi::OsString;
 use std::num::NonZeroUsize;
 
 use clap::FromArgMatches;
-pub use terminal::print_error;
+pub use terminal::{answer_in_json, with_progress};
 use tosac::Result;
+
+/// Passes recurse over nested regions and expressions. Only the pages that they touch are ever committed.
+const STACK_BYTES: usize = 256 << 20;
+
+/// Runs the command, and gives its exit status. It takes over the process, which must not have a second thread.
+pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
+    let command = Command::from_arguments(arguments);
+    let worker = std::thread::Builder::new().stack_size(STACK_BYTES).spawn(move || command.execute());
+    let outcome = match worker {
+        Ok(worker) => worker.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)),
+        Err(cause) => Err(tosac_middle::error!(System: "cannot start a thread: {cause}")),
+    };
+    outcome.inspect_err(terminal::print_error).is_err().into()
+}
 
 /// An ahead-of-time compiler from ONNX, TFLite and TOSA models to C and Vulkan.
 #[derive(clap::Parser)]
 #[command(name = "tosac", version, after_help = help::overview())]
-pub enum Command {
+enum Command {
     /// Describe a model or a compiled folder, and list all that keeps a model from compiling
     Inspect(inspect::Inspect),
     /// Write a model as a self-contained folder
@@ -55,8 +73,8 @@ pub enum Command {
 
 impl Command {
     /// Ends the program after `--help` or `--version`, and on wrong usage. Call it before starting any thread.
-    pub fn from_arguments() -> Self {
-        let matches = help::definition().get_matches();
+    fn from_arguments(arguments: impl IntoIterator<Item = OsString>) -> Self {
+        let matches = help::definition().try_get_matches_from(arguments).unwrap_or_else(|error| terminal::exit(error));
         let threads =
             matches.subcommand().and_then(|(_, options)| options.try_get_one::<NonZeroUsize>("threads").ok()?);
         if let Some(threads) = threads {
@@ -64,10 +82,10 @@ impl Command {
             // SAFETY: the program has not started a second thread.
             unsafe { std::env::set_var("LP_NUM_THREADS", threads.to_string()) };
         }
-        Self::from_arg_matches(&matches).unwrap_or_else(|error| error.exit())
+        Self::from_arg_matches(&matches).unwrap_or_else(|error| terminal::exit(error))
     }
 
-    pub fn execute(self) -> Result<()> {
+    fn execute(self) -> Result<()> {
         #[cfg(unix)]
         signals::watch()?;
         match self {

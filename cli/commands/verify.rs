@@ -119,7 +119,7 @@ impl Verify {
                 Err(cause) if self.paths.len() == 1 => return Err(cause),
                 Err(cause) => {
                     failures += 1;
-                    print_error(format_args!("{}: {cause}", path.display()));
+                    print_error(&cause.within(path.display()));
                 }
             }
         }

@@ -2,7 +2,7 @@
 cmake_minimum_required(VERSION 3.13)
 project(model_project C)
 
-add_library(model_library STATIC @sources)
+add_library(model_library @kind @sources)
 target_include_directories(model_library INTERFACE ${CMAKE_CURRENT_SOURCE_DIR})
 target_compile_features(model_library PRIVATE c_std_99)
 # These come after the project's own options: the results depend on IEEE arithmetic.

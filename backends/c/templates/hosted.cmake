@@ -18,6 +18,15 @@ if(UNIX)
     target_link_libraries(model_pool PUBLIC ${CMAKE_THREAD_LIBS_INIT})
 endif()
 
+# With BUILD_SHARED_LIBS, the library also has the interface of shared/tosac_net.h.
+get_target_property(model_library_type model_library TYPE)
+if(model_library_type STREQUAL "SHARED_LIBRARY")
+    target_sources(model_library PRIVATE shared/tosac_net.c model_pool.c)
+    target_link_libraries(model_library PRIVATE ${CMAKE_THREAD_LIBS_INIT})
+    set_target_properties(model_library PROPERTIES WINDOWS_EXPORT_ALL_SYMBOLS ON)
+    set_target_properties(model_pool PROPERTIES POSITION_INDEPENDENT_CODE ON)
+endif()
+
 if(CMAKE_SOURCE_DIR STREQUAL CMAKE_CURRENT_SOURCE_DIR)
     add_executable(model_example example/main.c)
     target_link_libraries(model_example PRIVATE model_library)

@@ -2,6 +2,7 @@
 
 mod cut;
 mod declaration;
+mod description;
 mod graph;
 mod labels;
 mod model;
@@ -20,6 +21,7 @@ mod upgrade;
 mod wire;
 
 pub use cut::Cuts;
+pub use description::describe;
 pub use model::import;
 pub use tensor::{is_our_tensor, parse_tensor, read_tensor, write_tensor};
 use tosac_frontend::Frontend;

@@ -21,7 +21,9 @@ pub enum Kind {
     SparseTensor,
     ValueInfo,
     Type,
+    /// Or that of a sequence.
     OptionalType,
+    MapType,
     TensorType,
     Shape,
     /// Holds no list of messages or strings.
@@ -34,6 +36,7 @@ impl Kind {
         use Kind::*;
         match (self, number) {
             (Model, 7) | (Attribute, 6) => (Graph, size_of::<GraphProto>()),
+            (Model, 14) => (Leaf, size_of::<crate::description::Entry>()),
             (Model, 25) => (Function, size_of::<FunctionProto>()),
             (Model, 8) | (Function, 9) => (Leaf, size_of::<OperatorSetIdProto>()),
             (Graph, 1) | (Function, 7) => (Node, size_of::<NodeProto>()),
@@ -45,8 +48,9 @@ impl Kind {
             (SparseTensor, 1 | 2) => (Tensor, 0),
             (Attribute, 9) | (Tensor, 6) => (Leaf, size_of::<Bytes>()),
             (Tensor, 13) => (Leaf, size_of::<StringStringEntryProto>()),
-            (ValueInfo, 2) | (OptionalType, 1) => (Type, 0),
-            (Type, 9) => (OptionalType, size_of::<OptionalTypeProto>()),
+            (ValueInfo | MapType, 2) | (OptionalType, 1) => (Type, 0),
+            (Type, 5) => (MapType, size_of::<OptionalTypeProto>()),
+            (Type, 4 | 9) => (OptionalType, size_of::<OptionalTypeProto>()),
             (Type, 1) => (TensorType, 0),
             (TensorType, 2) => (Shape, 0),
             (Shape, 1) => (Leaf, size_of::<Dimension>()),

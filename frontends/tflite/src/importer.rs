@@ -5,7 +5,7 @@ mod obstacles;
 use std::collections::{BTreeMap, HashMap};
 
 pub use obstacles::obstacles;
-use tosac_middle::tosa::{Builder, DeclaredInput, ImportOptions, Module, Value};
+use tosac_middle::tosa::{Builder, DeclaredDim, DeclaredInput, ImportOptions, Module, Value};
 use tosac_middle::{Result, ensure, error, limits};
 
 use crate::file::entry::Entry;
@@ -83,7 +83,15 @@ impl<'a> Importer<'a> {
     }
 
     fn declare_inputs(&mut self, entry: &Subgraph, names: &[String], options: &ImportOptions) -> Result<Vec<Operand>> {
-        let inputs = self.b.declare_inputs(&declared_inputs(entry, names)?, options)?;
+        let mut declared = declared_inputs(entry, names)?;
+        // As in LiteRT, any axis can be given another size. The operators decide whether that works.
+        let resized = declared.iter_mut().filter(|input| options.shapes.iter().any(|(name, _)| *name == input.name));
+        for dim in resized.flat_map(|input| input.shape.iter_mut().flatten()) {
+            if let DeclaredDim::Fixed(extent) = *dim {
+                *dim = DeclaredDim::Stored(extent);
+            }
+        }
+        let inputs = self.b.declare_inputs(&declared, options)?;
         inputs.into_iter().map(|input| self.b.widen(input).map(Operand::Tensor)).collect()
     }
 

@@ -1,5 +1,6 @@
 //! Imports TFLite models into TOSA.
 
+mod description;
 mod file;
 mod importer;
 mod metadata;
@@ -11,6 +12,7 @@ mod survey;
 use std::collections::BTreeSet;
 use std::path::Path;
 
+pub use description::describe;
 use tosac_frontend::{Declaration, Frontend};
 use tosac_middle::Result;
 use tosac_middle::tosa::{ImportOptions, Module};

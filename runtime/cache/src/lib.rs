@@ -10,7 +10,7 @@ use std::time::{Duration, SystemTime};
 use std::{env, io};
 
 pub use scratch::Scratch;
-use tosac_manifest::{Error, Result, error};
+use tosac_manifest::{Error, Result, error, files_under};
 
 const MOST_BYTES: u64 = 256 << 20;
 /// Another process may be about to open an entry that was used this recently.
@@ -20,8 +20,8 @@ const ABANDONED: Duration = Duration::from_secs(24 * 60 * 60);
 const SCRATCH_PREFIX: &str = ".tmp";
 const HASH_DIGITS: usize = 32;
 
-/// The entries of one kind. A key is a file name with a hash of at least 32 hexadecimal digits in it. No other file is
-/// ever removed, since the user chooses the folder.
+/// The entries of one kind. A key is a file name with a hash of at least 32 hexadecimal digits in it, or for a folder
+/// only such a hash. Nothing else is ever removed, since the user chooses the place.
 pub struct Cache {
     folder: PathBuf,
     most_bytes: u64,
@@ -49,6 +49,15 @@ impl Cache {
         Ok(Self { folder, most_bytes })
     }
 
+    pub fn with_room_for(self, most_bytes: u64) -> Self {
+        Self { most_bytes, ..self }
+    }
+
+    /// For entries that are folders themselves, which their user moves into place and touches.
+    pub fn folder(&self) -> &Path {
+        &self.folder
+    }
+
     /// The entry's file, which stays for at least a minute.
     pub fn get(&self, key: &str) -> Option<PathBuf> {
         let path = self.folder.join(key);
@@ -61,8 +70,8 @@ impl Cache {
         let scratch = self.scratch()?;
         let (file, path) = (scratch.path().join(key), self.folder.join(key));
         let moved = fs::write(&file, bytes).and_then(|()| fs::rename(file, &path));
-        moved.and_then(|()| self.trim()).map_err(unusable(&self.folder))?;
-        Ok(path)
+        moved.map_err(unusable(&self.folder))?;
+        self.trim().map(|()| path)
     }
 
     /// As [`Self::put`], for content that its reader trusts. The file has a checksum after the content.
@@ -88,15 +97,19 @@ impl Cache {
 
     /// Removes the entries that were used longest ago. Another process may be doing the same, so one that has
     /// vanished is no error.
-    fn trim(&self) -> io::Result<()> {
+    pub fn trim(&self) -> Result<()> {
         let mut files = Vec::new();
-        for entry in fs::read_dir(&self.folder)?.flatten() {
+        for entry in fs::read_dir(&self.folder).map_err(unusable(&self.folder))?.flatten() {
             let Ok(about) = entry.metadata() else { continue };
-            let age = about.modified()?.elapsed().unwrap_or_default();
+            let age = about.modified().map_err(unusable(&self.folder))?.elapsed().unwrap_or_default();
             let name = entry.file_name();
             let name = name.as_encoded_bytes();
             if about.is_file() && name.windows(HASH_DIGITS).any(|part| part.iter().all(u8::is_ascii_hexdigit)) {
                 files.push((age, about.len(), entry.path()));
+            } else if about.is_dir() && name.len() >= HASH_DIGITS && name.iter().all(u8::is_ascii_hexdigit) {
+                let inner = files_under(&entry.path()).unwrap_or_default().into_iter();
+                let bytes = inner.filter_map(|file| entry.path().join(file).metadata().ok()).map(|about| about.len());
+                files.push((age, bytes.sum(), entry.path()));
             } else if age > ABANDONED && name.starts_with(SCRATCH_PREFIX.as_bytes()) {
                 let _ = fs::remove_dir_all(entry.path());
             }
@@ -106,7 +119,7 @@ impl Cache {
         for (age, bytes, path) in files {
             total += bytes;
             if total > self.most_bytes && age > IN_USE {
-                let _ = fs::remove_file(path);
+                let _ = if path.is_dir() { fs::remove_dir_all(path) } else { fs::remove_file(path) };
             }
         }
         Ok(())
@@ -162,6 +175,20 @@ mod tests {
         cache.put(&newest, &[0; 10]).unwrap();
         assert_eq!(["notes.txt", &used, &old, &newer].map(|key| cache.get(key).is_some()), [true, true, false, true]);
         assert!(!abandoned.path().exists() && building.path().exists());
+    }
+
+    #[test]
+    fn a_folder_counts_with_all_that_it_holds() {
+        let root = TempDir::new().unwrap();
+        let folders = ["1".repeat(HASH_DIGITS), "2".repeat(HASH_DIGITS), format!("my {}", "3".repeat(HASH_DIGITS))];
+        let folders = folders.map(|name| root.path().join(name));
+        for (folder, minutes) in folders.iter().zip(2..) {
+            fs::create_dir_all(folder.join("inner")).unwrap();
+            fs::write(folder.join("inner/file"), [0; 20]).unwrap();
+            age(folder, IN_USE * minutes);
+        }
+        Cache::in_folder(root.path(), 30).unwrap().trim().unwrap();
+        assert_eq!(folders.map(|folder| folder.exists()), [true, false, true]);
     }
 
     #[test]

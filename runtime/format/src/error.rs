@@ -35,6 +35,7 @@ struct Details {
     places: String,
     nodes: Vec<String>,
     cause: String,
+    unbound_input: Option<String>,
 }
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -42,7 +43,13 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 impl Error {
     #[cold]
     pub fn new(kind: ErrorKind, cause: impl Display) -> Self {
-        Self(Box::new(Details { kind, places: String::new(), nodes: Vec::new(), cause: cause.to_string() }))
+        Self(Box::new(Details {
+            kind,
+            places: String::new(),
+            nodes: Vec::new(),
+            cause: cause.to_string(),
+            unbound_input: None,
+        }))
     }
 
     pub fn kind(&self) -> ErrorKind {
@@ -57,6 +64,16 @@ impl Error {
     /// The message without the places that it starts with.
     pub fn reason(&self) -> &str {
         &self.0.cause
+    }
+
+    /// The input that the compiler would need the value of, if that is the cause.
+    pub fn unbound_input(&self) -> Option<&str> {
+        self.0.unbound_input.as_deref()
+    }
+
+    pub fn for_want_of(mut self, input: &str) -> Self {
+        self.0.unbound_input = Some(input.into());
+        self
     }
 
     /// Says where the error happened. A place with no name adds nothing.

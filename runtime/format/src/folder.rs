@@ -43,7 +43,7 @@ impl Manifest {
             Folder: "has format version {version}, but this release reads versions {OLDEST_FORMAT_VERSION} to \
                 {FORMAT_VERSION}: use a newer tosac, or compile the model again");
         let manifest: Self = serde_json::from_slice(text).map_err(|cause| damaged(&cause))?;
-        let sources = manifest.build.iter().flat_map(|build| &build.sources);
+        let sources = manifest.build.iter().flat_map(|build| build.sources.iter().chain(build.libraries.values()));
         if let Some(file) = manifest.files.iter().chain(sources).find(|file| !is_inside(file)) {
             return Err(damaged(&format_args!("{file:?} is outside its folder")));
         }
@@ -129,7 +129,7 @@ fn read(path: &Path) -> io::Result<Vec<u8>> {
 
 /// CRC-32. In text, carriage returns do not count, because Git adds them on Windows.
 fn checksum(file: &str, mut content: impl Read) -> io::Result<u32> {
-    let is_text = !file.ends_with(".bin") && !file.ends_with(".spv");
+    let is_text = ![".bin", ".spv", ".so", ".dll", ".dylib"].iter().any(|ending| file.ends_with(ending));
     let (mut sum, mut piece) = (Hasher::new(), vec![0; PIECE_BYTES]);
     loop {
         match content.read(&mut piece)? {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::{DType, Manifest, Result, error};
+use crate::{DType, Manifest, Output, Result, error};
 
 /// A dense, row-major, little-endian tensor in host memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -19,6 +19,12 @@ pub trait Instance {
 
     /// Makes one call, with inputs in the manifest's order, and returns once the outputs are in host memory.
     fn run(&mut self, inputs: &[TensorView]) -> Result<()>;
+
+    /// Like [`Self::run`], but the caller gets the outputs, and [`Self::outputs`] may have none.
+    fn run_owned(&mut self, inputs: &[TensorView]) -> Result<Vec<Output>> {
+        self.run(inputs)?;
+        self.outputs().iter().map(Output::copy_of).collect()
+    }
 
     /// Like [`Self::run`], and adds the time of each dispatch to its entry in `times`, in the program's order.
     fn run_timed(&mut self, _inputs: &[TensorView], _times: &mut [Duration]) -> Result<()> {

@@ -10,9 +10,11 @@ mod folder;
 mod instance;
 mod manifest;
 mod name;
+mod output;
 pub mod processor;
 mod size;
 mod solve;
+mod triple;
 pub mod vulkan;
 
 pub use arena::{ArenaLayout, ArenaOffsets, Place};
@@ -22,7 +24,9 @@ pub use folder::files_under;
 pub use instance::{Instance, TensorView};
 pub use manifest::*;
 pub use name::{LONGEST_CHARACTERS, Name, identifier};
+pub use output::Output;
 pub use size::{Operation, Size, Sizes};
+pub use triple::{Architecture, Library, System, Triple};
 
 /// Declares a fieldless enum whose variants have names in the text forms.
 #[doc(hidden)]

@@ -58,6 +58,9 @@ pub struct Build {
     pub sources: Vec<String>,
     /// From most to least capable.
     pub variants: Vec<BuildVariant>,
+    /// The file of each shared library in the folder, by its [`crate::Triple`].
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub libraries: BTreeMap<String, String>,
 }
 
 /// The kernels for one processor.
@@ -74,7 +77,7 @@ impl Build {
     pub fn new(sources: Vec<String>, variants: Vec<BuildVariant>) -> Self {
         let cpu = variants.iter().map(|variant| variant.cpu.as_str()).collect::<Vec<_>>().join(",");
         let flags = if let [only] = &variants[..] { only.flags.clone() } else { Vec::new() };
-        Self { cpu, flags, sources, variants }
+        Self { cpu, flags, sources, variants, libraries: BTreeMap::new() }
     }
 
     /// The options for one of the sources. The driver gets none, since it is what checks the processor.

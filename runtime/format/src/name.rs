@@ -23,6 +23,10 @@ impl Name {
     pub fn new(name: &str) -> Result<Self> {
         let is_taken = SYSTEM_HEADERS.split(' ').any(|header| header.eq_ignore_ascii_case(name));
         ensure!(!is_taken, "the name {name:?} is taken by the system's {name}.h");
+        ensure!(
+            !name.eq_ignore_ascii_case("tosac_net"),
+            "the name {name:?} is taken by the shared library's interface"
+        );
         if !name.starts_with(|c: char| c.is_ascii_alphabetic()) || identifier(name) != name || name.len() > LONGEST {
             bail!("the name {name:?} must be a letter followed by letters, digits and underscores, {LONGEST} at most");
         }

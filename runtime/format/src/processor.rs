@@ -26,7 +26,7 @@ pub fn runs(variant: &BuildVariant) -> bool {
     (has("neon") || !variant.cpu.starts_with("arm")) && variant.flags.iter().all(takes)
 }
 
-/// Whether this machine's C compiler can be expected to take the option. Only Arm's name an architecture.
-pub fn is_of_this_architecture(flag: &str) -> bool {
-    std::env::consts::ARCH == if flag.starts_with("-march=") { "aarch64" } else { "x86_64" }
+/// The architecture whose C compilers take a variant's option. Only Arm's name one.
+pub fn architecture_of(flag: &str) -> &'static str {
+    if flag.starts_with("-march=") { "aarch64" } else { "x86_64" }
 }

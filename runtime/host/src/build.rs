@@ -1,44 +1,37 @@
-//! Builds a folder's sources into a shared library, which is kept in the user's cache.
+//! Builds a folder's sources into a shared library: for the user's cache, or for the folder itself.
 
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
-use std::sync::Mutex;
-use std::{env, fs, thread};
+use std::{env, fs, io};
 
 use sha2::{Digest, Sha256};
-use tosac_cache::Cache;
-use tosac_manifest::{Build, Manifest, Name, Result, bail, error, processor};
+use tosac_cache::{Cache, Scratch};
+use tosac_manifest::{Build, Library, Manifest, Name, Result, bail, error, processor};
 
-/// Every build takes these, whatever the processor.
-pub const COMMON_FLAGS: &[&str] = &["-O2", "-fno-fast-math", "-ffp-contract=off", "-fno-math-errno"];
+use crate::toolchain::{Progress, Toolchain, Unit};
 
 pub const POOL_HEADER: &str = include_str!("../templates/model_pool.h");
 pub const POOL_SOURCE: &str =
     concat!(include_str!("../templates/pool_system.c"), include_str!("../templates/model_pool.c"));
+/// The interface that is the same for every model. Only a folder's own library has it.
+pub const NET_SOURCE_FILE: &str = "shared/tosac_net.c";
 
-const LIBRARY_FLAGS: &[&str] = &["-std=c99", "-fPIC", "-pthread", "-pipe"];
-const SHOWN_LINES: usize = 12;
+/// No [`Name`] has a hyphen, so this is no file of a folder.
+const HOST_FILE: &str = "tosac-host.c";
 
-pub(super) fn shared_library(folder: &Path, manifest: &Manifest) -> Result<PathBuf> {
-    let Some(build) = &manifest.build else {
-        bail!(Folder: "{} was compiled for {}, not for c", folder.display(), manifest.target);
-    };
-    if !build.variants.iter().any(processor::runs) {
-        bail!(Device: "{} was compiled for {}, which this processor is not: compile the model here, or with --cpu portable",
-            folder.display(),
-            build.cpu);
+pub(crate) fn build_of<'a>(folder: &Path, manifest: &'a Manifest) -> Result<&'a Build> {
+    match &manifest.build {
+        Some(build) => Ok(build),
+        None => bail!(Folder: "{} was compiled for {}, not for c", folder.display(), manifest.target),
     }
-    let name = Name::new(&manifest.name).map_err(|cause| error!(Folder: "the folder is damaged: {cause}"))?;
-    let compiler = Compiler::from_environment();
-    let units = units(build);
-    let mut files = read_code(folder, manifest)?;
-    files.push((HOST_FILE.into(), host_source(&name).into_bytes()));
+}
 
-    let version = compiler.run(Path::new("."), &["--version"])?;
+pub(crate) fn cached_library(folder: &Path, manifest: &Manifest, progress: Progress) -> Result<PathBuf> {
+    let sources = Sources::read(folder, manifest, env::consts::ARCH, false)?;
+    let toolchain = Toolchain::find(Library::Native)?;
     let mut key = Sha256::new();
-    let settings = format!("{:?} {units:?} {}", compiler.words, env::consts::ARCH);
-    let contents = files.iter().flat_map(|(file, text)| [file.as_bytes(), text]);
-    for part in [settings.as_bytes(), &version].into_iter().chain(contents) {
+    let settings = format!("{} {:?} {}", toolchain.identity(), sources.units, env::consts::ARCH);
+    let contents = sources.files.iter().flat_map(|(file, text)| [file.as_bytes(), text]);
+    for part in [settings.as_bytes()].into_iter().chain(contents) {
         key.update(part.len().to_le_bytes());
         key.update(part);
     }
@@ -47,89 +40,61 @@ pub(super) fn shared_library(folder: &Path, manifest: &Manifest) -> Result<PathB
     if let Some((library, _)) = cache.get_checked(&key) {
         return Ok(library);
     }
-    let scratch = cache.scratch()?;
-    (files.iter().try_for_each(|(file, text)| fs::write(scratch.path().join(file), text)))
-        .map_err(|cause| error!(System: "cannot write to {}: {cause}", scratch.path().display()))?;
-    compiler.build(scratch.path(), &units)?;
-    let library = fs::read(scratch.path().join(BUILT_FILE))
-        .map_err(|cause| error!(System: "the C compiler {:?} left no library: {cause}", compiler.words[0]))?;
-    cache.put_checked(&key, &library)
+    cache.put_checked(&key, &sources.build(&toolchain, &cache.scratch()?, &key, progress)?)
 }
 
-/// The compiler's arguments for each source. A variant for another architecture is built as plain C.
-fn units(build: &Build) -> Vec<Vec<String>> {
-    let unit = |source: &String| {
-        let common = COMMON_FLAGS.iter().chain(LIBRARY_FLAGS).map(|&flag| flag.to_owned());
-        let own = build.flags_for(source).iter().filter(|flag| processor::is_of_this_architecture(flag));
-        common.chain(own.cloned()).chain(["-c".into(), format!("./{source}")]).collect()
-    };
-    build.sources.iter().rev().chain([&HOST_FILE.into()]).map(unit).collect()
+/// Builds a shared library into a folder, and lists it in `manifest`, which is then to be written again.
+pub fn add_library(folder: &Path, manifest: &mut Manifest, library: Library, progress: Progress) -> Result<()> {
+    let triple = library.triple()?;
+    let sources = Sources::read(folder, manifest, triple.architecture.name(), true)?;
+    let file = triple.library_file(&name_of(manifest)?);
+    let scratch = Scratch::new(".tosac-", folder).map_err(unwritable(folder))?;
+    let file_name = file.rsplit('/').next().unwrap_or_default();
+    let built = sources.build(&Toolchain::find(library)?, &scratch, file_name, progress)?;
+    write(folder, &file, &built)?;
+    manifest.build.iter_mut().for_each(|build| drop(build.libraries.insert(triple.to_string(), file.clone())));
+    Ok(())
 }
 
-/// No [`Name`] has a hyphen, so these are no files of a folder.
-const HOST_FILE: &str = "tosac-host.c";
-const BUILT_FILE: &str = "tosac-built.so";
-
-/// The glue, after this release's own pool.
-fn host_source(name: &Name) -> String {
-    let pool = POOL_SOURCE.replace("#include \"model_pool.h\"", POOL_HEADER);
-    name.apply(&(pool + include_str!("../templates/host.c")))
+fn name_of(manifest: &Manifest) -> Result<Name> {
+    Name::new(&manifest.name).map_err(|cause| error!(Folder: "the folder is damaged: {cause}"))
 }
 
-/// The sources and headers at the top of the folder.
-fn read_code(folder: &Path, manifest: &Manifest) -> Result<Vec<(String, Vec<u8>)>> {
-    let code =
-        manifest.files.iter().filter(|file| !file.contains('/') && (file.ends_with(".c") || file.ends_with(".h")));
-    code.map(|file| Ok((file.clone(), manifest.read_file(folder, file)?))).collect()
+struct Sources {
+    files: Vec<(String, Vec<u8>)>,
+    units: Vec<Unit>,
 }
 
-struct Compiler {
-    /// The program, and any options that `CC` gives it.
-    words: Vec<String>,
-}
-
-impl Compiler {
-    fn from_environment() -> Self {
-        let words: Vec<String> = env::var("CC").unwrap_or_default().split_whitespace().map(Into::into).collect();
-        Self { words: if words.is_empty() { vec!["cc".into()] } else { words } }
-    }
-
-    fn run(&self, folder: &Path, arguments: &[&str]) -> Result<Vec<u8>> {
-        let name = &self.words[0];
-        let no_compiler = |cause| error!(System: "cannot run the C compiler {name:?}: {cause}; install gcc or clang, or name one in CC");
-        // A relative path is the user's, not the scratch folder's.
-        let program = if name.contains('/') { std::path::absolute(name).map_err(no_compiler)? } else { name.into() };
-        let mut command = Command::new(program);
-        command.args(&self.words[1..]).args(arguments).current_dir(folder).stdin(Stdio::null());
-        let output = command.output().map_err(no_compiler)?;
-        if !output.status.success() {
-            let complaint = String::from_utf8_lossy(&output.stderr);
-            let lines: String = complaint.lines().take(SHOWN_LINES).map(|line| format!("\n{line}")).collect();
-            bail!(System: "the C compiler {name:?} failed ({}){lines}", output.status);
-        }
-        Ok(output.stdout)
-    }
-
-    fn build(&self, folder: &Path, units: &[Vec<String>]) -> Result<()> {
-        let objects: Vec<String> = (0..units.len()).map(|position| format!("{position}.o")).collect();
-        let queue = Mutex::new(units.iter().zip(&objects));
-        let work = || {
-            while let Some((unit, object)) = queue.lock().ok().and_then(|mut queue| queue.next()) {
-                self.run(folder, &unit.iter().map(String::as_str).chain(["-o", object]).collect::<Vec<_>>())?;
-            }
-            Ok(())
+impl Sources {
+    /// A variant for another architecture is built as plain C.
+    fn read(folder: &Path, manifest: &Manifest, architecture: &str, with_net: bool) -> Result<Self> {
+        let build = build_of(folder, manifest)?;
+        let is_wanted = |file: &&String| !file.contains('/') || (with_net && file.starts_with("shared/"));
+        let code = manifest.files.iter().filter(is_wanted).filter(|file| file.ends_with(".c") || file.ends_with(".h"));
+        let mut files: Vec<_> =
+            code.map(|file| Ok((file.clone(), manifest.read_file(folder, file)?))).collect::<Result<_>>()?;
+        // The glue, after this release's own pool.
+        let pool = POOL_SOURCE.replace("#include \"model_pool.h\"", POOL_HEADER);
+        files.push((HOST_FILE.into(), name_of(manifest)?.apply(&(pool + include_str!("../templates/host.c"))).into()));
+        let unit = |source: &String| {
+            let own = build.flags_for(source).iter().filter(|flag| processor::architecture_of(flag) == architecture);
+            (source.clone(), own.cloned().collect())
         };
-        let jobs = thread::available_parallelism().map_or(1, usize::from).min(units.len());
-        thread::scope(|scope| {
-            let workers: Vec<_> = (0..jobs).map(|_| scope.spawn(work)).collect();
-            workers
-                .into_iter()
-                .try_for_each(|worker| worker.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
-        })?;
-        let objects: Vec<&str> = objects.iter().map(String::as_str).collect();
-        // Binding to the library's own symbols keeps a name such as `aio_init` from meaning the system's.
-        let binding: &[&str] = if cfg!(target_os = "linux") { &["-Wl,-Bsymbolic"] } else { &[] };
-        self.run(folder, &[&["-shared", "-pthread", "-o", BUILT_FILE], binding, &objects, &["-lm"]].concat())?;
-        Ok(())
+        let added = files.iter().map(|(file, _)| file).filter(|&file| file == HOST_FILE || file == NET_SOURCE_FILE);
+        Ok(Self { units: build.sources.iter().rev().chain(added).map(unit).collect(), files })
     }
+
+    fn build(&self, toolchain: &Toolchain, scratch: &Scratch, file_name: &str, progress: Progress) -> Result<Vec<u8>> {
+        self.files.iter().try_for_each(|(file, text)| write(scratch.path(), file, text))?;
+        toolchain.build(scratch.path(), &self.units, file_name, progress)
+    }
+}
+
+fn write(folder: &Path, file: &str, bytes: &[u8]) -> Result<()> {
+    let path = folder.join(file);
+    path.parent().map_or(Ok(()), fs::create_dir_all).and_then(|()| fs::write(&path, bytes)).map_err(unwritable(folder))
+}
+
+fn unwritable(folder: &Path) -> impl Fn(io::Error) -> tosac_manifest::Error {
+    move |cause| error!(System: "{cause}").within(format_args!("cannot write to {}", folder.display()))
 }

@@ -1,30 +1,36 @@
-//! Builds a compiled folder with the system's C compiler, loads it and runs it.
+//! Loads a compiled folder of C and runs it. One that has no library of its own is first built with a C compiler.
 
 mod build;
 mod library;
+mod loaded;
 mod memory;
+mod toolchain;
 
 use std::ffi::c_void;
-use std::io;
 use std::num::NonZeroUsize;
 use std::path::Path;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
+use std::{io, process, ptr};
 
-pub use build::{COMMON_FLAGS, POOL_HEADER, POOL_SOURCE};
+pub use build::{NET_SOURCE_FILE, POOL_HEADER, POOL_SOURCE, add_library};
 use library::{Bytes, Library};
+pub use loaded::Loaded;
 use memory::Block;
-pub use tosac_manifest::{DType, Error, ErrorKind, Instance, Manifest, Result, TensorView};
-use tosac_manifest::{Sizes, Source, ensure, error};
+pub use toolchain::{COMMON_FLAGS, Progress, Toolchain, set_zig};
+pub use tosac_manifest::{DType, Error, ErrorKind, Instance, Manifest, Output, Result, TensorView};
+use tosac_manifest::{Port, Sizes, Source, ensure};
 
-/// A compiled folder, loaded into this process, with its own arena, state and threads.
+/// An instance of a compiled folder, with its own arena, state and threads.
 pub struct Model {
-    manifest: Manifest,
-    library: Library,
+    loaded: Arc<Loaded>,
     /// The instance and the pool, which only the C code looks into.
     host: Block,
-    weights: Block,
     arena: Block,
     carried: Sizes,
+    threads: NonZeroUsize,
+    /// The process that has the pool's threads, if there are any.
+    threads_owner: Option<u32>,
     /// These four are reused by every call.
     dims: Vec<isize>,
     inputs: Vec<Bytes>,
@@ -36,113 +42,157 @@ pub struct Model {
 impl Model {
     /// A folder is a program: loading one runs its code with this process's rights.
     pub fn load(folder: &Path, threads: NonZeroUsize) -> Result<Self> {
-        let manifest = Manifest::read(folder)?;
-        let weights = manifest.read_weights(folder, Block::new)?;
-        let library = Library::open(&build::shared_library(folder, &manifest)?, &manifest)?;
+        Self::new(Arc::new(Loaded::open(folder, &|_, _| Ok(()))?), threads)
+    }
+
+    /// A fresh instance, which shares the code and the weights.
+    pub fn new(loaded: Arc<Loaded>, threads: NonZeroUsize) -> Result<Self> {
+        let Loaded { manifest, library, weights, .. } = &*loaded;
+        let (mut host, mut arena) = (Block::new(library.host_bytes)?, Block::new(library.state_bytes)?);
+        let (weights, arena_bytes) = (weights.bytes().as_ptr().cast(), arena.bytes().len());
+        // SAFETY: the blocks have the sizes that the library states, and live as long as the instance uses them.
+        library.check(unsafe { (library.init)(host.start(), weights, arena.start(), arena_bytes) })?;
         let mut model = Self {
-            host: Block::new(library.host_bytes)?,
-            weights,
-            arena: Block::new(library.state_bytes)?,
+            host,
+            arena,
             carried: manifest.initial_sizes(),
+            threads,
+            threads_owner: None,
             dims: vec![0; manifest.dimensions.len()],
             inputs: Vec::new(),
             output_offsets: vec![0; manifest.outputs.len()],
             output_shapes: vec![Vec::new(); manifest.outputs.len()],
             has_outputs: false,
-            manifest,
-            library,
+            loaded,
         };
-        model.start(threads)?;
-        Ok(model)
+        model.start_threads().map(|()| model)
     }
 
-    fn start(&mut self, threads: NonZeroUsize) -> Result<()> {
-        let (host, weights, arena) = (self.host.start(), self.weights.start(), self.arena.start());
-        // SAFETY: the blocks have the sizes that the library states, and live as long as the instance uses them.
-        self.library.check(unsafe { (self.library.init)(host, weights, arena, self.arena.bytes().len()) })?;
-        // SAFETY: the instance is set up, its block never moves, and `drop` stops the threads.
-        match unsafe { (self.library.start_threads)(host, threads.get().try_into().unwrap_or(i32::MAX)) } {
-            0 => Ok(()),
-            code => Err(error!(System: "cannot start {threads} threads: {}", io::Error::from_raw_os_error(code))),
+    /// Unless they are running in this process. A fork leaves them behind.
+    fn start_threads(&mut self) -> Result<()> {
+        if self.threads == NonZeroUsize::MIN || self.threads_owner == Some(process::id()) {
+            return Ok(());
         }
-    }
-
-    fn find_outputs(&mut self, sizes: &Sizes) -> Result<()> {
-        for ((port, shape), &offset) in
-            self.manifest.outputs.iter().zip(&mut self.output_shapes).zip(&self.output_offsets)
-        {
-            shape.clear();
-            for extent in &port.shape {
-                shape.push(extent.count(sizes)? as usize);
-            }
-            let bytes = shape.iter().try_fold(port.dtype.bytes(), |all, &extent| all.checked_mul(extent));
-            ensure!(bytes.and_then(|bytes| self.arena.bytes().get(offset..)?.get(..bytes)).is_some(),
-                Folder: "the folder is damaged: output {:?} lies outside the arena", port.name);
-        }
+        let (library, threads) = (&self.loaded.library, self.threads);
+        // SAFETY: the instance is set up and has no threads here, its block never moves, and `drop` stops the new ones.
+        let code = unsafe {
+            (library.forget_threads)(self.host.start());
+            (library.start_threads)(self.host.start(), threads.get().try_into().unwrap_or(i32::MAX))
+        };
+        ensure!(code == 0, System: "cannot start {threads} threads: {}", io::Error::from_raw_os_error(code));
+        self.threads_owner = Some(process::id());
         Ok(())
     }
-}
 
-impl Instance for Model {
-    fn manifest(&self) -> &Manifest {
-        &self.manifest
-    }
-
-    fn run(&mut self, inputs: &[TensorView]) -> Result<()> {
-        self.has_outputs = false;
-        let mut sizes = self.manifest.solve(inputs, &self.carried)?;
-        for (dim, dimension) in self.dims.iter_mut().zip(&self.manifest.dimensions) {
+    /// Makes a call at the `sizes` that `inputs` have. An output whose place is null stays in the arena.
+    ///
+    /// # Safety
+    ///
+    /// There is a place for each output, and any that is not null may be written to its length.
+    unsafe fn call(&mut self, inputs: &[TensorView], mut sizes: Sizes, places: &[Bytes]) -> Result<()> {
+        self.start_threads()?;
+        let Loaded { manifest, library, .. } = &*self.loaded;
+        for (dim, dimension) in self.dims.iter_mut().zip(&manifest.dimensions) {
             *dim = sizes.get(&dimension.name).copied().unwrap_or(dimension.min) as isize;
         }
         self.inputs.clear();
         self.inputs.extend(inputs.iter().map(|input| Bytes { start: input.bytes.as_ptr(), length: input.bytes.len() }));
         let (host, dims, offsets) = (self.host.start(), self.dims.as_mut_ptr(), self.output_offsets.as_mut_ptr());
-        let mut growth = Growth { library: &self.library, arena: &mut self.arena, outcome: Ok(()) };
+        let mut growth = Growth { library, arena: &mut self.arena, outcome: Ok(()) };
         let context = (&raw mut growth).cast();
-        // SAFETY: the three lists have the lengths that the library states, and it checks the length of each input.
+        // SAFETY: the four lists have the lengths that the library states, and it checks the length of each tensor.
         // Those and `growth` outlive the call.
-        let code = unsafe { (self.library.run)(host, dims, self.inputs.as_ptr(), offsets, Growth::grow, context) };
+        let code =
+            unsafe { (library.run)(host, dims, self.inputs.as_ptr(), places.as_ptr(), offsets, Growth::grow, context) };
         growth.outcome?;
-        self.library.check(code)?;
-        for (&dim, dimension) in self.dims.iter().zip(&self.manifest.dimensions) {
+        library.check(code)?;
+        for (&dim, dimension) in self.dims.iter().zip(&manifest.dimensions) {
             if dimension.source == Source::Data {
                 sizes.insert(dimension.name.clone(), dim as i64);
             }
         }
-        self.find_outputs(&sizes)?;
-        self.carried = self.manifest.next_sizes(&sizes)?;
+        for (index, port) in manifest.outputs.iter().enumerate().filter(|&(index, _)| places[index].start.is_null()) {
+            let (shape, offset) = (&mut self.output_shapes[index], self.output_offsets[index]);
+            find_shape(port, &sizes, shape)?;
+            let bytes = shape.iter().try_fold(port.dtype.bytes(), |all, &extent| all.checked_mul(extent));
+            ensure!(bytes.and_then(|bytes| self.arena.bytes().get(offset..)?.get(..bytes)).is_some(),
+                Folder: "the folder is damaged: output {:?} lies outside the arena", port.name);
+        }
+        self.carried = manifest.next_sizes(&sizes)?;
+        Ok(())
+    }
+
+    fn in_arena(&self, index: usize) -> TensorView<'_> {
+        let (dtype, shape) = (self.loaded.manifest.outputs[index].dtype, &self.output_shapes[index]);
+        let length = dtype.bytes() * shape.iter().product::<usize>();
+        TensorView { dtype, shape, bytes: &self.arena.bytes()[self.output_offsets[index]..][..length] }
+    }
+}
+
+fn find_shape(port: &Port, sizes: &Sizes, shape: &mut Vec<usize>) -> Result<()> {
+    shape.clear();
+    port.shape.iter().try_for_each(|extent| extent.count(sizes).map(|extent| shape.push(extent as usize)))
+}
+
+impl Instance for Model {
+    fn manifest(&self) -> &Manifest {
+        &self.loaded.manifest
+    }
+
+    fn run(&mut self, inputs: &[TensorView]) -> Result<()> {
+        self.has_outputs = false;
+        let sizes = self.loaded.manifest.solve(inputs, &self.carried)?;
+        // SAFETY: every place is null.
+        unsafe { self.call(inputs, sizes, &vec![Bytes::NONE; self.output_shapes.len()]) }?;
         self.has_outputs = true;
         Ok(())
+    }
+
+    /// The kernels write straight into each output whose shape does not depend on data.
+    fn run_owned(&mut self, inputs: &[TensorView]) -> Result<Vec<Output>> {
+        self.has_outputs = false;
+        let Loaded { manifest, has_known_shape, .. } = &*self.loaded;
+        let sizes = manifest.solve(inputs, &self.carried)?;
+        // For sizes that are out of all range, the call itself has the best message.
+        let reserve = |((port, shape), &is_known): ((&Port, &mut Vec<usize>), &bool)| {
+            is_known.then(|| find_shape(port, &sizes, shape).ok())??;
+            // SAFETY: it is handed out only after a call has written it.
+            unsafe { Output::unwritten(port.dtype, shape) }.ok()
+        };
+        let ports = manifest.outputs.iter().zip(&mut self.output_shapes);
+        let mut outputs: Vec<_> = ports.zip(has_known_shape).map(reserve).collect();
+        let place = |own: &mut Output| Bytes { start: own.start(), length: own.length() };
+        let places: Vec<_> = outputs.iter_mut().map(|own| own.as_mut().map_or(Bytes::NONE, place)).collect();
+        // SAFETY: each place is the memory of an output that outlives the call.
+        unsafe { self.call(inputs, sizes, &places) }?;
+        let finish =
+            |(index, own): (usize, Option<Output>)| own.map_or_else(|| Output::copy_of(&self.in_arena(index)), Ok);
+        outputs.into_iter().enumerate().map(finish).collect()
     }
 
     fn run_timed(&mut self, inputs: &[TensorView], times: &mut [Duration]) -> Result<()> {
         let mut stopwatch = Stopwatch { lap_start: Instant::now(), times };
         // SAFETY: the instance is set up, and the stopwatch outlives its use, which ends below.
-        unsafe { (self.library.watch)(self.host.start(), Some(Stopwatch::lap), (&raw mut stopwatch).cast()) };
+        unsafe { (self.loaded.library.watch)(self.host.start(), Some(Stopwatch::lap), (&raw mut stopwatch).cast()) };
         let result = self.run(inputs);
         // SAFETY: the instance is set up.
-        unsafe { (self.library.watch)(self.host.start(), None, std::ptr::null_mut()) };
+        unsafe { (self.loaded.library.watch)(self.host.start(), None, ptr::null_mut()) };
         result
     }
 
     fn outputs(&self) -> Vec<TensorView<'_>> {
-        let ports = self.manifest.outputs.iter().filter(|_| self.has_outputs);
-        let outputs = ports.zip(&self.output_shapes).zip(&self.output_offsets).map(|((port, shape), &offset)| {
-            let length = port.dtype.bytes() * shape.iter().product::<usize>();
-            TensorView { dtype: port.dtype, shape, bytes: &self.arena.bytes()[offset..][..length] }
-        });
-        outputs.collect()
+        (0..self.output_shapes.len()).filter(|_| self.has_outputs).map(|index| self.in_arena(index)).collect()
     }
 
     fn reset(&mut self) -> Result<()> {
         // SAFETY: the instance is set up, and its weights and arena are alive.
-        unsafe { (self.library.reset)(self.host.start()) };
-        self.carried = self.manifest.initial_sizes();
+        unsafe { (self.loaded.library.reset)(self.host.start()) };
+        self.carried = self.loaded.manifest.initial_sizes();
         Ok(())
     }
 
     fn set_seed(&mut self, seed: u64) -> Result<()> {
-        if let Some(set_seed) = self.library.set_seed {
+        if let Some(set_seed) = self.loaded.library.set_seed {
             // SAFETY: the instance is set up, and its arena is alive.
             unsafe { set_seed(self.host.start(), seed) };
         }
@@ -191,7 +241,9 @@ impl Stopwatch<'_> {
 
 impl Drop for Model {
     fn drop(&mut self) {
-        // SAFETY: the block is zeroed or set up, and only threads that were started are stopped.
-        unsafe { (self.library.stop_threads)(self.host.start()) };
+        if self.threads_owner.is_some_and(|owner| owner == process::id()) {
+            // SAFETY: the instance is set up, and its threads run in this process.
+            unsafe { (self.loaded.library.stop_threads)(self.host.start()) };
+        }
     }
 }

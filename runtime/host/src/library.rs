@@ -5,11 +5,19 @@ use std::path::Path;
 
 use tosac_manifest::{Manifest, Result, ensure, error};
 
+#[derive(Clone, Copy)]
 #[repr(C)]
 pub(super) struct Bytes {
     pub start: *const u8,
     pub length: usize,
 }
+
+impl Bytes {
+    pub const NONE: Self = Self { start: std::ptr::null(), length: 0 };
+}
+
+// SAFETY: it is only followed during the call that it was made for.
+unsafe impl Send for Bytes {}
 
 type Host = *mut c_void;
 /// Takes its context, the instance, and the bytes that the arena needs.
@@ -25,8 +33,9 @@ pub(super) struct Library {
     pub move_arena: unsafe extern "C" fn(Host, *mut c_void, usize) -> c_int,
     pub start_threads: unsafe extern "C" fn(Host, c_int) -> c_int,
     pub stop_threads: unsafe extern "C" fn(Host),
+    pub forget_threads: unsafe extern "C" fn(Host),
     pub watch: unsafe extern "C" fn(Host, Option<unsafe extern "C" fn(*mut c_void, usize)>, *mut c_void),
-    pub run: unsafe extern "C" fn(Host, *mut isize, *const Bytes, *mut usize, Grow, *mut c_void) -> c_int,
+    pub run: unsafe extern "C" fn(Host, *mut isize, *const Bytes, *const Bytes, *mut usize, Grow, *mut c_void) -> c_int,
     error_message: unsafe extern "C" fn(c_int) -> *const c_char,
     /// Keeps the functions above loaded.
     _code: libloading::Library,
@@ -58,6 +67,7 @@ impl Library {
                 error_message: *code.get(&own("error_message"))?,
                 start_threads: *code.get(b"tosac_start_threads")?,
                 stop_threads: *code.get(b"tosac_stop_threads")?,
+                forget_threads: *code.get(b"tosac_forget_threads")?,
                 watch: *code.get(b"tosac_watch")?,
                 run: *code.get(b"tosac_call")?,
                 _code: code,
@@ -70,6 +80,7 @@ impl Library {
     pub fn check(&self, code: c_int) -> Result<()> {
         // SAFETY: for any code, the function returns a string in the library's static storage.
         let message = || unsafe { CStr::from_ptr((self.error_message)(code)) };
+        ensure!(code >= 0, Folder: "the folder is damaged: its manifest does not describe its outputs");
         ensure!(code == 0, Input: "{}", message().to_string_lossy());
         Ok(())
     }

@@ -1,5 +1,6 @@
 /* What the loader adds to a folder when it builds one. It uses only the documented header, so a folder
- * needs no stable layout of structures to open in a later release.
+ * needs no stable layout of structures to open in a later release. A folder's own library holds this too, so the
+ * functions here are part of its format.
  */
 #include <stdint.h>
 #include <string.h>
@@ -24,6 +25,11 @@ int tosac_start_threads(struct host *host, int threads) {
     host->instance.parallel_for = model_pool_run;
     host->instance.parallel_context = &host->pool;
     return 0;
+}
+
+/* For a process that was forked, and so has the pool but not its threads. */
+void tosac_forget_threads(struct host *host) {
+    host->instance.parallel_for = NULL;
 }
 
 void tosac_stop_threads(struct host *host) {
@@ -69,9 +75,10 @@ static int model_every_result(const model_instance *instance, model_tensor *tens
 }
 #endif
 
-/* Takes the call's `dims`, and adds those that depend on data. The outputs stay in the arena, at `offsets`. */
-int tosac_call(struct host *host, ptrdiff_t *dims, const struct bytes *inputs, size_t *offsets, grow_function *grow,
-               void *context) {
+/* Takes the call's `dims`, and adds those that depend on data. An output with no pointer stays in the arena, at its
+ * entry of `offsets`. One with the wrong length gives -1. */
+int tosac_call(struct host *host, ptrdiff_t *dims, const struct bytes *inputs, const struct bytes *outputs,
+               size_t *offsets, grow_function *grow, void *context) {
     model_instance *instance = &host->instance;
     const void *pointers[MODEL_INPUTS + 1] = {NULL};
     model_tensor *const tensors = host->tensors;
@@ -85,15 +92,27 @@ int tosac_call(struct host *host, ptrdiff_t *dims, const struct bytes *inputs, s
         if (tensor->bytes > 0 && (uintptr_t)inputs[k].start % tensor->element_bytes == 0) pointers[k] = inputs[k].start;
         if (!pointers[k] && tensor->offset + tensor->bytes > end) end = tensor->offset + tensor->bytes;
     }
+    void *places[MODEL_OUTPUTS + 1] = {NULL};
+    int in_arena = 0;
+    for (int k = 0; k < MODEL_OUTPUTS; ++k) in_arena += !(places[k] = (void *)outputs[k].start);
+    if (in_arena < MODEL_OUTPUTS) {
+        memcpy(instance->last_dims, instance->dims, sizeof instance->dims);
+        error = model_every_result(instance, tensors + MODEL_INPUTS);
+        if (error) return error;
+        for (int k = 0; k < MODEL_OUTPUTS; ++k) {
+            if (places[k] && tensors[MODEL_INPUTS + k].bytes != outputs[k].length) return -1;
+        }
+    }
     error = make_room(instance, grow, context, end);
     if (error) return error;
     for (int k = 0; k < MODEL_INPUTS; ++k) {
         if (pointers[k] || inputs[k].length == 0) continue;
         memcpy((char *)instance->arena + tensors[k].offset, inputs[k].start, inputs[k].length);
     }
-    error = model_run(instance, pointers, NULL);
+    error = model_run(instance, pointers, places);
     for (int k = 0; k < MODEL_DIMS; ++k) dims[k] = instance->last_dims[k];
-    if (!error) error = model_every_result(instance, tensors);
+    if (error || !in_arena) return error;
+    error = model_every_result(instance, tensors);
     for (int k = 0; !error && k < MODEL_OUTPUTS; ++k) offsets[k] = tensors[k].offset;
     return error;
 }

@@ -1,4 +1,4 @@
-//! Folders built for Windows and for WebAssembly.
+//! Folders built for Windows, for WebAssembly, and as a shared library.
 
 use tosac_middle::tosa::{Coordinates, Interpolation, ResizedAxis, Resizing, Rounding, ops};
 
@@ -67,4 +67,18 @@ fn a_long_resize_finds_its_pixels_where_pointers_have_32_bits() {
     output_of(folder.under_node("build/net_example").args(["net/weights.bin", "input.bin", "output.bin"]));
     let picked = Tensor::from_bytes(DType::F32, vec![to], fs::read(folder.scratch.path().join("output.bin")).unwrap());
     assert!(picked.unwrap().to_vec::<f32>().unwrap().into_iter().eq((0..to).map(|at| (at * from / to) as f32)));
+}
+
+#[test]
+fn cmake_builds_a_shared_library_with_the_common_interface() {
+    let folder = Folder::new(shapes(), "net", "native");
+    folder.cmake(&["-DBUILD_SHARED_LIBS=ON", &format!("-DCMAKE_C_FLAGS={}", STRICT.join(" "))]);
+    folder.check_sample(folder.on_weights("build/net_example"));
+    let mut gcc = folder.command("gcc");
+    output_of(gcc.args(MEMORY_CHECKS).arg("-Inet/shared").arg(repository_path("examples/library/classify.c")));
+    let mut classify = folder.command(folder.scratch.path().join("a.out"));
+    let printed = output_of(classify.args(["build/libnet_library.so", "net/weights.bin", "input.bin"]));
+    let is_likely: Vec<bool> =
+        printed.split_whitespace().skip(1).map(|own| own.parse::<f32>().unwrap() > 0.5).collect();
+    assert_eq!(is_likely, [false, false, true, false]);
 }

@@ -116,6 +116,8 @@ fn state_carries_over_between_steps_in_new_and_stored_folders() {
         output_of(Command::new("tar").arg("--extract").arg("--file").arg(stored).current_dir(workspace.path("")));
         ["c", "vulkan"].into_iter().for_each(check);
     }
+    // Since format 3, one has a library of its own for x86-64 Linux.
+    check("library");
 }
 
 #[test]

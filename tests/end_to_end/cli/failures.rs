@@ -114,7 +114,7 @@ fn a_damaged_folder_is_refused() {
         ("/format_version", json!(999), "use a newer tosac"),
         ("/inputs", json!(7), "is damaged"),
         ("/outputs", json!([]), "does not describe its code"),
-        ("/outputs/0/shape", json!([1 << 30]), "outside the arena"),
+        ("/outputs/0/shape", json!([1 << 30]), "does not describe its outputs"),
         ("/weights_bytes", json!(1), "the model needs 1"),
         ("/build/variants/0/flags", json!(["-march=rv64gcv"]), "which this processor is not"),
     ];

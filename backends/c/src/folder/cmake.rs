@@ -6,7 +6,9 @@ use super::variants::Variant;
 use super::{COMMON_FLAGS, Name};
 
 pub(super) fn lists(build: &Build, variants: &[Variant], name: &Name) -> String {
+    let is_hosted = variants.iter().any(|variant| variant.cpu.platform == tosac_cpu::Platform::Hosted);
     let mut text = (name.apply(include_str!("../../templates/CMakeLists.txt")))
+        .replace("@kind ", if is_hosted { "" } else { "STATIC " })
         .replace("@sources", &build.sources.join(" "))
         .replace("@flags", &COMMON_FLAGS.join(" "));
     let tuned = build.variants.iter().zip(variants).filter(|(own, _)| !own.flags.is_empty());
@@ -19,7 +21,7 @@ pub(super) fn lists(build: &Build, variants: &[Variant], name: &Name) -> String 
     if !calls.is_empty() {
         text += &(name.apply(include_str!("../../templates/tuned.cmake")) + &calls);
     }
-    if variants.iter().any(|variant| variant.cpu.platform == tosac_cpu::Platform::Hosted) {
+    if is_hosted {
         text += &name.apply(include_str!("../../templates/hosted.cmake"));
     }
     text

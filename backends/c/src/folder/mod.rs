@@ -5,6 +5,7 @@ mod firmware;
 mod header;
 mod kernels;
 mod sentences;
+mod shared;
 mod tables;
 pub(crate) mod text;
 mod variants;
@@ -74,6 +75,7 @@ pub fn write(programs: Vec<Program>, cpu: &Cpu, name: &Name, scales: &Scales, fo
         let weights = fs::read(&weights_file).map_err(unwritable)?;
         files.push((format!("{name}_weights.c"), firmware::weights_source(weights, name)));
     }
+    let mut manifest = program.manifest(&plan, name.as_str(), Target::C);
     let build = Build::new(sources(&files), builds);
     files.push(("CMakeLists.txt".into(), cmake::lists(&build, &variants, name)));
     if cpu.platform == Platform::Hosted {
@@ -82,9 +84,9 @@ pub fn write(programs: Vec<Program>, cpu: &Cpu, name: &Name, scales: &Scales, fo
             (format!("{name}_pool.c"), name.apply(POOL_SOURCE)),
             ("example/main.c".into(), name.apply(include_str!("../../templates/main.c"))),
         ]);
+        files.extend(shared::files(&manifest, name));
     }
     write_files(&files, folder).map_err(unwritable)?;
-    let mut manifest = program.manifest(&plan, name.as_str(), Target::C);
     manifest.build = Some(build);
     Ok(manifest)
 }
@@ -109,7 +111,7 @@ mod tests {
     #[test]
     fn no_name_makes_a_public_symbol_equal_to_a_private_function() {
         let public = [include_str!("../../templates/model.h"), POOL_HEADER].concat();
-        let private = [DRIVER, include_str!("../../templates/model_processor.h"), POOL_SOURCE];
+        let private = [DRIVER, include_str!("../../templates/model_processor.h"), POOL_SOURCE, shared::SOURCE];
         let is_separator = |c: char| !c.is_ascii_alphanumeric() && c != '_';
         let endings: Vec<&str> = public.split(is_separator).filter_map(|word| word.strip_prefix("model_")).collect();
         assert!(endings.contains(&"pool"));

@@ -106,7 +106,8 @@ impl Interface {
         }
         match self.inputs.iter().find(|(_, value)| *value == input) {
             Some((name, _)) => {
-                bail!("input {name:?} decides a rank, an axis or a setting: give its value with --bind")
+                Err(error!("input {name:?} decides a rank, an axis or a setting: give its value with --bind")
+                    .for_want_of(name))
             }
             None => bail!("a rank, an axis or a setting depends on a value that changes as the model runs"),
         }
