@@ -1,6 +1,7 @@
 """Times `tosac.ort` and `tosac.litert` beside the packages that they stand in for: whole calls, and second starts."""
 
 import argparse
+import json
 import statistics
 import sys
 import time
@@ -16,7 +17,23 @@ from engines import Call, interpreter_call, relative_error, session_call
 from figures import milliseconds
 from peers import FLOAT_ERROR, QUANTIZED_ERROR, median_call_ms
 
-from models import Case, add_model_arguments, chosen_cases
+from models import Case, Tensors, add_model_arguments, chosen_cases
+
+
+class FirstStep(Case):
+    """One call of a case whose tensors count calls along their first axis."""
+
+    def inputs(self) -> Tensors:
+        return [steps[0] for steps in super().inputs()]
+
+    def outputs(self) -> Tensors:
+        return [steps[0] for steps in super().outputs()]
+
+
+def error_of(results: list[Any], case: Case) -> float:
+    """Of those that are numbers, and not names or dictionaries."""
+    pairs = [pair for pair in zip(results, case.outputs()) if getattr(pair[0], "dtype", object) != object]
+    return max((relative_error([got], [expected]) for got, expected in pairs), default=0)
 
 
 def start_session(package: Any, case: Case, threads: int) -> Any:
@@ -45,15 +62,12 @@ def compare(case: Case, options: argparse.Namespace) -> list[float] | None:
     starts = [partial(start, package, case, options.threads) for package in packages]
     try:
         theirs: Call = call_of(starts[1](), case)
-        theirs()
+        their_error = error_of(theirs(), case)
     except Exception as refusal:  # noqa: BLE001
         print(f"the peer does not run {case.title}: {str(refusal)[:100]}", file=sys.stderr)
         return None
     ours = call_of(starts[0](), case)
-    numeric = [own for own in zip(ours(), case.outputs()) if getattr(own[0], "dtype", object) != object]
-    if numeric and relative_error(*map(list, zip(*numeric))) > (
-        QUANTIZED_ERROR if case.is_quantized() else FLOAT_ERROR
-    ):
+    if error_of(ours(), case) > max(QUANTIZED_ERROR if case.is_quantized() else FLOAT_ERROR, 2 * their_error):
         sys.exit(f"error: tosac gets {case.title} wrong")
     rounds = [
         [*map(start_ms, starts), *(median_call_ms(call, options.seconds) for call in (ours, theirs))]
@@ -72,7 +86,8 @@ def main() -> None:
     print("| Model | Start, ms | Peer's | Call, ms | Peer's | Ratio |\n| --- | ---: | ---: | ---: | ---: | ---: |")
     ratios: dict[str, list[float]] = {}
     for case in chosen_cases(options):
-        if times := compare(case, options):
+        has_steps = json.loads((case.folder / "data.json").read_text()).get("steps")
+        if times := compare(FirstStep(case.folder) if has_steps else case, options):
             ratios.setdefault(case.model.suffix, []).append(ratio := times[3] / times[2])
             print(f"| {case.title} | {' | '.join(map(milliseconds, times))} | {ratio:.2f} |", flush=True)
     for suffix, own in ratios.items():

@@ -7,7 +7,6 @@ import warnings
 from collections import Counter
 
 import onnx.backend.test
-
 import tosac.backend
 
 

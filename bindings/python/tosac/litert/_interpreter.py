@@ -61,11 +61,11 @@ class Interpreter:
         self._main = self._subgraphs[0]
 
     def _allocate(self, subgraph: Subgraph) -> None:
-        if subgraph.is_allocated:
+        if subgraph.call:
             return
         subgraph.allocate()
         if sum(own.model._engine.has_state() for own in self._subgraphs if own.model) > 1:
-            subgraph.model, subgraph.is_allocated = None, False
+            subgraph.model = subgraph.call = None
             raise UnsupportedError("two signatures have variables, which they may share, and each is compiled alone")
 
     def allocate_tensors(self) -> None:

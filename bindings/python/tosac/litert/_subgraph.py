@@ -1,6 +1,7 @@
 """One entry point of a TFLite file, with the tensors that go in and come out."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -18,11 +19,14 @@ class Subgraph:
         self.tensors: list[dict[str, Any]] = description["tensors"]
         self.inputs: list[int] = description["inputs"]
         self.outputs: list[int] = description["outputs"]
+        # An output that is an input keeps the array that the model reads.
+        self.written = [(at, index) for at, index in enumerate(self.outputs) if index not in self.inputs]
         self.shapes = {index: tuple(self.tensors[index]["shape"]) for index in (*self.inputs, *self.outputs)}
         self.values: dict[int, NDArray[Any]] = {}
         self.model: Model | None = None
         self.options: dict[str, Any] | None = None
-        self.is_allocated = False
+        self.call: Callable[[], list[NDArray[Any]]] | None = None
+        """Runs the model on the arrays of the inputs, once they are allocated."""
 
     def tensor(self, index: int) -> dict[str, Any]:
         if not 0 <= index < len(self.tensors):
@@ -32,11 +36,12 @@ class Subgraph:
     def details(self, index: int) -> dict[str, Any]:
         tensor = self.tensor(index)
         scales, zero_points = np.array(tensor["scales"], np.float32), np.array(tensor["zero_points"], np.int32)
+        shape = self.values[index].shape if index in self.values else self.shapes.get(index, tensor["shape"])
         is_plain = len(scales) == 1 and len(zero_points) == 1
         return {
             "name": tensor["name"],
             "index": index,
-            "shape": np.array(self.shapes.get(index, tensor["shape"]), np.int32),
+            "shape": np.array(shape, np.int32),
             "shape_signature": np.array(tensor["shape_signature"], np.int32),
             "dtype": numpy_type(tensor["dtype"]).type if tensor["dtype"] else np.object_,
             "quantization": (float(scales[0]), int(zero_points[0])) if is_plain else (0.0, 0),
@@ -56,7 +61,8 @@ class Subgraph:
         if strict and not self.admits(index, shape):
             raise InputError(f"tensor {index} has the signature {self.tensors[index]['shape_signature']}, not {shape}")
         if shape != self.shapes[index]:
-            self.shapes[index], self.is_allocated = shape, False
+            self.shapes[index], self.call = shape, None
+            self.values.pop(index, None)
 
     def admits(self, index: int, shape: Sequence[int]) -> bool:
         signature = self.tensors[index]["shape_signature"]
@@ -74,7 +80,7 @@ class Subgraph:
         return [{"dim": open_axes(self.description)}, fixed] if (fixed or is_open) and can_open else [fixed]
 
     def allocate(self) -> None:
-        if self.is_allocated:
+        if self.call:
             return
         *likely, last = self.candidates()
         for options in likely:
@@ -94,10 +100,10 @@ class Subgraph:
             if index not in self.values or self.values[index].shape != self.shapes[index]:
                 self.values[index] = np.zeros(self.shapes[index], port.dtype)
         self.model.reset()
-        self.is_allocated = True
+        self.call = partial(self.model._engine.run, tuple(self.values[index] for index in self.inputs), {})
 
     def value(self, index: int) -> NDArray[Any]:
-        if not self.is_allocated:
+        if not self.call:
             raise InputError(f"tensor {index} has no memory yet: call allocate_tensors")
         if index not in self.values:
             name = self.tensor(index)["name"]
@@ -105,17 +111,16 @@ class Subgraph:
         return self.values[index]
 
     def set(self, index: int, value: Any) -> None:
-        own, given = self.value(index), np.asarray(value)
-        if given.dtype != own.dtype or given.shape != own.shape:
-            name = self.tensors[index]["name"]
-            raise InputError(
-                f"tensor {name!r} is {own.dtype}{list(own.shape)}, but got {given.dtype}{list(given.shape)}"
-            )
+        own = self.values[index] if index in self.values else self.value(index)
+        given = value if type(value) is np.ndarray else np.asarray(value)
+        if given.shape != own.shape or given.dtype != own.dtype:
+            wanted, found = (f"{array.dtype}{list(array.shape)}" for array in (own, given))
+            raise InputError(f"tensor {self.tensors[index]['name']!r} is {wanted}, but got {found}")
         own[...] = given
 
     def invoke(self) -> None:
-        if not (self.model and self.is_allocated):
+        if not self.call:
             raise RuntimeError("call allocate_tensors before invoke")
-        results = self.model._engine.run(tuple(self.values[index] for index in self.inputs), {})
-        for index, result in zip(self.outputs, results):
-            self.values[index], self.shapes[index] = result, result.shape
+        values, results = self.values, self.call()
+        for position, index in self.written:
+            values[index] = results[position]
