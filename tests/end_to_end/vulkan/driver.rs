@@ -34,7 +34,8 @@ pub struct Driver {
     /// The length of the data that the last pipeline cache started with.
     pub cached_bytes: Option<usize>,
     pub allocations: HashMap<vk::DeviceMemory, Allocation>,
-    instance: vk::Instance,
+    /// Looked up only while the runtime does so, which keeps other threads off the loader's list of instances.
+    real_functions: HashMap<&'static str, vk::PFN_vkVoidFunction>,
     real_type: u32,
 }
 
@@ -83,14 +84,15 @@ unsafe fn chained<'a, T: TaggedStructure>(next: *mut c_void) -> Option<&'a mut T
 /// Defines `wrapper`, which finds a function by its name. In each body, `real` is the function that is wrapped.
 macro_rules! wrap {
     ($real:ident; $(fn $name:ident($($argument:ident: $ty:ty),*) $(-> $result:ty)? $body:block)*) => {
+        const WRAPPED: &[&str] = &[$(concat!(stringify!($name), "\0")),*];
+
         fn wrapper(name: &CStr) -> vk::PFN_vkVoidFunction {
             $(#[expect(non_snake_case)]
             unsafe extern "system" fn $name($($argument: $ty),*) $(-> $result)? {
                 type Function = unsafe extern "system" fn($($ty),*) $(-> $result)?;
-                let (instance, name) = (driver(|driver| driver.instance), concat!(stringify!($name), "\0"));
+                let found = driver(|driver| driver.real_functions[concat!(stringify!($name), "\0")]);
                 // SAFETY: the function has this signature, and the arguments are valid as Vulkan's caller gave them.
                 unsafe {
-                    let found = SYSTEM.get_instance_proc_addr(instance, name.as_ptr().cast());
                     let $real = mem::transmute::<vk::PFN_vkVoidFunction, Option<Function>>(found).unwrap();
                     $body
                 }
@@ -110,7 +112,10 @@ unsafe extern "system" fn get_instance_proc_addr(
     name: *const c_char,
 ) -> vk::PFN_vkVoidFunction {
     if instance != vk::Instance::null() {
-        driver(|driver| driver.instance = instance);
+        // SAFETY: the instance is the caller's, and each name ends with a zero.
+        let real =
+            |&name: &&'static str| (name, unsafe { SYSTEM.get_instance_proc_addr(instance, name.as_ptr().cast()) });
+        driver(|driver| driver.real_functions = WRAPPED.iter().map(real).collect());
     }
     // SAFETY: the arguments are valid as Vulkan's caller gave them.
     unsafe { wrapper(CStr::from_ptr(name)).or_else(|| SYSTEM.get_instance_proc_addr(instance, name)) }

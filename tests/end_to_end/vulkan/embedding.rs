@@ -73,7 +73,7 @@ fn with_instance(work: impl FnOnce(&ash::Instance)) {
         let messenger = functions.create_debug_utils_messenger(&listener, None).unwrap();
         work(&instance);
         functions.destroy_debug_utils_messenger(messenger, None);
-        instance.destroy_instance(None);
+        // The instance stays: some loaders abort if one goes while another test looks up a function.
     }
     assert_eq!(findings.into_inner().unwrap(), [""; 0]);
 }
