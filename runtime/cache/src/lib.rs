@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 use std::{env, io};
 
-pub use scratch::Scratch;
+pub use scratch::{Scratch, write_inside};
 use tosac_manifest::{Error, Result, error, files_under};
 
 const MOST_BYTES: u64 = 256 << 20;

@@ -10,6 +10,13 @@ fn live() -> MutexGuard<'static, Vec<PathBuf>> {
     LIVE.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
+/// Writes a file, and makes the folders on its way. `folder` itself is never made, so an abandoned one stays gone.
+pub fn write_inside(folder: &Path, file: &Path, bytes: &[u8]) -> io::Result<()> {
+    let parents: Vec<PathBuf> = file.ancestors().skip(1).map(|parent| folder.join(parent)).collect();
+    parents.iter().rev().skip(1).filter(|parent| !parent.is_dir()).try_for_each(fs::create_dir)?;
+    fs::write(folder.join(file), bytes)
+}
+
 /// A folder that is removed when this is dropped, or by [`Scratch::abandon_all`].
 pub struct Scratch(PathBuf);
 

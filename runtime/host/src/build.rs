@@ -1,7 +1,7 @@
 //! Builds a folder's sources into a shared library: for the user's cache, or for the folder itself.
 
 use std::path::{Path, PathBuf};
-use std::{env, fs, io};
+use std::{env, io};
 
 use sha2::{Digest, Sha256};
 use tosac_cache::{Cache, Scratch};
@@ -91,8 +91,7 @@ impl Sources {
 }
 
 fn write(folder: &Path, file: &str, bytes: &[u8]) -> Result<()> {
-    let path = folder.join(file);
-    path.parent().map_or(Ok(()), fs::create_dir_all).and_then(|()| fs::write(&path, bytes)).map_err(unwritable(folder))
+    tosac_cache::write_inside(folder, file.as_ref(), bytes).map_err(unwritable(folder))
 }
 
 fn unwritable(folder: &Path) -> impl Fn(io::Error) -> tosac_manifest::Error {

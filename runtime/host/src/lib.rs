@@ -18,6 +18,7 @@ use library::{Bytes, Library};
 pub use loaded::Loaded;
 use memory::Block;
 pub use toolchain::{COMMON_FLAGS, Progress, Toolchain, set_zig};
+pub use tosac_cache::write_inside;
 pub use tosac_manifest::{DType, Error, ErrorKind, Instance, Manifest, Output, Result, TensorView};
 use tosac_manifest::{Port, Sizes, Source, ensure};
 

@@ -96,12 +96,7 @@ fn sources(files: &[(String, String)]) -> Vec<String> {
 }
 
 fn write_files(files: &[(String, String)], folder: &Path) -> io::Result<()> {
-    for (file, text) in files {
-        let path = folder.join(file);
-        path.parent().map_or(Ok(()), fs::create_dir_all)?;
-        fs::write(path, text)?;
-    }
-    Ok(())
+    files.iter().try_for_each(|(file, text)| tosac_host::write_inside(folder, file.as_ref(), text.as_bytes()))
 }
 
 #[cfg(test)]
