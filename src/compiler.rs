@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::num::NonZeroUsize;
 use std::path::Path;
+use std::sync::Arc;
 
 use tosac_manifest::MANIFEST_FILE;
 use tosac_middle::program::Program;
@@ -10,14 +11,15 @@ use tosac_middle::schedule::Winners;
 use tosac_middle::{Scales, error, limits};
 
 use crate::pipeline::unsupported;
-use crate::{Library, Manifest, Model, Module, Name, Precision, Report, Result, Target};
+use crate::{Library, Manifest, Model, Module, Name, Precision, Recipe, Report, Result, Target};
 use crate::{every_core, output_folder};
 
 #[derive(Clone)]
 pub struct Compiler<'a> {
     pub target: Target,
-    /// Only Vulkan takes anything but the default.
     pub precision: Precision,
+    /// What [`Self::quantize`] or [`Self::quantize_within`] made for the model.
+    pub recipe: Option<Arc<Recipe>>,
     /// For the models that [`Self::prepare`] returns.
     pub threads: NonZeroUsize,
     /// The shared libraries that [`Self::compile`] also builds into a folder of C.
@@ -37,6 +39,7 @@ impl Compiler<'_> {
         Self {
             target,
             precision: Precision::F32,
+            recipe: None,
             threads: every_core(),
             libraries: Vec::new(),
             verify_ir: false,
@@ -61,7 +64,7 @@ impl Compiler<'_> {
 
     fn publish(&self, module: Module, name: &Name, folder: &Path, report: Option<&Report>) -> Result<Manifest> {
         self.check_libraries()?;
-        let (quantization, metadata) = (module.quantization.clone(), module.metadata.clone());
+        let (quantization, metadata) = (self.port_quantization(&module)?, module.metadata.clone());
         let programs = self.programs(module.clone())?;
         let dispatches = crate::profile::Dispatches::of(&programs, &module.graph);
         drop(module);
@@ -73,6 +76,7 @@ impl Compiler<'_> {
         output_folder::publish(folder, &replaceable, |scratch| {
             let mut manifest = self.write(programs, name, &quantization, scratch)?;
             dispatches.write(scratch)?;
+            self.write_recipe(scratch)?;
             report.map_or(Ok(()), |report| report.write(&scratch.join(Report::FILE)))?;
             for port in manifest.inputs.iter_mut().chain(&mut manifest.outputs) {
                 port.quantization = quantization.get(&port.name).copied();

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use tosac_frontend::{Declaration, Frontend, file};
-use tosac_middle::{bail, ensure};
+use tosac_middle::{bail, ensure, tosa};
 
 use crate::file_kind::describe_folder;
 use crate::tensor_file::is_named;
@@ -60,7 +60,11 @@ fn frontend_for(path: &Path, options: &ImportOptions) -> Result<Frontend> {
 pub fn import(path: &Path, options: &ImportOptions) -> Result<Module> {
     let mut module = (frontend_for(path, options)?.import)(path, options).map_err(crate::pipeline::unsupported)?;
     module.set_seed(options.seed);
-    Ok(module)
+    options
+        .last_positions
+        .iter()
+        .try_fold(module, |module, name| tosa::with_last_position(module, name))
+        .map_err(crate::pipeline::unsupported)
 }
 
 pub(crate) fn declaration(path: &Path, options: &ImportOptions) -> Result<Declaration> {

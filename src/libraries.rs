@@ -12,7 +12,7 @@ pub fn cpus_for(libraries: &[Library]) -> Result<Cpu> {
     let names = |library: &Library| {
         Ok(match library.triple()?.architecture {
             Architecture::X86_64 => "x86-64-v4-vnni,x86-64-v3,portable",
-            Architecture::Aarch64 => "armv8.2-a+dotprod,armv8-a",
+            Architecture::Aarch64 => "armv8.2-a+dotprod+fp16,armv8-a",
         })
     };
     Cpu::from_name(&libraries.iter().map(names).collect::<Result<Vec<_>>>()?.join(","))

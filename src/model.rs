@@ -16,6 +16,8 @@ pub struct Model {
     engine: Engine,
     input_names: Vec<String>,
     output_names: Vec<String>,
+    /// Of a compiled one.
+    pub(crate) weights_bytes: u64,
 }
 
 enum Engine {
@@ -44,18 +46,18 @@ impl Model {
 
     /// As [`Self::load`]. One for Vulkan runs on `device`: a position in `tosac devices`, or part of a name.
     pub fn load_on(folder: &Path, threads: NonZeroUsize, device: Option<&str>) -> Result<Self> {
-        let Manifest { target, inputs, outputs, .. } = Manifest::read(folder)?;
+        let Manifest { target, inputs, outputs, weights_bytes, .. } = Manifest::read(folder)?;
         let instance = crate::target::load(target, folder, threads, device)?;
         let [input_names, output_names] =
             [inputs, outputs].map(|ports| ports.into_iter().map(|port| port.name).collect());
-        Ok(Self { engine: Engine::Compiled(instance), input_names, output_names })
+        Ok(Self { engine: Engine::Compiled(instance), input_names, output_names, weights_bytes })
     }
 
     /// Runs a module on the interpreter, just as it is: no pass touches it.
     pub fn interpret(module: Module) -> Result<Self> {
         let (input_names, output_names) = (module.input_names.clone(), module.output_names.clone());
         let engine = Engine::Interpreted { interpreter: Box::new(Interpreter::new(module)), outputs: Vec::new() };
-        Ok(Self { engine, input_names, output_names })
+        Ok(Self { engine, input_names, output_names, weights_bytes: 0 })
     }
 
     pub fn input_names(&self) -> &[String] {

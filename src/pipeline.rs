@@ -5,6 +5,7 @@ use tosac_middle::limits::ProgramSize;
 use tosac_middle::linalg::{self, Function};
 use tosac_middle::program::Program;
 use tosac_middle::schedule::Scheduled;
+use tosac_middle::tosa::rounding;
 use tosac_middle::{Backend, tosa};
 
 use crate::{Compiler, Error, ErrorKind, Module, Result};
@@ -33,9 +34,13 @@ impl Compiler<'_> {
     pub fn emit(&self, module: Module, stage: Stage) -> Result<String> {
         Ok(match stage {
             Stage::Imported => self.verified("import", module, tosa::verify)?.to_string(),
+            Stage::Tosa if self.target.makes_code() => self.rounded(&*self.backend()?, module)?.to_string(),
             Stage::Tosa => self.optimize(module)?.to_string(),
-            Stage::Linalg => self.lower(module)?.to_string(),
-            Stage::Fused => self.fuse(&*self.backend()?, self.lower(module)?)?.to_string(),
+            Stage::Linalg | Stage::Fused => {
+                let backend = &*self.backend()?;
+                let function = self.lower(backend, self.rounded(backend, module)?)?;
+                if stage == Stage::Fused { self.fuse(backend, function)? } else { function }.to_string()
+            }
             Stage::Schedule => self.scheduled(module)?.decisions.iter().map(ToString::to_string).collect(),
             Stage::Program => self.program(module)?.to_string(),
         })
@@ -60,16 +65,29 @@ impl Compiler<'_> {
         self.check_precision().map_err(unsupported)?;
         (self.progress)("optimising");
         let module = self.verified("import", module, tosa::verify)?;
-        tosa::PASSES.iter().try_fold(module, |module, (name, pass)| {
+        let module = tosa::PASSES.iter().try_fold(module, |module, (name, pass)| {
             self.verified(name, pass(module).map_err(unsupported)?, tosa::verify)
-        })
+        })?;
+        let Some(recipe) = &self.recipe else { return Ok(module) };
+        (self.progress)("quantizing");
+        self.verified("quantizing", recipe.apply(module, &self.rounding_machine()).map_err(unsupported)?, tosa::verify)
     }
 
-    fn lower(&self, module: Module) -> Result<Function> {
+    /// Optimises. With [`crate::Precision::F16`], a processor takes 16 bits for the layers that are faster so.
+    fn rounded(&self, backend: &dyn Backend, module: Module) -> Result<Module> {
         let module = self.optimize(module)?;
+        let Some(rates) = backend.rates().filter(|rates| self.may_round() && rates.shorts > rates.floats) else {
+            return Ok(module);
+        };
+        // A recipe has had its say on each layer.
+        let module = if self.recipe.is_some() { Ok(module) } else { rounding::in_shorts(module, &rates) };
+        self.verified("rounding", module.and_then(rounding::with_half_caches).map_err(unsupported)?, tosa::verify)
+    }
+
+    fn lower(&self, backend: &dyn Backend, module: Module) -> Result<Function> {
         (self.progress)("lowering");
-        let has_suppression = self.backend().is_ok_and(|backend| backend.has_suppression());
-        self.verified("lowering", linalg::lower(&module, has_suppression).map_err(unsupported)?, Function::verify)
+        let takes_composites = backend.takes_composites();
+        self.verified("lowering", linalg::lower(&module, takes_composites).map_err(unsupported)?, Function::verify)
     }
 
     fn fuse(&self, backend: &dyn Backend, mut function: Function) -> Result<Function> {
@@ -83,10 +101,11 @@ impl Compiler<'_> {
 
     /// The kernels are as the scheduler built them.
     pub(crate) fn schedule(&self, backend: &dyn Backend, module: Module) -> Result<Scheduled> {
+        let module = self.rounded(backend, module)?;
         let graph = &module.graph;
         let [inputs, outputs] =
             [&graph.inputs, &graph.outputs].map(|values| values.iter().map(|&v| graph.ty(v).dtype).collect::<Vec<_>>());
-        let function = self.lower(module)?;
+        let function = self.lower(backend, module)?;
         (self.progress)("scheduling");
         let winners = self.winners.get(&backend.machine()).cloned().unwrap_or_default();
         let Scheduled { mut program, decisions } = backend.schedule(&self.fuse(backend, function)?, &winners)?;

@@ -6,7 +6,7 @@ use std::path::Path;
 use tosac_manifest::{self as manifest, Instance};
 use tosac_middle::{Backend, bail, ensure};
 
-use crate::{Compiler, Cpu, Gpu, Precision, Result};
+use crate::{Bits, Compiler, Cpu, Gpu, Precision, Result};
 
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -45,17 +45,22 @@ impl Target {
 
 impl Compiler<'_> {
     pub(crate) fn check_precision(&self) -> Result<()> {
-        ensure!(
-            self.precision == Precision::F32 || matches!(self.target, Target::Vulkan(_)),
-            "the target {} always computes in float32: only vulkan takes the precision f16",
-            self.target.name()
-        );
+        let fits = self.precision == Precision::F32 || self.target.makes_code();
+        ensure!(fits, "the interpreter is the reference, and takes no precision but f32");
         Ok(())
+    }
+
+    /// Whether what lies between a processor's layers need only be as accurate as float16.
+    pub(crate) fn may_round(&self) -> bool {
+        self.precision == Precision::F16 || self.recipe.as_ref().is_some_and(|recipe| recipe.others != Bits::F32)
     }
 
     pub(crate) fn backend(&self) -> Result<Box<dyn Backend>> {
         match self.target.clone() {
-            Target::C(cpu) => with_feature!("c", Ok(Box::new(tosac_c::C(cpu)))),
+            Target::C(cpu) => {
+                let may_round = self.may_round();
+                with_feature!("c", Ok(Box::new(tosac_c::C(Cpu { may_round, ..cpu }))))
+            }
             Target::Vulkan(gpu) => {
                 with_feature!("vulkan", {
                     let others = self.vulkan.other_gpus.clone();

@@ -79,8 +79,8 @@ impl Compile {
         if self.options.cpu.is_none() && self.library.iter().any(|&library| library != Library::Native) {
             self.options.cpu = Some(tosac::cpus_for(&self.library)?);
         }
-        self.options.check_picture_options(false)?;
         let options = self.options.import_options(&self.model)?;
+        self.options.check_picture_options(false)?;
         let module = during("reading the model", || tosac::import(&self.model, &options))?;
         let compiler = Compiler { libraries: self.library.clone(), ..self.options.compiler()? };
         let name = self.options.name_for(&self.model);

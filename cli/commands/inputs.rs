@@ -21,7 +21,7 @@ pub type Given = (Option<String>, Tensor);
 pub struct Source {
     /// The input that it is for, if that is known.
     pub input: Option<String>,
-    shown: String,
+    pub shown: String,
     pub file: InputFile,
 }
 

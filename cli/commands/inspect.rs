@@ -40,8 +40,8 @@ impl Inspect {
             if self.options.target == Some(TargetName::Interp) {
                 wrong_usage("inspect takes --target c or --target vulkan: the interpreter makes no code");
             }
+            let (options, compiler) = (self.options.import_options(&self.path)?, self.options.compiler()?);
             self.options.check_picture_options(false)?;
-            let (compiler, options) = (self.options.compiler()?, self.options.import_options(&self.path)?);
             let summary = with_progress(|progress| Compiler { progress, ..compiler }.inspect(&self.path, &options))?;
             (serde_json::json!(summary), model_lines(&summary))
         };

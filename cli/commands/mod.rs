@@ -14,8 +14,10 @@ mod mismatch;
 mod options;
 mod picture_options;
 mod profile;
+mod quantizing;
 mod ranking;
 mod run;
+mod samples;
 mod session;
 #[cfg(unix)]
 mod signals;

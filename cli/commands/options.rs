@@ -14,7 +14,8 @@ use tosac_middle::bail;
 
 use super::inputs::Source;
 use super::picture_options::PictureArguments;
-use super::terminal::{note, wrong_usage};
+use super::quantizing::{PrecisionName, QuantizingOptions};
+use super::terminal::{during, note, wrong_usage};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum TargetName {
@@ -22,13 +23,6 @@ pub enum TargetName {
     Vulkan,
     /// The TOSA interpreter: slow, and only for checks.
     Interp,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
-enum PrecisionName {
-    F32,
-    /// Faster on most GPUs, and less exact: `tosac verify` shows by how much.
-    F16,
 }
 
 enum Bound {
@@ -46,8 +40,8 @@ pub struct ModelOptions {
     #[arg(long, value_parser = Name::new)]
     pub name: Option<Name>,
     /// The processor that the C is tuned for: native, portable, x86-64-v3[-vnni], x86-64-v4[-vnni], armv8-a,
-    /// armv8.2-a+dotprod, or a description in JSON; with several names between commas, the library picks the best at
-    /// run time [default: native]
+    /// armv8.2-a+dotprod, armv8.2-a+dotprod+fp16, or a description in JSON; with several names between commas, the
+    /// library picks the best at run time [default: native]
     #[arg(long, value_parser = Cpu::from_name_or_file)]
     pub cpu: Option<Cpu>,
     /// The device that the shaders are made for: native, baseline, or a file from `tosac devices --json`. With
@@ -60,9 +54,6 @@ pub struct ModelOptions {
     /// A file from `tosac tune`, or none [default: what `tosac tune` kept for the native GPU]
     #[arg(long, value_name = "FILE")]
     pub tuning: Vec<PathBuf>,
-    /// What weights and the tensors between layers are stored in, for Vulkan [default: f32]
-    #[arg(long)]
-    precision: Option<PrecisionName>,
     /// The signature of a TFLite file that is the model [default: its first subgraph]
     #[arg(long, value_name = "NAME")]
     signature: Option<String>,
@@ -81,6 +72,9 @@ pub struct ModelOptions {
     /// Keep an output inside the instance as the next call's input, as in 'present.*=past.*'
     #[arg(long, value_name = "OUT=IN", value_parser = parse_pair)]
     state: Vec<(String, String)>,
+    /// Give only the last position of an output, such as a language model's logits: [.., S, C] becomes [.., 1, C]
+    #[arg(long, value_name = "OUTPUT")]
+    last: Vec<String>,
     /// What the model's random numbers are drawn from; a folder keeps it as its default [default: 0]
     #[arg(long, value_name = "N")]
     pub seed: Option<u64>,
@@ -89,6 +83,8 @@ pub struct ModelOptions {
     verify_ir: bool,
     #[arg(skip = Once::new())]
     noted: Once,
+    #[command(flatten)]
+    pub quantizing: QuantizingOptions,
     #[command(flatten)]
     pub pictures: PictureArguments,
 }
@@ -106,8 +102,9 @@ impl ModelOptions {
             TargetName::Interp => Compiler::new(Target::Interpreter),
         };
         super::tune::apply(&mut compiler, &self.tuning)?;
-        let precision = if self.precision == Some(PrecisionName::F16) { Precision::F16 } else { Precision::F32 };
-        Ok(Compiler { precision, verify_ir: self.verify_ir, ..compiler })
+        let precision =
+            if self.quantizing.precision == Some(PrecisionName::F16) { Precision::F16 } else { Precision::F32 };
+        Ok(Compiler { precision, recipe: self.quantizing.recipe(), verify_ir: self.verify_ir, ..compiler })
     }
 
     /// A script may give both, and choose the target apart.
@@ -137,6 +134,7 @@ impl ModelOptions {
             shapes: self.shape.clone(),
             ranges: self.dim.clone(),
             states: self.state.clone(),
+            last_positions: self.last.clone(),
             seed: self.seed.unwrap_or(0),
             ..ImportOptions::default()
         }
@@ -156,7 +154,7 @@ impl ModelOptions {
         Ok(interface)
     }
 
-    /// A file that `--bind` names is fitted to its input in `model`.
+    /// A file that `--bind` names is fitted to its input in `model`. From here on, [`Self::compiler`] has its recipe.
     pub fn import_options(&self, model: &Path) -> Result<ImportOptions> {
         let options = self.without_bindings();
         let mut bindings = Vec::new();
@@ -170,14 +168,24 @@ impl ModelOptions {
             };
             bindings.push((input.clone(), binding));
         }
-        Ok(ImportOptions { bindings, ..options })
+        let options = ImportOptions { bindings, ..options };
+        if self.quantizing.is_due_for(model) {
+            let module = during("reading the model", || tosac::import(model, &options))?;
+            let interface = Interface::of_model(model, &options)?;
+            self.quantizing.make_recipe(self.compiler()?, (model, module), &interface, self.pictures.options())?;
+        }
+        Ok(options)
     }
 
     /// Options for pictures that apply to nothing would leave the user believing that they had an effect.
     pub fn check_picture_options(&self, has_picture: bool) -> Result<()> {
         let is_picture =
             |bound: &Bound| matches!(bound, Bound::File(file) if file.is_picture(&self.pictures.options()));
-        if self.pictures.are_given() && !has_picture && !self.bound()?.iter().any(is_picture) {
+        if self.pictures.are_given()
+            && !has_picture
+            && !self.quantizing.has_pictures()
+            && !self.bound()?.iter().any(is_picture)
+        {
             wrong_usage("--mean, --std, --crop, --bgr and --layout apply to a picture, and no input is one");
         }
         Ok(())
@@ -208,14 +216,15 @@ impl ModelOptions {
             ("--cpu", self.cpu.is_some()),
             ("--gpu", self.gpu.is_some()),
             ("--tuning", !self.tuning.is_empty()),
-            ("--precision", self.precision.is_some()),
+            ("--precision", self.quantizing.precision.is_some()),
             ("--signature", self.signature.is_some()),
             ("--shape", !self.shape.is_empty()),
             ("--dim", !self.dim.is_empty()),
             ("--bind", !self.bind.is_empty()),
             ("--state", !self.state.is_empty()),
+            ("--last", !self.last.is_empty()),
         ];
-        given.into_iter().find_map(|(option, is_given)| is_given.then_some(option))
+        given.into_iter().find_map(|(option, is_given)| is_given.then_some(option)).or(self.quantizing.given())
     }
 }
 

@@ -6,6 +6,7 @@ use std::path::Path;
 
 use tosac::{Compiler, Interface, Model, Module, Result, Tensor};
 use tosac_manifest::{Dimension, Port, Source};
+use tosac_middle::ensure;
 
 use super::inputs::{self, Given};
 use super::options::ModelOptions;
@@ -39,7 +40,12 @@ impl SessionOptions {
     }
 
     pub fn compiler(&self) -> Result<Compiler<'static>> {
-        Ok(Compiler { threads: self.threads(), ..self.model.compiler()? })
+        let compiler = self.model.compiler()?;
+        ensure!(
+            compiler.recipe.as_ref().is_none_or(|recipe| recipe.ranges.is_empty()),
+            "for a microcontroller, the model's inputs and outputs become bytes too: compile it, and give the folder"
+        );
+        Ok(Compiler { threads: self.threads(), ..compiler })
     }
 
     /// A model file or a compiled folder, ready to run, and its inputs in order.

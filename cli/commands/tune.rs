@@ -37,6 +37,7 @@ impl Tune {
         if !options.tuning.is_empty() || self.session.steps || self.model.is_dir() {
             wrong_usage("tune takes a model file, and neither --tuning nor --steps");
         }
+        options.quantizing.refuse_for("tune");
         options.tuning.push(NO_TUNING.into());
         let compiler = self.session.compiler()?;
         let mut tuning = self.earlier_tuning(&compiler)?;

@@ -101,6 +101,7 @@ impl<'a> Subject<'a> {
 
 impl Verify {
     pub fn execute(self) -> Result<()> {
+        self.session.model.quantizing.refuse_for("verify");
         if !self.session.input.is_empty() && self.paths.iter().any(|path| path.is_dir()) {
             wrong_usage("--input applies to a model file: a case has its own inputs");
         }

@@ -10,6 +10,7 @@ use crate::kernel::{self, Kernel};
 use crate::linalg::{self, Function, FusionPolicy};
 use crate::program::{MemoryPlan, Program, Usage};
 use crate::schedule::{Scheduled, Winners};
+use crate::tosa::rounding::Rates;
 
 /// Of the quantized inputs and outputs, by name.
 pub type Scales = BTreeMap<String, Quantization>;
@@ -25,8 +26,14 @@ pub trait Backend {
     /// Differs wherever the machine's description does, so that winners apply only where they won.
     fn machine(&self) -> String;
 
-    /// Whether its scheduler takes non-maximum suppression whole. Otherwise that becomes a loop.
-    fn has_suppression(&self) -> bool {
+    /// For a target on which layers can take [fewer bits](crate::tosa::rounding) than it stores, how fast they are.
+    fn rates(&self) -> Option<Rates> {
+        None
+    }
+
+    /// Whether its scheduler takes non-maximum suppression and scaled products. Otherwise the first becomes a loop,
+    /// and the second a product of floats.
+    fn takes_composites(&self) -> bool {
         false
     }
 

@@ -8,7 +8,7 @@ use tosac_middle::program::{Buffer, BufferId, Lifetime, MemoryPlan, Place, Progr
 use tosac_middle::{Backend, Expr, ensure, error};
 
 use super::timeline::Timeline;
-use crate::{Module, Name, Profile, Result, profile};
+use crate::{Module, Name, Profile, Recipe, Result, profile};
 
 pub fn describe(
     module: &Module,
@@ -49,6 +49,12 @@ pub fn describe(
         "buffers": buffers(program, &plan, &offsets, &growing, timeline.now),
         "kernels": kernels,
     }))
+}
+
+/// The node, the precision and the share of the error of each layer.
+pub fn layers(recipe: Option<&Recipe>) -> Value {
+    let layers = recipe.iter().flat_map(|recipe| &recipe.layers);
+    layers.map(|(name, own)| json!({"name": name, "precision": own.precision, "share": own.share_of_error})).collect()
 }
 
 /// Where each growing slot starts, and then where the last one ends.

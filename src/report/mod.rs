@@ -35,7 +35,8 @@ impl Compiler<'_> {
     pub fn report(&self, module: Module, name: &Name, profile: Option<&Profile>) -> Result<Report> {
         let program = self.program(module.clone())?;
         (self.progress)("writing the report");
-        let data = data::describe(&module, &program, &*self.backend()?, name, profile)?;
+        let mut data = data::describe(&module, &program, &*self.backend()?, name, profile)?;
+        data["layers"] = data::layers(self.recipe.as_deref());
         // No name can then end the block, or start a comment in it.
         let data = data.to_string().replace('<', "\\u003c");
         let [script_hash, style_hash] = [SCRIPT, STYLE].map(|text| BASE64_STANDARD.encode(Sha256::digest(text)));

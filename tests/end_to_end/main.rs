@@ -16,6 +16,7 @@ mod microcontrollers;
 mod onnx;
 mod open_sizes;
 mod products;
+mod quantizer;
 mod random;
 mod random_numbers;
 mod recorded;

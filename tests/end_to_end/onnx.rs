@@ -21,6 +21,7 @@ recorded_cases!("tests/cases/onnx": changing_loops, changing_branches, open_sequ
 recorded_cases!("tests/cases/onnx": opset_1, experimental, sparse_weights, ngrams, flex_attention);
 recorded_cases!("tests/cases/onnx": block_quantized, tied_weights, quantized_layers, quantized_lstm, experts);
 recorded_cases!("tests/cases/onnx": gated_delta_net, sliding_cache, open_head_size, microsoft_for_gpus);
+recorded_cases!("tests/cases/onnx": rounded_activations);
 
 fn import(case: &str) -> Module {
     let case = Case::read(&repository_path(&format!("tests/cases/onnx/{case}"))).unwrap();
@@ -34,6 +35,13 @@ fn large_weights_of_four_bits_stay_packed() {
         compiler.compile(import("narrow_weights"), &Name::like("model"), &folder.path().join("out")).unwrap();
     let elements = 2 * 256 * 257;
     assert!(manifest.weights_bytes < elements * 6 / 10, "{} bytes", manifest.weights_bytes);
+}
+
+#[test]
+fn an_input_is_rounded_to_bytes_only_where_the_file_allows_it() {
+    let products =
+        |case| compiler(Target::Interpreter).emit(import(case), Stage::Tosa).unwrap().matches("scaled_product").count();
+    assert_eq!(["rounded_activations", "narrow_weights"].map(products), [2, 0]);
 }
 
 #[test]

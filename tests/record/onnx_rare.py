@@ -131,4 +131,16 @@ def narrow_weights() -> None:
     g.record("narrow_weights")
 
 
-RECORDERS = [sequences, spectra, geometry_and_losses, newest, narrow_types, narrow_weights]
+def rounded_activations() -> None:
+    """The file lets a large product round its input to bytes. Whole numbers with 127 in each block lose nothing so."""
+    g, pattern = Graph(), np.arange(260 * 256) * 7 % 61
+    steps = np.where(np.arange(3 * 250) % 250 % 32 == 0, 127, pattern[:750] * 4 - 120).reshape(1, 3, 250)
+    x, packed = g.input([1, 3, 250], make=lambda _: steps), (pattern[: 260 * 128] * 4 + 1).astype(np.uint8)
+    scales, zero_points = (pattern[: 260 * 8] / 1024).astype(np.float32), packed[: 260 * 4]
+    for more in ([], [zero_points]):
+        operands = [x, packed.reshape(260, 8, 16), scales, *more]
+        g.check(f"{MICROSOFT}.MatMulNBits", *operands, K=250, N=260, block_size=32, accuracy_level=4)
+    g.record("rounded_activations")
+
+
+RECORDERS = [sequences, spectra, geometry_and_losses, newest, narrow_types, narrow_weights, rounded_activations]

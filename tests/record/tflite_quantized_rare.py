@@ -128,9 +128,10 @@ def blocked(q: Quantized, rows: int, depth: int, block: int, bits: int = 4) -> i
 
 
 def blocks(q: Quantized) -> None:
-    """The activations lie on the 8-bit grid that LiteRT rounds them to. One matrix is large enough to stay packed."""
+    """The activations lie on LiteRT's 8-bit grid for a row, and on tosac's for a block. One matrix stays packed."""
     g, steps = q.g, q.elements("int8", [3, 128])
-    steps[:, :2] = -128, 127
+    steps = np.maximum(steps, -127)
+    steps[:, :32], steps[:, 32::32] = np.where(steps[:, :32] < 0, -128, 0), 127
     x, picks = g.input((steps / 128).astype(np.float32)), g.input(np.array([4, 0, 2], np.int32))
     for weights, rows in [(blocked(q, 520, 128, 32), 520), (blocked(q, 5, 128, 64), 5)]:
         g.show("FULLY_CONNECTED", [x, weights, g.weights(rows)], options("FullyConnected"))

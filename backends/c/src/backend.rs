@@ -7,7 +7,8 @@ use tosac_manifest::{Manifest, Name};
 use tosac_middle::kernel::{self, Kernel};
 use tosac_middle::linalg::{self, Function, FusionPolicy};
 use tosac_middle::program::{MemoryPlan, Program, Usage};
-use tosac_middle::schedule::{Scheduled, Winners};
+use tosac_middle::schedule::{Scheduled, Scheduler, Winners};
+use tosac_middle::tosa::rounding::Rates;
 use tosac_middle::{Backend, Result, Scales};
 
 use crate::{folder, print};
@@ -27,7 +28,11 @@ impl Backend for C {
         format!("{:?}", self.0.variants()[0])
     }
 
-    fn has_suppression(&self) -> bool {
+    fn rates(&self) -> Option<Rates> {
+        (self.0.aim == tosac_cpu::Aim::Speed).then(|| self.0.rates())
+    }
+
+    fn takes_composites(&self) -> bool {
         self.0.aim == tosac_cpu::Aim::Speed
     }
 
@@ -44,7 +49,7 @@ impl Backend for C {
     }
 
     fn kernel_passes(&self) -> Vec<kernel::Pass<'_>> {
-        kernel::arithmetic_passes(false)
+        kernel::arithmetic_passes(self.0.math())
     }
 
     fn memory_plan(&self, program: &Program) -> Result<MemoryPlan> {

@@ -58,19 +58,24 @@ static unsigned processor_features(void) {
 #include <sys/auxv.h>
 
 static unsigned processor_features(void) {
-    enum { HAS_DOT_PRODUCTS = 1 << 20 };
-    return FEATURE_NEON | (getauxval(AT_HWCAP) & HAS_DOT_PRODUCTS ? FEATURE_DOTPROD : 0);
+    enum { HAS_FLOAT16 = 1 << 10, HAS_DOT_PRODUCTS = 1 << 20 };
+    const unsigned long has = getauxval(AT_HWCAP);
+    return FEATURE_NEON | (has & HAS_DOT_PRODUCTS ? FEATURE_DOTPROD : 0) | (has & HAS_FLOAT16 ? FEATURE_FP16 : 0);
 }
 
 #elif defined(__aarch64__) && defined(__APPLE__)
 /* sys/sysctl.h does not compile as strict C99. */
 int sysctlbyname(const char *name, void *value, size_t *bytes, void *new_value, size_t new_bytes);
 
+static unsigned when_listed(const char *name, unsigned feature) {
+    int has = 0;
+    size_t bytes = sizeof has;
+    return !sysctlbyname(name, &has, &bytes, NULL, 0) && has ? feature : 0;
+}
+
 static unsigned processor_features(void) {
-    int has_dot_products = 0;
-    size_t bytes = sizeof has_dot_products;
-    if (sysctlbyname("hw.optional.arm.FEAT_DotProd", &has_dot_products, &bytes, NULL, 0)) has_dot_products = 0;
-    return FEATURE_NEON | (has_dot_products ? FEATURE_DOTPROD : 0);
+    return FEATURE_NEON | when_listed("hw.optional.arm.FEAT_DotProd", FEATURE_DOTPROD) |
+           when_listed("hw.optional.arm.FEAT_FP16", FEATURE_FP16);
 }
 
 #else

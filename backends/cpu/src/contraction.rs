@@ -24,6 +24,8 @@ const PANEL_DEPTH: i64 = 128;
 /// A contraction with its indices in the order of the loops.
 pub struct Product {
     pub sum: NodeId,
+    /// The sum over blocks, if `sum` is one block's. The depth then starts with its binders.
+    pub total: Option<NodeId>,
     pub dtype: DType,
     pub left: NodeId,
     pub right: Load<BufferId>,
@@ -125,12 +127,18 @@ pub fn recognise(stage: &Stage, cpu: &Cpu, program: &ProgramBuilder) -> Option<P
 
 /// The product with vectors along the columns, if that is worth it.
 fn oriented(stage: &Stage, found: Contraction, cpu: &Cpu, program: &ProgramBuilder) -> Option<Product> {
-    let Contraction { sum, left, batch, mut rows, mut columns, mut depth, .. } = found;
+    let Contraction { sum, left, batch, mut rows, mut columns, mut depth, total, .. } = found;
     let (integers, formula) = match (stage.body.dtype(sum), [left, found.right].map(|id| stage.body.load(id))) {
+        (DType::F32, _) if total.is_some() => {
+            (Some(Operands::of_halves(stage, sum, [left, found.right], cpu, program)?), None)
+        }
         (DType::F32 | DType::F64, [Some(_), Some(_)]) => (None, None),
         (DType::F32, [Some(_), None]) => (None, Some(Formula::of(stage, found.right, program)?)),
         _ => (Some(Operands::of(stage, sum, [left, found.right], program)?), None),
     };
+    if total.is_some() && !integers.as_ref().is_some_and(Operands::is_constant) {
+        return None;
+    }
     let plain = |node: NodeId| {
         let load = stage.body.load(stage.body.factor(node)?.load)?;
         (load.guard.is_always() && load.lookups.is_empty()).then_some(load)
@@ -167,6 +175,7 @@ fn oriented(stage: &Stage, found: Contraction, cpu: &Cpu, program: &ProgramBuild
         outer.extend(rows.drain(..rows.len() - run.len()));
     }
     depth.sort_by(|&a, &b| typical_stride(left_offset, b).total_cmp(&typical_stride(left_offset, a)));
+    depth.splice(..0, total.iter().flat_map(|&total| stage.body.node(total).bound_indices()));
     let steps = total_extent(&depth).ceil_div(integers.as_ref().map_or(1, |integers| integers.likely_dot(cpu).parts()));
     let problem = Problem {
         rows: total_extent(&rows),
@@ -178,6 +187,7 @@ fn oriented(stage: &Stage, found: Contraction, cpu: &Cpu, program: &ProgramBuild
     };
     Some(Product {
         sum,
+        total,
         dtype: stage.body.dtype(sum),
         left,
         right,

@@ -42,6 +42,13 @@ impl Formula {
         Some(Self { root, loads })
     }
 
+    /// The constants that `root` is computed from, other than through `sum`.
+    pub fn around(stage: &Stage, root: NodeId, sum: NodeId, program: &ProgramBuilder) -> Self {
+        let is_factor = |id: NodeId| stage.body.loads_beneath(sum).any(|(own, _)| own == id);
+        let constants = stage.body.loads_beneath(root).filter(|(_, load)| program.as_constant(load.source).is_some());
+        Self { root, loads: constants.map(|(id, _)| id).filter(|&id| !is_factor(id)).collect() }
+    }
+
     /// The largest constant.
     pub fn codes<'a>(&self, stage: &'a Stage) -> Option<&'a Load<BufferId>> {
         stage.body.load(*self.loads.first()?)
@@ -91,17 +98,24 @@ impl Decoded {
         point: &Point,
         columns: Tile,
     ) -> Vec<Value> {
-        let decode = |(vector, (column, exists))| {
-            let mut own = spread(point, &product.columns, column).guarded(&exists);
-            for (id, part) in &self.parts {
-                let stored = part.stored(b, point, columns, vector);
-                own.set(*id, b.convert(stored, part.source_dtype));
-            }
-            for (id, values, offset) in &self.uniform {
-                own.at(*offset).as_usize().inspect(|&position| own.set(*id, b.constant(values.at(position))));
-            }
+        let decode = |vector| {
+            let mut own = self.at(b, product, point, columns, vector);
             emitter.value(b, self.root, &mut own)
         };
-        columns.positions().into_iter().enumerate().map(decode).collect()
+        (0..columns.steps).map(decode).collect()
+    }
+
+    /// The point of one of those vectors, with its constants loaded.
+    pub fn at(&self, b: &mut Builder, product: &Product, point: &Point, columns: Tile, vector: usize) -> Point {
+        let (column, exists) = &columns.positions()[vector];
+        let mut own = spread(point, &product.columns, *column).guarded(exists);
+        for (id, part) in &self.parts {
+            let stored = part.stored(b, point, columns, vector);
+            own.set(*id, b.convert(stored, part.source_dtype));
+        }
+        for (id, values, offset) in &self.uniform {
+            own.at(*offset).as_usize().inspect(|&position| own.set(*id, b.constant(values.at(position))));
+        }
+        own
     }
 }

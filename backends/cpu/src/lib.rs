@@ -23,6 +23,7 @@ mod transposes;
 mod winograd;
 
 use tosac_middle::Result;
+use tosac_middle::kernel::Math;
 use tosac_middle::linalg::{self, Function, FusionPolicy, Pass};
 use tosac_middle::schedule::{
     Attention, Layer, ProgramBuilder, Scan, Scatter, Scheduled, Scheduler, Sort, Stage, Suppression, Winners,
@@ -68,6 +69,10 @@ impl Scheduler for Cpu {
 
     fn vector_lanes(&self) -> Option<usize> {
         Some(self.lanes()).filter(|&lanes| lanes > 1)
+    }
+
+    fn math(&self) -> Math {
+        if self.may_round { Math::Short } else { Math::Exact }
     }
 
     fn generic(&self, stage: Stage, program: &mut ProgramBuilder) -> Result<()> {

@@ -20,6 +20,7 @@ use device::Device;
 pub use precision::Precision;
 use tosac_manifest::vulkan::{Feature, Gpu};
 use tosac_middle::expr::{Atom, extents, total_extent};
+use tosac_middle::kernel::Math;
 use tosac_middle::kernel::{Builder, Value, Variable};
 use tosac_middle::linalg::{self, Function, FusionPolicy, NodeId, Pass};
 use tosac_middle::scalar::ReduceOp;
@@ -126,8 +127,8 @@ impl Scheduler for GpuScheduler {
         Some(self.bindings)
     }
 
-    fn has_rough_math(&self) -> bool {
-        self.precision == Precision::F16
+    fn math(&self) -> Math {
+        self.precision.math()
     }
 
     fn generic(&self, stage: Stage, program: &mut ProgramBuilder) -> Result<()> {

@@ -1,6 +1,7 @@
 //! Keeps the operands and results of matmuls, convolutions and attention in float16. Kernels still compute in float32.
 
 use half::f16;
+use tosac_middle::kernel::Math;
 use tosac_middle::linalg::{Body, BodyBuilder, Function, Mask, Node, NodeId, Op, OpKind, TensorId};
 use tosac_middle::scalar::UnaryOp;
 use tosac_middle::{DType, Scalar, Tensor};
@@ -12,8 +13,15 @@ pub enum Precision {
     /// As the model is computed on every other target.
     #[default]
     F32,
-    /// Rounds weights and the tensors between layers to float16. Sums stay in float32.
+    /// At least the accuracy of float16. A GPU rounds weights and the tensors between layers to it, and a processor
+    /// multiplies in 16-bit integers where that is faster.
     F16,
+}
+
+impl Precision {
+    pub fn math(self) -> Math {
+        if self == Self::F16 { Math::Rough } else { Math::Exact }
+    }
 }
 
 /// A smaller tensor saves nothing, and is often a statistic of a wide range.

@@ -53,7 +53,7 @@ impl Backend for Vulkan {
     }
 
     fn kernel_passes(&self) -> Vec<kernel::Pass<'_>> {
-        let mut passes = kernel::arithmetic_passes(self.precision == Precision::F16);
+        let mut passes = kernel::arithmetic_passes(self.precision.math());
         passes.push(("emulate_types", Box::new(|own| emulate_types(own, &|dtype| lacks(&self.gpu, dtype)))));
         passes
     }

@@ -180,3 +180,16 @@ def test_a_model_whose_file_has_changed_is_not_pickled_as_the_new_one(empty_cach
     file.write_bytes(NOISE)
     with pytest.raises(tosac.ResourceError, match="has changed"):
         pickle.dumps(net)
+
+
+def test_other_calibration_data_is_compiled_again(empty_cache):
+    exact = tosac.load(SHAPES)(TRIANGLE)
+    for gain in (1, 3, 1):
+        scores = tosac.load(SHAPES, precision="int8", calibrate=np.concatenate([TRIANGLE, TRIANGLE * gain]))(TRIANGLE)
+        assert_allclose(scores, exact, atol=0.05)
+    assert len(list(empty_cache.iterdir())) == 3
+
+
+def test_only_the_last_position_is_given():
+    x = floats(3, 2)
+    assert_array_equal(tosac.load(DIFFERENCE, last="s")(x, x)[1], x[-1:] * 2)

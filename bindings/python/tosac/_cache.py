@@ -82,6 +82,11 @@ def settings(compilation: Job) -> Iterator[list[str | None]]:
             name, _, file = value.partition("=")
             # An array lies in a temporary folder, and a `.npz` file may be followed by an array's name.
             value, files = f"{name}={os.path.basename(file)}", [file, file.rpartition(":")[0]]
-        elif value and option in ("--cpu", "--gpu", "--tuning"):
+        elif value and option == "--calibrate":
+            name, _, file = ("", "", value) if os.path.exists(value) else value.partition("=")
+            inside = sorted(map(str, Path(file).rglob("*"))) if os.path.isdir(file) else []
+            files = [file, file.rpartition(":")[0], value.rpartition(":")[0], *inside]
+            value = f"{name}={os.path.basename(file or name)}"
+        elif value and option in ("--cpu", "--gpu", "--tuning", "--recipe"):
             files = [value, *value.split(",")]
         yield [option, value, *(_native.digest(Path(file), []) for file in files if os.path.isfile(file))]

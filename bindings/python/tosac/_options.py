@@ -19,7 +19,11 @@ class Options(TypedDict, total=False):
     cpu: StrPath | Sequence[str]
     gpu: StrPath | Sequence[StrPath]
     device: int | str
-    precision: Literal["f32", "f16"]
+    precision: Literal["f32", "f16", "int8", "int4"]
+    calibrate: Any
+    """A file, a folder or an array whose first axis counts samples; or a dictionary of files or arrays, by input."""
+    max_error: float
+    recipe: StrPath
     tuning: StrPath | Sequence[StrPath]
     name: str
     signature: str
@@ -30,6 +34,7 @@ class Options(TypedDict, total=False):
     """An array, numbers, or a file."""
     state: Mapping[str, str]
     """The input that each output feeds."""
+    last: str | Sequence[str]
     seed: int
     library: bool | str | Sequence[str]
     """True for this machine, or else triples."""
@@ -53,10 +58,14 @@ def extents(sizes: Any, between: str) -> str:
 
 def bound_value(value: Any, file: Callable[[], Path]) -> str:
     listed = value if isinstance(value, list | tuple) else [value]
-    if isinstance(value, str | os.PathLike):
-        return os.fspath(value)
     if listed and all(isinstance(own, numbers.Real) for own in listed):
         return ",".join(texts(listed)).lower()
+    return as_file(value, file)
+
+
+def as_file(value: Any, file: Callable[[], Path]) -> str:
+    if isinstance(value, str | os.PathLike):
+        return os.fspath(value)
     import numpy as np
 
     np.save(path := file(), np.asarray(value), allow_pickle=False)
@@ -83,7 +92,11 @@ def arguments(options: Mapping[str, Any], scratch: Callable[[], Path]) -> list[t
                 raise OptionError(f"{keyword} takes a dictionary, by name, but got {value!r}")
             for name, own in value.items():
                 words.append((option, f"{name}={spellings[keyword](own)}"))
-        elif keyword == "tuning":
+        elif keyword == "calibrate":
+            for name, own in value.items() if isinstance(value, Mapping) else [(None, value)]:
+                file = as_file(own, lambda: scratch() / f"{len(words)}.npy")
+                words.append((option, file if name is None else f"{name}={file}"))
+        elif keyword in ("tuning", "last"):
             words += [(option, file) for file in texts(value)]
         else:
             words.append((option, None if value is True else ",".join(texts(value))))

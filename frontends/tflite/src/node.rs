@@ -2,6 +2,7 @@
 
 use std::cell::Cell;
 
+use tosac_middle::tosa::ops::BlockWeights;
 use tosac_middle::tosa::{Builder, Value};
 use tosac_middle::{DType, Expr, Result, Scalar, Tensor, bail, ensure, error};
 
@@ -42,6 +43,8 @@ pub struct Node<'a> {
     pub operands: Vec<Option<Operand>>,
     /// The inputs that the operator changes in place, by position, with their new values.
     pub updates: Vec<(usize, Value)>,
+    /// The weights of a hybrid layer whose input may be rounded to bytes.
+    pub block_weights: Option<BlockWeights>,
     options_were_read: Cell<bool>,
 }
 
@@ -52,7 +55,15 @@ impl<'a> Node<'a> {
         subgraph: &'a Subgraph,
         operands: Vec<Option<Operand>>,
     ) -> Self {
-        Self { model, operator, subgraph, operands, updates: Vec::new(), options_were_read: Cell::new(false) }
+        Self {
+            model,
+            operator,
+            subgraph,
+            operands,
+            updates: Vec::new(),
+            block_weights: None,
+            options_were_read: Cell::new(false),
+        }
     }
 
     pub fn options<T: Options>(&self) -> Result<T> {

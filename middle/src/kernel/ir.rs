@@ -104,6 +104,8 @@ named_enum! {
         I8Short = "i8_short",
         /// As `U8`, with the same knowledge.
         U8Short = "u8_short",
+        /// The sum is a word of two float16 too, and each takes the product of its own parts.
+        F16 = "f16",
     }
 }
 
@@ -112,6 +114,7 @@ impl DotOp {
     pub fn part(self) -> DType {
         match self {
             Self::I16 => DType::I16,
+            Self::F16 => DType::F16,
             Self::I8 | Self::I8Short => DType::I8,
             Self::U8 | Self::U8Short => DType::U8,
         }
@@ -136,7 +139,7 @@ pub enum Inst {
     Resumed,
     /// Gives zero where the guard fails.
     Load(Address),
-    /// An `i32` whose bytes are this many consecutive integers, 2 or 4, at any alignment. Two signed
+    /// An `i32` whose bytes are this many consecutive elements, 2 or 4, at any alignment. Two signed
     /// bytes are extended to 16 bits each.
     LoadWord(ArrayId, Expr, usize),
     /// The element at `start + position`, where the `i32` position lies in `0..entries`.

@@ -23,7 +23,7 @@ pub use builder::{Builder, lanes_of};
 pub use emulate::emulate_types;
 pub use fold::fold_masks;
 pub use ir::*;
-pub use math::{expand_math, expand_rough_math};
+pub use math::{Math, expand_math, expand_rough_math, expand_short_math};
 pub use matrix::{Fragment, FragmentId, FragmentRole, MatrixLayout, MatrixPlace, MatrixStep};
 pub use parse::parse;
 pub(crate) use parse::read_kernel;

@@ -147,7 +147,8 @@ impl Verifier<'_> {
             Inst::Load(ref address) => with_dtype(self.element(address.array, Access::Write, result.dtype)?),
             Inst::LoadWord(array, _, parts) => {
                 let part = self.array(array, Access::Write)?;
-                let fills_word = matches!((parts, part), (2, DType::I8 | DType::I16) | (4, DType::I8 | DType::U8));
+                let fills_word =
+                    matches!((parts, part), (2, DType::I8 | DType::I16 | DType::F16) | (4, DType::I8 | DType::U8));
                 ensure!(fills_word, "a word does not hold {parts} of {part}");
                 with_dtype(DType::I32)
             }

@@ -7,10 +7,10 @@ use std::ops::Range;
 
 use super::{Emitter, Point, Stage, View};
 use crate::expr::Guard;
-use crate::kernel::{Builder, Value};
+use crate::kernel::{Builder, Math, Value};
 use crate::linalg::{Mask, NodeId, iterators};
 use crate::program::BufferId;
-use crate::scalar::{BinaryOp, CompareOp, UnaryOp};
+use crate::scalar::{BinaryOp, CompareOp};
 use crate::tosa::NanRows;
 use crate::{DType, Expr, Index, Scalar};
 
@@ -25,7 +25,7 @@ pub struct Attention {
     pub(super) key_ranges: Option<View>,
     pub(super) scale: Scalar,
     pub(super) nan_rows: NanRows,
-    pub(super) has_rough_math: bool,
+    pub(super) math: Math,
 }
 
 /// A masked score in which a flag stands for minus infinity.
@@ -167,7 +167,7 @@ impl Attention {
 
     fn exponential(&self, b: &mut Builder, score: Value, greatest: Value) -> Value {
         let distance = b.binary(BinaryOp::Sub, score, greatest);
-        if self.has_rough_math { b.unary(UnaryOp::Exp, distance) } else { b.exp_of_nonpositive(distance) }
+        b.exp_of_nonpositive(distance, self.math)
     }
 
     fn as_weight(&self, b: &mut Builder, weight: Value) -> Weight {

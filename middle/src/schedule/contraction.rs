@@ -15,6 +15,8 @@ pub struct Contraction {
     pub rows: Vec<Index>,
     pub columns: Vec<Index>,
     pub depth: Vec<Index>,
+    /// As in [`crate::linalg::Product`]. Only a target that takes scaled products meets one.
+    pub total: Option<NodeId>,
 }
 
 impl Contraction {
@@ -26,7 +28,16 @@ impl Contraction {
         let with = |wanted: [bool; 2]| stage.iterators.iter().copied().filter(|index| sides(index) == wanted).collect();
         let (batch, rows, columns) = (with([true, true]), with([true, false]), with([false, true]));
         let spreads = stage.iterators.iter().any(|index| sides(index) == [false, false]);
-        (!spreads).then_some(Self { sum: product.sum, left, right, batch, rows, columns, depth: product.binders })
+        (!spreads).then_some(Self {
+            sum: product.sum,
+            left,
+            right,
+            batch,
+            rows,
+            columns,
+            depth: product.binders,
+            total: product.total,
+        })
     }
 
     /// The same sum with the roles of its factors exchanged.

@@ -74,9 +74,8 @@ pub trait Scheduler {
         None
     }
 
-    /// Whether math functions need only the digits of a float16.
-    fn has_rough_math(&self) -> bool {
-        false
+    fn math(&self) -> crate::kernel::Math {
+        crate::kernel::Math::Exact
     }
 
     /// Adds the dispatches that compute a stage, which is never statically empty.
@@ -110,7 +109,7 @@ pub trait Scheduler {
         scatter.channel_by_channel(program);
     }
 
-    /// For a target that [has it](crate::Backend::has_suppression).
+    /// For a target that [has it](crate::Backend::takes_composites).
     fn suppress(&self, _suppression: &Suppression, _program: &mut ProgramBuilder) -> Result<()> {
         bail!("this target has no kernel for suppression")
     }

@@ -24,6 +24,7 @@ impl Graph {
             Op::Conv2d { .. } | Op::Conv3d { .. } => results() * product(&shape(1)[1..]),
             Op::DepthwiseConv2d { .. } => results() * product(&shape(1)[..2]),
             Op::TransposeConv2d { .. } => product(&shape(0)[..3]) * product(shape(1)),
+            Op::Composite(Composite::ScaledProduct { .. }) => results() * product(&shape(0)[1..]),
             Op::Composite(Composite::Attention { .. }) => (product(shape(0)) + results()) * shape(1)[2],
             Op::CondIf { then_graph, else_graph, .. } => then_graph.multiply_adds().maximum(else_graph.multiply_adds()),
             Op::WhileLoop { condition, body, .. } => condition.multiply_adds() + body.multiply_adds(),

@@ -17,6 +17,7 @@ pub(super) fn work(op: &Op, operands: &[Tensor], result: &[usize]) -> u64 {
         Op::Conv2d { .. } | Op::Conv3d { .. } | Op::TransposeConv2d { .. } => product(&operands[1].shape()[1..]),
         Op::DepthwiseConv2d { .. } => product(&operands[1].shape()[..2]),
         Op::AvgPool2d { kernel, .. } | Op::MaxPool2d { kernel, .. } => product(kernel),
+        Op::Composite(Composite::ScaledProduct { .. }) => product(&operands[0].shape()[1..]),
         Op::Composite(Composite::Attention { .. }) => product(&operands[1].shape()[2..]),
         Op::Extension(Extension::ArgSort { .. }) => {
             return read.saturating_add(read.saturating_mul(read.max(1).ilog2().into()) / TAPS_PER_ELEMENT);

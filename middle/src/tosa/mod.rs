@@ -14,6 +14,7 @@ pub mod ops;
 mod options;
 mod passes;
 mod random_state;
+pub mod rounding;
 #[cfg(test)]
 mod tests;
 mod text;
@@ -34,7 +35,7 @@ pub use ops::{
     Resizing, Rounding, Scale, Sequence, Step, Suppression, Unique,
 };
 pub use options::{Binding, DimName, DimRange, ImportOptions};
-pub use passes::{PASSES, Pass, decompose, expand_composites, optimize};
+pub use passes::{PASSES, Pass, decompose, expand_composites, optimize, with_last_position};
 pub use random_state::{RANDOM_STATE, seed_in};
 pub use text::parse;
 pub use tosac_manifest::{Normalization, PortMetadata};

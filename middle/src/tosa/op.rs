@@ -207,11 +207,19 @@ pub enum Composite {
     /// `(query [B, H, S, D], key [B, G, T, D], value [B, G, T, E], ...) -> [B, H, S, E]`, in `f32`:
     /// `softmax(mask((scale * query) . key)) . value`. Query head `h` uses key and value head `h / (H / G)`.
     /// The rest of the operands are those of the mask's steps, in order, and broadcast to `[B, H, S, T]`.
+    /// For a processor, a key and a value from a cache may be `f16`.
     Attention {
         /// From -1 to 1.
         scale: Scalar,
         mask: Vec<ScoreStep>,
         nan_rows: NanRows,
+    },
+    /// `(left [M, B, L], its scales [M, B], right [N, B, _], its scales [N, B], its zero points) -> [M, N]`, in `f32`:
+    /// the product of the numbers that the integers stand for. `left` is `i8` and `right` has unsigned codes of 2, 4 or
+    /// 8 `bits`, packed in bytes with the lowest first; or both are `i16`. The zero points are `i32` codes, `[N, B]` or
+    /// `[1, 1]`. No block's sum may pass 32 bits.
+    ScaledProduct {
+        bits: usize,
     },
     /// `(boxes [B, N, 4], scores [B, C, N], least score [], greatest overlap []) -> [B, C, most]`: see
     /// [`super::ops::suppress`].

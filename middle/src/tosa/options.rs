@@ -21,6 +21,8 @@ pub struct ImportOptions {
     pub changing_examples: Vec<usize>,
     /// `--state`: an output's name and an input's name, which may each hold one `*`.
     pub states: Vec<(String, String)>,
+    /// `--last`: the outputs `[.., S, C]` of which only the last of `S` positions is wanted.
+    pub last_positions: Vec<String>,
     /// `--seed`: what an instance draws its random numbers from, until it is given another.
     pub seed: u64,
 }

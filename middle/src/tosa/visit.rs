@@ -6,6 +6,17 @@ use super::{Composite, Extension, Graph, Op, Window};
 use crate::{Expr, Symbol};
 
 impl Op {
+    /// The operands whose elements it only moves, or pads with zeros.
+    pub(crate) fn moved<'a, T: Copy>(&self, operands: &'a [T]) -> impl Iterator<Item = T> + use<'a, T> {
+        let step = match self {
+            Self::Concat { .. } | Self::Reshape { .. } | Self::Transpose { .. } | Self::Slice { .. } => Some(1),
+            Self::Pad { value, .. } if value.to_f64() == 0.0 => Some(1),
+            Self::Scatter { combine: None } | Self::Gather => Some(2),
+            _ => None,
+        };
+        step.into_iter().flat_map(|step| operands.iter().copied().step_by(step))
+    }
+
     pub fn regions(&self) -> Vec<&Graph> {
         match self {
             Self::CondIf { then_graph: first, else_graph: second, .. }

@@ -11,7 +11,9 @@ pub fn has(feature: &str) -> bool {
     #[cfg(target_arch = "x86_64")]
     return detect!("avx2" "fma" "f16c" "avxvnni" "avx512f" "avx512dq" "avx512vl" "avx512bw" "avx512vnni");
     #[cfg(target_arch = "aarch64")]
-    return feature == "neon" || (feature == "dotprod" && std::arch::is_aarch64_feature_detected!("dotprod"));
+    return feature == "neon"
+        || (feature == "dotprod" && std::arch::is_aarch64_feature_detected!("dotprod"))
+        || (feature == "fp16" && std::arch::is_aarch64_feature_detected!("fp16"));
     #[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
     return feature.is_empty();
 }

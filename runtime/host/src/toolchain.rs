@@ -160,7 +160,7 @@ impl Toolchain {
 /// Zig's spelling of GCC's options, such as `-mavx2` or `-march=armv8.2-a+dotprod`.
 fn zig_processor(flags: &[String]) -> String {
     let features = flags.iter().map(|flag| match flag.strip_prefix("-march=arm") {
-        Some(architecture) => architecture.replace('.', "_").replace('-', ""),
+        Some(architecture) => architecture.replace('.', "_").replace('-', "").replace("+fp16", "+fullfp16"),
         None => flag.trim_start_matches("-m").into(),
     });
     features.fold("-mcpu=baseline".into(), |all, feature| all + "+" + &feature)

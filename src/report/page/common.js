@@ -5,6 +5,12 @@ const byId = (id) => document.getElementById(id);
 const report = JSON.parse(byId("data").textContent);
 const { steps, buffers } = report;
 const dispatches = steps.filter((step) => step.kind === "dispatch");
+/** The quantized layers, by node. A number follows the name of a node's later ones. */
+const layers = new Map();
+for (const layer of report.layers) {
+  const node = layer.name.replace(/, \d+$/, "");
+  layers.set(node, [...(layers.get(node) ?? []), layer]);
+}
 const isProfiled = dispatches.some((step) => step.seconds !== null);
 
 /** Enough for a concatenation, and a bound on the edges of a tensor that many steps write and many read. */
@@ -58,12 +64,15 @@ function nameStep(step) {
     const title = [...operators].join(" + ") || "copy";
     step.title = step.reads.length ? title : `fill for ${title}`;
     step.subtitle = nodes[0]?.match(/"(.*)"/)?.[1] ?? "";
+    const own = step.nodes.flatMap((node) => layers.get(node) ?? []);
+    step.precision = [...new Set(own.map((layer) => layer.precision))].join(", ");
+    step.error = own.reduce((total, layer) => total + layer.share, 0);
   } else {
     step.title = step.kind;
     step.subtitle = step.name;
   }
   const kernel = step.kind === "dispatch" ? `k${step.kernel}` : step.kind;
-  step.text = [kernel, step.name, step.region?.part, ...step.nodes].join(" ").toLowerCase();
+  step.text = [kernel, step.name, step.region?.part, step.precision, ...step.nodes].join(" ").toLowerCase();
 }
 
 /** A step follows those that wrote what it reads. The first of a branch or a loop also follows its opener. */

@@ -4,6 +4,7 @@ const table = (() => {
   const ROW = 26;
   const [scroller, head, body] = ["table", "table-head", "table-body"].map(byId);
   const label = (step) => [step.title, " ", element("span", { className: "hint" }, step.subtitle)];
+  const percentage = (share) => (share ? `${(100 * share).toFixed(1)}%` : "");
   const columns = [
     { name: "Step", className: "narrow", key: (step) => step.time, show: (step) => [step.time] },
     { name: "Nodes", className: "wide", key: (step) => step.title, show: label },
@@ -11,6 +12,8 @@ const table = (() => {
     amount("Ops", "operations", formatCount),
     amount("Bytes", "bytes", formatBytes),
     ...(isProfiled ? [amount("Time", "seconds", formatSeconds)] : []),
+    ...(layers.size ? [{ name: "Bits", className: "", key: (step) => step.precision, show: (step) => [step.precision] }] : []),
+    ...(report.layers.some((layer) => layer.share) ? [amount("Error", "error", percentage)] : []),
   ];
   let [sortedBy, direction, rows] = [columns[0], 1, dispatches];
 

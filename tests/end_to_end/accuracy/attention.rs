@@ -105,6 +105,10 @@ fn masks_keep_their_meaning_beside_nan_and_infinities() {
         calls.extend([with(call(6, 6, 2), input, 1, odd), with(call(200, 200, 3), input, 198, odd)]);
     }
     check_rows(&exact_compilers(), [&module; 2], &calls, SHARE);
+    // In 16-bit integers an infinity counts as NaN, and a NaN spoils all of its value.
+    calls.retain(|call| !call.iter().flat_map(Tensor::scalars).any(|x| x.to_f64().is_infinite()));
+    calls.retain(|call| !call[2].scalars().any(|x| x.to_f64().is_nan()));
+    check_rows(&super::halves::compilers(), [&module; 2], &calls, 2e-3);
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! Schedules that take a shortcut, on the values where it could go wrong. Each row is held to its own scale.
 
 mod attention;
+mod halves;
 mod outliers;
 mod sums;
 

@@ -69,3 +69,18 @@ fn an_infinity_in_a_long_sum_stays_one() {
     };
     check_rows(&exact_compilers(), [&module; 2], &[vec![changed(&tenths(&[&[3, 100_000]])[0], odd)]], SHARE);
 }
+
+#[test]
+fn the_log_of_a_softmax_near_one_keeps_its_digits() {
+    let module = module(["3 3"], |b, [rows]| Ok(vec![ops::log_softmax(b, rows, 1)?]));
+    let rows = Tensor::from_vec(vec![3, 3], vec![0f32, -20.0, -30.0, 5.0, 5.0, -9.0, 1.0, 1.0, 1.0]).unwrap();
+    let expected = [-(-20f64).exp() - (-30f64).exp(), -(2.0 + (-14f64).exp()).ln(), -3f64.ln()];
+    for compiler in exact_compilers() {
+        let logs =
+            prepare(&compiler, &module).unwrap().run(std::slice::from_ref(&rows)).unwrap()[0].to_vec::<f32>().unwrap();
+        assert!(
+            logs.chunks(3).zip(expected).all(|(row, own)| (f64::from(row[0]) / own - 1.0).abs() < 1e-5),
+            "{logs:?}"
+        );
+    }
+}

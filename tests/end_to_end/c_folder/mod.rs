@@ -29,9 +29,13 @@ struct Folder {
 
 impl Folder {
     fn new(module: Module, name: &str, cpu: &str) -> Self {
+        Self::with(&compiler(Target::c(cpu).unwrap()), module, name)
+    }
+
+    fn with(compiler: &tosac::Compiler, module: Module, name: &str) -> Self {
         let scratch = TempDir::new().unwrap();
         let path = scratch.path().join(name);
-        let manifest = compiler(Target::c(cpu).unwrap()).compile(module, &Name::new(name).unwrap(), &path).unwrap();
+        let manifest = compiler.compile(module, &Name::new(name).unwrap(), &path).unwrap();
         Self { scratch, path, build: manifest.build.unwrap() }
     }
 

@@ -1,22 +1,35 @@
-//! Integer kernels in a program of their own: under an emulator of AArch64, and under the sanitizers.
+//! Kernels in a program of their own: under an emulator of AArch64, and under the sanitizers.
+
+use tosac::{Compiler, DType, Precision, Tensor, Tolerance};
+use tosac_middle::tosa::{Padding, ops};
 
 use super::*;
+use crate::cpu_schedules::convolve;
 use crate::integer_schedules::{convolutions, harsh_inputs, narrow_vectors};
+use crate::support::{floats, module, processor, random};
 
 impl Folder {
     fn example_source(&self) -> PathBuf {
         self.path.join("example/main.c")
     }
 
-    /// Runs the example program, and compares every byte of its results with the interpreter's.
-    fn check_bits(&self, mut example: Command, module: Module) {
-        let inputs = harsh_inputs(&module);
-        let expected = Model::interpret(module).unwrap().run(&inputs).unwrap();
+    /// Runs the example program. Its results have the types of those that are `expected`.
+    fn results(&self, mut example: Command, inputs: &[Tensor], expected: &[Tensor]) -> Vec<Tensor> {
         let file = |position: usize| self.scratch.path().join(format!("{position}.bin"));
         inputs.iter().enumerate().for_each(|(position, input)| fs::write(file(position), input.bytes()).unwrap());
         output_of(example.args((0..inputs.len() + expected.len()).map(file)));
-        for (position, output) in expected.iter().enumerate() {
-            assert_eq!(fs::read(file(inputs.len() + position)).unwrap(), output.bytes().to_vec(), "output {position}");
+        let read = |(position, like): (usize, &Tensor)| {
+            Tensor::from_bytes(like.dtype(), like.shape().into(), fs::read(file(position)).unwrap()).unwrap()
+        };
+        (inputs.len()..).zip(expected).map(read).collect()
+    }
+
+    /// Compares every byte of the example program's results with the interpreter's.
+    fn check_bits(&self, example: Command, module: Module) {
+        let inputs = harsh_inputs(&module);
+        let expected = Model::interpret(module).unwrap().run(&inputs).unwrap();
+        for (position, (got, output)) in self.results(example, &inputs, &expected).iter().zip(&expected).enumerate() {
+            assert_eq!(got.bytes(), output.bytes(), "output {position}");
         }
     }
 
@@ -47,6 +60,22 @@ fn neon_gives_the_same_bits_with_and_without_dot_products() {
 fn neon_computes_floats() {
     let folder = Folder::new(shapes(), "shapes", "armv8-a");
     folder.check_sample(folder.emulated("cortex-a53"));
+}
+
+#[test]
+fn neon_sums_short_blocks_in_float16() {
+    let module = module(["7 331", "1 5 6 160"], |b, [rows, image]| {
+        let weights = b.constant(random(DType::F32, &[331, 203], 1));
+        Ok(vec![ops::matmul(b, rows, weights)?, convolve(b, image, [200, 3, 1], 2, Padding::SameUpper)?])
+    });
+    let in_halves = Compiler { precision: Precision::F16, ..compiler(processor("armv8.2-a+dotprod+fp16")) };
+    let folder = Folder::with(&in_halves, module.clone(), "net");
+    let inputs = floats(&[&[7, 331], &[1, 5, 6, 160]]);
+    let expected = Model::interpret(module).unwrap().run(&inputs).unwrap();
+    let got = folder.results(folder.emulated("cortex-a76"), &inputs, &expected);
+    Tolerance { relative_l2: Some(1.2e-3), ..Tolerance::EXACT }.compare(&got, &expected).unwrap();
+    let code = output_of(folder.command("aarch64-linux-gnu-objdump").args(["-d", "program"]));
+    assert!(code.lines().filter(|line| line.contains("fmla") && line.contains(".8h")).count() > 40);
 }
 
 #[test]

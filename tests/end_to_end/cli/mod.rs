@@ -8,6 +8,7 @@ mod hostile;
 mod inspect;
 mod output;
 mod processors;
+mod quantizing;
 mod report;
 mod tosa;
 mod verify;

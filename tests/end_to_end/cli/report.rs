@@ -14,7 +14,7 @@ fn between<'a>(page: &'a str, start: &str, end: &str) -> &'a str {
 }
 
 impl Workspace {
-    fn report(&self, file: &str) -> Value {
+    pub(super) fn report(&self, file: &str) -> Value {
         let page = fs::read_to_string(self.path(file)).unwrap();
         serde_json::from_str(between(&page, "application/json\">", "</script")).unwrap()
     }

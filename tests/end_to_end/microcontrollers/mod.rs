@@ -9,10 +9,13 @@ use std::process::Command;
 use networks::{MULTIPLY_ADDS, WIDEST_TENSOR, any_network, classifier, of_height};
 use ownership::spoiled_reads;
 use tempfile::TempDir;
-use tosac::{Case, Compiler, DType, ImportOptions, Manifest, Model, Module, Name, Target};
+use tosac::{Bits, Case, Compiler, DType, ImportOptions, Manifest, Model, Module, Name, Target};
 use tosac_middle::Symbol;
 use tosac_middle::program::{MemoryPlan, Packing, Place, Program, plan_memory};
+use tosac_middle::tosa::rounding::Machine;
+use tosac_middle::tosa::{Builder, Padding, Value, ops, optimize};
 
+use crate::cpu_schedules::convolve;
 use crate::support::{check_target, compiler, output_of, random, repository_path};
 
 fn cortex(cpu: &str) -> Compiler<'static> {
@@ -53,6 +56,13 @@ impl Bench {
         ["instructions", "stack"].map(|label| figure(label).unwrap_or_else(|| panic!("no {label} in {printed}")))
     }
 
+    /// After a run on a board.
+    fn assert_needs_no_floats(&self) {
+        let symbols = output_of(Command::new("arm-none-eabi-nm").args(["-u", "model.o"]).current_dir(&self.scratch));
+        let allowed = ["U", "memcpy", "memmove", "memset", "__aeabi_ldivmod", "__aeabi_uldivmod"];
+        assert!(symbols.split_whitespace().all(|symbol| allowed.contains(&symbol)), "it needs {symbols}");
+    }
+
     fn run_with_sanitizers(&self) {
         let sources = self.manifest.build.iter().flat_map(|build| &build.sources).map(|file| format!("model/{file}"));
         let mut gcc = Command::new("gcc");
@@ -73,10 +83,29 @@ fn a_classifier_fits_a_cortex_m4_and_gives_the_same_bits() {
     assert!(stack < 1024, "{stack} bytes of stack");
     // Only a chain by rows needs less than one whole tensor.
     assert!(bench.manifest.arena_bytes.unwrap() < WIDEST_TENSOR * 2 / 3, "{:?}", bench.manifest.arena_bytes);
-    let symbols = output_of(Command::new("arm-none-eabi-nm").args(["-u", "model.o"]).current_dir(&bench.scratch));
-    let allowed = ["U", "memcpy", "memmove", "memset", "__aeabi_ldivmod", "__aeabi_uldivmod"];
-    assert!(symbols.split_whitespace().all(|symbol| allowed.contains(&symbol)), "it needs {symbols}");
+    bench.assert_needs_no_floats();
     bench.run_with_sanitizers();
+}
+
+#[test]
+fn a_float_model_becomes_firmware_without_floats() {
+    let module = tosac::import(&repository_path("models/shapes/model.onnx"), &ImportOptions::default()).unwrap();
+    let mean = |b: &mut Builder, [x]: [Value; 1]| {
+        let image = convolve(b, x, [8, 3, 1], 2, Padding::SameUpper)?;
+        let image = ops::hard_swish(b, image)?;
+        let other = convolve(b, image, [8, 3, 8], 1, Padding::SameUpper)?;
+        let joined = b.add(image, other)?;
+        Ok(vec![ops::mean(b, joined, &[1, 2], false)?])
+    };
+    for (module, shape) in [(module, &[1, 16, 16][..]), (crate::support::module(["1 12 12 3"], mean), &[1, 12, 12, 3])]
+    {
+        let samples: Vec<_> = (0..8).map(|seed| vec![random(DType::F32, shape, seed)]).collect();
+        let recipe = cortex("cortex-m4").quantize(module.clone(), Bits::Int8, &samples).unwrap();
+        let in_bytes = recipe.apply(optimize(module).unwrap(), &Machine { rates: None, bytes: DType::I8 }).unwrap();
+        let bench = Bench::new(in_bytes, "cortex-m4");
+        bench.run_on_board("cortex-m4");
+        bench.assert_needs_no_floats();
+    }
 }
 
 #[test]

@@ -283,9 +283,11 @@ fn the_devices_own_math_is_within_a_float16s_last_place() {
 }
 
 #[test]
-fn only_vulkan_takes_half_precision() {
-    let compiler = Compiler { precision: Precision::F16, ..compiler(Target::c("portable").unwrap()) };
-    assert!(compiler.program(layers()).unwrap_err().to_string().contains("only vulkan takes the precision f16"));
+fn the_interpreter_takes_no_half_precision() {
+    let compiler = Compiler { precision: Precision::F16, ..compiler(Target::Interpreter) };
+    assert!(
+        compiler.emit(layers(), tosac::Stage::Tosa).unwrap_err().to_string().contains("takes no precision but f32")
+    );
 }
 
 #[test]

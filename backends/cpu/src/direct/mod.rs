@@ -40,7 +40,8 @@ impl Direct {
     /// Each is in at least about as many pieces as are `wanted`. One piece is a part of a chain, which needs the stack.
     pub fn candidates(product: &Product, wanted: i64, cpu: &Cpu, program: &mut ProgramBuilder) -> Vec<(Self, f64)> {
         let (packing, Product { depth, problem, .. }) = (product.packing(program), product);
-        let is_narrow = packing == Packing::Codes || RightOperand::is_narrow(product, program);
+        let is_narrow =
+            packing == Packing::Codes || (packing != Packing::Words && RightOperand::is_narrow(product, program));
         let plan = |(shape, cycles): (TileShape, f64)| {
             let line_bytes = problem.line_bytes(shape, cpu);
             let staged = Cut::into_blocks(depth, (cpu.l1_bytes * 3 / 4 / line_bytes).min(STAGED_TERMS));

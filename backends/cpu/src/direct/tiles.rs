@@ -27,7 +27,7 @@ const ALWAYS: &Guard = &Guard::ALWAYS;
 enum Summation {
     Floats(RightOperand),
     Decoded(Decoded),
-    Words(WordSums),
+    Words(Box<WordSums>),
 }
 
 pub struct Tiles<'a> {
@@ -77,7 +77,9 @@ impl<'a> Tiles<'a> {
     pub fn new(stage: &'a Stage, product: &'a Product, plan: Direct, cpu: &Cpu, program: &mut ProgramBuilder) -> Self {
         let [_, columns] = plan.shape.tilings(&product.problem, cpu);
         let summation = match (&product.integers, &product.formula) {
-            (Some(operands), _) => Summation::Words(WordSums::prepare(stage, product, operands, columns, cpu, program)),
+            (Some(operands), _) => {
+                Summation::Words(Box::new(WordSums::prepare(stage, product, operands, columns, cpu, program)))
+            }
             (_, Some(formula)) => {
                 Summation::Decoded(Decoded::prepare(stage, product, formula, columns.size(), program))
             }
@@ -175,7 +177,9 @@ impl<'a> Tiles<'a> {
         let streamed = match &self.summation {
             Summation::Floats(right) => Some(right),
             Summation::Decoded(right) => right.parts.first().map(|(_, codes)| codes),
-            Summation::Words(words) => return words.tile(b, &Place { outer, rows: &rows, columns, fetching }),
+            Summation::Words(words) => {
+                return words.tile(b, &self.emitter, self.product, &Place { outer, rows: &rows, columns, fetching });
+            }
         };
         let sums = Accumulators::zeros(b, tile.steps, columns.steps, Scalar::zero(*dtype), self.lanes);
         let (start, terms) = (outer.with_all(depth, &block.starts), block.capacity());

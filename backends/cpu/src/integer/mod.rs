@@ -2,17 +2,20 @@
 //!
 //! Bytes serve where the processor has such a product and the weights make it exact. All else is widened to
 //! 16 bits. Sums wrap, so a zero point may be taken out of the loop whatever the partial sums come to.
+//! Short blocks of float16 go the same way, with two sums in each word.
 
+mod blocks;
 mod staging;
 mod weights;
 
+use blocks::Blocks;
 use tosac_middle::expr::{Guard, flat_position, total_extent};
 use tosac_middle::kernel::{Access, Builder, DotOp, Value};
 use tosac_middle::linalg::NodeId;
 use tosac_middle::program::BufferId;
 use tosac_middle::range::Range;
 use tosac_middle::scalar::BinaryOp;
-use tosac_middle::schedule::{ProgramBuilder, Stage, Tiling, are_one_index};
+use tosac_middle::schedule::{Emitter, ProgramBuilder, Stage, Tiling, are_one_index};
 use tosac_middle::{DType, Expr, Index, Scalar};
 
 use super::contraction::{Product, repeat_all};
@@ -43,35 +46,73 @@ impl Operand {
         let is_narrow = matches!(dtype, DType::I8 | DType::U8 | DType::I16)
             && (low..=high).contains(&zero_point)
             && Range { low: low - zero_point, high: high - zero_point }.fits(DType::I16);
-        let is_linear =
-            offset.indices().into_iter().all(|index| offset.stride(index).is_some_and(Expr::is_nonnegative));
-        (is_narrow && is_linear).then_some(Self { buffer: load.source, dtype, offset, zero_point: zero_point as i32 })
+        (is_narrow && is_linear(offset)).then_some(Self {
+            buffer: load.source,
+            dtype,
+            offset,
+            zero_point: zero_point as i32,
+        })
     }
 }
 
-/// An integer contraction that words can compute.
+fn is_linear(offset: Expr) -> bool {
+    offset.indices().into_iter().all(|index| offset.stride(index).is_some_and(Expr::is_nonnegative))
+}
+
+fn is_packable(stage: &Stage, sum: NodeId, right: Operand, program: &ProgramBuilder) -> bool {
+    let indices = [right.offset.indices(), stage.body.node(sum).bound_indices()].concat();
+    right.offset.symbols().is_empty()
+        && indices.iter().all(|index| index.extent.as_usize().is_some())
+        && program.as_constant(right.buffer).is_some()
+}
+
+/// A contraction that words can compute.
 pub struct Operands {
     left: Operand,
     right: Operand,
     /// Whether the right operand is packed at compile time.
     is_constant: bool,
+    /// How many indices at the start of the depth count blocks that have scales of their own.
+    block_indices: usize,
 }
 
 impl Operands {
     pub fn of(stage: &Stage, sum: NodeId, [left, right]: [NodeId; 2], program: &ProgramBuilder) -> Option<Self> {
         let (left, right) = (Operand::of(stage, left)?, Operand::of(stage, right)?);
-        let is_static = right.offset.symbols().is_empty()
-            && [right.offset.indices(), stage.body.node(sum).bound_indices()]
-                .concat()
-                .iter()
-                .all(|index| index.extent.as_usize().is_some());
-        let is_constant = is_static && program.as_constant(right.buffer).is_some();
+        let is_constant = is_packable(stage, sum, right, program);
         let is_exact = match stage.body.dtype(sum) {
             DType::I32 => true,
             DType::I64 => is_constant && right.dtype.bytes() == 1 && left.dtype == DType::I16,
             _ => false,
         };
-        is_exact.then_some(Self { left, right, is_constant })
+        let total = stage.body.as_product().and_then(|product| product.total);
+        let block_indices = total.map_or(0, |total| stage.body.node(total).bound_indices().len());
+        is_exact.then_some(Self { left, right, is_constant, block_indices })
+    }
+
+    /// The sum of one block of float16, if each word is two neighbours of its left operand.
+    pub fn of_halves(
+        stage: &Stage,
+        sum: NodeId,
+        factors: [NodeId; 2],
+        cpu: &Cpu,
+        program: &ProgramBuilder,
+    ) -> Option<Self> {
+        let (body, total) = (&stage.body, stage.body.as_product()?.total?);
+        let [left, right] = factors.map(|node| {
+            let load = body.load(body.factor(node)?.load)?;
+            Some(Operand { buffer: load.source, dtype: DType::F16, offset: load.index[0], zero_point: 0 })
+        });
+        let (left, right, [term]) = (left?, right?, &body.node(sum).bound_indices()[..]) else { return None };
+        let is_paired = left.offset.stride(*term) == Some(Expr::ONE) && term.extent.exact_div(2).is_some();
+        let is_constant = is_packable(stage, sum, right, program) && is_linear(right.offset);
+        let block_indices = body.node(total).bound_indices().len();
+        (cpu.may_round && cpu.rates().short == DType::F16 && is_paired && is_constant).then_some(Self {
+            left,
+            right,
+            is_constant,
+            block_indices,
+        })
     }
 
     pub fn is_constant(&self) -> bool {
@@ -80,15 +121,28 @@ impl Operands {
 
     /// The weights may yet rule out bytes.
     pub fn likely_dot(&self, cpu: &Cpu) -> DotOp {
-        self.byte_dot(cpu).unwrap_or(DotOp::I16)
+        self.byte_dot(cpu).unwrap_or(self.dot_of_pairs())
+    }
+
+    fn dot_of_pairs(&self) -> DotOp {
+        if self.left.dtype == DType::F16 { DotOp::F16 } else { DotOp::I16 }
     }
 
     /// The registers that a tile cannot use, since a dot product takes several instructions or flips signs.
     pub fn scratch_registers(&self, cpu: &Cpu) -> usize {
         match cpu.byte_dot() {
+            // Codes that share a byte take a mask, and in a short sum ones too.
+            Some(dot) if self.block_indices > 0 && self.left.dtype.bytes() == 1 => {
+                1 + usize::from(dot == DotOp::U8Short)
+            }
             Some(dot @ (DotOp::I8 | DotOp::U8)) => usize::from(self.left.dtype != dot.part()),
             _ => 1,
         }
+    }
+
+    /// Whether the weights take the unsigned side of a dot product, so that the input needs no flipping.
+    fn are_swapped(&self, dot: DotOp) -> bool {
+        (self.left.dtype, dot.part(), self.right.dtype, self.right.zero_point) == (DType::I8, DType::U8, DType::U8, 0)
     }
 
     fn byte_dot(&self, cpu: &Cpu) -> Option<DotOp> {
@@ -110,7 +164,8 @@ struct Depth {
 impl Depth {
     fn new(depth: &[Index], operands: &Operands, dot: DotOp) -> Self {
         let left = operands.left.offset;
-        let runs = depth.chunk_by(|&outer, &inner| operands.is_constant && are_one_index(left, outer, inner));
+        let runs = depth[operands.block_indices..]
+            .chunk_by(|&outer, &inner| operands.is_constant && are_one_index(left, outer, inner));
         let run = runs.last().filter(|run| left.stride(run[run.len() - 1]) == Some(Expr::ONE)).unwrap_or_default();
         let length = total_extent(run).as_usize().filter(|&length| operands.is_constant && length >= dot.parts());
         let overlap = length.map_or(0, |length| length.next_multiple_of(dot.parts()) - length);
@@ -121,13 +176,34 @@ impl Depth {
         total_extent(&self.run).ceil_div(self.dot.parts())
     }
 
-    fn words(&self) -> Expr {
-        total_extent(&self.taps) * self.words_in_run()
-    }
-
     /// Whether no word passes the end of a run.
     fn stays_inside(&self) -> bool {
         self.words_in_run() * self.dot.parts() - self.overlap == total_extent(&self.run)
+    }
+}
+
+/// How many words lie in one, each in some bits of every byte, and the weight that a field of 0 stands for.
+#[derive(Clone, Copy)]
+struct Fields {
+    count: usize,
+    least: i8,
+}
+
+impl Fields {
+    const WHOLE: Self = Self { count: 1, least: 0 };
+
+    fn word(self, b: &mut Builder, stored: Value, field: usize) -> Value {
+        let bits = 8 / self.count;
+        let in_each_byte = |op: BinaryOp, byte: u8| (op, i32::from_le_bytes([byte; 4]));
+        let shift = (field > 0).then_some((BinaryOp::ShiftRight, (field * bits) as i32));
+        let mask = (self.count > 1).then(|| in_each_byte(BinaryOp::And, (1 << bits) - 1));
+        // Counted from -128, no byte carries into the next.
+        let offset = [in_each_byte(BinaryOp::Add, self.least as u8 ^ 0x80), in_each_byte(BinaryOp::Xor, 0x80)];
+        let steps = shift.into_iter().chain(mask).chain(offset.into_iter().filter(|_| self.least != 0));
+        steps.fold(stored, |word, (op, operand)| {
+            let operand = b.constant(operand);
+            b.binary(op, word, operand)
+        })
     }
 }
 
@@ -136,6 +212,10 @@ struct Panels {
     buffer: BufferId,
     /// `I32` for whole words, else the type of their parts.
     dtype: DType,
+    fields: Fields,
+    is_swapped: bool,
+    /// Whether bytes that are widened to 16 bits stand for numbers up to 255.
+    has_unsigned_pairs: bool,
     outer: Vec<Index>,
     columns: Tiling,
     /// What each sum starts from: `[outer][column]`, in whole panels.
@@ -151,6 +231,7 @@ pub struct WordSums {
     left: Operand,
     right: Panels,
     depth: Depth,
+    blocks: Option<Blocks>,
 }
 
 impl WordSums {
@@ -162,7 +243,7 @@ impl WordSums {
         cpu: &Cpu,
         program: &mut ProgramBuilder,
     ) -> Self {
-        let dots = operands.byte_dot(cpu).into_iter().chain([DotOp::I16]);
+        let dots = operands.byte_dot(cpu).into_iter().chain([operands.dot_of_pairs()]);
         let mut depths = dots.map(|dot| Depth::new(&product.depth, operands, dot));
         let packed =
             depths.find_map(|depth| Some((weights::pack(stage, product, operands, &depth, columns, program)?, depth)));
@@ -178,23 +259,33 @@ impl WordSums {
         if left.dtype.bytes() != depth.dot.part().bytes() || left.zero_point != 0 || !depth.stays_inside() {
             left = staging::left(left, depth.dot, cpu, program);
         }
-        Self { left: Operand { offset: left.offset.at_origin(&depth.run), ..left }, right, depth }
+        let blocks = Blocks::prepare(stage, product, columns.size(), program);
+        Self { left: Operand { offset: left.offset.at_origin(&depth.run), ..left }, right, depth, blocks }
     }
 
     pub fn result(&self) -> NodeId {
-        self.right.result
+        self.blocks.as_ref().map_or(self.right.result, |blocks| blocks.total)
     }
 
     /// The type of the sums that [`Self::tile`] gives.
     pub fn dtype(&self) -> DType {
-        if self.right.needs_blocks { DType::I64 } else { DType::I32 }
+        match self.blocks {
+            Some(_) => DType::F32,
+            None if self.right.needs_blocks => DType::I64,
+            None => DType::I32,
+        }
     }
 
-    pub fn tile(&self, b: &mut Builder, place: &Place) -> Accumulators {
+    pub fn tile(&self, b: &mut Builder, emitter: &Emitter, product: &Product, place: &Place) -> Accumulators {
         let (rows, vectors, lanes) = (place.rows.len(), place.columns.steps, self.right.columns.lanes);
-        let zeros = |b: &mut Builder, dtype| Accumulators::zeros(b, rows, vectors, Scalar::zero(dtype), lanes);
+        let ahead = self.ahead(b, place);
+        let add =
+            |b: &mut Builder, sums: &Accumulators, block: &[Expr]| self.add(b, sums, place, block, ahead.as_ref());
+        if let Some(blocks) = &self.blocks {
+            return blocks.totals(b, emitter, product, place, lanes, &add);
+        }
         let sums = match self.right.starts {
-            None => zeros(b, self.dtype()),
+            None => Accumulators::zeros(b, rows, vectors, Scalar::zero(self.dtype()), lanes),
             Some(starts) => {
                 let array = b.parameter(starts, DType::I32, Access::Read);
                 let first = place.outer.at(flat_position(&self.right.outer))
@@ -206,21 +297,27 @@ impl WordSums {
                 })
             }
         };
-        let ahead = self.ahead(b, place);
-        let (words, overlap) = (self.depth.words_in_run(), self.depth.overlap);
-        let in_place = words - usize::from(overlap > 0);
-        repeat_all(b, &self.depth.taps, &[], &mut |b, taps| {
+        add(b, &sums, &[]);
+        sums
+    }
+
+    /// Adds the products of all the taps that start with `block`.
+    fn add(&self, b: &mut Builder, sums: &Accumulators, place: &Place, block: &[Expr], ahead: Option<&Ahead>) {
+        let (rows, vectors, lanes) = (place.rows.len(), place.columns.steps, self.right.columns.lanes);
+        let (fields, overlap) = (self.right.fields.count, self.depth.overlap);
+        let in_place = self.stored_in_run() - usize::from(overlap > 0);
+        repeat_all(b, &self.depth.taps, block, &mut |b, taps| {
             let add = |b: &mut Builder, count: Expr, first: Expr, back: usize| {
-                let block = self.right.needs_blocks.then(|| zeros(b, DType::I32));
+                let narrow = self.right.needs_blocks.then(|| Accumulators::zeros(b, rows, vectors, 0.into(), lanes));
                 let step = |b: &mut Builder, word: Expr| {
-                    ahead.as_ref().inspect(|ahead| ahead.fetch(b, self.position(place, taps, first + word)));
-                    self.step(b, block.as_ref().unwrap_or(&sums), place, taps, first + word, back)
+                    ahead.inspect(|ahead| ahead.fetch(b, self.position(place, taps, first + word)));
+                    self.step(b, narrow.as_ref().unwrap_or(sums), place, taps, first + word, back)
                 };
-                match count.as_usize().filter(|count| count * rows * vectors <= UNROLLED_DOTS) {
+                match count.as_usize().filter(|count| count * fields * rows * vectors <= UNROLLED_DOTS) {
                     Some(count) => (0..count).for_each(|word| step(b, word.into())),
                     None => b.repeat(count, step),
                 }
-                block.inspect(|block| sums.add_widened(b, block));
+                narrow.inspect(|narrow| sums.add_widened(b, narrow));
             };
             let blocks = if self.right.needs_blocks { in_place / SAFE_WORDS } else { Expr::ZERO };
             b.repeat(blocks, |b, block| add(b, SAFE_WORDS.into(), block * SAFE_WORDS, 0));
@@ -229,30 +326,47 @@ impl WordSums {
                 add(b, Expr::ONE, in_place, overlap);
             }
         });
-        sums
     }
 
-    /// Adds the products of one word of a run, which has been moved `back` by some terms.
-    fn step(&self, b: &mut Builder, sums: &Accumulators, place: &Place, taps: &[Expr], word: Expr, back: usize) {
-        let Depth { dot, taps: ref indices, .. } = self.depth;
-        let right = self.right_words(b, place, self.position(place, taps, word));
+    /// Adds the products of one stored word of a run, which has been moved `back` by some terms.
+    fn step(&self, b: &mut Builder, sums: &Accumulators, place: &Place, taps: &[Expr], stored: Expr, back: usize) {
+        let (Depth { dot, taps: indices, .. }, Panels { fields, is_swapped, .. }) = (&self.depth, &self.right);
+        let packed = self.right_words(b, place, self.position(place, taps, stored));
         let array = b.parameter(self.left.buffer, self.left.dtype, Access::Read);
-        let left = |b: &mut Builder, row: usize| {
-            let offset = place.rows[row].with_all(indices, taps).at(self.left.offset) + word * dot.parts() - back;
-            let value = b.load_word(array, offset, dot.parts());
-            if self.left.dtype == dot.part() {
-                return value;
-            }
-            let (value, signs) = (b.widen(value, self.right.columns.lanes), b.constant(i32::from_le_bytes([0x80; 4])));
-            b.binary(BinaryOp::Xor, value, signs)
-        };
-        sums.add_by(b, &right, left, |b, left, right, sum| b.dot(dot, left, right, sum));
+        for field in 0..fields.count {
+            let right: Vec<Value> = packed.iter().map(|&words| fields.word(b, words, field)).collect();
+            let left = |b: &mut Builder, row: usize| {
+                let term = (stored * fields.count + field) * dot.parts() - back;
+                let value = b.load_word(
+                    array,
+                    place.rows[row].with_all(indices, taps).at(self.left.offset) + term,
+                    dot.parts(),
+                );
+                if self.left.dtype == dot.part() || *is_swapped {
+                    return value;
+                }
+                let (value, signs) =
+                    (b.widen(value, self.right.columns.lanes), b.constant(i32::from_le_bytes([0x80; 4])));
+                b.binary(BinaryOp::Xor, value, signs)
+            };
+            sums.add_by(b, &right, left, |b, left, right, sum| match is_swapped {
+                true => b.dot(*dot, right, left, sum),
+                false => b.dot(*dot, left, right, sum),
+            });
+        }
+    }
+
+    fn stored_in_run(&self) -> Expr {
+        self.depth.words_in_run() / self.right.fields.count
+    }
+
+    fn stored_words(&self) -> Expr {
+        total_extent(&self.depth.taps) * self.stored_in_run()
     }
 
     /// That of a run's word along the whole depth.
     fn position(&self, place: &Place, taps: &[Expr], word: Expr) -> Expr {
-        place.outer.with_all(&self.depth.taps, taps).at(flat_position(&self.depth.taps)) * self.depth.words_in_run()
-            + word
+        place.outer.with_all(&self.depth.taps, taps).at(flat_position(&self.depth.taps)) * self.stored_in_run() + word
     }
 
     /// How many elements of the panels make a word.
@@ -266,9 +380,9 @@ impl WordSums {
     }
 
     fn ahead(&self, b: &mut Builder, place: &Place) -> Option<Ahead> {
-        let (Panels { buffer, dtype, columns, .. }, words) = (&self.right, self.depth.words());
+        let (Panels { buffer, dtype, columns, .. }, words) = (&self.right, self.stored_words());
         let (array, width) = (b.parameter(*buffer, *dtype, Access::Read), columns.size() * self.parts());
-        Some(place.fetching.filter(|own| own.tiles != Expr::ONE)?.ahead(
+        Some(place.fetching.filter(|own| own.tiles != Expr::ONE || self.blocks.is_some())?.ahead(
             b,
             array,
             self.panel(place) * words * width,
@@ -280,9 +394,14 @@ impl WordSums {
     fn right_words(&self, b: &mut Builder, place: &Place, position: Expr) -> Vec<Value> {
         let (Panels { buffer, dtype, columns, .. }, parts) = (&self.right, self.parts());
         let (array, width) = (b.parameter(*buffer, *dtype, Access::Read), columns.size());
-        let first = (self.panel(place) * self.depth.words() + position) * width - place.columns.start / width * width;
+        let first = (self.panel(place) * self.stored_words() + position) * width - place.columns.start / width * width;
         let load = |(column, _): (Expr, Guard)| match parts {
             1 => b.load(array, first + column, &Guard::ALWAYS),
+            _ if self.right.has_unsigned_pairs => {
+                let (signed, low_bytes) =
+                    (b.load_word(array, (first + column) * parts, parts), b.constant(0x00ff_00ff));
+                b.binary(BinaryOp::And, signed, low_bytes)
+            }
             _ => b.load_word(array, (first + column) * parts, parts),
         };
         place.columns.positions().into_iter().map(load).collect()

@@ -8,7 +8,7 @@ use tosac_middle::scalar::BinaryOp;
 use tosac_middle::schedule::{ProgramBuilder, Stage, Tiling};
 use tosac_middle::{DType, Expr, Index};
 
-use super::{Depth, Operand, Panels};
+use super::{Depth, Fields, Operand, Panels};
 use crate::Cpu;
 use crate::contraction::Product;
 use crate::loops;
@@ -75,5 +75,16 @@ pub(super) fn right(
     let both = body.binary(BinaryOp::Or, low, high);
     let iterators = [outer.as_slice(), &[panel], &depth.taps, &[word, within]].concat();
     let buffer = loops::fill(iterators, body.finish(both), cpu, program);
-    Panels { buffer, dtype: DType::I32, outer, columns, starts: None, result: product.sum, needs_blocks: false }
+    Panels {
+        buffer,
+        dtype: DType::I32,
+        fields: Fields::WHOLE,
+        is_swapped: false,
+        has_unsigned_pairs: false,
+        outer,
+        columns,
+        starts: None,
+        result: product.sum,
+        needs_blocks: false,
+    }
 }

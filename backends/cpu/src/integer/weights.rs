@@ -5,9 +5,10 @@ use tosac_middle::linalg::{Node, NodeId};
 use tosac_middle::range::Range;
 use tosac_middle::scalar::BinaryOp;
 use tosac_middle::schedule::{Packing, ProgramBuilder, Stage, Tiling};
+use tosac_middle::tosa::ops::MOST_UNPACKED;
 use tosac_middle::{DType, Expr, Index, Tensor};
 
-use super::{Depth, Operand, Operands, Panels};
+use super::{Depth, Fields, Operand, Operands, Panels};
 use crate::contraction::Product;
 
 /// `None` if the weights are not constant, or the dot product would not be exact on them.
@@ -27,19 +28,25 @@ pub(super) fn pack(
     let (count, width, parts) = (columns.extent.as_usize()?, columns.size(), depth.dot.parts());
     let padded = count.next_multiple_of(width);
     let has_wide_sums = stage.body.dtype(product.sum) == DType::I64;
-    let bias = bias(stage, product.sum, &lines, program).filter(|_| !has_wide_sums);
+    let bias = bias(stage, product.sum, &lines, program).filter(|_| !has_wide_sums && product.total.is_none());
+    let is_swapped = operands.are_swapped(depth.dot);
     // Flipping the sign bit of a byte moves its zero point.
-    let flip = if parts == 4 { (Range::of(depth.dot.part()).low - Range::of(left.dtype).low) as i32 } else { 0 };
+    let flips = parts == 4 && !is_swapped;
+    let flip = if flips { (Range::of(depth.dot.part()).low - Range::of(left.dtype).low) as i32 } else { 0 };
+    if product.total.is_some() && left.zero_point + flip != 0 {
+        return None;
+    }
 
     let mut starts = vec![0i32; firsts.len() / count * padded];
     let (mut has_bytes, mut needs_blocks) = (true, false);
     let packed =
         Packing { outer: &outer, columns: &product.columns, width }.compute(terms.len(), parts, |number, line| {
             let summary = read_line(source, right, right.offset.constant_term() + firsts[number], &terms, line);
-            if parts == 4 && !(summary.fits_bytes && pairs_fit(depth.dot, line)) {
+            if parts == 4 && !((summary.fits_bytes || is_swapped) && pairs_fit(depth.dot, left.dtype, is_swapped, line))
+            {
                 return None;
             }
-            has_bytes &= summary.fits_bytes;
+            has_bytes &= summary.fits_bytes || is_swapped;
             needs_blocks |= has_wide_sums && summary.magnitude > i64::from(u16::MAX);
             let column = number / count * padded + number % count;
             let correction = (summary.sum as i32).wrapping_mul(left.zero_point + flip);
@@ -47,9 +54,11 @@ pub(super) fn pack(
             Some(())
         })?;
 
-    let shape = vec![packed.len()];
-    let packed = match has_bytes {
-        true => Tensor::from_vec(shape, packed.iter().map(|&weight| weight as i8).collect()),
+    let fields = fields_for(&packed, depth);
+    let shape = vec![packed.len() / fields.count];
+    let has_unsigned_pairs = !has_bytes && packed.iter().all(|&weight| u8::try_from(weight).is_ok());
+    let packed = match has_bytes || has_unsigned_pairs {
+        true => Tensor::from_vec(shape, as_bytes(&packed, fields, width * parts)),
         false => Tensor::from_vec(shape, packed),
     };
     let packed = program.constant(packed.ok()?);
@@ -58,7 +67,41 @@ pub(super) fn pack(
         false => None,
     };
     let result = bias.map_or(product.sum, |(biased, _)| biased);
-    Some(Panels { buffer: packed.buffer, dtype: packed.dtype, outer, columns, starts, result, needs_blocks })
+    Some(Panels {
+        buffer: packed.buffer,
+        dtype: packed.dtype,
+        fields,
+        is_swapped,
+        has_unsigned_pairs,
+        outer,
+        columns,
+        starts,
+        result,
+        needs_blocks,
+    })
+}
+
+/// Large weights of 2 or 4 bits stay that narrow, since their time goes in reading them.
+fn fields_for(weights: &[i16], depth: &Depth) -> Fields {
+    let (least, greatest) = weights.iter().fold((0, 0), |(least, greatest), &own| (own.min(least), own.max(greatest)));
+    let is_large = depth.dot.parts() == 4 && depth.overlap == 0 && weights.len() > MOST_UNPACKED;
+    let fits = |&count: &usize| {
+        is_large && greatest - least < 1 << (8 / count) && depth.words_in_run().exact_div(count).is_some()
+    };
+    [4, 2].into_iter().find(fits).map_or(Fields::WHOLE, |count| Fields { count, least: least as i8 })
+}
+
+/// Successive lines of a panel, each of `line` weights, go into the fields of one.
+fn as_bytes(weights: &[i16], Fields { count, least }: Fields, line: usize) -> Vec<i8> {
+    let mut bytes = vec![0; weights.len() / count];
+    for (bytes, lines) in bytes.chunks_mut(line).zip(weights.chunks(line * count)) {
+        for (field, line) in lines.chunks(line).enumerate() {
+            let add =
+                |(byte, &weight): (&mut i8, &i16)| *byte |= ((weight - i16::from(least)) << (field * 8 / count)) as i8;
+            bytes.iter_mut().zip(line).for_each(add);
+        }
+    }
+    bytes
 }
 
 /// For each part of each word of a column, where its weight is, if it has one.
@@ -100,8 +143,8 @@ fn read_line(source: &Tensor, right: Operand, first: i64, terms: &[Option<i64>],
 }
 
 /// Whether the 16-bit sums within a dot product of bytes, if it has any, are exact for every left operand.
-fn pairs_fit(dot: DotOp, line: &[i16]) -> bool {
-    let Range { low, high } = Range::of(dot.part());
+fn pairs_fit(dot: DotOp, left: DType, is_swapped: bool, line: &[i16]) -> bool {
+    let Range { low, high } = Range::of(if is_swapped { left } else { dot.part() });
     let fits = |pair: &[i16]| {
         let ends = pair.iter().map(|&weight| (low * i128::from(weight), high * i128::from(weight)));
         let (least, most) = ends.fold((0, 0), |(least, most), (a, b)| (least + a.min(b), most + a.max(b)));

@@ -58,6 +58,7 @@ impl Multiply {
     pub fn dot(&self) -> Option<DotOp> {
         match (self.left, self.sums) {
             (DType::I16, _) => Some(DotOp::I16),
+            (DType::F16, _) => Some(DotOp::F16),
             (DType::I8, DType::I16) => Some(DotOp::I8Short),
             (DType::U8, DType::I16) => Some(DotOp::U8Short),
             (DType::I8, _) => Some(DotOp::I8),

@@ -12,6 +12,7 @@ use description::instruction_sets;
 pub use instruction_set::{Header, InstructionSet};
 use serde::{Deserialize, Serialize};
 use tosac_middle::kernel::DotOp;
+use tosac_middle::tosa::rounding::Rates;
 use tosac_middle::{DType, Result, ensure};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -24,12 +25,15 @@ pub struct Cpu {
     /// One core's data caches.
     pub l1_bytes: usize,
     pub l2_bytes: usize,
-    /// Of floats, of 16-bit integers, and of bytes where that is faster still.
+    /// Of floats, of 16-bit integers, and then of bytes and of float16 where those are fast.
     pub multiplies: Vec<Multiply>,
     pub costs: Costs,
     /// Lesser processors for which a folder holds code too. Schedules ignore them.
     #[serde(skip)]
     pub fallbacks: Vec<Cpu>,
+    /// Whether schedules may be only as accurate as float16.
+    #[serde(skip)]
+    pub may_round: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -76,7 +80,8 @@ impl Cpu {
 
     /// This processor and then each fallback, from most to least capable.
     pub fn variants(&self) -> Vec<Self> {
-        [Self { fallbacks: Vec::new(), ..self.clone() }].into_iter().chain(self.fallbacks.clone()).collect()
+        let variant = |own: &Self| Self { fallbacks: Vec::new(), may_round: self.may_round, ..own.clone() };
+        [self].into_iter().chain(&self.fallbacks).map(variant).collect()
     }
 
     /// Asks the processor itself, since a C compiler may be older than it.
@@ -108,6 +113,29 @@ impl Cpu {
     /// Those of a dot product, or else of a multiply-add of floats.
     pub(crate) fn multiply_cycles(&self, dot: Option<DotOp>) -> f64 {
         self.multiplies.iter().find(|own| own.dot() == dot).map_or(self.costs.operation, |own| own.cycles)
+    }
+
+    pub fn rates(&self) -> Rates {
+        // Without VNNI, a product and its sum are two instructions, and those of bytes three.
+        let (shorts, bytes) = match self.byte_dot() {
+            Some(DotOp::U8) => (2.0, 4.0),
+            Some(DotOp::U8Short) => (1.5, 2.0),
+            Some(DotOp::I8) => (1.0, 4.0),
+            _ => (1.0, 1.0),
+        };
+        // Each short block of float16 is widened and scaled.
+        let has_halves = self.multiplies.iter().any(|own| own.dot() == Some(DotOp::F16));
+        let (short, shorts) = if has_halves { (DType::F16, 1.5) } else { (DType::I16, shorts) };
+        let (lanes, costs) = (self.lanes() as f64, &self.costs);
+        let floats = lanes / self.multiply_cycles(None);
+        Rates {
+            floats,
+            shorts: floats * shorts,
+            bytes: floats * bytes,
+            short,
+            elements: lanes / costs.operation,
+            streamed_bytes: costs.l3_byte.recip(),
+        }
     }
 
     pub fn runs_here(&self) -> bool {

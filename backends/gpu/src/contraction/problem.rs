@@ -33,7 +33,7 @@ impl<'a> Problem<'a> {
     pub fn new(stage: &'a Stage, contraction: Contraction, device: &Device, program: &ProgramBuilder) -> Self {
         // A thread has quads of columns, so those should be neighbours in the output.
         let rows_are_innermost = stage.iterators.last().is_some_and(|last| contraction.rows.contains(last));
-        let Contraction { sum, left, right, batch, rows, columns, depth } =
+        let Contraction { sum, left, right, batch, rows, columns, depth, .. } =
             if rows_are_innermost { contraction.transposed() } else { contraction };
         let (depth, sides, whole) = (by_stride(stage, depth), [rows, columns], [left, right]);
         let multiply = multiply(stage, whole, device);

@@ -1,5 +1,6 @@
 //! ONNX Runtime's operators on weights of a few bits, which have a scale for each block. The codes stay packed.
 
+use tosac_middle::tosa::ops::BlockWeights;
 use tosac_middle::tosa::{Builder, Value, ops};
 use tosac_middle::{DType, Expr, Result, Tensor, bail, ensure};
 
@@ -73,6 +74,22 @@ impl Blocks {
         }
     }
 
+    /// A small matrix gains nothing from bytes. Zero points that are floats need not be whole.
+    fn for_rounded_input(
+        self,
+        b: &mut Builder,
+        packed: Value,
+        scales: Value,
+        zero_points: Value,
+    ) -> Result<Option<BlockWeights>> {
+        let is_large = !(b.ty(scales).elements() * self.size).is_at_most(ops::MOST_UNPACKED);
+        if !is_large || !BlockWeights::suit(self.size) || b.dtype(zero_points).is_float() {
+            return Ok(None);
+        }
+        let codes = b.reshape(packed, &[&b.shape(scales)[..], &[(self.size * self.bits / 8).into()]].concat())?;
+        BlockWeights::of(b, self.bits, codes, scales, zero_points)
+    }
+
     /// The rows that `packed` stands for, in whole blocks. `scales` is `[rows.., blocks]`.
     pub fn dequantize(self, b: &mut Builder, packed: Value, scales: Value, zero_points: Value) -> Result<Value> {
         let shape = b.shape(scales);
@@ -86,14 +103,24 @@ impl Blocks {
 
 /// Floats times weights that are packed by column.
 fn matmul_n_bits(b: &mut Builder, n: &Node) -> Result<Value> {
-    // The least accuracy that will do; float32 is the highest.
-    n.ignore(&["accuracy_level"]);
+    // The least accuracy that will do. Float32 is the highest, and serves for all but bytes.
+    let may_round_input = n.or("accuracy_level", 0i64)? == 4;
     n.only_default("weight_prepacked", 0)?;
     let (depth, columns): (usize, usize) = (n.required("K")?, n.required("N")?);
     let blocks = Blocks { bits: code_bits(n, "bits")?, size: block_size(n.required("block_size")?)? };
     let scales = b.reshape(n.input(2)?, &[columns, depth.div_ceil(blocks.size)].map(Expr::from))?;
     let zero_points = blocks.zero_points(b, n.optional(3), scales)?;
     let weights = match n.optional(4).filter(|&groups| !is_in_order(b, groups, blocks.size)) {
+        None if may_round_input
+            && let Some(weights) = blocks.for_rounded_input(b, n.input(1)?, scales, zero_points)? =>
+        {
+            let x = n.input(0)?;
+            ensure!(b.dtype(x) == DType::F32, "it cannot take {}", b.ty(x));
+            let last = rank_from(b, x, 1)? - 1;
+            b.require_equal(b.dim(x, last), depth.into(), "the input's last extent and K")?;
+            let product = ops::rounded_product(b, x, weights)?;
+            return ops::plus_optional(b, product, n.optional(5));
+        }
         None => {
             let whole_blocks = blocks.dequantize(b, n.input(1)?, scales, zero_points)?;
             b.slice_axis(whole_blocks, 1, Expr::ZERO, depth.into())?

@@ -1,7 +1,7 @@
 //! Convolutions and matrix products.
 
 use tosac_middle::tosa::{Builder, Convolution, Padding, Value, ops};
-use tosac_middle::{Expr, Result, bail, ensure, error};
+use tosac_middle::{DType, Expr, Result, bail, ensure, error};
 
 use super::Lowering::One;
 use super::Table;
@@ -123,7 +123,13 @@ fn fully_connected(b: &mut Builder, n: &Node) -> Result<Value> {
     ensure!(o.weights_format == 0, "shuffled weights are not supported");
     let (x, (weights, [_, depth])) = (n.float(b, 0)?, n.ranked(b, 1)?);
     let rows = if o.keep_rank { x } else { ops::reshape_inferring(b, x, &[Expr::from(-1), depth])? };
-    let result = ops::dense(b, rows, weights, n.optional(2)?)?;
+    let result = match n.block_weights.filter(|_| b.dtype(rows) == DType::F32 && b.shape(rows).last() == Some(&depth)) {
+        Some(weights) => {
+            let product = ops::rounded_product(b, rows, weights)?;
+            ops::plus_optional(b, product, n.optional(2)?)?
+        }
+        None => ops::dense(b, rows, weights, n.optional(2)?)?,
+    };
     activate(b, result, o.activation)
 }
 

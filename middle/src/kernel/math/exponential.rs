@@ -28,12 +28,12 @@ const LOG_ERFC: [f32; 8] = [
 ];
 
 /// The `n` nearest to `x / ln 2`, and bits whose lowest nine hold `n + bias`.
-fn doublings(x: Term, bias: f32) -> (Term, Term) {
+pub(super) fn doublings(x: Term, bias: f32) -> (Term, Term) {
     let rounded = x.fma(LOG2_E, ROUNDER + bias);
     (rounded - (ROUNDER + bias), rounded.bits())
 }
 
-fn power_of_two(biased_exponent: Term) -> Term {
+pub(super) fn power_of_two(biased_exponent: Term) -> Term {
     (biased_exponent << 23).float_from_bits()
 }
 

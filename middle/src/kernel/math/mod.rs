@@ -9,6 +9,7 @@ mod exponential;
 mod hyperbolic;
 mod logarithm;
 mod remainder;
+mod short;
 #[cfg(test)]
 mod tests;
 mod trigonometry;
@@ -32,6 +33,23 @@ pub fn expand_rough_math(kernel: &mut Kernel) {
     expand_with(kernel, rough_function);
 }
 
+/// As [`expand_math`], with shorter formulas where they have the digits of a float16.
+pub fn expand_short_math(kernel: &mut Kernel) {
+    expand_with(kernel, |op| match op {
+        UnaryOp::Sigmoid => Some(short::sigmoid),
+        UnaryOp::Erf => Some(short::erf),
+        _ => function(op),
+    });
+}
+
+/// Which of the three expansions a target has.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Math {
+    Exact,
+    Short,
+    Rough,
+}
+
 type Functions = fn(UnaryOp) -> Option<fn(Term) -> Term>;
 
 fn expand_with(kernel: &mut Kernel, function: Functions) {
@@ -46,8 +64,12 @@ fn expand_with(kernel: &mut Kernel, function: Functions) {
 
 impl Builder {
     /// The exponential of an `f32` that is at most 0, as in a softmax, in fewer steps than any other needs.
-    pub fn exp_of_nonpositive(&mut self, x: Value) -> Value {
-        self.expansion(x, exponential::exp_of_nonpositive)
+    pub fn exp_of_nonpositive(&mut self, x: Value, math: Math) -> Value {
+        match math {
+            Math::Exact => self.expansion(x, exponential::exp_of_nonpositive),
+            Math::Short => self.expansion(x, short::exp_of_nonpositive),
+            Math::Rough => self.unary(UnaryOp::Exp, x),
+        }
     }
 }
 

@@ -9,7 +9,9 @@ pub use builder::BodyBuilder;
 
 use super::TensorId;
 use crate::expr::Guard;
+use crate::expr::total_extent;
 use crate::scalar::{BinaryOp, CompareOp, ReduceOp, UnaryOp};
+use crate::tosa::ops::MOST_HALVES_IN_BLOCK;
 use crate::{DType, Expr, Index, Scalar};
 
 crate::id_type! {
@@ -62,6 +64,8 @@ pub struct Product {
     pub sum: NodeId,
     pub binders: Vec<Index>,
     pub factors: [NodeId; 2],
+    /// The sum in floats of which it is one block, if it is a sum of integers that has one around it.
+    pub total: Option<NodeId>,
 }
 
 /// A factor that is a load, perhaps converted, less a constant.
@@ -187,12 +191,26 @@ impl<S: Copy + Eq + Hash> Body<S> {
         self.load(self.root()).filter(|load| load.guard.is_always() && load.lookups.is_empty())
     }
 
-    /// The body's one reduction, if it is a sum of products.
+    /// The body's one reduction, if it is a sum of products, or a sum of scaled blocks of integers or of float16.
     pub fn as_product(&self) -> Option<Product> {
-        let [sum] = self.reductions().collect::<Vec<_>>()[..] else { return None };
+        let (sum, total) = match self.reductions().collect::<Vec<_>>()[..] {
+            [sum] => (sum, None),
+            [sum, total] if self.dtype(total) == DType::F32 => {
+                let Node::Reduce { op: ReduceOp::Sum, binders, .. } = self.node(total) else { return None };
+                self.free_indices()[sum.position()].contains(binders.first()?).then_some((sum, Some(total)))?
+            }
+            _ => return None,
+        };
         let Node::Reduce { op: ReduceOp::Sum, binders, value } = self.node(sum) else { return None };
         let &Node::Binary(BinaryOp::Mul, a, b) = self.node(*value) else { return None };
-        Some(Product { sum, binders: binders.clone(), factors: [a, b] })
+        let is_half = |id| self.factor(id).is_some_and(|factor| self.dtype(factor.load) == DType::F16);
+        let is_of_halves = || is_half(a) && is_half(b) && total_extent(binders).is_at_most(MOST_HALVES_IN_BLOCK);
+        (total.is_none() || self.dtype(sum) == DType::I32 || is_of_halves()).then(|| Product {
+            sum,
+            binders: binders.clone(),
+            factors: [a, b],
+            total,
+        })
     }
 
     pub fn factor(&self, id: NodeId) -> Option<Factor> {

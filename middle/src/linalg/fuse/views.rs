@@ -76,7 +76,8 @@ impl Views<'_> {
             return body;
         }
         // Integers are padded with their zero point, which a guard does not give for free.
-        let sums_integers = body.as_product().is_some_and(|product| body.dtype(product.sum).is_integer());
+        let sums_integers =
+            body.as_product().is_some_and(|product| body.dtype(product.sum).is_integer() || product.total.is_some());
         let (reduces, contracts) = (body.reductions().next().is_some(), sums_integers || cost::is_contraction(&body));
         let through_pieces = body.map_loads(|builder, load, dtype| match self.transparent.get(&load.source) {
             Some(Transparent::Assemble(pieces, fill))

@@ -4,6 +4,7 @@ mod elementwise;
 mod integer;
 mod limits;
 mod movement;
+mod scaled_product;
 mod windows;
 
 use std::collections::{HashMap, HashSet};
@@ -15,10 +16,10 @@ use crate::scalar::{BinaryOp, CompareOp, ReduceOp};
 use crate::tosa::{self, Check, Composite, Extension, Graph, Module};
 use crate::{DType, Expr, Index, Result, Scalar, Symbol, Tensor, TensorType, bail, ensure};
 
-/// Attention stays whole, and so does suppression for a target that `has_suppression`.
-pub fn lower(module: &Module, has_suppression: bool) -> Result<Function> {
+/// Attention stays whole. So do suppression and scaled products, for a target that `takes_composites`.
+pub fn lower(module: &Module, takes_composites: bool) -> Result<Function> {
     let module = tosa::decompose(module.clone(), |composite| match composite {
-        Composite::Suppression { .. } => has_suppression,
+        Composite::Suppression { .. } | Composite::ScaledProduct { .. } => takes_composites,
         _ => matches!(composite, Composite::Attention { .. }),
     })?;
     let mut lowering = Lowering { next_binder: FIRST_BINDER, ..Lowering::default() };
@@ -43,7 +44,8 @@ struct Lowering {
     /// The block being built.
     ops: Vec<Op>,
     assembled: Assembled,
-    /// The constants of rank 0, which bodies hold in place of a load.
+    constants: HashMap<TensorId, Tensor>,
+    /// Those of rank 0, which bodies hold in place of a load.
     scalars: HashMap<TensorId, Scalar>,
     origin: Arc<str>,
     next_binder: u32,
@@ -92,6 +94,7 @@ impl Lowering {
         if value.shape().is_empty() {
             self.scalars.insert(tensor, value.at(0));
         }
+        self.constants.insert(tensor, value);
         tensor
     }
 
@@ -208,7 +211,11 @@ impl Lowering {
     fn single_result(&mut self, op: &tosa::Op, operands: &[TensorId], ty: &TensorType) -> Result<TensorId> {
         use tosa::Op as Tosa;
         for dtype in operands.iter().map(|&tensor| self.ty(tensor).dtype).chain([ty.dtype]) {
-            let computes = !matches!(op, Tosa::Const(_) | Tosa::Cast(_));
+            let widens = matches!(
+                op,
+                Tosa::Cast(_) | Tosa::Composite(Composite::Attention { .. } | Composite::ScaledProduct { .. })
+            );
+            let computes = !(widens || matches!(op, Tosa::Const(_)) || op.moved(operands).next().is_some());
             ensure!(!(computes && dtype.is_half()), "{dtype} is a storage type: cast it to f32 first");
         }
         Ok(match (op, operands) {
@@ -247,6 +254,12 @@ impl Lowering {
             }
             (&Tosa::Composite(Composite::Suppression { form, keeps_least, .. }), &[boxes, scores, least, overlap]) => {
                 self.push_one(OpKind::Suppress { operands: [boxes, scores, least, overlap], form, keeps_least }, ty)
+            }
+            (&Tosa::Composite(Composite::ScaledProduct { bits }), &[left, left_scales, codes, scales, points])
+                if let [Some(codes), Some(scales), Some(points)] =
+                    [codes, scales, points].map(|own| self.constants.get(&own).cloned()) =>
+            {
+                self.scaled_product([left, left_scales], [&codes, &scales, &points], bits, ty)?
             }
             (&Tosa::Extension(Extension::ReadSize { size }), &[count]) => {
                 let count = self.scalar_i32(count);

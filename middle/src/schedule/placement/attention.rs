@@ -23,8 +23,8 @@ impl Placer<'_> {
         });
         let (view, &linalg::Attention { scale, nan_rows, .. }) = (|tensor| self.views[&tensor].clone(), attention);
         let [query, key, value] = [attention.query, attention.key, attention.value].map(view);
-        let (key_ranges, has_rough_math) = (attention.key_ranges.map(view), self.scheduler.has_rough_math());
-        let placed = Attention { query, key, value, output, mask, key_ranges, scale, nan_rows, has_rough_math };
+        let (key_ranges, math) = (attention.key_ranges.map(view), self.scheduler.math());
+        let placed = Attention { query, key, value, output, mask, key_ranges, scale, nan_rows, math };
         self.scheduler.attention(&placed, &mut self.program)
     }
 }

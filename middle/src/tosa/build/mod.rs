@@ -109,6 +109,10 @@ impl Builder {
         Self::default()
     }
 
+    pub(in crate::tosa) fn origin(&self) -> &str {
+        &self.origin
+    }
+
     /// Names the node of the model that the next nodes and checks come from.
     pub fn set_origin(&mut self, origin: &str) {
         self.origin = origin.into();

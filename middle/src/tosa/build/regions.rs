@@ -116,7 +116,7 @@ impl Builder {
     }
 
     /// The nodes of one frame, or of any, that the outputs and checks need; and the other values that they read.
-    pub(super) fn needed(
+    pub(in crate::tosa) fn needed(
         &self,
         frame: Option<FrameId>,
         outputs: &[Value],

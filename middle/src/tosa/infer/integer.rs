@@ -2,9 +2,27 @@
 
 use super::{Inference, is_number};
 use crate::tosa::{Rescale, RescaleRounding};
-use crate::{DType, Result, ensure};
+use crate::{DType, Expr, Result, ensure};
 
 impl Inference<'_> {
+    pub(super) fn scaled_product(&mut self, bits: usize) -> Result<Vec<Expr>> {
+        ensure!([2, 4, 8, 16].contains(&bits), "its weights must have 2, 4, 8 or 16 bits, not {bits}");
+        let short =
+            if self.operands.first().is_some_and(|own| own.dtype == DType::F16) { DType::F16 } else { DType::I16 };
+        let [left, right] = if bits == 16 { [short; 2] } else { [DType::I8, DType::U8] };
+        let wanted = [left, DType::F32, right, DType::F32, DType::I32];
+        ensure!(self.operands.iter().map(|own| own.dtype).eq(wanted), "its operands must be {wanted:?}");
+        self.ranks(&[3, 2, 3, 2, 2])?;
+        self.unify(&[(0, 1), (1, 1), (2, 1), (3, 1)], "the numbers of blocks")?;
+        self.require(0, 2, self.dim(2, 2) * (8 / bits.min(8)), "the lengths of the blocks")?;
+        let fits = [&self.operands[3].shape[..], &[Expr::ONE; 2]].contains(&&self.operands[4].shape[..]);
+        ensure!(fits, "it needs one zero point, or one for each scale");
+        Ok(vec![
+            self.unify(&[(0, 0), (1, 0)], "rows and their scales")?,
+            self.unify(&[(2, 0), (3, 0)], "columns and their scales")?,
+        ])
+    }
+
     /// The type of a sum of products, whose zero point, if it has one, is the operand at this position.
     pub(super) fn sum_type(&self, zero_point: usize) -> Result<DType> {
         let all: Vec<usize> = (0..self.operands.len()).collect();

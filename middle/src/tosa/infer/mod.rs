@@ -67,6 +67,7 @@ fn operand_counts(op: &Op) -> std::ops::RangeInclusive<usize> {
         Op::Conv2d { .. } | Op::Conv3d { .. } | Op::DepthwiseConv2d { .. } => 3..=4,
         Op::TransposeConv2d { .. } => 3..=3,
         Op::Composite(Composite::Suppression { .. }) => 4..=4,
+        Op::Composite(Composite::ScaledProduct { .. }) => 5..=5,
         Op::Composite(Composite::Attention { mask, .. }) => {
             let count = 3 + mask.iter().map(|step| step.conditions().len()).sum::<usize>();
             count..=count
@@ -117,6 +118,7 @@ impl Inference<'_> {
         let (dtype, shape) = match op {
             Op::Const(tensor) => return Ok(tensor.ty()),
             Op::Composite(composite @ Composite::Suppression { .. }) => (DType::I32, self.composite(composite)?),
+            Op::Composite(composite @ Composite::ScaledProduct { .. }) => (DType::F32, self.composite(composite)?),
             Op::Extension(extension) => return self.extension(extension),
             Op::Binary(op) => {
                 let dtype = self.dtype(&[0, 1], binary_domain(*op))?;
@@ -217,7 +219,7 @@ impl Inference<'_> {
     }
 
     fn composite(&mut self, composite: &Composite) -> Result<Vec<Expr>> {
-        if !matches!(composite, Composite::Attention { .. }) {
+        if !matches!(composite, Composite::Attention { .. } | Composite::ScaledProduct { .. }) {
             self.dtype(&(0..self.operands.len()).collect::<Vec<_>>(), DType::is_float)?;
         }
         match composite {
@@ -238,6 +240,7 @@ impl Inference<'_> {
                 Ok(self.shape())
             }
             Composite::Attention { mask, .. } => self.attention(mask),
+            Composite::ScaledProduct { bits } => self.scaled_product(*bits),
             Composite::Suppression { most, .. } => {
                 self.ranks(&[3, 3, 0, 0])?;
                 self.require(0, 2, 4.into(), "the numbers in a box and 4")?;
@@ -249,7 +252,10 @@ impl Inference<'_> {
     }
 
     fn attention(&mut self, mask: &[super::ScoreStep]) -> Result<Vec<Expr>> {
-        self.dtype(&[0, 1, 2], |dtype| dtype == DType::F32)?;
+        self.dtype(&[0], |dtype| dtype == DType::F32)?;
+        for cache in [1, 2] {
+            self.dtype(&[cache], |dtype| matches!(dtype, DType::F32 | DType::F16))?;
+        }
         self.ranks(&vec![4; self.operands.len()])?;
         let batch = self.unify(&[(0, 0), (1, 0), (2, 0)], "the batches of query, key and value")?;
         let groups = self.unify(&[(1, 1), (2, 1)], "the heads of key and value")?;

@@ -38,8 +38,15 @@ pub fn hard_swish(b: &mut Builder, x: Value) -> Result<Value> {
 
 pub fn log_softmax(b: &mut Builder, x: Value, axis: usize) -> Result<Value> {
     let (shifted, exp) = exp_below_maximum(b, x, axis)?;
-    let sum = b.reduce(ReduceOp::Sum, exp, &[axis], true)?;
-    let log = b.unary(Unary::Log, sum)?;
+    // The maximum's own term, 1, stays out of the sum, where it would swallow small ones.
+    let is_greatest = b.binary_scalar(Binary::Equal, shifted, 0.0)?;
+    let ones = b.cast(is_greatest, b.dtype(x))?;
+    let others = b.sub(exp, ones)?;
+    let others = b.reduce(ReduceOp::Sum, others, &[axis], true)?;
+    let greatest = b.reduce(ReduceOp::Sum, ones, &[axis], true)?;
+    let ties = b.binary_scalar(Binary::Sub, greatest, 1.0)?;
+    let sum = b.add(others, ties)?;
+    let log = b.unary(Unary::Log1p, sum)?;
     b.sub(shifted, log)
 }
 

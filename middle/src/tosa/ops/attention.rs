@@ -45,12 +45,13 @@ pub(super) fn attend(
     nan_rows: NanRows,
 ) -> Result<Value> {
     let queries = b.binary_scalar(Binary::Mul, operands[0], scale.to_f64())?;
-    let keys = b.transpose(operands[1], &[0, 1, 3, 2])?;
+    let (keys, values) = (b.cast(operands[1], b.dtype(queries))?, b.cast(operands[2], b.dtype(queries))?);
+    let keys = b.transpose(keys, &[0, 1, 3, 2])?;
     let scores = grouped_product(b, queries, keys)?;
     let scores = ScoreStep::apply_all(mask, scores, &operands[3..], |op, operands| b.op(op, operands))?;
     let weights = decomposition(b, &Composite::Softmax { axis: 3 }, &[scores])?;
     let weights = zero_nan_rows(b, weights, scores, nan_rows)?;
-    grouped_product(b, weights, operands[2])
+    grouped_product(b, weights, values)
 }
 
 /// `weights` are the softmax of `scores` along their last axis.

@@ -58,6 +58,7 @@ pub(in crate::tosa) fn decomposition(b: &mut Builder, composite: &Composite, ope
         }
         Composite::Rotary { interleaved } => rotate_pairs(b, x, operands[1], operands[2], *interleaved),
         Composite::Attention { scale, mask, nan_rows } => attend(b, operands, *scale, mask, *nan_rows),
+        Composite::ScaledProduct { bits } => super::product_in_floats(b, operands, *bits),
         &Composite::Suppression { form, keeps_least, most } => {
             let [scores, least_score, iou_threshold] = [operands[1], operands[2], operands[3]];
             suppress_step_by_step(

@@ -1,19 +1,19 @@
 //! Moves zero padding before a convolution, and scales and shifts of its channels after it, into it.
 
-use super::rewrite::Readers;
+use super::rewrite::Context;
 use crate::tosa::{Binary, Builder, Op, Value};
 use crate::{Expr, Result, Scalar};
 
 /// How many transposes and reshapes may lie between a convolution and its scale.
 const MAX_VIEWS: usize = 4;
 
-pub(super) fn absorb_neighbours(b: &mut Builder, value: Value, readers: &Readers) -> Result<Option<Value>> {
+pub(super) fn absorb_neighbours(b: &mut Builder, value: Value, context: &Context) -> Result<Option<Value>> {
     match b.parts(value) {
         Some((Op::Binary(op @ (Binary::Add | Binary::Sub | Binary::Mul | Binary::Divide)), operands)) => {
             let commutes = matches!(op, Binary::Add | Binary::Mul);
             let first = usize::from(commutes && b.as_constant(operands[0]).is_some());
             let (x, amounts) = (operands[first], operands[1 - first]);
-            match ViewedConvolution::find(b, x, readers, MAX_VIEWS) {
+            match ViewedConvolution::find(b, x, context, MAX_VIEWS) {
                 Some(found) if b.ty(x) == b.ty(value) => found.absorb(b, op, amounts),
                 _ => Ok(None),
             }
@@ -33,8 +33,8 @@ struct ViewedConvolution {
 }
 
 impl ViewedConvolution {
-    fn find(b: &Builder, value: Value, readers: &Readers, views_left: usize) -> Option<Self> {
-        let (op, operands) = b.parts(value).filter(|_| !readers.is_shared(value))?;
+    fn find(b: &Builder, value: Value, context: &Context, views_left: usize) -> Option<Self> {
+        let (op, operands) = b.parts(value).filter(|_| !context.is_shared(value))?;
         match &op {
             Op::Conv2d { .. } | Op::Conv3d { .. } | Op::DepthwiseConv2d { .. } | Op::TransposeConv2d { .. } => {
                 return Some(Self { op, operands, views: Vec::new(), channel_axis: b.rank(value) - 1 });
@@ -42,7 +42,7 @@ impl ViewedConvolution {
             Op::Transpose { .. } | Op::Reshape { .. } => {}
             _ => return None,
         }
-        let mut found = Self::find(b, operands[0], readers, views_left.checked_sub(1)?)?;
+        let mut found = Self::find(b, operands[0], context, views_left.checked_sub(1)?)?;
         found.channel_axis = match &op {
             Op::Transpose { perms } => perms.iter().position(|&axis| axis == found.channel_axis)?,
             _ => {

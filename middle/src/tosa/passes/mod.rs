@@ -3,7 +3,7 @@
 
 mod attention;
 mod convolution;
-
+mod last_position;
 mod patterns;
 mod recognize;
 mod rewrite;
@@ -11,9 +11,10 @@ mod rewrite;
 mod tests;
 mod typical;
 
-use rewrite::rewrite;
+pub use last_position::with_last_position;
+pub(super) use rewrite::{Context, rewrite};
 
-use super::{Composite, Module, Op, ops};
+use super::{Builder, Composite, Module, Op, Value, ops};
 use crate::Result;
 
 /// A change to a module that keeps its meaning, with its name.
@@ -45,11 +46,18 @@ pub fn expand_composites(module: Module) -> Result<Module> {
     })
 }
 
+fn has_fixed_weights(b: &Builder, composite: &Composite, operands: &[Value]) -> bool {
+    !matches!(composite, Composite::ScaledProduct { .. })
+        || operands[2..].iter().all(|&own| b.as_constant(own).is_some())
+}
+
 /// Replaces each composite that `keep` declines by its decomposition, and each transposed convolution by a
 /// plain one.
 pub fn decompose(module: Module, keep: impl Fn(&Composite) -> bool) -> Result<Module> {
     rewrite(module, &|b, value, _| match b.parts(value) {
-        Some((Op::Composite(composite), operands)) if !keep(&composite) => {
+        Some((Op::Composite(composite), operands))
+            if !(keep(&composite) && has_fixed_weights(b, &composite, &operands)) =>
+        {
             ops::decomposition(b, &composite, &operands).map(Some)
         }
         Some((Op::TransposeConv2d { out_pad, stride, groups }, operands)) => {

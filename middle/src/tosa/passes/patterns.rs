@@ -4,7 +4,7 @@ use crate::tosa::{Binary, Builder, Op, Unary, Value};
 
 impl Builder {
     /// The operator and operands that give a value, unless it comes from control flow or is an input.
-    pub(super) fn parts(&self, value: Value) -> Option<(Op, Vec<Value>)> {
+    pub(in crate::tosa) fn parts(&self, value: Value) -> Option<(Op, Vec<Value>)> {
         let node = self.producer(value).filter(|node| node.op.regions().is_empty())?;
         Some((node.op.clone(), node.inputs.clone()))
     }

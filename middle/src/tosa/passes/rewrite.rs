@@ -6,40 +6,51 @@ use crate::tosa::{Builder, Extension, Graph, Module, Node, Op, OpenAxis, Region,
 use crate::{Result, Symbol, TensorType};
 
 /// Gives a replacement of the same type, or nothing. What comes before the value has been rewritten already.
-pub(super) type Rule<'a> = dyn Fn(&mut Builder, Value, &Readers) -> Result<Option<Value>> + 'a;
+pub(in crate::tosa) type Rule<'a> = dyn Fn(&mut Builder, Value, &Context) -> Result<Option<Value>> + 'a;
 
-/// How often the old graph reads what each new value stands for.
-#[derive(Default)]
-pub(super) struct Readers(HashMap<Value, usize>);
+pub(in crate::tosa) struct Context<'a> {
+    /// The old graph's value, unless it lies in a loop or a branch.
+    pub original: Option<Value>,
+    /// The new module's inputs, and the new operands of the old node.
+    pub inputs: &'a [Value],
+    pub operands: &'a [Value],
+    /// How often the old graph reads what each new value stands for.
+    readers: &'a HashMap<Value, usize>,
+}
 
-impl Readers {
+impl Context<'_> {
     pub(super) fn is_shared(&self, value: Value) -> bool {
-        self.0.get(&value).is_some_and(|&readers| readers > 1)
+        self.readers.get(&value).is_some_and(|&readers| readers > 1)
     }
 }
 
-pub(super) fn rewrite(module: Module, rule: &Rule) -> Result<Module> {
+pub(in crate::tosa) fn rewrite(module: Module, rule: &Rule) -> Result<Module> {
     rewrite_with(module, &BTreeMap::new(), rule)
 }
 
 /// As [`rewrite`], with other symbols in place of some of the inputs'.
 pub(super) fn rewrite_with(module: Module, symbols: &BTreeMap<Symbol, Symbol>, rule: &Rule) -> Result<Module> {
-    let mut rewriter = Rewriter { b: Builder::new(), readers: Readers::default(), rule };
+    let mut rewriter =
+        Rewriter { b: Builder::new(), readers: HashMap::new(), inputs: Vec::new(), top: &module.graph, rule };
     let graph = &module.graph;
     symbols.iter().for_each(|(&old, &new)| rewriter.b.substitute_size(old, new.into()));
     let mut input = |&input: &Value| rewriter.b.input(rewriter.canonical(graph.ty(input)));
     let inputs: Vec<Value> = graph.inputs.iter().map(&mut input).collect();
     rewriter.b.assume(&graph.checks);
     rewriter.b.merge_equal_inputs(&inputs[inputs.len() - module.states.len()..]);
+    rewriter.inputs = inputs.clone();
     let outputs = rewriter.graph(graph, &inputs)?;
     let outputs =
         outputs.into_iter().map(|output| rewriter.b.with_canonical_type(output)).collect::<Result<Vec<_>>>()?;
-    Ok(Module { graph: rewriter.b.into_graph(&outputs)?, ..module })
+    let graph = rewriter.b.into_graph(&outputs)?;
+    Ok(Module { graph, ..module })
 }
 
 struct Rewriter<'a> {
     b: Builder,
-    readers: Readers,
+    readers: HashMap<Value, usize>,
+    inputs: Vec<Value>,
+    top: &'a Graph,
     rule: &'a Rule<'a>,
 }
 
@@ -55,7 +66,7 @@ impl Rewriter<'_> {
             let operands: Vec<Value> = node.inputs.iter().map(|input| copies[input]).collect();
             let results = self.node(graph, node, &operands).map_err(|error| error.in_nodes([&node.origin]))?;
             for (&old, new) in node.outputs.iter().zip(results) {
-                *self.readers.0.entry(new).or_default() += readers[old.position()];
+                *self.readers.entry(new).or_default() += readers[old.position()];
                 copies.insert(old, new);
             }
         }
@@ -110,7 +121,9 @@ impl Rewriter<'_> {
             }
             op => {
                 let value = self.b.op(op.clone(), operands)?;
-                Ok(vec![(self.rule)(&mut self.b, value, &self.readers)?.unwrap_or(value)])
+                let original = std::ptr::eq(graph, self.top).then(|| node.outputs[0]);
+                let context = Context { original, inputs: &self.inputs, operands, readers: &self.readers };
+                Ok(vec![(self.rule)(&mut self.b, value, &context)?.unwrap_or(value)])
             }
         }
     }

@@ -117,6 +117,7 @@ operators! {
     "rms_norm"(axes, epsilon) => [Op::Composite(Composite::RmsNorm { axes, epsilon })]
     "gelu"(tanh) => [Op::Composite(Composite::Gelu { tanh })]
     "rotary"(interleaved) => [Op::Composite(Composite::Rotary { interleaved })]
+    "scaled_product"(bits) => [Op::Composite(Composite::ScaledProduct { bits })]
     "suppression"(form, keeps_least, most) => [Op::Composite(Composite::Suppression { form, keeps_least, most })]
     "attention"(scale, mask, nan_rows) => [Op::Composite(Composite::Attention { scale, mask, nan_rows })]
 }

@@ -108,14 +108,16 @@ TOSAC_INLINE vi vi_compress(vm m, vi a) {
 
 #if !defined(TOSAC_HAS_NARROW_FLOATS)
 TOSAC_INLINE vf vf_load_f16(const uint16_t *p) { return vf_from_f16(vi_load_u16(p)); }
-TOSAC_INLINE vi vi_f16_from_vf(vf a) {
-    float numbers[TOSAC_LANES];
-    int32_t lanes[TOSAC_LANES];
-    vf_store(numbers, a);
-    TOSAC_EACH_LANE lanes[lane] = f16_from_f32(numbers[lane]);
-    return vi_load(lanes);
-}
 TOSAC_INLINE vf vf_lookup_16(const float *p, vi a) { return vf_from_bits(vi_gather(p, a)); }
+#endif
+
+#if !defined(TOSAC_HAS_DOT_F16)
+TOSAC_INLINE vi vi_dot_f16(vi a, vi b, vi c) {
+    int32_t words[3][TOSAC_LANES];
+    vi_store(words[0], a), vi_store(words[1], b), vi_store(words[2], c);
+    TOSAC_EACH_LANE words[2][lane] = i32_dot_f16(words[0][lane], words[1][lane], words[2][lane]);
+    return vi_load(words[2]);
+}
 #endif
 
 #if defined(TOSAC_LACKS_DOT_U8)

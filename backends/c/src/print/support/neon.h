@@ -126,6 +126,7 @@ TOSAC_INLINE vi vi_lookup_byte(const void *p, vi a) {
     return vi_load(lanes);
 }
 TOSAC_INLINE vf vf_from_f16(vi a) { return vcvt_f32_f16(vreinterpret_f16_s16(vmovn_s32(a))); }
+TOSAC_INLINE vi vi_f16_from_vf(vf a) { return vm_from(vmovl_u16(vreinterpret_u16_f16(vcvt_f16_f32(a)))); }
 TOSAC_INLINE vi vi_nearest(vf a) { return vcvtnq_s32_f32(a); }
 
 TOSAC_INLINE vi vi_mul_high(vi a, vi b) {
@@ -149,3 +150,15 @@ TOSAC_INLINE vi vi_dot_i8(vi a, vi b, vi c) {
     return vi_add(vpaddq_s32(vpaddlq_s16(vmull_s8(vget_low_s8(x), vget_low_s8(y))), vpaddlq_s16(vmull_high_s8(x, y))), c);
 #endif
 }
+#if defined(__ARM_FEATURE_FP16_VECTOR_ARITHMETIC)
+#define TOSAC_HAS_DOT_F16
+TOSAC_INLINE vi vi_dot_f16(vi a, vi b, vi c) {
+#if defined(__GNUC__) && !defined(__clang__)
+    /* GCC would keep each sum twice, once in each type, and run out of registers. */
+    __asm__("fmla %0.8h, %1.8h, %2.8h" : "+w"(c) : "w"(a), "w"(b));
+    return c;
+#else
+    return vreinterpretq_s32_f16(vfmaq_f16(vreinterpretq_f16_s32(c), vreinterpretq_f16_s32(a), vreinterpretq_f16_s32(b)));
+#endif
+}
+#endif

@@ -130,6 +130,7 @@ static inline void vi_store_saturated_u8(void *p, vi a) { vi_store_u8(p, vi_min(
 TOSAC_LANEWISE(vi, vi_gather(const void *p, vi a), i32_load((const int32_t *)p + A))
 TOSAC_LANEWISE(vi, vi_lookup_byte(const void *p, vi a), ((const uint8_t *)p)[A & 255])
 TOSAC_LANEWISE(vf, vf_from_f16(vi a), f32_from_f16((uint16_t)A))
+TOSAC_LANEWISE(vi, vi_f16_from_vf(vf a), f16_from_f32(A))
 static inline vi vi_nearest(vf a) { return vi_from_vf(vf_round_even(a)); }
 TOSAC_LANEWISE(vi, vi_mul_high(vi a, vi b), i32_mul_high(A, B))
 TOSAC_LANEWISE(vi, vi_mul_q31(vi a, vi b), i32_mul_q31(A, B))

@@ -1,5 +1,6 @@
 //! Quantized operands of operators that give floats.
 
+use tosac_middle::tosa::ops::BlockWeights;
 use tosac_middle::tosa::{Binary, Builder, Value, ops};
 use tosac_middle::{DType, Expr, Result, Tensor, ensure};
 
@@ -38,6 +39,9 @@ pub fn dequantize_operands(b: &mut Builder, n: &mut Node, name: &str) -> Result<
     for position in (0..n.operands.len()).filter(|_| has_hybrid_form(name)) {
         if n.input_info(position).is_ok_and(TensorInfo::is_quantized) {
             let codes = Codes::read(b, n, position, TAKE_WEIGHTS.contains(&name))?;
+            if (name, position) == ("FULLY_CONNECTED", 1) {
+                n.block_weights = codes.for_rounded_input(b)?;
+            }
             n.operands[position] = Some(Operand::Tensor(codes.real(b)?));
         }
     }
@@ -57,6 +61,7 @@ fn embedding_lookup(b: &mut Builder, n: &Node) -> Result<Value> {
 }
 
 /// The integers of an operand, with scales and zero points that broadcast over them.
+#[derive(Clone, Copy)]
 struct Codes {
     elements: Value,
     scales: Value,
@@ -123,6 +128,35 @@ impl Codes {
         let elements = b.constant(Tensor::from_vec(shape, bytes.iter().map(|byte| byte ^ signs).collect())?);
         let zero_points = b.binary_scalar(Binary::Add, self.zero_points, middle.into())?;
         Ok(Self { elements, zero_points, packed_bits: Some(bits), ..self })
+    }
+
+    /// TFLite itself rounds the input of such a layer to bytes. A small one gains nothing from that.
+    fn for_rounded_input(self, b: &mut Builder) -> Result<Option<BlockWeights>> {
+        let (bits, shape) = (self.packed_bits.unwrap_or(8), b.ty(self.elements).static_shape().unwrap_or_default());
+        let (rows, blocks, bytes) = match shape[..] {
+            [rows, bytes] if b.rank(self.scales) < 2 || b.dim(self.scales, 1) == Expr::ONE => (rows, 1, bytes),
+            [rows, blocks, bytes] if self.is_blocked => (rows, blocks, bytes),
+            _ => return Ok(None),
+        };
+        let length = bytes * 8 / bits;
+        if rows * blocks * length <= ops::MOST_UNPACKED
+            || !BlockWeights::suit(length)
+            || b.dtype(self.elements).bytes() > 1
+            || !b.is_constant(self.elements)
+        {
+            return Ok(None);
+        }
+        let (mut codes, mut zero_points) =
+            (b.reshape(self.elements, &[rows, blocks, bytes].map(Expr::from))?, self.zero_points);
+        if b.dtype(codes) == DType::I8 {
+            let unsigned = b.require_constant(codes)?.bytes().iter().map(|byte| byte ^ 0x80).collect();
+            (codes, zero_points) = (
+                b.weight(Tensor::from_vec(vec![rows, blocks, bytes], unsigned)?),
+                b.binary_scalar(Binary::Add, zero_points, 128.0)?,
+            );
+        }
+        let scales = if self.is_blocked { b.squeeze(self.scales, 2)? } else { self.scales };
+        BlockWeights::of(b, bits, codes, scales, zero_points)
     }
 
     fn real(self, b: &mut Builder) -> Result<Value> {

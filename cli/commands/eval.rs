@@ -1,18 +1,16 @@
 //! `tosac eval`.
 
-mod samples;
-
 use std::ffi::{OsStr, OsString};
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 
-use samples::{Data, Samples};
 use tosac::{ImportOptions, Label, Labels, Model, Result, Tensor};
 use tosac_middle::{Scalar, bail, ensure, error};
 
 use super::inputs::Source;
 use super::options::ModelOptions;
 use super::ranking::best_first;
+use super::samples::{Data, Samples};
 use super::session::SessionOptions;
 use super::terminal::{print, progress_bar, wrong_usage};
 

@@ -3,11 +3,14 @@
 //! With many queries, vectors run across them: keys and values are then read as scalars in any layout, and
 //! the softmax needs no work across lanes. The last few queries, such as a decoder's one, go one at a time.
 
+mod shorts;
+
 use std::fmt::{self, Display, Formatter};
 use std::ops::Range;
 
+use shorts::{Rows, Scale, Shorts};
 use tosac_middle::expr::{Guard, flat_position};
-use tosac_middle::kernel::{Access, ArrayId, Builder, Stmt, Storage, Value, Variable};
+use tosac_middle::kernel::{Access, Builder, DotOp, Stmt, Storage, Value, Variable};
 use tosac_middle::linalg::Load;
 use tosac_middle::scalar::{BinaryOp, ReduceOp};
 use tosac_middle::schedule::{Attention, ProgramBuilder, Softmax, Tile, Tiling, View, sizes};
@@ -56,17 +59,27 @@ pub fn schedule(attention: &Attention, cpu: &Cpu, program: &mut ProgramBuilder) 
     let plans = Plan::candidates(queries, widths, multiplying, cpu);
     program.choose(problem, plans, |plan, program| {
         let [key_width, value_width] = widths;
-        let head =
-            |index: &[Expr]| Head { attention, cpu, batch: index[0], head: index[1], plan, key_width, value_width };
         let block = plan.query_vectors * cpu.lanes();
         let whole_vectors =
             (queries + (cpu.lanes() - 1 - FEW_QUERIES.min(cpu.lanes() / 2))) / cpu.lanes() * cpu.lanes();
         let in_vectors = whole_vectors.minimum(queries);
+        let shorts = Shorts::are_faster(attention, key_width, cpu)
+            .then(|| Shorts::of(attention, widths, in_vectors.minimum(1), cpu, program));
+        let head = |index: &[Expr], shorts| Head {
+            attention,
+            cpu,
+            batch: index[0],
+            head: index[1],
+            plan,
+            shorts,
+            key_width,
+            value_width,
+        };
         grid::dispatch(cpu, program, &[batch, heads, in_vectors.ceil_div(block)], work, |b, index| {
-            head(&index).many(b, index[2] * block, in_vectors)
+            head(&index, shorts.as_ref()).many(b, index[2] * block, in_vectors)
         });
         grid::dispatch(cpu, program, &[batch, heads, queries - in_vectors], work, |b, index| {
-            head(&index).one(b, in_vectors + index[2])
+            head(&index, None).one(b, in_vectors + index[2])
         });
     });
     Ok(())
@@ -109,6 +122,7 @@ struct Head<'a> {
     batch: Expr,
     head: Expr,
     plan: Plan,
+    shorts: Option<&'a Shorts>,
     key_width: usize,
     value_width: usize,
 }
@@ -129,6 +143,11 @@ impl Block {
     }
 }
 
+fn scaled(b: &mut Builder, sum: Value, scales: &[Value]) -> Value {
+    let sum = b.convert(sum, DType::F32);
+    scales.iter().fold(sum, |product, &scale| b.binary(BinaryOp::Mul, product, scale))
+}
+
 impl Head<'_> {
     /// The index of an element of this head. Several query heads may share one of keys and values.
     fn index(&self, view: &View, row: Expr, feature: Expr) -> [Expr; 4] {
@@ -137,7 +156,8 @@ impl Head<'_> {
 
     /// Reads a key or a value.
     fn shared(&self, b: &mut Builder, view: &View, key: Expr, feature: Expr, guard: &Guard) -> Value {
-        view.load(b, &self.index(view, key, feature), guard)
+        let element = view.load(b, &self.index(view, key, feature), guard);
+        b.convert(element, DType::F32)
     }
 
     /// The rows of one head are far apart, so the processor does not fetch them ahead by itself.
@@ -159,6 +179,8 @@ impl Head<'_> {
     fn each_block(&self, b: &mut Builder, first: Expr, count: Expr, build: impl FnOnce(&mut Builder, Expr, Expr)) {
         let keys_per_block = self.plan.keys_per_block;
         let Range { start, end } = self.attention.keys_of(b, count, |_, row| [self.batch, self.head, first + row]);
+        // Integers hold the values of two keys together.
+        let start = if self.shorts.is_some() { start / 2 * 2 } else { start };
         b.repeat((end - start).ceil_div(keys_per_block), |b, block| {
             let first = start + block * keys_per_block;
             let whole = (end - start).exact_div(keys_per_block).is_some();
@@ -172,93 +194,156 @@ impl Head<'_> {
     fn many(&self, b: &mut Builder, first: Expr, end: Expr) {
         let (lanes, Plan { query_vectors, keys_per_block }) = (self.cpu.lanes(), self.plan);
         let block = query_vectors * lanes;
-        let [queries, scores, sums] = [self.key_width, keys_per_block, self.value_width]
-            .map(|rows| b.array(DType::F32, Storage::Private(rows.max(1) * block)));
-        let slot = |row: Expr, vector: usize| row * block + vector * lanes + Index::lane(lanes);
-        let row_of = |b: &mut Builder, array: ArrayId, row: Expr| {
-            (0..query_vectors).map(|vector| b.load(array, slot(row, vector), ALWAYS)).collect::<Vec<_>>()
-        };
-        let tallest = (self.cpu.isa.vector_registers - 2) / query_vectors - 1;
+        let [queries, scores, sums] = [self.key_width, keys_per_block, self.value_width].map(|rows| Rows {
+            array: b.array(DType::F32, Storage::Private(rows.max(1) * block)),
+            vectors: query_vectors,
+            lanes,
+        });
 
         b.repeat(block.into(), |b, column| {
             let exists = Guard::below(first + column, end);
             self.prefetch(b, &self.attention.query, first + column + ROWS_AHEAD);
             b.repeat(self.key_width.into(), |b, feature| {
                 let element = self.attention.scaled_query(b, &self.at(first + column, feature), &exists);
-                b.store(queries, feature * block + column, ALWAYS, element);
+                b.store(queries.array, feature * block + column, ALWAYS, element);
             });
         });
+        let query_scales = self.shorts.map(|_| queries.round_queries(b, self.key_width)).unwrap_or_default();
         let zero = b.constant(0f32);
         b.repeat(self.value_width.into(), |b, feature| {
-            (0..query_vectors).for_each(|vector| b.store(sums, slot(feature, vector), ALWAYS, zero))
+            (0..query_vectors).for_each(|vector| b.store(sums.array, sums.slot(feature, vector), ALWAYS, zero))
         });
         let softmax: Vec<Softmax> = (0..query_vectors).map(|_| Softmax::new(b, lanes)).collect();
 
         self.each_block(b, first, (end - first).minimum(block), |b, first_key, length| {
             let before: Vec<Value> = softmax.iter().map(|softmax| b.get(softmax.greatest)).collect();
-            Tiling::new(length, tallest.min(12), 1).each(b, &mut |b, keys| {
-                let tile = Accumulators::zeros(b, keys.steps, query_vectors, Scalar::from(0f32), lanes);
-                b.repeat(self.key_width.into(), |b, feature| {
-                    let right = row_of(b, queries, feature);
-                    tile.add(b, &right, |b, row| {
-                        self.shared(b, &self.attention.key, first_key + keys.start + row, feature, ALWAYS)
+            Tiling::new(length, self.tallest().min(12), 1).each(b, &mut |b, keys| {
+                let key = |row: usize| first_key + keys.start + row;
+                let tile =
+                    self.products(b, queries, self.key_width.into(), keys.steps, |b, row, term| match self.shorts {
+                        Some(shorts) => shorts.two_features(b, self.index(&self.attention.key, key(row), term)),
+                        None => self.shared(b, &self.attention.key, key(row), term, ALWAYS),
                     });
-                });
-                tile.finish(b, |b, row, vector, score| {
+                tile.finish(b, |b, row, vector, mut score| {
+                    if let Some(shorts) = self.shorts {
+                        let of_key = shorts.scale(b, self.index(&self.attention.key, key(row), Expr::ZERO));
+                        score = scaled(b, score, &[of_key, query_scales[vector].step]);
+                    }
                     let query = first + vector * lanes + Index::lane(lanes);
-                    let index = self.at(query, first_key + keys.start + row);
-                    let score = self.attention.masked(b, score, index, &Guard::below(query, end));
+                    let score = self.attention.masked(b, score, self.at(query, key(row)), &Guard::below(query, end));
                     b.update(softmax[vector].greatest, BinaryOp::Max, score);
-                    b.store(scores, slot(keys.start + row, vector), ALWAYS, score);
+                    b.store(scores.array, scores.slot(keys.start + row, vector), ALWAYS, score);
                 });
             });
             let rebase = |(softmax, before): (&Softmax, Value)| Block::start(b, softmax, self.attention, before, lanes);
             let rebased: Vec<Block> = softmax.iter().zip(before).map(rebase).collect();
-            b.repeat(length, |b, key| {
-                for (vector, score) in row_of(b, scores, key).into_iter().enumerate() {
-                    let weight = self.attention.weight(b, score.into(), rebased[vector].greatest);
-                    b.update(rebased[vector].total, BinaryOp::Add, weight.in_total);
-                    b.store(scores, slot(key, vector), ALWAYS, weight.of_value);
-                }
-                let Attention { key: keys, value: values, .. } = self.attention;
-                self.prefetch(b, values, first_key + key);
-                self.prefetch(b, keys, first_key + keys_per_block + key);
-            });
+            let weight_scales = self.weigh(b, scores, &rebased, first_key, length);
             for (softmax, block) in softmax.iter().zip(&rebased) {
                 let added = b.get(block.total);
                 b.update(softmax.total, BinaryOp::Add, added);
             }
-            let features = Expr::from(self.value_width);
-            Tiling::new(features, balanced_tile(features, tallest), 1).each(b, &mut |b, features| {
-                let tile = Accumulators::zeros(b, features.steps, query_vectors, Scalar::from(0f32), lanes);
-                b.repeat(length, |b, key| {
-                    let right = row_of(b, scores, key);
-                    tile.add(b, &right, |b, row| {
-                        self.shared(b, &self.attention.value, first_key + key, features.start + row, ALWAYS)
-                    });
+            let (features, values) = (Expr::from(self.value_width), &self.attention.value);
+            Tiling::new(features, balanced_tile(features, self.tallest()), 1).each(b, &mut |b, features| {
+                let tile = self.products(b, scores, length, features.steps, |b, row, term| match self.shorts {
+                    Some(shorts) => {
+                        shorts.of_two_keys(b, self.index(values, first_key / 2 + term, features.start + row))
+                    }
+                    None => self.shared(b, values, first_key + term, features.start + row, ALWAYS),
                 });
                 tile.finish(b, |b, row, vector, added| {
-                    let so_far = b.load(sums, slot(features.start + row, vector), ALWAYS);
+                    let added = weight_scales.get(vector).map_or(added, |scale| scaled(b, added, &[scale.step]));
+                    let slot = sums.slot(features.start + row, vector);
+                    let so_far = b.load(sums.array, slot, ALWAYS);
                     let sum = b.fma(so_far, rebased[vector].factor, added);
-                    b.store(sums, slot(features.start + row, vector), ALWAYS, sum);
+                    b.store(sums.array, slot, ALWAYS, sum);
                 });
             });
         });
 
         let normalisers: Vec<Value> = softmax.iter().map(|softmax| softmax.normaliser(b, self.attention)).collect();
         b.repeat(self.value_width.into(), |b, feature| {
-            for (vector, sum) in row_of(b, sums, feature).into_iter().enumerate() {
+            for (vector, sum) in sums.row(b, feature).into_iter().enumerate() {
                 let result = b.binary(BinaryOp::Mul, sum, normalisers[vector]);
-                b.store(sums, slot(feature, vector), ALWAYS, result);
+                b.store(sums.array, sums.slot(feature, vector), ALWAYS, result);
             }
         });
         b.for_range(Expr::ZERO, (end - first).minimum(block), block.into(), |b, column| {
             self.prefetch(b, &self.attention.output, first + column + ROWS_AHEAD);
             b.repeat(self.value_width.into(), |b, feature| {
-                let result = b.load(sums, feature * block + column, ALWAYS);
+                let result = b.load(sums.array, feature * block + column, ALWAYS);
                 self.attention.output.store(b, &self.at(first + column, feature), ALWAYS, result);
             });
         });
+    }
+
+    /// The most rows of a tile.
+    fn tallest(&self) -> usize {
+        (self.cpu.isa.vector_registers - 2) / self.plan.query_vectors - 1
+    }
+
+    /// Sums over `depth` rows of `right`. `left` gives a scalar for a row of the tile and a term, or a pair of terms.
+    fn products(
+        &self,
+        b: &mut Builder,
+        right: Rows,
+        depth: Expr,
+        rows: usize,
+        left: impl Fn(&mut Builder, usize, Expr) -> Value,
+    ) -> Accumulators {
+        let (zero, terms) =
+            if self.shorts.is_some() { (Scalar::from(0), depth.ceil_div(2)) } else { (0f32.into(), depth) };
+        let tile = Accumulators::zeros(b, rows, right.vectors, zero, right.lanes);
+        b.repeat(terms, |b, term| {
+            if self.shorts.is_some() {
+                let words = right.words(b, term);
+                tile.add_by(b, &words, |b, row| left(b, row, term), |b, x, y, sum| b.dot(DotOp::I16, x, y, sum));
+            } else {
+                let floats = right.row(b, term);
+                tile.add(b, &floats, |b, row| left(b, row, term));
+            }
+        });
+        tile
+    }
+
+    /// Turns a block's scores into weights. Those in integers take in the values' scales, and have scales of their own.
+    fn weigh(&self, b: &mut Builder, scores: Rows, blocks: &[Block], first_key: Expr, length: Expr) -> Vec<Scale> {
+        let (Attention { key: keys, value: values, .. }, keys_per_block) = (self.attention, self.plan.keys_per_block);
+        let rounded = blocks.iter().filter(|_| self.shorts.is_some());
+        let bounds: Vec<[Variable; 2]> =
+            rounded.map(|_| [(); 2].map(|()| b.splat_variable(0f32, scores.lanes))).collect();
+        b.repeat(length, |b, key| {
+            let index = self.index(values, first_key + key, Expr::ONE);
+            for (vector, score) in scores.row(b, key).into_iter().enumerate() {
+                let mut weight = self.attention.weight(b, score.into(), blocks[vector].greatest);
+                b.update(blocks[vector].total, BinaryOp::Add, weight.in_total);
+                if let Some(shorts) = self.shorts {
+                    let scale = shorts.scale(b, index);
+                    weight.of_value = b.binary(BinaryOp::Mul, weight.of_value, scale);
+                    b.update(bounds[vector][0], BinaryOp::Max, weight.of_value);
+                    b.update(bounds[vector][1], BinaryOp::Add, weight.of_value);
+                }
+                b.store(scores.array, scores.slot(key, vector), ALWAYS, weight.of_value);
+            }
+            if let Some(shorts) = self.shorts {
+                shorts.prefetch_values(b, index);
+            } else {
+                self.prefetch(b, values, first_key + key);
+                self.prefetch(b, keys, first_key + keys_per_block + key);
+            }
+        });
+        let scale = |bounds: &[Variable; 2]| {
+            let [greatest, sum] = bounds.map(|own| b.get(own));
+            Scale::for_weights(b, greatest, sum)
+        };
+        let scales: Vec<Scale> = bounds.iter().map(scale).collect();
+        if self.shorts.is_some() {
+            b.when(&Guard::below(length, keys_per_block.into()), |b| {
+                let zero = b.constant(0f32);
+                (0..scores.vectors).for_each(|vector| b.store(scores.array, scores.slot(length, vector), ALWAYS, zero));
+            });
+            scores.round(b, length.ceil_div(2), &scales);
+        }
+        scales
     }
 
     /// One query, with vectors along the features.

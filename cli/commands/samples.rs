@@ -1,4 +1,4 @@
-//! The samples of `tosac eval`, in batches as the model's input takes them.
+//! The samples of `eval` and of `--calibrate`, in batches as the model's input takes them.
 
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
@@ -6,12 +6,12 @@ use std::path::{Path, PathBuf};
 use tosac::{Extent, InputFile, InputSpec, PictureOptions, Result, Tensor};
 use tosac_middle::{ensure, error};
 
-use crate::commands::inputs::{Source, reported};
+use super::inputs::{Source, reported};
 
 pub enum Data {
     /// The first axis counts samples.
     Array(Tensor),
-    /// Each is in a folder that is named for its class.
+    /// For `eval`, each is in a folder that is named for its class.
     Files(Vec<PathBuf>),
 }
 
@@ -27,13 +27,32 @@ pub struct Samples {
 
 impl Samples {
     pub fn read(argument: &OsStr, input: InputSpec, pictures: PictureOptions) -> Result<Self> {
-        let data = match Path::new(argument) {
-            folder if folder.is_dir() => Data::Files(files_by_class(folder)?),
-            _ => match Source::read(argument)? {
-                source if matches!(source.file, InputFile::Raw(_)) => Data::Array(source.fit(&input, &pictures, true)?),
-                source => Data::Array(source.into_tensor()?),
-            },
-        };
+        let path = Path::new(argument);
+        if !path.is_dir() {
+            return Self::of_source(Source::read(argument)?, input, pictures);
+        }
+        let files = files_in_folders(path)?;
+        ensure!(!files.is_empty(), "{} must hold a folder for each class, with its pictures inside", path.display());
+        Self::new(Data::Files(files), path.display().to_string(), input, pictures)
+    }
+
+    /// The files of a folder, or of the folders in it if there are any.
+    pub fn unlabelled(folder: &Path, input: InputSpec, pictures: PictureOptions) -> Result<Self> {
+        let mut files = files_in_folders(folder)?;
+        if files.is_empty() {
+            files.extend(visible_entries(folder)?.into_iter().filter(|entry| entry.is_file()));
+        }
+        ensure!(!files.is_empty(), "the folder {} holds no samples", folder.display());
+        Self::new(Data::Files(files), folder.display().to_string(), input, pictures)
+    }
+
+    pub fn of_source(source: Source, input: InputSpec, pictures: PictureOptions) -> Result<Self> {
+        let (shown, is_raw) = (source.shown.clone(), matches!(source.file, InputFile::Raw(_)));
+        let array = if is_raw { source.fit(&input, &pictures, true)? } else { source.into_tensor()? };
+        Self::new(Data::Array(array), shown, input, pictures)
+    }
+
+    fn new(data: Data, shown: String, input: InputSpec, pictures: PictureOptions) -> Result<Self> {
         let extents = input.shape.as_deref().unwrap_or_default();
         let (count, is_batched) = match &data {
             Data::Files(files) => (files.len(), extents.len() > 3),
@@ -43,7 +62,7 @@ impl Samples {
             }
         };
         let batch = extents.first().and_then(Extent::usual).filter(|_| is_batched).unwrap_or(1).max(1);
-        Ok(Self { data, count, batch, shown: argument.display().to_string(), input, pictures })
+        Ok(Self { data, count, batch, shown, input, pictures })
     }
 
     pub fn are_pictures(&self) -> bool {
@@ -91,12 +110,11 @@ impl Samples {
     }
 }
 
-fn files_by_class(folder: &Path) -> Result<Vec<PathBuf>> {
+fn files_in_folders(folder: &Path) -> Result<Vec<PathBuf>> {
     let mut files = Vec::new();
     for class in visible_entries(folder)?.iter().filter(|entry| entry.is_dir()) {
         files.extend(visible_entries(class)?);
     }
-    ensure!(!files.is_empty(), "{} must hold a folder for each class, with its pictures inside", folder.display());
     Ok(files)
 }
 
