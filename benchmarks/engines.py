@@ -37,7 +37,7 @@ def session_call(session: Any, case: Case) -> Call:
     return lambda: session.run(None, feed)
 
 
-def load_openvino(case: Case, threads: int, device: str = "CPU") -> Call:
+def load_openvino(case: Case, threads: int, device: str = "CPU", precision: str = "f32") -> Call:
     # Without this module, OpenVINO reports no usage.
     sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
     import openvino
@@ -46,7 +46,7 @@ def load_openvino(case: Case, threads: int, device: str = "CPU") -> Call:
     network = core.read_model(case.model)
     network.reshape(dict(enumerate(list(value.shape) for value in inputs)))
     settings = {"INFERENCE_NUM_THREADS": threads} if device == "CPU" else {}
-    compiled = core.compile_model(network, device, {**settings, "INFERENCE_PRECISION_HINT": "f32"})
+    compiled = core.compile_model(network, device, {**settings, "INFERENCE_PRECISION_HINT": precision})
     return lambda: list(compiled(inputs, share_outputs=True).values())
 
 

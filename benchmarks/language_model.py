@@ -130,7 +130,7 @@ def main() -> None:
     parser.add_argument("--beside", type=Path, metavar="FILE", help="another ONNX file of the model")
     options = parser.parse_args()
     floats = options.model or fetch("smollm2_decode").model
-    tokenizer = Tokenizer.from_file(hf_hub_download(NAME, "tokenizer.json")).compile()
+    tokenizer = Tokenizer.from_file(hf_hub_download(NAME, "tokenizer.json"))
     windows = np.array(tokenizer.encode(documentation()).ids[: WINDOW * WINDOWS], np.int64).reshape(WINDOWS, WINDOW)
     ways = {"float32": (floats, []), "`--precision int4`": (floats, ["--precision=int4"])}
     ways |= {"the other file": (options.beside, [])} if options.beside else {}

@@ -53,7 +53,7 @@ def texts(count: int) -> list[Tensors]:
     from huggingface_hub import hf_hub_download
     from tokenizers import Tokenizer
 
-    tokenizer = Tokenizer.from_file(hf_hub_download(MINILM, "tokenizer.json")).compile()
+    tokenizer = Tokenizer.from_file(hf_hub_download(MINILM, "tokenizer.json"))
     words, rng = documentation().split(), np.random.default_rng(0)
     passages = [" ".join(words[start : start + TOKENS]) for start in rng.integers(len(words) - TOKENS, size=count)]
     rows = [np.array([tokenizer.encode(passage).ids[:TOKENS]]) for passage in passages]
