@@ -113,6 +113,8 @@ need_test_tools() {
   need gcc:build-essential g++:build-essential make:build-essential clang:clang cmake:cmake
   need qemu-aarch64:qemu-user x86_64-w64-mingw32-gcc:gcc-mingw-w64-x86-64-win32 node:nodejs
   need wasm-ld:lld wasi-libc "libclang-rt-$(clang -dumpversion | cut -d . -f 1)-dev-wasm32"
+  # Relaxed SIMD came with Clang 17.
+  (($(clang -dumpversion | cut -d . -f 1) >= 17)) || need clang-19 lld-19 libclang-rt-19-dev-wasm32
   has aarch64-linux-gnu-gcc || need gcc-aarch64-linux-gnu libc6-dev-arm64-cross
   need_cortex_m_tools
   need libvulkan-dev

@@ -104,6 +104,7 @@ impl Compiler<'_> {
         let mut manifest = self.write(programs, &Name::like("model"), &Scales::new(), scratch.path())?;
         check_arena(&manifest).map_err(unsupported)?;
         seal(&mut manifest, scratch.path())?;
+        self.add_webassembly(&mut manifest, scratch.path())?;
         (self.progress)("building and loading");
         let device = cfg_select! {
             feature = "vulkan" => self.vulkan.device.as_deref(),

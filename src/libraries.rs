@@ -1,8 +1,9 @@
-//! The shared libraries in a compiled folder.
+//! The shared libraries and the modules of WebAssembly in a compiled folder.
 
+use std::fmt::Display;
 use std::path::Path;
 
-use tosac_manifest::Architecture;
+use tosac_manifest::{Architecture, Build};
 use tosac_middle::{bail, ensure};
 
 use crate::{Compiler, Cpu, Library, Manifest, Platform, Result, Target};
@@ -21,6 +22,9 @@ pub fn cpus_for(libraries: &[Library]) -> Result<Cpu> {
 impl Compiler<'_> {
     /// Finds what is in the way before the long work starts.
     pub(crate) fn check_libraries(&self) -> Result<()> {
+        if matches!(&self.target, Target::C(cpu) if cpu.is_webassembly()) {
+            with_feature!("c", tosac_host::Toolchain::for_webassembly().map(drop))?;
+        }
         self.libraries.iter().try_for_each(|&library| {
             let Target::C(cpu) = &self.target else { bail!("only a folder of C has a shared library") };
             ensure!(cpu.platform == Platform::Hosted, "a microcontroller has no shared libraries");
@@ -34,13 +38,27 @@ impl Compiler<'_> {
         })
     }
 
+    fn building_for(&self, system: impl Display) -> impl Fn(usize, usize) -> Result<()> {
+        move |done, all| {
+            (self.progress)(&format!("building for {system}: {done}/{all}"));
+            Ok(())
+        }
+    }
+
+    /// If the folder is for that.
+    pub(crate) fn add_webassembly(&self, manifest: &mut Manifest, folder: &Path) -> Result<()> {
+        if !manifest.build.as_ref().is_some_and(Build::is_webassembly) {
+            return Ok(());
+        }
+        let progress = self.building_for("WebAssembly");
+        let added: Result<()> = with_feature!("c", tosac_host::add_webassembly(folder, manifest, &progress));
+        added.and_then(|()| crate::compiler::seal(manifest, folder))
+    }
+
     pub(crate) fn add_libraries(&self, manifest: &mut Manifest, folder: &Path) -> Result<()> {
+        self.add_webassembly(manifest, folder)?;
         self.libraries.iter().try_for_each(|&library| {
-            let triple = library.triple()?;
-            let progress = |done: usize, all: usize| {
-                (self.progress)(&format!("building for {triple}: {done}/{all}"));
-                Result::<()>::Ok(())
-            };
+            let progress = self.building_for(library.triple()?);
             let added: Result<()> = with_feature!("c", tosac_host::add_library(folder, manifest, library, &progress));
             added.and_then(|()| crate::compiler::seal(manifest, folder))
         })

@@ -46,8 +46,9 @@ impl Model {
 
     /// As [`Self::load`]. One for Vulkan runs on `device`: a position in `tosac devices`, or part of a name.
     pub fn load_on(folder: &Path, threads: NonZeroUsize, device: Option<&str>) -> Result<Self> {
-        let Manifest { target, inputs, outputs, weights_bytes, .. } = Manifest::read(folder)?;
-        let instance = crate::target::load(target, folder, threads, device)?;
+        let manifest = Manifest::read(folder)?;
+        let instance = crate::target::load(&manifest, folder, threads, device)?;
+        let Manifest { inputs, outputs, weights_bytes, .. } = manifest;
         let [input_names, output_names] =
             [inputs, outputs].map(|ports| ports.into_iter().map(|port| port.name).collect());
         Ok(Self { engine: Engine::Compiled(instance), input_names, output_names, weights_bytes })

@@ -76,12 +76,15 @@ impl Compiler<'_> {
 
 /// Loads a folder with its target's runtime.
 pub(crate) fn load(
-    target: manifest::Target,
+    manifest: &manifest::Manifest,
     folder: &Path,
     threads: NonZeroUsize,
     device: Option<&str>,
 ) -> Result<Box<dyn Instance>> {
-    match target {
+    match manifest.target {
+        manifest::Target::C if manifest.build.as_ref().is_some_and(manifest::Build::is_webassembly) => {
+            with_feature!("c", Ok(Box::new(tosac_host::NodeModel::load(folder, threads)?)))
+        }
         manifest::Target::C => with_feature!("c", Ok(Box::new(tosac_host::Model::load(folder, threads)?))),
         manifest::Target::Vulkan => with_feature!("vulkan", Ok(Box::new(crate::vulkan::load(folder, device)?))),
     }

@@ -28,3 +28,4 @@ mod tflite_quantized;
 mod tosa;
 mod transposes;
 mod vulkan;
+mod webassembly;

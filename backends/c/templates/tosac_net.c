@@ -176,6 +176,15 @@ static int has_bytes(const struct port *port, const int64_t *shape, int64_t byte
     return needed == bytes;
 }
 
+static int has_room(tosac_net *net, int32_t index, size_t bytes) {
+    if (net->inputs[index].held && net->inputs[index].bytes >= bytes) return 1;
+    const struct block larger = allocate(bytes);
+    if (!larger.held) return 0;
+    free(net->inputs[index].held);
+    net->inputs[index] = larger;
+    return 1;
+}
+
 const char *tosac_net_set_input(tosac_net *net, int32_t index, const void *data, int64_t bytes, const int64_t *shape,
                                 int32_t rank) {
     const struct port *port = input_at(net, index);
@@ -183,12 +192,7 @@ const char *tosac_net_set_input(tosac_net *net, int32_t index, const void *data,
     if (shape && rank != port->rank) return "the input has another rank";
     if (!shape) shape = port->shape;
     if (!has_bytes(port, shape, bytes)) return "the input's length in bytes is not that of its shape and type";
-    if (!net->inputs[index].held || net->inputs[index].bytes < (uint64_t)bytes) {
-        const struct block larger = allocate((uint64_t)bytes < SIZE_MAX ? (size_t)bytes : SIZE_MAX);
-        if (!larger.held) return no_memory;
-        free(net->inputs[index].held);
-        net->inputs[index] = larger;
-    }
+    if (!has_room(net, index, (uint64_t)bytes < SIZE_MAX ? (size_t)bytes : SIZE_MAX)) return no_memory;
     if (bytes) memmove(net->inputs[index].start, data, (size_t)bytes);
     for (int axis = 0; axis < port->rank; ++axis) net->input_shapes[index][axis] = (ptrdiff_t)shape[axis];
     return NULL;

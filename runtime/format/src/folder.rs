@@ -129,7 +129,7 @@ fn read(path: &Path) -> io::Result<Vec<u8>> {
 
 /// CRC-32. In text, carriage returns do not count, because Git adds them on Windows.
 fn checksum(file: &str, mut content: impl Read) -> io::Result<u32> {
-    let is_text = ![".bin", ".spv", ".so", ".dll", ".dylib"].iter().any(|ending| file.ends_with(ending));
+    let is_text = ![".bin", ".spv", ".so", ".dll", ".dylib", ".wasm"].iter().any(|ending| file.ends_with(ending));
     let (mut sum, mut piece) = (Hasher::new(), vec![0; PIECE_BYTES]);
     loop {
         match content.read(&mut piece)? {

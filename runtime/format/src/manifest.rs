@@ -63,6 +63,9 @@ pub struct Build {
     pub libraries: BTreeMap<String, String>,
 }
 
+/// As `--cpu` names it.
+pub const WEBASSEMBLY: &str = "wasm32";
+
 /// The kernels for one processor.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct BuildVariant {
@@ -78,6 +81,11 @@ impl Build {
         let cpu = variants.iter().map(|variant| variant.cpu.as_str()).collect::<Vec<_>>().join(",");
         let flags = if let [only] = &variants[..] { only.flags.clone() } else { Vec::new() };
         Self { cpu, flags, sources, variants, libraries: BTreeMap::new() }
+    }
+
+    /// Whether the folder holds modules of WebAssembly, and runs only there.
+    pub fn is_webassembly(&self) -> bool {
+        self.cpu == WEBASSEMBLY
     }
 
     /// The options for one of the sources. The driver gets none, since it is what checks the processor.

@@ -20,10 +20,15 @@ impl Manifest {
         })
     }
 
-    /// Checks the number, types, shapes and lengths of the inputs. Returns `carried` and the inputs' dimensions.
-    pub fn solve(&self, inputs: &[TensorView], carried: &Sizes) -> Result<Sizes> {
+    /// Checks the number of inputs, and the type, the fixed extents and the length of each.
+    pub fn check_tensors(&self, inputs: &[TensorView]) -> Result<()> {
         self.check_count(inputs.len())?;
-        self.inputs.iter().zip(inputs).try_for_each(|(port, input)| port.check(input))?;
+        self.inputs.iter().zip(inputs).try_for_each(|(port, input)| port.check(input))
+    }
+
+    /// Checks the inputs, also against each other. Returns `carried` and the inputs' dimensions.
+    pub fn solve(&self, inputs: &[TensorView], carried: &Sizes) -> Result<Sizes> {
+        self.check_tensors(inputs)?;
         self.unify(inputs.iter().map(|input| input.shape), carried)
     }
 

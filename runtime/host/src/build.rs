@@ -5,7 +5,7 @@ use std::{env, io};
 
 use sha2::{Digest, Sha256};
 use tosac_cache::{Cache, Scratch};
-use tosac_manifest::{Build, Library, Manifest, Name, Result, bail, error, processor};
+use tosac_manifest::{Build, Library, Manifest, Name, Result, WEBASSEMBLY, bail, error, processor};
 
 use crate::toolchain::{Progress, Toolchain, Unit};
 
@@ -14,6 +14,8 @@ pub const POOL_SOURCE: &str =
     concat!(include_str!("../templates/pool_system.c"), include_str!("../templates/model_pool.c"));
 /// The interface that is the same for every model. Only a folder's own library has it.
 pub const NET_SOURCE_FILE: &str = "shared/tosac_net.c";
+/// The same with what a folder's ES module needs.
+pub const WEB_SOURCE_FILE: &str = "shared/web.c";
 
 /// No [`Name`] has a hyphen, so this is no file of a folder.
 const HOST_FILE: &str = "tosac-host.c";
@@ -56,7 +58,24 @@ pub fn add_library(folder: &Path, manifest: &mut Manifest, library: Library, pro
     Ok(())
 }
 
-fn name_of(manifest: &Manifest) -> Result<Name> {
+/// Builds the two modules of a folder for WebAssembly, whose manifest is then to be written again.
+pub fn add_webassembly(folder: &Path, manifest: &Manifest, progress: Progress) -> Result<()> {
+    let (build, name, toolchain) = (build_of(folder, manifest)?, name_of(manifest)?, Toolchain::for_webassembly()?);
+    let files = Sources::read(folder, manifest, WEBASSEMBLY, true)?.files;
+    let mut sources = Sources { files, units: Vec::new() };
+    for (position, (ending, flags)) in toolchain.webassembly_variants().into_iter().enumerate() {
+        let all = build.sources.iter().rev().map(String::as_str).chain([WEB_SOURCE_FILE]);
+        sources.units = all.map(|source| (source.into(), flags.clone())).collect();
+        let (scratch, file) =
+            (Scratch::new(".tosac-", folder).map_err(unwritable(folder))?, format!("{name}{ending}.wasm"));
+        let built =
+            sources.build(&toolchain, &scratch, &file, &|done, all| progress(position * all + done, 2 * all))?;
+        write(folder, &file, &built)?;
+    }
+    Ok(())
+}
+
+pub(crate) fn name_of(manifest: &Manifest) -> Result<Name> {
     Name::new(&manifest.name).map_err(|cause| error!(Folder: "the folder is damaged: {cause}"))
 }
 

@@ -4,6 +4,7 @@ mod build;
 mod library;
 mod loaded;
 mod memory;
+mod node;
 mod toolchain;
 
 use std::ffi::c_void;
@@ -13,10 +14,11 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 use std::{io, process, ptr};
 
-pub use build::{NET_SOURCE_FILE, POOL_HEADER, POOL_SOURCE, add_library};
+pub use build::{NET_SOURCE_FILE, POOL_HEADER, POOL_SOURCE, WEB_SOURCE_FILE, add_library, add_webassembly};
 use library::{Bytes, Library};
 pub use loaded::Loaded;
 use memory::Block;
+pub use node::NodeModel;
 pub use toolchain::{COMMON_FLAGS, Progress, Toolchain, set_zig};
 pub use tosac_cache::write_inside;
 pub use tosac_manifest::{DType, Error, ErrorKind, Instance, Manifest, Output, Result, TensorView};

@@ -13,6 +13,18 @@ use tosac_manifest::{Error, Library, Result, System, Triple, bail, error};
 pub const COMMON_FLAGS: &[&str] = &["-O2", "-fno-fast-math", "-ffp-contract=off", "-fno-math-errno"];
 
 const LIBRARY_FLAGS: &[&str] = &["-std=c99", "-fPIC", "-pthread", "-pipe"];
+/// A memory can be shared only by code that says it knows of threads.
+const WEBASSEMBLY_FLAGS: &[&str] =
+    &["-msimd128", "-matomics", "-mbulk-memory", "-mmutable-globals", "-msign-ext", "-mnontrapping-fptoint"];
+/// The C library is not built for threads, but they call only functions of it that keep no state.
+const WEBASSEMBLY_LINKING: &[&str] = &[
+    "-nostartfiles",
+    "-s",
+    "-Wl,--no-entry,--import-memory,--shared-memory,--max-memory=4294967296,--export=__stack_pointer",
+    "-Wl,--stack-first,-z,stack-size=1048576",
+];
+/// Older ones lack relaxed SIMD.
+const MODERN_CLANGS: std::ops::Range<u32> = 17..40;
 const SHOWN_LINES: usize = 12;
 const BUILT_FILE: &str = "tosac-built";
 const POLL: Duration = Duration::from_millis(1);
@@ -25,6 +37,10 @@ static ZIG: OnceLock<PathBuf> = OnceLock::new();
 /// Without one, it is looked for on `PATH`.
 pub fn set_zig(program: PathBuf) {
     ZIG.get_or_init(|| program);
+}
+
+fn zig_program() -> PathBuf {
+    ZIG.get().cloned().unwrap_or("zig".into())
 }
 
 /// Is told again and again how many of a build's steps are done, and of how many. An error stops the build.
@@ -40,6 +56,7 @@ pub struct Toolchain {
     /// Zig is always told its target, or it would use all that this processor has.
     zig_target: Option<Triple>,
     version: Vec<u8>,
+    is_for_webassembly: bool,
 }
 
 impl Toolchain {
@@ -61,8 +78,33 @@ impl Toolchain {
         }
     }
 
+    /// The newest Clang, or else Zig.
+    pub fn for_webassembly() -> Result<Self> {
+        let names = MODERN_CLANGS.rev().map(|version| format!("clang-{version}")).chain(["clang".into()]);
+        let zig = || Self::probe(zig_program(), vec!["cc".into(), "--target=wasm32-wasi".into()], None).ok();
+        let clangs = names.filter_map(|name| Self::probe(name.into(), vec!["--target=wasm32-wasi".into()], None).ok());
+        let found = clangs.filter(Self::has_wasi_library).chain(std::iter::once_with(zig).flatten()).next();
+        found.map(|own| Self { is_for_webassembly: true, ..own }).ok_or_else(|| {
+            error!(System: "WebAssembly is built with Zig or Clang, and there is neither: {GET_ZIG}, or install clang, lld, wasi-libc and Clang's runtime for wasm32")
+        })
+    }
+
+    fn has_wasi_library(&self) -> bool {
+        let answer = Command::new(&self.program).args(&self.options).arg("-print-libgcc-file-name").output();
+        answer.is_ok_and(|answer| Path::new(String::from_utf8_lossy(&answer.stdout).trim()).exists())
+    }
+
+    /// What each module's name ends with, and its options. A Clang that lacks relaxed SIMD builds both without it.
+    pub(crate) fn webassembly_variants(&self) -> [(&'static str, Vec<String>); 2] {
+        let text = String::from_utf8_lossy(&self.version);
+        let major = text.split_once("version ").and_then(|(_, rest)| rest.split('.').next()?.parse().ok());
+        let relaxed = major.is_some_and(|major: u32| major >= MODERN_CLANGS.start).then_some("-mrelaxed-simd");
+        [("", None), ("_relaxed", relaxed)]
+            .map(|(ending, more)| (ending, WEBASSEMBLY_FLAGS.iter().copied().chain(more).map(Into::into).collect()))
+    }
+
     fn zig(target: Triple) -> io::Result<Self> {
-        Self::probe(ZIG.get().cloned().unwrap_or("zig".into()), Vec::new(), Some(target))
+        Self::probe(zig_program(), Vec::new(), Some(target))
     }
 
     fn probe(program: PathBuf, options: Vec<String>, zig_target: Option<Triple>) -> io::Result<Self> {
@@ -70,12 +112,12 @@ impl Toolchain {
         let program = if program.components().count() > 1 { std::path::absolute(program)? } else { program };
         let question = if zig_target.is_some() { "version" } else { "--version" };
         let answer = Command::new(&program).args(&options).arg(question).stdin(Stdio::null()).output()?;
-        Ok(Self { program, options, zig_target, version: answer.stdout })
+        Ok(Self { program, options, zig_target, version: answer.stdout, is_for_webassembly: false })
     }
 
     /// All that decides what it makes of a source.
     pub(crate) fn identity(&self) -> String {
-        let Self { program, options, zig_target, version } = self;
+        let Self { program, options, zig_target, version, .. } = self;
         format!("{program:?} {options:?} {zig_target:?} {version:?} {COMMON_FLAGS:?} {LIBRARY_FLAGS:?}")
     }
 
@@ -84,14 +126,18 @@ impl Toolchain {
         let objects: Vec<String> = (0..units.len()).map(|position| format!("{position}.o")).collect();
         let compile = |((source, flags), object): (&Unit, &String)| {
             let mut command = self.command(folder, flags);
-            command.args(COMMON_FLAGS).args(LIBRARY_FLAGS).args(["-c", &format!("./{source}"), "-o", object]);
+            let own_flags = if self.is_for_webassembly { &["-std=c99"] } else { LIBRARY_FLAGS };
+            command.args(COMMON_FLAGS).args(own_flags).args(["-c", &format!("./{source}"), "-o", object]);
             command
         };
         let steps = units.len() + 1;
         self.run_all(folder, units.iter().zip(&objects).map(compile), &|done| progress(done, steps))?;
         let mut link = self.command(folder, &[]);
-        link.args(["-shared", "-pthread", "-o", BUILT_FILE]).args(&objects).arg("-lm");
+        link.args(if self.is_for_webassembly { WEBASSEMBLY_LINKING } else { &["-shared", "-pthread"] });
+        link.args(["-o", BUILT_FILE]).args(&objects).arg("-lm");
         match self.zig_target.or(Triple::native().ok()).map(|triple| triple.system) {
+            _ if self.is_for_webassembly && self.options[0] == "cc" => link.args(WEBASSEMBLY_FLAGS),
+            _ if self.is_for_webassembly => link.arg("-Wl,--no-check-features"),
             // Binding to the library's own symbols keeps a name such as `aio_init` from meaning the system's.
             Some(System::Linux | System::Musl) => link.arg("-Wl,-Bsymbolic").arg(format!("-Wl,-soname,{file_name}")),
             Some(System::Macos) => link.arg(format!("-Wl,-install_name,@rpath/{file_name}")),
@@ -105,14 +151,14 @@ impl Toolchain {
     fn command(&self, folder: &Path, flags: &[String]) -> Command {
         let mut command = Command::new(&self.program);
         command.args(&self.options).current_dir(folder).stdin(Stdio::null()).stdout(Stdio::null());
+        // Zig would keep every object for good.
+        command.env("ZIG_LOCAL_CACHE_DIR", folder.join("zig-cache"));
         let Some(triple) = self.zig_target else {
             command.args(flags);
             return command;
         };
         let glibc = if triple.system == System::Linux { format!(".{OLDEST_GLIBC}") } else { String::new() };
         command.args(["cc", "-target", &format!("{triple}{glibc}"), &zig_processor(flags), "-s"]);
-        // Zig would keep every object for good.
-        command.env("ZIG_LOCAL_CACHE_DIR", folder.join("zig-cache"));
         command
     }
 

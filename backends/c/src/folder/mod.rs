@@ -9,6 +9,7 @@ mod shared;
 mod tables;
 pub(crate) mod text;
 mod variants;
+mod web;
 mod weights;
 
 use std::path::Path;
@@ -85,6 +86,9 @@ pub fn write(programs: Vec<Program>, cpu: &Cpu, name: &Name, scales: &Scales, fo
             ("example/main.c".into(), name.apply(include_str!("../../templates/main.c"))),
         ]);
         files.extend(shared::files(&manifest, name));
+    }
+    if build.is_webassembly() {
+        files.extend(web::files(&manifest, name, scales, folder).map_err(unwritable)?);
     }
     write_files(&files, folder).map_err(unwritable)?;
     manifest.build = Some(build);

@@ -35,6 +35,7 @@ pub fn prelude(cpu: &Cpu) -> String {
             Some(("defined(__AVX2__) && defined(__FMA__) && defined(__F16C__)", include_str!("support/avx2.h")))
         }
         Header::Neon => Some(("defined(__AARCH64EL__) && defined(__ARM_NEON)", include_str!("support/neon.h"))),
+        Header::Wasm => Some(("defined(__wasm_simd128__) && defined(__clang__)", include_str!("support/wasm.h"))),
         Header::Plain => None,
     };
     let vectors = intrinsics

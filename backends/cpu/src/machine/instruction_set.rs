@@ -36,6 +36,7 @@ pub enum Header {
     Avx2,
     Avx512,
     Neon,
+    Wasm,
 }
 
 impl From<InstructionSet> for String {

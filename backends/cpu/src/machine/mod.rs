@@ -69,8 +69,8 @@ impl Cpu {
         named.reverse();
         named.dedup_by_key(|cpu| cpu.isa);
         ensure!(
-            named.len() == 1 || named.iter().all(|cpu| cpu.platform == Platform::Hosted),
-            "a microcontroller cannot be one of several processors: compile a folder for each"
+            named.len() == 1 || named.iter().all(|cpu| cpu.platform == Platform::Hosted && !cpu.is_webassembly()),
+            "WebAssembly or a microcontroller cannot be one of several processors: compile a folder for each"
         );
         let best = named.remove(0);
         // `native` may be among them, and what it adds to its instruction set is true only of the best.
@@ -136,6 +136,10 @@ impl Cpu {
             elements: lanes / costs.operation,
             streamed_bytes: costs.l3_byte.recip(),
         }
+    }
+
+    pub fn is_webassembly(&self) -> bool {
+        self.isa.name == tosac_manifest::WEBASSEMBLY
     }
 
     pub fn runs_here(&self) -> bool {
