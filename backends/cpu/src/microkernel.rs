@@ -76,6 +76,22 @@ impl Accumulators {
     }
 }
 
+/// Loops over `count` steps, of at most `most`. A pass gets its first step, and takes `together` while so many are left.
+pub fn in_passes(
+    b: &mut Builder,
+    [count, most]: [Expr; 2],
+    together: usize,
+    pass: &mut dyn FnMut(&mut Builder, Expr, usize),
+) {
+    let whole = if together > 1 { count / together } else { Expr::ZERO };
+    if whole != Expr::ZERO {
+        b.for_range(Expr::ZERO, whole, most / together, |b, number| pass(b, number * together, together));
+    }
+    if whole * together != count {
+        b.for_range(whole * together, count, most, |b, step| pass(b, step, 1));
+    }
+}
+
 /// Where a register tile is.
 pub struct Place<'a> {
     pub outer: &'a Point,
@@ -167,8 +183,13 @@ impl Problem {
     /// The best shape of each width with its cycles, the fastest first. Other work takes `scratch` registers.
     pub fn tiles(&self, scratch: usize, dot: Option<DotOp>, cpu: &Cpu) -> Vec<(TileShape, f64)> {
         let best = |vectors: usize| {
-            let fitting =
-                ((cpu.isa.vector_registers - scratch - 1) / (vectors * self.registers_per_vector)).saturating_sub(1);
+            let (free, width) = (cpu.isa.vector_registers - scratch, vectors * self.registers_per_vector);
+            // Rows that are loaded as vectors each keep a register. Otherwise they share one.
+            let fitting = if cpu.steps_per_load(dot) > 1 {
+                (free - width) / (width + 1)
+            } else {
+                ((free - 1) / width).saturating_sub(1)
+            };
             let heights = 1..=fitting.clamp(1, MOST_ROWS).min(self.rows.typical_count());
             let timed = heights.map(|rows| TileShape { rows, vectors }).map(|own| (own, self.cycles(own, dot, cpu)));
             timed.min_by(|a, b| a.1.total_cmp(&b.1))
@@ -197,7 +218,8 @@ impl Problem {
         let tile = |rows: usize, vectors: usize| {
             let vectors = vectors * self.registers_per_vector;
             let spilled_pointers = if is_regular { 0 } else { rows.saturating_sub(8) };
-            let (sums, loads) = ((rows * vectors) as f64, (rows + vectors + spilled_pointers) as f64);
+            let of_rows = (rows + spilled_pointers) as f64 / cpu.steps_per_load(dot) as f64;
+            let (sums, loads) = ((rows * vectors) as f64, of_rows + vectors as f64);
             let streaming = vectors as f64 * per_vector;
             let step = (sums * multiply).max(loads * costs.operation).max(costs.multiply_latency).max(streaming);
             let pointers = if is_regular { 0.0 } else { costs.row_pointer * rows as f64 };

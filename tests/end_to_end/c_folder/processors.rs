@@ -1,7 +1,7 @@
 //! Kernels in a program of their own: under an emulator of AArch64, and under the sanitizers.
 
 use tosac::{Compiler, DType, Precision, Tensor, Tolerance};
-use tosac_middle::tosa::{Padding, ops};
+use tosac_middle::tosa::{Padding, Quantized, ops};
 
 use super::*;
 use crate::cpu_schedules::convolve;
@@ -60,6 +60,32 @@ fn neon_gives_the_same_bits_with_and_without_dot_products() {
 fn neon_computes_floats() {
     let folder = Folder::new(shapes(), "shapes", "armv8-a");
     folder.check_sample(folder.emulated("cortex-a53"));
+}
+
+#[test]
+fn neon_multiplies_by_lane_without_spilling() {
+    let module = module(["30 203", "u8: 30 203"], |b, [rows, bytes]| {
+        let weights = b.constant(random(DType::F32, &[203, 48], 1));
+        let words = Quantized { value: b.constant(random(DType::I8, &[203, 48], 2)), zero_point: 0 };
+        let sums = ops::integer_matmul(b, Quantized { value: bytes, zero_point: 9 }, words, None)?.value;
+        Ok(vec![ops::matmul(b, rows, weights)?, sums])
+    });
+    let inputs = [random(DType::F32, &[30, 203], 3), random(DType::U8, &[30, 203], 4)];
+    let expected = Model::interpret(module.clone()).unwrap().run(&inputs).unwrap();
+    let folder = Folder::new(module, "net", "armv8.2-a+dotprod");
+    Tolerance::WHOLE_MODEL
+        .compare(&folder.results(folder.emulated("cortex-a76"), &inputs, &expected), &expected)
+        .unwrap();
+    let assembly = |source: &String| {
+        let mut gcc = folder.command("aarch64-linux-gnu-gcc");
+        output_of(gcc.args(["-O2", "-S", "-o-"]).args(&folder.build.flags).arg(folder.path.join(source)))
+    };
+    let assembly: String = folder.build.variants[0].sources.iter().map(assembly).collect();
+    for name in ["fmla", "sdot"] {
+        let by_lane = |block: &&str| block.lines().filter(|line| line.contains(name) && line.ends_with(']')).count();
+        let block = assembly.split(".L").max_by_key(by_lane).unwrap();
+        assert!(by_lane(&block) * 3 >= block.lines().count() * 2 && !block.contains("[sp"), "{block}");
+    }
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use tosac_middle::expr::Guard;
-use tosac_middle::kernel::{Inst, Kernel, Value};
+use tosac_middle::kernel::{DotOp, Inst, Kernel, Value};
 use tosac_middle::range::Range;
 use tosac_middle::scalar::{BinaryOp, ReduceOp, UnaryOp};
 use tosac_middle::{DType, Expr, Index};
@@ -71,6 +71,10 @@ impl<'a> Selector<'a> {
         let is_int32 = of_operand == "vi" && operand.is_integer();
         let function = match (inst, operand) {
             (&Inst::Splat(a), DType::U32) => return Some(format!("vi_splat((int32_t){})", name(a))),
+            (&Inst::Lane(a, lane), DType::F32 | DType::I32) => return Some(format!("{own}_lane({}, {lane})", name(a))),
+            (&Inst::Dot(DotOp::I8, a, b, sum), _) if let Some((words, lane)) = self.spread_lane(a) => {
+                return Some(format!("vi_dot_i8_lane({}, {lane}, {}, {})", name(words), name(b), name(sum)));
+            }
             (Inst::Splat(_), _) => format!("{own}_splat"),
             (Inst::Unary(op, _), DType::F32) => format!("vf_{op}"),
             (&Inst::Binary(op, a, b), _) if is_int32 => return self.integer(op, a, b, dtype),
@@ -108,6 +112,12 @@ impl<'a> Selector<'a> {
             _ => return None,
         };
         Some(self.apply(&function, &inst.operands()))
+    }
+
+    /// The vector of which a value has one lane in all its own.
+    fn spread_lane(&self, value: Value) -> Option<(Value, usize)> {
+        let &Inst::Splat(scalar) = self.definition(value)? else { return None };
+        if let &Inst::Lane(vector, lane) = self.definition(scalar)? { Some((vector, lane)) } else { None }
     }
 
     fn integer(&self, op: BinaryOp, a: Value, b: Value, dtype: DType) -> Option<String> {

@@ -4,6 +4,8 @@ use tosac_middle::expr::{extents, flatten, total_extent};
 use tosac_middle::kernel::Builder;
 use tosac_middle::{Expr, Index};
 
+use crate::microkernel::in_passes;
+
 /// Adding up this many blocks errs less than each block does.
 const MOST_BLOCKS: usize = 64;
 
@@ -85,34 +87,37 @@ impl Block<'_> {
         self.cut.terms()
     }
 
-    /// Loops over the terms. With `unrolls`, a pass takes all values of the last index.
-    pub fn each(&self, b: &mut Builder, unrolls: bool, build: &mut dyn FnMut(&mut Builder, &[Term])) {
-        self.nest(b, unrolls, &[], build);
+    /// Loops over the terms. A pass takes up to `together` values of the last index.
+    pub fn each(&self, b: &mut Builder, together: usize, build: &mut dyn FnMut(&mut Builder, &[Term])) {
+        self.nest(b, together, &[], build);
     }
 
-    fn nest(&self, b: &mut Builder, unrolls: bool, within: &[Expr], build: &mut dyn FnMut(&mut Builder, &[Term])) {
+    fn nest(&self, b: &mut Builder, together: usize, within: &[Expr], build: &mut dyn FnMut(&mut Builder, &[Term])) {
         let (axis, term) = (within.len(), |within: &[Expr]| Term {
             at: self.starts.iter().zip(within).map(|(&start, &step)| start + step).collect(),
             slot: flatten(within, &self.cut.steps),
         });
         match self.lengths[axis..] {
             [] => build(b, &[term(within)]),
-            [last] if unrolls => {
-                let terms = (0..last.typical_count()).map(|step| term(&[within, &[step.into()]].concat()));
+            [last] => in_passes(b, [last, self.cut.steps[axis]], together, &mut |b, first, steps| {
+                let terms = (0..steps).map(|step| term(&[within, &[first + step]].concat()));
                 build(b, &terms.collect::<Vec<_>>());
-            }
+            }),
             [length, ..] => b.for_range(Expr::ZERO, length, self.cut.steps[axis], |b, step| {
-                self.nest(b, unrolls, &[within, &[step]].concat(), build)
+                self.nest(b, together, &[within, &[step]].concat(), build)
             }),
         }
     }
 
     /// One loop, for a reader to which the depth's indices step as one: the last takes the whole range.
-    pub fn each_as_one(&self, b: &mut Builder, build: &mut dyn FnMut(&mut Builder, &[Term])) {
-        b.for_range(Expr::ZERO, self.lengths.iter().copied().product(), self.cut.terms(), |b, slot| {
+    pub fn each_as_one(&self, b: &mut Builder, together: usize, build: &mut dyn FnMut(&mut Builder, &[Term])) {
+        let term = |slot: Expr| {
             let mut at = self.starts.clone();
             at.iter_mut().rev().take(1).for_each(|last| *last = *last + slot);
-            build(b, &[Term { at, slot }]);
+            Term { at, slot }
+        };
+        in_passes(b, [self.lengths.iter().copied().product(), self.cut.terms()], together, &mut |b, first, steps| {
+            build(b, &(0..steps).map(|step| term(first + step)).collect::<Vec<_>>());
         });
     }
 }

@@ -37,6 +37,7 @@ pub struct Tiles<'a> {
     emitter: Emitter<'a>,
     summation: Summation,
     lanes: usize,
+    steps_per_load: usize,
 }
 
 /// The `block`-th of `blocks` shares of the rows, by one panel.
@@ -86,7 +87,7 @@ impl<'a> Tiles<'a> {
             _ => Summation::Floats(RightOperand::prepare(stage, product, columns.size(), cpu, program)),
         };
         let emitter = Emitter::new(stage, ReductionStyle::PLAIN, program);
-        Self { stage, product, plan, emitter, summation, lanes: cpu.lanes() }
+        Self { stage, product, plan, emitter, summation, lanes: cpu.lanes(), steps_per_load: cpu.steps_per_load(None) }
     }
 
     pub fn run(&self, b: &mut Builder, group: &Group) {
@@ -141,7 +142,7 @@ impl<'a> Tiles<'a> {
     }
 
     fn stage_panel(&self, b: &mut Builder, group: &Group, block: &Block, staged: Lines) {
-        block.each(b, self.has_codes_in_bytes(), &mut |b, terms| {
+        block.each(b, self.codes_in_byte(), &mut |b, terms| {
             for Term { at, slot } in terms {
                 let vectors = self.right(b, &group.outer.with_all(&self.product.depth, at), group.columns);
                 vectors.into_iter().enumerate().for_each(|(vector, value)| staged.store(b, *slot, vector, value));
@@ -149,11 +150,11 @@ impl<'a> Tiles<'a> {
         });
     }
 
-    fn has_codes_in_bytes(&self) -> bool {
+    /// How many terms share an element of the right operand.
+    fn codes_in_byte(&self) -> usize {
         let Product { depth, right, .. } = self.product;
-        depth.last().is_some_and(|&last| {
-            !right.index[0].mentions(last) && last.extent.as_usize().is_some_and(|codes| codes <= MOST_CODES)
-        })
+        let last = depth.last().filter(|&&last| !right.index[0].mentions(last));
+        last.and_then(|last| last.extent.as_usize()).filter(|&codes| codes <= MOST_CODES).unwrap_or(1)
     }
 
     /// The float vectors of the right operand, at a point that has the outer and depth indices.
@@ -186,20 +187,33 @@ impl<'a> Tiles<'a> {
         let ahead = streamed.zip(fetching).and_then(|(right, fetching)| {
             right.ahead(b, &start, columns, [terms, self.product.problem.depth], fetching)
         });
+        let offset = self.stage.body.load(*left).map_or(Expr::ZERO, |load| load.index[0]);
+        let codes = if staged.is_none() { self.codes_in_byte() } else { 1 };
+        let is_contiguous = depth.last().is_some_and(|&last| offset.stride(last) == Some(Expr::ONE));
+        let per_load = if is_contiguous && codes == 1 && *dtype == DType::F32 { self.steps_per_load } else { 1 };
         let mut step = |b: &mut Builder, terms: &[Term]| {
             ahead.as_ref().inspect(|ahead| ahead.fetch(b, terms[0].slot));
-            for Term { at, slot } in terms {
+            let mut run = terms[0].at.clone();
+            run.iter_mut().rev().take(1).for_each(|last| *last = *last + Index::lane(self.lanes));
+            let in_vectors = rows.iter().filter(|_| per_load > 1 && terms.len() > 1);
+            let runs: Vec<Value> =
+                in_vectors.map(|row| self.emitter.value(b, *left, &mut row.with_all(depth, &run))).collect();
+            for (lane, Term { at, slot }) in terms.iter().enumerate() {
                 let right = match staged {
                     Some(staged) => (0..columns.steps).map(|vector| staged.load(b, *slot, vector)).collect(),
                     None => self.right(b, &outer.with_all(depth, at), columns),
                 };
-                sums.add(b, &right, |b, row| self.emitter.value(b, *left, &mut rows[row].with_all(depth, at)));
+                sums.add(b, &right, |b, row| match runs.get(row) {
+                    Some(&run) => b.lane(run, lane),
+                    None => self.emitter.value(b, *left, &mut rows[row].with_all(depth, at)),
+                });
             }
         };
-        let offset = self.stage.body.load(*left).map_or(Expr::ZERO, |load| load.index[0]);
         match staged {
-            Some(_) if depth.is_sorted_by(|&a, &b| are_one_index(offset, a, b)) => block.each_as_one(b, &mut step),
-            _ => block.each(b, staged.is_none() && self.has_codes_in_bytes(), &mut step),
+            Some(_) if depth.is_sorted_by(|&a, &b| are_one_index(offset, a, b)) => {
+                block.each_as_one(b, per_load, &mut step)
+            }
+            _ => block.each(b, codes.max(per_load), &mut step),
         }
         sums
     }

@@ -19,7 +19,7 @@ use tosac_middle::schedule::{Emitter, ProgramBuilder, Stage, Tiling, are_one_ind
 use tosac_middle::{DType, Expr, Index, Scalar};
 
 use super::contraction::{Product, repeat_all};
-use super::microkernel::{Accumulators, Ahead, Place};
+use super::microkernel::{Accumulators, Ahead, Place, in_passes};
 use crate::Cpu;
 
 /// This many words of 16-bit integers, times bytes less their zero point, have a sum that fits 32 bits.
@@ -232,6 +232,7 @@ pub struct WordSums {
     right: Panels,
     depth: Depth,
     blocks: Option<Blocks>,
+    steps_per_load: usize,
 }
 
 impl WordSums {
@@ -260,7 +261,14 @@ impl WordSums {
             left = staging::left(left, depth.dot, cpu, program);
         }
         let blocks = Blocks::prepare(stage, product, columns.size(), program);
-        Self { left: Operand { offset: left.offset.at_origin(&depth.run), ..left }, right, depth, blocks }
+        let steps_per_load = cpu.steps_per_load(Some(depth.dot));
+        Self {
+            left: Operand { offset: left.offset.at_origin(&depth.run), ..left },
+            right,
+            depth,
+            blocks,
+            steps_per_load,
+        }
     }
 
     pub fn result(&self) -> NodeId {
@@ -309,13 +317,18 @@ impl WordSums {
         repeat_all(b, &self.depth.taps, block, &mut |b, taps| {
             let add = |b: &mut Builder, count: Expr, first: Expr, back: usize| {
                 let narrow = self.right.needs_blocks.then(|| Accumulators::zeros(b, rows, vectors, 0.into(), lanes));
-                let step = |b: &mut Builder, word: Expr| {
+                let mut pass = |b: &mut Builder, word: Expr, words: usize| {
                     ahead.inspect(|ahead| ahead.fetch(b, self.position(place, taps, first + word)));
-                    self.step(b, narrow.as_ref().unwrap_or(sums), place, taps, first + word, back)
+                    self.pass(b, narrow.as_ref().unwrap_or(sums), place, taps, (first + word, words), back)
                 };
+                let together = (self.steps_per_load / fields).max(1);
                 match count.as_usize().filter(|count| count * fields * rows * vectors <= UNROLLED_DOTS) {
-                    Some(count) => (0..count).for_each(|word| step(b, word.into())),
-                    None => b.repeat(count, step),
+                    Some(count) => {
+                        let whole = count / together * together;
+                        (0..whole).step_by(together).for_each(|word| pass(b, word.into(), together));
+                        (whole..count).for_each(|word| pass(b, word.into(), 1));
+                    }
+                    None => in_passes(b, [count; 2], together, &mut pass),
                 }
                 narrow.inspect(|narrow| sums.add_widened(b, narrow));
             };
@@ -328,31 +341,45 @@ impl WordSums {
         });
     }
 
-    /// Adds the products of one stored word of a run, which has been moved `back` by some terms.
-    fn step(&self, b: &mut Builder, sums: &Accumulators, place: &Place, taps: &[Expr], stored: Expr, back: usize) {
-        let (Depth { dot, taps: indices, .. }, Panels { fields, is_swapped, .. }) = (&self.depth, &self.right);
-        let packed = self.right_words(b, place, self.position(place, taps, stored));
+    /// Adds the products of `count` stored words of a run from `first` on, which have been moved `back` by some terms.
+    fn pass(
+        &self,
+        b: &mut Builder,
+        sums: &Accumulators,
+        place: &Place,
+        taps: &[Expr],
+        (first, count): (Expr, usize),
+        back: usize,
+    ) {
+        let (Depth { dot, taps: indices, .. }, Panels { fields, is_swapped, columns, .. }) = (&self.depth, &self.right);
         let array = b.parameter(self.left.buffer, self.left.dtype, Access::Read);
-        for field in 0..fields.count {
-            let right: Vec<Value> = packed.iter().map(|&words| fields.word(b, words, field)).collect();
-            let left = |b: &mut Builder, row: usize| {
-                let term = (stored * fields.count + field) * dot.parts() - back;
-                let value = b.load_word(
-                    array,
-                    place.rows[row].with_all(indices, taps).at(self.left.offset) + term,
-                    dot.parts(),
-                );
-                if self.left.dtype == dot.part() || *is_swapped {
-                    return value;
-                }
-                let (value, signs) =
-                    (b.widen(value, self.right.columns.lanes), b.constant(i32::from_le_bytes([0x80; 4])));
-                b.binary(BinaryOp::Xor, value, signs)
-            };
-            sums.add_by(b, &right, left, |b, left, right, sum| match is_swapped {
-                true => b.dot(*dot, right, left, sum),
-                false => b.dot(*dot, left, right, sum),
-            });
+        let load = |b: &mut Builder, row: usize, step: Expr| {
+            let term = (first * fields.count + step) * dot.parts() - back;
+            let value =
+                b.load_word(array, place.rows[row].with_all(indices, taps).at(self.left.offset) + term, dot.parts());
+            if self.left.dtype == dot.part() || *is_swapped {
+                return value;
+            }
+            let (value, signs) = (b.widen(value, columns.lanes), b.constant(i32::from_le_bytes([0x80; 4])));
+            b.binary(BinaryOp::Xor, value, signs)
+        };
+        let in_vectors =
+            (0..place.rows.len()).filter(|_| self.steps_per_load > 1 && count * fields.count == columns.lanes);
+        let runs: Vec<Value> = in_vectors.map(|row| load(b, row, Index::lane(columns.lanes).into())).collect();
+        for word in 0..count {
+            let packed = self.right_words(b, place, self.position(place, taps, first + word));
+            for field in 0..fields.count {
+                let right: Vec<Value> = packed.iter().map(|&words| fields.word(b, words, field)).collect();
+                let step = word * fields.count + field;
+                let left = |b: &mut Builder, row: usize| match runs.get(row) {
+                    Some(&run) => b.lane(run, step),
+                    None => load(b, row, step.into()),
+                };
+                sums.add_by(b, &right, left, |b, left, right, sum| match is_swapped {
+                    true => b.dot(*dot, right, left, sum),
+                    false => b.dot(*dot, left, right, sum),
+                });
+            }
         }
     }
 

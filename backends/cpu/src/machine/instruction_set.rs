@@ -12,6 +12,9 @@ pub struct InstructionSet {
     /// How many `f32` a vector holds.
     pub lanes: usize,
     pub vector_registers: usize,
+    /// Whether a multiplication can take one lane of a register for all, so that one load serves several steps.
+    #[serde(default)]
+    pub multiplies_by_lane: bool,
     pub header: Header,
     /// As Rust names it. Code without one runs anywhere, and the user's own options choose the instructions.
     pub architecture: Option<&'static str>,

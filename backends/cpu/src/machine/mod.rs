@@ -110,6 +110,11 @@ impl Cpu {
         self.multiplies.iter().filter_map(Multiply::dot).find(|dot| dot.parts() == 4)
     }
 
+    /// How many steps of a tile one load of a row serves, with this dot product or else with floats.
+    pub(crate) fn steps_per_load(&self, dot: Option<DotOp>) -> usize {
+        if self.isa.multiplies_by_lane && matches!(dot, None | Some(DotOp::I8)) { self.lanes() } else { 1 }
+    }
+
     /// Those of a dot product, or else of a multiply-add of floats.
     pub(crate) fn multiply_cycles(&self, dot: Option<DotOp>) -> f64 {
         self.multiplies.iter().find(|own| own.dot() == dot).map_or(self.costs.operation, |own| own.cycles)

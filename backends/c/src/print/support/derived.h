@@ -111,6 +111,14 @@ TOSAC_INLINE vf vf_load_f16(const uint16_t *p) { return vf_from_f16(vi_load_u16(
 TOSAC_INLINE vf vf_lookup_16(const float *p, vi a) { return vf_from_bits(vi_gather(p, a)); }
 #endif
 
+#if !defined(TOSAC_HAS_LANES)
+TOSAC_INLINE float vf_lane(vf a, int lane) { float lanes[TOSAC_LANES]; vf_store(lanes, a); return lanes[lane]; }
+TOSAC_INLINE int32_t vi_lane(vi a, int lane) { int32_t lanes[TOSAC_LANES]; vi_store(lanes, a); return lanes[lane]; }
+#endif
+#if !defined(vi_dot_i8_lane)
+#define vi_dot_i8_lane(a, lane, b, c) vi_dot_i8(vi_splat(vi_lane(a, lane)), b, c)
+#endif
+
 #if !defined(TOSAC_HAS_DOT_F16)
 TOSAC_INLINE vi vi_dot_f16(vi a, vi b, vi c) {
     int32_t words[3][TOSAC_LANES];

@@ -1,3 +1,8 @@
+/* GCC's first scheduling pass moves a tile's loads ahead of their use, until its sums no longer fit the registers. */
+#if defined(__GNUC__) && !defined(__clang__) && __GNUC__ >= 12
+#pragma GCC optimize("no-schedule-insns")
+#endif
+
 #include <arm_neon.h>
 
 typedef float32x4_t vf;
@@ -7,6 +12,13 @@ typedef int32x4_t vm;
 TOSAC_INLINE vi vi_splat(int32_t x) { return vdupq_n_s32(x); }
 TOSAC_INLINE vi vi_load(const void *p) { return vreinterpretq_s32_u8(vld1q_u8((const uint8_t *)p)); }
 TOSAC_INLINE void vi_store(void *p, vi a) { vst1q_u8((uint8_t *)p, vreinterpretq_u8_s32(a)); }
+
+#define TOSAC_HAS_LANES
+#define vf_lane vgetq_lane_f32
+#define vi_lane vgetq_lane_s32
+#if defined(__ARM_FEATURE_DOTPROD)
+#define vi_dot_i8_lane(a, lane, b, c) vdotq_laneq_s32(c, vreinterpretq_s8_s32(b), vreinterpretq_s8_s32(a), lane)
+#endif
 
 TOSAC_INLINE vm vm_from(uint32x4_t a) { return vreinterpretq_s32_u32(a); }
 TOSAC_INLINE vm vm_splat(int x) { return vi_splat(-x); }
@@ -99,8 +111,8 @@ TOSAC_INLINE void vi_transpose(void *square) {
     vi_store(rows + 12, vzip2q_s32(even.val[1], odd.val[1]));
 }
 
-TOSAC_INLINE vi vi_load_i8(const int8_t *p) { return vmovl_s16(vget_low_s16(vmovl_s8(vreinterpret_s8_s32(vdup_n_s32(i32_load(p)))))); }
-TOSAC_INLINE vi vi_load_u8(const uint8_t *p) { return vm_from(vmovl_u16(vget_low_u16(vmovl_u8(vreinterpret_u8_s32(vdup_n_s32(i32_load(p))))))); }
+TOSAC_INLINE vi vi_load_i8(const int8_t *p) { return vmovl_s16(vget_low_s16(vmovl_s8(vcreate_s8((uint32_t)i32_load(p))))); }
+TOSAC_INLINE vi vi_load_u8(const uint8_t *p) { return vm_from(vmovl_u16(vget_low_u16(vmovl_u8(vcreate_u8((uint32_t)i32_load(p)))))); }
 TOSAC_INLINE vi vi_load_i16(const int16_t *p) { return vmovl_s16(vld1_s16(p)); }
 TOSAC_INLINE vi vi_load_u16(const uint16_t *p) { return vm_from(vmovl_u16(vld1_u16(p))); }
 TOSAC_INLINE vi vi_load_pairs(const int8_t *p) { return vreinterpretq_s32_s16(vmovl_s8(vld1_s8(p))); }
@@ -108,10 +120,10 @@ TOSAC_INLINE void vi_store_four_bytes(void *p, int8x8_t bytes) {
     const int32_t word = vget_lane_s32(vreinterpret_s32_s8(bytes), 0);
     memcpy(p, &word, sizeof word);
 }
-TOSAC_INLINE int16x8_t vi_twice(int16x4_t halves) { return vcombine_s16(halves, halves); }
-TOSAC_INLINE void vi_store_u8(void *p, vi a) { vi_store_four_bytes(p, vmovn_s16(vi_twice(vmovn_s32(a)))); }
-TOSAC_INLINE void vi_store_saturated_i8(void *p, vi a) { vi_store_four_bytes(p, vqmovn_s16(vi_twice(vqmovn_s32(a)))); }
-TOSAC_INLINE void vi_store_saturated_u8(void *p, vi a) { vi_store_four_bytes(p, vreinterpret_s8_u8(vqmovun_s16(vi_twice(vqmovn_s32(a))))); }
+TOSAC_INLINE int16x8_t vi_padded(int16x4_t halves) { return vcombine_s16(halves, vdup_n_s16(0)); }
+TOSAC_INLINE void vi_store_u8(void *p, vi a) { vi_store_four_bytes(p, vmovn_s16(vi_padded(vmovn_s32(a)))); }
+TOSAC_INLINE void vi_store_saturated_i8(void *p, vi a) { vi_store_four_bytes(p, vqmovn_s16(vi_padded(vqmovn_s32(a)))); }
+TOSAC_INLINE void vi_store_saturated_u8(void *p, vi a) { vi_store_four_bytes(p, vreinterpret_s8_u8(vqmovun_s16(vi_padded(vqmovn_s32(a))))); }
 TOSAC_INLINE void vi_store_u16(void *p, vi a) { vst1_s16((int16_t *)p, vmovn_s32(a)); }
 TOSAC_INLINE vi vi_gather(const void *p, vi a) {
     int32_t lanes[4];
@@ -133,7 +145,7 @@ TOSAC_INLINE vi vi_mul_high(vi a, vi b) {
     return vuzp2q_s32(vreinterpretq_s32_s64(vmull_s32(vget_low_s32(a), vget_low_s32(b))), vreinterpretq_s32_s64(vmull_high_s32(a, b)));
 }
 TOSAC_INLINE vi vi_mul_q31(vi a, vi b) { return vqrdmulhq_s32(a, b); }
-TOSAC_INLINE vi vi_short_fma(vi a, vi b, vi c) { return vm_from(vmlaq_u32(vi_unsigned(c), vi_unsigned(a), vi_unsigned(b))); }
+TOSAC_INLINE vi vi_short_fma(vi a, vi b, vi c) { return vmlal_s16(c, vmovn_s32(a), vmovn_s32(b)); }
 TOSAC_INLINE vi vi_dot_i16(vi a, vi b, vi c) {
     const int16x8_t x = vreinterpretq_s16_s32(a), y = vreinterpretq_s16_s32(b);
     return vi_add(vpaddq_s32(vmull_s16(vget_low_s16(x), vget_low_s16(y)), vmull_high_s16(x, y)), c);
