@@ -81,7 +81,7 @@ def measure(model: Path, cpu: str, folder: Path) -> list[str]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", nargs="+", type=Path, help="ONNX or TFLite files with fixed shapes")
-    parser.add_argument("--cpu", default="cortex-m4", choices=["cortex-m0", "cortex-m4", "cortex-m7"])
+    parser.add_argument("--cpu", default="cortex-m4", choices=[f"cortex-m{core}" for core in (0, 4, 7, 33, 55, 85)])
     args = parser.parse_args()
     print(f"| {' | '.join(COLUMNS)} |\n{'|---' * len(COLUMNS)}|")
     for model in args.models:

@@ -117,7 +117,7 @@ need_test_tools() {
   (($(clang -dumpversion | cut -d . -f 1) >= 17)) || need clang-19 lld-19 libclang-rt-19-dev-wasm32
   has aarch64-linux-gnu-gcc || need gcc-aarch64-linux-gnu libc6-dev-arm64-cross
   need_cortex_m_tools
-  need libvulkan-dev
+  need libnewlib-arm-none-eabi libvulkan-dev
   # With micromamba, vulkan-env.sh installs a more recent driver and layer.
   has micromamba || need libvulkan1 mesa-vulkan-drivers vulkan-validationlayers spirv-val:spirv-tools
   need_rust

@@ -1,4 +1,4 @@
-/* Firmware for QEMU's MPS2 boards that runs a folder named `model` once, with no C library.
+/* Firmware for QEMU's MPS2 and MPS3 boards that runs a folder named `model` once, with no C library.
  *
  * Through semihosting it reads all inputs from input.bin, writes all outputs to output.bin, and prints what the
  * call took. QEMU itself loads the data and clears the rest.
@@ -9,10 +9,16 @@
 
 enum { OPEN = 1, PRINT = 4, WRITE = 5, READ = 6, EXIT = 0x18 };
 enum { FOR_READING = 1, FOR_WRITING = 5, SUCCEEDED = 0x20026, FAILED = 0x20023 };
-/* Under `-icount shift=0` an instruction takes 1 ns, and the timer runs at 25 MHz. */
-enum { INSTRUCTIONS_PER_TICK = 40, WATCHED_STACK_WORDS = 1 << 16, UNTOUCHED = 0x5a3c96e1 };
+enum { WATCHED_STACK_WORDS = 1 << 16, UNTOUCHED = 0x5a3c96e1 };
 
+/* Under `-icount shift=0` an instruction takes 1 ns. */
+#if defined(MPS3)
+enum { TIMER_MHZ = 32, TIMER_ON = 5, TIMER_BITS = 24 };
+static volatile struct { uint32_t control, reload, value; } *const timer = (void *)0xe000e010;
+#else
+enum { TIMER_MHZ = 25, TIMER_ON = 1, TIMER_BITS = 32 };
 static volatile struct { uint32_t control, value, reload; } *const timer = (void *)0x40000000;
+#endif
 static model_arena arena;
 
 void *memmove(void *to, const void *from, size_t bytes) {
@@ -73,17 +79,19 @@ static void run_and_measure(model_instance *instance) {
     __asm__ __volatile__("mov %0, sp" : "=r"(top));
     volatile uint32_t *deepest = top - WATCHED_STACK_WORDS;
     for (volatile uint32_t *word = deepest; word < top; ++word) *word = UNTOUCHED;
-    timer->reload = timer->value = UINT32_MAX;
-    timer->control = 1;
+    const uint32_t most_ticks = UINT32_MAX >> (32 - TIMER_BITS);
+    timer->reload = most_ticks;
+    timer->value = most_ticks;
+    timer->control = TIMER_ON;
     const int error = model_run(instance, NULL, NULL);
-    const uint32_t ticks = UINT32_MAX - timer->value;
+    const uint32_t ticks = most_ticks - timer->value;
     while (*deepest == UNTOUCHED) ++deepest;
     check(error);
-    report("instructions ", (uint64_t)ticks * INSTRUCTIONS_PER_TICK);
+    report("instructions ", (uint64_t)ticks * 1000 / TIMER_MHZ);
     report("stack ", (uintptr_t)top - (uintptr_t)deepest);
 }
 
-static void start(void) {
+static __attribute__((noinline)) void run_on_files(void) {
     model_instance instance;
     model_tensor tensor;
     check(model_init(&instance, &model_weights, &arena, sizeof arena));
@@ -99,6 +107,14 @@ static void start(void) {
         transfer(WRITE, file, &tensor);
     }
     ask_host(EXIT, (void *)SUCCEEDED);
+}
+
+static void start(void) {
+#if defined(__ARM_FP)
+    *(volatile uint32_t *)0xe000ed88 = 0xf << 20; /* Turns the floating-point unit and Helium on. */
+    __asm__ __volatile__("isb");
+#endif
+    run_on_files();
 }
 
 static void fault(void) {

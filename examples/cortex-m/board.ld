@@ -1,7 +1,7 @@
-/* The MPS2 boards have 4 MiB for code and 4 MiB for data. */
+/* The MPS2 boards have 4 MiB for code and 4 MiB for data. The MPS3 has only 512 KiB for code. */
 MEMORY {
     flash (rx) : ORIGIN = 0x00000000, LENGTH = 4M
-    ram (rw) : ORIGIN = 0x20000000, LENGTH = 4M
+    ram (rw) : ORIGIN = ram_start, LENGTH = 4M
 }
 
 SECTIONS {

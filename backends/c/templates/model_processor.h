@@ -78,6 +78,16 @@ static unsigned processor_features(void) {
            when_listed("hw.optional.arm.FEAT_FP16", FEATURE_FP16);
 }
 
+#elif defined(_WIN32) && (defined(__aarch64__) || defined(_M_ARM64))
+/* windows.h would take many of a model's possible names. */
+__declspec(dllimport) int IsProcessorFeaturePresent(unsigned long feature);
+
+static unsigned processor_features(void) {
+    /* Windows does not list float16, which its processors with dot products all have. */
+    enum { HAS_DOT_PRODUCTS = 43 };
+    return FEATURE_NEON | (IsProcessorFeaturePresent(HAS_DOT_PRODUCTS) ? FEATURE_DOTPROD | FEATURE_FP16 : 0);
+}
+
 #else
 
 /* There is no way to ask, so the least capable variant is taken on trust. */

@@ -51,7 +51,7 @@ impl Packing<'_> {
     }
 
     /// Weights that a schedule works out. `fill` gets each column's number, counted through all the matrices, and its
-    /// `terms` weights, which start as zeros. Each word of `parts` weights stays together: 1, 2 or 4, which must
+    /// `terms` weights, which start as zeros. Each word of `parts` weights stays together: 1, 2, 4 or 16, which must
     /// divide `terms`.
     ///
     /// `None` if an extent is open, or `fill` gives up.
@@ -66,6 +66,7 @@ impl Packing<'_> {
             1 => interleave::<T, 1>,
             2 => interleave::<T, 2>,
             4 => interleave::<T, 4>,
+            16 => interleave::<T, 16>,
             _ => return None,
         };
         let mut packed = vec![T::default(); matrices * columns.next_multiple_of(self.width) * terms];

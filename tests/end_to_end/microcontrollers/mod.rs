@@ -9,7 +9,7 @@ use std::process::Command;
 use networks::{MULTIPLY_ADDS, WIDEST_TENSOR, any_network, classifier, of_height};
 use ownership::spoiled_reads;
 use tempfile::TempDir;
-use tosac::{Bits, Case, Compiler, DType, ImportOptions, Manifest, Model, Module, Name, Target};
+use tosac::{Bits, Case, Compiler, DType, ImportOptions, Manifest, Model, Module, Name, Target, Tensor};
 use tosac_middle::Symbol;
 use tosac_middle::program::{MemoryPlan, Packing, Place, Program, plan_memory};
 use tosac_middle::tosa::rounding::Machine;
@@ -110,7 +110,7 @@ fn a_float_model_becomes_firmware_without_floats() {
 
 #[test]
 fn the_other_cores_give_the_same_bits() {
-    for (cpu, seed) in [("cortex-m0", 0), ("cortex-m7", 2)] {
+    for (cpu, seed) in [("cortex-m0", 0), ("cortex-m7", 2), ("cortex-m33", 1), ("cortex-m85", 9)] {
         Bench::new(any_network(seed), cpu).run_on_board(cpu);
     }
 }
@@ -118,6 +118,56 @@ fn the_other_cores_give_the_same_bits() {
 #[test]
 fn random_networks_stay_right_within_their_arenas() {
     (3..9).for_each(|seed| Bench::new(any_network(seed), "cortex-m4").run_with_sanitizers());
+}
+
+#[test]
+fn helium_gives_the_same_bits_in_half_the_instructions() {
+    let [helium, dsp] = ["cortex-m55", "cortex-m4"].map(|cpu| Bench::new(classifier(), cpu));
+    assert!(helium.run_on_board("cortex-m55")[0] * 2 < dsp.run_on_board("cortex-m4")[0]);
+    helium.assert_needs_no_floats();
+    for seed in 0..8 {
+        let bench = Bench::new(any_network(seed), "cortex-m55");
+        bench.run_on_board("cortex-m55");
+        bench.run_with_sanitizers();
+    }
+}
+
+#[test]
+fn helium_code_holds_for_every_integer_operator() {
+    for case in ["int8_layers", "int8_elementwise", "int8_others", "uint8_layers", "int16_layers", "int16_elementwise"]
+    {
+        let case = Case::read(&repository_path(&format!("tests/cases/tflite_quantized/{case}"))).unwrap();
+        let module = tosac::import(&case.model, &ImportOptions::default()).unwrap();
+        let (scratch, set) = (TempDir::new().unwrap(), &case.data_sets[0]);
+        let manifest =
+            cortex("cortex-m55").compile(module, &Name::like("model"), &scratch.path().join("model")).unwrap();
+        let joined = |tensors: &[Tensor]| tensors.iter().flat_map(|own| own.bytes().to_vec()).collect::<Vec<u8>>();
+        fs::write(scratch.path().join("input.bin"), joined(&set.inputs)).unwrap();
+        Bench { scratch, manifest, expected: joined(&set.outputs) }.run_on_board("cortex-m55");
+    }
+}
+
+#[test]
+fn plain_firmware_runs_on_risc_v_with_its_weights_in_a_section_of_their_own() {
+    let bench = Bench::new(classifier(), "bare-metal");
+    let sources = bench.manifest.build.iter().flat_map(|build| &build.sources).map(|file| format!("model/{file}"));
+    let mut clang = Command::new("clang");
+    clang.args([
+        "--target=riscv32",
+        "-march=rv32imc",
+        "-mno-relax",
+        "-O2",
+        "-ffreestanding",
+        "-nostdlib",
+        "-fuse-ld=lld",
+    ]);
+    clang
+        .args(["-std=c99", "-Wall", "-Werror", "-Imodel", "-DMODEL_WEIGHTS_SECTION=\".flash\"", "-o", "program"])
+        .args(sources);
+    output_of(clang.arg(repository_path("tests/end_to_end/microcontrollers/risc_v.c")).current_dir(&bench.scratch));
+    bench.run(Command::new("sh").args(["-c", "qemu-riscv32 program <input.bin >output.bin"]));
+    let sections = output_of(Command::new("readelf").args(["-S", "program"]).current_dir(&bench.scratch));
+    assert!(sections.contains(".flash"), "{sections}");
 }
 
 fn planned(module: Module, cpu: &str) -> (Program, MemoryPlan) {
@@ -130,7 +180,8 @@ fn planned(module: Module, cpu: &str) -> (Program, MemoryPlan) {
 fn no_read_meets_another_buffers_bytes() {
     let mut overlapping = 0;
     for seed in 0..40 {
-        let (program, plan) = planned(any_network(seed), if seed % 4 == 0 { "cortex-m0" } else { "cortex-m4" });
+        let (program, plan) =
+            planned(any_network(seed), ["cortex-m0", "cortex-m4", "cortex-m55", "cortex-m4"][seed as usize % 4]);
         assert_eq!(spoiled_reads(&program, &plan), 0, "seed {seed}");
         overlapping += usize::from(plan.fixed_bytes < plan_memory(&program, 1, Packing::Tight).unwrap().fixed_bytes);
     }

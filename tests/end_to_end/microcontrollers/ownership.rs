@@ -3,10 +3,10 @@
 
 use std::collections::HashMap;
 
-use tosac_middle::Expr;
 use tosac_middle::expr::{Atom, Guard};
-use tosac_middle::kernel::{Access, ArrayId, Inst, Kernel, Stmt, Value};
+use tosac_middle::kernel::{Access, ArrayId, Inst, Kernel, Stmt, Value, lanes_of};
 use tosac_middle::program::{BufferId, MemoryPlan, Place, Program, Role, Step};
+use tosac_middle::{Expr, Index};
 
 /// How many reads found a byte that another buffer had overwritten.
 pub fn spoiled_reads(program: &Program, plan: &MemoryPlan) -> usize {
@@ -89,19 +89,32 @@ impl Run<'_, '_> {
         guard.conditions().iter().all(|&condition| self.evaluate(condition) >= 0)
     }
 
+    /// The offset in each lane where the guard holds.
+    fn places(&mut self, offset: Expr, guard: &Guard) -> Vec<i64> {
+        let lanes = lanes_of(&[offset]);
+        let in_lane = |lane: usize| {
+            self.indices.insert(Index::lane(lanes).id, lane as i64);
+            self.holds(guard).then(|| self.evaluate(offset))
+        };
+        (0..lanes).filter_map(in_lane).collect()
+    }
+
     fn block(&mut self, block: &[Stmt]) {
         for stmt in block {
             match stmt {
                 Stmt::Let(value, Inst::Test(guard)) => drop(self.tests.insert(*value, self.holds(guard))),
-                Stmt::Let(_, Inst::Load(from)) if self.holds(&from.guard) => {
-                    self.arena.read(self.buffers[&from.array], self.evaluate(from.offset), 1)
-                }
-                &Stmt::Let(_, Inst::LoadWord(array, offset, parts)) => {
-                    self.arena.read(self.buffers[&array], self.evaluate(offset), parts as i64)
-                }
-                Stmt::Store(to, _) if self.holds(&to.guard) => {
-                    self.arena.write(self.buffers[&to.array], self.evaluate(to.offset), 1)
-                }
+                Stmt::Let(_, Inst::Load(from)) => self
+                    .places(from.offset, &from.guard)
+                    .into_iter()
+                    .for_each(|at| self.arena.read(self.buffers[&from.array], at, 1)),
+                &Stmt::Let(_, Inst::LoadWord(array, offset, parts)) => self
+                    .places(offset, &Guard::ALWAYS)
+                    .into_iter()
+                    .for_each(|at| self.arena.read(self.buffers[&array], at, parts as i64)),
+                Stmt::Store(to, _) => self
+                    .places(to.offset, &to.guard)
+                    .into_iter()
+                    .for_each(|at| self.arena.write(self.buffers[&to.array], at, 1)),
                 Stmt::LetIndex(index, value) => drop(self.indices.insert(index.id, self.evaluate(*value))),
                 Stmt::For { index, start, end, body } => {
                     for pass in self.evaluate(*start)..self.evaluate(*end) {

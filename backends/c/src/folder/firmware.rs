@@ -29,7 +29,7 @@ pub(super) fn header_lines(program: &Program, plan: &MemoryPlan, name: &Name) ->
 
 pub(super) fn weights_source(mut bytes: Vec<u8>, name: &Name) -> String {
     bytes.resize(bytes.len().max(1), 0);
-    let mut text = format!("#include \"{name}.h\"\n\nconst {name}_constants {name}_weights = {{{{\n");
+    let mut text = name.apply(include_str!("../../templates/firmware_weights.c"));
     for line in bytes.chunks(BYTES_PER_LINE) {
         text.extend(line.iter().map(|byte| format!("{byte},")).chain(["\n".into()]));
     }

@@ -43,13 +43,14 @@ pub(crate) fn kernel_unless_printed(
     cpu: &Cpu,
     earlier: &mut HashMap<String, String>,
 ) -> String {
+    let is_cortex_m = matches!(cpu.isa.header, tosac_cpu::Header::Dsp | tosac_cpu::Header::Helium);
     let mut printer = Printer {
         kernel,
         sizes: sizes(kernel),
         lane: Index::lane(cpu.lanes()),
         constants: HashSet::new(),
-        saturations: if cpu.isa.header == tosac_cpu::Header::Dsp { saturations(kernel) } else { HashMap::new() },
-        has_few_registers: cpu.isa.header == tosac_cpu::Header::Dsp,
+        saturations: if is_cortex_m { saturations(kernel) } else { HashMap::new() },
+        has_few_registers: is_cortex_m,
         selector: vector::Selector::new(kernel),
         lines: Vec::new(),
     };
@@ -242,6 +243,9 @@ impl Printer<'_> {
         let (ty, result) = (self.kernel.ty(value), name(value));
         if let Some(&Saturation { function, operand, bits }) = self.saturations.get(&value) {
             return self.value("int32_t", result, format!("{function}({}, {bits})", name(operand)), Source::Computed);
+        }
+        if let Some(call) = self.selector.sum_of_dots(inst) {
+            return self.value("int32_t", result, call, Source::Computed);
         }
         let operands = inst.operands();
         let has_vectors = operands.iter().chain([&value]).any(|&any| self.kernel.ty(any).lanes > 1);

@@ -21,11 +21,17 @@ pub fn prelude(cpu: &Cpu) -> String {
     let (index, scalars, dots) =
         (include_str!("support/index.h"), include_str!("support/scalar.h"), include_str!("support/dot.h"));
     let plain = include_str!("support/plain.h");
+    let (saturate, dsp) = (include_str!("support/saturate.h"), include_str!("support/dsp.h"));
     let intrinsics = match cpu.isa.header {
         Header::Dsp => {
             let available = "defined(__GNUC__) && defined(__ARM_FEATURE_SIMD32) && defined(__ARMEL__)";
-            let (saturate, dsp) = (include_str!("support/saturate.h"), include_str!("support/dsp.h"));
             return format!("{index}\n{scalars}\n{saturate}\n#if {available}\n{dsp}#else\n{dots}#endif\n");
+        }
+        Header::Helium => {
+            let available = "defined(__GNUC__) && defined(__ARM_FEATURE_MVE) && defined(__ARMEL__)";
+            let (helium, derived) = (include_str!("support/helium.h"), include_str!("support/derived.h"));
+            let layers = format!("#if {available}\n{dsp}\n{helium}#else\n#include <math.h>\n{dots}\n{plain}#endif\n");
+            return format!("#define TOSAC_LANES 4\n\n{index}\n{scalars}\n{saturate}\n{layers}\n{derived}");
         }
         Header::Avx512 => Some((
             "defined(__AVX512DQ__) && defined(__AVX512BW__) && defined(__AVX512VL__)",

@@ -23,7 +23,7 @@ pub(super) fn saturations(kernel: &Kernel) -> HashMap<Value, Saturation> {
         Stmt::Let(value, Inst::Binary(BinaryOp::Max, bound, operand)) => {
             raised.extend(constants.get(&bound).map(|&least| (value, (least, operand))));
         }
-        Stmt::Let(value, Inst::Binary(BinaryOp::Min, bound, inner)) => {
+        Stmt::Let(value, Inst::Binary(BinaryOp::Min, bound, inner)) if kernel.ty(value).lanes == 1 => {
             let Some((&greatest, &(least, operand))) = constants.get(&bound).zip(raised.get(&inner)) else { return };
             let function = if least == 0 { "TOSAC_SATURATE_UNSIGNED" } else { "TOSAC_SATURATE" };
             let bits = [8, 16].into_iter().find(|bits| greatest - least + 1 == 1 << bits);

@@ -75,6 +75,7 @@ impl<'a> Selector<'a> {
             (&Inst::Dot(DotOp::I8, a, b, sum), _) if let Some((words, lane)) = self.spread_lane(a) => {
                 return Some(format!("vi_dot_i8_lane({}, {lane}, {}, {})", name(words), name(b), name(sum)));
             }
+            (Inst::Join(_), DType::I32) => "vi_join".into(),
             (Inst::Splat(_), _) => format!("{own}_splat"),
             (Inst::Unary(op, _), DType::F32) => format!("vf_{op}"),
             (&Inst::Binary(op, a, b), _) if is_int32 => return self.integer(op, a, b, dtype),
@@ -112,6 +113,17 @@ impl<'a> Selector<'a> {
             _ => return None,
         };
         Some(self.apply(&function, &inst.operands()))
+    }
+
+    /// One call for adding all the products of two vectors' bytes to a scalar.
+    pub fn sum_of_dots(&self, inst: &Inst) -> Option<String> {
+        let &Inst::Binary(BinaryOp::Add, x, y) = inst else { return None };
+        [(x, y), (y, x)].into_iter().find_map(|(sum, part)| {
+            let &Inst::Horizontal(ReduceOp::Sum, dots) = self.definition(part)? else { return None };
+            let &Inst::Dot(DotOp::I8, a, b, start) = self.definition(dots)? else { return None };
+            (self.ranges[start.position()] == Range { low: 0, high: 0 })
+                .then(|| self.apply("i32_add_dots", &[a, b, sum]))
+        })
     }
 
     /// The vector of which a value has one lane in all its own.

@@ -35,6 +35,8 @@ pub struct InstructionSet {
 pub enum Header {
     /// No vectors, but the saturations and packed integers of a Cortex-M.
     Dsp,
+    /// Those, and vectors of integers.
+    Helium,
     Plain,
     Avx2,
     Avx512,

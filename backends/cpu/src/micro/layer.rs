@@ -1,7 +1,8 @@
 //! The loops of one stage.
 
-use tosac_middle::kernel::{Builder, Variable};
-use tosac_middle::linalg::{Node, NodeId};
+use tosac_middle::kernel::{Builder, Variable, lanes_of};
+use tosac_middle::linalg::{Load, Node, NodeId};
+use tosac_middle::program::BufferId;
 use tosac_middle::schedule::{Emitter, Point, ProgramBuilder, ReductionStyle, Stage, Tiling};
 use tosac_middle::{Expr, Index};
 
@@ -36,18 +37,55 @@ impl Loop {
             build(b, first, tile.steps);
         });
     }
+
+    /// Calls `build` with the positions of each shape of tile: up to `most` vectors, or else scalars for what is left.
+    pub fn vectors(&self, b: &mut Builder, most: usize, lanes: usize, build: &mut dyn FnMut(&mut Builder, Vec<Expr>)) {
+        self.tiles(b, most * lanes, &mut |b, first, length| {
+            let whole = if lanes > 1 { length / lanes } else { 0 };
+            let vectors = (0..whole).map(|vector| first + vector * lanes + Index::lane(lanes));
+            let parts = [vectors.collect(), (whole * lanes..length).map(|step| first + step).collect::<Vec<_>>()];
+            parts.into_iter().filter(|part| !part.is_empty()).for_each(|part| build(b, part));
+        });
+    }
+}
+
+/// Whether these nodes are integers that a vector holds, and each load steps along `index` by one element or by none.
+pub fn suit_vectors(stage: &Stage, mut nodes: impl Iterator<Item = NodeId>, index: Index) -> bool {
+    let is_even = |load: &Load<BufferId>| {
+        matches!(load.index[0].stride(index), Some(Expr::ZERO | Expr::ONE)) && !load.guard.mentions(index)
+    };
+    nodes.all(|id| {
+        !stage.body.dtype(id).is_float() && stage.body.dtype(id).bytes() <= 4 && stage.body.load(id).is_none_or(is_even)
+    })
+}
+
+/// The lanes that results take along the last iterator. `inner` are the nodes that have loops of their own.
+pub fn result_lanes(stage: &Stage, is_inner: impl Fn(NodeId) -> bool, cpu: &Cpu) -> usize {
+    let suits = |&last: &Index| {
+        let nodes = stage.body.nodes().map(|(id, _)| id).filter(|&id| !is_inner(id));
+        stage.output_offset.stride(last) == Some(Expr::ONE)
+            && stage.can_vectorise(last)
+            && suit_vectors(stage, nodes, last)
+    };
+    if stage.iterators.last().is_some_and(suits) { cpu.lanes() } else { 1 }
 }
 
 pub struct Layer<'a> {
     stage: &'a Stage,
+    lanes: usize,
     emitter: Emitter<'a>,
     dots: Option<Dots>,
 }
 
 impl<'a> Layer<'a> {
     pub fn new(stage: &'a Stage, cpu: &Cpu, program: &mut ProgramBuilder) -> Self {
-        let dots = cpu.byte_dot().and_then(|_| Dots::prepare(stage, program));
-        Self { stage, emitter: Emitter::new(stage, ReductionStyle::PLAIN, program), dots }
+        let dots = cpu.byte_dot().and_then(|_| Dots::prepare(stage, cpu, program));
+        Self {
+            stage,
+            lanes: result_lanes(stage, |_| false, cpu),
+            emitter: Emitter::new(stage, ReductionStyle::PLAIN, program),
+            dots,
+        }
     }
 
     pub fn loops(&self) -> Vec<Loop> {
@@ -61,12 +99,14 @@ impl<'a> Layer<'a> {
         }
         let [outer, inner @ ..] = loops else { return self.emitter.store(b, &mut [point]) };
         self.emitter.hoist(b, std::slice::from_mut(&mut point));
+        let at =
+            |positions: Vec<Expr>| positions.into_iter().map(|own| point.with(outer.index, own)).collect::<Vec<_>>();
         match self.stage.body.reductions().collect::<Vec<_>>()[..] {
             [only] if inner.is_empty() && self.emitter.depends_on(only, outer.index) => {
-                outer.tiles(b, TOTALS, &mut |b, first, length| {
-                    let points = (0..length).map(|step| point.with(outer.index, first + step));
-                    self.reduce_and_store(b, only, points.collect());
-                })
+                outer.vectors(b, TOTALS, self.lanes, &mut |b, positions| self.reduce_and_store(b, only, at(positions)))
+            }
+            [] if inner.is_empty() => {
+                outer.vectors(b, 1, self.lanes, &mut |b, positions| self.emitter.store(b, &mut at(positions)))
             }
             _ => outer.tiles(b, 1, &mut |b, position, _| self.emit(b, inner, point.with(outer.index, position))),
         }
@@ -75,6 +115,7 @@ impl<'a> Layer<'a> {
     fn reduce_and_store(&self, b: &mut Builder, reduction: NodeId, mut points: Vec<Point>) {
         let Node::Reduce { op, ref binders, value } = *self.stage.body.node(reduction) else { return };
         let identity = b.constant(op.identity(self.stage.body.dtype(reduction)));
+        let identity = b.widen(identity, lanes_of(&[points[0].at(self.stage.output_offset)]));
         let totals: Vec<Variable> = points.iter().map(|_| b.variable(identity)).collect();
         Taps::new(&self.stage.body, value).each(b, binders, &points, &mut |b, points| {
             for (point, &total) in points.iter_mut().zip(&totals) {

@@ -1,4 +1,4 @@
-//! Schedules for microcontrollers: one thread, no vectors, little code and, above all, little memory.
+//! Schedules for microcontrollers: one thread, little code and, above all, little memory.
 //!
 //! Every kernel writes its result from first element to last, so that the planner can lay it over its input.
 
@@ -178,6 +178,7 @@ impl Scheduler for Microcontroller<'_> {
     }
 
     fn attention(&self, attention: &Attention, program: &mut ProgramBuilder) -> Result<()> {
-        super::attention::schedule(attention, self.cpu, program)
+        // No microcontroller's vectors hold floats.
+        super::attention::schedule(attention, &Cpu::from_name("bare-metal")?, program)
     }
 }

@@ -167,7 +167,7 @@ impl<S: Copy + Eq + Hash> Body<S> {
     }
 
     /// For each node, whether `top` is it or needs it.
-    fn beneath(&self, top: NodeId) -> Vec<bool> {
+    pub fn beneath(&self, top: NodeId) -> Vec<bool> {
         let mut is_beneath = vec![false; self.nodes.len()];
         is_beneath[top.position()] = true;
         for (id, node) in self.nodes().rev() {

@@ -111,6 +111,11 @@ TOSAC_INLINE vf vf_load_f16(const uint16_t *p) { return vf_from_f16(vi_load_u16(
 TOSAC_INLINE vf vf_lookup_16(const float *p, vi a) { return vf_from_bits(vi_gather(p, a)); }
 #endif
 
+#if defined(TOSAC_SATURATE) && !defined(TOSAC_HAS_SUMS_OF_DOTS)
+TOSAC_INLINE vi vi_join(int32_t a, int32_t b, int32_t c, int32_t d) { const int32_t lanes[] = {a, b, c, d}; return vi_load(lanes); }
+TOSAC_INLINE int32_t i32_add_dots(vi a, vi b, int32_t sum) { return (int32_t)((uint32_t)sum + (uint32_t)vi_sum(vi_dot_i8(a, b, vi_splat(0)))); }
+#endif
+
 #if !defined(TOSAC_HAS_LANES)
 TOSAC_INLINE float vf_lane(vf a, int lane) { float lanes[TOSAC_LANES]; vf_store(lanes, a); return lanes[lane]; }
 TOSAC_INLINE int32_t vi_lane(vi a, int lane) { int32_t lanes[TOSAC_LANES]; vi_store(lanes, a); return lanes[lane]; }

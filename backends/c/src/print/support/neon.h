@@ -1,8 +1,3 @@
-/* GCC's first scheduling pass moves a tile's loads ahead of their use, until its sums no longer fit the registers. */
-#if defined(__GNUC__) && !defined(__clang__) && __GNUC__ >= 12
-#pragma GCC optimize("no-schedule-insns")
-#endif
-
 #include <arm_neon.h>
 
 typedef float32x4_t vf;

@@ -6,6 +6,11 @@
 #define memcpy __builtin_memcpy
 #endif
 
+/* GCC's first scheduling pass moves a tile's loads ahead of their use, until its sums no longer fit the registers. */
+#if defined(__GNUC__) && !defined(__clang__) && __GNUC__ >= 12 && (defined(__ARM_FEATURE_MVE) || defined(__aarch64__))
+#pragma GCC optimize("no-schedule-insns")
+#endif
+
 #if defined(__GNUC__)
 #define TOSAC_INLINE static inline __attribute__((always_inline, unused))
 #define TOSAC_ALIGNED __attribute__((aligned(64)))
