@@ -18,10 +18,10 @@ const WEBASSEMBLY_FLAGS: &[&str] =
     &["-msimd128", "-matomics", "-mbulk-memory", "-mmutable-globals", "-msign-ext", "-mnontrapping-fptoint"];
 /// The C library is not built for threads, but they call only functions of it that keep no state.
 const WEBASSEMBLY_LINKING: &[&str] = &[
-    "-nostartfiles",
+    "-mexec-model=reactor",
     "-s",
-    "-Wl,--no-entry,--import-memory,--shared-memory,--max-memory=4294967296,--export=__stack_pointer",
-    "-Wl,--stack-first,-z,stack-size=1048576",
+    "-Wl,--import-memory,--shared-memory,--max-memory=4294901760,--export=__stack_pointer",
+    "-Wl,-z,stack-size=1048576",
 ];
 /// Older ones lack relaxed SIMD.
 const MODERN_CLANGS: std::ops::Range<u32> = 17..40;
@@ -137,7 +137,7 @@ impl Toolchain {
         link.args(["-o", BUILT_FILE]).args(&objects).arg("-lm");
         match self.zig_target.or(Triple::native().ok()).map(|triple| triple.system) {
             _ if self.is_for_webassembly && self.options[0] == "cc" => link.args(WEBASSEMBLY_FLAGS),
-            _ if self.is_for_webassembly => link.arg("-Wl,--no-check-features"),
+            _ if self.is_for_webassembly => link.arg("-Wl,--no-check-features,--stack-first"),
             // Binding to the library's own symbols keeps a name such as `aio_init` from meaning the system's.
             Some(System::Linux | System::Musl) => link.arg("-Wl,-Bsymbolic").arg(format!("-Wl,-soname,{file_name}")),
             Some(System::Macos) => link.arg(format!("-Wl,-install_name,@rpath/{file_name}")),

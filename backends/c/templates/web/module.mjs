@@ -9,7 +9,7 @@ const FILES = {
 };
 // Any other type has a byte for each element.
 export const ARRAYS = @arrays;
-const PAGE_BYTES = 1 << 16, FIRST_PAGES = 256, MOST_PAGES = 1 << 16, STACK_BYTES = 1 << 20, USUAL_THREADS = 4;
+const PAGE_BYTES = 1 << 16, FIRST_PAGES = 256, MOST_PAGES = 65535, STACK_BYTES = 1 << 20, USUAL_THREADS = 4;
 // A module with one instruction of relaxed SIMD.
 const RELAXED_PROBE = [0, 97, 115, 109, 1, 0, 0, 0, 1, 5, 1, 96, 0, 1, 123, 3, 2, 1, 0, 10, 11, 1, 9, 0, 65, 0, 253, 15, 253, 129, 2, 11];
 
@@ -26,7 +26,7 @@ function sharedMemory(maximum = MOST_PAGES) {
     return new WebAssembly.Memory({ initial: FIRST_PAGES, maximum, shared: true });
   } catch (refusal) {
     if (maximum * PAGE_BYTES <= NETWORK.weightsBytes || maximum <= FIRST_PAGES) throw refusal;
-    return sharedMemory(maximum / 2);
+    return sharedMemory(maximum >> 1);
   }
 }
 
@@ -79,6 +79,7 @@ export async function load({ threads, relaxed = true } = {}) {
   let team, watch, memory = sharedMemory();
   const env = { memory, share: (...range) => team.share(...range), dispatched: (number) => watch(number) };
   let { exports } = await WebAssembly.instantiate(code, { env });
+  exports._initialize();
   const at = (Elements, address, length) => {
     if (!address) throw new RangeError('there is not enough memory');
     return new Elements(memory.buffer, address >>> 0, length);
