@@ -105,6 +105,19 @@ fn neon_sums_short_blocks_in_float16() {
 }
 
 #[test]
+#[cfg(target_arch = "x86_64")]
+fn a_compiler_without_the_extensions_of_gcc_gets_vnni_too() {
+    for cpu in ["x86-64-v3-vnni", "x86-64-v4-vnni"] {
+        let folder = Folder::new(convolutions(), "net", cpu);
+        let assembly = |source: &String| {
+            let mut clang = folder.command("clang");
+            output_of(clang.args(["-fgnuc-version=0", "-S", "-o-"]).args(&folder.build.flags).arg(folder.path.join(source)))
+        };
+        assert!(folder.build.variants[0].sources.iter().map(assembly).any(|text| text.contains("vpdpbusd")), "{cpu}");
+    }
+}
+
+#[test]
 fn words_stay_inside_their_buffers() {
     let folder = Folder::new(convolutions(), "net", "native");
     folder.check_bits(folder.program(MEMORY_CHECKS, &[folder.example_source()]), convolutions());

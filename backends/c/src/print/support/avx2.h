@@ -170,6 +170,9 @@ TOSAC_INLINE vi vi_mul_q31(vi a, vi b) {
 #if defined(__GNUC__) && defined(__AVXVNNI__)
 TOSAC_INLINE vi vi_dot_i16(vi a, vi b, vi c) { __asm__("%{vex%} vpdpwssd %2, %1, %0" : "+x"(c) : "x"(a), "x"(b)); return c; }
 TOSAC_INLINE vi vi_dot_u8(vi a, vi b, vi c) { __asm__("%{vex%} vpdpbusd %2, %1, %0" : "+x"(c) : "x"(a), "x"(b)); return c; }
+#elif defined(__AVXVNNI__)
+TOSAC_INLINE vi vi_dot_i16(vi a, vi b, vi c) { return _mm256_dpwssd_avx_epi32(c, a, b); }
+TOSAC_INLINE vi vi_dot_u8(vi a, vi b, vi c) { return _mm256_dpbusd_avx_epi32(c, a, b); }
 #else
 #define TOSAC_LACKS_DOT_U8
 #if defined(__GNUC__)

@@ -155,6 +155,9 @@ TOSAC_INLINE vi vi_mul_q31(vi a, vi b) {
 #if defined(__GNUC__) && defined(__AVX512VNNI__)
 TOSAC_INLINE vi vi_dot_i16(vi a, vi b, vi c) { __asm__("vpdpwssd %2, %1, %0" : "+v"(c) : "v"(a), "v"(b)); return c; }
 TOSAC_INLINE vi vi_dot_u8(vi a, vi b, vi c) { __asm__("vpdpbusd %2, %1, %0" : "+v"(c) : "v"(a), "v"(b)); return c; }
+#elif defined(__AVX512VNNI__)
+TOSAC_INLINE vi vi_dot_i16(vi a, vi b, vi c) { return _mm512_dpwssd_epi32(c, a, b); }
+TOSAC_INLINE vi vi_dot_u8(vi a, vi b, vi c) { return _mm512_dpbusd_epi32(c, a, b); }
 #else
 #define TOSAC_LACKS_DOT_U8
 #if defined(__GNUC__)
