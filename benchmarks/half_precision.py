@@ -42,7 +42,12 @@ def main() -> None:
         row = timed(case, contest=Contest({} if options.cpu else PEERS, flags, []))
         in_floats = timed(case, contest=Contest({}, [cpu], [])).tosac_ms if options.cpu else row.peer_ms
         ratios.append(in_floats / row.tosac_ms)
-        cells = [milliseconds(row.tosac_ms), f"{error_of(case, flags):.4f}", milliseconds(in_floats), f"{ratios[-1]:.2f}"]
+        cells = [
+            milliseconds(row.tosac_ms),
+            f"{error_of(case, flags):.4f}",
+            milliseconds(in_floats),
+            f"{ratios[-1]:.2f}",
+        ]
         if not options.cpu:
             call = load_openvino(case, 1, precision="bf16")
             least = min(median_call_ms(call, SECONDS) for _ in range(ROUNDS))

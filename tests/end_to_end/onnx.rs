@@ -67,6 +67,13 @@ fn a_cache_whose_heads_have_an_open_size_is_kept_as_state() {
         assert!(fused.contains("= attention"), "{fused}");
     }
 
+    let program = compiler(Target::c("portable").unwrap()).program(stateful()).unwrap();
+    let length = program.carried_sizes[0].symbol;
+    assert!(
+        program.buffers.iter().all(|buffer| !buffer.elements.symbols().contains(&length)),
+        "a cache is copied: {program}"
+    );
+
     // The second call, with the caches that the first one gave.
     let (first, mut second) = (&case.data_sets[0], case.data_sets[1].clone());
     second.inputs[1..3].clone_from_slice(&first.outputs[1..]);

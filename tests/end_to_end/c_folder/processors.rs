@@ -111,7 +111,9 @@ fn a_compiler_without_the_extensions_of_gcc_gets_vnni_too() {
         let folder = Folder::new(convolutions(), "net", cpu);
         let assembly = |source: &String| {
             let mut clang = folder.command("clang");
-            output_of(clang.args(["-fgnuc-version=0", "-S", "-o-"]).args(&folder.build.flags).arg(folder.path.join(source)))
+            output_of(
+                clang.args(["-fgnuc-version=0", "-S", "-o-"]).args(&folder.build.flags).arg(folder.path.join(source)),
+            )
         };
         assert!(folder.build.variants[0].sources.iter().map(assembly).any(|text| text.contains("vpdpbusd")), "{cpu}");
     }

@@ -38,7 +38,7 @@ impl Placer<'_> {
     }
 
     /// Whether the tensor's shape is known before any of its pieces is computed.
-    fn has_early_shape(&self, tensor: TensorId) -> bool {
+    pub(super) fn has_early_shape(&self, tensor: TensorId) -> bool {
         let mut symbols = self.function.ty(tensor).shape.iter().flat_map(|extent| extent.symbols());
         symbols.all(|symbol| !self.program.data_dependent.contains(&symbol))
     }
@@ -70,6 +70,7 @@ impl Placer<'_> {
         let whole = self.place(result, order);
         // The pieces may be read again, so the whole must stay as it is.
         self.disposable.remove(&result);
+        self.disposable.extend(self.padded_states.take(&result));
         for piece in pieces {
             let source = self.function.ty(piece.source);
             self.copy(&self.views[&piece.source].clone(), &whole.piece(piece, source))?;

@@ -15,6 +15,40 @@ impl<'a> Placer<'a> {
         }
         if (source == next && self.appends(next, state.current, &home, body)) || self.branches_in_place(state, source) {
             self.destinations.entry(source).or_insert(Destination::Exact(home));
+        } else if let Some(first) = self.first_of_scatters(state.current, next) {
+            let home = self.next_home(state, first);
+            self.destinations.insert(first, Destination::Exact(home));
+            self.padded_states.insert(first);
+        }
+    }
+
+    /// If `next` comes from scatters into `current` once that is padded, and nothing else reads what they overwrite:
+    /// the padded tensor.
+    fn first_of_scatters(&self, current: TensorId, next: TensorId) -> Option<TensorId> {
+        let (mut tensor, mut is_overwritten) = (next, false);
+        loop {
+            let op = self.producers.get(&tensor).filter(|op| is_in(&self.function.body, op))?;
+            let earlier = match &op.kind {
+                OpKind::Generic(body) => body.as_view()?.source,
+                &OpKind::Scatter { initial, .. } => {
+                    is_overwritten = true;
+                    initial
+                }
+                OpKind::Assemble { pieces, .. } if is_overwritten => {
+                    let [piece] = &pieces[..] else { return None };
+                    let is_at_start = piece.offset.iter().all(|&own| own == Expr::ZERO)
+                        && piece.axes.iter().enumerate().all(|(axis, &own)| own == Some(axis));
+                    let fits =
+                        self.function.ty(tensor).shape == self.function.ty(next).shape && self.has_early_shape(tensor);
+                    let is_alone = piece.source == current && self.uses[current.position()] == 1;
+                    return (is_at_start && fits && is_alone).then_some(tensor);
+                }
+                _ => return None,
+            };
+            if is_overwritten && self.uses[earlier.position()] != 1 {
+                return None;
+            }
+            tensor = earlier;
         }
     }
 

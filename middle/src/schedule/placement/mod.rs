@@ -53,6 +53,8 @@ struct Placer<'a> {
     /// Tensors of the block being scheduled whose elements nothing else refers to. Their only reader may
     /// overwrite them.
     disposable: HashSet<TensorId>,
+    /// Padded states, in their homes, whose old entries nothing else reads.
+    padded_states: HashSet<TensorId>,
     /// The generic ops since the last op of another kind. A target may run neighbours together.
     waiting: Vec<Layer>,
     producers: HashMap<TensorId, &'a Op>,
@@ -96,6 +98,7 @@ impl<'a> Placer<'a> {
             demanded_orders,
             uses,
             disposable,
+            padded_states: HashSet::new(),
             waiting,
             producers,
             sizes_before,
