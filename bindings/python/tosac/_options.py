@@ -75,10 +75,14 @@ def as_file(value: Any, file: Callable[[], Path]) -> str:
 def arguments(options: Mapping[str, Any], scratch: Callable[[], Path]) -> list[tuple[str, str | None]]:
     """Each option with its value, if it takes one. Arrays are written to the folder that `scratch` gives."""
     words: list[tuple[str, str | None]] = []
+
+    def fresh_file() -> Path:
+        return scratch() / f"{len(words)}.npy"
+
     spellings: dict[str, Callable[[Any], str]] = {
         "shape": lambda sizes: extents(sizes, "x"),
         "dim": lambda sizes: extents(sizes, ".."),
-        "bind": lambda value: bound_value(value, lambda: scratch() / f"{len(words)}.npy"),
+        "bind": lambda value: bound_value(value, fresh_file),
         "state": str,
     }
     for keyword, value in sorted(options.items()):
@@ -94,7 +98,7 @@ def arguments(options: Mapping[str, Any], scratch: Callable[[], Path]) -> list[t
                 words.append((option, f"{name}={spellings[keyword](own)}"))
         elif keyword == "calibrate":
             for name, own in value.items() if isinstance(value, Mapping) else [(None, value)]:
-                file = as_file(own, lambda: scratch() / f"{len(words)}.npy")
+                file = as_file(own, fresh_file)
                 words.append((option, file if name is None else f"{name}={file}"))
         elif keyword in ("tuning", "last"):
             words += [(option, file) for file in texts(value)]
