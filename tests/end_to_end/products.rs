@@ -59,6 +59,16 @@ fn large_operands_from_the_data_are_copied_into_panels() {
 }
 
 #[test]
+fn the_last_panel_of_open_columns_is_read_where_each_tile_starts() {
+    let module = module(["h w 128"], |b, [image]| {
+        let pixels = b.reshape(image, &[b.dim(image, 0) * b.dim(image, 1), 128.into()])?;
+        let turned = b.transpose(pixels, &[1, 0])?;
+        Ok(vec![ops::matmul(b, pixels, turned)?])
+    });
+    check(&module, "operand copied", &[[1, 1], [5, 7], [7, 17], [9, 14]].map(|[h, w]| floats(&[&[h, w, 128]])));
+}
+
+#[test]
 fn float64_runs_in_vectors() {
     let module = module(["f64: m 300", "f64: 300 n"], |b, [left, right]| {
         let weights = b.constant(random(DType::F64, &[300, 37], 3));

@@ -116,7 +116,9 @@ impl RightOperand {
         let (base, (column, exists)) = (point.at(self.base), &columns.positions()[vector]);
         match self.panels {
             Some(Panels { width, size }) => {
-                b.load(array, base + columns.start / width * size + *column - columns.start, &Guard::ALWAYS)
+                // The small tiles at the end of an open extent start inside a panel.
+                let panel = columns.start / width;
+                b.load(array, base + panel * size + *column - panel * width, &Guard::ALWAYS)
             }
             None => b.load(array, base + *column, exists),
         }
