@@ -74,6 +74,8 @@ fn an_infinity_in_a_long_sum_stays_one() {
 fn the_log_of_a_softmax_near_one_keeps_its_digits() {
     let module = module(["3 3"], |b, [rows]| Ok(vec![ops::log_softmax(b, rows, 1)?]));
     let rows = Tensor::from_vec(vec![3, 3], vec![0f32, -20.0, -30.0, 5.0, 5.0, -9.0, 1.0, 1.0, 1.0]).unwrap();
+    let odd = [f32::NEG_INFINITY, 0.0, -200.0, f32::NAN, 1.0, 2.0, f32::INFINITY, 1.0, 2.0];
+    check_rows(&exact_compilers(), [&module; 2], &[vec![Tensor::from_vec(vec![3, 3], odd.into()).unwrap()]], SHARE);
     let expected = [-(-20f64).exp() - (-30f64).exp(), -(2.0 + (-14f64).exp()).ln(), -3f64.ln()];
     for compiler in exact_compilers() {
         let logs =

@@ -15,6 +15,7 @@ mod tests;
 mod trigonometry;
 
 use std::cell::RefCell;
+use std::collections::HashSet;
 
 use super::rewrite::rewrite;
 use super::term::{self, Emitter, Term};
@@ -53,13 +54,32 @@ pub enum Math {
 type Functions = fn(UnaryOp) -> Option<fn(Term) -> Term>;
 
 fn expand_with(kernel: &mut Kernel, function: Functions) {
+    let clamped = nonpositive_values(kernel);
     rewrite(kernel, |emitter, stmt| match stmt {
+        Stmt::Let(value, Inst::Unary(UnaryOp::Exp, x)) if clamped.contains(&x) => {
+            exponential::exp_of_nonpositive(Term::new(emitter, x)).finish_as(value)
+        }
         Stmt::Let(value, ref inst) => match expand(emitter, value, inst, function) {
             Some(result) => result.finish_as(value),
             None => emitter.borrow_mut().stmts.push(stmt),
         },
         _ => emitter.borrow_mut().stmts.push(stmt),
     });
+}
+
+/// The `f32` that are constants of at most 0, or have been clamped to one.
+fn nonpositive_values(kernel: &Kernel) -> HashSet<Value> {
+    let mut found = HashSet::new();
+    kernel.visit(&mut |stmt| match *stmt {
+        Stmt::Let(value, Inst::Const(own)) if own.dtype() == DType::F32 && own.to_f64() <= 0.0 => {
+            found.insert(value);
+        }
+        Stmt::Let(value, Inst::Splat(bound) | Inst::Binary(BinaryOp::Min, bound, _)) if found.contains(&bound) => {
+            found.insert(value);
+        }
+        _ => {}
+    });
+    found
 }
 
 impl Builder {

@@ -1,8 +1,8 @@
 //! Activation functions that are not composites.
 
-use crate::Result;
 use crate::scalar::ReduceOp;
 use crate::tosa::{Binary, Builder, Unary, Value};
+use crate::{DType, Result};
 
 pub fn relu(b: &mut Builder, x: Value) -> Result<Value> {
     b.clamp(x, 0.0, f64::INFINITY)
@@ -37,13 +37,21 @@ pub fn hard_swish(b: &mut Builder, x: Value) -> Result<Value> {
 }
 
 pub fn log_softmax(b: &mut Builder, x: Value, axis: usize) -> Result<Value> {
-    let (shifted, exp) = exp_below_maximum(b, x, axis)?;
+    let maximum = b.reduce(ReduceOp::Max, x, &[axis], true)?;
+    let shifted = b.sub(x, maximum)?;
+    // The clamp changes nothing, but lets the exponential take fewer steps.
+    let clamped = b.clamp(shifted, f64::NEG_INFINITY, 0.0)?;
+    let exp = b.unary(Unary::Exp, clamped)?;
     // The maximum's own term, 1, stays out of the sum, where it would swallow small ones.
     let is_greatest = b.binary_scalar(Binary::Equal, shifted, 0.0)?;
-    let ones = b.cast(is_greatest, b.dtype(x))?;
-    let others = b.sub(exp, ones)?;
+    let zero = b.scalar_like(x, 0.0);
+    let others = b.select(is_greatest, zero, exp)?;
     let others = b.reduce(ReduceOp::Sum, others, &[axis], true)?;
+    // Integers are counted faster than floats, whose sums are corrected.
+    let is_maximum = b.binary(Binary::Equal, x, maximum)?;
+    let ones = b.cast(is_maximum, DType::I32)?;
     let greatest = b.reduce(ReduceOp::Sum, ones, &[axis], true)?;
+    let greatest = b.cast(greatest, b.dtype(x))?;
     let ties = b.binary_scalar(Binary::Sub, greatest, 1.0)?;
     let sum = b.add(others, ties)?;
     let log = b.unary(Unary::Log1p, sum)?;
@@ -51,8 +59,8 @@ pub fn log_softmax(b: &mut Builder, x: Value, axis: usize) -> Result<Value> {
 }
 
 /// `x - max(x)` along an axis, and its exponential.
-pub(super) fn exp_below_maximum(b: &mut Builder, x: Value, axis: usize) -> Result<(Value, Value)> {
+pub(super) fn exp_below_maximum(b: &mut Builder, x: Value, axis: usize) -> Result<Value> {
     let maximum = b.reduce(ReduceOp::Max, x, &[axis], true)?;
     let shifted = b.sub(x, maximum)?;
-    Ok((shifted, b.unary(Unary::Exp, shifted)?))
+    b.unary(Unary::Exp, shifted)
 }

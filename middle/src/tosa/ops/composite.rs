@@ -38,7 +38,7 @@ pub(in crate::tosa) fn decomposition(b: &mut Builder, composite: &Composite, ope
     let x = operands[0];
     match composite {
         Composite::Softmax { axis } => {
-            let (_, exp) = exp_below_maximum(b, x, *axis)?;
+            let exp = exp_below_maximum(b, x, *axis)?;
             let sum = b.reduce(ReduceOp::Sum, exp, &[*axis], true)?;
             let inverse = b.unary(Unary::Reciprocal, sum)?;
             b.mul(exp, inverse)
