@@ -58,7 +58,7 @@ pub fn log_softmax(b: &mut Builder, x: Value, axis: usize) -> Result<Value> {
     b.sub(shifted, log)
 }
 
-/// `x - max(x)` along an axis, and its exponential.
+/// The exponential of `x - max(x)` along an axis.
 pub(super) fn exp_below_maximum(b: &mut Builder, x: Value, axis: usize) -> Result<Value> {
     let maximum = b.reduce(ReduceOp::Max, x, &[axis], true)?;
     let shifted = b.sub(x, maximum)?;
