@@ -20,8 +20,7 @@ use device::Device;
 pub use precision::Precision;
 use tosac_manifest::vulkan::{Feature, Gpu};
 use tosac_middle::expr::{Atom, extents, total_extent};
-use tosac_middle::kernel::Math;
-use tosac_middle::kernel::{Builder, Value, Variable};
+use tosac_middle::kernel::{Builder, Math, Value, Variable};
 use tosac_middle::linalg::{self, Function, FusionPolicy, NodeId, Pass};
 use tosac_middle::scalar::ReduceOp;
 use tosac_middle::schedule::{

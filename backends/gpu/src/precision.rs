@@ -14,7 +14,7 @@ pub enum Precision {
     #[default]
     F32,
     /// At least the accuracy of float16. A GPU rounds weights and the tensors between layers to it, and a processor
-    /// multiplies in 16-bit integers where that is faster.
+    /// multiplies in 16-bit integers, or in float16 on Arm, where that is faster.
     F16,
 }
 

@@ -216,8 +216,8 @@ pub enum Composite {
     },
     /// `(left [M, B, L], its scales [M, B], right [N, B, _], its scales [N, B], its zero points) -> [M, N]`, in `f32`:
     /// the product of the numbers that the integers stand for. `left` is `i8` and `right` has unsigned codes of 2, 4 or
-    /// 8 `bits`, packed in bytes with the lowest first; or both are `i16`. The zero points are `i32` codes, `[N, B]` or
-    /// `[1, 1]`. No block's sum may pass 32 bits.
+    /// 8 `bits`, packed in bytes with the lowest first; or both are `i16`, or both `f16`. The zero points are `i32`
+    /// codes, `[N, B]` or `[1, 1]`. No block's sum may pass 32 bits.
     ScaledProduct {
         bits: usize,
     },

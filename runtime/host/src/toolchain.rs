@@ -23,6 +23,7 @@ const WEBASSEMBLY_LINKING: &[&str] = &[
     "-Wl,--import-memory,--shared-memory,--max-memory=4294901760,--export=__stack_pointer",
     "-Wl,-z,stack-size=1048576",
 ];
+const CLANG_WEBASSEMBLY_LINKING: &[&str] = &["-Wl,--no-check-features,--stack-first"];
 /// Older ones lack relaxed SIMD.
 const MODERN_CLANGS: std::ops::Range<u32> = 17..40;
 const SHOWN_LINES: usize = 12;
@@ -56,7 +57,8 @@ pub struct Toolchain {
     /// Zig is always told its target, or it would use all that this processor has.
     zig_target: Option<Triple>,
     version: Vec<u8>,
-    is_for_webassembly: bool,
+    /// If it builds WebAssembly, what its linker needs besides [`WEBASSEMBLY_LINKING`].
+    webassembly_linking: Option<&'static [&'static str]>,
 }
 
 impl Toolchain {
@@ -81,10 +83,13 @@ impl Toolchain {
     /// The newest Clang, or else Zig.
     pub fn for_webassembly() -> Result<Self> {
         let names = MODERN_CLANGS.rev().map(|version| format!("clang-{version}")).chain(["clang".into()]);
-        let zig = || Self::probe(zig_program(), vec!["cc".into(), "--target=wasm32-wasi".into()], None).ok();
-        let clangs = names.filter_map(|name| Self::probe(name.into(), vec!["--target=wasm32-wasi".into()], None).ok());
-        let found = clangs.filter(Self::has_wasi_library).chain(std::iter::once_with(zig).flatten()).next();
-        found.map(|own| Self { is_for_webassembly: true, ..own }).ok_or_else(|| {
+        let probe = |program: PathBuf, command: Option<&str>, linking| {
+            let options = command.into_iter().chain(["--target=wasm32-wasi"]).map(Into::into).collect();
+            Some(Self { webassembly_linking: Some(linking), ..Self::probe(program, options, None).ok()? })
+        };
+        let mut clangs = names.filter_map(|name| probe(name.into(), None, CLANG_WEBASSEMBLY_LINKING));
+        let zig = || probe(zig_program(), Some("cc"), WEBASSEMBLY_FLAGS);
+        clangs.find(Self::has_wasi_library).or_else(zig).ok_or_else(|| {
             error!(System: "WebAssembly is built with Zig or Clang, and there is neither: {GET_ZIG}, or install clang, lld, wasi-libc and Clang's runtime for wasm32")
         })
     }
@@ -112,7 +117,7 @@ impl Toolchain {
         let program = if program.components().count() > 1 { std::path::absolute(program)? } else { program };
         let question = if zig_target.is_some() { "version" } else { "--version" };
         let answer = Command::new(&program).args(&options).arg(question).stdin(Stdio::null()).output()?;
-        Ok(Self { program, options, zig_target, version: answer.stdout, is_for_webassembly: false })
+        Ok(Self { program, options, zig_target, version: answer.stdout, webassembly_linking: None })
     }
 
     /// All that decides what it makes of a source.
@@ -126,18 +131,17 @@ impl Toolchain {
         let objects: Vec<String> = (0..units.len()).map(|position| format!("{position}.o")).collect();
         let compile = |((source, flags), object): (&Unit, &String)| {
             let mut command = self.command(folder, flags);
-            let own_flags = if self.is_for_webassembly { &["-std=c99"] } else { LIBRARY_FLAGS };
+            let own_flags = if self.webassembly_linking.is_some() { &["-std=c99"] } else { LIBRARY_FLAGS };
             command.args(COMMON_FLAGS).args(own_flags).args(["-c", &format!("./{source}"), "-o", object]);
             command
         };
         let steps = units.len() + 1;
         self.run_all(folder, units.iter().zip(&objects).map(compile), &|done| progress(done, steps))?;
         let mut link = self.command(folder, &[]);
-        link.args(if self.is_for_webassembly { WEBASSEMBLY_LINKING } else { &["-shared", "-pthread"] });
+        link.args(if self.webassembly_linking.is_some() { WEBASSEMBLY_LINKING } else { &["-shared", "-pthread"] });
         link.args(["-o", BUILT_FILE]).args(&objects).arg("-lm");
         match self.zig_target.or(Triple::native().ok()).map(|triple| triple.system) {
-            _ if self.is_for_webassembly && self.options[0] == "cc" => link.args(WEBASSEMBLY_FLAGS),
-            _ if self.is_for_webassembly => link.arg("-Wl,--no-check-features,--stack-first"),
+            _ if let Some(own) = self.webassembly_linking => link.args(own),
             // Binding to the library's own symbols keeps a name such as `aio_init` from meaning the system's.
             Some(System::Linux | System::Musl) => link.arg("-Wl,-Bsymbolic").arg(format!("-Wl,-soname,{file_name}")),
             Some(System::Macos) => link.arg(format!("-Wl,-install_name,@rpath/{file_name}")),

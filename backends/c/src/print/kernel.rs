@@ -322,7 +322,7 @@ impl Printer<'_> {
             Inst::Bitcast(a) => scalar::bitcast(type_of(a), dtype, &name(a)),
             Inst::Splat(a) | Inst::Horizontal(_, a) | Inst::Compress(_, a) => name(a),
             Inst::Lane(..) | Inst::Join(_) | Inst::Pack(_) | Inst::Across(..) => {
-                unreachable!("only GPU schedules use `{inst}`")
+                unreachable!("`{inst}` has no scalar form in C")
             }
         }
     }

@@ -1,7 +1,8 @@
 //! A contraction of bytes with constant weights, as dot products of words.
 //!
-//! A tile has two rows and two columns, or one row and four. With vectors, a word is a whole vector of bytes. Rows that are not whole words in memory, such as
-//! the padded windows of a convolution, are first gathered into a scratch buffer.
+//! A tile has two rows and two columns, or one row and four. With vectors, a word is a whole vector of bytes. Rows
+//! that are not whole words in memory, such as the padded windows of a convolution, are first gathered into a scratch
+//! buffer.
 
 use tosac_middle::expr::{Guard, flat_position, total_extent};
 use tosac_middle::kernel::{Access, ArrayId, Builder, DotOp, Variable};

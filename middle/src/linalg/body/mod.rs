@@ -8,8 +8,7 @@ use std::hash::Hash;
 pub use builder::BodyBuilder;
 
 use super::TensorId;
-use crate::expr::Guard;
-use crate::expr::total_extent;
+use crate::expr::{Guard, total_extent};
 use crate::scalar::{BinaryOp, CompareOp, ReduceOp, UnaryOp};
 use crate::tosa::ops::MOST_HALVES_IN_BLOCK;
 use crate::{DType, Expr, Index, Scalar};
@@ -64,7 +63,7 @@ pub struct Product {
     pub sum: NodeId,
     pub binders: Vec<Index>,
     pub factors: [NodeId; 2],
-    /// The sum in floats of which it is one block, if it is a sum of integers that has one around it.
+    /// The sum in floats of which it is one block, if it is a sum of integers or of float16 that has one around it.
     pub total: Option<NodeId>,
 }
 

@@ -11,6 +11,11 @@ use crate::{DType, Expr, Result, Tensor};
 /// So many products of bytes fit 32 bits.
 pub(super) const MOST_TERMS: usize = 33_025;
 
+/// The step at which the greatest of these numbers is the greatest signed byte. It is never zero.
+pub(super) fn byte_scale(row: &[f32]) -> f32 {
+    (row.iter().fold(0f32, |greatest, own| greatest.max(own.abs())) / 127.0).max(f32::MIN_POSITIVE)
+}
+
 /// The bytes that tensors have been rounded to.
 pub(super) struct Codes {
     dtype: DType,
@@ -116,7 +121,7 @@ impl Layer {
             let first = output / (self.outputs / self.groups) * width;
             let step = |term: usize| steps[(first + term % width) % steps.len()];
             row.iter_mut().enumerate().for_each(|(term, weight)| *weight *= step(term));
-            let unit = (row.iter().fold(0f32, |greatest, own| greatest.max(own.abs())) / 127.0).max(f32::MIN_POSITIVE);
+            let unit = byte_scale(row);
             let mut correction = 0.0;
             for (term, weight) in row.iter().enumerate() {
                 let code = nearest(weight / unit);

@@ -1,5 +1,6 @@
 //! Embeddings in bytes, with a scale for each row. A call widens only the rows that it picks.
 
+use super::bytes::byte_scale;
 use super::shorts::nearest;
 use crate::tosa::ops::MOST_UNPACKED;
 use crate::tosa::{Builder, Op, Value};
@@ -20,7 +21,7 @@ pub(super) fn lookup_in_bytes(b: &mut Builder, value: Value) -> Result<Option<Va
         if !row.iter().all(|own| own.is_finite()) {
             return Ok(None);
         }
-        let scale = (row.iter().fold(0f32, |most, own| most.max(own.abs())) / 127.0).max(f32::MIN_POSITIVE);
+        let scale = byte_scale(row);
         codes.extend(row.iter().map(|own| nearest(own / scale) as i8));
         scales.push(scale);
     }
