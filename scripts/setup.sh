@@ -77,6 +77,43 @@ need_python_environment() {
   "$1/bin/pip" install --quiet --disable-pip-version-check --requirement "$2"
 }
 
+# Sets TOSAC to the release binary, built if it is out of date, unless that variable already names a program.
+need_tosac() {
+  [[ -z ${TOSAC:-} ]] || return 0
+  need_build_tools
+  (cd "$repository" && cargo build --release --locked)
+  export TOSAC=${CARGO_TARGET_DIR:-$repository/target}/release/tosac
+}
+
+# unpack_debian FOLDER SUITE PACKAGE... makes a folder with packages of any Debian release, and all that they depend on.
+# Nothing is installed, and apt's own lists stay as they are.
+unpack_debian() {
+  local folder=$1 suite=$2 work mirror package
+  shift 2
+  [[ ! -d $folder ]] || return 0
+  echo "Unpacking $* from Debian $suite into $folder" >&2
+  mkdir -p "$(dirname "$folder")"
+  work=$(mktemp --directory "$folder.XXXXXX")
+  mkdir -p "$work"/{lists,archives}/partial
+  # shellcheck disable=SC2016
+  mirror=$(apt-get indextargets --no-release-info --format '$(REPO_URI)' | grep '/debian/$' | sed -n 1p)
+  echo "deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] $mirror $suite main" >"$work/sources.list"
+  cat >"$work/apt.conf" <<END
+Dir::Etc { SourceList "$work/sources.list"; SourceParts /dev/null; Preferences /dev/null; PreferencesParts /dev/null; };
+Dir::State { Lists "$work/lists"; Status /dev/null; };
+Dir::Cache "$work";
+APT::Sandbox::User "$(id --user --name)";
+Acquire::Retries 3;
+#clear APT::Update;
+#clear Acquire::IndexTargets::deb::DEP-11;
+END
+  apt-get --config-file "$work/apt.conf" -qq --error-on=any update >&2
+  apt-get --config-file "$work/apt.conf" -qq --no-install-recommends --download-only install "$@" >&2
+  for package in "$work"/archives/*.deb; do dpkg --extract "$package" "$work/root"; done
+  mv --no-target-directory "$work/root" "$folder"
+  rm -r "$work"
+}
+
 # QEMU is unpacked, not installed, since apt would remove any parts of another version that the machine has.
 need_cortex_m_tools() {
   need arm-none-eabi-gcc:gcc-arm-none-eabi
