@@ -5,7 +5,6 @@ import sys
 import sysconfig
 import tempfile
 from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -18,18 +17,12 @@ Call = Callable[[], Tensors]
 Loader = Callable[[Case, int], Call]
 
 
-def load_onnxruntime(case: Case, threads: int, provider: str = "CPUExecutionProvider") -> Call:
+def load_onnxruntime(case: Case, threads: int) -> Call:
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = threads, 3
-    if provider not in onnxruntime.get_available_providers():
-        raise RuntimeError(f"this build has no {provider}")
-    settings = {"use_tf32": "0"} if provider == "CUDAExecutionProvider" else {}
-    session = onnxruntime.InferenceSession(case.model, options, providers=[(provider, settings)])
-    if provider not in session.get_providers():
-        raise RuntimeError(f"its {provider} did not start")
-    return session_call(session, case)
+    return session_call(onnxruntime.InferenceSession(case.model, options, providers=["CPUExecutionProvider"]), case)
 
 
 def session_call(session: Any, case: Case) -> Call:
@@ -37,7 +30,7 @@ def session_call(session: Any, case: Case) -> Call:
     return lambda: session.run(None, feed)
 
 
-def load_openvino(case: Case, threads: int, device: str = "CPU", precision: str = "f32") -> Call:
+def load_openvino(case: Case, threads: int, precision: str = "f32") -> Call:
     # Without this module, OpenVINO reports no usage.
     sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
     import openvino
@@ -45,8 +38,8 @@ def load_openvino(case: Case, threads: int, device: str = "CPU", precision: str 
     core, inputs = openvino.Core(), case.inputs()
     network = core.read_model(case.model)
     network.reshape(dict(enumerate(list(value.shape) for value in inputs)))
-    settings = {"INFERENCE_NUM_THREADS": threads} if device == "CPU" else {}
-    compiled = core.compile_model(network, device, {**settings, "INFERENCE_PRECISION_HINT": precision})
+    settings = {"INFERENCE_NUM_THREADS": threads, "INFERENCE_PRECISION_HINT": precision}
+    compiled = core.compile_model(network, "CPU", settings)
     return lambda: list(compiled(inputs, share_outputs=True).values())
 
 
@@ -83,17 +76,13 @@ def convert_for_ncnn(case: Case, folder: str) -> None:
     subprocess.run([converter, "net.onnx", "fp16=0"], cwd=folder, check=True, capture_output=True)
 
 
-def load_ncnn(case: Case, threads: int, vulkan: bool = False) -> Call:
+def load_ncnn(case: Case, threads: int) -> Call:
     import ncnn
 
     net = ncnn.Net()
-    net.opt.num_threads, net.opt.use_vulkan_compute = threads, vulkan
+    net.opt.num_threads, net.opt.use_vulkan_compute = threads, False
     for shortcut in ("fp16_packed", "fp16_storage", "fp16_arithmetic", "bf16_storage"):
         setattr(net.opt, f"use_{shortcut}", False)
-    if vulkan:
-        if not ncnn.get_gpu_count():
-            raise RuntimeError("it finds no Vulkan device")
-        net.set_vulkan_device(0)
     with tempfile.TemporaryDirectory() as folder:
         convert_for_ncnn(case, folder)
         if net.load_param(f"{folder}/net.ncnn.param") or net.load_model(f"{folder}/net.ncnn.bin"):
@@ -113,15 +102,6 @@ def load_ncnn(case: Case, threads: int, vulkan: bool = False) -> Call:
 PEERS: dict[str, dict[str, Loader]] = {
     ".onnx": {"ONNX Runtime": load_onnxruntime, "OpenVINO": load_openvino, "ncnn": load_ncnn},
     ".tflite": {"LiteRT": load_litert, "OpenVINO": load_openvino},
-}
-GPU_PEERS: dict[str, dict[str, Loader]] = {
-    ".onnx": {
-        "ONNX Runtime with CUDA": partial(load_onnxruntime, provider="CUDAExecutionProvider"),
-        "ONNX Runtime with MIGraphX": partial(load_onnxruntime, provider="MIGraphXExecutionProvider"),
-        "OpenVINO": partial(load_openvino, device="GPU"),
-        "ncnn": partial(load_ncnn, vulkan=True),
-    },
-    ".tflite": {"OpenVINO": partial(load_openvino, device="GPU")},
 }
 PACKAGES = {"ONNX Runtime": "onnxruntime", "OpenVINO": "openvino", "ncnn": "ncnn", "LiteRT": "ai-edge-litert"}
 

@@ -39,8 +39,8 @@ def main() -> None:
     print(f"| {' | '.join(titles)} |\n|---{'|---:' * (len(titles) - 1)}|")
     for case in chosen_cases(options):
         flags = [cpu, "--precision=f16"]
-        row = timed(case, contest=Contest({} if options.cpu else PEERS, flags, []))
-        in_floats = timed(case, contest=Contest({}, [cpu], [])).tosac_ms if options.cpu else row.peer_ms
+        row = timed(case, contest=Contest({} if options.cpu else PEERS, flags))
+        in_floats = timed(case, contest=Contest({}, [cpu])).tosac_ms if options.cpu else row.peer_ms
         ratios.append(in_floats / row.tosac_ms)
         cells = [
             milliseconds(row.tosac_ms),

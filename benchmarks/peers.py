@@ -32,8 +32,6 @@ class Contest:
     """By the ending of the model's file."""
     flags: list[str]
     """For tosac's compiler."""
-    device_flags: list[str]
-    """For running its folder."""
 
 
 # Each peer has a process of its own, which keeps its loaded model here.
@@ -78,7 +76,7 @@ def race(case: Case, threads: int, rounds: int, seconds: float, contest: Contest
         ours, theirs = float("inf"), dict.fromkeys(processes, float("inf"))
         for _ in range(rounds):
             time.sleep(PAUSE_SECONDS)
-            ours = min(ours, median_ms(folder, case.input_files, threads, seconds, contest.device_flags))
+            ours = min(ours, median_ms(folder, case.input_files, threads, seconds, []))
             for peer, process in processes.items():
                 time.sleep(PAUSE_SECONDS)
                 theirs[peer] = min(theirs[peer], process.submit(time_peer, seconds).result())
@@ -102,7 +100,7 @@ def main() -> None:
     for case in chosen_cases(options):
         subprocess.run([TOSAC, "verify", case.folder], check=True, stdout=sys.stderr)
         for threads in options.threads or [1]:
-            figures.rows.append(race(case, threads, options.rounds, options.seconds, Contest(PEERS, [], [])))
+            figures.rows.append(race(case, threads, options.rounds, options.seconds, Contest(PEERS, [])))
             if not figures.rows[-1].peers_ms:
                 sys.exit(f"error: no peer runs {case.title}")
             print(figures.rows[-1], file=sys.stderr)

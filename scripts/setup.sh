@@ -85,18 +85,27 @@ need_tosac() {
   export TOSAC=${CARGO_TARGET_DIR:-$repository/target}/release/tosac
 }
 
+# write_kit_models FOLDER writes the GPU kit's models, without their weights.
+write_kit_models() {
+  local packing=$repository/benchmarks/gpu_kit/packing tools=$repository/target/gpu-kit-tools
+  need_python_environment "$tools" "$packing/requirements.txt"
+  "$tools/bin/python" "$packing/write_models.py" "$1"
+}
+
 # unpack_debian FOLDER SUITE PACKAGE... makes a folder with packages of any Debian release, and all that they depend on.
 # Nothing is installed, and apt's own lists stay as they are.
-unpack_debian() {
-  local folder=$1 suite=$2 work mirror package
+unpack_debian() (
+  folder=$1 suite=$2
   shift 2
   [[ ! -d $folder ]] || return 0
   echo "Unpacking $* from Debian $suite into $folder" >&2
   mkdir -p "$(dirname "$folder")"
   work=$(mktemp --directory "$folder.XXXXXX")
+  trap 'rm -r "$work"' EXIT
   mkdir -p "$work"/{lists,archives}/partial
   # shellcheck disable=SC2016
-  mirror=$(apt-get indextargets --no-release-info --format '$(REPO_URI)' | grep '/debian/$' | sed -n 1p)
+  mirror=$(apt-get indextargets --no-release-info --format '$(REPO_URI)' | awk '/debian/ && !/security/ && !seen++')
+  : "${mirror:?apt has no source of Debian packages}"
   echo "deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] $mirror $suite main" >"$work/sources.list"
   cat >"$work/apt.conf" <<END
 Dir::Etc { SourceList "$work/sources.list"; SourceParts /dev/null; Preferences /dev/null; PreferencesParts /dev/null; };
@@ -111,8 +120,7 @@ END
   apt-get --config-file "$work/apt.conf" -qq --no-install-recommends --download-only install "$@" >&2
   for package in "$work"/archives/*.deb; do dpkg --extract "$package" "$work/root"; done
   mv --no-target-directory "$work/root" "$folder"
-  rm -r "$work"
-}
+)
 
 # QEMU is unpacked, not installed, since apt would remove any parts of another version that the machine has.
 need_cortex_m_tools() {

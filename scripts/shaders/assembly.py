@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,13 @@ class Syntax:
     read: Callable[[str], Iterator[Line]]
     multiply_add: str
     """Matches the float ones, dot products and matrix instructions. Integer ones mostly compute addresses."""
+
+
+class Count(NamedTuple):
+    multiply_adds: int
+    instructions: int
+    is_loop: bool
+    """Otherwise the shader has none, and all of it is counted."""
 
 
 def section(listing: str, title: str) -> list[str]:
@@ -69,8 +77,11 @@ ADRENO = Syntax(read_adreno, r"mad\.f|dp[24]acc")
 APPLE = Syntax(read_apple, r"[fh]fma")
 
 
-def loops(lines: list[Line]) -> list[set[int]]:
-    """The positions in each natural loop. Compilers reorder blocks, so a jump backwards need not close one."""
+def regions(lines: list[Line]) -> tuple[set[int], list[set[int]]]:
+    """The positions that are reached, and those in each natural loop.
+
+    Compilers reorder blocks, so a jump backwards need not close a loop.
+    """
     position = {line.label: at for at, line in enumerate(lines)}
     predecessors, latches = defaultdict(list), defaultdict(list)
 
@@ -101,17 +112,17 @@ def loops(lines: list[Line]) -> list[set[int]]:
                 pending += predecessors[at]
         return found
 
-    return [body(header, ends) for header, ends in latches.items()]
+    return seen, [body(header, ends) for header, ends in latches.items()]
 
 
-def inner_loop(syntax: Syntax, listing: str) -> tuple[int, int]:
-    """The multiply-adds and the instructions of the loop with most of the former, without the loops inside it."""
+def inner_loop(syntax: Syntax, listing: str) -> Count:
+    """The loop with the most multiply-adds, without the loops inside it."""
     lines = list(syntax.read(listing))
-    bodies = loops(lines)
+    whole, loops = regions(lines)
 
-    def count(body: set[int]) -> tuple[int, int]:
-        own = body.difference(*(other for other in bodies if other < body))
+    def count(body: set[int]) -> Count:
+        own = body.difference(*(other for other in loops if other < body))
         names = [name for at in own for name in lines[at].operations]
-        return sum(bool(re.match(syntax.multiply_add, name)) for name in names), len(names)
+        return Count(sum(bool(re.match(syntax.multiply_add, name)) for name in names), len(names), bool(loops))
 
-    return max(map(count, bodies), default=(0, 0))
+    return max(map(count, loops or [whole]))

@@ -49,8 +49,11 @@ def print_row(compiler: Compiler, shader: Shader, listing: str) -> bool:
     stated = {name: int(value) for name, value in re.findall(r"^([\w /]+): (\d+)$", listing, re.MULTILINE)}
     registers = round(stated[compiler.registers] * compiler.words_in_register)
     spills, scratch = stated[compiler.spills], stated[compiler.scratch_bytes] if compiler.scratch_bytes else None
-    multiply_adds, instructions = inner_loop(compiler.syntax, listing)
-    loop = (instructions, f"{multiply_adds} ({multiply_adds / instructions:4.0%})") if instructions else ("-", "-")
+    multiply_adds, instructions, is_loop = inner_loop(compiler.syntax, listing)
+    loop = (
+        instructions if is_loop else f"all {instructions}",
+        f"{multiply_adds} ({multiply_adds / instructions:4.0%})",
+    )
     memory = (spills, "-" if scratch is None else scratch)
     print(ROW.format(shader.number, registers, *memory, stated[compiler.occupancy], *loop, shader.node), flush=True)
     return bool(spills or scratch)
