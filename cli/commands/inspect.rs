@@ -4,11 +4,11 @@ use std::cmp::Reverse;
 use std::path::PathBuf;
 
 use indicatif::HumanCount;
-use tosac::inspect::{Arithmetic, FolderSummary, ModelSummary, Ports, TensorSummary, Verdict};
+use tosac::inspect::{Arithmetic, CallSummary, FolderSummary, ModelSummary, Ports, TensorSummary, Verdict};
 use tosac::{Compiler, Result};
 
 use super::compile::memory_text;
-use super::options::{ModelOptions, TargetName};
+use super::options::{ModelOptions, TargetName, parse_size};
 use super::terminal::{escape, print, with_progress, wrong_usage};
 
 /// A longer formula says less than its value at some sizes.
@@ -25,6 +25,9 @@ pub struct Inspect {
     /// Print one JSON object
     #[arg(long)]
     json: bool,
+    /// List the dispatches of one call instead, with open dimensions at these sizes, as in seq=128,batch=1
+    #[arg(long, value_name = "DIM=N", value_parser = parse_size, value_delimiter = ',', num_args = 0..=1)]
+    dispatches: Option<Vec<(String, i64)>>,
     #[command(flatten)]
     options: ModelOptions,
 }
@@ -33,6 +36,9 @@ impl Inspect {
     pub fn execute(self) -> Result<()> {
         let path = self.path.display();
         let (json, lines) = if self.path.is_dir() {
+            if self.dispatches.is_some() {
+                wrong_usage("--dispatches takes a model file, not a compiled folder");
+            }
             self.options.read_folder(&self.path)?;
             let summary = FolderSummary::read(&self.path)?;
             (serde_json::json!(summary), folder_lines(&summary))
@@ -42,8 +48,16 @@ impl Inspect {
             }
             let (options, compiler) = (self.options.import_options(&self.path)?, self.options.compiler()?);
             self.options.check_picture_options(false)?;
-            let summary = with_progress(|progress| Compiler { progress, ..compiler }.inspect(&self.path, &options))?;
-            (serde_json::json!(summary), model_lines(&summary))
+            with_progress(|progress| -> Result<_> {
+                let compiler = Compiler { progress, ..compiler };
+                let Some(sizes) = self.dispatches else {
+                    let summary = compiler.inspect(&self.path, &options)?;
+                    return Ok((serde_json::json!(summary), model_lines(&summary)));
+                };
+                let summary =
+                    compiler.summarise_call(tosac::import(&self.path, &options)?, &sizes.into_iter().collect())?;
+                Ok((serde_json::json!(summary), call_lines(&summary)))
+            })?
         };
         if self.json {
             // JSON itself lets the controls from U+007F on through.
@@ -77,6 +91,20 @@ fn model_lines(summary: &ModelSummary) -> Vec<String> {
         verdict_lines(verdict),
     ]
     .concat()
+}
+
+fn call_lines(CallSummary { dispatches, compute_units, filling_share, .. }: &CallSummary) -> Vec<String> {
+    let mut lines = vec![format!("{} dispatches", dispatches.len())];
+    lines.extend(compute_units.zip(*filling_share).map(|(units, share)| {
+        format!("Those of {units} groups or more, which fill the device, hold {:.1}% of the arithmetic", 100.0 * share)
+    }));
+    lines.extend([String::new(), "  groups  threads  passes      operations  last node and plan".into()]);
+    lines.extend(dispatches.iter().map(|own| {
+        let (node, operations) = (own.nodes.last().map_or("a copy", String::as_str), HumanCount(own.operations as u64));
+        let plan = if own.plan.is_empty() { String::new() } else { format!(": {}", own.plan) };
+        format!("{:8} {:8} {:7.0} {:>15}  {node}{plan}", own.groups, own.threads, own.passes, operations.to_string())
+    }));
+    lines
 }
 
 fn folder_lines(summary: &FolderSummary) -> Vec<String> {

@@ -249,6 +249,11 @@ fn parse_extent(text: &str) -> Result<usize, String> {
     extent.ok_or_else(|| format!("{text:?} is not a whole number of 0 or more"))
 }
 
+pub fn parse_size(text: &str) -> Result<(String, i64), String> {
+    let (name, size) = text.rsplit_once('=').ok_or("write it as in seq=128")?;
+    Ok((name.into(), parse_extent(size)? as i64))
+}
+
 fn parse_shape(text: &str) -> Result<(String, Vec<usize>), String> {
     let (input, extents) = text.rsplit_once('=').ok_or("write it as in image=1x3x224x224")?;
     let extents = extents.split(['x', ',']).filter(|_| !extents.is_empty());

@@ -37,6 +37,11 @@ pub trait Backend {
         false
     }
 
+    /// How many groups run at once at the least, if the machine's description says.
+    fn compute_units(&self) -> Option<u32> {
+        None
+    }
+
     fn fusion_policy(&self) -> FusionPolicy;
 
     /// What follows fusion, in order.

@@ -1,11 +1,13 @@
 //! Describes a model file, whether it compiles or not, or a compiled folder.
 
+mod dispatches;
 mod ports;
 mod verdict;
 
 use std::collections::BTreeMap;
 use std::path::Path;
 
+pub use dispatches::{CallSummary, DispatchSummary};
 pub use ports::{DimensionSummary, Extent, Ports, TensorSummary};
 use serde::Serialize;
 use tosac_frontend::Outline;

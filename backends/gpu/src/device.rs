@@ -4,6 +4,10 @@ use tosac_manifest::vulkan::{DeviceKind, Feature, Gpu, MatrixShape, SUBGROUPED_T
 
 use super::THREADS;
 
+/// The multiply-adds that a compute unit of a recent graphics card does in a cycle.
+pub(super) const LANES: f64 = 128.0;
+/// What a dispatch costs that waits for the one before.
+pub(super) const DISPATCH_CYCLES: f64 = 5000.0;
 /// The threads that keep one compute unit's memory requests in flight.
 const THREADS_PER_UNIT: i64 = 512;
 /// A larger matrix would leave a tile too few of them.
@@ -43,6 +47,11 @@ impl Device {
             has_dot: has(Feature::IntegerDot),
             matrices: matrix_unit(gpu).filter(|_| has_halves),
         }
+    }
+
+    /// About how many operations take as long as a dispatch.
+    pub fn operations_of_a_dispatch(&self) -> f64 {
+        DISPATCH_CYCLES * LANES * self.units as f64
     }
 
     /// About how many threads fill the device.

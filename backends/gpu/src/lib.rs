@@ -2,12 +2,17 @@
 //! that every device has.
 
 mod attention;
+mod codes;
 mod contraction;
 mod device;
+mod job;
+mod neighbours;
 mod partials;
 mod pieces;
 mod precision;
 mod rows;
+mod scan;
+mod scatter;
 mod software;
 mod span;
 mod team;
@@ -15,17 +20,18 @@ mod tile;
 
 use std::fmt::Display;
 
-use contraction::{Problem, Tiling};
+use contraction::Problem;
 use device::Device;
 pub use precision::Precision;
+use rows::Use;
 use tosac_manifest::vulkan::{Feature, Gpu};
 use tosac_middle::expr::{Atom, extents, total_extent};
 use tosac_middle::kernel::{Builder, Math, Value, Variable};
 use tosac_middle::linalg::{self, Function, FusionPolicy, NodeId, Pass};
 use tosac_middle::scalar::ReduceOp;
 use tosac_middle::schedule::{
-    Attention, Contraction, ProgramBuilder, Scan, Scheduled, Scheduler, Sort, Stage, Winners, build_program, sizes,
-    typical_stride,
+    Attention, Contraction, Layer, ProgramBuilder, Scan, Scatter, Scheduled, Scheduler, Sort, Stage, Winners,
+    build_program, sizes, typical_stride,
 };
 use tosac_middle::{DType, Expr, Index, Result};
 
@@ -37,8 +43,7 @@ const THREADS: usize = 128;
 /// A contraction with fewer rows, columns or terms than this reuses too little to pay for tiles.
 const LEAST_TILED_EXTENT: i64 = 4;
 
-/// A scan of fewer lines than this is cut into blocks, with a thread for each.
-const ENOUGH_LINES: i64 = 1024;
+/// On a software driver, a scan of fewer lines than this is cut into blocks, with a thread for each.
 const ENOUGH_SOFTWARE_LINES: i64 = 8;
 const SCANNED_BY_A_THREAD: usize = 512;
 
@@ -53,7 +58,7 @@ pub fn fusion_policy(gpu: &Gpu) -> FusionPolicy {
     FusionPolicy {
         guarded_contractions: !gpu.is_software(),
         row_reductions: true,
-        decoded_weights: false,
+        decoded_weights: !gpu.is_software(),
         max_operands,
     }
 }
@@ -75,6 +80,7 @@ pub fn schedule(function: &Function, gpu: &Gpu, precision: Precision, winners: &
 struct GpuScheduler {
     bindings: usize,
     binding_bytes: i64,
+    codes: codes::Store,
     device: Device,
     precision: Precision,
     software: Option<software::Driver>,
@@ -86,35 +92,45 @@ impl GpuScheduler {
         device.matrices = device.matrices.filter(|_| precision == Precision::F16);
         // A software driver gains nothing from float16, but can show a GPU's errors.
         let software = (gpu.is_software() && precision == Precision::F32).then(|| software::Driver::of(gpu));
-        Self { bindings: gpu.bindings as usize, binding_bytes: gpu.binding_bytes.into(), device, precision, software }
+        let (bindings, binding_bytes) = (gpu.bindings as usize, gpu.binding_bytes.into());
+        Self { bindings, binding_bytes, codes: Default::default(), device, precision, software }
+    }
+
+    fn prepare(&self, stage: &Stage, program: &mut ProgramBuilder) -> Prepared {
+        let coded = self.software.is_none().then(|| self.codes.forms_of(stage, program)).flatten();
+        let [tiled, untiled] = coded.unwrap_or_else(|| {
+            let packed = contraction::pack_weights(stage, &self.device, program).unwrap_or_else(|| stage.clone());
+            [packed.clone(), packed]
+        });
+        let is_tiled = Contraction::of(&tiled).map_or(Expr::ZERO, |Contraction { rows, columns, depth, .. }| {
+            let is_long = |indices: Vec<Index>| (total_extent(&indices) + 1 - LEAST_TILED_EXTENT).maximum(0).minimum(1);
+            is_long(rows).minimum(is_long(columns)).minimum(is_long(depth))
+        });
+        Prepared { tiled, untiled, is_tiled }
     }
 
     fn whole(&self, stage: Stage, program: &mut ProgramBuilder) {
-        let stage = contraction::pack_weights(&stage, &self.device, program).unwrap_or(stage);
-        if self.software.as_ref().is_some_and(|driver| driver.schedule(&stage, program)) {
+        let Prepared { tiled, untiled, is_tiled } = self.prepare(&stage, program);
+        if self.software.as_ref().is_some_and(|driver| driver.schedule(&untiled, program)) {
             return;
         }
-        // Where open sizes decide between two kernels, both are dispatched, and one has an empty grid.
-        let mut is_tiled = Expr::ZERO;
-        if let Some(contraction) = Contraction::of(&stage) {
-            let least = total_extent(&contraction.rows)
-                .minimum(total_extent(&contraction.columns))
-                .minimum(total_extent(&contraction.depth));
-            is_tiled = (least + 1 - LEAST_TILED_EXTENT).maximum(0).minimum(1);
-            if is_tiled != Expr::ZERO {
-                self.tiles(&Problem::new(&stage, contraction, &self.device, program), is_tiled, program);
-            }
+        if is_tiled != Expr::ZERO
+            && let Some(problem) = Problem::of(&tiled, &self.device, program)
+        {
+            contraction::schedule(&[problem], is_tiled, &self.device, program);
         }
         if is_tiled != Expr::ONE {
-            rows::schedule(&stage, Expr::ONE - is_tiled, &self.device, program);
+            rows::schedule(&[untiled], Use::AtSmallSizes(Expr::ONE - is_tiled), &self.device, program);
         }
     }
+}
 
-    fn tiles(&self, problem: &Problem, is_used: Expr, program: &mut ProgramBuilder) {
-        program.choose(problem.key(), Tiling::candidates(problem, &self.device), |tiling, program| {
-            contraction::schedule(problem, tiling, is_used, program)
-        });
-    }
+/// A stage with its weights packed, as tiles take it and as the general schedule does.
+struct Prepared {
+    tiled: Stage,
+    untiled: Stage,
+    /// 1 or 0. Where open sizes decide between the two, both are dispatched, and one has an empty grid.
+    is_tiled: Expr,
 }
 
 impl Scheduler for GpuScheduler {
@@ -134,6 +150,10 @@ impl Scheduler for GpuScheduler {
         self.in_pieces(stage, program)
     }
 
+    fn together(&self, layers: &[Layer], program: &mut ProgramBuilder) -> Option<usize> {
+        self.neighbours(layers, program)
+    }
+
     fn attention(&self, attention: &Attention, program: &mut ProgramBuilder) -> Result<()> {
         attention::schedule(attention, &self.device, program);
         Ok(())
@@ -148,8 +168,24 @@ impl Scheduler for GpuScheduler {
     }
 
     fn scanned_at_once(&self, scan: &Scan) -> Option<usize> {
-        let enough = if self.software.is_some() { ENOUGH_SOFTWARE_LINES } else { ENOUGH_LINES };
-        (scan.lines().estimate() < enough).then_some(SCANNED_BY_A_THREAD)
+        match self.software {
+            Some(_) => (scan.lines().estimate() < ENOUGH_SOFTWARE_LINES).then_some(SCANNED_BY_A_THREAD),
+            None => scan::block_length(scan, &self.device),
+        }
+    }
+
+    fn scan(&self, scan: &Scan, program: &mut ProgramBuilder) {
+        match self.software {
+            Some(_) => scan.line_by_line(program),
+            None => scan::schedule(scan, &self.device, program),
+        }
+    }
+
+    fn scatter(&self, scatter: &Scatter, program: &mut ProgramBuilder) {
+        match self.software {
+            Some(_) => scatter.channel_by_channel(Expr::ONE, program),
+            None => scatter::schedule(scatter, &self.device, program),
+        }
     }
 }
 

@@ -27,12 +27,17 @@ struct Reach {
 
 impl GpuScheduler {
     pub(super) fn in_pieces(&self, stage: Stage, program: &mut ProgramBuilder) -> Result<()> {
-        if self.reaches(&stage, program).is_empty() {
+        if self.fits_bindings(&stage, program) {
             self.whole(stage, program);
             return Ok(());
         }
         let stage = self.look_up_first(stage, program)?;
         self.cut(stage, program)
+    }
+
+    /// Whether each of the stage's buffers fits one binding.
+    pub(super) fn fits_bindings(&self, stage: &Stage, program: &ProgramBuilder) -> bool {
+        self.reaches(stage, program).is_empty()
     }
 
     fn is_too_large(&self, buffer: BufferId, program: &ProgramBuilder) -> bool {

@@ -1,6 +1,7 @@
 //! The threads of a group that reduce one row together.
 
 use std::collections::HashMap;
+use std::fmt;
 
 use tosac_middle::expr::Guard;
 use tosac_middle::kernel::{ArrayId, Builder, Stmt, Storage, Type, Value};
@@ -9,10 +10,12 @@ use tosac_middle::{Expr, Index};
 
 use super::device::Device;
 
+/// This many threads that read neighbouring quads use a GPU's whole memory transactions.
+pub(super) const COALESCED_THREADS: i64 = 8;
 /// How many partial results one thread combines between two barriers.
 const FAN_IN: usize = 8;
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub(super) struct TeamShape {
     /// The threads of a team, and the teams of a group. Both are powers of two.
     pub size: usize,
@@ -24,6 +27,13 @@ pub(super) struct TeamShape {
 impl TeamShape {
     pub fn threads(self) -> usize {
         self.size * self.teams
+    }
+}
+
+impl fmt::Display for TeamShape {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let direction = if self.is_adjacent { "along" } else { "across" };
+        write!(f, "{} teams of {} threads {direction} rows", self.teams, self.size)
     }
 }
 
@@ -44,6 +54,36 @@ impl Team {
         let (number, member) = if is_adjacent { (at[0], at[1]) } else { (at[1], at[0]) };
         let subgroup = device.subgroup.filter(|&size| is_adjacent && shape.threads().is_multiple_of(size));
         Self { shape, number, member, subgroup, partials: HashMap::new() }
+    }
+
+    pub fn size(&self) -> usize {
+        self.shape.size
+    }
+
+    /// Gives the reduction of the scalars of all members before this one, and that of the whole team's. The whole group
+    /// must take part.
+    pub fn scan(&self, b: &mut Builder, op: ReduceOp, mut own: Value) -> [Value; 2] {
+        let (dtype, shape) = (b.ty(own).dtype, self.shape);
+        // Levels take turns with two copies, so that each needs one barrier.
+        let array = b.array(dtype, Storage::Shared(2 * shape.threads()));
+        let slot = |level: u32, member: Expr| (self.number * 2 + (level % 2) as usize) * shape.size + member;
+        let share = |b: &mut Builder, level: u32, own: Value, distance: usize| {
+            b.store(array, slot(level, self.member), &Guard::ALWAYS, own);
+            b.push(Stmt::Barrier);
+            let exists = Guard::new([self.member - distance]);
+            let earlier = b.load(array, slot(level, self.member - distance), &exists);
+            let (exists, identity) = (b.test(&exists), b.constant(op.identity(dtype)));
+            b.select(exists, earlier, identity)
+        };
+        let levels = shape.size.ilog2();
+        for level in 0..levels {
+            let earlier = share(b, level, own, 1 << level);
+            own = b.combine(op, earlier, own);
+        }
+        let before = share(b, levels, own, 1);
+        let total = b.load(array, slot(levels, (shape.size - 1).into()), &Guard::ALWAYS);
+        b.push(Stmt::Barrier);
+        [before, total]
     }
 
     /// Gives every member the reduction of all their values, lane by lane. The whole group must take part.

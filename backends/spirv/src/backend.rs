@@ -40,6 +40,10 @@ impl Backend for Vulkan {
         format!("{:?}", self.gpu)
     }
 
+    fn compute_units(&self) -> Option<u32> {
+        self.gpu.compute_units
+    }
+
     fn fusion_policy(&self) -> FusionPolicy {
         tosac_gpu::fusion_policy(&self.gpu)
     }

@@ -16,6 +16,8 @@ crate::display_ids!(FragmentId = "m");
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Fragment {
     pub role: FragmentRole,
+    /// Factors of `f16` have sums of `f32`, and those of `i8` have sums of `i32`.
+    pub dtype: DType,
     pub rows: usize,
     pub columns: usize,
 }
@@ -28,12 +30,6 @@ named_enum! {
     }
 }
 
-impl FragmentRole {
-    pub fn dtype(self) -> DType {
-        if self == Self::Sum { DType::F32 } else { DType::F16 }
-    }
-}
-
 named_enum! {
     MatrixLayout {
         RowMajor = "row_major",
@@ -41,7 +37,7 @@ named_enum! {
     }
 }
 
-/// A matrix in a shared array.
+/// A matrix in a shared array. Bytes lie in `i32` words, which its offset and its stride count.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct MatrixPlace {
     pub array: ArrayId,
@@ -55,6 +51,7 @@ pub struct MatrixPlace {
 /// All threads of a subgroup run it together.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum MatrixStep {
+    Clear(FragmentId),
     Load(FragmentId, MatrixPlace),
     Store(FragmentId, MatrixPlace),
     AddProduct { sum: FragmentId, left: FragmentId, right: FragmentId },
@@ -70,12 +67,17 @@ impl MatrixStep {
         let fragment =
             |id: FragmentId| kernel.fragments.get(id.position()).copied().ok_or_else(|| error!("{id} is not declared"));
         match self {
+            Self::Clear(id) => fragment(id).map(drop),
             Self::Load(id, place) | Self::Store(id, place) => place.verify(fragment(id)?, kernel),
             Self::AddProduct { sum, left, right } => {
                 let [sum, left, right] = [fragment(sum)?, fragment(left)?, fragment(right)?];
                 let fits = [sum.role, left.role, right.role]
                     == [FragmentRole::Sum, FragmentRole::Left, FragmentRole::Right]
-                    && [left.rows, left.columns, right.columns] == [sum.rows, right.rows, sum.columns];
+                    && [left.rows, left.columns, right.columns] == [sum.rows, right.rows, sum.columns]
+                    && matches!(
+                        [left.dtype, right.dtype, sum.dtype],
+                        [DType::F16, DType::F16, DType::F32] | [DType::I8, DType::I8, DType::I32]
+                    );
                 ensure!(fits, "{left} times {right} does not add to {sum}");
                 Ok(())
             }
@@ -85,6 +87,7 @@ impl MatrixStep {
     pub(super) fn read(p: &mut Parser) -> Result<Self> {
         let fragment = |p: &mut Parser| p.numbered("m").map(FragmentId);
         Ok(match p.named("a step on matrices", Some)? {
+            "clear" => Self::Clear(fragment(p)?),
             "load" => Self::Load(fragment(p)?, p.after(",", MatrixPlace::read)?),
             "store" => Self::Store(fragment(p)?, p.after(",", MatrixPlace::read)?),
             "add_product" => {
@@ -97,12 +100,12 @@ impl MatrixStep {
 
 impl MatrixPlace {
     fn verify(self, fragment: Fragment, kernel: &Kernel) -> Result<()> {
-        let (Self { array, .. }, dtype) = (self, fragment.role.dtype());
+        let (Self { array, .. }, dtype) = (self, if fragment.dtype == DType::I8 { DType::I32 } else { fragment.dtype });
         let declared = kernel.arrays.get(array.position());
         let is_shared = declared.is_some_and(|own| own.dtype == dtype && matches!(own.storage, Storage::Shared(_)));
         ensure!(is_shared, "{array} is not a shared array of {dtype}");
         let line = if self.layout == MatrixLayout::RowMajor { fragment.columns } else { fragment.rows };
-        let unit = line.min(16 / dtype.bytes());
+        let unit = (line * fragment.dtype.bytes()).min(16) / dtype.bytes();
         let is_aligned = self.stride.is_multiple_of(unit) && self.offset.exact_div(unit).is_some();
         ensure!(is_aligned, "its lines do not start at multiples of {unit} elements");
         Ok(())
@@ -117,13 +120,13 @@ impl MatrixPlace {
 impl Fragment {
     pub(super) fn read(p: &mut Parser) -> Result<Self> {
         let role = p.named("a fragment's role", FragmentRole::from_name)?;
-        Ok(Self { role, rows: p.integer()?, columns: p.after("by", Parser::integer)? })
+        Ok(Self { role, dtype: p.read()?, rows: p.integer()?, columns: p.after("by", Parser::integer)? })
     }
 }
 
 impl Display for Fragment {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        write!(f, "{} {} by {}", self.role, self.rows, self.columns)
+        write!(f, "{} {} {} by {}", self.role, self.dtype, self.rows, self.columns)
     }
 }
 
@@ -136,6 +139,7 @@ impl Display for MatrixPlace {
 impl Display for MatrixStep {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         match self {
+            Self::Clear(fragment) => write!(f, "clear {fragment}"),
             Self::Load(fragment, place) => write!(f, "load {fragment}, {place}"),
             Self::Store(fragment, place) => write!(f, "store {fragment}, {place}"),
             Self::AddProduct { sum, left, right } => write!(f, "add_product {sum}, {left}, {right}"),

@@ -15,36 +15,53 @@ pub struct Work {
     pub operations: f64,
     /// Read from and written to the kernel's arguments, repeats included.
     pub bytes: f64,
+    /// The passes that a group's first thread makes through loops, one after another.
+    pub passes: f64,
 }
+
+/// The value of an expression that mentions no index.
+type Sizes<'a> = &'a dyn Fn(Expr) -> i64;
 
 impl Work {
     fn times(self, factor: f64) -> Self {
-        Self { operations: self.operations * factor, bytes: self.bytes * factor }
+        Self { operations: self.operations * factor, bytes: self.bytes * factor, passes: self.passes * factor }
     }
 }
 
 impl Sum for Work {
     fn sum<I: Iterator<Item = Self>>(parts: I) -> Self {
-        parts.fold(Self::default(), |a, b| Self { operations: a.operations + b.operations, bytes: a.bytes + b.bytes })
+        parts.fold(Self::default(), |a, b| Self {
+            operations: a.operations + b.operations,
+            bytes: a.bytes + b.bytes,
+            passes: a.passes + b.passes,
+        })
     }
 }
 
 impl Kernel {
     /// An estimate: a loop counts as its middle pass, and a branch on data as not taken.
     pub fn work(&self) -> Work {
-        let groups = self.group.extent.estimate();
+        self.work_at(&Expr::estimate)
+    }
+
+    /// The same at other sizes than the typical ones.
+    pub fn work_at(&self, sizes: Sizes) -> Work {
+        let groups = sizes(self.group.extent);
         let samples = groups.min(SAMPLED_GROUPS);
         let sampled = (0..samples).map(|sample| {
             let mut known = vec![(self.group, ((2 * sample + 1) * groups / (2 * samples)).into())];
-            self.block_work(&self.body, &mut known).times(groups as f64 / samples as f64)
+            self.block_work(&self.body, &mut known, sizes)
         });
-        sampled.sum::<Work>().times(self.thread.extent.estimate() as f64)
+        let sampled: Vec<Work> = sampled.collect();
+        let passes = sampled.iter().map(|own| own.passes).fold(0.0, f64::max);
+        let all: Work = sampled.into_iter().map(|own| own.times(groups as f64 / samples as f64)).sum();
+        Work { passes, ..all.times(self.thread.extent.estimate() as f64) }
     }
 
-    fn block_work(&self, block: &[Stmt], known: &mut Vec<(Index, Expr)>) -> Work {
+    fn block_work(&self, block: &[Stmt], known: &mut Vec<(Index, Expr)>, sizes: Sizes) -> Work {
         let (outer, mut holding, mut resumed) = (known.len(), Vec::new(), None);
         let mut stmt_work = |stmt: &Stmt| {
-            let value_of = |expression: Expr, known: &[(Index, Expr)]| expression.with_indices(known).estimate();
+            let value_of = |expression: Expr, known: &[(Index, Expr)]| sizes(expression.with_indices(known));
             match stmt {
                 Stmt::Let(value, Inst::Test(guard)) => {
                     holding.extend(guard.conditions().iter().all(|&own| value_of(own, known) >= 0).then_some(*value));
@@ -54,17 +71,17 @@ impl Kernel {
                     let array = self.array(address.array);
                     let bytes = array.dtype.bytes() * self.ty(*value).lanes;
                     return Work {
-                        operations: 0.0,
                         bytes: if matches!(array.storage, Storage::Parameter(_)) { bytes as f64 } else { 0.0 },
+                        ..Work::default()
                     };
                 }
                 Stmt::Let(value, inst) => {
-                    return Work { operations: (operations(inst) * self.ty(*value).lanes) as f64, bytes: 0.0 };
+                    return Work { operations: (operations(inst) * self.ty(*value).lanes) as f64, ..Work::default() };
                 }
                 Stmt::Matrix(MatrixStep::AddProduct { left, right, .. }) => {
                     let [left, right] = [left, right].map(|id| self.fragments[id.position()]);
                     let operations = 2 * left.rows * left.columns * right.columns / self.subgroup.unwrap_or(1);
-                    return Work { operations: operations as f64, bytes: 0.0 };
+                    return Work { operations: operations as f64, ..Work::default() };
                 }
                 // A thread runs many groups in a row, so each is taken to resume.
                 Stmt::ReadIndex(index, value) if resumed == Some(*value) => known.push((*index, Expr::ONE)),
@@ -72,10 +89,15 @@ impl Kernel {
                 Stmt::For { index, start, end, body } => {
                     let (start, end) = (value_of(*start, known), value_of(*end, known));
                     known.push((*index, ((start + end) / 2).into()));
-                    return self.block_work(body, known).times((end - start).max(0) as f64);
+                    let pass = self.block_work(body, known, sizes);
+                    return Work { passes: pass.passes.max(1.0), ..pass }.times((end - start).max(0) as f64);
                 }
                 Stmt::If { condition, then_body, else_body } => {
-                    return self.block_work(if holding.contains(condition) { then_body } else { else_body }, known);
+                    return self.block_work(
+                        if holding.contains(condition) { then_body } else { else_body },
+                        known,
+                        sizes,
+                    );
                 }
                 _ => {}
             }
@@ -115,6 +137,6 @@ mod tests {
                 b.store(array, offset, &Guard::ALWAYS, y);
             });
         });
-        assert_eq!(b.finish().work(), Work { operations: 480.0, bytes: 1920.0 });
+        assert_eq!(b.finish().work(), Work { operations: 480.0, bytes: 1920.0, passes: 10.0 });
     }
 }

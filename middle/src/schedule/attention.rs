@@ -149,8 +149,8 @@ impl Attention {
         self.as_weight(b, factor)
     }
 
-    /// Weights are divided by a power of two above the number of keys, so no sum outgrows the largest value.
-    pub fn weight(&self, b: &mut Builder, score: Score, greatest: Value) -> Weight {
+    /// The greatest weight: one over a power of two above the number of keys, so no sum outgrows the largest value.
+    pub fn greatest_weight(&self, b: &mut Builder) -> Value {
         const EXPONENT: i32 = 0xff << 23;
         const HALF_OF_INVERSE: i32 = 253 << 23;
         let keys = b.index_value(self.keys(), DType::I32);
@@ -159,7 +159,11 @@ impl Attention {
             (b.bitcast(keys, DType::I32), b.constant(EXPONENT), b.constant(HALF_OF_INVERSE));
         let exponent = b.binary(BinaryOp::And, bits, exponent);
         let share = b.binary(BinaryOp::Sub, inverse, exponent);
-        let (share, whole) = (b.bitcast(share, DType::F32), self.exponential(b, score.value, greatest));
+        b.bitcast(share, DType::F32)
+    }
+
+    pub fn weight(&self, b: &mut Builder, score: Score, greatest: Value) -> Weight {
+        let (share, whole) = (self.greatest_weight(b), self.exponential(b, score.value, greatest));
         let (weight, zero) = (b.binary(BinaryOp::Mul, whole, share), b.constant(0f32));
         let weight = score.is_hidden.map_or(weight, |is_hidden| b.select(is_hidden, zero, weight));
         self.as_weight(b, weight)

@@ -207,6 +207,16 @@ impl Layer {
         self.reads(other.output.buffer).chain(other.reads(self.output.buffer)).next().is_some()
     }
 
+    /// Whether `readers` alone use its result, and write nothing that it reads.
+    pub fn serves_only(&self, readers: &[Self]) -> bool {
+        let is_clear = |reader: &Self| {
+            self.reads(reader.output.buffer).next().is_none()
+                && reader.reads(self.output.buffer).all(|tensor| tensor == self.result)
+        };
+        readers.iter().all(is_clear)
+            && readers.iter().map(|reader| reader.loads_of(self).count()).sum::<usize>() == self.uses
+    }
+
     /// This layer's axes that follow the producer's images and rows, and the rows that it reads.
     fn reads_by_rows(&self, producer: &Self, outer: &[usize]) -> Option<(Vec<usize>, Window)> {
         let (all, mut own) = (iterators(&self.output.shape), self.long_axes());

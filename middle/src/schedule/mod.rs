@@ -41,7 +41,7 @@ pub use tiling::{Tile, Tiling};
 pub use view::View;
 
 use crate::tosa::BoxForm;
-use crate::{Result, bail};
+use crate::{Expr, Result, bail};
 
 /// As [`crate::tosa::Suppression`], with its tensors in their places.
 pub struct Suppression {
@@ -106,7 +106,7 @@ pub trait Scheduler {
     }
 
     fn scatter(&self, scatter: &Scatter, program: &mut ProgramBuilder) {
-        scatter.channel_by_channel(program);
+        scatter.channel_by_channel(Expr::ONE, program);
     }
 
     /// For a target that [has it](crate::Backend::takes_composites).

@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::tied::{Twins, gather_from_packed_copies};
-use super::{Decision, Scheduled, View, Winners};
+use super::{Decision, Layer, Scheduled, View, Winners};
 use crate::expr::Guard;
 use crate::kernel::{Access, Builder, Kernel, Value};
 use crate::limits::ProgramSize;
@@ -193,6 +193,12 @@ impl ProgramBuilder {
         self.program.status = Some(status);
         self.program.faults.push(format!("{}: {cause}", self.origins.join(", ")));
         Fault { status, code: self.program.faults.len() as i32 }
+    }
+
+    /// Has the dispatches and the faults that follow name these layers' nodes.
+    pub fn attribute_to(&mut self, layers: &[Layer]) {
+        self.origins = layers.iter().flat_map(|layer| layer.origins.clone()).collect();
+        self.origins.dedup();
     }
 
     /// How many there have been so far.

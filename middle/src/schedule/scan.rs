@@ -2,7 +2,7 @@
 
 use super::{ProgramBuilder, Scheduler, Stage, View};
 use crate::expr::Guard;
-use crate::kernel::Builder;
+use crate::kernel::{Builder, Variable};
 use crate::linalg::{Body, FIRST_BINDER, identity_map};
 use crate::scalar::ReduceOp;
 use crate::{Expr, Index, Result};
@@ -42,13 +42,21 @@ impl Scan {
         self.parts().into_iter().product()
     }
 
+    /// Whether runs of elements may be combined by themselves. A run's product may overflow where no running one does.
+    pub fn may_regroup(&self) -> bool {
+        !(self.op == ReduceOp::Product && self.source.dtype.is_float())
+    }
+
+    /// The most elements of a [part](Self::parts).
+    pub fn longest_part(&self) -> Expr {
+        self.blocks.as_ref().map_or(self.length(), |blocks| blocks.length.into())
+    }
+
     pub(super) fn schedule(mut self, scheduler: &dyn Scheduler, program: &mut ProgramBuilder) -> Result<()> {
         if self.source.shape.contains(&Expr::ZERO) {
             return Ok(());
         }
-        // A block's own product may overflow where no running one does.
-        let may_regroup = !(self.op == ReduceOp::Product && self.source.dtype.is_float());
-        let pays = |length: &usize| may_regroup && !self.length().is_at_most(2 * length);
+        let pays = |length: &usize| self.may_regroup() && !self.length().is_at_most(2 * length);
         if let Some(length) = scheduler.scanned_at_once(&self).filter(pays) {
             self.blocks = Some(Blocks { length, totals: self.totals(length, scheduler, program)? });
         }
@@ -72,8 +80,9 @@ impl Scan {
         Ok(running)
     }
 
-    /// Scans one of the [parts](Self::parts), or a vector of them.
-    pub fn walk(&self, b: &mut Builder, mut index: Vec<Expr>, exists: &Guard, lanes: usize) {
+    /// Begins one of the [parts](Self::parts), or a vector of them. Gives the total of all before it, and its start and
+    /// its length along the axis.
+    pub fn enter(&self, b: &mut Builder, mut index: Vec<Expr>, exists: &Guard, lanes: usize) -> (Variable, [Expr; 2]) {
         let total = b.splat_variable(self.op.identity(self.source.dtype), lanes);
         let (block, mut start, mut count) = (index[self.axis], Expr::ZERO, self.length());
         if let Some(Blocks { length, totals }) = &self.blocks {
@@ -84,8 +93,13 @@ impl Scan {
                 b.set(total, earlier);
             });
         }
-        let longest = self.blocks.as_ref().map_or(count, |blocks| blocks.length.into());
-        b.for_range(Expr::ZERO, count, longest, |b, step| {
+        (total, [start, count])
+    }
+
+    /// Scans one of the [parts](Self::parts), or a vector of them.
+    pub fn walk(&self, b: &mut Builder, mut index: Vec<Expr>, exists: &Guard, lanes: usize) {
+        let (total, [start, count]) = self.enter(b, index.clone(), exists, lanes);
+        b.for_range(Expr::ZERO, count, self.longest_part(), |b, step| {
             index[self.axis] = start + step;
             let (so_far, element) = (b.get(total), self.source.load(b, &index, exists));
             let next = b.combine(self.op, so_far, element);
@@ -95,7 +109,7 @@ impl Scan {
     }
 
     /// One thread takes each part.
-    pub(super) fn line_by_line(&self, program: &mut ProgramBuilder) {
+    pub fn line_by_line(&self, program: &mut ProgramBuilder) {
         program.for_each(&self.parts(), |b, index| self.walk(b, index, &Guard::ALWAYS, 1));
     }
 }

@@ -11,7 +11,7 @@ pub struct Scatter<'a> {
     pub output: &'a View,
     pub indices: &'a View,
     pub updates: &'a View,
-    combine: Option<ReduceOp>,
+    pub combine: Option<ReduceOp>,
     fault: Fault,
 }
 
@@ -49,10 +49,10 @@ impl<'a> Scatter<'a> {
         b.store(array, offset, guard, value);
     }
 
-    /// One thread takes all the updates of a channel.
-    pub(super) fn channel_by_channel(&self, program: &mut ProgramBuilder) {
+    /// One thread takes all the updates of a channel. `is_used` is 1, or 0 at sizes where other kernels do the work.
+    pub fn channel_by_channel(&self, is_used: Expr, program: &mut ProgramBuilder) {
         let [batches, count, channels] = self.extents();
-        program.for_each(&[batches, channels], |b, line| {
+        program.for_each(&[batches * is_used, channels], |b, line| {
             b.repeat(count, |b, update| {
                 let (row, inside) = self.row(b, line[0], update);
                 b.when(&inside, |b| self.apply(b, [line[0], update, line[1]], row, &Guard::ALWAYS));

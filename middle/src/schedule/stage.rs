@@ -3,8 +3,8 @@
 use std::collections::HashMap;
 
 use super::View;
-use crate::expr::total_extent;
-use crate::linalg::{Body, Load, NodeId, TensorId, find_split, identity_map, iterators};
+use crate::expr::{extents, flat_position, total_extent, unflatten};
+use crate::linalg::{Body, BodyBuilder, Load, NodeId, TensorId, find_split, identity_map, iterators};
 use crate::program::BufferId;
 use crate::range::Range;
 use crate::{DType, Expr, Index, Scalar};
@@ -133,6 +133,29 @@ impl Stage {
         bound.chain(self.iterators.iter().copied()).map(|index| index.id + 1).max().unwrap_or(0)
     }
 
+    /// The stage with all that it reads of `producer`'s result computed in its place. The result must fill its buffer,
+    /// and be read without guards.
+    pub fn absorbing(&self, producer: &Self) -> Option<Self> {
+        let is_plain = |load: &Load<BufferId>| load.guard.is_always() && load.lookups.is_empty();
+        if producer.output_offset != flat_position(&producer.iterators)
+            || producer.body.loads().any(|(_, load)| !load.lookups.is_empty())
+            || self.body.loads().any(|(_, load)| load.source == producer.output && !is_plain(load))
+        {
+            return None;
+        }
+        let renamed = |binder: Index| (binder, Index::new(self.fresh_id() + binder.id, binder.extent).into());
+        let binders: Vec<(Index, Expr)> = producer.binders().concat().into_iter().map(renamed).collect();
+        let body = self.body.map_loads(|builder, load, dtype| {
+            if load.source != producer.output {
+                return builder.load(load, dtype);
+            }
+            let at = unflatten(load.index[0], &extents(&producer.iterators));
+            let values: Vec<_> = producer.iterators.iter().copied().zip(at).chain(binders.iter().copied()).collect();
+            builder.graft(&producer.body, &values, &mut BodyBuilder::load)
+        });
+        Some(Self { body, ..self.clone() })
+    }
+
     fn substitute(&mut self, values: &[(Index, Expr)]) {
         self.body = self.body.with_indices(values);
         self.output_offset = self.output_offset.with_indices(values);
@@ -149,7 +172,8 @@ impl Stage {
         }
     }
 
-    fn merge_indices(&mut self) {
+    /// Merges the indices that every access takes as one.
+    pub fn merge_indices(&mut self) {
         loop {
             let (expressions, binders) = (self.expressions(), self.binders());
             let neighbours = self.iterators.windows(2).map(|pair| (pair[0], pair[1]));

@@ -25,6 +25,17 @@ impl Workspace {
 }
 
 #[test]
+fn the_dispatches_of_a_call_are_listed() {
+    let (workspace, gpu) = (Workspace::new(), repository_path("tests/cases/gpus/nvidia.json"));
+    let arguments = format!("shapes.onnx --target vulkan --gpu {} --dispatches", gpu.display());
+    let call = workspace.inspect(&arguments);
+    let count = call["dispatches"].as_array().unwrap().len();
+    assert!(count >= 4 && call["compute_units"] == 132 && call["filling_share"].is_number(), "{call}");
+    assert!(workspace.succeed(&format!("inspect {arguments}")).contains(&format!("{count} dispatches")));
+    workspace.refuse(&format!("inspect {arguments} rows=3"), "no open dimension \"rows\"");
+}
+
+#[test]
 fn a_model_and_its_folder_are_described_alike() {
     let workspace = Workspace::new();
     let model = workspace.inspect("shapes.onnx");

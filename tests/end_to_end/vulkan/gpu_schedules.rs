@@ -17,12 +17,12 @@ use crate::integer_schedules::{convolutions, harsh, harsh_inputs};
 use crate::support::{card, compiler, floats, module, not_run, random, repository_path};
 
 #[derive(Debug, Default)]
-struct Options {
-    precision: Precision,
-    winners: Winners,
+pub(super) struct Options {
+    pub precision: Precision,
+    pub winners: Winners,
 }
 
-fn at(precision: Precision) -> Options {
+pub(super) fn at(precision: Precision) -> Options {
     Options { precision, ..Options::default() }
 }
 
@@ -33,12 +33,12 @@ fn compiler_with(gpu: &Gpu, options: &Options) -> Compiler<'static> {
     compiler
 }
 
-fn schedule(gpu: &Gpu, options: &Options, module: &Module) -> Scheduled {
+pub(super) fn schedule(gpu: &Gpu, options: &Options, module: &Module) -> Scheduled {
     compiler_with(gpu, options).scheduled(module.clone()).unwrap()
 }
 
 /// Compares each call with the interpreter.
-fn check_within(
+pub(super) fn check_within(
     tolerance: Tolerance,
     gpu: &Gpu,
     options: &Options,
@@ -60,18 +60,18 @@ fn check_within(
     scheduled
 }
 
-fn check(gpu: &Gpu, module: &Module, calls: &[Vec<Tensor>]) -> Program {
+pub(super) fn check(gpu: &Gpu, module: &Module, calls: &[Vec<Tensor>]) -> Program {
     check_within(Tolerance::WHOLE_MODEL, gpu, &Options::default(), module, calls).program
 }
 
-fn has(program: &Program, wanted: impl Fn(&Stmt) -> bool) -> bool {
+pub(super) fn has(program: &Program, wanted: impl Fn(&Stmt) -> bool) -> bool {
     let mut found = false;
     program.kernels.iter().for_each(|kernel| kernel.visit(&mut |stmt| found |= wanted(stmt)));
     found
 }
 
 /// Whole numbers from -2 to 2, whose sums a float16 holds exactly.
-fn whole(shape: &[usize], seed: u64) -> Tensor {
+pub(super) fn whole(shape: &[usize], seed: u64) -> Tensor {
     let numbers = random(DType::F32, shape, seed).to_vec::<f32>().unwrap();
     Tensor::from_vec(shape.into(), numbers.into_iter().map(f32::round).collect()).unwrap()
 }

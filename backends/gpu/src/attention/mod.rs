@@ -247,6 +247,7 @@ fn operand<'a>(positions: &[Expr], depth: Expr, read: &'a Read<'a>) -> Operand<'
         depth: Span::new(vec![depth], true),
         packs_bytes: false,
         read,
+        load: None,
     }
 }
 

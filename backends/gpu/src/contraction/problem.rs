@@ -30,7 +30,11 @@ pub(crate) struct Problem<'a> {
 }
 
 impl<'a> Problem<'a> {
-    pub fn new(stage: &'a Stage, contraction: Contraction, device: &Device, program: &ProgramBuilder) -> Self {
+    pub fn of(stage: &'a Stage, device: &Device, program: &ProgramBuilder) -> Option<Self> {
+        Some(Self::new(stage, Contraction::of(stage)?, device, program))
+    }
+
+    fn new(stage: &'a Stage, contraction: Contraction, device: &Device, program: &ProgramBuilder) -> Self {
         // A thread has quads of columns, so those should be neighbours in the output.
         let rows_are_innermost = stage.iterators.last().is_some_and(|last| contraction.rows.contains(last));
         let Contraction { sum, left, right, batch, rows, columns, depth, .. } =
@@ -53,7 +57,7 @@ impl<'a> Problem<'a> {
         let may_round = registers.dtype() == DType::F32 && !factors.iter().any(stays_wide);
         let Some(unit) = device.matrices.filter(|_| may_round) else { return registers };
         let matrices = Self { method: Method::Matrices(unit), ..registers };
-        if Tiling::candidates(&matrices, device).is_empty() { Self { method, ..matrices } } else { matrices }
+        if Tiling::that_fit(&matrices, device).is_empty() { Self { method, ..matrices } } else { matrices }
     }
 
     pub fn dtype(&self) -> DType {
@@ -69,9 +73,22 @@ impl<'a> Problem<'a> {
         total_extent(&self.depth).ceil_div(if self.packs_bytes() { QUAD } else { 1 })
     }
 
-    /// Names all that decides which tiling is fastest, and nothing of the model.
-    pub fn key(&self) -> String {
-        let outer = sizes([&self.batch, &self.sides[0], &self.sides[1]].map(|own| total_extent(own)));
+    /// The numbers of matrices, of rows and of columns.
+    pub fn outer_extents(&self) -> [Expr; 3] {
+        [&self.batch, &self.sides[0], &self.sides[1]].map(|own| total_extent(own))
+    }
+
+    /// Products of one kind can share a tiling.
+    pub fn kind(&self) -> (String, Expr) {
+        (self.named("".into()), self.terms())
+    }
+
+    /// Names all that decides which tiling is fastest for products of one kind, and nothing of the model.
+    pub fn key(problems: &[Self]) -> String {
+        problems[0].named(problems.iter().map(|own| sizes(own.outer_extents())).collect::<Vec<_>>().join(" and "))
+    }
+
+    fn named(&self, outer: String) -> String {
         let depth = sizes(extents(&self.depth));
         let method = match self.method {
             Method::Registers(Multiply::Elements) => self.dtype().to_string(),

@@ -2,13 +2,11 @@
 
 use std::fmt;
 
-use tosac_middle::expr::total_extent;
+use tosac_middle::expr::{extents, total_extent};
 use tosac_middle::{DType, Expr};
 
 use super::problem::{Method, Problem};
-use crate::at_small_sizes;
-use crate::device::Device;
-use crate::partials::MOST_PARTIALS;
+use crate::device::{DISPATCH_CYCLES, Device, LANES};
 use crate::tile::{Fragments, PanelShape, Side};
 
 /// A tile's rows and columns, and those of one thread's sums.
@@ -28,17 +26,15 @@ const SHAPES: [[usize; 4]; 14] = [
     [64, 16, 4, 4],
     [16, 64, 4, 4],
 ];
-const PARTS: [usize; 6] = [1, 2, 4, 8, 16, 32];
-const MOST_CANDIDATES: usize = 12;
+/// Of a part of the depth.
+pub(super) const LEAST_STEPS: i64 = 2;
 
 // A compute unit, as the model takes it. The figures are typical of recent graphics cards.
-const LANES: f64 = 128.0;
 const REGISTERS: f64 = 65_536.0;
 /// Those of a thread that hold no sum.
 const OTHER_REGISTERS: f64 = 64.0;
 const BYTES_PER_CYCLE: f64 = 24.0;
 const MEMORY_CYCLES: f64 = 500.0;
-const DISPATCH_CYCLES: f64 = 5000.0;
 /// In multiply-adds of one lane: an element read from shared memory, and one brought there.
 const SHARED_COST: f64 = 1.5;
 const FETCH_COST: f64 = 8.0;
@@ -51,29 +47,39 @@ pub(crate) struct Tiling {
     /// The terms that pass through shared memory at once, and how many panels each operand has there.
     pub step: usize,
     pub copies: usize,
-    /// How many groups share the depth of one tile.
-    pub parts: usize,
+    pub split: Split,
+}
+
+/// How many groups share the depth of one tile.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Split {
+    Into(usize),
+    /// As many as make this many groups in all, at the sizes of each call.
+    UpTo(i64),
+}
+
+impl Split {
+    pub const NONE: Self = Self::Into(1);
+}
+
+/// Products of one kind at some sizes: each one's numbers of matrices, rows and columns, and the terms of all.
+#[derive(Clone)]
+pub(crate) struct Sample {
+    pub outer_extents: Vec<[i64; 3]>,
+    pub terms: i64,
 }
 
 impl Tiling {
-    /// The cheapest first. Registers always have some.
-    pub fn candidates(problem: &Problem, device: &Device) -> Vec<(Self, f64)> {
-        let mut costed = Vec::new();
-        for whole in SHAPES.into_iter().filter_map(|shape| Self::fitted(shape, problem, device)) {
-            let splits = PARTS.into_iter().map(|parts| Self { parts, ..whole }).filter(|own| own.splits_well(problem));
-            let mut own: Vec<(f64, Self)> = splits.map(|own| (own.cost(problem, device), own)).collect();
-            own.sort_by(|a, b| a.0.total_cmp(&b.0));
-            costed.extend(own.into_iter().take(2));
-        }
-        costed.sort_by(|a, b| a.0.total_cmp(&b.0));
-        costed.into_iter().take(MOST_CANDIDATES).map(|(cost, tiling)| (tiling, cost)).collect()
+    /// Without a split. Registers always have some.
+    pub fn that_fit(problem: &Problem, device: &Device) -> Vec<Self> {
+        SHAPES.into_iter().filter_map(|shape| Self::fitted(shape, problem, device)).collect()
     }
 
     /// With the longest step that the device has room for.
     fn fitted([rows, columns, own_rows, own_columns]: [usize; 4], problem: &Problem, device: &Device) -> Option<Self> {
         let sides = [(rows, own_rows), (columns, own_columns)]
             .map(|(width, own)| Side { threads: width / own, quads: own / 4 });
-        let tiling = |(step, copies)| Self { sides, step, copies, parts: 1 };
+        let tiling = |(step, copies)| Self { sides, step, copies, split: Split::NONE };
         let threads = tiling((0, 0)).threads();
         let (steps, other_bytes): (&[usize], _) = match problem.method {
             Method::Matrices(unit) => {
@@ -110,26 +116,36 @@ impl Tiling {
         }
     }
 
-    /// Only fixed sizes are split, since the parts would take much memory at a large one.
-    fn splits_well(self, problem: &Problem) -> bool {
-        let (parts, steps) = (self.parts as i64, problem.terms().ceil_div(self.step).as_constant());
-        let is_small = problem.stage.elements().as_constant().is_some_and(|elements| elements <= MOST_PARTIALS / parts);
-        parts == 1 || (is_small && steps.is_some_and(|steps| steps >= 2 * parts))
+    /// The extents of a problem's batch, and its numbers of tiles along rows and columns.
+    pub fn grid(self, problem: &Problem) -> Vec<Expr> {
+        let tiles = [0, 1].map(|side| total_extent(&problem.sides[side]).ceil_div(self.widths()[side]));
+        [extents(&problem.batch), tiles.into()].concat()
     }
 
-    /// An open size may turn out small or large, and the tiling should be fair at both.
-    fn cost(self, problem: &Problem, device: &Device) -> f64 {
-        self.cycles(problem, device, Expr::estimate) * self.cycles(problem, device, |size| at_small_sizes(size, 4))
+    /// The parts of the depth, and the steps of each, where there are so many tiles in all.
+    pub fn share_depth(self, tiles: Expr, terms: Expr) -> [Expr; 2] {
+        let steps = terms.ceil_div(self.step);
+        match self.split {
+            Split::Into(parts) => [parts.into(), steps.ceil_div(parts)],
+            Split::UpTo(groups) => {
+                let wanted = Expr::from(groups - 1) / tiles.maximum(1) + 1;
+                let own_steps = (steps / wanted).maximum(LEAST_STEPS);
+                [(steps - 1).maximum(0) / own_steps + 1, own_steps]
+            }
+        }
     }
 
-    fn cycles(self, problem: &Problem, device: &Device, size: impl Fn(Expr) -> i64) -> f64 {
-        let size = |extent: Expr| size(extent).max(1) as f64;
-        let (units, threads, parts) = (device.units as f64, self.threads() as f64, self.parts as f64);
+    /// The model's estimate for products like `problem`.
+    pub fn cycles(self, problem: &Problem, sample: &Sample, device: &Device) -> f64 {
+        let (units, threads) = (device.units as f64, self.threads() as f64);
         let ([rows, columns], own) =
             (self.widths().map(|width| width as f64), self.sides.map(|side| side.registers() as f64));
-        let tiles = (size(total_extent(&problem.sides[0])) / rows).ceil()
-            * (size(total_extent(&problem.sides[1])) / columns).ceil();
-        let groups = size(total_extent(&problem.batch)) * tiles * parts;
+        let all = sample.outer_extents.iter().map(|extents| extents.map(|extent| extent as f64));
+        let tiles: f64 = all.clone().map(|own| own[0] * (own[1] / rows).ceil() * (own[2] / columns).ceil()).sum();
+        let results: f64 = all.map(|own| own.iter().product::<f64>()).sum();
+        let [parts, steps] =
+            self.share_depth((tiles as i64).into(), sample.terms.into()).map(|own| own.estimate() as f64);
+        let groups = tiles * parts;
 
         let sums = own[0] * own[1] * (problem.dtype().bytes() as f64 / 4.0).max(1.0);
         let spilling = if sums > if device.is_discrete { 64.0 } else { 32.0 } { 3.0 } else { 1.0 };
@@ -141,15 +157,18 @@ impl Tiling {
         let resident = (REGISTERS / (threads * (sums + OTHER_REGISTERS))).floor().max(1.0);
         let alone = step * (LANES / threads).max(1.0) + MEMORY_CYCLES;
         let all_groups = ((groups / units).ceil() * step).max((groups / (units * resident)).ceil() * alone);
-        let steps = (size(problem.terms()) / self.step as f64 / parts).ceil();
-        let combining = DISPATCH_CYCLES + 8.0 * parts * size(problem.stage.elements()) / (units * BYTES_PER_CYCLE);
-        (steps + 1.0) * all_groups + if self.parts > 1 { combining } else { 0.0 }
+        let combining = DISPATCH_CYCLES + 8.0 * parts * results / (units * BYTES_PER_CYCLE);
+        (steps + 1.0) * all_groups + if self.split == Split::NONE { 0.0 } else { combining }
     }
 }
 
 impl fmt::Display for Tiling {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let ([rows, columns], Self { step, parts, .. }) = (self.widths(), self);
-        write!(f, "{rows}x{columns}x{step}, {} threads, split {parts}", self.threads())
+        let ([rows, columns], Self { step, split, .. }) = (self.widths(), self);
+        write!(f, "{rows}x{columns}x{step}, {} threads, ", self.threads())?;
+        match split {
+            Split::Into(parts) => write!(f, "split {parts}"),
+            Split::UpTo(groups) => write!(f, "split to {groups} groups"),
+        }
     }
 }

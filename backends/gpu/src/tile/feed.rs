@@ -14,10 +14,13 @@ pub(crate) struct Operand<'a> {
     /// Whether each of the panel's terms is a word of four bytes. Such a panel runs along its depth.
     pub packs_bytes: bool,
     pub read: &'a Read<'a>,
+    /// Makes only the loads of `read`, if that computes too. The builder then shares them with it.
+    pub load: Option<&'a Load<'a>>,
 }
 
 /// Reads at the indices of a position and those of a term. One of them may mention the lane.
 pub(crate) type Read<'a> = dyn Fn(&mut Builder, &[Expr], &[Expr]) -> Value + 'a;
+type Load<'a> = dyn Fn(&mut Builder, &[Expr], &[Expr]) + 'a;
 
 /// One thread's part in filling a panel: the same quad of every few lines.
 pub(crate) struct Feed<'a> {
@@ -29,9 +32,10 @@ pub(crate) struct Feed<'a> {
     positions: Vec<Vec<Expr>>,
 }
 
-/// Four elements as they were read, and where they lie within the depth.
+/// Four elements whose loads have begun, and where they lie within the depth.
 struct Fetched {
-    elements: Value,
+    /// As [`Read`] takes them: one pair, or four.
+    indices: Vec<[Vec<Expr>; 2]>,
     exists: Guard,
 }
 
@@ -54,13 +58,20 @@ impl<'a> Feed<'a> {
 
     /// For each line, one quad of elements, or the four that make a quad of words.
     fn fetch(&self, b: &mut Builder, step: Expr) -> Vec<Vec<Fetched>> {
-        let (Operand { depth, read, packs_bytes, .. }, shape) = (&self.operand, self.panel.shape);
+        let (Operand { depth, read, load, packs_bytes, .. }, shape) = (&self.operand, self.panel.shape);
+        let begin = |b: &mut Builder, across: &[Expr], along: &[Expr]| {
+            match load {
+                Some(load) => load(b, across, along),
+                None => drop(read(b, across, along)),
+            }
+            [across.to_vec(), along.to_vec()]
+        };
         if !shape.runs_along_depth {
             let fetch_line = |&line: &Expr| {
                 let term = step * shape.depth + line % shape.depth;
                 let along = depth.locate(b, term);
-                let elements = self.positions.iter().map(|across| read(b, across, &along)).collect();
-                vec![Fetched { elements: b.join(elements), exists: Guard::below(term, depth.positions()) }]
+                let indices = self.positions.iter().map(|across| begin(b, across, &along)).collect();
+                vec![Fetched { indices, exists: Guard::below(term, depth.positions()) }]
             };
             return self.lines.iter().map(fetch_line).collect();
         }
@@ -72,8 +83,8 @@ impl<'a> Feed<'a> {
         let terms: Vec<_> = (0..quads).map(locate).collect();
         let fetch_line = |across: &Vec<Expr>| {
             let fetch_quad = |(along, exists): &(Vec<Vec<Expr>>, Guard)| {
-                let elements = along.iter().map(|along| read(b, across, along)).collect();
-                Fetched { elements: b.join(elements), exists: exists.clone() }
+                let indices = along.iter().map(|along| begin(b, across, along)).collect();
+                Fetched { indices, exists: exists.clone() }
             };
             terms.iter().map(fetch_quad).collect()
         };
@@ -84,7 +95,9 @@ impl<'a> Feed<'a> {
     fn stash(&self, b: &mut Builder, fetched: Vec<Vec<Fetched>>, copy: Expr) {
         let PanelShape { dtype, .. } = self.panel.shape;
         for (&line, quads) in self.lines.iter().zip(fetched) {
-            let finish = |Fetched { elements, exists }| {
+            let finish = |Fetched { indices, exists }| {
+                let elements = indices.iter().map(|[across, along]| (self.operand.read)(b, across, along)).collect();
+                let elements = b.join(elements);
                 let is_whole = !exists.mentions(Index::lane(QUAD));
                 if self.operand.packs_bytes && is_whole {
                     let word = b.pack(elements);

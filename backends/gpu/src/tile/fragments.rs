@@ -42,7 +42,8 @@ impl Fragments {
         let ([rows, columns], grid) = (unit.sides, [0, 1].map(|side| widths[side] / part[side]));
         let at = b.unflatten(b.thread(), &[grid[0], grid[1], unit.subgroup].map(Expr::from));
         let mut declare = |count: usize, role, rows, columns| {
-            (0..count).map(|_| b.fragment(Fragment { role, rows, columns })).collect()
+            let dtype = if role == FragmentRole::Sum { DType::F32 } else { DType::F16 };
+            (0..count).map(|_| b.fragment(Fragment { role, dtype, rows, columns })).collect()
         };
         let counts = [part[0] / rows, part[1] / columns];
         Self {

@@ -67,7 +67,7 @@ impl<'a> Body<'a> {
         };
         let variables = kernel.variables.iter().map(declare).collect();
         let fragments: Vec<_> = kernel.fragments.iter().map(|&fragment| module.declare_fragment(fragment)).collect();
-        fragments.iter().zip(&kernel.fragments).for_each(|(&own, fragment)| module.clear_fragment(own, fragment.role));
+        fragments.iter().for_each(|&own| module.clear_fragment(own));
         let (values, running_sums) = (vec![Vec::new(); kernel.values.len()], running_sums(kernel));
         // A processor's division is exact already.
         let rounded_quotients = if gpu.is_software() { HashSet::new() } else { rounded_quotients(kernel) };
@@ -149,6 +149,7 @@ impl<'a> Body<'a> {
 
     fn matrix_step(&mut self, step: MatrixStep) -> Result<()> {
         match step {
+            MatrixStep::Clear(id) => self.module.clear_fragment(self.fragments[id.position()]),
             MatrixStep::Load(id, place) => {
                 let from = self.matrix_pointer(place)?;
                 self.module.load_fragment(self.fragments[id.position()], from);

@@ -18,6 +18,7 @@ use super::module::Module;
 pub(super) struct FragmentVariable {
     ty: Word,
     variable: Word,
+    dtype: DType,
 }
 
 /// A matrix in shared memory. The stride counts what the pointer points at.
@@ -67,21 +68,21 @@ impl Module {
         })
     }
 
-    pub fn declare_fragment(&mut self, Fragment { role, rows, columns }: Fragment) -> FragmentVariable {
+    pub fn declare_fragment(&mut self, Fragment { role, dtype, rows, columns }: Fragment) -> FragmentVariable {
         let usage = match role {
             FragmentRole::Left => CooperativeMatrixUse::MatrixAKHR,
             FragmentRole::Right => CooperativeMatrixUse::MatrixBKHR,
             FragmentRole::Sum => CooperativeMatrixUse::MatrixAccumulatorKHR,
         };
-        let element = self.ty(role.dtype());
+        let element = self.ty(dtype);
         let [scope, rows, columns, usage] =
             [Scope::Subgroup as i32, rows as i32, columns as i32, usage as i32].map(|word| self.constant(word));
         let ty = self.builder.type_cooperative_matrix_khr(element, scope, rows, columns, usage);
-        FragmentVariable { ty, variable: self.variable(ty, StorageClass::Function) }
+        FragmentVariable { ty, variable: self.variable(ty, StorageClass::Function), dtype }
     }
 
-    pub fn clear_fragment(&mut self, fragment: FragmentVariable, role: FragmentRole) {
-        let zero = self.constant(tosac_middle::Scalar::zero(role.dtype()));
+    pub fn clear_fragment(&mut self, fragment: FragmentVariable) {
+        let zero = self.constant(tosac_middle::Scalar::zero(fragment.dtype));
         let zeros = self.builder.constant_composite(fragment.ty, [zero]);
         self.statement(Op::Store, [fragment.variable, zeros]);
     }

@@ -22,6 +22,8 @@ pub struct Builder {
     /// Arrays whose elements do not change once they have been read.
     passed_through: Vec<ArrayId>,
     scratches: HashMap<(&'static str, DType), ArrayId>,
+    /// Shared arrays that the part being built may take over.
+    spare: Vec<ArrayId>,
 }
 
 #[derive(Default)]
@@ -51,6 +53,7 @@ impl Builder {
             parameters: Vec::new(),
             passed_through: Vec::new(),
             scratches: HashMap::new(),
+            spare: Vec::new(),
         }
     }
 
@@ -72,8 +75,23 @@ impl Builder {
     }
 
     pub fn array(&mut self, dtype: DType, storage: Storage) -> ArrayId {
+        if let Storage::Shared(wanted) = storage
+            && let Some(position) = self.spare.iter().position(|&spare| self.kernel.array(spare).dtype == dtype)
+        {
+            let array = self.spare.remove(position);
+            if let Storage::Shared(elements) = &mut self.kernel.arrays[array.position()].storage {
+                *elements = wanted.max(*elements);
+            }
+            return array;
+        }
         self.kernel.arrays.push(Array { dtype, storage });
         ArrayId::new(self.kernel.arrays.len() - 1)
+    }
+
+    /// Lets later shared arrays reuse those so far. No group may run both the part before and the part after.
+    pub fn release_shared_arrays(&mut self) {
+        let all = (0..self.kernel.arrays.len()).map(ArrayId::new);
+        self.spare = all.filter(|&array| matches!(self.kernel.array(array).storage, Storage::Shared(_))).collect();
     }
 
     /// A private array of at least this many elements. Parts of a kernel that ask by one name take turns with one array.

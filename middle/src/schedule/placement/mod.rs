@@ -157,9 +157,11 @@ impl<'a> Placer<'a> {
         let Some(count) = self.scheduler.together(layers, &mut self.program) else {
             return self.scheduler.generic(layers[0].stage.clone(), &mut self.program).map(|()| 1);
         };
+        let first = self.program.origins.clone();
+        self.program.attribute_to(&layers[..count]);
+        let all = std::mem::replace(&mut self.program.origins, first);
         if let Some(Step::Dispatch(dispatch)) = self.program.program.steps.last_mut() {
-            dispatch.origins = layers[..count].iter().flat_map(|layer| layer.origins.clone()).collect();
-            dispatch.origins.dedup();
+            dispatch.origins = all;
         }
         Ok(count)
     }

@@ -1,0 +1,117 @@
+//! Weights that stay narrow on a GPU.
+
+use tosac::{Module, Precision, Tensor, Tolerance};
+use tosac_middle::program::{Program, Role};
+use tosac_middle::tosa::{Binary, Builder, Value, ops};
+use tosac_middle::{DType, Expr, Result};
+use tosac_spirv::Gpu;
+
+use super::gpu_grids::{call_at, h100};
+use super::gpu_schedules::{at, check, check_within};
+use crate::support::{card, floats, module, random};
+
+const COLUMNS: usize = 264;
+
+#[derive(Clone, Copy, Debug)]
+enum ZeroPoints {
+    Uniform,
+    Whole,
+    Fractional,
+}
+
+/// `[COLUMNS, depth]`, as ONNX Runtime stores them. The last block may be partly unused.
+fn coded(b: &mut Builder, [bits, block, depth]: [usize; 3], zero_points: ZeroPoints, seed: u64) -> Result<Value> {
+    let blocks = depth.div_ceil(block);
+    let bytes = b.constant(random(DType::U8, &[COLUMNS, blocks, block * bits / 8], seed));
+    let (codes, scales) = (ops::unpacked(b, bytes, bits)?, b.constant(random(DType::F32, &[COLUMNS, blocks, 1], 7)));
+    let zero_points = match zero_points {
+        ZeroPoints::Uniform => b.scalar(1 << (bits - 1)),
+        ZeroPoints::Whole => b.constant(random(DType::U8, &[COLUMNS, blocks, 1], 8)),
+        ZeroPoints::Fractional => b.constant(random(DType::F32, &[COLUMNS, blocks, 1], 9)),
+    };
+    let weights = ops::dequantize_blocks(b, codes, scales, zero_points)?;
+    b.slice_axis(weights, 1, Expr::ZERO, depth.into())
+}
+
+fn product(form: [usize; 3], zero_points: ZeroPoints) -> Module {
+    module([format!("n {}", form[2]).as_str()], |b, [x]| {
+        let (weights, bias) = (coded(b, form, zero_points, 1)?, b.constant(random(DType::F32, &[COLUMNS], 2)));
+        Ok(vec![ops::dense(b, x, weights, Some(bias))?])
+    })
+}
+
+fn rows_of(depth: usize) -> [Vec<Tensor>; 3] {
+    [1, 3, 21].map(|rows| floats(&[&[rows, depth]]))
+}
+
+/// How many constants are words of codes. Fails if a kernel stores the weights as floats.
+fn packed_matrices(program: &Program) -> usize {
+    let is_expanded = |elements: Expr| elements.as_usize().is_some_and(|elements| elements >= 256 * COLUMNS);
+    assert!(!program.buffers.iter().any(|buffer| buffer.dtype.is_float() && is_expanded(buffer.elements)));
+    program
+        .buffers
+        .iter()
+        .filter(|buffer| buffer.dtype == DType::U32 && matches!(buffer.role, Role::Constant(_)))
+        .count()
+}
+
+#[test]
+fn codes_of_each_width_and_block_are_never_expanded() {
+    let forms = [
+        ([4, 32, 512], ZeroPoints::Uniform),
+        ([4, 16, 528], ZeroPoints::Whole),
+        ([4, 128, 576], ZeroPoints::Fractional),
+        ([2, 64, 1024], ZeroPoints::Uniform),
+        ([8, 32, 288], ZeroPoints::Whole),
+    ];
+    for (form, zero_points) in forms {
+        let program = check(&card(4), &product(form, zero_points), &rows_of(form[2]));
+        assert_eq!(packed_matrices(&program), 1, "{form:?}, {zero_points:?}");
+    }
+    let module = product([4, 32, 512], ZeroPoints::Whole);
+    check(&Gpu::baseline(), &module, &rows_of(512));
+    check_within(
+        Tolerance::WHOLE_MODEL.at_precision(Precision::F16),
+        &card(4),
+        &at(Precision::F16),
+        &module,
+        &rows_of(512),
+    );
+}
+
+#[test]
+fn a_depth_that_is_no_whole_words_is_decoded_where_it_lies() {
+    assert_eq!(packed_matrices(&check(&card(4), &product([4, 32, 515], ZeroPoints::Whole), &rows_of(515))), 0);
+}
+
+#[test]
+fn signed_codes_that_run_across_columns_are_packed_again() {
+    let module = module(["n 512"], |b, [x]| {
+        let bytes = b.constant(random(DType::U8, &[512, COLUMNS / 2], 1));
+        let codes = ops::unpacked(b, bytes, 4)?;
+        let mut codes = b.cast(codes, DType::I32)?;
+        for (op, number) in [(Binary::Add, 8.0), (Binary::BitwiseAnd, 15.0), (Binary::Sub, 8.0)] {
+            codes = b.binary_scalar(op, codes, number)?;
+        }
+        let codes = b.cast(codes, DType::I8)?;
+        let (scales, zero) = (b.constant(random(DType::F32, &[1, COLUMNS], 2)), b.scalar(0));
+        let weights = ops::dequantize(b, codes, scales, zero)?;
+        Ok(vec![ops::matmul(b, x, weights)?])
+    });
+    assert_eq!(packed_matrices(&check(&card(4), &module, &rows_of(512))), 1);
+}
+
+#[test]
+fn coded_products_take_in_their_norm_and_their_gate() {
+    let module = module(["n 512"], |b, [x]| {
+        let normed = ops::rms_norm(b, x, &[1], 1e-5)?;
+        let mut product = |seed| {
+            let weights = coded(b, [4, 32, 512], ZeroPoints::Uniform, seed)?;
+            ops::dense(b, normed, weights, None)
+        };
+        let (gate, up) = (product(1)?, product(2)?);
+        Ok(vec![b.mul(gate, up)?])
+    });
+    assert_eq!(call_at(&h100(), &module, &[("n", 1)]).dispatches.len(), 1);
+    assert_eq!(packed_matrices(&check(&card(32), &module, &rows_of(512))), 2);
+}
