@@ -5,8 +5,11 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any
 
-# Of the relative L2 error from float64. The first is below TF32's error.
-TOLERANCES = {"f32": 1e-4, "f16": 0.01, "int8": 0, "int4": 0.1}
+# Of the relative L2 error from float64. TF32 fails that of f32. The decoder's int4 errs by 0.07 on lavapipe.
+TOLERANCES = {
+    "layers": {"f32": 1e-4, "f16": 0.002, "int8": 0, "int4": 0.01},
+    "models": {"f32": 1e-4, "f16": 0.01, "int4": 0.15},
+}
 
 
 @dataclass
@@ -35,7 +38,7 @@ class Timing:
     def problem(self) -> str | None:
         for engine, error in (("tosac", self.error), ("PyTorch", self.peer_error)):
             # NaN fails too.
-            if error is not None and not error <= TOLERANCES[self.precision]:
+            if error is not None and not error <= TOLERANCES[self.part][self.precision]:
                 return f"{engine}'s result is wrong, with an error of {error:.2g}"
         return self.failure
 

@@ -83,7 +83,7 @@ def time_model(network: Network, inputs: list[Tensor], seconds: float) -> tuple[
     """From host memory to host memory, as tosac's calls are."""
 
     def on_host(tensor: Tensor) -> Tensor:
-        return torch.empty_like(tensor, device="cpu", pin_memory=DEVICE == "cuda").copy_(tensor)
+        return tensor.cpu().pin_memory() if DEVICE == "cuda" else tensor.clone()
 
     replay = capture(lambda: network(inputs))
     given, result = list(map(on_host, inputs)), on_host(replay())

@@ -60,7 +60,8 @@ class Job:
 
         if self.timing.part == "models":
             self.timing.tosac_ms = bench(*self.calls)["median_ms"]
-        self.timing.dispatches = bench("--profile", *self.one_call)["dispatches"]
+        # Those for other sizes do not run.
+        self.timing.dispatches = [own for own in bench("--profile", *self.one_call)["dispatches"] if own["seconds"]]
         if self.timing.part == "layers":
             self.timing.tosac_ms = 1e3 * sum(own["seconds"] for own in self.timing.dispatches)
         shutil.rmtree(self.compiled)
