@@ -76,7 +76,7 @@ impl<'a> Timeline<'a> {
                     self.steps(then_steps, inside("then"));
                     self.steps(else_steps, inside("else"));
                 }
-                Step::While { test, condition, body } => {
+                Step::While { test, condition, body, .. } => {
                     self.push(Entry { kind: "loop", ..Entry::default() }, region);
                     self.steps(test, inside("test"));
                     self.now += 1;

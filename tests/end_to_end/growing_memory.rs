@@ -48,7 +48,7 @@ pub fn appender(has_loop: bool) -> Sketch {
             }));
         }
         let start = Step::SetSize { symbol: length, value: Expr::ZERO };
-        sketch.program.steps.extend([start, Step::While { test: vec![test], condition, body }]);
+        sketch.program.steps.extend([start, Step::While { test: vec![test], condition, body, turns: None }]);
     }
     sketch.program.steps.push(copy);
     sketch.buffer(DType::I32, kept, Role::Output);

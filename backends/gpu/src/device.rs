@@ -41,7 +41,7 @@ impl Device {
         Self {
             threads: if gpu.threads >= SUBGROUPED_THREADS { SUBGROUPED_THREADS as usize } else { THREADS },
             shared_bytes: gpu.shared_bytes.max(Gpu::baseline().shared_bytes) as usize,
-            units: gpu.compute_units.unwrap_or(if is_discrete { 32 } else { 8 }).max(1).into(),
+            units: gpu.units().into(),
             is_discrete,
             subgroup: subgroup_near(gpu, 32).filter(|_| has(Feature::SubgroupShuffle)),
             has_dot: has(Feature::IntegerDot),

@@ -142,6 +142,10 @@ impl Scheduler for GpuScheduler {
         Some(self.bindings)
     }
 
+    fn waits_to_read(&self) -> bool {
+        true
+    }
+
     fn math(&self) -> Math {
         self.precision.math()
     }

@@ -113,6 +113,8 @@ pub enum Step {
         test: Vec<Step>,
         condition: BufferId,
         body: Vec<Step>,
+        /// How often `body` runs, if that follows from the sizes as the loop starts. A driver may then leave `test` out.
+        turns: Option<Expr>,
     },
 }
 

@@ -83,7 +83,12 @@ fn step(p: &mut Parser) -> Result<Step> {
         "read" => Step::ReadSize { symbol: p.symbol()?, buffer: p.after("=", buffer_id)? },
         "set" => Step::SetSize { symbol: p.symbol()?, value: p.after("=", Parser::expr)? },
         "if" => Step::If { condition: buffer_id(p)?, then_steps: steps(p)?, else_steps: p.after("else", steps)? },
-        "loop" => Step::While { test: steps(p)?, condition: p.after("while", buffer_id)?, body: steps(p)? },
+        "loop" => Step::While {
+            test: steps(p)?,
+            condition: p.after("while", buffer_id)?,
+            body: steps(p)?,
+            turns: p.optional("turns", Parser::expr)?,
+        },
         other => bail!("there is no step {other}"),
     })
 }

@@ -57,11 +57,12 @@ fn print_steps(f: &mut Formatter<'_>, steps: &[Step], depth: usize) -> fmt::Resu
                 write!(f, " else ")?;
                 print_steps(f, else_steps, depth + 1)?;
             }
-            Step::While { test, condition, body } => {
+            Step::While { test, condition, body, turns } => {
                 write!(f, "loop ")?;
                 print_steps(f, test, depth + 1)?;
                 write!(f, " while {condition} ")?;
                 print_steps(f, body, depth + 1)?;
+                turns.map_or(Ok(()), |turns| write!(f, " turns {turns}"))?;
             }
         }
         writeln!(f)?;

@@ -159,7 +159,9 @@ impl<'a> Verifier<'a> {
                 self.symbols = &self.branch(then_steps)? & &self.branch(else_steps)?;
                 Ok(())
             }
-            Step::While { test, condition, body } => {
+            Step::While { test, condition, body, turns } => {
+                self.known(&turns.map(Expr::symbols).unwrap_or_default())
+                    .map_err(|error| error.within("a loop's turns"))?;
                 self.steps(test)?;
                 self.read(*condition, DType::I32).map_err(|error| error.within("a condition"))?;
                 self.branch(body).map(drop)

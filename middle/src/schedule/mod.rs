@@ -64,6 +64,11 @@ pub trait Scheduler {
         None
     }
 
+    /// Whether the driver must wait for a device to read a size.
+    fn waits_to_read(&self) -> bool {
+        false
+    }
+
     /// Whether the arena cannot grow, so that each tensor takes its worst case.
     fn has_static_memory(&self) -> bool {
         false

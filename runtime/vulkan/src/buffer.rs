@@ -13,6 +13,8 @@ use crate::heaps::{self, Usage};
 use crate::loader::failure;
 
 pub(crate) const WORD_BYTES: u64 = 4;
+/// Too little to matter, in memory or in a copy.
+pub(crate) const HEADROOM_BYTES: u64 = 16 << 10;
 
 pub(crate) struct Buffer {
     raw: Owned<vk::Buffer>,
@@ -70,9 +72,9 @@ impl Buffer {
         let size = size.ok_or_else(|| error!(Device: "its buffers have at most {limit}"))?;
         let copied = vk::BufferUsageFlags::TRANSFER_SRC | vk::BufferUsageFlags::TRANSFER_DST;
         let info = vk::BufferCreateInfo::default().size(size).usage(match usage {
-            Usage::Device => vk::BufferUsageFlags::STORAGE_BUFFER | copied,
+            Usage::Device | Usage::Reports => vk::BufferUsageFlags::STORAGE_BUFFER | copied,
             Usage::Upload | Usage::Readback => copied,
-            Usage::Dimensions => vk::BufferUsageFlags::UNIFORM_BUFFER,
+            Usage::Dimensions => vk::BufferUsageFlags::UNIFORM_BUFFER | vk::BufferUsageFlags::INDIRECT_BUFFER | copied,
         });
         // SAFETY: the size is positive and within the device's limit. The memory meets the buffer's requirements,
         // lives as long as it does, and is mapped only if the host can see it.
@@ -152,6 +154,12 @@ pub(crate) fn lay_out(sizes: impl IntoIterator<Item = u64>) -> (Vec<u64>, u64) {
         std::mem::replace(&mut end, next)
     };
     (sizes.into_iter().map(take).collect(), end)
+}
+
+/// The room to give what needs `bytes` now, and needed `before` at the last call. What creeps up, as a cache does, gets
+/// room to go on.
+pub(crate) fn with_headroom(bytes: u64, before: u64) -> u64 {
+    if bytes > before { bytes.max(before.saturating_add(before / 2 + HEADROOM_BYTES)) } else { bytes }
 }
 
 pub(crate) fn aligned(bytes: u64) -> u64 {

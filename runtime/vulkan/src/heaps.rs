@@ -16,7 +16,9 @@ pub(crate) enum Usage {
     Upload,
     /// A copy writes it, and the host reads it.
     Readback,
-    /// The host writes a few words, which every thread of a shader reads.
+    /// A shader seldom writes it, and the host reads it.
+    Reports,
+    /// The host writes a few words, which every thread of a shader reads, or which give a dispatch its grid.
     Dimensions,
 }
 
@@ -29,7 +31,7 @@ fn ranked(types: &[vk::MemoryType], allowed: u32, usage: Usage, is_discrete: boo
         Usage::Device if is_discrete => (Flags::DEVICE_LOCAL, none, Flags::HOST_VISIBLE),
         Usage::Device => (none, Flags::DEVICE_LOCAL, none),
         Usage::Upload => (Flags::HOST_VISIBLE, none, Flags::DEVICE_LOCAL),
-        Usage::Readback => (Flags::HOST_VISIBLE, Flags::HOST_CACHED, Flags::DEVICE_LOCAL),
+        Usage::Readback | Usage::Reports => (Flags::HOST_VISIBLE, Flags::HOST_CACHED, Flags::DEVICE_LOCAL),
         Usage::Dimensions => (Flags::HOST_VISIBLE, Flags::DEVICE_LOCAL, none),
     };
     let flags = |position: usize| types[position].property_flags;

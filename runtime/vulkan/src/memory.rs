@@ -3,12 +3,13 @@
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{Read, Seek, SeekFrom};
+use std::ops::Range;
 use std::sync::Arc;
 
 use tosac_manifest::vulkan::{self as plan, Plan};
 use tosac_manifest::{Error, Place, Result, Size, Sizes, WEIGHTS_FILE, error};
 
-use crate::buffer::{Buffer, Span, WORD_BYTES, aligned, misplaced};
+use crate::buffer::{Buffer, Span, WORD_BYTES, aligned, misplaced, with_headroom};
 use crate::commands::Command;
 use crate::context::Context;
 use crate::heaps::Usage;
@@ -40,7 +41,10 @@ pub(crate) struct Memory {
     pub state: Arc<Buffer>,
     state_bytes: u64,
     arena: Region,
-    slots: Vec<u64>,
+    /// The addresses of each slot, while the arena is laid out.
+    slots: Option<Vec<Range<u64>>>,
+    /// The bytes that each slot needed at the last call.
+    needs: Vec<u64>,
     /// A buffer for each growing slot that has been needed.
     growing: Vec<Option<Arc<Buffer>>>,
     /// Stands in for empty tensors, since a binding cannot be empty.
@@ -58,44 +62,62 @@ impl Memory {
             state: on_device(plan.arena.state_bytes, "the state")?,
             state_bytes: plan.arena.state_bytes,
             arena: Region::default(),
-            slots: Vec::new(),
+            slots: None,
+            needs: vec![0; plan.arena.slots.len()],
             growing: vec![None; plan.arena.growing_slots],
             spare: on_device(1, "empty tensors")?,
             generation: 0,
         })
     }
 
-    /// Lays the arena out for a call. After a failure, it has no spans.
+    /// Gives each slot room for a call. While they all have it, nothing moves. After a failure, the arena has no spans.
     pub fn prepare(&mut self, context: &Arc<Context>, plan: &Plan, sizes: &Sizes) -> Result<()> {
-        self.arena.layout = Layout::default();
-        self.generation += 1;
         let offsets = plan.arena.offsets(sizes)?;
-        self.slots = offsets.slots;
-        let (whole, limit) = (self.state_bytes..offsets.bytes, context.physical.info.allocation_bytes);
-        let layout = if offsets.bytes - self.state_bytes <= limit {
+        let ends = offsets.slots.iter().skip(1).chain([&offsets.bytes]);
+        let needs: Vec<u64> = offsets.slots.iter().zip(ends).map(|(start, end)| end - start).collect();
+        let before = std::mem::replace(&mut self.needs, needs.clone());
+        let held = |slot: usize| self.slots.as_ref().map_or(0, |slots| slots[slot].end - slots[slot].start);
+        if self.slots.is_some() && (0..needs.len()).all(|slot| needs[slot] <= held(slot)) {
+            return Ok(());
+        }
+        let room = |slot: usize| aligned(with_headroom(needs[slot], before[slot])).max(held(slot));
+        let rooms: Vec<u64> = (0..needs.len()).map(room).collect();
+        let bytes = rooms.iter().fold(plan.arena.fixed_bytes, |bytes, &room| bytes.saturating_add(room));
+        let is_worth_trying = rooms != needs && bytes - self.state_bytes <= context.physical.info.allocation_bytes;
+        if is_worth_trying && self.lay_out(context, plan, &rooms).is_ok() {
+            return Ok(());
+        }
+        self.lay_out(context, plan, &needs)
+    }
+
+    /// `rooms` has the bytes of each slot.
+    fn lay_out(&mut self, context: &Arc<Context>, plan: &Plan, rooms: &[u64]) -> Result<()> {
+        (self.arena.layout, self.slots) = (Layout::default(), None);
+        self.generation += 1;
+        let mut end = plan.arena.fixed_bytes;
+        let take = |room: &u64| {
+            end += room;
+            end - room..end
+        };
+        let slots: Vec<Range<u64>> = rooms.iter().map(take).collect();
+        let (whole, limit) = (self.state_bytes..end, context.physical.info.allocation_bytes);
+        let layout = if end - self.state_bytes <= limit {
             Layout::new([whole], limit)
         } else {
-            let in_arena =
-                plan.used_buffers().filter(|buffer| matches!(buffer.place, Place::Fixed(_) | Place::Slot(_)));
-            let range = |buffer: &plan::Buffer| {
-                let start = self.address(buffer)?;
-                Ok(start..start.saturating_add(aligned(buffer.bytes.count(sizes)?)))
-            };
-            let ranges: Vec<_> = in_arena.map(range).collect::<Result<_>>()?;
-            Layout::new(ranges.into_iter().filter(|range| whole.contains(&range.start)), limit)
+            let fixed = plan.used_buffers().filter_map(|buffer| match buffer.place {
+                Place::Fixed(start) => constant_range(buffer, start).filter(|range| whole.contains(&range.start)),
+                _ => None,
+            });
+            Layout::new(fixed.chain(slots.iter().cloned()), limit)
         };
-        let held: Vec<u64> = self.arena.parts.iter().map(|part| part.bytes).collect();
-        let before = || held.iter().copied().chain(std::iter::repeat(0));
-        if layout.parts.iter().zip(before()).any(|(&needed, before)| needed > before) {
+        let held = self.arena.parts.iter().map(|part| part.bytes).chain(std::iter::repeat(0));
+        if layout.parts.iter().zip(held).any(|(&needed, held)| needed > held) {
             // The old arena goes first, so that the device never holds both.
             self.arena.parts.clear();
-            let grow = |(&bytes, before)| {
-                Buffer::grown(context, if bytes > before { before } else { 0 }, bytes, Usage::Device, "the arena")
-            };
-            self.arena.parts =
-                layout.parts.iter().zip(before()).map(|sizes| grow(sizes).map(Arc::new)).collect::<Result<_>>()?;
+            let new_part = |&bytes: &u64| Buffer::new(context, bytes, Usage::Device, "the arena").map(Arc::new);
+            self.arena.parts = layout.parts.iter().map(new_part).collect::<Result<_>>()?;
         }
-        self.arena.layout = layout;
+        (self.arena.layout, self.slots) = (layout, Some(slots));
         Ok(())
     }
 
@@ -131,17 +153,21 @@ impl Memory {
         Ok(())
     }
 
-    fn address(&self, buffer: &plan::Buffer) -> Result<u64> {
-        let start = match buffer.place {
-            Place::Fixed(offset) | Place::Weights(offset) => Some(offset),
-            Place::Slot(slot) => self.slots.get(slot).copied(),
-            Place::Growing(_) => Some(0),
+    /// All that a buffer can take in this generation, whatever the sizes.
+    pub fn room(&self, buffer: &plan::Buffer) -> Result<Span> {
+        let (start, held) = match buffer.place {
+            Place::Fixed(start) | Place::Weights(start) => (start, 0),
+            Place::Slot(slot) => {
+                let slot = &self.slots.as_ref().ok_or_else(misplaced)?[slot];
+                (slot.start, slot.end - slot.start)
+            }
+            Place::Growing(slot) => (0, self.growing[slot].as_ref().map_or(0, |own| own.bytes)),
         };
-        start.and_then(|start| start.checked_add(buffer.skip)).ok_or_else(misplaced)
-    }
-
-    pub fn span(&self, buffer: &plan::Buffer, sizes: &Sizes) -> Result<Span> {
-        let (address, bytes) = (self.address(buffer)?, buffer.bytes.count(sizes)?);
+        let address = start.checked_add(buffer.skip).ok_or_else(misplaced)?;
+        let bytes = match buffer.bytes {
+            Size::Constant(bytes) => bytes.max(0) as u64,
+            _ => held.saturating_sub(buffer.skip),
+        };
         match buffer.place {
             _ if bytes == 0 => self.spare.span(0, 0),
             Place::Weights(_) => self.weights.span(address, bytes),
@@ -151,11 +177,15 @@ impl Memory {
         }
     }
 
+    pub fn span(&self, buffer: &plan::Buffer, sizes: &Sizes) -> Result<Span> {
+        self.room(buffer)?.first(buffer.bytes.count(sizes)?)
+    }
+
     /// The first word of a buffer, whatever the sizes that depend on data have become since it was written.
-    pub fn word(&self, buffer: &plan::Buffer, sizes: &Sizes) -> Result<Span> {
+    pub fn word(&self, buffer: &plan::Buffer) -> Result<Span> {
         match buffer.place {
             Place::Growing(slot) => self.growing[slot].as_ref().unwrap_or(&self.spare).span(0, WORD_BYTES),
-            _ => self.span(buffer, sizes)?.first(WORD_BYTES),
+            _ => self.room(buffer)?.first(WORD_BYTES),
         }
     }
 
@@ -164,6 +194,12 @@ impl Memory {
         let arena = self.arena.parts.iter().chain(self.growing.iter().flatten());
         self.weights.parts.iter().chain(arena).chain([&self.state, &self.spare]).cloned().collect()
     }
+}
+
+/// The addresses from `start`, which is a buffer's place, to its end, if its size is a constant.
+fn constant_range(buffer: &plan::Buffer, start: u64) -> Option<Range<u64>> {
+    let Size::Constant(bytes @ 0..) = buffer.bytes else { return None };
+    Some(start..start.saturating_add(buffer.skip).saturating_add(aligned(bytes as u64)))
 }
 
 struct Upload<'a> {
@@ -176,10 +212,8 @@ struct Upload<'a> {
 impl Upload<'_> {
     /// Only the plan's own weights, since the file may hold other variants' too.
     fn weights(mut self, plan: &Plan) -> Result<Region> {
-        let tensors = plan.buffers.iter().filter_map(|buffer| match *buffer {
-            plan::Buffer { place: Place::Weights(start), bytes: Size::Constant(bytes @ 0..), skip } => {
-                Some(start..start.saturating_add(skip).saturating_add(aligned(bytes as u64)))
-            }
+        let tensors = plan.buffers.iter().filter_map(|buffer| match buffer.place {
+            Place::Weights(start) => constant_range(buffer, start),
             _ => None,
         });
         let layout = Layout::new(tensors, WEIGHT_BUFFER_BYTES.min(self.context.physical.info.allocation_bytes));

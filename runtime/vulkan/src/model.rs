@@ -113,7 +113,7 @@ impl Model {
         Ok(())
     }
 
-    /// The device runs only when the host needs a value, so most calls take one submission.
+    /// The device runs only when the host needs a value, so most calls wait for it once.
     fn steps(&mut self, steps: &[Step]) -> Result<()> {
         steps.iter().try_for_each(|step| self.step(step))
     }
@@ -134,7 +134,10 @@ impl Model {
                 let taken = if self.read(*condition)? != 0 { then_steps } else { else_steps };
                 self.steps(taken)?;
             }
-            Step::While { test, condition, body } => {
+            Step::While { turns: Some(turns), body, .. } => {
+                (0..turns.count(&self.sizes)?).try_for_each(|_| self.steps(body))?;
+            }
+            Step::While { test, condition, body, turns: None } => {
                 self.steps(test)?;
                 while self.read(*condition)? != 0 {
                     self.steps(body)?;
@@ -146,7 +149,7 @@ impl Model {
     }
 
     fn read(&mut self, buffer: usize) -> Result<i32> {
-        self.executor.read_word(&self.sizes, buffer)
+        self.executor.read_word(buffer)
     }
 }
 

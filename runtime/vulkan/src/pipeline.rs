@@ -99,7 +99,9 @@ impl Pipeline {
                 entry =
                     entry.flags(vk::PipelineShaderStageCreateFlags::REQUIRE_FULL_SUBGROUPS).push_next(&mut subgroups);
             }
-            let info = vk::ComputePipelineCreateInfo::default().stage(entry).layout(layout.handle);
+            // Any dispatch may be long enough to be cut into slices.
+            let info = vk::ComputePipelineCreateInfo::default().flags(vk::PipelineCreateFlags::DISPATCH_BASE);
+            let info = info.stage(entry).layout(layout.handle);
             let made = device.create_compute_pipelines(cache, &[info], None);
             let made = made.map(|pipelines| pipelines[0]).map_err(|(_, result)| result);
             Ok(Self { pipeline: context.own(made, ash::Device::destroy_pipeline)?, layout, set_layout })

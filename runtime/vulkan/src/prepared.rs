@@ -1,5 +1,7 @@
 //! Calls that go into an application's command buffer, between its own buffers.
 
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
 use std::sync::Arc;
 
 use ash::vk;
@@ -7,13 +9,14 @@ use tosac_manifest::vulkan::Step;
 use tosac_manifest::{Port, Result, Sizes, bail, ensure};
 
 use crate::Model;
-use crate::bindings::Bindings;
-use crate::buffer::{Buffer, Span, WORD_BYTES};
+use crate::bindings::{Bindings, Style};
+use crate::buffer::{Buffer, Span};
 use crate::commands::{Command, Party, Sequence, barrier};
-use crate::executor::check_status;
-use crate::heaps::Usage;
 use crate::model::{advance, agrees, check, set, tensor_bytes};
 use crate::pipeline::Program;
+
+/// A loop is unrolled into the command buffer, up to this length.
+const MOST_COMMANDS: usize = 1 << 20;
 
 /// Where an application's buffer holds a dense, row-major tensor. The offset needs no alignment.
 #[repr(C)]
@@ -33,8 +36,7 @@ pub struct PreparedCall {
     outputs: Vec<Span>,
     output_shapes: Vec<Vec<usize>>,
     sizes: Sizes,
-    status: Buffer,
-    _bindings: Bindings,
+    bindings: Bindings,
     _buffers: Vec<Arc<Buffer>>,
     program: Arc<Program>,
 }
@@ -55,21 +57,15 @@ impl PreparedCall {
     /// # Safety
     /// No command buffer that holds the call is running.
     pub unsafe fn check(&self) -> Result<()> {
-        check_status(&self.program.plan, &self.status, self.status.whole())
+        self.bindings.reports.check(&self.program.plan)
     }
 }
 
 impl Model {
     /// Whether the host must read a value between dispatches: a branch's or a loop's condition, or a size that
-    /// depends on data. Such a model cannot be recorded, and runs only through [`Instance::run`](crate::Instance::run).
+    /// depends on data; or must change a size in a loop. Such a model cannot be recorded, and runs only through [`Instance::run`](crate::Instance::run).
     pub fn needs_host(&self) -> bool {
-        !self
-            .executor
-            .program
-            .plan
-            .steps
-            .iter()
-            .all(|step| matches!(step, Step::Segment(_) | Step::Check { .. } | Step::SetSize { .. }))
+        !can_follow(&self.executor.program.plan.steps, false)
     }
 
     /// Builds the commands for inputs of these shapes, in the manifest's order. The result can be recorded any
@@ -87,23 +83,27 @@ impl Model {
             let shortfalls = memory.shortfalls(buffers, sizes)?;
             shortfalls.into_iter().try_for_each(|(slot, bytes)| memory.grow(&program.context, slot, bytes, None))
         };
-        let sizes = follow(&plan.steps, first_sizes.clone(), |segment, sizes| {
-            make_room(&mut plan.arguments_of(segment), sizes)
-        })?;
+        let mut sizes = first_sizes.clone();
+        follow(&plan.steps, &mut sizes, &mut |segment, sizes| make_room(&mut plan.arguments_of(segment), sizes))?;
         make_room(&mut plan.outputs.iter().map(|&output| &plan.buffers[output]), &sizes)?;
-        let mut status = Buffer::new(&program.context, WORD_BYTES, Usage::Readback, "a status")?;
-        status.host_mut(status.whole()).fill(0);
-        status.flush()?;
+
+        let (mut commands, mut bound) = (vec![Command::Fill(bindings.reports.all()?, 0)], HashMap::new());
+        follow(&plan.steps, &mut first_sizes.clone(), &mut |segment, sizes| {
+            let own = match bound.entry(segment) {
+                Entry::Occupied(entry) => entry.into_mut(),
+                Entry::Vacant(entry) => {
+                    bindings.resize(&program, memory, segment, sizes)?;
+                    bindings.write_sizes(segment)?;
+                    entry.insert(bindings.bind(&program, memory, segment, Style::Whole)?.0)
+                }
+            };
+            commands.extend_from_slice(own);
+            ensure!(commands.len() <= MOST_COMMANDS,
+                Input: "the model's loops take over {MOST_COMMANDS} dispatches: it can be run, but not recorded");
+            Ok(())
+        })?;
 
         let start_of = |buffer: usize, bytes| memory.span(&plan.buffers[buffer], &sizes)?.first(bytes);
-        let on_device = plan.status.map(|buffer| start_of(buffer, WORD_BYTES)).transpose()?;
-        let mut commands = Vec::from_iter(on_device.map(|span| Command::Fill(span, 0)));
-        follow(&plan.steps, first_sizes, |segment, sizes| {
-            bindings.bind(&program, memory, segment, sizes).map(|own| commands.extend(own))
-        })?;
-        let to = status.span(0, WORD_BYTES)?;
-        commands.extend(on_device.map(|from| Command::Copy { from, to }));
-
         let spans = |ports: &[Port], buffers: &[usize]| -> Result<Vec<Span>> {
             let span =
                 |(port, &buffer): (&Port, &usize)| start_of(buffer, tensor_bytes(port, &port.shape_for(&sizes)?));
@@ -115,8 +115,7 @@ impl Model {
             outputs: spans(&self.manifest.outputs, &plan.outputs)?,
             output_shapes: self.manifest.outputs.iter().map(|port| port.shape_for(&sizes)).collect::<Result<_>>()?,
             sizes,
-            status,
-            _bindings: bindings,
+            bindings,
             _buffers: memory.buffers(),
             program,
         })
@@ -163,20 +162,33 @@ impl Model {
     }
 }
 
-/// Goes through steps that need no host, gives `visit` each segment with its sizes, and returns the last sizes.
-fn follow(steps: &[Step], mut sizes: Sizes, mut visit: impl FnMut(usize, &Sizes) -> Result<()>) -> Result<Sizes> {
+/// A segment has one place for its sizes, so none may change `in_loop`.
+fn can_follow(steps: &[Step], in_loop: bool) -> bool {
+    steps.iter().all(|step| match step {
+        Step::Segment(_) | Step::Check { .. } => true,
+        Step::SetSize { .. } => !in_loop,
+        Step::While { turns: Some(_), body, .. } => can_follow(body, true),
+        Step::While { .. } | Step::If { .. } | Step::ReadSize { .. } => false,
+    })
+}
+
+/// Goes through steps that need no host, and gives `visit` each segment with its sizes.
+fn follow(steps: &[Step], sizes: &mut Sizes, visit: &mut impl FnMut(usize, &Sizes) -> Result<()>) -> Result<()> {
     for step in steps {
         match step {
-            Step::Check { nonnegative, message } => check(nonnegative, message, &sizes)?,
-            Step::Segment(segment) => visit(*segment, &sizes)?,
+            Step::Check { nonnegative, message } => check(nonnegative, message, sizes)?,
+            Step::Segment(segment) => visit(*segment, sizes)?,
             Step::SetSize { dimension, value } => {
-                let size = value.evaluate(&sizes)?;
-                set(&mut sizes, dimension, size);
+                let size = value.evaluate(sizes)?;
+                set(sizes, dimension, size);
+            }
+            Step::While { turns: Some(turns), body, .. } => {
+                (0..turns.count(sizes)?.min(MOST_COMMANDS as u64 + 1)).try_for_each(|_| follow(body, sizes, visit))?;
             }
             _ => unreachable!("the model needs no host"),
         }
     }
-    Ok(sizes)
+    Ok(())
 }
 
 fn check_room(kind: &str, ports: &[Port], needed: &[Span], given: &[BufferRange]) -> Result<()> {

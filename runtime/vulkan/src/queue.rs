@@ -10,6 +10,7 @@ use crate::commands::{Command, Party, Sequence, barrier};
 use crate::context::{Context, Owned};
 use crate::heaps::Usage;
 use crate::loader::failure;
+use crate::pacing;
 use crate::timer::Timer;
 
 /// Between calls of its methods, the device uses nothing that was submitted here.
@@ -45,7 +46,7 @@ impl Queue {
         let set_mark = Sequence::new(vec![Command::Fill(queue.mark.span(0, WORD_BYTES)?, 1)])?;
         // SAFETY: the mark lives as long as the command buffer.
         unsafe {
-            queue.fill(queue.closing, |buffer| {
+            queue.fill(queue.closing, Default::default(), |buffer| {
                 set_mark.record(device, buffer, None);
                 barrier(device, buffer, Party::Model, Party::Host);
             })?;
@@ -60,7 +61,7 @@ impl Queue {
         Ok(unsafe { self.pool.context.device.allocate_command_buffers(&info) }.map_err(failure)?[0])
     }
 
-    /// Replaces what a command buffer holds.
+    /// Replaces what a command buffer holds. One that `repeats` may be in a batch several times.
     ///
     /// # Safety
     /// The command buffer is this queue's, and all that the commands name is alive.
@@ -69,18 +70,27 @@ impl Queue {
         buffer: vk::CommandBuffer,
         commands: &Sequence,
         timer: Option<&Timer>,
+        repeats: bool,
     ) -> Result<()> {
+        let usage = if repeats { vk::CommandBufferUsageFlags::SIMULTANEOUS_USE } else { Default::default() };
         // SAFETY: the caller's promise.
-        unsafe { self.fill(buffer, |buffer| commands.record(&self.pool.context.device, buffer, timer)) }
+        unsafe { self.fill(buffer, usage, |buffer| commands.record(&self.pool.context.device, buffer, timer)) }
     }
 
     /// # Safety
     /// The command buffer is this queue's, and no other thread uses the queue.
-    unsafe fn fill(&self, buffer: vk::CommandBuffer, record: impl FnOnce(vk::CommandBuffer)) -> Result<()> {
+    unsafe fn fill(
+        &self,
+        buffer: vk::CommandBuffer,
+        usage: vk::CommandBufferUsageFlags,
+        record: impl FnOnce(vk::CommandBuffer),
+    ) -> Result<()> {
         let device = &self.pool.context.device;
         // SAFETY: it is not pending, and its pool lets it be reset as it begins.
         unsafe {
-            device.begin_command_buffer(buffer, &vk::CommandBufferBeginInfo::default()).map_err(failure)?;
+            device
+                .begin_command_buffer(buffer, &vk::CommandBufferBeginInfo::default().flags(usage))
+                .map_err(failure)?;
             record(buffer);
             device.end_command_buffer(buffer).map_err(failure)
         }
@@ -93,32 +103,47 @@ impl Queue {
     pub unsafe fn run_once(&mut self, commands: Vec<Command>) -> Result<()> {
         // SAFETY: the caller's promise.
         unsafe {
-            self.record(self.scratch, &Sequence::new(commands)?, None)?;
-            self.run([self.scratch])
+            self.record(self.scratch, &Sequence::new(commands)?, None, false)?;
+            self.run([(self.scratch, 0.0)])
         }
     }
 
-    /// Runs command buffers in one submission, and waits for them.
+    /// Runs command buffers, and waits for them. Their estimated times decide how many submissions that takes.
     ///
     /// # Safety
-    /// Each is recorded and given once, and all that it names is alive.
-    pub unsafe fn run(&mut self, buffers: impl IntoIterator<Item = vk::CommandBuffer>) -> Result<()> {
+    /// Each is recorded, and given once unless it repeats. All that it names is alive.
+    pub unsafe fn run(&mut self, buffers: impl IntoIterator<Item = (vk::CommandBuffer, f64)>) -> Result<()> {
         self.check()?;
-        self.batch.clear();
-        self.batch.extend(buffers.into_iter().chain([self.closing]));
         let (context, fence, mark) = (&self.pool.context, self.fence.handle, self.mark.span(0, WORD_BYTES)?);
         self.mark.host_mut(mark).fill(0);
         self.mark.flush()?;
-        // SAFETY: the fence is not in use, and the caller answers for the commands.
-        let waited = unsafe {
-            context.device.reset_fences(&[fence]).map_err(failure)?;
-            let submission = vk::SubmitInfo::default().command_buffers(&self.batch);
-            match context.device.queue_submit(context.queue, &[submission], fence) {
-                Ok(()) => context.device.wait_for_fences(&[fence], true, u64::MAX),
-                Err(vk::Result::ERROR_DEVICE_LOST) => Err(vk::Result::ERROR_DEVICE_LOST),
-                // Nothing was submitted, so a later call may succeed.
-                Err(other) => return Err(failure(other)),
+        // SAFETY: the fence is not in use.
+        unsafe { context.device.reset_fences(&[fence]) }.map_err(failure)?;
+        let mut has_started = false;
+        let mut submit = |batch: &mut Vec<vk::CommandBuffer>, fence| {
+            // SAFETY: the caller answers for the commands, and all that starts is waited for below.
+            unsafe {
+                context.device.queue_submit(context.queue, &[vk::SubmitInfo::default().command_buffers(batch)], fence)
+            }?;
+            has_started = true;
+            batch.clear();
+            Ok(())
+        };
+        self.batch.clear();
+        let mut starts_submission = pacing::cutter();
+        let earlier = buffers.into_iter().chain([(self.closing, 0.0)]).try_for_each(|(buffer, seconds)| {
+            if starts_submission(seconds) {
+                submit(&mut self.batch, vk::Fence::null())?;
             }
+            self.batch.push(buffer);
+            Ok(())
+        });
+        let waited = match earlier.and_then(|()| submit(&mut self.batch, fence)) {
+            // SAFETY: the fence was just submitted.
+            Ok(()) => unsafe { context.device.wait_for_fences(&[fence], true, u64::MAX) },
+            Err(result) if has_started || result == vk::Result::ERROR_DEVICE_LOST => Err(result),
+            // Nothing was submitted, so a later call may succeed.
+            Err(other) => return Err(failure(other)),
         };
         let has_run = waited.map_err(failure).and_then(|()| self.mark.invalidate()).map(|()| self.mark.word(mark) == 1);
         if has_run != Ok(true) {

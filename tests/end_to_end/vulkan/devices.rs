@@ -11,9 +11,9 @@ use tosac_middle::program::{Role, Step, Weights};
 use tosac_middle::scalar::BinaryOp;
 use tosac_middle::{DType, Expr, Symbol, Tensor};
 use tosac_vulkan::ash::vk::{self, MemoryPropertyFlags as Flags};
-use tosac_vulkan::{Instance, Model, Options};
+use tosac_vulkan::{Instance, Model};
 
-use super::driver::{self, driver};
+use super::driver::{driver, load};
 use super::harness::{ALWAYS, Sketch, run, vector};
 
 struct Counting;
@@ -87,11 +87,6 @@ fn call(model: &mut Model, n: i32) -> Result<(), String> {
     Ok(())
 }
 
-fn load(folder: &Path, cache: Option<&Path>) -> Result<Model, String> {
-    let options = Options { entry: Some(driver::entry()), cache: cache.map(Into::into), device: None };
-    Model::load_with(folder, &options).map_err(|error| error.to_string())
-}
-
 #[test]
 fn tensors_are_staged_into_the_devices_own_memory_in_buffers_that_it_can_make() {
     let folder = sums().compile();
@@ -130,12 +125,12 @@ fn an_arena_past_the_largest_buffer_is_cut_between_tensors() {
 fn a_steady_call_is_one_submission_and_allocates_nothing() {
     let mut model = load(sums().compile().path(), None).unwrap();
     let input = vector(0..TABLE);
-    let counts = || driver(|driver| (driver.submissions, driver.objects_made));
+    let counts = || driver(|driver| (driver.counts.submissions, driver.objects_made));
     call(&mut model, TABLE).unwrap();
     let (submissions, objects) = counts();
     assert_eq!(heap_allocations(|| model.run(&[tosac::view(&input)]).unwrap()), 0);
     assert_eq!(counts(), (submissions + 1, objects));
-    // Other sizes are recorded again, into the same objects.
+    // Smaller sizes use the same objects.
     [7, 900].into_iter().try_for_each(|n| call(&mut model, n)).unwrap();
     assert_eq!(counts(), (submissions + 3, objects));
 }

@@ -6,11 +6,13 @@
 use std::cell::RefCell;
 use std::collections::HashMap;
 use std::ffi::{CStr, c_char, c_void};
+use std::path::Path;
 use std::sync::LazyLock;
 use std::{mem, ptr, slice};
 
 use tosac_vulkan::ash::vk::{MemoryPropertyFlags as Flags, TaggedStructure};
 use tosac_vulkan::ash::{self, vk};
+use tosac_vulkan::{Model, Options};
 
 const TYPES: [(Flags, u32); 3] = [
     (Flags::DEVICE_LOCAL, 0),
@@ -28,7 +30,7 @@ pub struct Driver {
     /// Submissions do nothing, and are reported done, as Vulkan lets a lost device do.
     pub is_silently_lost: bool,
     pub fallible_calls: usize,
-    pub submissions: usize,
+    pub counts: Counts,
     /// Buffers, allocations and pools, ever.
     pub objects_made: usize,
     /// The length of the data that the last pipeline cache started with.
@@ -37,6 +39,28 @@ pub struct Driver {
     /// Looked up only while the runtime does so, which keeps other threads off the loader's list of instances.
     real_functions: HashMap<&'static str, vk::PFN_vkVoidFunction>,
     real_type: u32,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Counts {
+    pub submissions: usize,
+    pub waits: usize,
+    /// Of command buffers, and what went into them.
+    pub recordings: usize,
+    pub barriers: usize,
+    pub descriptor_updates: usize,
+}
+
+/// The calls that `work` makes.
+pub fn counts(work: impl FnOnce()) -> Counts {
+    driver(|driver| driver.counts = Counts::default());
+    work();
+    driver(|driver| driver.counts)
+}
+
+pub fn load(folder: &Path, cache: Option<&Path>) -> Result<Model, String> {
+    let options = Options { entry: Some(entry()), cache: cache.map(Into::into), device: None };
+    Model::load_with(folder, &options).map_err(|error| error.to_string())
 }
 
 pub struct Allocation {
@@ -57,7 +81,7 @@ pub fn driver<T>(use_it: impl FnOnce(&mut Driver) -> T) -> T {
     DRIVER.with_borrow_mut(use_it)
 }
 
-pub fn entry() -> ash::Entry {
+fn entry() -> ash::Entry {
     // SAFETY: each wrapper has the signature of the function that it stands for.
     unsafe { ash::Entry::from_static_fn(ash::StaticFn { get_instance_proc_addr }) }
 }
@@ -241,17 +265,32 @@ wrap! {
         real(device, info, callbacks, out)
     }
     fn vkEndCommandBuffer(commands: vk::CommandBuffer) -> vk::Result {
+        driver(|driver| driver.counts.recordings += 1);
         let result = real(commands);
         injected().unwrap_or(result)
     }
+    fn vkUpdateDescriptorSets(
+        device: vk::Device, writes: u32, written: *const c_void, copies: u32, copied: *const c_void
+    ) {
+        driver(|driver| driver.counts.descriptor_updates += writes as usize);
+        real(device, writes, written, copies, copied);
+    }
+    fn vkCmdPipelineBarrier(
+        commands: vk::CommandBuffer, from: u32, to: u32, flags: u32, memories: u32, of_memory: *const c_void,
+        buffers: u32, of_buffers: *const c_void, images: u32, of_images: *const c_void
+    ) {
+        driver(|driver| driver.counts.barriers += 1);
+        real(commands, from, to, flags, memories, of_memory, buffers, of_buffers, images, of_images);
+    }
     fn vkQueueSubmit(queue: vk::Queue, count: u32, submissions: *const vk::SubmitInfo, fence: vk::Fence) -> vk::Result {
-        driver(|driver| driver.submissions += 1);
+        driver(|driver| driver.counts.submissions += 1);
         let count = if driver(|driver| driver.is_silently_lost) { 0 } else { count };
         injected().unwrap_or_else(|| real(queue, count, submissions, fence))
     }
     fn vkWaitForFences(
         device: vk::Device, count: u32, fences: *const vk::Fence, all: vk::Bool32, timeout: u64
     ) -> vk::Result {
+        driver(|driver| driver.counts.waits += 1);
         injected().unwrap_or_else(|| real(device, count, fences, all, timeout))
     }
 }

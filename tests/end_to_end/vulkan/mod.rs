@@ -1,5 +1,6 @@
 //! What is particular to the Vulkan target. The validation layer is on, and a finding fails the call.
 
+mod batches;
 mod devices;
 mod driver;
 mod embedding;

@@ -107,7 +107,7 @@ fn the_host_drives_loops_and_sizes_and_reports_faults() {
     (program.status, program.faults) = (Some(status), vec!["the input is negative".into()]);
     program.outputs[0].ty.shape = vec![symbol.into()];
     program.steps.extend([
-        Step::While { test: vec![test], condition, body: vec![body] },
+        Step::While { test: vec![test], condition, body: vec![body], turns: None },
         Step::ReadSize { symbol, buffer: turns },
         Step::Check(Check { nonnegative: -Expr::from(symbol) + 8, message: "too many turns".into() }),
         Step::If { condition: turns, then_steps: vec![fill], else_steps: Vec::new() },

@@ -297,7 +297,7 @@ impl Tables {
                     self.steps[skip] = format!("{{JUMP, 0, {}}}", self.steps.len());
                     continue;
                 }
-                Step::While { test, condition, body } => {
+                Step::While { test, condition, body, .. } => {
                     let start = self.steps.len();
                     self.add_steps(test)?;
                     let exit = self.placeholder_before(body)?;

@@ -91,6 +91,8 @@ fn describe(kernel: &Kernel, shader: &Shader, file: usize) -> plan::Kernel {
         groups: kernel.group.extent.into(),
         magnitudes: sizes(&shader.magnitudes),
         iterations: shader.iterations.into(),
+        threads: shader.needs.threads,
+        instructions: Some(shader.instructions.into()),
         subgroup_size: shader.needs.subgroup_sizes.first().copied(),
     }
 }
@@ -122,7 +124,11 @@ impl Planner<'_> {
                     plan::Step::Segment(self.segments.len() - 1)
                 }
                 Step::Check(check) => {
-                    plan::Step::Check { nonnegative: check.nonnegative.into(), message: check.message.clone() }
+                    // It is about sizes alone, so it can come before the open segment, which it would else end.
+                    let is_open = matches!(planned.last(), Some(plan::Step::Segment(_)));
+                    let (nonnegative, message) = (check.nonnegative.into(), check.message.clone());
+                    planned.insert(planned.len() - usize::from(is_open), plan::Step::Check { nonnegative, message });
+                    continue;
                 }
                 Step::ReadSize { symbol, buffer } => {
                     plan::Step::ReadSize { dimension: symbol.name().into(), buffer: buffer.position() }
@@ -135,10 +141,11 @@ impl Planner<'_> {
                     then_steps: self.steps(then_steps)?,
                     else_steps: self.steps(else_steps)?,
                 },
-                Step::While { test, condition, body } => plan::Step::While {
+                Step::While { test, condition, body, turns } => plan::Step::While {
                     test: self.steps(test)?,
                     condition: condition.position(),
                     body: self.steps(body)?,
+                    turns: turns.map(Into::into),
                 },
             };
             planned.push(step);

@@ -6,6 +6,8 @@ use tosac_middle::kernel::{Inst, Kernel, Stmt, Value};
 use tosac_middle::scalar::{BinaryOp, UnaryOp};
 use tosac_middle::{DType, Expr};
 
+use super::effort;
+
 /// Enough for a thread's share of a tile, which then stays in registers.
 const MOST_UNROLLED_PASSES: usize = 16;
 /// In scalar instructions, so that the code stays in a GPU's cache.
@@ -21,10 +23,7 @@ fn size(kernel: &Kernel, block: &[Stmt]) -> Option<usize> {
     let of_statement = |stmt: &Stmt| match stmt {
         Stmt::For { .. } | Stmt::Barrier => None,
         Stmt::If { then_body, else_body, .. } => Some(size(kernel, then_body)? + size(kernel, else_body)?),
-        Stmt::Set(..)
-        | Stmt::Let(_, Inst::Const(_) | Inst::Get(_) | Inst::Splat(_) | Inst::Lane(..) | Inst::Join(_)) => Some(0),
-        Stmt::Let(value, _) => Some(kernel.ty(*value).lanes),
-        _ => Some(1),
+        _ => Some(effort::size(kernel, stmt)),
     };
     block.iter().map(of_statement).sum()
 }

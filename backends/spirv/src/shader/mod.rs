@@ -1,6 +1,7 @@
 //! Builds a compute shader from a kernel.
 
 mod body;
+mod effort;
 mod flow;
 mod hints;
 mod index;
@@ -33,6 +34,8 @@ pub struct Shader {
     pub magnitudes: Vec<Expr>,
     /// A bound on how often one thread tests a loop's condition.
     pub iterations: Expr,
+    /// About how many instructions one thread runs.
+    pub instructions: Expr,
 }
 
 impl Shader {
@@ -66,7 +69,8 @@ impl Shader {
         let overflows = |magnitude: &Expr| Expr::from(i32::MAX).is_at_most(*magnitude - 1);
         ensure!(!magnitudes.iter().any(overflows), "its sizes are too large for the 32-bit indices of a shader");
         let dimensions = dimensions.into_iter().map(Expr::from).collect();
-        Ok(Self { words, needs, dimensions, magnitudes, iterations: iterations(&kernel.body) })
+        let (iterations, instructions) = (effort::iterations(kernel), effort::instructions(kernel));
+        Ok(Self { words, needs, dimensions, magnitudes, iterations, instructions })
     }
 }
 
@@ -105,17 +109,4 @@ fn build_entry(body: &mut Body, kernel: &Kernel, folds: bool) -> Result<()> {
     body.block(&kernel.body)?;
     body.module.end_if(selection);
     Ok(())
-}
-
-/// Both branches of a selection count, since threads that run in step wait for each other.
-fn iterations(block: &[Stmt]) -> Expr {
-    let of_statement = |stmt: &Stmt| match stmt {
-        Stmt::For { index, start, end, body } => {
-            let trips = index::magnitude(*end - *start).minimum(index::magnitude(index.extent));
-            (trips + 1) * (iterations(body) + 1)
-        }
-        Stmt::If { then_body, else_body, .. } => iterations(then_body) + iterations(else_body),
-        _ => Expr::ZERO,
-    };
-    block.iter().map(of_statement).sum()
 }

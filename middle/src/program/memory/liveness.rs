@@ -84,7 +84,7 @@ impl Walk<'_> {
                     self.steps(then_steps, outer);
                     self.steps(else_steps, outer);
                 }
-                Step::While { test, condition, body } => {
+                Step::While { test, condition, body, .. } => {
                     let own = self.loops.len();
                     self.loops.push(Loop { span: Lifetime { first: self.now, last: self.now }, outer });
                     self.steps(test, Some(own));

@@ -58,6 +58,7 @@ fn random_steps(program: &mut Program, written: &mut Vec<BufferId>, depth: u32, 
                 else_steps: region(&mut written.clone()),
             },
             1 => Step::While {
+                turns: None,
                 test: region(written),
                 condition: written[written.len() - 1],
                 body: region(&mut written.clone()),
@@ -125,7 +126,7 @@ impl Simulation {
                     self.read(*condition);
                     self.follow(if rng.random() { then_steps } else { else_steps }, rng);
                 }
-                Step::While { test, condition, body } => {
+                Step::While { test, condition, body, .. } => {
                     for turns_left in (0..rng.random_range(1..4)).rev() {
                         self.follow(test, rng);
                         self.read(*condition);

@@ -9,6 +9,7 @@ mod in_place;
 mod indexed;
 mod interface;
 mod regions;
+mod turns;
 
 use std::collections::{HashMap, HashSet};
 
@@ -62,6 +63,8 @@ struct Placer<'a> {
     sizes_before: HashMap<TensorId, Vec<(Symbol, Expr)>>,
     /// What must hold of a size that a branch gives a state.
     state_checks: HashMap<Symbol, Vec<Check>>,
+    /// Sizes that follow from a loop's turn, and so need not be read.
+    counted_sizes: HashMap<Symbol, Expr>,
 }
 
 impl<'a> Placer<'a> {
@@ -103,6 +106,7 @@ impl<'a> Placer<'a> {
             producers,
             sizes_before,
             state_checks,
+            counted_sizes: HashMap::new(),
         }
     }
 
@@ -205,6 +209,9 @@ impl<'a> Placer<'a> {
                 self.scheduler.suppress(&suppression, &mut self.program)?;
             }
             OpKind::Check(check) => self.program.program.steps.push(Step::Check(check.clone())),
+            &OpKind::ReadSize { symbol, .. } if let Some(&value) = self.counted_sizes.get(&symbol) => {
+                self.set_sizes([(symbol, value)])
+            }
             &OpKind::ReadSize { symbol, count } => {
                 let buffer = self.word(count)?;
                 self.program.program.steps.push(Step::ReadSize { symbol, buffer });

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, HashSet};
 
+use super::turns::Counting;
 use super::{Destination, Placer};
 use crate::expr::Atom;
 use crate::linalg::{Block, TensorId};
@@ -90,6 +91,11 @@ impl Placer<'_> {
                 self.sizes_before.insert(result, widened(&function.changed_sizes(&[tensor], &[result])));
             }
         }
+        let mut counting = Counting::new(function, &self.producers, [initial, carried], blocks);
+        let (turns, counted) =
+            (counting.turns(), if self.scheduler.waits_to_read() { counting.sizes() } else { Vec::new() });
+        self.counted_sizes.extend(counted.iter().map(|&(size, _, value)| (size, value)));
+        self.set_sizes(counted.iter().map(|&(_, turn, _)| (turn, Expr::ZERO)));
         let (test, condition) = self.nested(|placer| {
             placer.block(blocks[0], &[])?;
             placer.word(blocks[0].results[0])
@@ -101,9 +107,10 @@ impl Placer<'_> {
             // One size may follow from another, so all change at once.
             placer.set_sizes(next.iter().map(|(&size, &value)| (room(size), value)));
             placer.set_sizes(next.keys().map(|&size| (size, room(size).into())));
+            placer.set_sizes(counted.iter().map(|&(_, turn, _)| (turn, Expr::from(turn) + 1)));
             Ok(())
         })?;
-        self.program.program.steps.push(Step::While { test, condition, body });
+        self.program.program.steps.push(Step::While { test, condition, body, turns });
         Ok(())
     }
 

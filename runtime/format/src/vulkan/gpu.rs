@@ -152,6 +152,11 @@ impl Gpu {
         self.kind == DeviceKind::Software
     }
 
+    /// The compute units, or as many as are usual for the kind.
+    pub fn units(&self) -> u32 {
+        self.compute_units.unwrap_or(if self.kind == DeviceKind::Discrete { 32 } else { 8 }).max(1)
+    }
+
     /// Grows to cover `other` too.
     pub fn include(&mut self, other: &Self) {
         self.threads = self.threads.max(other.threads);

@@ -40,18 +40,24 @@ pub struct Plan {
     pub status: Option<usize>,
     pub faults: Vec<String>,
     pub kernels: Vec<Kernel>,
-    /// Stretches of dispatches that the host does not interrupt. Each becomes one command buffer.
+    /// Stretches of dispatches that the host does not interrupt.
     pub segments: Vec<Vec<Dispatch>>,
     pub steps: Vec<Step>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Buffer {
     pub place: Place,
     /// A window of a tensor starts this many bytes past its place: a multiple of [`ALIGNMENT`].
     #[serde(default, skip_serializing_if = "is_zero")]
     pub skip: u64,
     pub bytes: Size,
+}
+
+impl Buffer {
+    pub fn has_open_size(&self) -> bool {
+        !matches!(self.bytes, Size::Constant(_))
+    }
 }
 
 /// A reset copies the buffer `initial` to the start of `buffer`.
@@ -75,6 +81,11 @@ pub struct Kernel {
     pub magnitudes: Vec<Size>,
     /// A bound on the loop iterations of one thread.
     pub iterations: Size,
+    /// The threads of a group, and about how many instructions each runs. Format 2 has neither.
+    #[serde(default)]
+    pub threads: u32,
+    #[serde(default)]
+    pub instructions: Option<Size>,
     /// The shader is right only in full subgroups of this size.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub subgroup_size: Option<u32>,
@@ -93,11 +104,31 @@ pub struct Dispatch {
 #[serde(rename_all = "snake_case")]
 pub enum Step {
     Segment(usize),
-    Check { nonnegative: Size, message: String },
-    ReadSize { dimension: String, buffer: usize },
-    SetSize { dimension: String, value: Size },
-    If { condition: usize, then_steps: Vec<Step>, else_steps: Vec<Step> },
-    While { test: Vec<Step>, condition: usize, body: Vec<Step> },
+    Check {
+        nonnegative: Size,
+        message: String,
+    },
+    ReadSize {
+        dimension: String,
+        buffer: usize,
+    },
+    SetSize {
+        dimension: String,
+        value: Size,
+    },
+    If {
+        condition: usize,
+        then_steps: Vec<Step>,
+        else_steps: Vec<Step>,
+    },
+    While {
+        test: Vec<Step>,
+        condition: usize,
+        body: Vec<Step>,
+        /// How often the body runs, if that is known as the loop starts. The test need not run then.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        turns: Option<Size>,
+    },
 }
 
 /// The first variant's is `plan.json`, and the next one's `plan_1.json`.
@@ -137,6 +168,11 @@ impl Plan {
         self.segments.iter().flatten()
     }
 
+    /// Whether a buffer is the status, or a window of it.
+    pub fn is_status(&self, buffer: usize) -> bool {
+        self.status.is_some_and(|status| self.buffers[status] == self.buffers[buffer])
+    }
+
     /// The buffers that a segment's dispatches name, with repeats.
     pub fn arguments_of(&self, segment: usize) -> impl Iterator<Item = &Buffer> {
         self.segments[segment].iter().flat_map(|dispatch| &dispatch.arguments).map(|&buffer| &self.buffers[buffer])
@@ -145,8 +181,9 @@ impl Plan {
     /// The dimensions that a segment's kernels and arguments mention.
     pub fn dimensions_of(&self, segment: usize) -> BTreeSet<&str> {
         let kernels = self.segments[segment].iter().map(|dispatch| &self.kernels[dispatch.kernel]);
-        let of_kernels =
-            kernels.flat_map(|own| own.dimensions.iter().chain(&own.magnitudes).chain([&own.groups, &own.iterations]));
+        let of_kernels = kernels.flat_map(|own| {
+            own.dimensions.iter().chain(&own.magnitudes).chain([&own.groups, &own.iterations]).chain(&own.instructions)
+        });
         let mut names = BTreeSet::new();
         for size in of_kernels.chain(self.arguments_of(segment).map(|buffer| &buffer.bytes)) {
             size.visit_dimensions(&mut |name| _ = names.insert(name));
@@ -205,7 +242,7 @@ impl Plan {
             Step::Check { .. } | Step::SetSize { .. } => true,
             Step::ReadSize { buffer, .. } => *buffer < self.buffers.len(),
             Step::If { condition, then_steps: first, else_steps: second }
-            | Step::While { test: first, condition, body: second } => {
+            | Step::While { test: first, condition, body: second, .. } => {
                 *condition < self.buffers.len() && self.has_all_of(first, seen) && self.has_all_of(second, seen)
             }
         })
