@@ -7,6 +7,7 @@ mod contraction;
 mod device;
 mod job;
 mod neighbours;
+mod overflow;
 mod partials;
 mod pieces;
 mod precision;
@@ -65,9 +66,10 @@ pub fn fusion_policy(gpu: &Gpu) -> FusionPolicy {
 
 /// What follows fusion, in order.
 pub fn passes(gpu: &Gpu, precision: Precision) -> Vec<Pass> {
-    let passes: [(bool, Pass); 3] = [
+    let passes: [(bool, Pass); _] = [
         (!gpu.features.contains(&Feature::SpecialFloat32), ("flag_infinite_masks", linalg::flag_infinite_masks)),
         (true, ("find_key_ranges", linalg::find_key_ranges)),
+        (precision == Precision::F16, ("overflow_own_halves", overflow::overflow_own_halves)),
         (precision == Precision::F16, ("store_as_halves", precision::store_as_halves)),
     ];
     passes.into_iter().filter_map(|(applies, pass)| applies.then_some(pass)).collect()
@@ -144,6 +146,10 @@ impl Scheduler for GpuScheduler {
 
     fn waits_to_read(&self) -> bool {
         true
+    }
+
+    fn reports_float16_overflow(&self) -> bool {
+        self.precision == Precision::F16
     }
 
     fn math(&self) -> Math {

@@ -28,7 +28,8 @@ pub struct Program {
     pub kernels: Vec<Kernel>,
     pub steps: Vec<Step>,
     /// One `i32`, if a kernel can fail. The driver clears it before a call and reads it after each call and
-    /// before each condition or size; a kernel stores `k + 1` there to report `faults[k]`.
+    /// before each condition or size; a kernel stores `k + 1` there to report `faults[k]`, or
+    /// [`tosac_manifest::vulkan::FLOAT16_OVERFLOW`].
     pub status: Option<BufferId>,
     pub faults: Vec<String>,
 }

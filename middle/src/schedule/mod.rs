@@ -69,6 +69,11 @@ pub trait Scheduler {
         false
     }
 
+    /// Whether a call fails if it rounds a finite number to a float16 that cannot hold it.
+    fn reports_float16_overflow(&self) -> bool {
+        false
+    }
+
     /// Whether the arena cannot grow, so that each tensor takes its worst case.
     fn has_static_memory(&self) -> bool {
         false

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use super::tied::{Twins, gather_from_packed_copies};
 use super::{Decision, Layer, Scheduled, View, Winners};
 use crate::expr::Guard;
-use crate::kernel::{Access, Builder, Kernel, Value};
+use crate::kernel::{Access, Array, ArrayId, Builder, Kernel, Storage, Value, report_float16_overflow};
 use crate::limits::ProgramSize;
 use crate::program::*;
 use crate::scalar::{BinaryOp, CompareOp};
@@ -24,6 +24,7 @@ pub struct ProgramBuilder {
     /// Sizes that are not known when a call starts.
     pub(super) data_dependent: HashSet<Symbol>,
     pub(super) has_static_memory: bool,
+    pub(super) reports_float16_overflow: bool,
     pub(super) threads_per_group: usize,
     pub(super) most_arguments: Option<usize>,
     pub(super) size: ProgramSize,
@@ -187,10 +188,25 @@ impl ProgramBuilder {
         Some(packed)
     }
 
+    fn status(&mut self) -> BufferId {
+        let status = self.program.status.unwrap_or_else(|| self.buffer(DType::I32, Expr::ONE, Role::Temporary));
+        *self.program.status.insert(status)
+    }
+
+    /// The parameter through which a kernel reaches the status. It is added if there is none.
+    fn status_of(&mut self, kernel: &mut Kernel, arguments: &mut Vec<BufferId>) -> ArrayId {
+        let status = self.status();
+        let known = kernel.parameters().zip(arguments.iter()).find(|(_, buffer)| **buffer == status);
+        known.map(|((array, _), _)| array).unwrap_or_else(|| {
+            arguments.push(status);
+            kernel.arrays.push(Array { dtype: DType::I32, storage: Storage::Parameter(Access::Write) });
+            ArrayId::new(kernel.arrays.len() - 1)
+        })
+    }
+
     /// An error that names the nodes being scheduled.
     pub fn fault(&mut self, cause: &str) -> Fault {
-        let status = self.program.status.unwrap_or_else(|| self.buffer(DType::I32, Expr::ONE, Role::Temporary));
-        self.program.status = Some(status);
+        let status = self.status();
         self.program.faults.push(format!("{}: {cause}", self.origins.join(", ")));
         Fault { status, code: self.program.faults.len() as i32 }
     }
@@ -208,6 +224,9 @@ impl ProgramBuilder {
 
     pub fn dispatch(&mut self, builder: Builder) {
         let (mut arguments, mut kernel) = (builder.arguments(), builder.finish());
+        if self.reports_float16_overflow {
+            report_float16_overflow(&mut kernel, |kernel| self.status_of(kernel, &mut arguments));
+        }
         self.pool_arguments(&mut kernel, &mut arguments);
         self.dispatches += 1;
         let kernel = *self.kernel_ids.entry(kernel).or_insert_with_key(|kernel| {

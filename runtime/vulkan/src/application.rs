@@ -5,7 +5,7 @@ use std::path::Path;
 
 use ash::vk;
 use tosac_manifest::vulkan::Gpu;
-use tosac_manifest::{Result, error};
+use tosac_manifest::{Result, ensure, error};
 
 use crate::Model;
 use crate::capabilities::FeatureFlags;
@@ -92,14 +92,13 @@ impl Model {
         let variants = folder.variants_for(&physical.info)?;
         // SAFETY: the description was good enough to make a device.
         let missing = |variant: usize| unsafe { missing(&folder.variants[variant].needs, device.made_with) };
-        let variant = variants.iter().copied().find(|&variant| missing(variant).is_empty()).ok_or_else(|| {
-            error!(Device: "the device was made without what the model was compiled to use: {}. Enable that, or add baseline to \
-                 --gpu",
-                missing(variants[0]).join(", "))
-        })?;
+        let enabled: Vec<usize> = variants.iter().copied().filter(|&variant| missing(variant).is_empty()).collect();
+        ensure!(!enabled.is_empty(),
+            Device: "the device was made without what the model was compiled to use: {}. Enable that, or add baseline \
+                 to --gpu", missing(variants[0]).join(", "));
         // SAFETY: the caller's promise.
         let context = unsafe { Context::borrow(loader, physical, device.device, device.queue) };
-        Self::new(context, folder, variant, cache)
+        Self::new(|_| Ok(context.clone()), folder, &enabled, cache)
     }
 }
 

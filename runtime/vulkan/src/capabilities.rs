@@ -9,6 +9,7 @@ use tosac_manifest::Result;
 use tosac_manifest::vulkan::{DeviceKind, Feature, Gpu, MatrixShape, SUBGROUPED_THREADS};
 
 use crate::loader::{Loader, failure};
+use crate::quirks::{self, Traits, Trusted};
 
 /// The extensions that bring `needs` to Vulkan 1.1.
 pub(crate) fn extensions(needs: &Gpu) -> BTreeSet<&'static CStr> {
@@ -21,7 +22,9 @@ pub(crate) fn extensions(needs: &Gpu) -> BTreeSet<&'static CStr> {
         | Feature::SpecialFloat32
         | Feature::SpecialFloat64
         | Feature::RoundFloat16ToEven
-        | Feature::RoundAllFloatsToEven => Some(khr::shader_float_controls::NAME),
+        | Feature::RoundAllFloatsToEven
+        | Feature::DenormalFloat16
+        | Feature::DenormalFloat16And64 => Some(khr::shader_float_controls::NAME),
         Feature::IntegerDot => Some(khr::shader_integer_dot_product::NAME),
     };
     let mut names: BTreeSet<_> = needs.features.iter().filter_map(of_feature).collect();
@@ -98,6 +101,8 @@ struct Properties {
     floats: vk::PhysicalDeviceFloatControlsProperties<'static>,
     sizes: vk::PhysicalDeviceSubgroupSizeControlProperties<'static>,
     matrices: vk::PhysicalDeviceCooperativeMatrixPropertiesKHR<'static>,
+    dots: vk::PhysicalDeviceShaderIntegerDotProductProperties<'static>,
+    driver: vk::PhysicalDeviceDriverProperties<'static>,
     nvidia: vk::PhysicalDeviceShaderSMBuiltinsPropertiesNV<'static>,
     amd: vk::PhysicalDeviceShaderCoreProperties2AMD<'static>,
     arm: vk::PhysicalDeviceShaderCoreBuiltinsPropertiesARM<'static>,
@@ -109,6 +114,8 @@ impl Properties {
             (khr::shader_float_controls::NAME, &mut self.floats),
             (ext::subgroup_size_control::NAME, &mut self.sizes),
             (khr::cooperative_matrix::NAME, &mut self.matrices),
+            (khr::shader_integer_dot_product::NAME, &mut self.dots),
+            (khr::driver_properties::NAME, &mut self.driver),
             (nv::shader_sm_builtins::NAME, &mut self.nvidia),
             (amd::shader_core_properties2::NAME, &mut self.amd),
             (arm::shader_core_builtins::NAME, &mut self.arm),
@@ -118,11 +125,15 @@ impl Properties {
     }
 
     fn features(&self) -> impl Iterator<Item = (Feature, vk::Bool32)> {
+        use vk::ShaderFloatControlsIndependence as Independence;
         let Self { floats, subgroups, .. } = self;
-        let rounds_each_width = floats.rounding_mode_independence == vk::ShaderFloatControlsIndependence::ALL;
+        let rounds_each_width = floats.rounding_mode_independence == Independence::ALL;
         let rounds_all_widths = floats.shader_rounding_mode_rte_float16
             & floats.shader_rounding_mode_rte_float32
             & floats.shader_rounding_mode_rte_float64;
+        let (keeps_denormals, independence) =
+            (floats.shader_denorm_preserve_float16, floats.denorm_behavior_independence);
+        let keeps_both = keeps_denormals & floats.shader_denorm_preserve_float64;
         let offers = |operations| subgroups.supported_operations.contains(operations).into();
         [
             (Feature::SpecialFloat16, floats.shader_signed_zero_inf_nan_preserve_float16),
@@ -130,21 +141,30 @@ impl Properties {
             (Feature::SpecialFloat64, floats.shader_signed_zero_inf_nan_preserve_float64),
             (Feature::RoundFloat16ToEven, floats.shader_rounding_mode_rte_float16 & u32::from(rounds_each_width)),
             (Feature::RoundAllFloatsToEven, rounds_all_widths),
+            (Feature::DenormalFloat16, keeps_denormals & u32::from(independence == Independence::ALL)),
+            (Feature::DenormalFloat16And64, keeps_both & u32::from(independence != Independence::NONE)),
             (Feature::SubgroupArithmetic, offers(vk::SubgroupFeatureFlags::ARITHMETIC)),
             (Feature::SubgroupShuffle, offers(vk::SubgroupFeatureFlags::SHUFFLE)),
         ]
         .into_iter()
     }
 
+    fn chooses_subgroup_size(&self) -> bool {
+        self.sizes.required_subgroup_size_stages.contains(vk::ShaderStageFlags::COMPUTE)
+    }
+
+    /// A pipeline that cannot choose has the device's usual size, since none of ours lets that vary.
     fn subgroup_sizes(&self, flags: &FeatureFlags, threads: u32) -> BTreeSet<u32> {
-        let Self { sizes, .. } = self;
-        let can_fix = flags.subgroups.subgroup_size_control & flags.subgroups.compute_full_subgroups == vk::TRUE
-            && sizes.required_subgroup_size_stages.contains(vk::ShaderStageFlags::COMPUTE);
-        let is_offered = |size: &u32| {
-            (sizes.min_subgroup_size..=sizes.max_subgroup_size).contains(size)
-                && sizes.max_compute_workgroup_subgroups.saturating_mul(*size) >= threads.min(SUBGROUPED_THREADS)
+        let Self { sizes, subgroups, .. } = self;
+        let can_fill = flags.subgroups.subgroup_size_control & flags.subgroups.compute_full_subgroups == vk::TRUE;
+        let is_offered = |size: u32| match self.chooses_subgroup_size() {
+            true => {
+                (sizes.min_subgroup_size..=sizes.max_subgroup_size).contains(&size)
+                    && sizes.max_compute_workgroup_subgroups.saturating_mul(size) >= threads.min(SUBGROUPED_THREADS)
+            }
+            false => size == subgroups.subgroup_size,
         };
-        (0..8).map(|power| 1 << power).filter(|size| can_fix && is_offered(size)).collect()
+        (0..8).map(|power| 1 << power).filter(|&size| can_fill && is_offered(size)).collect()
     }
 
     fn compute_units(&self) -> Option<u32> {
@@ -153,13 +173,13 @@ impl Properties {
     }
 }
 
-/// Describes a device that has Vulkan 1.1.
+/// Describes a device that has Vulkan 1.1, and says whether its pipelines can choose their subgroups' size.
 pub(crate) fn describe(
     loader: &Loader,
     handle: vk::PhysicalDevice,
     core: &vk::PhysicalDeviceProperties,
     has: impl Fn(&CStr) -> bool + Copy,
-) -> Result<Gpu> {
+) -> Result<(Trusted, bool)> {
     let instance = &loader.instance;
     let (mut flags, mut properties) = (FeatureFlags::default(), Properties::default());
     let mut chain = flags.chain(has);
@@ -176,7 +196,7 @@ pub(crate) fn describe(
         && flags.memory_model.vulkan_memory_model_device_scope == vk::TRUE
         && properties.matrices.cooperative_matrix_supported_stages.contains(vk::ShaderStageFlags::COMPUTE);
     let supported = flags.by_feature().map(|(feature, flag)| (feature, *flag)).into_iter().chain(properties.features());
-    Ok(Gpu {
+    let listed = Gpu {
         kind: match core.device_type {
             vk::PhysicalDeviceType::DISCRETE_GPU => DeviceKind::Discrete,
             vk::PhysicalDeviceType::INTEGRATED_GPU => DeviceKind::Integrated,
@@ -198,7 +218,19 @@ pub(crate) fn describe(
         } else {
             BTreeSet::new()
         },
-    })
+        slow_mixed_dots: false,
+    };
+    let traits = Traits {
+        vendor: core.vendor_id,
+        model: core.device_id,
+        api_version: core.api_version,
+        driver: properties.driver.driver_id,
+        kind: listed.kind,
+        least_subgroup_size: properties.sizes.min_subgroup_size,
+        has_fast_dots: properties.dots.integer_dot_product4x8_bit_packed_signed_accelerated == vk::TRUE,
+        has_fast_mixed_dots: properties.dots.integer_dot_product4x8_bit_packed_mixed_signedness_accelerated == vk::TRUE,
+    };
+    Ok((quirks::apply(listed, &traits), properties.chooses_subgroup_size()))
 }
 
 /// Lavapipe 22 has the limit and 26 does not, so every release before 26 is taken to have it.

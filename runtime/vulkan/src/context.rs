@@ -17,13 +17,13 @@ pub(crate) struct Context {
     /// Only the model's [`Queue`](crate::queue::Queue) uses it.
     pub queue: vk::Queue,
     pub physical: PhysicalDevice,
-    pub loader: Loader,
+    pub loader: Arc<Loader>,
     is_own: bool,
 }
 
 impl Context {
     /// Makes a device with `needs`, which `physical` meets, turned on.
-    pub fn new(loader: Loader, physical: PhysicalDevice, needs: &Gpu) -> Result<Arc<Self>> {
+    pub fn new(loader: Arc<Loader>, physical: PhysicalDevice, needs: &Gpu) -> Result<Arc<Self>> {
         let mut requirements = Requirements::new(&physical, needs);
         let extensions: Vec<_> = requirements.extensions().iter().map(|name| name.as_ptr()).collect();
         let mut features = requirements.features();
@@ -46,7 +46,7 @@ impl Context {
     pub unsafe fn borrow(loader: Loader, physical: PhysicalDevice, device: vk::Device, queue: vk::Queue) -> Arc<Self> {
         // SAFETY: the device is of this instance.
         let device = unsafe { ash::Device::load(loader.instance.fp_v1_0(), device) };
-        Arc::new(Self { device, queue, physical, loader, is_own: false })
+        Arc::new(Self { device, queue, physical, loader: Arc::new(loader), is_own: false })
     }
 
     /// Takes charge of a new object of this device.

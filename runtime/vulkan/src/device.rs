@@ -18,11 +18,17 @@ pub struct DeviceInfo {
     pub identity: String,
     /// The major and minor version of Vulkan.
     pub version: (u32, u32),
+    /// What is worth using of it.
     pub gpu: Gpu,
+    /// What its driver lists besides, each with the reason why that is not used.
+    pub set_aside: Vec<&'static str>,
+    /// All that gives right results, however slowly.
+    pub(crate) usable: Gpu,
     /// The most memory that one buffer can have.
     pub allocation_bytes: u64,
 }
 
+#[derive(Clone)]
 pub(crate) struct PhysicalDevice {
     pub handle: vk::PhysicalDevice,
     pub queue_family: u32,
@@ -30,6 +36,8 @@ pub(crate) struct PhysicalDevice {
     pub timestamp_bits: u32,
     pub tick_nanoseconds: f64,
     pub has_budgets: bool,
+    /// Otherwise its subgroups have one size, which a pipeline must not ask for.
+    pub chooses_subgroup_size: bool,
     /// Whether the driver sits on another API, which a device must acknowledge with an extension.
     pub is_subset: bool,
     pub info: DeviceInfo,
@@ -98,11 +106,14 @@ impl PhysicalDevice {
         let (Some((queue_family, family)), vk::API_VERSION_1_1..) = (best, properties.api_version) else {
             return Ok(None);
         };
+        let (trusted, chooses_subgroup_size) = capabilities::describe(loader, handle, &properties, has)?;
         let info = DeviceInfo {
             name: properties.device_name_as_c_str().unwrap_or_default().to_string_lossy().into_owned(),
             identity: identity(&properties),
             version: (vk::api_version_major(properties.api_version), vk::api_version_minor(properties.api_version)),
-            gpu: capabilities::describe(loader, handle, &properties, has)?,
+            gpu: trusted.preferred,
+            set_aside: trusted.set_aside,
+            usable: trusted.usable,
             allocation_bytes: allocation_bytes(instance, handle, has(khr::maintenance4::NAME)),
         };
         Ok(Some(Self {
@@ -111,6 +122,7 @@ impl PhysicalDevice {
             timestamp_bits: family.timestamp_valid_bits,
             tick_nanoseconds: properties.limits.timestamp_period.into(),
             has_budgets: has(ext::memory_budget::NAME),
+            chooses_subgroup_size,
             is_subset: has(khr::portability_subset::NAME),
             info,
         }))
@@ -153,6 +165,7 @@ impl fmt::Display for DeviceInfo {
         }
         writeln!(f, "  subgroup sizes: {}", listed(&gpu.subgroup_sizes))?;
         writeln!(f, "  cooperative matrices: {}", listed(&gpu.matrices))?;
+        self.set_aside.iter().try_for_each(|reason| writeln!(f, "  not used: {reason}"))?;
         write!(f, "  features: {}", listed(gpu.features.iter().map(|feature| feature.vulkan_name())))
     }
 }

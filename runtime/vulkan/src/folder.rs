@@ -25,8 +25,11 @@ impl<'a> Folder<'a> {
     /// The variants that a device can run, best first. It is an error if there is none.
     pub fn variants_for(&self, device: &DeviceInfo) -> Result<Vec<usize>> {
         let mut order: Vec<usize> = (0..self.variants.len()).collect();
-        order.sort_by_key(|&variant| std::cmp::Reverse(fitness(&self.variants[variant].made_for, &device.gpu)));
-        let shortfall = |variant: usize| device.gpu.shortfall(&self.variants[variant].needs);
+        order.sort_by_key(|&variant| {
+            let Plan { needs, made_for, .. } = &self.variants[variant];
+            (device.gpu.shortfall(needs).is_some(), std::cmp::Reverse(fitness(made_for, &device.gpu)))
+        });
+        let shortfall = |variant: usize| device.usable.shortfall(&self.variants[variant].needs);
         let least_shortfall = order.iter().filter_map(|&variant| shortfall(variant)).min_by_key(String::len);
         order.retain(|&variant| shortfall(variant).is_none());
         if let Some(shortfall) = least_shortfall.filter(|_| order.is_empty()) {

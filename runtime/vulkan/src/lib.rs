@@ -41,6 +41,7 @@ mod pipeline;
 mod pipeline_cache;
 mod prepared;
 mod queue;
+mod quirks;
 mod reports;
 mod staging;
 mod timer;

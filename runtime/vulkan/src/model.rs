@@ -4,8 +4,10 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use tosac_manifest::vulkan::Step;
-use tosac_manifest::{DType, Instance, Manifest, Port, Result, Size, Sizes, Source, TensorView, error};
+use tosac_manifest::vulkan::{Gpu, Step};
+use tosac_manifest::{
+    DType, Error, ErrorKind, Instance, Manifest, Port, Result, Size, Sizes, Source, TensorView, error,
+};
 
 use crate::DeviceInfo;
 use crate::context::Context;
@@ -32,6 +34,7 @@ pub struct Model {
     pub(crate) executor: Executor,
     pub(crate) carried: Sizes,
     variant: usize,
+    refusals: Vec<Error>,
     /// In place of the folder's own.
     seed: Option<u64>,
     /// The type, shape and length of each input that `sizes` was solved for.
@@ -56,15 +59,34 @@ impl Model {
         }
         let able = devices.iter().position(|device| folder.variants_for(&device.info).is_ok());
         let device = devices.swap_remove(able.unwrap_or(0));
-        let variant = folder.variants_for(&device.info)?[0];
-        let context = Context::new(loader, device, &folder.variants[variant].needs)?;
-        Self::new(context, folder, variant, options.cache.as_deref())
+        let (variants, loader) = (folder.variants_for(&device.info)?, Arc::new(loader));
+        let open = |needs: &Gpu| Context::new(loader.clone(), device.clone(), needs);
+        Self::new(open, folder, &variants, options.cache.as_deref())
     }
 
-    pub(crate) fn new(context: Arc<Context>, mut folder: Folder, variant: usize, cache: Option<&Path>) -> Result<Self> {
-        let (plan, weights) = (folder.variants.swap_remove(variant), folder.manifest.open_weights(folder.path)?);
+    /// Takes the first of `variants` that the driver can build. `open` gives a device with what one needs.
+    pub(crate) fn new(
+        open: impl Fn(&Gpu) -> Result<Arc<Context>>,
+        folder: Folder,
+        variants: &[usize],
+        cache: Option<&Path>,
+    ) -> Result<Self> {
+        let (weights, mut refusals) = (folder.manifest.open_weights(folder.path)?, Vec::new());
+        let (variant, program) = loop {
+            let Some(&variant) = variants.get(refusals.len()) else { return Err(refusals.swap_remove(0)) };
+            let plan = &folder.variants[variant];
+            match open(&plan.needs).and_then(|context| Program::new(context, &folder, plan.clone(), cache)) {
+                Ok(program) => break (variant, program),
+                // A driver whose compiler fails may also say that it is out of host memory.
+                Err(refusal) if matches!(refusal.kind(), ErrorKind::Device | ErrorKind::System) => {
+                    refusals.push(refusal)
+                }
+                Err(other) => return Err(other),
+            }
+        };
         let mut model = Self {
-            executor: Executor::new(Program::new(context, &folder, plan, cache)?, weights)?,
+            executor: Executor::new(program, weights)?,
+            refusals,
             carried: folder.manifest.initial_sizes(),
             variant,
             seed: None,
@@ -88,6 +110,11 @@ impl Model {
     /// Which of the folder's variants runs, counted from 0 in the order of `--gpu`.
     pub fn variant(&self) -> usize {
         self.variant
+    }
+
+    /// Why the driver could not build each variant that was preferred to [`Self::variant`].
+    pub fn refusals(&self) -> &[Error] {
+        &self.refusals
     }
 
     /// An output of the last call, if that succeeded. Unlike [`Instance::outputs`], this allocates nothing.

@@ -7,8 +7,8 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread;
 
 use ash::vk;
-use tosac_manifest::Result;
 use tosac_manifest::vulkan::{Kernel, Plan};
+use tosac_manifest::{Error, Result};
 
 use crate::context::{Context, Owned};
 use crate::folder::Folder;
@@ -41,7 +41,11 @@ impl Program {
         let cache = cache.and_then(|folder| PipelineCache::open(&context, folder, &shaders));
         let handle = cache.as_ref().map_or(vk::PipelineCache::null(), |own| own.cache.handle);
         let pipelines = in_parallel(&shaders, |(kernel, words)| {
-            Ok((*kernel, Pipeline::new(&context, &plan.kernels[*kernel], words, handle)?))
+            let refusal = |cause: Error| {
+                let nodes = plan.dispatches().find(|own| own.kernel == *kernel).map(|own| &own.origin);
+                cause.within(format_args!("{} cannot build its shader", context.physical.info.name)).in_nodes(nodes)
+            };
+            Ok((*kernel, Pipeline::new(&context, &plan.kernels[*kernel], words, handle).map_err(refusal)?))
         })?;
         cache.inspect(PipelineCache::save);
         Ok(Self { plan, pipelines: pipelines.into_iter().collect(), context })
@@ -96,8 +100,10 @@ impl Pipeline {
             let mut subgroups = vk::PipelineShaderStageRequiredSubgroupSizeCreateInfo::default();
             if let Some(size) = kernel.subgroup_size {
                 subgroups.required_subgroup_size = size;
-                entry =
-                    entry.flags(vk::PipelineShaderStageCreateFlags::REQUIRE_FULL_SUBGROUPS).push_next(&mut subgroups);
+                entry = entry.flags(vk::PipelineShaderStageCreateFlags::REQUIRE_FULL_SUBGROUPS);
+                if context.physical.chooses_subgroup_size {
+                    entry = entry.push_next(&mut subgroups);
+                }
             }
             // Any dispatch may be long enough to be cut into slices.
             let info = vk::ComputePipelineCreateInfo::default().flags(vk::PipelineCreateFlags::DISPATCH_BASE);

@@ -72,7 +72,7 @@ impl Model {
     /// number of times, unless the model has a state that grows: then it serves for the next call only.
     pub fn prepare(&mut self, input_shapes: &[&[usize]]) -> Result<PreparedCall> {
         if self.needs_host() {
-            bail!(Input: "the model has a branch, a loop or a size that depends on data, so the host must read a value between \
+            bail!(Input: "the model has a branch, a loop or a size that changes as it runs, so the host must act between \
                  its dispatches: it can be run, but not recorded");
         }
         let first_sizes = self.manifest.solve_shapes(input_shapes, &self.carried)?;

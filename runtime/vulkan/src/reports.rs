@@ -4,7 +4,7 @@
 
 use std::sync::Arc;
 
-use tosac_manifest::vulkan::{ALIGNMENT, Plan};
+use tosac_manifest::vulkan::{ALIGNMENT, FLOAT16_OVERFLOW, Plan};
 use tosac_manifest::{Result, error};
 
 use crate::buffer::{Buffer, Span, WORD_BYTES};
@@ -49,6 +49,11 @@ impl Reports {
         self.words.invalidate()?;
         self.reporters.iter().try_for_each(|&position| match self.words.word(self.word(position)?) {
             0 => Ok(()),
+            FLOAT16_OVERFLOW => {
+                let cause =
+                    error!(Input: "a value is past 65,504, the greatest float16: compile without --precision f16");
+                Err(cause.in_nodes(plan.dispatches().nth(position).map(|dispatch| &dispatch.origin)))
+            }
             code => match plan.faults.get((code as usize).wrapping_sub(1)) {
                 Some(fault) => Err(error!(Input: "{fault}")),
                 None => Err(error!(Input: "a shader reported the unknown fault {code}")),

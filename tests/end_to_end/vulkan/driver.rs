@@ -29,6 +29,11 @@ pub struct Driver {
     pub failure: Option<(usize, vk::Result)>,
     /// Submissions do nothing, and are reported done, as Vulkan lets a lost device do.
     pub is_silently_lost: bool,
+    /// Change what the device says of itself. The second takes the start of a chain of properties.
+    pub vendor: Option<u32>,
+    pub doctor: Option<unsafe fn(*mut c_void)>,
+    /// Only for models of one shader, since other threads build further ones.
+    pub pipelines: Option<Pipelines>,
     pub fallible_calls: usize,
     pub counts: Counts,
     /// Buffers, allocations and pools, ever.
@@ -61,6 +66,14 @@ pub fn counts(work: impl FnOnce()) -> Counts {
 pub fn load(folder: &Path, cache: Option<&Path>) -> Result<Model, String> {
     let options = Options { entry: Some(entry()), cache: cache.map(Into::into), device: None };
     Model::load_with(folder, &options).map_err(|error| error.to_string())
+}
+
+#[derive(Default)]
+pub struct Pipelines {
+    /// This many of the next ones fail.
+    pub failing: usize,
+    /// For each that was built, whether it asked for full subgroups, and for which size.
+    pub subgroups: Vec<(bool, Option<u32>)>,
 }
 
 pub struct Allocation {
@@ -97,7 +110,7 @@ fn injected() -> Option<vk::Result> {
 
 /// # Safety
 /// `next` starts a valid chain.
-unsafe fn chained<'a, T: TaggedStructure>(next: *mut c_void) -> Option<&'a mut T> {
+pub unsafe fn chained<'a, T: TaggedStructure>(next: *mut c_void) -> Option<&'a mut T> {
     // SAFETY: each link starts with its type and the next link.
     unsafe {
         let link = next.cast::<vk::BaseOutStructure>().as_ref()?;
@@ -167,14 +180,17 @@ fn pass_on(ranges: &[vk::MappedMemoryRange], copy: impl Fn(*mut u8, &mut Vec<u8>
 wrap! {
     real;
     fn vkGetDeviceProcAddr(device: vk::Device, name: *const c_char) -> vk::PFN_vkVoidFunction {
-        wrapper(CStr::from_ptr(name)).or_else(|| real(device, name))
+        let is_watched = CStr::from_ptr(name) != c"vkCreateComputePipelines" || driver(|driver| driver.pipelines.is_some());
+        wrapper(CStr::from_ptr(name)).filter(|_| is_watched).or_else(|| real(device, name))
     }
     fn vkGetPhysicalDeviceProperties(device: vk::PhysicalDevice, out: *mut vk::PhysicalDeviceProperties) {
         real(device, out);
         (*out).device_type = vk::PhysicalDeviceType::DISCRETE_GPU;
+        (*out).vendor_id = driver(|driver| driver.vendor).unwrap_or((*out).vendor_id);
     }
     fn vkGetPhysicalDeviceProperties2(device: vk::PhysicalDevice, out: *mut vk::PhysicalDeviceProperties2) {
         real(device, out);
+        driver(|driver| driver.doctor).inspect(|doctor| doctor((*out).p_next));
         let limits = chained::<vk::PhysicalDeviceMaintenance3Properties>((*out).p_next);
         if let Some((limits, bytes)) = limits.zip(driver(|driver| driver.largest_allocation)) {
             limits.max_memory_allocation_size = bytes;
@@ -263,6 +279,20 @@ wrap! {
     ) -> vk::Result {
         driver(|driver| driver.cached_bytes = Some((*info).initial_data_size));
         real(device, info, callbacks, out)
+    }
+    fn vkCreateComputePipelines(
+        device: vk::Device, cache: vk::PipelineCache, count: u32, infos: *const vk::ComputePipelineCreateInfo,
+        callbacks: Callbacks, out: *mut vk::Pipeline
+    ) -> vk::Result {
+        let stage = (*infos).stage;
+        let size = chained::<vk::PipelineShaderStageRequiredSubgroupSizeCreateInfo>(stage.p_next.cast_mut());
+        let is_full = stage.flags.contains(vk::PipelineShaderStageCreateFlags::REQUIRE_FULL_SUBGROUPS);
+        let fails = driver(|driver| {
+            let Pipelines { failing, subgroups } = driver.pipelines.as_mut().unwrap();
+            subgroups.extend((*failing == 0).then_some((is_full, size.map(|size| size.required_subgroup_size))));
+            std::mem::replace(failing, failing.saturating_sub(1)) > 0
+        });
+        if fails { vk::Result::ERROR_UNKNOWN } else { real(device, cache, count, infos, callbacks, out) }
     }
     fn vkEndCommandBuffer(commands: vk::CommandBuffer) -> vk::Result {
         driver(|driver| driver.counts.recordings += 1);

@@ -259,18 +259,6 @@ fn half_precision_keeps_wide_weights_and_masks_finite() {
 }
 
 #[test]
-fn half_precision_never_passes_an_overflow_off_as_a_number() {
-    let module = module(["16 16"], |b, [x]| {
-        let weights = b.constant(Tensor::from_vec(vec![16, 16], vec![1000f32; 256])?);
-        let hidden = ops::matmul(b, x, weights)?;
-        Ok(vec![ops::matmul(b, hidden, weights)?])
-    });
-    let compiler = Compiler { precision: Precision::F16, ..compiler(Target::vulkan("native").unwrap()) };
-    let outputs = compiler.prepare(module).unwrap().run(&[Tensor::from_vec(vec![16, 16], vec![8f32; 256]).unwrap()]);
-    assert_eq!(outputs.unwrap()[0].to_vec::<f32>().unwrap(), [f32::INFINITY; 256]);
-}
-
-#[test]
 fn the_devices_own_math_is_within_a_float16s_last_place() {
     let module = module(["n"], |b, [x]| {
         [Unary::Exp, Unary::Sigmoid, Unary::Sin, Unary::Cos].into_iter().map(|op| b.unary(op, x)).collect()

@@ -11,6 +11,8 @@ mod gpu_schedules;
 mod gpu_weights;
 pub mod harness;
 mod large_tensors;
+mod precision;
+mod quirks;
 mod residual;
 mod runtime;
 mod schedules;

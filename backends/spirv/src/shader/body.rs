@@ -9,11 +9,12 @@ use tosac_middle::kernel::{Address, ArrayId, Inst, Kernel, MatrixPlace, MatrixSt
 use tosac_middle::scalar::ReduceOp;
 use tosac_middle::{DType, Expr, Index, Result, bail};
 
-use super::hints::{rounded_quotients, running_sums, should_unroll};
+use super::hints::should_unroll;
 use super::index::Indices;
 use super::memory::{ArrayVariable, ArrayViews};
 use super::module::Module;
 use super::quads::{QUAD, first_quad, reaches};
+use super::roundings::{rounded_quotients, strict_values};
 use super::subgroup::{FragmentVariable, MatrixPointer};
 
 pub(super) struct Body<'a> {
@@ -23,7 +24,7 @@ pub(super) struct Body<'a> {
     pub indices: Indices,
     arrays: Vec<ArrayViews>,
     fragments: Vec<FragmentVariable>,
-    running_sums: HashSet<Value>,
+    strict_values: HashSet<Value>,
     rounded_quotients: HashSet<Value>,
     /// Each lane of each variable, and of each value.
     variables: Vec<Vec<Word>>,
@@ -68,7 +69,7 @@ impl<'a> Body<'a> {
         let variables = kernel.variables.iter().map(declare).collect();
         let fragments: Vec<_> = kernel.fragments.iter().map(|&fragment| module.declare_fragment(fragment)).collect();
         fragments.iter().for_each(|&own| module.clear_fragment(own));
-        let (values, running_sums) = (vec![Vec::new(); kernel.values.len()], running_sums(kernel));
+        let (values, strict_values) = (vec![Vec::new(); kernel.values.len()], strict_values(kernel));
         // A processor's division is exact already.
         let rounded_quotients = if gpu.is_software() { HashSet::new() } else { rounded_quotients(kernel) };
         Self {
@@ -78,7 +79,7 @@ impl<'a> Body<'a> {
             indices: Indices::default(),
             arrays,
             fragments,
-            running_sums,
+            strict_values,
             rounded_quotients,
             variables,
             values,
@@ -211,6 +212,7 @@ impl<'a> Body<'a> {
 
     fn lanes(&mut self, value: Value, inst: &Inst) -> Result<Vec<Word>> {
         let ty = self.kernel.ty(value);
+        self.module.is_strict = self.strict_values.contains(&value);
         if let Inst::Load(address) = inst
             && let Some((array, first)) = self.quads(address, ty)
         {
@@ -248,7 +250,7 @@ impl<'a> Body<'a> {
             }
             Inst::LoadWord(..) => bail!("shaders read words only as aligned vectors"),
             Inst::Compress(..) => bail!("shaders do not compress vectors"),
-            Inst::Dot(op, a, b, sum) => module.dot(op, [a, b, sum].map(word))?,
+            Inst::Dot(op, a, b, sum) => module.dot(op, [a, b, sum].map(word), self.gpu)?,
             Inst::Pack(a) => module.pack(dtype_of(a), &self.values[a.position()]),
             Inst::Lane(a, lane) => self.values[a.position()][lane],
             Inst::Join(ref scalars) => self.scalar(scalars[lane.position]),
@@ -267,7 +269,6 @@ impl<'a> Body<'a> {
             Inst::Binary(op, a, b) => module.binary(op, dtype, word(a), word(b))?,
             Inst::Compare(op, a, b) => module.compare(op, dtype_of(a), word(a), word(b)),
             Inst::Select(condition, a, b) => module.select(dtype, word(condition), word(a), word(b)),
-            Inst::Fma(a, b, c) if self.running_sums.contains(&result) => module.add_product([a, b, c].map(word)),
             Inst::Fma(a, b, c) => module.fma(dtype, [a, b, c].map(word))?,
             Inst::Convert(a) => module.convert(word(a), dtype_of(a), dtype),
             Inst::Bitcast(a) => module.bitcast(word(a), dtype_of(a), dtype),

@@ -9,6 +9,7 @@ mod memory;
 mod module;
 mod packed;
 mod quads;
+mod roundings;
 mod scalar;
 mod subgroup;
 

@@ -1,6 +1,6 @@
 //! A SPIR-V module under construction: types, constants and shared instructions.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 use rspirv::binary::Assemble;
 use rspirv::dr::{Builder, InsertPoint, Instruction, Operand};
@@ -21,9 +21,17 @@ const SPECIAL_FLOATS: [(DType, Feature); 3] = [
     (DType::F64, Feature::SpecialFloat64),
 ];
 
-/// The ways to have float16 rounded to the nearest even value, each with the widths that it sets.
-const ROUNDINGS: [(Feature, &[u32]); 2] =
-    [(Feature::RoundFloat16ToEven, &[16]), (Feature::RoundAllFloatsToEven, &[16, 32, 64])];
+/// A way to give float16 a mode, and the widths that get the mode with it.
+type Way = (Feature, &'static [u32]);
+
+/// Rounding to the nearest even value, and keeping denormals, which small weights often are.
+const FLOAT16_MODES: [(ExecutionMode, [Way; 2]); 2] = [
+    (
+        ExecutionMode::RoundingModeRTE,
+        [(Feature::RoundFloat16ToEven, &[16]), (Feature::RoundAllFloatsToEven, &[16, 32, 64])],
+    ),
+    (ExecutionMode::DenormPreserve, [(Feature::DenormalFloat16, &[16]), (Feature::DenormalFloat16And64, &[16, 64])]),
+];
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 struct Computation {
@@ -53,6 +61,9 @@ pub(super) struct Module {
     depths: HashMap<Word, usize>,
     /// The word that each four bytes were read as.
     pub whole_words: HashMap<[Word; 4], Word>,
+    /// Whether the float operations that are being added must be computed as they are written.
+    pub is_strict: bool,
+    strict_results: HashSet<Word>,
 }
 
 /// A block and those that follow it at the same depth.
@@ -98,6 +109,8 @@ impl Module {
             levels: vec![Level::default()],
             depths: HashMap::new(),
             whole_words: HashMap::new(),
+            is_strict: false,
+            strict_results: HashSet::new(),
         }
     }
 
@@ -119,11 +132,10 @@ impl Module {
                 self.builder.execution_mode(self.function, ExecutionMode::SignedZeroInfNanPreserve, [dtype.bits()]);
             }
         }
-        let rounding = ROUNDINGS.into_iter().find(|(feature, _)| gpu.features.contains(feature));
-        if let Some((feature, widths)) = rounding.filter(|_| self.types.contains_key(&DType::F16)) {
-            self.features.insert(feature);
-            for &width in widths {
-                self.builder.execution_mode(self.function, ExecutionMode::RoundingModeRTE, [width]);
+        for (mode, ways) in FLOAT16_MODES.into_iter().filter(|_| self.types.contains_key(&DType::F16)) {
+            if let Some((feature, widths)) = ways.into_iter().find(|(feature, _)| gpu.features.contains(feature)) {
+                self.features.insert(feature);
+                widths.iter().for_each(|&width| self.builder.execution_mode(self.function, mode, [width]));
             }
         }
     }
@@ -144,6 +156,7 @@ impl Module {
             Feature::RoundFloat16ToEven | Feature::RoundAllFloatsToEven => {
                 (Capability::RoundingModeRTE, FLOAT_CONTROLS)
             }
+            Feature::DenormalFloat16 | Feature::DenormalFloat16And64 => (Capability::DenormPreserve, FLOAT_CONTROLS),
             Feature::SubgroupArithmetic => (Capability::GroupNonUniformArithmetic, None),
             Feature::SubgroupShuffle => (Capability::GroupNonUniformShuffle, None),
             Feature::IntegerDot => (Capability::DotProduct, Some("SPV_KHR_integer_dot_product")),
@@ -302,13 +315,6 @@ impl Module {
         if count == 1 { vec![vector] } else { (0..count).map(extract).collect() }
     }
 
-    /// A step of a long sum. A driver that splits an `Fma` may fuse it again only if it is not `NoContraction`.
-    pub fn add_product(&mut self, operands: [Word; 3]) -> Word {
-        let ty = self.ty(DType::F32);
-        let operands = operands.map(Operand::IdRef);
-        self.builder.ext_inst(ty, None, self.glsl, GlslStd450Op::Fma as u32, operands).expect(BLOCK_IS_OPEN)
-    }
-
     pub fn glsl<const N: usize>(&mut self, op: GlslStd450Op, dtype: DType, operands: [Word; N]) -> Word {
         let ty = self.ty(dtype);
         self.compute(Computation { op: Op::ExtInst, ty, extended: Some(op), operands: operands.into() })
@@ -327,21 +333,20 @@ impl Module {
     }
 
     fn compute(&mut self, computation: Computation) -> Word {
-        if let Some(id) = self.find(&computation) {
-            return id;
-        }
         let Computation { op, ty, extended, ref operands } = computation;
-        let selector = extended.map(|op| [Operand::IdRef(self.glsl), Operand::LiteralExtInstInteger(op as u32)]);
-        let operands = selector.into_iter().flatten().chain(operands.iter().copied().map(Operand::IdRef));
-        let id = self.result(op, ty, operands.collect());
-        // Expanded math leans on the order of its roundings, which a driver may otherwise change.
-        // It would also drop a rounding to float16 whose result is widened again.
-        if matches!(op, Op::FAdd | Op::FSub | Op::FMul | Op::FDiv | Op::FConvert) || extended == Some(GlslStd450Op::Fma)
-        {
+        let id = self.find(&computation).unwrap_or_else(|| {
+            let selector = extended.map(|op| [Operand::IdRef(self.glsl), Operand::LiteralExtInstInteger(op as u32)]);
+            let operands = selector.into_iter().flatten().chain(operands.iter().copied().map(Operand::IdRef));
+            let id = self.result(op, ty, operands.collect());
+            self.level().known.insert(computation.clone(), id);
+            self.define_here(id);
+            id
+        });
+        let rounds = matches!(op, Op::FAdd | Op::FSub | Op::FMul | Op::FDiv | Op::FConvert)
+            || extended == Some(GlslStd450Op::Fma);
+        if rounds && self.is_strict && self.strict_results.insert(id) {
             self.builder.decorate(id, Decoration::NoContraction, []);
         }
-        self.level().known.insert(computation, id);
-        self.define_here(id);
         id
     }
 }

@@ -2,7 +2,7 @@
 
 use rspirv::dr::Operand;
 use rspirv::spirv::{GlslStd450Op, Op, PackedVectorFormat, Word};
-use tosac_manifest::vulkan::Feature;
+use tosac_manifest::vulkan::{Feature, Gpu};
 use tosac_middle::kernel::DotOp;
 use tosac_middle::scalar::{BinaryOp, CompareOp, ReduceOp, UnaryOp};
 use tosac_middle::{DType, Result, Scalar, bail};
@@ -147,16 +147,26 @@ impl Module {
         }
     }
 
-    pub fn dot(&mut self, op: DotOp, [a, signed, sum]: [Word; 3]) -> Result<Word> {
-        let (op, first, second) = match op.part() {
-            DType::I8 => (Op::SDot, a, signed),
-            DType::U8 => (Op::SUDot, signed, a),
+    pub fn dot(&mut self, op: DotOp, [a, signed, sum]: [Word; 3], gpu: &Gpu) -> Result<Word> {
+        let product = match op.part() {
+            DType::I8 => self.packed_dot(Op::SDot, a, signed),
+            // Flipping its top bit takes 128 from an unsigned byte, and those bits alone are -128.
+            DType::U8 if gpu.slow_mixed_dots => {
+                let tops = self.constant(i32::from_ne_bytes([0x80; 4]));
+                let lowered = self.op(Op::BitwiseXor, DType::I32, [a, tops]);
+                let products = [lowered, tops].map(|word| self.packed_dot(Op::SDot, word, signed));
+                self.op(Op::ISub, DType::I32, products)
+            }
+            DType::U8 => self.packed_dot(Op::SUDot, signed, a),
             part => bail!("SPIR-V has no dot product of packed {part}"),
         };
+        Ok(self.op(Op::IAdd, DType::I32, [product, sum]))
+    }
+
+    fn packed_dot(&mut self, op: Op, first: Word, second: Word) -> Word {
         self.features.insert(Feature::IntegerDot);
         let (ty, format) = (self.ty(DType::I32), PackedVectorFormat::PackedVectorFormat4x8Bit);
-        let product = self.result(op, ty, vec![Operand::IdRef(first), Operand::IdRef(second), format.into()]);
-        Ok(self.op(Op::IAdd, DType::I32, [product, sum]))
+        self.result(op, ty, vec![Operand::IdRef(first), Operand::IdRef(second), format.into()])
     }
 
     pub fn compare(&mut self, op: CompareOp, dtype: DType, a: Word, b: Word) -> Word {

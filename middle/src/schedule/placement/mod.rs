@@ -72,6 +72,7 @@ impl<'a> Placer<'a> {
         let mut program = ProgramBuilder::default();
         program.threads_per_group = scheduler.threads_per_group();
         program.has_static_memory = scheduler.has_static_memory();
+        program.reports_float16_overflow = scheduler.reports_float16_overflow();
         program.most_arguments = scheduler.most_arguments();
         let mut uses = vec![0; function.types.len()];
         program.data_dependent.extend(function.defined_sizes(&function.body));

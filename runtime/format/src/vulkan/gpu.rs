@@ -28,7 +28,7 @@ pub struct Gpu {
     /// The size of one binding.
     pub binding_bytes: u32,
     pub features: BTreeSet<Feature>,
-    /// The sizes at which a pipeline can have its subgroups fixed, and full.
+    /// The sizes that a pipeline's subgroups are sure to have, and to be full at, if it asks.
     #[serde(default)]
     pub subgroup_sizes: BTreeSet<u32>,
     /// The products of float16 matrices, with float32 sums, that a subgroup computes as one.
@@ -37,6 +37,9 @@ pub struct Gpu {
     /// The count of iterations in one thread at which the driver silently ends loops, if it does.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub loop_limit: Option<u32>,
+    /// Whether only dot products of signed bytes are accelerated, and not those of signed with unsigned ones.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub slow_mixed_dots: bool,
 }
 
 /// In order of preference.
@@ -85,6 +88,10 @@ pub enum Feature {
     RoundFloat16ToEven,
     /// The same for all widths at once, which is the only way on a device whose rounding modes are not independent.
     RoundAllFloatsToEven,
+    /// Denormal float16 numbers are not flushed to zero.
+    DenormalFloat16,
+    /// The same, on a device that must treat float64 alike.
+    DenormalFloat16And64,
     /// Sums over a subgroup.
     SubgroupArithmetic,
     /// The threads of a subgroup exchange values.
@@ -109,6 +116,8 @@ impl Feature {
             Self::SpecialFloat64 => "shaderSignedZeroInfNanPreserveFloat64",
             Self::RoundFloat16ToEven => "shaderRoundingModeRTEFloat16",
             Self::RoundAllFloatsToEven => "shaderRoundingModeRTEFloat16/32/64",
+            Self::DenormalFloat16 => "shaderDenormPreserveFloat16",
+            Self::DenormalFloat16And64 => "shaderDenormPreserveFloat16/64",
             Self::SubgroupArithmetic => "VK_SUBGROUP_FEATURE_ARITHMETIC_BIT",
             Self::SubgroupShuffle => "VK_SUBGROUP_FEATURE_SHUFFLE_BIT",
             Self::IntegerDot => "shaderIntegerDotProduct",

@@ -18,6 +18,10 @@ pub const ALIGNMENT: u64 = 256;
 /// The most workgroups that every device takes along one axis. A larger grid is folded into rows.
 pub const GRID_WIDTH: u32 = 65_535;
 
+/// What a shader stores in the status if it rounds a finite number past the greatest float16. Layers share shaders,
+/// so it is the runtime that names the node.
+pub const FLOAT16_OVERFLOW: i32 = -1;
+
 /// Every device binds a uniform buffer of this many words.
 const MOST_DIMENSIONS: usize = 4096;
 
