@@ -86,8 +86,8 @@ impl Compiler<'_> {
 
     fn lower(&self, backend: &dyn Backend, module: Module) -> Result<Function> {
         (self.progress)("lowering");
-        let takes_composites = backend.takes_composites();
-        self.verified("lowering", linalg::lower(&module, takes_composites).map_err(unsupported)?, Function::verify)
+        let lowered = linalg::lower(&module, backend.takes_composites(), backend.shifts_lanes_alike());
+        self.verified("lowering", lowered.map_err(unsupported)?, Function::verify)
     }
 
     fn fuse(&self, backend: &dyn Backend, mut function: Function) -> Result<Function> {

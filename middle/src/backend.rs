@@ -42,6 +42,11 @@ pub trait Backend {
         None
     }
 
+    /// Whether a vector's shift is fast only with one count for all lanes.
+    fn shifts_lanes_alike(&self) -> bool {
+        false
+    }
+
     fn fusion_policy(&self) -> FusionPolicy;
 
     /// What follows fusion, in order.

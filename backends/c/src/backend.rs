@@ -36,6 +36,10 @@ impl Backend for C {
         self.0.aim == tosac_cpu::Aim::Speed
     }
 
+    fn shifts_lanes_alike(&self) -> bool {
+        self.0.isa.shifts_lanes_alike
+    }
+
     fn fusion_policy(&self) -> FusionPolicy {
         tosac_cpu::fusion_policy(&self.0)
     }

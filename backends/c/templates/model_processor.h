@@ -58,9 +58,18 @@ static unsigned processor_features(void) {
 #include <sys/auxv.h>
 
 static unsigned processor_features(void) {
-    enum { HAS_FLOAT16 = 1 << 10, HAS_DOT_PRODUCTS = 1 << 20 };
+    enum { HAS_FLOAT16 = 1 << 10, HAS_DOT_PRODUCTS = 1 << 20, SECOND_LIST = 26, HAS_MATRICES = 1 << 13 };
     const unsigned long has = getauxval(AT_HWCAP);
-    return FEATURE_NEON | (has & HAS_DOT_PRODUCTS ? FEATURE_DOTPROD : 0) | (has & HAS_FLOAT16 ? FEATURE_FP16 : 0);
+    return FEATURE_NEON | (has & HAS_DOT_PRODUCTS ? FEATURE_DOTPROD : 0) | (has & HAS_FLOAT16 ? FEATURE_FP16 : 0) |
+           (getauxval(SECOND_LIST) & HAS_MATRICES ? FEATURE_I8MM : 0);
+}
+
+#elif defined(__arm__) && defined(__linux__)
+#include <sys/auxv.h>
+
+static unsigned processor_features(void) {
+    enum { NEON_AND_VFPV4 = 1 << 12 | 1 << 16 };
+    return (getauxval(AT_HWCAP) & NEON_AND_VFPV4) == NEON_AND_VFPV4 ? FEATURE_VFPV4 : 0;
 }
 
 #elif defined(__aarch64__) && defined(__APPLE__)
@@ -75,7 +84,7 @@ static unsigned when_listed(const char *name, unsigned feature) {
 
 static unsigned processor_features(void) {
     return FEATURE_NEON | when_listed("hw.optional.arm.FEAT_DotProd", FEATURE_DOTPROD) |
-           when_listed("hw.optional.arm.FEAT_FP16", FEATURE_FP16);
+           when_listed("hw.optional.arm.FEAT_FP16", FEATURE_FP16) | when_listed("hw.optional.arm.FEAT_I8MM", FEATURE_I8MM);
 }
 
 #elif defined(_WIN32) && (defined(__aarch64__) || defined(_M_ARM64))
@@ -83,9 +92,10 @@ static unsigned processor_features(void) {
 __declspec(dllimport) int IsProcessorFeaturePresent(unsigned long feature);
 
 static unsigned processor_features(void) {
-    /* Windows does not list float16, which its processors with dot products all have. */
-    enum { HAS_DOT_PRODUCTS = 43 };
-    return FEATURE_NEON | (IsProcessorFeaturePresent(HAS_DOT_PRODUCTS) ? FEATURE_DOTPROD | FEATURE_FP16 : 0);
+    /* Older releases do not list float16, which their processors with dot products all have. */
+    enum { HAS_DOT_PRODUCTS = 43, HAS_MATRICES = 66 };
+    return FEATURE_NEON | (IsProcessorFeaturePresent(HAS_DOT_PRODUCTS) ? FEATURE_DOTPROD | FEATURE_FP16 : 0) |
+           (IsProcessorFeaturePresent(HAS_MATRICES) ? FEATURE_I8MM : 0);
 }
 
 #else

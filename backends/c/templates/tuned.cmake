@@ -2,7 +2,9 @@
 # Only kernels get a processor's options, so that the driver can check the processor before they run.
 include(CheckCCompilerFlag)
 function(model_tune cpu flags msvc_flags)
-    if(MSVC)
+    if(MSVC AND CMAKE_C_COMPILER_ID STREQUAL "Clang")
+        string(REGEX REPLACE "([^ ]+)" "/clang:\\1" flags "${flags}")
+    elseif(MSVC)
         set(flags "${msvc_flags}")
     elseif(MINGW AND CMAKE_C_COMPILER_ID STREQUAL "GNU")
         # On Windows, gcc does not align the vectors that it keeps on the stack.

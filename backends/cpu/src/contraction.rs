@@ -1,7 +1,7 @@
 //! Recognises a matmul or a convolution, and decides which of its indices the tiles span.
 
 use tosac_middle::expr::{extents, total_extent, unflatten};
-use tosac_middle::kernel::Builder;
+use tosac_middle::kernel::{Builder, DotOp};
 use tosac_middle::linalg::{Load, NodeId};
 use tosac_middle::program::BufferId;
 use tosac_middle::schedule::{Contraction, Point, ProgramBuilder, Stage, are_one_index, sizes, typical_stride};
@@ -105,7 +105,8 @@ impl Product {
             0
         };
         let scratch = self.integers.as_ref().map_or(decoding, |integers| integers.scratch_registers(cpu));
-        self.problem.tiles(scratch, self.integers.as_ref().map(|integers| integers.likely_dot(cpu)), cpu)
+        let dot = |own: &Operands| if own.take_squares(self, cpu) { DotOp::I8Square } else { own.likely_dot(cpu) };
+        self.problem.tiles(scratch, self.integers.as_ref().map(dot), cpu)
     }
 }
 
@@ -139,10 +140,7 @@ fn oriented(stage: &Stage, found: Contraction, cpu: &Cpu, program: &ProgramBuild
     if total.is_some() && !integers.as_ref().is_some_and(Operands::is_constant) {
         return None;
     }
-    let plain = |node: NodeId| {
-        let load = stage.body.load(stage.body.factor(node)?.load)?;
-        (load.guard.is_always() && load.lookups.is_empty()).then_some(load)
-    };
+    let plain = |node: NodeId| plain_load(stage, node);
     let right = formula.as_ref().map_or_else(|| plain(found.right), |formula| formula.codes(stage))?.clone();
     let (left_offset, right_offset) = (plain(left)?.index[0], right.index[0]);
     let right_offsets = formula.as_ref().map_or(vec![right_offset], |formula| formula.offsets(stage));
@@ -199,6 +197,12 @@ fn oriented(stage: &Stage, found: Contraction, cpu: &Cpu, program: &ProgramBuild
         integers,
         formula,
     })
+}
+
+/// That of a factor, if it has no guard and no lookup.
+pub fn plain_load(stage: &Stage, factor: NodeId) -> Option<&Load<BufferId>> {
+    let load = stage.body.load(stage.body.factor(factor)?.load)?;
+    (load.guard.is_always() && load.lookups.is_empty()).then_some(load)
 }
 
 /// A point with a flat position spread over several indices.

@@ -1,6 +1,7 @@
 //! Schedules for CPUs: which loops a stage gets, how they are tiled, and how threads share them.
 
 mod attention;
+mod column_constants;
 mod contraction;
 mod decoded;
 mod direct;
@@ -22,13 +23,13 @@ mod siblings;
 mod transposes;
 mod winograd;
 
-use tosac_middle::Result;
 use tosac_middle::kernel::Math;
 use tosac_middle::linalg::{self, Function, FusionPolicy, Pass};
 use tosac_middle::schedule::{
     Attention, Layer, ProgramBuilder, Scan, Scatter, Scheduled, Scheduler, Sort, Stage, Suppression, Winners,
     build_program,
 };
+use tosac_middle::{DType, Result};
 
 pub use limits::limits_program;
 pub use machine::{Aim, Costs, Cpu, Header, InstructionSet, Multiply, Platform, all_features};
@@ -48,10 +49,17 @@ pub fn fusion_policy(cpu: &Cpu) -> FusionPolicy {
 
 /// What follows fusion, in order.
 pub fn passes(cpu: &Cpu) -> Vec<Pass> {
-    match cpu.aim {
-        Aim::LeastRam => Vec::new(),
-        Aim::Speed => vec![("sum_rows_first", linalg::sum_rows_first), ("find_key_ranges", linalg::find_key_ranges)],
+    if cpu.aim == Aim::LeastRam {
+        return Vec::new();
     }
+    let signs = cpu.byte_dot().map(|dot| -> Pass {
+        match dot.part() {
+            DType::I8 => ("quantize_to_signed", |function| linalg::quantize_to(function, DType::I8)),
+            _ => ("quantize_to_unsigned", |function| linalg::quantize_to(function, DType::U8)),
+        }
+    });
+    let always: [Pass; 2] = [("sum_rows_first", linalg::sum_rows_first), ("find_key_ranges", linalg::find_key_ranges)];
+    always.into_iter().chain(signs).collect()
 }
 
 pub fn schedule(function: &Function, cpu: &Cpu, winners: &Winners) -> Result<Scheduled> {
@@ -78,7 +86,10 @@ impl Scheduler for Cpu {
     fn generic(&self, stage: Stage, program: &mut ProgramBuilder) -> Result<()> {
         match contraction::recognise(&stage, self, program) {
             Some(product) => plan::schedule(&stage, &product, self, program),
-            None => loops::schedule(&stage, self, program),
+            None => match integer::Depthwise::prepare(&stage, self, program) {
+                Some(layer) => layer.dispatch(self, program),
+                None => loops::schedule(&stage, self, program),
+            },
         }
         Ok(())
     }

@@ -88,6 +88,13 @@ pub fn grid<'a>(stage: &'a Stage, wanted: i64, cpu: &Cpu, program: &mut ProgramB
     {
         // Several rows share the arithmetic that finds a position in them.
         rows.tiling.steps = balanced_tile(rows.index.extent, 4);
+    } else if let ([.., last], 0) = (&mut loops[..], row_count)
+        && cpu.isa.zips
+        && last.tiling.lanes > 1
+        && stage.dtype().bytes() == 1
+    {
+        // Two vectors are narrowed and stored as one.
+        last.tiling.steps = 2;
     }
 
     // Threads must not repeat a row's reductions, so they share only the loops over rows.

@@ -34,6 +34,10 @@ impl Accumulators {
         Self::new(b, rows, vectors, |_, _, _| zero)
     }
 
+    pub fn get(&self, b: &mut Builder, row: usize, vector: usize) -> Value {
+        b.get(self.rows[row][vector])
+    }
+
     /// Adds the outer product of a scalar for each row and the vectors `right`. Each scalar is loaded just
     /// before its use, so that one register serves them all.
     pub fn add(&self, b: &mut Builder, right: &[Value], left: impl FnMut(&mut Builder, usize) -> Value) {
@@ -185,7 +189,9 @@ impl Problem {
         let best = |vectors: usize| {
             let (free, width) = (cpu.isa.vector_registers - scratch, vectors * self.registers_per_vector);
             // Rows that are loaded as vectors each keep a register. Otherwise they share one.
-            let fitting = if cpu.steps_per_load(dot) > 1 {
+            let fitting = if dot == Some(DotOp::I8Square) {
+                (free - 1 - 2 * width) / (width + 1)
+            } else if cpu.steps_per_load(dot) > 1 {
                 (free - width) / (width + 1)
             } else {
                 ((free - 1) / width).saturating_sub(1)
@@ -219,7 +225,9 @@ impl Problem {
             let vectors = vectors * self.registers_per_vector;
             let spilled_pointers = if is_regular { 0 } else { rows.saturating_sub(8) };
             let of_rows = (rows + spilled_pointers) as f64 / cpu.steps_per_load(dot) as f64;
-            let (sums, loads) = ((rows * vectors) as f64, of_rows + vectors as f64);
+            // A square takes two rows and two steps.
+            let multiplied = if dot == Some(DotOp::I8Square) { rows.div_ceil(2) } else { rows };
+            let (sums, loads) = ((multiplied * vectors) as f64, of_rows + vectors as f64);
             let streaming = vectors as f64 * per_vector;
             let step = (sums * multiply).max(loads * costs.operation).max(costs.multiply_latency).max(streaming);
             let pointers = if is_regular { 0.0 } else { costs.row_pointer * rows as f64 };

@@ -106,6 +106,30 @@ named_enum! {
         U8Short = "u8_short",
         /// The sum is a word of two float16 too, and each takes the product of its own parts.
         F16 = "f16",
+        /// As `I16`, of only the first parts, or only the second. For scalars.
+        I16First = "i16_first",
+        I16Second = "i16_second",
+        /// For four lanes. Each operand is two lines of eight signed bytes, and lane `2i + j` sums the first's line `i`
+        /// times the second's line `j`.
+        I8Square = "i8_square",
+    }
+}
+
+named_enum! {
+    /// Two of a word's four bytes, and their type.
+    BytePair {
+        EvenI8 = "i8_even",
+        OddI8 = "i8_odd",
+        EvenU8 = "u8_even",
+        OddU8 = "u8_odd",
+    }
+}
+
+named_enum! {
+    /// Of a vector.
+    Half {
+        Low = "low",
+        High = "high",
     }
 }
 
@@ -113,9 +137,9 @@ impl DotOp {
     /// The type of the first word's parts.
     pub fn part(self) -> DType {
         match self {
-            Self::I16 => DType::I16,
+            Self::I16 | Self::I16First | Self::I16Second => DType::I16,
             Self::F16 => DType::F16,
-            Self::I8 | Self::I8Short => DType::I8,
+            Self::I8 | Self::I8Short | Self::I8Square => DType::I8,
             Self::U8 | Self::U8Short => DType::U8,
         }
     }
@@ -142,6 +166,8 @@ pub enum Inst {
     /// An `i32` whose bytes are this many consecutive elements, 2 or 4, at any alignment. Two signed
     /// bytes are extended to 16 bits each.
     LoadWord(ArrayId, Expr, usize),
+    /// A vector of four `i32` whose low half is eight consecutive bytes. The high half may hold anything.
+    LoadHalf(ArrayId, Expr),
     /// The element at `start + position`, where the `i32` position lies in `0..entries`.
     Lookup {
         array: ArrayId,
@@ -159,6 +185,10 @@ pub enum Inst {
     Fma(Value, Value, Value),
     /// `(a, b, sum)`, all `i32`: adds to the sum the products of the parts of the two words.
     Dot(DotOp, Value, Value, Value),
+    /// `(word, addend)`, both a scalar `i32`: extends two bytes to 16 bits each, and adds the addend's parts to them.
+    Widen(BytePair, Value, Value),
+    /// Takes pieces of 1, 2 or 8 bytes in turn from one half of two vectors of four `i32`.
+    Zip(Half, usize, Value, Value),
     /// To the result's type, as C converts: a float truncates and must fit, an integer wraps, and
     /// anything but zero is true.
     Convert(Value),
@@ -275,12 +305,13 @@ macro_rules! operands_of {
     ($inst:expr) => {
         match $inst {
             Inst::Const(_) | Inst::Resumed | Inst::FromIndex(_) | Inst::Test(_) => Vec::new(),
-            Inst::Load(_) | Inst::LoadWord(..) | Inst::Get(_) => Vec::new(),
+            Inst::Load(_) | Inst::LoadWord(..) | Inst::LoadHalf(..) | Inst::Get(_) => Vec::new(),
             Inst::Unary(_, a) | Inst::Convert(a) | Inst::Bitcast(a) | Inst::Splat(a) | Inst::Pack(a) => vec![a],
             Inst::Horizontal(_, a) | Inst::Lane(a, _) | Inst::Across(_, a, _) => vec![a],
             Inst::Lookup { position, .. } => vec![position],
             Inst::Join(scalars) => Vec::from_iter(scalars),
             Inst::Binary(_, a, b) | Inst::Compare(_, a, b) | Inst::Compress(a, b) => vec![a, b],
+            Inst::Widen(_, a, b) | Inst::Zip(_, _, a, b) => vec![a, b],
             Inst::Select(a, b, c) | Inst::Fma(a, b, c) | Inst::Dot(_, a, b, c) => vec![a, b, c],
         }
     };
@@ -320,6 +351,7 @@ impl Stmt {
                 Some((array, offset, 1))
             }
             Self::Let(_, Inst::LoadWord(array, offset, parts)) => Some((array, offset, *parts as i64)),
+            Self::Let(_, Inst::LoadHalf(array, offset)) => Some((array, offset, 8)),
             Self::Let(_, Inst::Lookup { array, start, entries, .. }) => Some((array, start, *entries as i64)),
             Self::Prefetch(array, offset) => Some((array, offset, 0)),
             // Matrices lie in shared arrays, whose spans no pass needs.
@@ -338,6 +370,7 @@ impl Stmt {
             }
             Self::Let(_, Inst::Test(guard)) => guard.conditions().to_vec(),
             Self::Let(_, Inst::FromIndex(e) | Inst::LoadWord(_, e, _) | Inst::Lookup { start: e, .. })
+            | Self::Let(_, Inst::LoadHalf(_, e))
             | Self::LetIndex(_, e)
             | Self::Prefetch(_, e) => vec![*e],
             Self::For { start, end, .. } => vec![*start, *end],

@@ -132,6 +132,9 @@ fn inst(p: &mut Parser, dtype: DType) -> Result<Inst> {
             Inst::Lookup { array, start, entries, position: next_value(p)? }
         }
         "dot" => Inst::Dot(p.named("a dot product", DotOp::from_name)?, value(p)?, next_value(p)?, next_value(p)?),
+        "load_half" => element(p).map(|(array, offset)| Inst::LoadHalf(array, offset))?,
+        "widen" => Inst::Widen(p.named("a pair of bytes", BytePair::from_name)?, value(p)?, next_value(p)?),
+        "zip" => Inst::Zip(p.named("a half", Half::from_name)?, p.read()?, value(p)?, next_value(p)?),
         "get" => Inst::Get(Variable(p.numbered("r")?)),
         "select" => Inst::Select(value(p)?, next_value(p)?, next_value(p)?),
         "fma" => Inst::Fma(value(p)?, next_value(p)?, next_value(p)?),

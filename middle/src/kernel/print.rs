@@ -98,6 +98,9 @@ impl Display for Inst {
                 write!(f, "lookup {entries} {array}[{start}], {position}")
             }
             Self::Dot(op, a, b, sum) => write!(f, "dot {op} {a}, {b}, {sum}"),
+            Self::LoadHalf(array, offset) => write!(f, "load_half {array}[{offset}]"),
+            Self::Widen(pair, word, addend) => write!(f, "widen {pair} {word}, {addend}"),
+            Self::Zip(half, bytes, a, b) => write!(f, "zip {half} {bytes} {a}, {b}"),
             Self::Get(variable) => write!(f, "get {variable}"),
             Self::Unary(op, a) => write!(f, "{op} {a}"),
             Self::Binary(op, a, b) => write!(f, "{op} {a}, {b}"),

@@ -16,6 +16,8 @@ use super::print::Heading;
 use crate::scalar::{BinaryOp, UnaryOp};
 use crate::{DType, Expr, Index, Result, bail, ensure, error};
 
+const FOUR_WORDS: Type = Type { dtype: DType::I32, lanes: 4 };
+
 impl Kernel {
     pub fn verify(&self) -> Result<()> {
         ensure!(self.group.extent.indices().is_empty(), "the size of the grid mentions an index");
@@ -152,6 +154,16 @@ impl Verifier<'_> {
                 ensure!(fills_word, "a word does not hold {parts} of {part}");
                 with_dtype(DType::I32)
             }
+            Inst::LoadHalf(array, offset) => {
+                ensure!(self.array(array, Access::Write)?.bytes() == 1, "{array} does not hold bytes");
+                self.expression(offset, 1)?;
+                FOUR_WORDS
+            }
+            Inst::Widen(_, a, b) => applies(result == Type { lanes: 1, ..FOUR_WORDS }, self.common(&[a, b])?)?,
+            Inst::Zip(_, bytes, a, b) => {
+                applies(result == FOUR_WORDS && matches!(bytes, 1 | 2 | 8), self.common(&[a, b])?)?
+            }
+            Inst::Dot(DotOp::I8Square, a, b, sum) => applies(result == FOUR_WORDS, self.common(&[a, b, sum])?)?,
             Inst::Lookup { array, position, .. } => {
                 self.expect(position, with_dtype(DType::I32))?;
                 with_dtype(self.element(array, Access::Write, result.dtype)?)

@@ -2,7 +2,7 @@
 
 use std::iter::Sum;
 
-use super::{Inst, Kernel, MatrixStep, Stmt, Storage};
+use super::{DotOp, Inst, Kernel, MatrixStep, Stmt, Storage};
 use crate::scalar::BinaryOp;
 use crate::{Expr, Index};
 
@@ -112,6 +112,8 @@ impl Kernel {
 fn operations(inst: &Inst) -> usize {
     match inst {
         Inst::Fma(..) => 2,
+        Inst::Dot(DotOp::I16First | DotOp::I16Second, ..) => 2,
+        Inst::Dot(DotOp::I8Square, ..) => 16,
         Inst::Dot(op, ..) => 2 * op.parts(),
         Inst::Binary(BinaryOp::Add | BinaryOp::Sub | BinaryOp::Mul, ..) => 1,
         _ => 0,

@@ -10,6 +10,7 @@ mod lower;
 mod parse;
 mod pools;
 mod print;
+mod signs;
 mod split;
 #[cfg(test)]
 mod tests;
@@ -23,6 +24,7 @@ pub use ir::*;
 pub use lower::lower;
 pub use parse::parse;
 pub use pools::sum_rows_first;
+pub use signs::quantize_to;
 pub(crate) use split::find_split;
 
 /// A change to a function that keeps its meaning, with its name.

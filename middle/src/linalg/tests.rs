@@ -18,8 +18,8 @@ fn run(source: &str, pass: &str) -> Result<Function> {
     let plain =
         FusionPolicy { guarded_contractions: false, row_reductions: false, decoded_weights: false, max_operands: 16 };
     let function = match pass {
-        "lower" => lower(&tosa::parse(source).unwrap(), true)?,
-        "lower and fuse" => fused(lower(&tosa::parse(source).unwrap(), true)?, plain),
+        "lower" => lower(&tosa::parse(source).unwrap(), true, false)?,
+        "lower and fuse" => fused(lower(&tosa::parse(source).unwrap(), true, false)?, plain),
         "fuse" => fused(parse(source)?, plain),
         "fuse with guarded_contractions" => fused(parse(source)?, FusionPolicy { guarded_contractions: true, ..plain }),
         "fuse with row_reductions" => fused(parse(source)?, FusionPolicy { row_reductions: true, ..plain }),

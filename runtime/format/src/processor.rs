@@ -13,7 +13,8 @@ pub fn has(feature: &str) -> bool {
     #[cfg(target_arch = "aarch64")]
     return feature == "neon"
         || (feature == "dotprod" && std::arch::is_aarch64_feature_detected!("dotprod"))
-        || (feature == "fp16" && std::arch::is_aarch64_feature_detected!("fp16"));
+        || (feature == "fp16" && std::arch::is_aarch64_feature_detected!("fp16"))
+        || (feature == "i8mm" && std::arch::is_aarch64_feature_detected!("i8mm"));
     #[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
     return feature.is_empty();
 }
@@ -28,7 +29,11 @@ pub fn runs(variant: &BuildVariant) -> bool {
     (has("neon") || !variant.cpu.starts_with("arm")) && variant.flags.iter().all(takes)
 }
 
-/// The architecture whose C compilers take a variant's option. Only Arm's name one.
+/// The architecture whose C compilers take a variant's option.
 pub fn architecture_of(flag: &str) -> &'static str {
-    if flag.starts_with("-march=") { "aarch64" } else { "x86_64" }
+    match flag.split_once('=') {
+        Some(("-march", name)) if name.starts_with("armv8") => "aarch64",
+        Some(_) => "arm",
+        None => "x86_64",
+    }
 }

@@ -10,7 +10,7 @@ use tosac_middle::{DType, Expr, Index};
 
 use super::code::{self, Kind, Line, Source};
 use super::saturation::{Saturation, saturations};
-use super::{index, inline, names, scalar, vector};
+use super::{has_narrow_layer, index, inline, names, scalar, vector};
 use crate::Cpu;
 use crate::folder::text::comment;
 
@@ -50,8 +50,9 @@ pub(crate) fn kernel_unless_printed(
         lane: Index::lane(cpu.lanes()),
         constants: HashSet::new(),
         saturations: if is_cortex_m { saturations(kernel) } else { HashMap::new() },
-        has_few_registers: is_cortex_m,
-        selector: vector::Selector::new(kernel),
+        is_cortex_m,
+        pairs_stores: has_narrow_layer(cpu),
+        selector: vector::Selector::new(kernel, cpu.isa.header == tosac_cpu::Header::Neon),
         lines: Vec::new(),
     };
     printer.declarations();
@@ -106,10 +107,26 @@ struct Printer<'a> {
     lane: Index,
     constants: HashSet<Value>,
     saturations: HashMap<Value, Saturation>,
-    has_few_registers: bool,
+    is_cortex_m: bool,
+    pairs_stores: bool,
     selector: vector::Selector<'a>,
     /// Of the block that is open.
     lines: Vec<Line>,
+}
+
+/// A whole vector that is narrowed to consecutive bytes. Two neighbours share the narrowing.
+struct ByteStore<'a> {
+    stmt: &'a Stmt,
+    array: ArrayId,
+    start: Expr,
+    function: String,
+    vector: String,
+}
+
+impl ByteStore<'_> {
+    fn is_followed_by(&self, next: &Self, lane: Index) -> bool {
+        (self.array, self.start + lane.extent, &self.function) == (next.array, next.start, &next.function)
+    }
 }
 
 pub(super) fn name(value: Value) -> String {
@@ -166,7 +183,7 @@ impl Printer<'_> {
     fn element(&self, array: ArrayId, offset: Expr) -> String {
         // Otherwise GCC keeps a pointer for each of several neighbouring elements.
         let (constant, rest) = (offset.constant_term(), offset - offset.constant_term());
-        if self.has_few_registers && constant > 0 && rest != Expr::ZERO && rest.is_nonnegative() {
+        if self.is_cortex_m && constant > 0 && rest != Expr::ZERO && rest.is_nonnegative() {
             return format!("(a{} + ({}))[{constant}]", array.0, self.expr(rest));
         }
         format!("a{}[{}]", array.0, self.expr(offset))
@@ -206,7 +223,36 @@ impl Printer<'_> {
     }
 
     fn block(&mut self, block: &[Stmt]) {
-        block.iter().for_each(|stmt| self.stmt(stmt));
+        // A store that waits for its neighbour, with only values in between.
+        let mut waiting: Option<ByteStore> = None;
+        for stmt in block {
+            let store = self.byte_store(stmt);
+            match (waiting.take_if(|_| !matches!(stmt, Stmt::Let(..))), &store) {
+                (Some(first), Some(second)) if first.is_followed_by(second, self.lane) => {
+                    let arguments = [&self.element(first.array, first.start), &first.vector, &second.vector];
+                    self.statement(
+                        format!("{}_pair(&{})", first.function, arguments.map(String::as_str).join(", ")),
+                        None,
+                    );
+                    continue;
+                }
+                (first, _) => first.into_iter().for_each(|first| self.stmt(first.stmt)),
+            }
+            if store.is_some() { waiting = store } else { self.stmt(stmt) }
+        }
+        waiting.into_iter().for_each(|last| self.stmt(last.stmt));
+    }
+
+    fn byte_store<'s>(&self, stmt: &'s Stmt) -> Option<ByteStore<'s>> {
+        let &Stmt::Store(Address { array, offset, ref guard }, value) = stmt else { return None };
+        let (ty, storage) = (self.kernel.ty(value), self.kernel.array(array).storage);
+        let is_plain = guard.is_always() && storage == Storage::Parameter(Access::Write);
+        if !(self.pairs_stores && is_plain && ty.lanes > 1 && matches!(ty.dtype, DType::I8 | DType::U8)) {
+            return None;
+        }
+        let (start, _) = vector::along_lanes(offset, self.lane).filter(|&(_, step)| step == 1)?;
+        let (function, vector) = self.selector.store("vi_store_u8".into(), value);
+        Some(ByteStore { stmt, array, start, function, vector })
     }
 
     fn stmt(&mut self, stmt: &Stmt) {
@@ -311,6 +357,10 @@ impl Printer<'_> {
             Inst::Lookup { array, start, position, .. } => {
                 format!("(&{})[{}]", self.element(array, start), name(position))
             }
+            Inst::Dot(op, a, b, sum) if self.is_cortex_m && op.part() == DType::I16 => {
+                format!("i32_dsp_{op}({}, {}, {})", name(a), name(b), name(sum))
+            }
+            Inst::Widen(pair, word, addend) => format!("i32_widen_{pair}({}, {})", name(word), name(addend)),
             Inst::Dot(op, a, b, sum) => format!("i32_dot_{}({}, {}, {})", op.part(), name(a), name(b), name(sum)),
             Inst::Get(variable) => format!("r{}", variable.0),
             Inst::Unary(op, a) => scalar::unary(op, dtype, &name(a)),
@@ -321,7 +371,7 @@ impl Printer<'_> {
             Inst::Convert(a) => scalar::convert(type_of(a), dtype, &name(a)),
             Inst::Bitcast(a) => scalar::bitcast(type_of(a), dtype, &name(a)),
             Inst::Splat(a) | Inst::Horizontal(_, a) | Inst::Compress(_, a) => name(a),
-            Inst::Lane(..) | Inst::Join(_) | Inst::Pack(_) | Inst::Across(..) => {
+            Inst::Lane(..) | Inst::Join(_) | Inst::Pack(_) | Inst::Across(..) | Inst::LoadHalf(..) | Inst::Zip(..) => {
                 unreachable!("`{inst}` has no scalar form in C")
             }
         }
@@ -358,6 +408,7 @@ impl Printer<'_> {
                 let (first, _) = vector::along_lanes(offset, self.lane).filter(|&(_, step)| step == parts as i64)?;
                 Some(format!("vi_{}(&{})", self.word_load(array, parts), self.element(array, first)))
             }
+            &Inst::LoadHalf(array, offset) => Some(format!("vi_load_half(&{})", self.element(array, offset))),
             &Inst::Lookup { array, start, entries, position } => {
                 let arguments = format!("&{}, {}", self.element(array, start), name(position));
                 match (dtype, entries) {
@@ -428,10 +479,7 @@ impl Printer<'_> {
         if ty.lanes == 1 {
             self.statement(format!("{assignment} {}", name(value)), target);
         } else if let Some((uniform, function, arguments)) = self.contiguous("store", address, stored) {
-            let (function, vector) = match self.selector.saturating(value) {
-                Some(vector) if !function.ends_with("masked") => (format!("vi_store_saturated_{}", ty.dtype), vector),
-                _ => (function, self.selector.stored(value)),
-            };
+            let (function, vector) = self.selector.store(function, value);
             self.statement(format!("{}{function}({arguments}, {vector})", only_if(&uniform)), target);
         } else {
             self.braced(String::new(), target, |own| {

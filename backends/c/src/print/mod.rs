@@ -24,13 +24,12 @@ pub fn prelude(cpu: &Cpu) -> String {
     let (saturate, dsp) = (include_str!("support/saturate.h"), include_str!("support/dsp.h"));
     let intrinsics = match cpu.isa.header {
         Header::Dsp => {
-            let available = "defined(__GNUC__) && defined(__ARM_FEATURE_SIMD32) && defined(__ARMEL__)";
-            return format!("{index}\n{scalars}\n{saturate}\n#if {available}\n{dsp}#else\n{dots}#endif\n");
+            return format!("{index}\n{scalars}\n{saturate}\n{dots}\n{dsp}");
         }
         Header::Helium => {
             let available = "defined(__GNUC__) && defined(__ARM_FEATURE_MVE) && defined(__ARMEL__)";
             let (helium, derived) = (include_str!("support/helium.h"), include_str!("support/derived.h"));
-            let layers = format!("#if {available}\n{dsp}\n{helium}#else\n#include <math.h>\n{dots}\n{plain}#endif\n");
+            let layers = format!("{dots}\n{dsp}\n#if {available}\n{helium}#else\n#include <math.h>\n{plain}#endif\n");
             return format!("#define TOSAC_LANES 4\n\n{index}\n{scalars}\n{saturate}\n{layers}\n{derived}");
         }
         Header::Avx512 => Some((
@@ -40,12 +39,21 @@ pub fn prelude(cpu: &Cpu) -> String {
         Header::Avx2 => {
             Some(("defined(__AVX2__) && defined(__FMA__) && defined(__F16C__)", include_str!("support/avx2.h")))
         }
-        Header::Neon => Some(("defined(__AARCH64EL__) && defined(__ARM_NEON)", include_str!("support/neon.h"))),
+        Header::Neon => Some((
+            "defined(_M_ARM64) || (defined(__ARM_NEON) && defined(__ARM_FEATURE_FMA) && !defined(__ARM_BIG_ENDIAN))",
+            concat!(include_str!("support/neon_base.h"), "\n", include_str!("support/neon.h")),
+        )),
         Header::Wasm => Some(("defined(__wasm_simd128__) && defined(__clang__)", include_str!("support/wasm.h"))),
         Header::Plain => None,
     };
     let vectors = intrinsics
         .map_or(plain.into(), |(available, layer)| format!("#if {available}\n{layer}\n#else\n{plain}#endif\n"));
     let derived = include_str!("support/derived.h");
-    format!("#define TOSAC_LANES {}\n\n{index}\n{scalars}\n{dots}\n{vectors}\n{derived}", cpu.lanes())
+    let narrow = if has_narrow_layer(cpu) { include_str!("support/narrow.h") } else { "" };
+    format!("#define TOSAC_LANES {}\n\n{index}\n{scalars}\n{dots}\n{vectors}\n{derived}{narrow}", cpu.lanes())
+}
+
+/// Whether kernels may call what `narrow.h` lists.
+fn has_narrow_layer(cpu: &Cpu) -> bool {
+    matches!(cpu.isa.header, Header::Neon | Header::Wasm)
 }

@@ -72,7 +72,7 @@ fn stems(kernel: &Kernel) -> HashMap<String, &'static str> {
 fn stem(inst: &Inst) -> &'static str {
     match inst {
         Inst::Const(_) => "constant",
-        Inst::Load(_) | Inst::LoadWord(..) | Inst::Lookup { .. } => "load",
+        Inst::Load(_) | Inst::LoadWord(..) | Inst::LoadHalf(..) | Inst::Lookup { .. } => "load",
         Inst::Test(_) | Inst::Compare(..) | Inst::Resumed => "holds",
         Inst::Binary(BinaryOp::Atan2, ..) => "angle",
         Inst::Binary(op, ..) => op.name(),

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use tosac_middle::expr::Guard;
 use tosac_middle::kernel::{DotOp, Inst, Kernel, Value};
 use tosac_middle::range::Range;
-use tosac_middle::scalar::{BinaryOp, ReduceOp, UnaryOp};
+use tosac_middle::scalar::{BinaryOp, CompareOp, ReduceOp, UnaryOp};
 use tosac_middle::{DType, Expr, Index};
 
 use super::kernel::name;
@@ -45,11 +45,13 @@ pub(super) struct Selector<'a> {
     kernel: &'a Kernel,
     definitions: HashMap<Value, &'a Inst>,
     ranges: Vec<Range>,
+    /// Whether a minimum or a maximum of floats is fast only if it treats a NaN on either side alike.
+    has_even_extremes: bool,
 }
 
 impl<'a> Selector<'a> {
-    pub fn new(kernel: &'a Kernel) -> Self {
-        Self { kernel, definitions: kernel.definitions().collect(), ranges: kernel.ranges() }
+    pub fn new(kernel: &'a Kernel, has_even_extremes: bool) -> Self {
+        Self { kernel, definitions: kernel.definitions().collect(), ranges: kernel.ranges(), has_even_extremes }
     }
 
     pub fn definition(&self, value: Value) -> Option<&'a Inst> {
@@ -75,6 +77,13 @@ impl<'a> Selector<'a> {
             (&Inst::Dot(DotOp::I8, a, b, sum), _) if let Some((words, lane)) = self.spread_lane(a) => {
                 return Some(format!("vi_dot_i8_lane({}, {lane}, {}, {})", name(words), name(b), name(sum)));
             }
+            (_, DType::F32)
+                if self.has_even_extremes
+                    && let Some(call) = self.even_extreme(inst) =>
+            {
+                return Some(call);
+            }
+            (Inst::Zip(half, bytes, ..), _) => format!("vi_zip_{half}_{bytes}"),
             (Inst::Join(_), DType::I32) => "vi_join".into(),
             (Inst::Splat(_), _) => format!("{own}_splat"),
             (Inst::Unary(op, _), DType::F32) => format!("vf_{op}"),
@@ -113,6 +122,34 @@ impl<'a> Selector<'a> {
             _ => return None,
         };
         Some(self.apply(&function, &inst.operands()))
+    }
+
+    /// A minimum or a maximum in which any NaN wins, or in which it loses to a constant.
+    fn even_extreme(&self, inst: &Inst) -> Option<String> {
+        let constant = |vector: Value| {
+            let &Inst::Splat(scalar) = self.definition(vector)? else { return None };
+            let &Inst::Const(value) = self.definition(scalar)? else { return None };
+            Some(value.to_f64()).filter(|value| !value.is_nan())
+        };
+        // These calls take -0 for less than 0, where the instruction gives the second of two that are equal.
+        let is_clear =
+            |vector, may_be_zero: bool| constant(vector).is_some_and(|x| x != 0.0 || (may_be_zero && x.to_bits() == 0));
+        match *inst {
+            Inst::Binary(op @ (BinaryOp::Min | BinaryOp::Max), a, b) if is_clear(a, op == BinaryOp::Min) => {
+                Some(self.apply(&format!("vf_{op}_or_nan"), &[b, a]))
+            }
+            Inst::Binary(op @ (BinaryOp::Min | BinaryOp::Max), a, b) if is_clear(b, op == BinaryOp::Max) => {
+                Some(self.apply(&format!("vf_{op}_number"), &[a, b]))
+            }
+            Inst::Select(is_nan, x, extreme) => {
+                let &Inst::Binary(op @ (BinaryOp::Min | BinaryOp::Max), a, b) = self.definition(extreme)? else {
+                    return None;
+                };
+                (a == x && *self.definition(is_nan)? == Inst::Compare(CompareOp::NotEqual, x, x))
+                    .then(|| self.apply(&format!("vf_{op}_or_nan"), &[a, b]))
+            }
+            _ => None,
+        }
     }
 
     /// One call for adding all the products of two vectors' bytes to a scalar.
@@ -154,8 +191,16 @@ impl<'a> Selector<'a> {
         }
     }
 
+    /// The function and the vector for a store, which is the `plain` one unless it can saturate.
+    pub fn store(&self, plain: String, value: Value) -> (String, String) {
+        match self.saturating(value).filter(|_| !plain.ends_with("masked")) {
+            Some(vector) => (format!("vi_store_saturated_{}", self.kernel.ty(value).dtype), vector),
+            None => (plain, self.stored(value)),
+        }
+    }
+
     /// A vector for a store, which takes only the low bits of a narrow integer.
-    pub fn stored(&self, value: Value) -> String {
+    fn stored(&self, value: Value) -> String {
         let dtype = self.kernel.ty(value).dtype;
         match self.definitions.get(&value).filter(|_| dtype.is_integer() && dtype.bytes() < 4) {
             _ if dtype == DType::Bool => format!("vi_select({}, vi_splat(1), vi_splat(0))", name(value)),
@@ -166,7 +211,7 @@ impl<'a> Selector<'a> {
     }
 
     /// If a byte is an `i32` that was clamped to the top of its type, a vector that saturates to it.
-    pub fn saturating(&self, value: Value) -> Option<String> {
+    fn saturating(&self, value: Value) -> Option<String> {
         let dtype = self.kernel.ty(value).dtype;
         let (&&Inst::Convert(wide), DType::I8 | DType::U8) = (self.definitions.get(&value)?, dtype) else {
             return None;

@@ -4,6 +4,7 @@
 //! the softmax needs no work across lanes. The last few queries, such as a decoder's one, go one at a time.
 
 mod shorts;
+mod transposing;
 
 use std::fmt::{self, Display, Formatter};
 use std::ops::Range;
@@ -16,7 +17,7 @@ use tosac_middle::scalar::{BinaryOp, ReduceOp};
 use tosac_middle::schedule::{Attention, ProgramBuilder, Softmax, Tile, Tiling, View, sizes};
 use tosac_middle::{DType, Expr, Index, Result, Scalar, error};
 
-use super::microkernel::Accumulators;
+use super::microkernel::{Accumulators, in_passes};
 use super::{balanced_tile, grid, loops};
 use crate::Cpu;
 
@@ -24,8 +25,6 @@ use crate::Cpu;
 const KEYS_PER_BLOCK: [usize; 2] = [96, 48];
 /// Up to this many queries are cheaper one at a time than in a vector of their own.
 const FEW_QUERIES: usize = 3;
-/// How far ahead queries and results are fetched while they are transposed.
-const ROWS_AHEAD: usize = 6;
 const ALWAYS: &Guard = &Guard::ALWAYS;
 
 /// Transposes the mask's tensors of queries by keys, where several heads would each gather from them.
@@ -127,6 +126,13 @@ struct Head<'a> {
     value_width: usize,
 }
 
+/// A direction in the left operand of a product.
+#[derive(Clone, Copy)]
+enum Along {
+    Rows,
+    Terms,
+}
+
 /// A block of keys in a [`Softmax`].
 struct Block {
     greatest: Value,
@@ -200,14 +206,7 @@ impl Head<'_> {
             lanes,
         });
 
-        b.repeat(block.into(), |b, column| {
-            let exists = Guard::below(first + column, end);
-            self.prefetch(b, &self.attention.query, first + column + ROWS_AHEAD);
-            b.repeat(self.key_width.into(), |b, feature| {
-                let element = self.attention.scaled_query(b, &self.at(first + column, feature), &exists);
-                b.store(queries.array, feature * block + column, ALWAYS, element);
-            });
-        });
+        self.read_queries(b, queries, first, end);
         let query_scales = self.shorts.map(|_| queries.round_queries(b, self.key_width)).unwrap_or_default();
         let zero = b.constant(0f32);
         b.repeat(self.value_width.into(), |b, feature| {
@@ -218,19 +217,20 @@ impl Head<'_> {
         self.each_block(b, first, (end - first).minimum(block), |b, first_key, length| {
             let before: Vec<Value> = softmax.iter().map(|softmax| b.get(softmax.greatest)).collect();
             Tiling::new(length, self.tallest().min(12), 1).each(b, &mut |b, keys| {
-                let key = |row: usize| first_key + keys.start + row;
-                let tile =
-                    self.products(b, queries, self.key_width.into(), keys.steps, |b, row, term| match self.shorts {
-                        Some(shorts) => shorts.two_features(b, self.index(&self.attention.key, key(row), term)),
-                        None => self.shared(b, &self.attention.key, key(row), term, ALWAYS),
-                    });
+                let key = |row: Expr| first_key + keys.start + row;
+                let (depth, dense) = (self.key_width.into(), self.by_lane(&self.attention.key).then_some(Along::Terms));
+                let tile = self.products(b, queries, depth, keys.steps, dense, |b, row, term| match self.shorts {
+                    Some(shorts) => shorts.two_features(b, self.index(&self.attention.key, key(row), term)),
+                    None => self.shared(b, &self.attention.key, key(row), term, ALWAYS),
+                });
                 tile.finish(b, |b, row, vector, mut score| {
                     if let Some(shorts) = self.shorts {
-                        let of_key = shorts.scale(b, self.index(&self.attention.key, key(row), Expr::ZERO));
+                        let of_key = shorts.scale(b, self.index(&self.attention.key, key(row.into()), Expr::ZERO));
                         score = scaled(b, score, &[of_key, query_scales[vector].step]);
                     }
                     let query = first + vector * lanes + Index::lane(lanes);
-                    let score = self.attention.masked(b, score, self.at(query, key(row)), &Guard::below(query, end));
+                    let score =
+                        self.attention.masked(b, score, self.at(query, key(row.into())), &Guard::below(query, end));
                     b.update(softmax[vector].greatest, BinaryOp::Max, score);
                     b.store(scores.array, scores.slot(keys.start + row, vector), ALWAYS, score);
                 });
@@ -244,7 +244,8 @@ impl Head<'_> {
             }
             let (features, values) = (Expr::from(self.value_width), &self.attention.value);
             Tiling::new(features, balanced_tile(features, self.tallest()), 1).each(b, &mut |b, features| {
-                let tile = self.products(b, scores, length, features.steps, |b, row, term| match self.shorts {
+                let dense = self.by_lane(values).then_some(Along::Rows);
+                let tile = self.products(b, scores, length, features.steps, dense, |b, row, term| match self.shorts {
                     Some(shorts) => {
                         shorts.of_two_keys(b, self.index(values, first_key / 2 + term, features.start + row))
                     }
@@ -267,39 +268,58 @@ impl Head<'_> {
                 b.store(sums.array, sums.slot(feature, vector), ALWAYS, result);
             }
         });
-        b.for_range(Expr::ZERO, (end - first).minimum(block), block.into(), |b, column| {
-            self.prefetch(b, &self.attention.output, first + column + ROWS_AHEAD);
-            b.repeat(self.value_width.into(), |b, feature| {
-                let result = b.load(sums.array, feature * block + column, ALWAYS);
-                self.attention.output.store(b, &self.at(first + column, feature), ALWAYS, result);
-            });
-        });
+        self.write_results(b, sums, first, end);
     }
 
     /// The most rows of a tile.
     fn tallest(&self) -> usize {
-        (self.cpu.isa.vector_registers - 2) / self.plan.query_vectors - 1
+        let (registers, vectors) = (self.cpu.isa.vector_registers, self.plan.query_vectors);
+        match self.cpu.steps_per_load(None) {
+            1 => (registers - 2) / vectors - 1,
+            lanes => (registers - vectors) / (vectors + 1) / lanes * lanes,
+        }
+    }
+
+    /// Whether products take the features of these keys or values from the lanes of vectors.
+    fn by_lane(&self, view: &View) -> bool {
+        self.shorts.is_none() && self.cpu.steps_per_load(None) > 1 && view.strides[3] == Expr::ONE
     }
 
     /// Sums over `depth` rows of `right`. `left` gives a scalar for a row of the tile and a term, or a pair of terms.
+    /// Where it is `dense`, it also gives vectors.
     fn products(
         &self,
         b: &mut Builder,
         right: Rows,
         depth: Expr,
         rows: usize,
-        left: impl Fn(&mut Builder, usize, Expr) -> Value,
+        dense: Option<Along>,
+        left: impl Fn(&mut Builder, Expr, Expr) -> Value,
     ) -> Accumulators {
         let (zero, terms) =
             if self.shorts.is_some() { (Scalar::from(0), depth.ceil_div(2)) } else { (0f32.into(), depth) };
         let tile = Accumulators::zeros(b, rows, right.vectors, zero, right.lanes);
-        b.repeat(terms, |b, term| {
-            if self.shorts.is_some() {
-                let words = right.words(b, term);
-                tile.add_by(b, &words, |b, row| left(b, row, term), |b, x, y, sum| b.dot(DotOp::I16, x, y, sum));
-            } else {
-                let floats = right.row(b, term);
-                tile.add(b, &floats, |b, row| left(b, row, term));
+        let (lanes, lane) = (right.lanes, Index::lane(right.lanes));
+        in_passes(b, [terms; 2], if dense.is_some() { lanes } else { 1 }, &mut |b, first, steps| {
+            for step in 0..steps {
+                let scalar = |b: &mut Builder, row: usize| {
+                    let (at, term, taken) = match dense {
+                        Some(Along::Terms) if steps == lanes => (row.into(), first + lane, step),
+                        Some(Along::Rows) if row < rows / lanes * lanes => {
+                            (Expr::from(lane) + row / lanes * lanes, first + step, row % lanes)
+                        }
+                        _ => (row.into(), first + step, 0),
+                    };
+                    let loaded = left(b, at, term);
+                    b.lane(loaded, taken)
+                };
+                if self.shorts.is_some() {
+                    let words = right.words(b, first + step);
+                    tile.add_by(b, &words, scalar, |b, x, y, sum| b.dot(DotOp::I16, x, y, sum));
+                } else {
+                    let floats = right.row(b, first + step);
+                    tile.add(b, &floats, scalar);
+                }
             }
         });
         tile

@@ -97,7 +97,10 @@ impl<'a> Tiles<'a> {
             return cut.each(b, Expr::ONE, |b, block| {
                 rows.share(b, group.block, group.blocks, &mut |b, tile| {
                     let (sums, points) = (self.sums(b, group, tile, block, None), self.column_points(group));
-                    sums.finish(b, |b, row, vector, sum| self.finish(b, tile.start + row, &points[vector], sum));
+                    sums.finish(b, |b, row, vector, sum| {
+                        let point = self.in_row(b, &points[vector], tile.start + row);
+                        self.finish(b, point, sum)
+                    });
                 });
             });
         }
@@ -233,9 +236,9 @@ impl<'a> Tiles<'a> {
     }
 
     /// Does the fused work on one vector of sums.
-    fn finish(&self, b: &mut Builder, row: Expr, column: &Point, sum: Value) {
+    fn finish(&self, b: &mut Builder, mut point: Point, sum: Value) {
         let result = if let Summation::Words(words) = &self.summation { words.result() } else { self.product.sum };
-        let (mut point, sum) = (self.in_row(b, column, row), b.convert(sum, self.stage.body.dtype(result)));
+        let sum = b.convert(sum, self.stage.body.dtype(result));
         point.set(self.product.sum, sum);
         point.set(result, sum);
         self.emitter.store(b, &mut [point]);
@@ -246,11 +249,17 @@ impl<'a> Tiles<'a> {
         let (Tiling { extent, steps, .. }, mut points) = (group.rows, self.column_points(group));
         let height = if extent.exact_div(steps).is_some() { steps.into() } else { (extent - start).minimum(steps) };
         self.emitter.hoist(b, &mut points);
+        // A tile that stays within a line of an image finds that line once.
+        let rows = &self.product.rows;
+        let is_in_line = matches!(rows[..], [_, .., last] if last.extent.exact_div(steps).is_some());
+        let first = is_in_line.then(|| b.unflatten(start, &extents(rows)));
         b.for_range(Expr::ZERO, height, steps.into(), |b, step| {
-            let row = b.let_index(start + step, extent);
+            let (row, mut at) = (b.let_index(start + step, extent), first.clone());
+            at.iter_mut().flat_map(|at| at.last_mut()).for_each(|last| *last = *last + step);
             for (vector, column) in points.iter().enumerate() {
                 let sum = kept.load(b, start + step - first_kept, vector);
-                self.finish(b, row, column, sum);
+                let point = at.as_ref().map_or_else(|| self.in_row(b, column, row), |at| column.with_all(rows, at));
+                self.finish(b, point, sum);
             }
         });
     }

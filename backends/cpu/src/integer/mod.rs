@@ -5,17 +5,20 @@
 //! Short blocks of float16 go the same way, with two sums in each word.
 
 mod blocks;
+mod depthwise;
+mod squares;
 mod staging;
 mod weights;
 
 use blocks::Blocks;
+pub use depthwise::Depthwise;
 use tosac_middle::expr::{Guard, flat_position, total_extent};
 use tosac_middle::kernel::{Access, Builder, DotOp, Value};
 use tosac_middle::linalg::NodeId;
 use tosac_middle::program::BufferId;
 use tosac_middle::range::Range;
 use tosac_middle::scalar::BinaryOp;
-use tosac_middle::schedule::{Emitter, ProgramBuilder, Stage, Tiling, are_one_index};
+use tosac_middle::schedule::{Emitter, Point, ProgramBuilder, Stage, Tiling, are_one_index};
 use tosac_middle::{DType, Expr, Index, Scalar};
 
 use super::contraction::{Product, repeat_all};
@@ -124,6 +127,18 @@ impl Operands {
         self.byte_dot(cpu).unwrap_or(self.dot_of_pairs())
     }
 
+    /// Whether tiles multiply two rows by two columns at once, unless the weights rule that out.
+    pub fn take_squares(&self, product: &Product, cpu: &Cpu) -> bool {
+        let fits = |depth: Depth| {
+            let words = depth.words_in_run().as_usize().unwrap_or(0);
+            depth.overlap == 0 && words >= cpu.lanes() && words.is_multiple_of(2)
+        };
+        cpu.has_dot(DotOp::I8Square)
+            && self.block_indices == 0
+            && product.problem.rows.typical_count() > 1
+            && self.byte_dot(cpu).is_some_and(|dot| fits(Depth::new(&product.depth, self, dot)))
+    }
+
     fn dot_of_pairs(&self) -> DotOp {
         if self.left.dtype == DType::F16 { DotOp::F16 } else { DotOp::I16 }
     }
@@ -159,6 +174,7 @@ struct Depth {
     /// How far the last word of a run is moved back, so that it ends with the run. The terms that it then
     /// repeats have zero weights.
     overlap: usize,
+    suits_squares: bool,
 }
 
 impl Depth {
@@ -169,7 +185,7 @@ impl Depth {
         let run = runs.last().filter(|run| left.stride(run[run.len() - 1]) == Some(Expr::ONE)).unwrap_or_default();
         let length = total_extent(run).as_usize().filter(|&length| operands.is_constant && length >= dot.parts());
         let overlap = length.map_or(0, |length| length.next_multiple_of(dot.parts()) - length);
-        Self { taps: depth[..depth.len() - run.len()].to_vec(), run: run.to_vec(), dot, overlap }
+        Self { taps: depth[..depth.len() - run.len()].to_vec(), run: run.to_vec(), dot, overlap, suits_squares: false }
     }
 
     fn words_in_run(&self) -> Expr {
@@ -213,6 +229,8 @@ struct Panels {
     /// `I32` for whole words, else the type of their parts.
     dtype: DType,
     fields: Fields,
+    /// Whether two successive words of a column lie together.
+    has_squares: bool,
     is_swapped: bool,
     /// Whether bytes that are widened to 16 bits stand for numbers up to 255.
     has_unsigned_pairs: bool,
@@ -245,7 +263,10 @@ impl WordSums {
         program: &mut ProgramBuilder,
     ) -> Self {
         let dots = operands.byte_dot(cpu).into_iter().chain([operands.dot_of_pairs()]);
-        let mut depths = dots.map(|dot| Depth::new(&product.depth, operands, dot));
+        let mut depths = dots.map(|dot| Depth {
+            suits_squares: dot == DotOp::I8 && operands.take_squares(product, cpu),
+            ..Depth::new(&product.depth, operands, dot)
+        });
         let packed =
             depths.find_map(|depth| Some((weights::pack(stage, product, operands, &depth, columns, program)?, depth)));
         let (right, depth) = packed.unwrap_or_else(|| {
@@ -285,14 +306,23 @@ impl WordSums {
     }
 
     pub fn tile(&self, b: &mut Builder, emitter: &Emitter, product: &Product, place: &Place) -> Accumulators {
-        let (rows, vectors, lanes) = (place.rows.len(), place.columns.steps, self.right.columns.lanes);
-        let ahead = self.ahead(b, place);
+        let (lanes, ahead) = (self.right.columns.lanes, self.ahead(b, place));
         let add =
             |b: &mut Builder, sums: &Accumulators, block: &[Expr]| self.add(b, sums, place, block, ahead.as_ref());
         if let Some(blocks) = &self.blocks {
             return blocks.totals(b, emitter, product, place, lanes, &add);
         }
-        let sums = match self.right.starts {
+        let sums = self.starts(b, place);
+        if self.right.has_squares {
+            return self.add_squares(b, &sums, place, ahead.as_ref());
+        }
+        add(b, &sums, &[]);
+        sums
+    }
+
+    fn starts(&self, b: &mut Builder, place: &Place) -> Accumulators {
+        let (rows, vectors, lanes) = (place.rows.len(), place.columns.steps, self.right.columns.lanes);
+        match self.right.starts {
             None => Accumulators::zeros(b, rows, vectors, Scalar::zero(self.dtype()), lanes),
             Some(starts) => {
                 let array = b.parameter(starts, DType::I32, Access::Read);
@@ -304,9 +334,7 @@ impl WordSums {
                     b.load(array, first + positions[vector].0, &Guard::ALWAYS)
                 })
             }
-        };
-        add(b, &sums, &[]);
-        sums
+        }
     }
 
     /// Adds the products of all the taps that start with `block`.
@@ -351,17 +379,9 @@ impl WordSums {
         (first, count): (Expr, usize),
         back: usize,
     ) {
-        let (Depth { dot, taps: indices, .. }, Panels { fields, is_swapped, columns, .. }) = (&self.depth, &self.right);
-        let array = b.parameter(self.left.buffer, self.left.dtype, Access::Read);
+        let (Depth { dot, .. }, Panels { fields, is_swapped, columns, .. }) = (&self.depth, &self.right);
         let load = |b: &mut Builder, row: usize, step: Expr| {
-            let term = (first * fields.count + step) * dot.parts() - back;
-            let value =
-                b.load_word(array, place.rows[row].with_all(indices, taps).at(self.left.offset) + term, dot.parts());
-            if self.left.dtype == dot.part() || *is_swapped {
-                return value;
-            }
-            let (value, signs) = (b.widen(value, columns.lanes), b.constant(i32::from_le_bytes([0x80; 4])));
-            b.binary(BinaryOp::Xor, value, signs)
+            self.left_word(b, &place.rows[row], taps, (first * fields.count + step) * dot.parts() - back)
         };
         let in_vectors =
             (0..place.rows.len()).filter(|_| self.steps_per_load > 1 && count * fields.count == columns.lanes);
@@ -381,6 +401,22 @@ impl WordSums {
                 });
             }
         }
+    }
+
+    /// The word that begins at a run's `term`.
+    fn left_word(&self, b: &mut Builder, row: &Point, taps: &[Expr], term: Expr) -> Value {
+        let array = b.parameter(self.left.buffer, self.left.dtype, Access::Read);
+        let offset = row.with_all(&self.depth.taps, taps).at(self.left.offset) + term;
+        let word = b.load_word(array, offset, self.depth.dot.parts());
+        self.with_sign_of_dot(b, word)
+    }
+
+    fn with_sign_of_dot(&self, b: &mut Builder, word: Value) -> Value {
+        if self.left.dtype == self.depth.dot.part() || self.right.is_swapped {
+            return word;
+        }
+        let (word, signs) = (b.widen(word, self.right.columns.lanes), b.constant(i32::from_le_bytes([0x80; 4])));
+        b.binary(BinaryOp::Xor, word, signs)
     }
 
     fn stored_in_run(&self) -> Expr {

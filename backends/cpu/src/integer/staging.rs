@@ -79,6 +79,7 @@ pub(super) fn right(
         buffer,
         dtype: DType::I32,
         fields: Fields::WHOLE,
+        has_squares: false,
         is_swapped: false,
         has_unsigned_pairs: false,
         outer,

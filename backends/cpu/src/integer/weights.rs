@@ -1,14 +1,13 @@
 //! Packs constant integer weights into words, and works out what their sums start from.
 
 use tosac_middle::kernel::DotOp;
-use tosac_middle::linalg::{Node, NodeId};
 use tosac_middle::range::Range;
-use tosac_middle::scalar::BinaryOp;
 use tosac_middle::schedule::{Packing, ProgramBuilder, Stage, Tiling};
 use tosac_middle::tosa::ops::MOST_UNPACKED;
 use tosac_middle::{DType, Expr, Index, Tensor};
 
 use super::{Depth, Fields, Operand, Operands, Panels};
+use crate::column_constants::bias;
 use crate::contraction::Product;
 
 /// `None` if the weights are not constant, or the dot product would not be exact on them.
@@ -39,7 +38,7 @@ pub(super) fn pack(
 
     let mut starts = vec![0i32; firsts.len() / count * padded];
     let (mut has_bytes, mut needs_blocks) = (true, false);
-    let packed =
+    let mut packed =
         Packing { outer: &outer, columns: &product.columns, width }.compute(terms.len(), parts, |number, line| {
             let summary = read_line(source, right, right.offset.constant_term() + firsts[number], &terms, line);
             if parts == 4 && !((summary.fits_bytes || is_swapped) && pairs_fit(depth.dot, left.dtype, is_swapped, line))
@@ -55,6 +54,10 @@ pub(super) fn pack(
         })?;
 
     let fields = fields_for(&packed, depth);
+    let has_squares = depth.suits_squares && fields.count == 1;
+    if has_squares {
+        pair_words(&mut packed, width);
+    }
     let shape = vec![packed.len() / fields.count];
     let has_unsigned_pairs = !has_bytes && packed.iter().all(|&weight| u8::try_from(weight).is_ok());
     let packed = match has_bytes || has_unsigned_pairs {
@@ -71,6 +74,7 @@ pub(super) fn pack(
         buffer: packed.buffer,
         dtype: packed.dtype,
         fields,
+        has_squares,
         is_swapped,
         has_unsigned_pairs,
         outer,
@@ -79,6 +83,14 @@ pub(super) fn pack(
         result,
         needs_blocks,
     })
+}
+
+/// Brings each column's words from two successive lines of a panel together.
+fn pair_words(weights: &mut [i16], width: usize) {
+    for lines in weights.as_chunks_mut::<4>().0.chunks_exact_mut(2 * width) {
+        let apart = lines.to_vec();
+        lines.iter_mut().enumerate().for_each(|(at, word)| *word = apart[at % 2 * width + at / 2]);
+    }
 }
 
 /// Large weights of 2 or 4 bits stay that narrow, since their time goes in reading them.
@@ -151,17 +163,4 @@ fn pairs_fit(dot: DotOp, left: DType, is_swapped: bool, line: &[i16]) -> bool {
         least >= i16::MIN.into() && most <= i16::MAX.into()
     };
     !matches!(dot, DotOp::I8Short | DotOp::U8Short) || line.chunks(2).all(fits)
-}
-
-/// If the sum's only user adds a constant for each line, that user and the constants.
-fn bias(stage: &Stage, sum: NodeId, lines: &[Index], program: &ProgramBuilder) -> Option<(NodeId, Vec<i32>)> {
-    let users: Vec<_> = stage.body.nodes().filter(|(_, node)| node.operands().contains(&sum)).collect();
-    let [(biased, &Node::Binary(BinaryOp::Add, a, b))] = users[..] else { return None };
-    let load = stage.body.load(if a == sum { b } else { a }).filter(|load| load.guard.is_always())?;
-    let (values, offset) = (program.as_constant(load.source)?, load.index[0]);
-    if !offset.symbols().is_empty() || !offset.indices().iter().all(|index| lines.contains(index)) {
-        return None;
-    }
-    let value = |moved: i64| values.at((offset.constant_term() + moved) as usize).to_i64() as i32;
-    Some((biased, offset.offsets(lines)?.into_iter().map(value).collect()))
 }

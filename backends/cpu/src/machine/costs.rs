@@ -57,6 +57,7 @@ impl Multiply {
     /// What it is in a kernel, unless that is a plain multiply-add.
     pub fn dot(&self) -> Option<DotOp> {
         match (self.left, self.sums) {
+            _ if self.shape == [2, 2, 8] => Some(DotOp::I8Square),
             (DType::I16, _) => Some(DotOp::I16),
             (DType::F16, _) => Some(DotOp::F16),
             (DType::I8, DType::I16) => Some(DotOp::I8Short),

@@ -15,6 +15,12 @@ pub struct InstructionSet {
     /// Whether a multiplication can take one lane of a register for all, so that one load serves several steps.
     #[serde(default)]
     pub multiplies_by_lane: bool,
+    /// Whether vectors of four lanes can be zipped, and their dot products are fast enough to pay for that.
+    #[serde(default)]
+    pub zips: bool,
+    /// Whether a shift is one instruction only with one count for all lanes.
+    #[serde(default)]
+    pub shifts_lanes_alike: bool,
     pub header: Header,
     /// As Rust names it. Code without one runs anywhere, and the user's own options choose the instructions.
     pub architecture: Option<&'static str>,

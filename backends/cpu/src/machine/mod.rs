@@ -25,7 +25,7 @@ pub struct Cpu {
     /// One core's data caches.
     pub l1_bytes: usize,
     pub l2_bytes: usize,
-    /// Of floats, of 16-bit integers, and then of bytes and of float16 where those are fast.
+    /// Of floats, of 16-bit integers, and then of bytes, of float16 and of matrices of bytes where those are fast.
     pub multiplies: Vec<Multiply>,
     pub costs: Costs,
     /// Lesser processors for which a folder holds code too. Schedules ignore them.
@@ -110,9 +110,17 @@ impl Cpu {
         self.multiplies.iter().filter_map(Multiply::dot).find(|dot| dot.parts() == 4)
     }
 
+    pub(crate) fn has_dot(&self, dot: DotOp) -> bool {
+        self.multiplies.iter().any(|own| own.dot() == Some(dot))
+    }
+
     /// How many steps of a tile one load of a row serves, with this dot product or else with floats.
     pub(crate) fn steps_per_load(&self, dot: Option<DotOp>) -> usize {
-        if self.isa.multiplies_by_lane && matches!(dot, None | Some(DotOp::I8)) { self.lanes() } else { 1 }
+        if self.isa.multiplies_by_lane && matches!(dot, None | Some(DotOp::I8 | DotOp::I8Square)) {
+            self.lanes()
+        } else {
+            1
+        }
     }
 
     /// Those of a dot product, or else of a multiply-add of floats.
@@ -129,8 +137,7 @@ impl Cpu {
             _ => (1.0, 1.0),
         };
         // Each short block of float16 is widened and scaled.
-        let has_halves = self.multiplies.iter().any(|own| own.dot() == Some(DotOp::F16));
-        let (short, shorts) = if has_halves { (DType::F16, 1.5) } else { (DType::I16, shorts) };
+        let (short, shorts) = if self.has_dot(DotOp::F16) { (DType::F16, 1.5) } else { (DType::I16, shorts) };
         let (lanes, costs) = (self.lanes() as f64, &self.costs);
         let floats = lanes / self.multiply_cycles(None);
         Rates {

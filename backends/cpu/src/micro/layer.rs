@@ -6,6 +6,7 @@ use tosac_middle::program::BufferId;
 use tosac_middle::schedule::{Emitter, Point, ProgramBuilder, ReductionStyle, Stage, Tiling};
 use tosac_middle::{Expr, Index};
 
+use super::depthwise::Depthwise;
 use super::dots::Dots;
 use super::taps::Taps;
 use crate::Cpu;
@@ -75,16 +76,19 @@ pub struct Layer<'a> {
     lanes: usize,
     emitter: Emitter<'a>,
     dots: Option<Dots>,
+    depthwise: Option<Depthwise>,
 }
 
 impl<'a> Layer<'a> {
     pub fn new(stage: &'a Stage, cpu: &Cpu, program: &mut ProgramBuilder) -> Self {
         let dots = cpu.byte_dot().and_then(|_| Dots::prepare(stage, cpu, program));
+        let depthwise = cpu.byte_dot().filter(|_| cpu.lanes() == 1).and_then(|_| Depthwise::prepare(stage, program));
         Self {
             stage,
             lanes: result_lanes(stage, |_| false, cpu),
             emitter: Emitter::new(stage, ReductionStyle::PLAIN, program),
             dots,
+            depthwise,
         }
     }
 
@@ -96,6 +100,9 @@ impl<'a> Layer<'a> {
     pub fn emit(&self, b: &mut Builder, loops: &[Loop], mut point: Point) {
         if let Some(dots) = self.dots.as_ref().filter(|dots| dots.loop_count() == loops.len()) {
             return dots.emit(b, self.stage, &self.emitter, loops, &point);
+        }
+        if let (Some(depthwise), &[channels]) = (&self.depthwise, loops) {
+            return depthwise.emit(b, &self.emitter, channels, &point);
         }
         let [outer, inner @ ..] = loops else { return self.emitter.store(b, &mut [point]) };
         self.emitter.hoist(b, std::slice::from_mut(&mut point));

@@ -3,8 +3,10 @@
 //! Every kernel writes its result from first element to last, so that the planner can lay it over its input.
 
 mod chain;
+mod depthwise;
 mod dots;
 mod layer;
+mod panels;
 mod taps;
 
 use std::cell::RefCell;

@@ -249,7 +249,9 @@ impl<'a> Body<'a> {
                 self.module.read_array(self.elements(array), dtype, offset, None)
             }
             Inst::LoadWord(..) => bail!("shaders read words only as aligned vectors"),
-            Inst::Compress(..) => bail!("shaders do not compress vectors"),
+            Inst::Compress(..) | Inst::LoadHalf(..) | Inst::Widen(..) | Inst::Zip(..) => {
+                bail!("`{inst}` is only for CPUs")
+            }
             Inst::Dot(op, a, b, sum) => module.dot(op, [a, b, sum].map(word), self.gpu)?,
             Inst::Pack(a) => module.pack(dtype_of(a), &self.values[a.position()]),
             Inst::Lane(a, lane) => self.values[a.position()][lane],

@@ -140,7 +140,10 @@ impl Builder {
     /// Adds an instruction, or finds an equal one whose value cannot have changed.
     pub fn inst(&mut self, inst: Inst, ty: Type) -> Value {
         let is_pure = match &inst {
-            &(Inst::Load(Address { array, .. }) | Inst::LoadWord(array, ..) | Inst::Lookup { array, .. }) => {
+            &(Inst::Load(Address { array, .. })
+            | Inst::LoadWord(array, ..)
+            | Inst::LoadHalf(array, _)
+            | Inst::Lookup { array, .. }) => {
                 self.kernel.array(array).storage == Storage::Parameter(Access::Read)
                     || self.passed_through.contains(&array)
             }
@@ -209,6 +212,10 @@ impl Builder {
         self.inst(Inst::LoadWord(array, offset, parts), Type { dtype: DType::I32, lanes: lanes_of(&[offset]) })
     }
 
+    pub fn load_half(&mut self, array: ArrayId, offset: Expr) -> Value {
+        self.inst(Inst::LoadHalf(array, offset), Type { dtype: DType::I32, lanes: 4 })
+    }
+
     pub fn lookup(&mut self, array: ArrayId, start: Expr, entries: usize, position: Value) -> Value {
         let position = self.convert(position, DType::I32);
         let ty = Type { dtype: self.kernel.array(array).dtype, ..self.ty(position) };
@@ -266,6 +273,20 @@ impl Builder {
     pub fn dot(&mut self, op: DotOp, a: Value, b: Value, sum: Value) -> Value {
         let [a, b, sum] = self.widen_all([a, b, sum]);
         self.inst(Inst::Dot(op, a, b, sum), self.ty(sum))
+    }
+
+    /// Of the low halves, and of the high ones.
+    pub fn zip(&mut self, bytes: usize, a: Value, b: Value) -> [Value; 2] {
+        let [a, b] = self.widen_all([a, b]);
+        [Half::Low, Half::High].map(|half| self.inst(Inst::Zip(half, bytes, a, b), self.ty(a)))
+    }
+
+    /// A word's even bytes and its odd ones, each as two 16-bit integers less a zero point.
+    pub fn widen_bytes(&mut self, word: Value, dtype: DType, zero_point: i32) -> [Value; 2] {
+        let pairs =
+            if dtype.is_signed() { [BytePair::EvenI8, BytePair::OddI8] } else { [BytePair::EvenU8, BytePair::OddU8] };
+        let addend = self.constant((-zero_point & 0xffff).wrapping_mul(0x1_0001));
+        pairs.map(|pair| self.inst(Inst::Widen(pair, word, addend), self.ty(word)))
     }
 
     pub fn convert(&mut self, a: Value, dtype: DType) -> Value {

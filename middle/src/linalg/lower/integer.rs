@@ -4,7 +4,7 @@ use super::Lowering;
 use super::elementwise::clamp;
 use crate::expr::Guard;
 use crate::linalg::{BodyBuilder, Load, NodeId, OpKind, TensorId, identity_map};
-use crate::scalar::BinaryOp::{self, Add, And, Div, Mul, MulHigh, MulQ31, ShiftLeft, ShiftRight, Sub, Xor};
+use crate::scalar::BinaryOp::{self, Add, And, Div, Max, Min, Mul, MulHigh, MulQ31, ShiftLeft, ShiftRight, Sub, Xor};
 use crate::tosa::{Rescale, RescaleRounding};
 use crate::{DType, Expr, Result, Scalar, Tensor, TensorType};
 
@@ -172,7 +172,7 @@ impl Scaler<'_> {
             let addend = |scale| half(right(scale)) + (early << right(scale));
             if self.scales().all(|scale| right(scale) == 0 || bound + addend(scale).abs() < LARGEST) {
                 let nudged = self.apply(Add, x, addend)?;
-                let shifted = self.apply(ShiftRight, nudged, right)?;
+                let shifted = self.shift_right(nudged, right, |scale| bound + 1 + addend(scale).abs(), early)?;
                 return self.apply(Add, shifted, |_| zero_point - early);
             }
         }
@@ -182,5 +182,35 @@ impl Scaler<'_> {
         let carry = self.apply(And, halves, |scale| i64::from(right(scale) > 0))?;
         let rounded = self.body.binary(Add, floor, carry);
         self.apply(Add, rounded, |_| zero_point)
+    }
+
+    /// `x >> right`, where `x` is within its `bound` of zero and has `added` of the zero point. A result that the
+    /// clamp will change may be any other beyond the same end.
+    fn shift_right(
+        &mut self,
+        x: NodeId,
+        right: impl Fn(Scale) -> i64 + Copy,
+        bound: impl Fn(Scale) -> i64,
+        added: i64,
+    ) -> Result<NodeId> {
+        let (least, most) =
+            self.scales().map(right).fold((i64::MAX, 0), |(low, high), own| (low.min(own), high.max(own)));
+        if !self.lowering.shifts_lanes_alike || least == most {
+            return self.apply(ShiftRight, x, right);
+        }
+        // A product raises each channel to the greatest shift, if need be after a clamp that leaves room for it.
+        let [low, high] = [self.how.min, self.how.max].map(|end| end.to_i64() - self.how.output_zp + added);
+        let fitting = if self.scales().all(|scale| bound(scale) <= LARGEST >> (most - right(scale))) {
+            x
+        } else if low.abs().max(high.abs()).max(1) <= LARGEST >> most {
+            let above = self.apply(Max, x, |scale| low << right(scale))?;
+            self.apply(Min, above, |scale| high << right(scale))?
+        } else if least >= 2 {
+            return self.apply(MulHigh, x, |scale| 1 << (32 - right(scale)));
+        } else {
+            return self.apply(ShiftRight, x, right);
+        };
+        let raised = self.apply(Mul, fitting, |scale| 1 << (most - right(scale)))?;
+        self.apply(ShiftRight, raised, |_| most)
     }
 }

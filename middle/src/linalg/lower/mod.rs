@@ -16,13 +16,14 @@ use crate::scalar::{BinaryOp, CompareOp, ReduceOp};
 use crate::tosa::{self, Check, Composite, Extension, Graph, Module};
 use crate::{DType, Expr, Index, Result, Scalar, Symbol, Tensor, TensorType, bail, ensure};
 
-/// Attention stays whole. So do suppression and scaled products, for a target that `takes_composites`.
-pub fn lower(module: &Module, takes_composites: bool) -> Result<Function> {
+/// Attention stays whole. So do suppression and scaled products, for a target that `takes_composites`. One that
+/// `shifts_lanes_alike` gets no shift that differs by channel.
+pub fn lower(module: &Module, takes_composites: bool, shifts_lanes_alike: bool) -> Result<Function> {
     let module = tosa::decompose(module.clone(), |composite| match composite {
         Composite::Suppression { .. } | Composite::ScaledProduct { .. } => takes_composites,
         _ => matches!(composite, Composite::Attention { .. }),
     })?;
-    let mut lowering = Lowering { next_binder: FIRST_BINDER, ..Lowering::default() };
+    let mut lowering = Lowering { next_binder: FIRST_BINDER, shifts_lanes_alike, ..Lowering::default() };
     let inputs: Vec<TensorId> =
         module.graph.inputs.iter().map(|&v| lowering.tensor(module.graph.ty(v).clone())).collect();
     let names = module.input_names.iter().chain(module.states.iter().map(|state| &state.name));
@@ -49,6 +50,7 @@ struct Lowering {
     scalars: HashMap<TensorId, Scalar>,
     origin: Arc<str>,
     next_binder: u32,
+    shifts_lanes_alike: bool,
 }
 
 /// What the block being built has put together so far.

@@ -59,6 +59,7 @@ impl Walk<'_> {
                     _,
                     Inst::Load(Address { array, offset, .. })
                     | Inst::LoadWord(array, offset, _)
+                    | Inst::LoadHalf(array, offset)
                     | Inst::Lookup { array, start: offset, .. },
                 ) if array == self.input => events.push(Event::Read(offset)),
                 Stmt::Store(Address { array, offset, .. }, _) if array == self.output => {

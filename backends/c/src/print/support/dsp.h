@@ -1,27 +1,31 @@
-/* Dot products of words, with the DSP instructions of Cortex-M4 and M7. */
-TOSAC_INLINE int32_t i32_load(const void *p) { int32_t word; memcpy(&word, p, sizeof word); return word; }
-
-#define TOSAC_EXTEND(name, instruction) \
-    TOSAC_INLINE int32_t name(int32_t word) { \
+/* Products of 16-bit parts of words, with the DSP instructions of Cortex-M. */
+#if defined(__GNUC__) && defined(__ARM_FEATURE_SIMD32) && defined(__ARMEL__)
+#define TOSAC_WIDEN(name, type, sign, shift) \
+    TOSAC_INLINE int32_t name(int32_t word, int32_t addend) { \
         int32_t halves; \
-        __asm__(instruction : "=r"(halves) : "r"(word)); \
+        if (__builtin_constant_p(addend) && !addend) __asm__(#sign "xtb16 %0, %1, ror #" #shift : "=r"(halves) : "r"(word)); \
+        else __asm__(#sign "xtab16 %0, %2, %1, ror #" #shift : "=r"(halves) : "r"(word), "r"(addend)); \
         return halves; \
     }
-TOSAC_EXTEND(i8_even, "sxtb16 %0, %1")
-TOSAC_EXTEND(i8_odd, "sxtb16 %0, %1, ror #8")
-TOSAC_EXTEND(u8_even, "uxtb16 %0, %1")
-TOSAC_EXTEND(u8_odd, "uxtb16 %0, %1, ror #8")
-
 /* Being volatile keeps the compiler from moving later loads up, for which it has no registers. */
-TOSAC_INLINE int32_t i32_dot_i16(int32_t a, int32_t b, int32_t sum) {
-    __asm__ __volatile__("smlad %0, %1, %2, %0" : "+r"(sum) : "r"(a), "r"(b));
-    return sum;
-}
-
-#define TOSAC_DOT(type) \
-    TOSAC_INLINE int32_t i32_dot_##type(int32_t a, int32_t b, int32_t sum) { \
-        sum = i32_dot_i16(type##_even(a), i8_even(b), sum); \
-        return i32_dot_i16(type##_odd(a), i8_odd(b), sum); \
+#define TOSAC_MULTIPLY(name, instruction, parts) \
+    TOSAC_INLINE int32_t name(int32_t a, int32_t b, int32_t sum) { \
+        __asm__ __volatile__(#instruction " %0, %1, %2, %0" : "+r"(sum) : "r"(a), "r"(b)); \
+        return sum; \
     }
-TOSAC_DOT(i8)
-TOSAC_DOT(u8)
+#else
+#define TOSAC_WIDEN(name, type, sign, shift) \
+    TOSAC_INLINE int32_t name(int32_t word, int32_t addend) { \
+        const uint32_t bytes = (uint32_t)word >> shift, low = (uint32_t)(type)bytes + (uint32_t)addend; \
+        return (int32_t)((low & 0xffffu) | ((uint32_t)(type)(bytes >> 16) + ((uint32_t)addend >> 16)) << 16); \
+    }
+#define TOSAC_MULTIPLY(name, instruction, parts) \
+    TOSAC_INLINE int32_t name(int32_t a, int32_t b, int32_t sum) { return i32_dot_i16(a, (int32_t)((uint32_t)b & parts), sum); }
+#endif
+TOSAC_WIDEN(i32_widen_i8_even, int8_t, s, 0)
+TOSAC_WIDEN(i32_widen_i8_odd, int8_t, s, 8)
+TOSAC_WIDEN(i32_widen_u8_even, uint8_t, u, 0)
+TOSAC_WIDEN(i32_widen_u8_odd, uint8_t, u, 8)
+TOSAC_MULTIPLY(i32_dsp_i16, smlad, 0xffffffffu)
+TOSAC_MULTIPLY(i32_dsp_i16_first, smlabb, 0xffffu)
+TOSAC_MULTIPLY(i32_dsp_i16_second, smlatt, 0xffff0000u)

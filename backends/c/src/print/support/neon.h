@@ -1,5 +1,3 @@
-#include <arm_neon.h>
-
 typedef float32x4_t vf;
 typedef int32x4_t vi;
 typedef int32x4_t vm;
@@ -30,14 +28,23 @@ TOSAC_INLINE vi vi_from_bits(vf a) { return vreinterpretq_s32_f32(a); }
 TOSAC_INLINE vf vf_from_vi(vi a) { return vcvtq_f32_s32(a); }
 TOSAC_INLINE vi vi_from_vf(vf a) { return vcvtq_s32_f32(a); }
 
+#if defined(TOSAC_NEON_64)
 #define TOSAC_ON_HALVES(op) v##op##q_f64
 typedef float64x2_t vh;
 TOSAC_INLINE vh vh_splat(double x) { return vdupq_n_f64(x); }
 TOSAC_INLINE vh vh_load(const double *p) { return vld1q_f64(p); }
 TOSAC_INLINE void vh_store(double *p, vh a) { vst1q_f64(p, a); }
 TOSAC_INLINE vh vh_fma(vh a, vh b, vh c) { return vfmaq_f64(c, a, b); }
+#endif
 
-TOSAC_INLINE vf vf_splat(float x) { return vdupq_n_f32(x); }
+TOSAC_INLINE vf vf_splat(float x) {
+    vf all = vdupq_n_f32(x);
+#if defined(TOSAC_NEON_64) && defined(__GNUC__) && !defined(__clang__)
+    /* GCC would fetch a constant that it can see at each use, in two instructions. */
+    if (__builtin_constant_p(x) && x != 0) __asm__("" : "+w"(all));
+#endif
+    return all;
+}
 TOSAC_INLINE vf vf_load(const float *p) { return vld1q_f32(p); }
 TOSAC_INLINE void vf_store(float *p, vf a) { vst1q_f32(p, a); }
 static inline vf vf_load_masked(const float *p, ptrdiff_t at, vm m) {
@@ -66,6 +73,11 @@ TOSAC_INLINE vf vf_div(vf a, vf b) { return vdivq_f32(a, b); }
 /* NEON's own minimum and maximum treat NaN in another way. */
 TOSAC_INLINE vf vf_min(vf a, vf b) { return vf_select(vf_lt(a, b), a, b); }
 TOSAC_INLINE vf vf_max(vf a, vf b) { return vf_select(vf_lt(b, a), a, b); }
+#define TOSAC_HAS_EXTREMES
+TOSAC_INLINE vf vf_min_or_nan(vf a, vf b) { return vminq_f32(a, b); }
+TOSAC_INLINE vf vf_max_or_nan(vf a, vf b) { return vmaxq_f32(a, b); }
+TOSAC_INLINE vf vf_min_number(vf a, vf b) { return vminnmq_f32(a, b); }
+TOSAC_INLINE vf vf_max_number(vf a, vf b) { return vmaxnmq_f32(a, b); }
 TOSAC_INLINE vf vf_fma(vf a, vf b, vf c) { return vfmaq_f32(c, a, b); }
 TOSAC_INLINE vf vf_sqrt(vf a) { return vsqrtq_f32(a); }
 TOSAC_INLINE vf vf_neg(vf a) { return vnegq_f32(a); }
@@ -120,6 +132,26 @@ TOSAC_INLINE void vi_store_u8(void *p, vi a) { vi_store_four_bytes(p, vmovn_s16(
 TOSAC_INLINE void vi_store_saturated_i8(void *p, vi a) { vi_store_four_bytes(p, vqmovn_s16(vi_padded(vqmovn_s32(a)))); }
 TOSAC_INLINE void vi_store_saturated_u8(void *p, vi a) { vi_store_four_bytes(p, vreinterpret_s8_u8(vqmovun_s16(vi_padded(vqmovn_s32(a))))); }
 TOSAC_INLINE void vi_store_u16(void *p, vi a) { vst1_s16((int16_t *)p, vmovn_s32(a)); }
+
+#define TOSAC_HAS_ZIPS
+#define TOSAC_ZIP(name, type) \
+    TOSAC_INLINE vi vi_zip_low_##name(vi a, vi b) { \
+        return vreinterpretq_s32_##type(vzip1q_##type(vreinterpretq_##type##_s32(a), vreinterpretq_##type##_s32(b))); \
+    } \
+    TOSAC_INLINE vi vi_zip_high_##name(vi a, vi b) { \
+        return vreinterpretq_s32_##type(vzip2q_##type(vreinterpretq_##type##_s32(a), vreinterpretq_##type##_s32(b))); \
+    }
+TOSAC_ZIP(1, s8)
+TOSAC_ZIP(2, s16)
+TOSAC_ZIP(8, s64)
+TOSAC_INLINE vi vi_load_half(const void *p) { return vreinterpretq_s32_s8(vcombine_s8(vld1_s8((const int8_t *)p), vdup_n_s8(0))); }
+TOSAC_INLINE int16x8_t vi_saturated_halves(vi a, vi b) { return vcombine_s16(vqmovn_s32(a), vqmovn_s32(b)); }
+TOSAC_INLINE void vi_store_saturated_i8_pair(void *p, vi a, vi b) { vst1_s8((int8_t *)p, vqmovn_s16(vi_saturated_halves(a, b))); }
+TOSAC_INLINE void vi_store_saturated_u8_pair(void *p, vi a, vi b) { vst1_u8((uint8_t *)p, vqmovun_s16(vi_saturated_halves(a, b))); }
+TOSAC_INLINE void vi_store_u8_pair(void *p, vi a, vi b) {
+    vst1_s8((int8_t *)p, vmovn_s16(vuzp1q_s16(vreinterpretq_s16_s32(a), vreinterpretq_s16_s32(b))));
+}
+
 TOSAC_INLINE vi vi_gather(const void *p, vi a) {
     int32_t lanes[4];
     vi_store(lanes, a);
@@ -132,8 +164,8 @@ TOSAC_INLINE vi vi_lookup_byte(const void *p, vi a) {
     TOSAC_EACH_LANE lanes[lane] = ((const uint8_t *)p)[lanes[lane] & 255];
     return vi_load(lanes);
 }
-TOSAC_INLINE vf vf_from_f16(vi a) { return vcvt_f32_f16(vreinterpret_f16_s16(vmovn_s32(a))); }
-TOSAC_INLINE vi vi_f16_from_vf(vf a) { return vm_from(vmovl_u16(vreinterpret_u16_f16(vcvt_f16_f32(a)))); }
+TOSAC_INLINE vf vf_from_f16(vi a) { return tosac_widen_f16(vmovn_s32(a)); }
+TOSAC_INLINE vi vi_f16_from_vf(vf a) { return vm_from(vmovl_u16(tosac_narrow_f16(a))); }
 TOSAC_INLINE vi vi_nearest(vf a) { return vcvtnq_s32_f32(a); }
 
 TOSAC_INLINE vi vi_mul_high(vi a, vi b) {
@@ -157,7 +189,11 @@ TOSAC_INLINE vi vi_dot_i8(vi a, vi b, vi c) {
     return vi_add(vpaddq_s32(vpaddlq_s16(vmull_s8(vget_low_s8(x), vget_low_s8(y))), vpaddlq_s16(vmull_high_s8(x, y))), c);
 #endif
 }
-#if defined(__ARM_FEATURE_FP16_VECTOR_ARITHMETIC)
+#if defined(__ARM_FEATURE_MATMUL_INT8)
+#define TOSAC_HAS_SQUARES
+TOSAC_INLINE vi vi_dot_i8_square(vi a, vi b, vi c) { return vmmlaq_s32(c, vreinterpretq_s8_s32(a), vreinterpretq_s8_s32(b)); }
+#endif
+#if defined(__ARM_FEATURE_FP16_VECTOR_ARITHMETIC) && defined(TOSAC_NEON_64)
 #define TOSAC_HAS_DOT_F16
 TOSAC_INLINE vi vi_dot_f16(vi a, vi b, vi c) {
 #if defined(__GNUC__) && !defined(__clang__)

@@ -122,6 +122,24 @@ TOSAC_INLINE void vi_store_u16(void *p, vi a) {
     const vi low = vi_and(a, vi_splat(0xffff));
     wasm_v128_store64_lane(p, wasm_u16x8_narrow_i32x4(low, low), 0);
 }
+
+#define TOSAC_HAS_ZIPS
+TOSAC_INLINE vi vi_zip_low_1(vi a, vi b) { return wasm_i8x16_shuffle(a, b, 0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23); }
+TOSAC_INLINE vi vi_zip_low_2(vi a, vi b) { return wasm_i16x8_shuffle(a, b, 0, 8, 1, 9, 2, 10, 3, 11); }
+TOSAC_INLINE vi vi_zip_high_2(vi a, vi b) { return wasm_i16x8_shuffle(a, b, 4, 12, 5, 13, 6, 14, 7, 15); }
+TOSAC_INLINE vi vi_load_half(const void *p) { return wasm_v128_load64_zero(p); }
+TOSAC_INLINE void vi_store_saturated_i8_pair(void *p, vi a, vi b) {
+    const vi halves = wasm_i16x8_narrow_i32x4(a, b);
+    wasm_v128_store64_lane(p, wasm_i8x16_narrow_i16x8(halves, halves), 0);
+}
+TOSAC_INLINE void vi_store_saturated_u8_pair(void *p, vi a, vi b) {
+    const vi halves = wasm_i16x8_narrow_i32x4(a, b);
+    wasm_v128_store64_lane(p, wasm_u8x16_narrow_i16x8(halves, halves), 0);
+}
+TOSAC_INLINE void vi_store_u8_pair(void *p, vi a, vi b) {
+    vi_store_saturated_u8_pair(p, vi_and(a, vi_splat(0xff)), vi_and(b, vi_splat(0xff)));
+}
+
 TOSAC_INLINE vi vi_gather(const void *p, vi a) {
     const int32_t *const words = (const int32_t *)p;
     return wasm_i32x4_make(i32_load(words + a[0]), i32_load(words + a[1]), i32_load(words + a[2]), i32_load(words + a[3]));
