@@ -161,6 +161,7 @@ need_test_tools() {
   # Relaxed SIMD came with Clang 17.
   (($(clang -dumpversion | cut -d . -f 1) >= 17)) || need clang-19 lld-19 libclang-rt-19-dev-wasm32
   has aarch64-linux-gnu-gcc || need gcc-aarch64-linux-gnu libc6-dev-arm64-cross
+  has arm-linux-gnueabihf-gcc || need gcc-arm-linux-gnueabihf libc6-dev-armhf-cross
   need_cortex_m_tools
   need libnewlib-arm-none-eabi libvulkan-dev
   # With micromamba, vulkan-env.sh installs a more recent driver and layer.

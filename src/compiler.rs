@@ -128,8 +128,13 @@ impl Compiler<'_> {
 
     /// One for each variant of a folder.
     fn programs(&self, module: Module) -> Result<Vec<Program>> {
-        let variants = self.backend()?.variants();
-        variants.iter().map(|variant| Ok(self.scheduled_for(&**variant, module.clone())?.program)).collect()
+        let (backend, mut programs) = (self.backend()?, Vec::new());
+        for variant in backend.variants() {
+            if programs.first().is_none_or(|first| backend.needs_other_variants(first)) {
+                programs.push(self.scheduled_for(&*variant, module.clone())?.program);
+            }
+        }
+        Ok(programs)
     }
 
     fn write(&self, programs: Vec<Program>, name: &Name, scales: &Scales, folder: &Path) -> Result<Manifest> {

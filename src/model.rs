@@ -109,6 +109,10 @@ impl Model {
         }
     }
 
+    pub(crate) fn variant(&self) -> usize {
+        if let Engine::Compiled(instance) = &self.engine { instance.variant() } else { 0 }
+    }
+
     /// The results of the last [`Self::call`], in host memory.
     pub fn outputs(&self) -> Vec<TensorView<'_>> {
         match &self.engine {

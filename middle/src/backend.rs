@@ -20,6 +20,11 @@ pub trait Backend {
     /// One for each of those machines alone, the best first. All else but [`Self::write`] is about the first.
     fn variants(&self) -> Vec<Box<dyn Backend>>;
 
+    /// Whether a folder should hold more variants than the first, whose program this is.
+    fn needs_other_variants(&self, _first: &Program) -> bool {
+        true
+    }
+
     /// Such as "C for x86-64-v3".
     fn title(&self) -> String;
 

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use tosac_manifest::{Manifest, TensorView, ensure, error, processor};
+use tosac_manifest::{Manifest, TensorView, ensure, error};
 use tosac_middle::program::Program;
 use tosac_middle::tosa::Graph;
 
@@ -51,8 +51,7 @@ impl Profile {
             Folder: "{} is from a release that did not list its dispatches: compile the model again", folder.display());
         let Dispatches(variants) = serde_json::from_slice(&manifest.read_file(folder, FILE)?)
             .map_err(|cause| error!(Folder: "the folder is damaged: {FILE}: {cause}"))?;
-        let running = manifest.build.and_then(|build| build.variants.iter().position(processor::runs));
-        let listed = variants.into_iter().nth(running.unwrap_or(0)).unwrap_or_default();
+        let listed = variants.into_iter().nth(model.variant()).unwrap_or_default();
         model.call(inputs)?;
         let medians = median_seconds(model, inputs, listed.len(), duration)?;
         let timed = |(Dispatch { kernel, nodes }, seconds)| DispatchProfile {

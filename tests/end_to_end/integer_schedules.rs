@@ -4,8 +4,10 @@ use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
 use tosac::{Module, Target, Tensor};
 use tosac_middle::kernel::{DotOp, Inst, Stmt};
+use tosac_middle::scalar::BinaryOp;
 use tosac_middle::tosa::{
-    Binary, Builder, Convolution, Destination, Multiplier, Padding, Pool, Quantized, RescaleRounding, Value, ops,
+    Binary, Bounded, Builder, Convolution, Destination, Multiplier, Padding, Pool, Quantized, RescaleRounding, Value,
+    ops,
 };
 use tosac_middle::{DType, Expr, Result, Scalar};
 
@@ -76,10 +78,71 @@ pub fn convolutions() -> Module {
     })
 }
 
+/// Channels in whole vectors, and depths in whole words: depthwise layers of each type and window, and products of odd sizes.
+pub fn aligned_layers() -> Module {
+    module(["i8: 1 6 21 16", "u8: 1 5 9 8", "i16: 1 4 7 8", "i8: 1 7 3 24"], |b, [signed, bytes, halves, deep]| {
+        let (signed, bytes, deep) = (quantized(signed, -7), quantized(bytes, 140), quantized(deep, 5));
+        let weights = |dtype, shape: [usize; 4], zero_point| (harsh(dtype, &shape, shape[1] as u64), zero_point);
+        let depthwise = convolve(b, signed, weights(DType::I8, [16, 3, 3, 1], 0), Padding::SameUpper)?;
+        let requantized = requantize(b, depthwise, RescaleRounding::Double, DType::I8)?;
+        let wide = convolve(b, bytes, weights(DType::I8, [8, 5, 5, 1], 0), Padding::SameUpper)?;
+        Ok(vec![
+            requantized,
+            requantize(b, wide, RescaleRounding::Single, DType::U8)?,
+            convolve(b, signed, weights(DType::I8, [16, 1, 6, 1], 0), Padding::Valid)?,
+            convolve(b, signed, weights(DType::U8, [16, 2, 3, 1], 0), Padding::SameUpper)?,
+            convolve(b, bytes, weights(DType::U8, [8, 3, 3, 1], 31), Padding::SameUpper)?,
+            convolve(b, quantized(halves, 0), weights(DType::I8, [8, 3, 2, 1], 0), Padding::SameUpper)?,
+            convolve(b, deep, weights(DType::I8, [19, 1, 1, 24], 0), Padding::Valid)?,
+            convolve(b, deep, weights(DType::I8, [10, 3, 2, 24], 0), Padding::SameUpper)?,
+            convolve(b, bytes, weights(DType::I8, [12, 2, 2, 8], 0), Padding::Valid)?,
+            convolve(b, bytes, weights(DType::U8, [9, 3, 3, 8], 200), Padding::SameUpper)?,
+        ])
+    })
+}
+
+/// Rescales whose channels' shifts lie ever further apart.
+pub fn uneven_scales() -> Module {
+    module(["i32: 40 8", "i16: 40 8"], |b, [wide, narrow]| {
+        let narrow = ops::centered(b, quantized(narrow, 0))?;
+        let large = Bounded { value: b.binary_scalar(Binary::Mul, narrow.value, 1000.0)?, magnitude: 32_768_000 };
+        let mut results = Vec::new();
+        for (sums, least, step) in [(narrow, 5, 1), (large, 8, 2), (large, 3, 3), (large, 0, 4), (wide.into(), 20, 1)] {
+            let multipliers: Vec<_> =
+                (0..8).map(|channel| Multiplier::of(0.77 / f64::from(1 << (least + step * channel)))).collect();
+            for rounding in [RescaleRounding::Double, RescaleRounding::Single] {
+                results.push(ops::rescale(b, sums, &multipliers, rounding, Destination::of(DType::I8, -3))?);
+            }
+        }
+        Ok(results)
+    })
+}
+
 #[test]
 fn convolutions_are_exact_at_the_extremes() {
-    let module = convolutions();
-    check(&module, &[harsh_inputs(&module)]);
+    for module in [convolutions(), aligned_layers()] {
+        check(&module, &[harsh_inputs(&module)]);
+    }
+}
+
+#[test]
+fn floats_are_quantized_to_the_bytes_that_a_dot_product_takes() {
+    for (cpu, dtype, middle) in [("x86-64-v4-vnni", DType::I8, 0.0), ("armv8.2-a+dotprod", DType::U8, 120.0)] {
+        let module = module(["9 40"], |b, [x]| {
+            let scaled = b.binary_scalar(Binary::Mul, x, 55.0)?;
+            let moved = b.binary_scalar(Binary::Add, scaled, middle)?;
+            let bytes = quantized(b.cast(moved, dtype)?, 7);
+            let mut product = |seed| {
+                let weights = quantized(b.constant(harsh(DType::I8, &[40, 33], seed)), 0);
+                Ok(ops::integer_matmul(b, bytes, weights, None)?.value)
+            };
+            Ok(vec![product(1)?, product(2)?])
+        });
+        let kernels = compiler(processor(cpu)).program(module.clone()).unwrap().kernels;
+        let flips = |(_, inst): (_, &Inst)| matches!(inst, Inst::Binary(BinaryOp::Xor, ..));
+        assert!(!kernels.iter().flat_map(|kernel| kernel.definitions()).any(flips), "{cpu}");
+        check_target(&compiler(processor(cpu)), &module, &[vec![random(DType::F32, &[9, 40], 1)]]);
+    }
 }
 
 #[test]

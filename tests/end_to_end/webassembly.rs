@@ -5,9 +5,9 @@ use std::num::NonZeroUsize;
 use std::process::Command;
 
 use tosac::{Compiler, DType, ImportOptions, Name, Tensor};
-use tosac_middle::tosa::ops;
+use tosac_middle::tosa::{Quantized, ops};
 
-use crate::integer_schedules::{convolutions, harsh_inputs, narrow_vectors};
+use crate::integer_schedules::{aligned_layers, convolutions, harsh_inputs, narrow_vectors, uneven_scales};
 use crate::recorded::check_case;
 use crate::support::{compiler, floats, module, output_of, processor, random, repository_path};
 
@@ -24,7 +24,7 @@ fn recorded_cases_hold() {
 
 #[test]
 fn integers_give_the_same_bits() {
-    for module in [convolutions(), narrow_vectors()] {
+    for module in [convolutions(), narrow_vectors(), aligned_layers(), uneven_scales()] {
         let inputs = harsh_inputs(&module);
         let expected = tosac::Model::interpret(module.clone()).unwrap().run(&inputs).unwrap();
         assert!(on_threads(1).prepare(module).unwrap().run(&inputs).unwrap() == expected);
@@ -56,11 +56,35 @@ fn float16_weights_are_downloaded_as_such() {
     });
     let (folder, inputs) = (tempfile::tempdir().unwrap(), floats(&[&[40, 64]]));
     on_threads(1).compile(module.clone(), &Name::like("net"), folder.path()).unwrap();
-    assert!(fs::metadata(folder.path().join("weights-f16.bin")).unwrap().len() < 64 * 300 * 22 / 10);
+    assert!(fs::metadata(folder.path().join("weights.packed.bin")).unwrap().len() < 64 * 300 * 22 / 10);
     let got = tosac::Model::load(folder.path(), NonZeroUsize::MIN).unwrap().run(&inputs).unwrap();
     tosac::Tolerance::WHOLE_MODEL
         .compare(&got, &tosac::Model::interpret(module).unwrap().run(&inputs).unwrap())
         .unwrap();
+}
+
+#[test]
+fn only_products_of_bytes_have_variants_and_each_downloads_its_own_weights() {
+    let variants = |dtype: DType| {
+        let module = module([format!("{dtype}: 20 256").as_str()], |b, [rows]| {
+            let weights = b.constant(random(dtype, &[256, 256], 1));
+            let [rows, weights] = [rows, weights].map(|value| Quantized { value, zero_point: 0 });
+            let is_float = dtype.is_float();
+            Ok(vec![if is_float {
+                ops::matmul(b, rows.value, weights.value)?
+            } else {
+                ops::integer_matmul(b, rows, weights, None)?.value
+            }])
+        });
+        let folder = tempfile::tempdir().unwrap();
+        let manifest = on_threads(1).compile(module, &Name::like("net"), folder.path()).unwrap();
+        let downloads = manifest.files.iter().filter(|file| file.ends_with(".packed.bin"));
+        let sizes: Vec<u64> = downloads.map(|file| fs::metadata(folder.path().join(file)).unwrap().len()).collect();
+        (manifest.build.unwrap().variants.len(), sizes)
+    };
+    assert_eq!(variants(DType::F32), (1, Vec::new()));
+    let (count, sizes) = variants(DType::I8);
+    assert!(count == 3 && sizes.len() == 3 && sizes.iter().all(|&bytes| bytes < 256 * 256 * 11 / 10), "{sizes:?}");
 }
 
 #[test]

@@ -4,12 +4,12 @@ use std::path::Path;
 
 use tosac_cpu::Cpu;
 use tosac_manifest::{Manifest, Name};
-use tosac_middle::kernel::{self, Kernel};
+use tosac_middle::kernel::{self, Inst, Kernel};
 use tosac_middle::linalg::{self, Function, FusionPolicy};
 use tosac_middle::program::{MemoryPlan, Program, Usage};
 use tosac_middle::schedule::{Scheduled, Scheduler, Winners};
 use tosac_middle::tosa::rounding::Rates;
-use tosac_middle::{Backend, Result, Scales};
+use tosac_middle::{Backend, DType, Result, Scales};
 
 use crate::{folder, print};
 
@@ -18,6 +18,16 @@ pub struct C(pub Cpu);
 impl Backend for C {
     fn variants(&self) -> Vec<Box<dyn Backend>> {
         self.0.variants().into_iter().map(|cpu| Box::new(Self(cpu)) as _).collect()
+    }
+
+    fn needs_other_variants(&self, first: &Program) -> bool {
+        // The sets that extend another add only products of bytes, which it must widen.
+        let widens_bytes = |kernel: &Kernel| {
+            let is_widened =
+                |inst: &Inst| matches!(*inst, Inst::LoadWord(array, _, 2) if kernel.array(array).dtype == DType::I8);
+            kernel.definitions().any(|(_, inst)| is_widened(inst))
+        };
+        !self.0.fallbacks.is_empty() || first.kernels.iter().any(widens_bytes)
     }
 
     fn title(&self) -> String {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::{DType, Manifest, Output, Result, error};
+use crate::{DType, Manifest, Output, Result, error, processor};
 
 /// A dense, row-major, little-endian tensor in host memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -16,6 +16,11 @@ pub struct TensorView<'a> {
 /// A loaded model and its state.
 pub trait Instance {
     fn manifest(&self) -> &Manifest;
+
+    /// Which of the variants in the manifest's `build` it runs, if there is one.
+    fn variant(&self) -> usize {
+        self.manifest().build.as_ref().and_then(|build| build.variants.iter().position(processor::runs)).unwrap_or(0)
+    }
 
     /// Makes one call, with inputs in the manifest's order, and returns once the outputs are in host memory.
     fn run(&mut self, inputs: &[TensorView]) -> Result<()>;

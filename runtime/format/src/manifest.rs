@@ -50,13 +50,13 @@ pub enum Target {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Build {
-    /// As `--cpu` takes it.
+    /// The variants' names between commas.
     pub cpu: String,
     /// Those of the only variant, and none if there are several.
     pub flags: Vec<String>,
     /// All that the library is made of.
     pub sources: Vec<String>,
-    /// From most to least capable.
+    /// From most to least capable. In WebAssembly, the first is the least.
     pub variants: Vec<BuildVariant>,
     /// The file of each shared library in the folder, by its [`crate::Triple`].
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
@@ -85,7 +85,7 @@ impl Build {
 
     /// Whether the folder holds modules of WebAssembly, and runs only there.
     pub fn is_webassembly(&self) -> bool {
-        self.cpu == WEBASSEMBLY
+        self.variants.first().is_some_and(|variant| variant.cpu == WEBASSEMBLY)
     }
 
     /// The options for one of the sources. The driver gets none, since it is what checks the processor.

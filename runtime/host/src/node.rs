@@ -16,12 +16,14 @@ pub struct NodeModel {
     requests: ChildStdin,
     replies: BufReader<ChildStdout>,
     outputs: Vec<(Vec<usize>, Vec<u8>)>,
+    variant: usize,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Reply {
     error: Option<String>,
+    variant: usize,
     shapes: Vec<Vec<usize>>,
     /// Dispatches, with their seconds.
     times: Vec<(usize, f64)>,
@@ -39,8 +41,10 @@ impl NodeModel {
         let mut process = (node.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn())
             .map_err(|cause| error!(System: "a folder for wasm32 runs under node, which cannot be started: {cause}"))?;
         let (requests, replies) = process.stdin.take().zip(process.stdout.take()).expect("both are piped");
-        let mut model = Self { manifest, process, requests, replies: BufReader::new(replies), outputs: Vec::new() };
-        model.reply(ErrorKind::Folder).map(|_| model)
+        let replies = BufReader::new(replies);
+        let mut model = Self { manifest, process, requests, replies, outputs: Vec::new(), variant: 0 };
+        model.variant = model.reply(ErrorKind::Folder)?.variant;
+        Ok(model)
     }
 
     fn send(&mut self, request: &Value, tensors: &[TensorView]) -> Result<Reply> {
@@ -72,6 +76,10 @@ fn lost(cause: io::Error) -> tosac_manifest::Error {
 impl Instance for NodeModel {
     fn manifest(&self) -> &Manifest {
         &self.manifest
+    }
+
+    fn variant(&self) -> usize {
+        self.variant
     }
 
     fn run(&mut self, inputs: &[TensorView]) -> Result<()> {

@@ -33,7 +33,7 @@ function answer(request) {
 
 const { load, ARRAYS } = await import(pathToFileURL(process.argv[1]));
 const network = await load({ threads: Number(process.argv[2]) }).catch(({ message }) => send({ error: message }).then(() => process.exit()));
-await send({});
+await send({ variant: network.variant });
 for (;;) {
   const request = JSON.parse(Buffer.from(receive(new Uint32Array(receive(4))[0])));
   try {

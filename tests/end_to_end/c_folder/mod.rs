@@ -82,6 +82,10 @@ impl Folder {
     }
 }
 
+fn gcc_for(architecture: &str) -> String {
+    format!("{architecture}-linux-{}-gcc", if architecture == "arm" { "gnueabihf" } else { "gnu" })
+}
+
 fn test_source(file: &str) -> PathBuf {
     repository_path("tests/end_to_end/c_folder").join(file)
 }

@@ -1,11 +1,11 @@
-//! Kernels in a program of their own: under an emulator of AArch64, and under the sanitizers.
+//! Kernels in a program of their own: under an emulator of Arm, and under the sanitizers.
 
-use tosac::{Compiler, DType, Precision, Tensor, Tolerance};
+use tosac::{Case, Compiler, Cpu, DType, DataSet, Precision, Tensor, Tolerance};
 use tosac_middle::tosa::{Padding, Quantized, ops};
 
 use super::*;
 use crate::cpu_schedules::convolve;
-use crate::integer_schedules::{convolutions, harsh_inputs, narrow_vectors};
+use crate::integer_schedules::{aligned_layers, convolutions, harsh_inputs, narrow_vectors, uneven_scales};
 use crate::support::{floats, module, processor, random};
 
 impl Folder {
@@ -34,10 +34,11 @@ impl Folder {
     }
 
     fn emulated(&self, core: &str) -> Command {
-        let mut gcc = self.command("aarch64-linux-gnu-gcc");
+        let architecture = if self.build.cpu == "armv7-a" { "arm" } else { "aarch64" };
+        let mut gcc = self.command(gcc_for(architecture));
         gcc.args(STRICT).args(&self.build.flags).args(["-O1", "-ffp-contract=off", "-static"]);
         output_of(gcc.args(self.sources()).arg(self.example_source()).args(["-pthread", "-lm", "-o", "program"]));
-        let mut qemu = self.command("qemu-aarch64");
+        let mut qemu = self.command(format!("qemu-{architecture}"));
         qemu.args(["-cpu", core, "program"]).arg(self.path.join("weights.bin"));
         qemu
     }
@@ -49,6 +50,10 @@ fn neon_gives_the_same_bits_with_and_without_dot_products() {
         (convolutions(), "armv8-a", "cortex-a53"),
         (convolutions(), "armv8.2-a+dotprod", "cortex-a76"),
         (narrow_vectors(), "armv8-a", "cortex-a53"),
+        (aligned_layers(), "armv8.2-a+dotprod", "cortex-a76"),
+        (convolutions(), "armv7-a", "cortex-a7"),
+        (narrow_vectors(), "armv7-a", "cortex-a7"),
+        (uneven_scales(), "armv7-a", "cortex-a7"),
     ];
     for (module, cpu, core) in runs {
         let folder = Folder::new(module.clone(), "net", cpu);
@@ -57,9 +62,43 @@ fn neon_gives_the_same_bits_with_and_without_dot_products() {
 }
 
 #[test]
+fn neon_multiplies_squares_of_bytes() {
+    let folder = Folder::new(aligned_layers(), "net", "armv8.2-a+dotprod+fp16+i8mm");
+    folder.check_bits(folder.emulated("max"), aligned_layers());
+    assert!(output_of(folder.command("aarch64-linux-gnu-objdump").args(["-d", "program"])).contains("smmla"));
+}
+
+#[test]
 fn neon_computes_floats() {
-    let folder = Folder::new(shapes(), "shapes", "armv8-a");
-    folder.check_sample(folder.emulated("cortex-a53"));
+    for name in ["elementwise", "special_values", "float16", "attention"] {
+        let case = Case::read(&repository_path(&format!("tests/cases/onnx/{name}"))).unwrap();
+        let DataSet { inputs, outputs, .. } = &case.data_sets[0];
+        let examples: Vec<_> = inputs.iter().map(|input| (None, input.clone())).collect();
+        let options = tosac::with_examples(&ImportOptions::default(), &examples, false).unwrap();
+        for (cpu, core) in [("armv8-a", "cortex-a53"), ("armv7-a", "cortex-a7")] {
+            let folder = Folder::new(tosac::import(&case.model, &options).unwrap(), "net", cpu);
+            let compared = case.tolerance.compare(&folder.results(folder.emulated(core), inputs, outputs), outputs);
+            compared.unwrap_or_else(|cause| panic!("{name} on {cpu}: {cause}"));
+        }
+    }
+}
+
+#[test]
+fn a_compiler_for_windows_on_arm_gets_neon() {
+    let folder = Folder::new(aligned_layers(), "net", "armv8.2-a+dotprod");
+    // These kernels need nothing of the C library, which is not at hand for that system.
+    fs::write(
+        folder.scratch.path().join("math.h"),
+        "float fmaf(float, float, float);\ndouble exp(double), fabs(double);",
+    )
+    .unwrap();
+    fs::write(folder.scratch.path().join("string.h"), "#define memcpy __builtin_memcpy").unwrap();
+    let assembly = |source: &String| {
+        let mut clang = folder.command("clang");
+        clang.args(["--target=aarch64-pc-windows-msvc", "-ffreestanding", "-I.", "-O1", "-S", "-o-"]);
+        output_of(clang.args(&folder.build.flags).arg(folder.path.join(source)))
+    };
+    assert!(folder.build.variants[0].sources.iter().map(assembly).any(|text| text.contains("sdot")));
 }
 
 #[test]
@@ -123,4 +162,14 @@ fn a_compiler_without_the_extensions_of_gcc_gets_vnni_too() {
 fn words_stay_inside_their_buffers() {
     let folder = Folder::new(convolutions(), "net", "native");
     folder.check_bits(folder.program(MEMORY_CHECKS, &[folder.example_source()]), convolutions());
+}
+
+#[test]
+fn zips_and_squares_hold_as_plain_c_and_stay_inside_their_buffers() {
+    let for_engines = Cpu::from_name("wasm32").unwrap().variants().split_off(1);
+    for cpu in for_engines.into_iter().chain([Cpu::from_name("armv8.2-a+dotprod+fp16+i8mm").unwrap()]) {
+        let mut folder = Folder::with(&compiler(Target::C(cpu)), aligned_layers(), "net");
+        folder.build.flags.clear();
+        folder.check_bits(folder.program(MEMORY_CHECKS, &[folder.example_source()]), aligned_layers());
+    }
 }

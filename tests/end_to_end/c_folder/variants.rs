@@ -11,7 +11,7 @@ const REFUSAL: &str = "this processor lacks instructions";
 /// Builds a folder with CMake, and checks what it does on each emulated core.
 fn check_choices(cpus: &str, architecture: &str, cores: &[(&str, &str)]) {
     let folder = Folder::new(shapes(), "net", cpus);
-    let c_compiler = format!("{architecture}-linux-gnu-gcc");
+    let c_compiler = gcc_for(architecture);
     folder.cmake(&[&format!("-DCMAKE_C_COMPILER={c_compiler}"), "-DCMAKE_EXE_LINKER_FLAGS=-static"]);
     folder.link_choice(&c_compiler, &["-static", "-pthread"]);
     for &(core, choice) in cores {
@@ -43,8 +43,14 @@ fn an_older_x86_core_gets_a_message() {
 
 #[test]
 fn arm_cores_differ_by_their_dot_products() {
-    let cores = [("cortex-a53", "armv8-a"), ("cortex-a76", "armv8.2-a+dotprod")];
-    check_choices("armv8-a,armv8.2-a+dotprod", "aarch64", &cores);
+    let phones = "armv8.2-a+dotprod+fp16+i8mm,armv8.2-a+dotprod+fp16,armv8-a,armv7-a,portable";
+    let cores = [
+        ("cortex-a53", "armv8-a\n"),
+        ("cortex-a76", "armv8.2-a+dotprod+fp16\n"),
+        ("max", "armv8.2-a+dotprod+fp16+i8mm"),
+    ];
+    check_choices(phones, "aarch64", &cores);
+    check_choices(phones, "arm", &[("cortex-a7", "armv7-a"), ("cortex-a9", "portable")]);
 }
 
 /// With the variant of the other architecture, which is never taken. On x86-64, it comes first.

@@ -16,6 +16,7 @@ use tosac_middle::tosa::rounding::Machine;
 use tosac_middle::tosa::{Builder, Padding, Value, ops, optimize};
 
 use crate::cpu_schedules::convolve;
+use crate::integer_schedules::{aligned_layers, convolutions, harsh_inputs};
 use crate::support::{check_target, compiler, output_of, random, repository_path};
 
 fn cortex(cpu: &str) -> Compiler<'static> {
@@ -40,6 +41,14 @@ impl Bench {
         let expected = Model::interpret(module).unwrap().run(&[input]).unwrap()[0].bytes().to_vec();
         assert!(expected.iter().any(|&byte| byte != expected[0]), "an even result would hide mistakes");
         Self { scratch, manifest, expected }
+    }
+
+    fn with(module: Module, cpu: &str, inputs: &[Tensor], outputs: &[Tensor]) -> Self {
+        let scratch = TempDir::new().unwrap();
+        let manifest = cortex(cpu).compile(module, &Name::like("model"), &scratch.path().join("model")).unwrap();
+        let joined = |tensors: &[Tensor]| tensors.iter().flat_map(|own| own.bytes().to_vec()).collect::<Vec<u8>>();
+        fs::write(scratch.path().join("input.bin"), joined(inputs)).unwrap();
+        Self { scratch, manifest, expected: joined(outputs) }
     }
 
     /// Checks the `output.bin` that the command writes, and returns what it prints.
@@ -79,7 +88,7 @@ impl Bench {
 fn a_classifier_fits_a_cortex_m4_and_gives_the_same_bits() {
     let bench = Bench::new(classifier(), "cortex-m4");
     let [instructions, stack] = bench.run_on_board("cortex-m4");
-    assert!((MULTIPLY_ADDS / 2..MULTIPLY_ADDS * 5 / 2).contains(&instructions), "{instructions} instructions");
+    assert!((MULTIPLY_ADDS / 2..MULTIPLY_ADDS * 2).contains(&instructions), "{instructions} instructions");
     assert!(stack < 1024, "{stack} bytes of stack");
     // Only a chain by rows needs less than one whole tensor.
     assert!(bench.manifest.arena_bytes.unwrap() < WIDEST_TENSOR * 2 / 3, "{:?}", bench.manifest.arena_bytes);
@@ -138,13 +147,36 @@ fn helium_code_holds_for_every_integer_operator() {
     {
         let case = Case::read(&repository_path(&format!("tests/cases/tflite_quantized/{case}"))).unwrap();
         let module = tosac::import(&case.model, &ImportOptions::default()).unwrap();
-        let (scratch, set) = (TempDir::new().unwrap(), &case.data_sets[0]);
-        let manifest =
-            cortex("cortex-m55").compile(module, &Name::like("model"), &scratch.path().join("model")).unwrap();
-        let joined = |tensors: &[Tensor]| tensors.iter().flat_map(|own| own.bytes().to_vec()).collect::<Vec<u8>>();
-        fs::write(scratch.path().join("input.bin"), joined(&set.inputs)).unwrap();
-        Bench { scratch, manifest, expected: joined(&set.outputs) }.run_on_board("cortex-m55");
+        Bench::with(module, "cortex-m55", &case.data_sets[0].inputs, &case.data_sets[0].outputs)
+            .run_on_board("cortex-m55");
     }
+}
+
+#[test]
+fn dsp_instructions_take_every_type_of_layer() {
+    for (module, cpu) in
+        [(aligned_layers(), "cortex-m4"), (convolutions(), "cortex-m4"), (aligned_layers(), "cortex-m55")]
+    {
+        let inputs = harsh_inputs(&module);
+        let outputs = Model::interpret(module.clone()).unwrap().run(&inputs).unwrap();
+        let (program, plan) = planned(module.clone(), cpu);
+        assert_eq!(spoiled_reads(&program, &plan), 0);
+        Bench::with(module, cpu, &inputs, &outputs).run_on_board(cpu);
+    }
+}
+
+#[test]
+fn floats_run_on_the_floating_point_unit() {
+    let sum = crate::support::module(["8 64"], |b, [x]| {
+        let weights = b.constant(random(DType::F32, &[64, 64], 1));
+        Ok(vec![ops::matmul(b, x, weights)?])
+    });
+    // Each result is one weight, whatever the order of the sum.
+    let picks = (0..8 * 64).map(|at| f32::from(at % 65 == 0)).collect();
+    let inputs = [Tensor::from_vec(vec![8, 64], picks).unwrap()];
+    let outputs = Model::interpret(sum.clone()).unwrap().run(&inputs).unwrap();
+    let [instructions, _] = Bench::with(sum, "cortex-m4", &inputs, &outputs).run_on_board("cortex-m4");
+    assert!(instructions < 8 * 64 * 64 * 5, "{instructions} instructions");
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! Writes a program as a folder of C that needs nothing of tosac.
 
 mod cmake;
+mod downloads;
 mod firmware;
 mod header;
 mod kernels;
@@ -88,7 +89,8 @@ pub fn write(programs: Vec<Program>, cpu: &Cpu, name: &Name, scales: &Scales, fo
         files.extend(shared::files(&manifest, name));
     }
     if build.is_webassembly() {
-        files.extend(web::files(&manifest, name, scales, folder).map_err(unwritable)?);
+        let downloads = downloads::write(&program, &variants, &plan, folder).map_err(unwritable)?;
+        files.extend(web::files(&manifest, name, scales, &downloads));
     }
     write_files(&files, folder).map_err(unwritable)?;
     manifest.build = Some(build);

@@ -30,16 +30,19 @@ int model_move_arena(model_instance *instance, void *arena, size_t arena_bytes) 
     return MODEL_OK;
 }
 
-/* The first that can run here, or -1. One that was built without its options is plain, slow loops, and a last resort. */
+/*
+ * The first that can run here, unless a later one extends it, or -1. One that was built without its options is plain,
+ * slow loops, and a last resort.
+ */
 static int choose_variant(void) {
     const unsigned present = processor_features();
-    int last_resort = -1;
+    int best = -1, last_resort = -1;
     for (int k = 0; k < VARIANT_COUNT; ++k) {
         if (*variants[k].built_with & ~present) continue;
-        if (*variants[k].built_with == variants[k].features) return k;
-        last_resort = k;
+        if (*variants[k].built_with != variants[k].features) last_resort = k;
+        else if (best < 0 || !(variants[best].features & ~variants[k].features)) best = k;
     }
-    return last_resort;
+    return best < 0 ? last_resort : best;
 }
 
 static int has_own_stamp(const void *weights) {

@@ -27,6 +27,8 @@ export interface Network {
   readonly threads: number;
   /** Whether it runs on relaxed SIMD. */
   readonly relaxed: boolean;
+  /** Which of the manifest's variants it runs. */
+  readonly variant: number;
   /** `afterDispatch` is called as each kernel ends, for profiling. */
   run(inputs: Inputs, options?: { afterDispatch?: (dispatch: number) => void }): Outputs;
   /** Gives the state its initial value. */

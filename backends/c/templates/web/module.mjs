@@ -5,7 +5,8 @@ const NETWORK = @network;
 const FILES = {
   plain: new URL('./model.wasm', import.meta.url),
   relaxed: new URL('./model_relaxed.wasm', import.meta.url),
-  weights: new URL('./@weights', import.meta.url),
+  // For each variant of the kernels.
+  weights: [@weights],
 };
 // Any other type has a byte for each element.
 export const ARRAYS = @arrays;
@@ -35,14 +36,14 @@ function fromHalf(bits) {
   return (bits >> 15 ? -1 : 1) * (exponent ? (1024 + fraction) * 2 ** (exponent - 25) : fraction * 2 ** -24);
 }
 
-// The file is runs of two counts, that many bytes, and that many float16, each of which stands for a float32.
-function widen(file, weights) {
+// The file is runs of three counts: of bytes to skip, of bytes that follow, and of float16 after those, for float32.
+function unpack(file, weights) {
   const floats = Float32Array.from({ length: 1 << 16 }, (_, bits) => fromHalf(bits));
   const view = new DataView(file.buffer, file.byteOffset, file.length);
   const wide = new Float32Array(weights.buffer, weights.byteOffset, weights.length >> 2);
   for (let from = 0, to = 0; from < file.length; ) {
-    const [bytes, halves] = [view.getUint32(from, true), view.getUint32(from + 4, true)];
-    weights.set(file.subarray(from + 8, (from += 8 + bytes)), to * 4);
+    const [skipped, bytes, halves] = [0, 4, 8].map((at) => view.getUint32(from + at, true));
+    weights.set(file.subarray(from + 12, (from += 12 + bytes)), (to += skipped / 4) * 4);
     to += bytes / 4;
     for (const end = to + halves; to < end; from += 2) wide[to++] = floats[view.getUint16(from, true)];
   }
@@ -73,13 +74,16 @@ export async function load({ threads, relaxed = true } = {}) {
   if (!Number.isInteger(threads) || threads < 1) throw new RangeError('threads must be a whole number from 1');
   relaxed &&= WebAssembly.validate(new Uint8Array(RELAXED_PROBE));
   const compiling = read(relaxed ? FILES.relaxed : FILES.plain).then((bytes) => WebAssembly.compile(bytes));
-  const [code, file] = await Promise.all([compiling, read(FILES.weights)]);
-  if (file.length !== NETWORK.downloadBytes) throw new Error(`${FILES.weights} is cut off, or is from another compilation`);
+  const [code, onlyFile] = await Promise.all([compiling, FILES.weights.length === 1 && read(FILES.weights[0])]);
 
   let team, watch, memory = sharedMemory();
   const env = { memory, share: (...range) => team.share(...range), dispatched: (number) => watch(number) };
   let { exports } = await WebAssembly.instantiate(code, { env });
   exports._initialize();
+  const variant = exports.variant(), file = onlyFile || (await read(FILES.weights[variant]));
+  if (file.length !== NETWORK.downloadBytes[variant]) {
+    throw new Error(`${FILES.weights[variant]} is cut off, or is from another compilation`);
+  }
   const at = (Elements, address, length) => {
     if (!address) throw new RangeError('there is not enough memory');
     return new Elements(memory.buffer, address >>> 0, length);
@@ -89,7 +93,7 @@ export async function load({ threads, relaxed = true } = {}) {
     if (rest) throw new Error(new TextDecoder().decode(rest.slice(0, rest.indexOf(0))));
   };
   const weights = at(Uint8Array, exports.reserve(NETWORK.weightsBytes), NETWORK.weightsBytes);
-  file.length === weights.length ? weights.set(file) : widen(file, weights);
+  file.length === weights.length ? weights.set(file) : unpack(file, weights);
   check(exports.start(weights.byteOffset, threads));
   const shapes = exports.reserve(8 * Math.max(0, ...NETWORK.inputs.map((port) => port.shape.length)));
   const stacks = Array.from({ length: threads - 1 }, () => at(Uint8Array, exports.reserve(STACK_BYTES)).byteOffset + STACK_BYTES);
@@ -124,6 +128,7 @@ export async function load({ threads, relaxed = true } = {}) {
     outputs: structuredClone(NETWORK.outputs),
     threads,
     relaxed,
+    variant,
     run,
     reset: () => open().reset(),
     setSeed: (seed) => open().setSeed(BigInt(seed)),

@@ -18,6 +18,12 @@ EXPORTED("work") void web_work(range_task *task, void *argument, ptrdiff_t begin
 /* The memory is never freed. It is null if there is none. */
 EXPORTED("reserve") void *web_reserve(size_t bytes) { return allocate(bytes).start; }
 
+EXPORTED("variant") int32_t web_variant(void) {
+    model_instance instance;
+    model_init(&instance, NULL, NULL, 0);
+    return instance.variant;
+}
+
 static tosac_net net;
 
 EXPORTED("start") const char *web_start(char *weights, int32_t threads) {

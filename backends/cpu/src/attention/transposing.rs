@@ -10,6 +10,8 @@ use super::{ALWAYS, Head};
 
 /// How far ahead queries and results are fetched, at least.
 const ROWS_AHEAD: usize = 6;
+/// A square of up to this many lines can then stay in registers.
+const MOST_UNROLLED: usize = 4;
 
 /// Some queries by as many features.
 #[derive(Clone, Copy)]
@@ -22,8 +24,12 @@ struct Square {
 
 impl Square {
     /// Loops over its lines. `build` gets each one's number and its place in the array.
-    fn each_line(self, b: &mut Builder, build: impl FnOnce(&mut Builder, Expr, Expr)) {
-        b.repeat(self.side.into(), |b, line| build(b, line, line * self.side + self.lane()));
+    fn each_line(self, b: &mut Builder, build: impl Fn(&mut Builder, Expr, Expr)) {
+        let line = |b: &mut Builder, line: Expr| build(b, line, line * self.side + self.lane());
+        match self.side {
+            ..=MOST_UNROLLED => (0..self.side).for_each(|number| line(b, number.into())),
+            _ => b.repeat(self.side.into(), line),
+        }
     }
 
     fn lane(self) -> Expr {

@@ -14,7 +14,7 @@ use super::{Depth, Operands, WordSums, weights};
 use crate::contraction::{Product, plain_load, spread};
 use crate::grid::{self, ENOUGH_GROUPS};
 use crate::microkernel::{Place, Problem};
-use crate::{Cpu, balanced_tile};
+use crate::{Cpu, Header, balanced_tile};
 
 /// Of the channels that a tile has.
 const VECTORS: usize = 2;
@@ -40,10 +40,9 @@ impl<'a> Depthwise<'a> {
         let (&[channel], line) = (&batch[..], rows.pop()?) else { return None };
         let weights = plain_load(stage, left).and(plain_load(stage, right))?;
         let operands = Operands::of(stage, sum, [left, right], program)?;
-        let (input, dot) = (operands.left, operands.likely_dot(cpu));
+        let input = operands.left;
         let suits = operands.is_constant
             && (columns.is_empty() && total.is_none() && stage.body.dtype(sum) == DType::I32)
-            && (dot == DotOp::I8 || cpu.byte_dot().is_none())
             && total_extent(&depth).is_at_most(MOST_TAPS)
             && channel.extent.exact_div(VECTORS * cpu.lanes()).is_some()
             && [input.offset, stage.output_offset].iter().all(|offset| offset.stride(channel) == Some(Expr::ONE))
@@ -53,11 +52,11 @@ impl<'a> Depthwise<'a> {
         }
         depth.sort_by(|&a, &b| typical_stride(input.offset, b).total_cmp(&typical_stride(input.offset, a)));
         let (run, taps) = depth.split_at((depth.len() - 1).max(1));
-        let words = Depth { taps: taps.to_vec(), run: run.to_vec(), dot, overlap: 0, suits_squares: false };
+        let (run, taps) = (run.to_vec(), taps.to_vec());
         let problem = Problem {
             rows: line.extent,
             columns: channel.extent,
-            depth: total_extent(taps) * words.words_in_run(),
+            depth: total_extent(&depth),
             run: line.extent,
             registers_per_vector: 1,
             can_cut_depth: false,
@@ -77,17 +76,19 @@ impl<'a> Depthwise<'a> {
             formula: None,
         };
         let channels = Tiling::new(channel.extent, VECTORS, cpu.lanes());
-        let right = weights::pack(stage, &product, &operands, &words, channels, program)?;
-        Some(Self {
-            stage,
-            product,
-            sums: WordSums { left: input, right, depth: words, blocks: None, steps_per_load: 1 },
-        })
+        // NEON's product of 16-bit integers is slower than plain loops.
+        let of_pairs = (cpu.isa.header != Header::Neon).then_some(DotOp::I16);
+        let (right, depth) = operands.byte_dot(cpu).into_iter().chain(of_pairs).find_map(|dot| {
+            let depth = Depth { taps: taps.clone(), run: run.clone(), dot, overlap: 0, suits_squares: false };
+            Some((weights::pack(stage, &product, &operands, &depth, channels, program)?, depth))
+        })?;
+        let sums = WordSums { left: input, right, depth, blocks: None, steps_per_load: 1, unrolled_dots: 0 };
+        Some(Self { stage, product, sums })
     }
 
     pub fn dispatch(&self, cpu: &Cpu, program: &mut ProgramBuilder) {
         let (Product { outer, problem, .. }, channels) = (&self.product, self.sums.right.columns);
-        let words = problem.depth.typical_count();
+        let words = self.sums.stored_words().typical_count();
         let longest = (cpu.isa.vector_registers / 3).min(8).min(MOST_WORDS_IN_TILE / words).max(1);
         let line = Tiling::new(problem.rows, balanced_tile(problem.rows, longest), 1);
         let blocks = line.count().ceil_div(TILES_IN_GROUP);
@@ -141,7 +142,7 @@ impl<'a> Depthwise<'a> {
             let offsets: Vec<Expr> = every(run).map(|term| spread(&column, run, term.into()).at(left.offset)).collect();
             for (terms, weights) in offsets.chunks(dot.parts()).zip(&mut weights) {
                 for ((sum, word), &weight) in sums.iter_mut().zip(self.words(b, array, terms)).zip(weights) {
-                    *sum = b.dot(*dot, word, weight, *sum);
+                    *sum = self.sums.dot(b, word, weight, *sum);
                 }
             }
         }

@@ -251,6 +251,7 @@ pub struct WordSums {
     depth: Depth,
     blocks: Option<Blocks>,
     steps_per_load: usize,
+    unrolled_dots: usize,
 }
 
 impl WordSums {
@@ -289,6 +290,7 @@ impl WordSums {
             depth,
             blocks,
             steps_per_load,
+            unrolled_dots: if cpu.isa.spills_when_unrolled { 0 } else { UNROLLED_DOTS },
         }
     }
 
@@ -350,7 +352,7 @@ impl WordSums {
                     self.pass(b, narrow.as_ref().unwrap_or(sums), place, taps, (first + word, words), back)
                 };
                 let together = (self.steps_per_load / fields).max(1);
-                match count.as_usize().filter(|count| count * fields * rows * vectors <= UNROLLED_DOTS) {
+                match count.as_usize().filter(|count| count * fields * rows * vectors <= self.unrolled_dots) {
                     Some(count) => {
                         let whole = count / together * together;
                         (0..whole).step_by(together).for_each(|word| pass(b, word.into(), together));
@@ -379,7 +381,7 @@ impl WordSums {
         (first, count): (Expr, usize),
         back: usize,
     ) {
-        let (Depth { dot, .. }, Panels { fields, is_swapped, columns, .. }) = (&self.depth, &self.right);
+        let (Depth { dot, .. }, Panels { fields, columns, .. }) = (&self.depth, &self.right);
         let load = |b: &mut Builder, row: usize, step: Expr| {
             self.left_word(b, &place.rows[row], taps, (first * fields.count + step) * dot.parts() - back)
         };
@@ -395,12 +397,14 @@ impl WordSums {
                     Some(&run) => b.lane(run, step),
                     None => load(b, row, step.into()),
                 };
-                sums.add_by(b, &right, left, |b, left, right, sum| match is_swapped {
-                    true => b.dot(*dot, right, left, sum),
-                    false => b.dot(*dot, left, right, sum),
-                });
+                sums.add_by(b, &right, left, |b, left, right, sum| self.dot(b, left, right, sum));
             }
         }
+    }
+
+    fn dot(&self, b: &mut Builder, left: Value, right: Value, sum: Value) -> Value {
+        let [first, second] = if self.right.is_swapped { [right, left] } else { [left, right] };
+        b.dot(self.depth.dot, first, second, sum)
     }
 
     /// The word that begins at a run's `term`.

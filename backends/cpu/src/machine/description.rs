@@ -1,5 +1,6 @@
 //! Descriptions of processors in JSON: those that are built in, and the files that change one of them.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::path::Path;
 use std::sync::LazyLock;
@@ -21,13 +22,28 @@ struct BuiltIn {
 static BUILT_IN: LazyLock<Vec<BuiltIn>> =
     LazyLock::new(|| serde_json::from_str(include_str!("built_in.json")).expect("a test reads it"));
 
-pub fn instruction_sets() -> impl DoubleEndedIterator<Item = &'static InstructionSet> + ExactSizeIterator {
-    BUILT_IN.iter().map(|own| &own.instruction_set)
+/// Those that can be named.
+pub fn instruction_sets() -> impl DoubleEndedIterator<Item = &'static InstructionSet> {
+    BUILT_IN.iter().map(|own| &own.instruction_set).filter(|set| set.extends.is_none())
+}
+
+/// Every feature of a known processor, once.
+pub fn all_features() -> impl Iterator<Item = &'static str> {
+    BUILT_IN.iter().flat_map(|own| own.instruction_set.features.keys().copied()).collect::<BTreeSet<_>>().into_iter()
+}
+
+/// The processor with each set that extends its own.
+pub fn extensions(cpu: &Cpu) -> impl Iterator<Item = Cpu> {
+    BUILT_IN.iter().filter(|own| own.instruction_set.extends == Some(cpu.isa.name)).map(|own| Cpu {
+        isa: &own.instruction_set,
+        multiplies: Vec::deserialize(&own.description["multiplies"]).expect("a test reads it"),
+        ..cpu.clone()
+    })
 }
 
 fn built_in(name: &str) -> Result<&'static BuiltIn> {
     let names = || instruction_sets().map(|set| set.name).collect::<Vec<_>>().join(", ");
-    let found = BUILT_IN.iter().find(|own| own.instruction_set.name == name);
+    let found = BUILT_IN.iter().find(|own| own.instruction_set.name == name && own.instruction_set.extends.is_none());
     found.ok_or_else(|| error!("unknown processor {name:?}: choose native, {}", names()))
 }
 

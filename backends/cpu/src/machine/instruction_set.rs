@@ -9,6 +9,8 @@ use serde::{Deserialize, Serialize};
 pub struct InstructionSet {
     /// As `--cpu` and manifests spell it.
     pub name: &'static str,
+    /// Another set, whose folders also get code for this one if that is faster. `--cpu` does not take its own name.
+    pub extends: Option<&'static str>,
     /// How many `f32` a vector holds.
     pub lanes: usize,
     pub vector_registers: usize,
@@ -21,6 +23,9 @@ pub struct InstructionSet {
     /// Whether a shift is one instruction only with one count for all lanes.
     #[serde(default)]
     pub shifts_lanes_alike: bool,
+    /// Whether its compilers load all that a straight run of code reads before they use any of it.
+    #[serde(default)]
+    pub spills_when_unrolled: bool,
     pub header: Header,
     /// As Rust names it. Code without one runs anywhere, and the user's own options choose the instructions.
     pub architecture: Option<&'static str>,

@@ -4,10 +4,10 @@ mod costs;
 mod description;
 mod instruction_set;
 
-use std::collections::BTreeSet;
 use std::path::Path;
 
 pub use costs::{Costs, Multiply};
+pub use description::all_features;
 use description::instruction_sets;
 pub use instruction_set::{Header, InstructionSet};
 use serde::{Deserialize, Serialize};
@@ -78,10 +78,10 @@ impl Cpu {
         Ok(Self { fallbacks, ..best })
     }
 
-    /// This processor and then each fallback, from most to least capable.
+    /// This processor and then each fallback, from most to least capable; or else the sets that extend it.
     pub fn variants(&self) -> Vec<Self> {
-        let variant = |own: &Self| Self { fallbacks: Vec::new(), may_round: self.may_round, ..own.clone() };
-        [self].into_iter().chain(&self.fallbacks).map(variant).collect()
+        let variant = |own: Self| Self { fallbacks: Vec::new(), may_round: self.may_round, ..own };
+        [self].into_iter().chain(&self.fallbacks).cloned().chain(description::extensions(self)).map(variant).collect()
     }
 
     /// Asks the processor itself, since a C compiler may be older than it.
@@ -151,17 +151,12 @@ impl Cpu {
     }
 
     pub fn is_webassembly(&self) -> bool {
-        self.isa.name == tosac_manifest::WEBASSEMBLY
+        self.isa.header == Header::Wasm
     }
 
     pub fn runs_here(&self) -> bool {
         self.isa.features.keys().all(|feature| tosac_manifest::processor::has(feature))
     }
-}
-
-/// Every feature of a known processor, once.
-pub fn all_features() -> impl Iterator<Item = &'static str> {
-    instruction_sets().flat_map(|set| set.features.keys().copied()).collect::<BTreeSet<_>>().into_iter()
 }
 
 #[cfg(target_arch = "x86_64")]

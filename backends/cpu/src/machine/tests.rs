@@ -11,6 +11,13 @@ fn a_list_is_ordered_by_capability() {
 }
 
 #[test]
+fn an_extension_comes_only_with_its_own_set() {
+    let dots: Vec<_> = Cpu::from_name("wasm32").unwrap().variants().iter().map(Cpu::byte_dot).collect();
+    assert_eq!(dots, [None, Some(DotOp::U8), Some(DotOp::I8)]);
+    assert!(Cpu::from_name("wasm32-u8").is_err());
+}
+
+#[test]
 fn each_built_in_processor_reads_back_from_its_description() {
     for set in instruction_sets() {
         let cpu = Cpu::from_name(set.name).unwrap();

@@ -7,7 +7,7 @@
 #endif
 
 /* GCC's first scheduling pass moves a tile's loads ahead of their use, until its sums no longer fit the registers. */
-#if defined(__GNUC__) && !defined(__clang__) && __GNUC__ >= 12 && (defined(__ARM_FEATURE_MVE) || defined(__aarch64__))
+#if defined(__GNUC__) && !defined(__clang__) && __GNUC__ >= 12 && (defined(__arm__) || defined(__aarch64__))
 #pragma GCC optimize("no-schedule-insns")
 #endif
 
@@ -48,7 +48,16 @@ TOSAC_INLINE double f64_tanh(double x, double decay) {
 }
 
 TOSAC_INLINE int32_t i32_mul_high(int32_t a, int32_t b) { return (int32_t)((int64_t)a * b >> 32); }
-TOSAC_INLINE int32_t i32_mul_q31(int32_t a, int32_t b) { return (int32_t)(((int64_t)a * b + 0x40000000) >> 31); }
+TOSAC_INLINE int32_t i32_mul_q31(int32_t a, int32_t b) {
+#if defined(__GNUC__) && defined(__thumb2__)
+    /* The bit that rounds is shifted into the carry. */
+    int32_t low, high;
+    __asm__("smull %0, %1, %2, %3\n\tlsrs %0, %0, #31\n\tadc %0, %0, %1, lsl #1" : "=r"(low), "=r"(high) : "r"(a), "r"(b) : "cc");
+    return low;
+#else
+    return (int32_t)(((int64_t)a * b + 0x40000000) >> 31);
+#endif
+}
 
 /* The 16-bit floats are stored as their bits. Narrowing rounds to even. */
 TOSAC_INLINE float f32_from_bf16(uint16_t half) { return f32_from_bits((uint32_t)half << 16); }

@@ -161,13 +161,24 @@ TOSAC_INLINE vi vi_f16_from_vf(vf a) {
 }
 TOSAC_INLINE vi vi_nearest(vf a) { return vi_from_vf(vf_round_even(a)); }
 
-TOSAC_INLINE vi vi_mul_high(vi a, vi b) {
+/* Clang would widen a factor outside its loop, and then multiply all 64 bits, which takes an engine eight instructions. */
+TOSAC_INLINE vi vi_unknown(vi a) { const volatile vi copy = a; return copy; }
+TOSAC_INLINE vi vi_mul_high(vi a, vi factor) {
+    const vi b = vi_unknown(factor);
     return wasm_i32x4_shuffle(wasm_i64x2_extmul_low_i32x4(a, b), wasm_i64x2_extmul_high_i32x4(a, b), 1, 3, 5, 7);
 }
 TOSAC_INLINE vi vi_doubled_q31(vi products) { return wasm_i64x2_shl(wasm_i64x2_add(products, wasm_i64x2_splat(1 << 30)), 1); }
-TOSAC_INLINE vi vi_mul_q31(vi a, vi b) {
+TOSAC_INLINE vi vi_mul_q31(vi a, vi factor) {
+    const vi b = vi_unknown(factor);
     const vi low = vi_doubled_q31(wasm_i64x2_extmul_low_i32x4(a, b)), high = vi_doubled_q31(wasm_i64x2_extmul_high_i32x4(a, b));
     return wasm_i32x4_shuffle(low, high, 1, 3, 5, 7);
 }
 TOSAC_INLINE vi vi_dot_i16(vi a, vi b, vi c) { return vi_add(wasm_i32x4_dot_i16x8(a, b), c); }
+/* Only a variant whose engine has been found to take all 8 bits, with this sign, calls one of these. */
+#if defined(__wasm_relaxed_simd__)
+TOSAC_INLINE vi vi_dot_i8(vi a, vi b, vi c) { return __builtin_wasm_relaxed_dot_i8x16_i7x16_add_s_i32x4((__i8x16)b, (__i8x16)a, c); }
+#else
+TOSAC_INLINE vi vi_dot_i8(vi a, vi b, vi c) { (void)a, (void)b, (void)c, __builtin_trap(); }
+#endif
+#define vi_dot_u8 vi_dot_i8
 TOSAC_INLINE vi vi_short_fma(vi a, vi b, vi c) { return vi_dot_i16(a, vi_and(b, vi_splat(0xffff)), c); }
