@@ -39,8 +39,8 @@ pub struct ModelOptions {
     /// The prefix of the files and of the names in C [default: the model file's name]
     #[arg(long, value_parser = Name::new)]
     pub name: Option<Name>,
-    /// The processor that the C is tuned for: native, portable, x86-64-v3[-vnni], x86-64-v4[-vnni], armv8-a,
-    /// armv8.2-a+dotprod, armv8.2-a+dotprod+fp16, wasm32, or a description in JSON; with several names between
+    /// The processor that the C is tuned for: native, portable, x86-64-v3[-vnni], x86-64-v4[-vnni], armv7-a, armv8-a,
+    /// armv8.2-a+dotprod[+fp16[+i8mm]], wasm32, or a description in JSON; with several names between
     /// commas, the library picks the best at run time [default: native]
     #[arg(long, value_parser = Cpu::from_name_or_file)]
     pub cpu: Option<Cpu>,

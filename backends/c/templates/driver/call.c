@@ -33,7 +33,7 @@ static void dispatch(struct call *call, const struct kernel *kernel, const uint3
     struct job job;
     job.function = kernel->function;
     for (int k = 0; k < kernel->array_count; ++k) job.arrays[k] = address(call, list[k + 1]);
-    for (int k = 0; k < kernel->dimension_count; ++k) {
+    for (int k = 0; k < kernel->dimension_count && k < MODEL_DIMS; ++k) {
         job.sizes[k] = call->layout.dims[lists[kernel->dimension_list + (uint32_t)k]];
     }
     if (groups > 1 && instance->parallel_for) {

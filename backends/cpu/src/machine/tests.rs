@@ -1,3 +1,5 @@
+use tosac_middle::kernel::DotOp;
+
 use super::*;
 
 #[test]
