@@ -44,7 +44,8 @@ impl Compiler<'_> {
         let dimensions = program.dimensions();
         for (name, &size) in sizes {
             let Some((symbol, _)) = dimensions.iter().find(|(symbol, _)| symbol.name() == name) else {
-                bail!(Input: "the model has no open dimension {name:?}");
+                let names: Vec<&str> = dimensions.iter().map(|(symbol, _)| symbol.name()).collect();
+                bail!(Input: "the compiled model has no open dimension {name:?}, but these: {names:?}");
             };
             if size < symbol.min || size > symbol.max.and_then(Expr::upper_bound).unwrap_or(i32::MAX.into()) {
                 bail!(Input: "{size} is outside the range of dimension {name:?}");

@@ -6,6 +6,7 @@ mod codes;
 mod contraction;
 mod device;
 mod job;
+mod narrow;
 mod neighbours;
 mod overflow;
 mod partials;
@@ -66,11 +67,17 @@ pub fn fusion_policy(gpu: &Gpu) -> FusionPolicy {
 
 /// What follows fusion, in order.
 pub fn passes(gpu: &Gpu, precision: Precision) -> Vec<Pass> {
+    // A software driver gathers narrow elements one by one.
+    let has_halves = device::has_halves(gpu) && !gpu.is_software();
+    let keeps_denormals =
+        [Feature::DenormalFloat16, Feature::DenormalFloat16And64].iter().any(|own| gpu.features.contains(own));
     let passes: [(bool, Pass); _] = [
         (!gpu.features.contains(&Feature::SpecialFloat32), ("flag_infinite_masks", linalg::flag_infinite_masks)),
         (true, ("find_key_ranges", linalg::find_key_ranges)),
         (precision == Precision::F16, ("overflow_own_halves", overflow::overflow_own_halves)),
         (precision == Precision::F16, ("store_as_halves", precision::store_as_halves)),
+        (has_halves && keeps_denormals, ("narrow_weights", narrow::narrow_weights::<true>)),
+        (has_halves && !keeps_denormals, ("narrow_weights", narrow::narrow_weights::<false>)),
     ];
     passes.into_iter().filter_map(|(applies, pass)| applies.then_some(pass)).collect()
 }
@@ -101,8 +108,10 @@ impl GpuScheduler {
     fn prepare(&self, stage: &Stage, program: &mut ProgramBuilder) -> Prepared {
         let coded = self.software.is_none().then(|| self.codes.forms_of(stage, program)).flatten();
         let [tiled, untiled] = coded.unwrap_or_else(|| {
-            let packed = contraction::pack_weights(stage, &self.device, program).unwrap_or_else(|| stage.clone());
-            [packed.clone(), packed]
+            let signed =
+                self.software.is_none().then(|| contraction::with_signed_input(stage, &self.device, program)).flatten();
+            [signed.as_ref().unwrap_or(stage), stage]
+                .map(|own| contraction::pack_weights(own, &self.device, program).unwrap_or_else(|| own.clone()))
         });
         let is_tiled = Contraction::of(&tiled).map_or(Expr::ZERO, |Contraction { rows, columns, depth, .. }| {
             let is_long = |indices: Vec<Index>| (total_extent(&indices) + 1 - LEAST_TILED_EXTENT).maximum(0).minimum(1);

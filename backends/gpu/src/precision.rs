@@ -132,7 +132,7 @@ fn exponents(body: &Body) -> Vec<TensorId> {
         .collect()
 }
 
-fn floats(tensor: &Tensor) -> impl Iterator<Item = f32> {
+pub(super) fn floats(tensor: &Tensor) -> impl Iterator<Item = f32> {
     tensor.bytes().as_chunks().0.iter().map(|&bytes| f32::from_le_bytes(bytes))
 }
 

@@ -58,6 +58,13 @@ impl Backend for Vulkan {
 
     fn kernel_passes(&self) -> Vec<kernel::Pass<'_>> {
         let mut passes = kernel::arithmetic_passes(self.precision.math());
+        if !self.gpu.is_software() {
+            let join_loads = |own: &mut Kernel| {
+                kernel::join_loads(own, tosac_gpu::QUAD);
+                Ok(())
+            };
+            passes.push(("join_loads", Box::new(join_loads)));
+        }
         passes.push(("emulate_types", Box::new(|own| emulate_types(own, &|dtype| lacks(&self.gpu, dtype)))));
         passes
     }

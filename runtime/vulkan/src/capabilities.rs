@@ -251,11 +251,17 @@ fn matrices(
     // SAFETY: the device lists the extension.
     let offered = unsafe { functions.get_physical_device_cooperative_matrix_properties(handle) }?;
     let usable = offered.iter().filter(|offer| {
-        [offer.a_type, offer.b_type, offer.c_type, offer.result_type]
-            == [Type::FLOAT16, Type::FLOAT16, Type::FLOAT32, Type::FLOAT32]
-            && offer.scope == vk::ScopeKHR::SUBGROUP
+        offer.scope == vk::ScopeKHR::SUBGROUP
             && offer.saturating_accumulation == vk::FALSE
             && [offer.m_size, offer.n_size, offer.k_size].iter().all(|side| side.is_power_of_two() && *side <= 128)
     });
-    Ok(usable.map(|offer| MatrixShape { rows: offer.m_size, columns: offer.n_size, depth: offer.k_size }).collect())
+    let shape = |offer: &vk::CooperativeMatrixPropertiesKHR| {
+        let factors = match [offer.a_type, offer.b_type, offer.c_type, offer.result_type] {
+            [Type::FLOAT16, Type::FLOAT16, Type::FLOAT32, Type::FLOAT32] => tosac_manifest::DType::F16,
+            [Type::SINT8, Type::SINT8, Type::SINT32, Type::SINT32] => tosac_manifest::DType::I8,
+            _ => return None,
+        };
+        Some(MatrixShape { rows: offer.m_size, columns: offer.n_size, depth: offer.k_size, factors })
+    };
+    Ok(usable.filter_map(shape).collect())
 }

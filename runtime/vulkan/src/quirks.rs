@@ -152,7 +152,7 @@ mod tests {
         let listed = Gpu {
             features: [Feature::IntegerDot, Feature::Storage16].into(),
             subgroup_sizes: [32].into(),
-            matrices: [MatrixShape { rows: 16, columns: 16, depth: 16 }].into(),
+            matrices: [MatrixShape { rows: 16, columns: 16, depth: 16, factors: tosac_manifest::DType::F16 }].into(),
             ..Gpu::baseline()
         };
         let of = |vendor, driver| Traits {
@@ -164,7 +164,7 @@ mod tests {
         };
         let rdna2 = |driver| Traits { has_fast_mixed_dots: false, ..of(AMD, driver) };
         let intel = |least_subgroup_size, kind, driver| Traits { least_subgroup_size, kind, ..of(INTEL, driver) };
-        let (windows, matrices) = (DriverId::INTEL_PROPRIETARY_WINDOWS, "16x16x16 cooperative matrices");
+        let (windows, matrices) = (DriverId::INTEL_PROPRIETARY_WINDOWS, "16x16x16 f16 cooperative matrices");
         let nvidia = of(0x10de, DriverId::NVIDIA_PROPRIETARY);
         let vivante =
             Traits { vendor: VERISILICON, model: 0x7000_6214, api_version: vk::API_VERSION_1_1 + 82, ..nvidia };

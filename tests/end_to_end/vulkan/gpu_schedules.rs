@@ -101,13 +101,13 @@ fn every_tile_that_tuning_may_choose_is_right() {
 }
 
 #[test]
-fn a_large_matmul_takes_the_largest_tile_and_a_small_grid_splits_its_depth() {
+fn a_large_matmul_takes_the_most_sums_for_each_thread_and_a_small_grid_splits_its_depth() {
     let gpu = Gpu::read(&repository_path("tests/cases/gpus/nvidia.json")).unwrap();
     let choice = |shapes| {
         let module = module(shapes, |b, [left, right]| Ok(vec![ops::matmul(b, left, right)?]));
         schedule(&gpu, &Options::default(), &module).decisions.remove(0)
     };
-    assert_eq!(choice(["4096 4096"; 2]).candidates[0].plan, "128x128x16, 256 threads, split 1");
+    assert_eq!(choice(["4096 4096"; 2]).candidates[0].plan, "128x64x16, 128 threads, split 1");
     assert_eq!(choice(["49 4608", "4608 512"]).dispatches, 0..2);
 }
 
@@ -189,7 +189,7 @@ fn attention_shares_the_keys_of_few_rows_among_groups() {
 }
 
 #[test]
-fn dot_products_are_exact_with_each_sign() {
+fn dot_products_and_matrices_of_bytes_are_exact_with_each_sign() {
     let matmuls = module(["i8: m 70", "u8: 9 64", "i8: 64 12"], |b, [signed, unsigned, right]| {
         let weights = b.constant(harsh(DType::U8, &[70, 13], 1));
         let pairs = [(signed, weights, 0), (signed, weights, 128), (signed, weights, 7), (unsigned, right, 0)];
@@ -200,16 +200,62 @@ fn dot_products_are_exact_with_each_sign() {
         pairs.into_iter().map(multiply).collect()
     });
     let call = vec![harsh(DType::I8, &[19, 70], 2), harsh(DType::U8, &[9, 64], 3), harsh(DType::I8, &[64, 12], 4)];
-    let (gpu, convolutions) = (card(4), convolutions());
+    let (gpu, convolutions) = (Gpu { matrices: BTreeSet::new(), ..card(4) }, convolutions());
     if !gpu.features.contains(&Feature::IntegerDot) {
         not_run("the device has no integer dot products");
     }
+    let has_matrices = card(4).matrices.iter().any(|shape| shape.factors == DType::I8);
+    if !has_matrices {
+        not_run("the device has no cooperative matrices of bytes");
+    }
     for (module, call) in [(&matmuls, call), (&convolutions, harsh_inputs(&convolutions))] {
-        let program = check_within(Tolerance::EXACT, &gpu, &Options::default(), module, &[call]).program;
+        let calls = [call];
+        let program = check_within(Tolerance::EXACT, &card(4), &Options::default(), module, &calls).program;
+        assert_eq!(has(&program, |stmt| matches!(stmt, Stmt::Matrix(_))), has_matrices);
+        let program = check_within(Tolerance::EXACT, &gpu, &Options::default(), module, &calls).program;
         assert_eq!(
             has(&program, |stmt| matches!(stmt, Stmt::Let(_, Inst::Dot(..)))),
             gpu.features.contains(&Feature::IntegerDot)
         );
+    }
+}
+
+#[test]
+fn unsigned_inputs_take_matrices_of_signed_bytes() {
+    for depth in [200, 203] {
+        let module = module([format!("u8: m {depth}").as_str()], |b, [value]| {
+            let weights = Quantized { value: b.constant(harsh(DType::I8, &[depth, 44], 1)), zero_point: 0 };
+            Ok(vec![ops::integer_matmul(b, Quantized { value, zero_point: 3 }, weights, None)?.value])
+        });
+        let calls = [2, 19, 300].map(|rows| vec![harsh(DType::U8, &[rows, depth], 2)]);
+        let program = check_within(Tolerance::EXACT, &card(4), &Options::default(), &module, &calls).program;
+        let has_matrices = card(4).matrices.iter().any(|shape| shape.factors == DType::I8);
+        assert_eq!(has(&program, |stmt| matches!(stmt, Stmt::Matrix(_))), has_matrices);
+    }
+}
+
+#[test]
+fn attention_takes_matrices_in_half_precision() {
+    let has_matrices = card(2).matrices.iter().any(|shape| shape.factors == DType::F16);
+    if !has_matrices {
+        not_run("the device has no cooperative matrices");
+    }
+    for (depth, channels) in [(24, 20), (64, 64)] {
+        let shapes =
+            [format!("1 4 s {depth}"), format!("1 2 t {depth}"), format!("1 2 t {channels}"), "1 1 s t".into()];
+        let module = module(shapes.each_ref().map(String::as_str), |b, [query, key, value, mask]| {
+            let mask = [(ScoreStep::Add, vec![mask])];
+            Ok(vec![ops::attention(b, [query, key, value], 0.2, &mask, NanRows::ZeroIfMasked)?])
+        });
+        let call = |[s, t]: [usize; 2]| {
+            let bias = (0..s * t).map(|at| if at < t || at % 7 == 3 { f32::NEG_INFINITY } else { (at % 5) as f32 });
+            let mask = Tensor::from_vec(vec![1, 1, s, t], bias.collect()).unwrap();
+            [floats(&[&[1, 4, s, depth], &[1, 2, t, depth], &[1, 2, t, channels]]), vec![mask]].concat()
+        };
+        let (tolerance, calls) =
+            (Tolerance::WHOLE_MODEL.at_precision(Precision::F16), [[9, 5], [37, 700], [20, 0]].map(call));
+        let scheduled = check_within(tolerance, &card(2), &at(Precision::F16), &module, &calls);
+        assert_eq!(has(&scheduled.program, |stmt| matches!(stmt, Stmt::Matrix(_))), has_matrices);
     }
 }
 

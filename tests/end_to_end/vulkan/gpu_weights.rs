@@ -3,12 +3,12 @@
 use tosac::{Module, Precision, Tensor, Tolerance};
 use tosac_middle::program::{Program, Role};
 use tosac_middle::tosa::{Binary, Builder, Value, ops};
-use tosac_middle::{DType, Expr, Result};
-use tosac_spirv::Gpu;
+use tosac_middle::{DType, Expr, Result, Scalar};
+use tosac_spirv::{Feature, Gpu};
 
 use super::gpu_grids::{call_at, h100};
-use super::gpu_schedules::{at, check, check_within};
-use crate::support::{card, floats, module, random};
+use super::gpu_schedules::{Options, at, check, check_within, schedule};
+use crate::support::{card, floats, module, not_run, random};
 
 const COLUMNS: usize = 264;
 
@@ -114,4 +114,43 @@ fn coded_products_take_in_their_norm_and_their_gate() {
     });
     assert_eq!(call_at(&h100(), &module, &[("n", 1)]).dispatches.len(), 1);
     assert_eq!(packed_matrices(&check(&card(32), &module, &rows_of(512))), 2);
+}
+
+/// Float32 weights that `dtype` holds exactly. The first is `first`.
+fn widened(dtype: DType, first: f64) -> Module {
+    let drawn = random(DType::F32, &[128, 64], 1);
+    let drawn = drawn.scalars().skip(1).map(|own| own.to_f64() + own.to_f64().signum());
+    let weights = [first].into_iter().chain(drawn).map(|own| Scalar::from_f64(dtype, own).to_f64() as f32);
+    let weights = Tensor::from_vec(vec![128, 64], weights.collect()).unwrap();
+    module(["n 128", "i32: 5"], |b, [x, rows]| {
+        let weights = b.constant(weights);
+        Ok(vec![ops::matmul(b, x, weights)?, ops::gather(b, weights, rows, 0, 0)?])
+    })
+}
+
+fn weight_types(program: &Program) -> Vec<DType> {
+    let constants = program.buffers.iter().filter(|buffer| matches!(buffer.role, Role::Constant(_)));
+    constants.map(|buffer| buffer.dtype).collect()
+}
+
+#[test]
+fn weights_that_fit_16_bits_are_stored_so_and_give_the_same_results() {
+    if !card(4).features.contains(&Feature::Storage16) {
+        return not_run("the device has no 16-bit types");
+    }
+    let calls = [1, 9]
+        .map(|n| vec![random(DType::F32, &[n, 128], 2), Tensor::from_vec(vec![5], vec![0, 7, 127, 7, 1]).unwrap()]);
+    for dtype in [DType::F16, DType::BF16, DType::F32] {
+        assert_eq!(weight_types(&check(&card(4), &widened(dtype, 0.0), &calls)), [dtype]);
+    }
+    assert_eq!(weight_types(&check(&Gpu::baseline(), &widened(DType::F16, 0.0), &calls)), [DType::F32]);
+}
+
+#[test]
+fn denormal_weights_stay_wide_where_they_could_be_flushed() {
+    let stored = |gpu: &Gpu| weight_types(&schedule(gpu, &Options::default(), &widened(DType::F16, 1e-6)).program);
+    let mut gpu = h100();
+    assert_eq!(stored(&gpu), [DType::F16]);
+    gpu.features.retain(|feature| !feature.vulkan_name().contains("Denorm"));
+    assert_eq!(stored(&gpu), [DType::F32]);
 }

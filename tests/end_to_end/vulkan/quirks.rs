@@ -103,7 +103,7 @@ fn matrices_that_are_known_to_be_slow_are_the_last_choice_and_wrong_ones_are_ref
     // Qualcomm.
     driver(|driver| driver.vendor = Some(0x5143));
     let [refusal, variant] = variants();
-    assert!(refusal.unwrap_err().contains("8x8x8 cooperative matrices") && variant == Ok(1));
+    assert!(refusal.unwrap_err().contains("8x8x8 f16 cooperative matrices") && variant == Ok(1));
 }
 
 #[test]

@@ -3,28 +3,32 @@
 //! The heads that share a key and value head are rows of one matrix, so they share its loads too. A thread has the
 //! same four rows in both products, and the team that has those rows shares their softmax.
 
+mod products;
 mod results;
 
 use std::fmt;
 
+use products::{Method, Products};
 use results::Results;
 use tosac_middle::expr::Guard;
 use tosac_middle::kernel::{Builder, Value};
-use tosac_middle::scalar::ReduceOp;
+use tosac_middle::scalar::{BinaryOp, CompareOp, ReduceOp};
 use tosac_middle::schedule::{Attention, ProgramBuilder, Score, Softmax, View, sizes};
 use tosac_middle::{DType, Expr, Index};
 
 use super::device::Device;
 use super::span::Span;
 use super::team::{Team, TeamShape};
-use super::tile::{Feed, Multiply, Operand, Panel, PanelShape, Read, Side, Sums, stream};
+use super::tile::{Feed, Operand, Panel, Read, Side, Sums, stream};
 use super::{QUAD, accumulate, is_at_most, locate, locate_clamped, only_plan};
 
 /// The rows of a tile, where there are few and where there are many.
 const FEW_ROWS: usize = 16;
 const MANY_ROWS: usize = 32;
-/// The terms of either product that pass through shared memory at once.
-const STEP: usize = 16;
+/// As float16, the greatest weight is this, so that small ones keep their digits.
+const GREATEST_HALF_WEIGHT: f32 = 16_384.0;
+/// The most that teams take of shared memory.
+const TEAM_BYTES: usize = 2 << 10;
 /// What teams of 16 threads take. Those of 8 fit the 16 KiB of every device.
 const WIDE_TEAM_BYTES: usize = 32 << 10;
 /// How many groups share the keys of few rows, and the most keys that are not worth sharing.
@@ -44,12 +48,12 @@ pub(super) fn schedule(attention: &Attention, device: &Device, program: &mut Pro
     let problem = format!("attention {outer} over {}", sizes([attention.key.shape[3], results.output.shape[3]]));
     if is_split != Expr::ONE {
         let rows = if results.rows().is_at_most(FEW_ROWS) { FEW_ROWS } else { MANY_ROWS };
-        only_plan(problem.clone(), Plan::new(results.output, rows, 1, device), program, |plan, program| {
+        only_plan(problem.clone(), Plan::new(attention, rows, 1, device), program, |plan, program| {
             Tile::dispatch(&results, plan, Expr::ONE - is_split, device, program)
         });
     }
     if is_split != Expr::ZERO {
-        let plan = Plan::new(results.output, FEW_ROWS, PARTS, device);
+        let plan = Plan::new(attention, FEW_ROWS, PARTS, device);
         only_plan(format!("{problem}, with few rows"), plan, program, |plan, program| {
             let parts = results.in_parts(is_split, program);
             Tile::dispatch(&parts, plan, is_split, device, program);
@@ -64,15 +68,19 @@ struct Plan {
     sides: [Side; 3],
     /// How many groups share the keys.
     parts: usize,
+    method: Method,
 }
 
 impl Plan {
-    fn new(output: &View, rows: usize, parts: usize, device: &Device) -> Self {
-        let channels = output.shape[3].typical_count();
+    fn new(attention: &Attention, rows: usize, parts: usize, device: &Device) -> Self {
+        let channels = attention.output.shape[3].typical_count();
         let threads = if channels > 8 * QUAD && device.shared_bytes >= WIDE_TEAM_BYTES { 16 } else { 8 };
         let quads = channels.div_ceil(threads * QUAD).min(2);
         let sides = [Side { threads: rows / QUAD, quads: 1 }, Side { threads, quads: 1 }, Side { threads, quads }];
-        Self { sides, parts }
+        // Few rows are bound by their keys and values, not by arithmetic.
+        let unit = device.matrices.filter(|_| rows == MANY_ROWS && Expr::ONE.is_at_most(attention.key.shape[3]));
+        let matrices = unit.and_then(|unit| Method::with_matrices(unit, sides, device.shared_bytes - TEAM_BYTES));
+        Self { sides, parts, method: matrices.unwrap_or(Method(None)) }
     }
 }
 
@@ -80,7 +88,8 @@ impl fmt::Display for Plan {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let ([rows, keys, channels], threads) =
             (self.sides.map(Side::width), self.sides[0].threads * self.sides[1].threads);
-        write!(f, "{rows} rows by {keys} keys by {channels} channels, {threads} threads, split {}", self.parts)
+        write!(f, "{rows} rows by {keys} keys by {channels} channels, {threads} threads, split {}", self.parts)?;
+        f.write_str(if self.method.0.is_some() { ", in matrices" } else { "" })
     }
 }
 
@@ -93,11 +102,13 @@ struct Tile<'a> {
     place: [Expr; 2],
     sides: [Side; 3],
     team: Team,
+    method: Method,
+    products: Products,
 }
 
 impl<'a> Tile<'a> {
     fn dispatch(results: &'a Results, plan: Plan, is_used: Expr, device: &Device, program: &mut ProgramBuilder) {
-        let (output, key, Plan { sides, parts }) = (results.output, &results.attention.key, plan);
+        let (output, key, Plan { sides, parts, method }) = (results.output, &results.attention.key, plan);
         let (rows, blocks) = (sides[0].width(), key.shape[2].ceil_div(sides[1].width()));
         let used_parts = if parts > 1 { blocks.minimum(parts) } else { Expr::ONE };
         let tiles = [results.rows().ceil_div(rows), output.shape[3].ceil_div(sides[2].width())];
@@ -105,8 +116,11 @@ impl<'a> Tile<'a> {
         let shape = TeamShape { size: sides[1].threads, teams: sides[0].threads, is_adjacent: true };
         let mut b = Builder::new(grid.into_iter().product::<Expr>() * is_used, shape.threads());
         let group = b.group();
-        let (at, team) = (locate(&mut b, group, &grid), Team::new(&mut b, shape, device));
-        let mut tile = Self { results, head: [at[0], at[1]], place: [at[2], at[3]], sides, team };
+        // A kernel has subgroups of one size.
+        let subgroup = device.subgroup.map(|own| method.0.map_or(own, |unit| unit.subgroup));
+        let (at, team) = (locate(&mut b, group, &grid), Team::new(&mut b, shape, &Device { subgroup, ..*device }));
+        let products = Products::new(&mut b, method, sides, [team.number, team.member]);
+        let mut tile = Self { results, head: [at[0], at[1]], place: [at[2], at[3]], sides, team, method, products };
 
         let sums = Sums::new(&mut b, DType::F32, [sides[0], sides[2]], tile.own_quads());
         let softmax = Softmax::new(&mut b, QUAD);
@@ -127,8 +141,7 @@ impl<'a> Tile<'a> {
     }
 
     fn panel(&self, b: &mut Builder, side: usize, depth: usize, runs_along_depth: bool) -> Panel {
-        let width = self.sides[side].width();
-        Panel::new(b, PanelShape { dtype: DType::F32, width, depth, runs_along_depth, is_for_matrices: false }, 1)
+        Panel::new(b, self.method.panel(self.sides[side], depth, runs_along_depth), 1)
     }
 
     fn feed<'b>(
@@ -139,8 +152,12 @@ impl<'a> Tile<'a> {
         tile: Expr,
         runs_along_depth: bool,
     ) -> Feed<'b> {
-        let panel = self.panel(b, side, STEP, runs_along_depth);
-        Feed::new(b, operand, panel, tile, self.sides[0].threads * self.sides[1].threads)
+        let panel = self.panel(b, side, self.method.step(), runs_along_depth);
+        Feed::new(b, operand, panel, tile, self.threads())
+    }
+
+    fn threads(&self) -> usize {
+        self.sides[0].threads * self.sides[1].threads
     }
 
     /// Adds a block of keys to the softmax and to the sums.
@@ -153,7 +170,13 @@ impl<'a> Tile<'a> {
         let (weights, factors) = self.weigh(b, softmax, scores);
         let (keys, [rows, own_keys]) = (self.sides[1].width(), self.own_quads());
         let panel = self.panel(b, 0, keys, true);
+        let scales = self.method.0.map(|_| self.half_scales(b));
+        let scaled = |b: &mut Builder, value: Value, which: usize| {
+            scales.map_or(value, |scales| b.binary(BinaryOp::Mul, value, scales[which]))
+        };
         for (row, weights) in weights.into_iter().enumerate() {
+            let weights = scaled(b, weights, 0);
+            let weights = b.convert(weights, panel.shape.dtype);
             panel.store_terms(b, rows, row, own_keys, weights);
         }
 
@@ -162,17 +185,26 @@ impl<'a> Tile<'a> {
         let values = operand(&value.shape[3..], value.shape[2], &read);
         let values = self.feed(b, 2, values, self.place[1], !has_channels_innermost(value));
         // A block is summed by itself, so that many keys lose few digits.
-        let added = Sums::new(b, DType::F32, [self.sides[0], self.sides[2]], self.own_quads());
-        stream(b, [&values], 1, [block * (keys / STEP), (keys / STEP).into()], |b, step, [values]| {
-            added.add_panels(b, [panel.skipping(step * STEP), values], STEP, Multiply::Elements);
+        let (terms, steps) = (self.method.step(), keys / self.method.step());
+        let added = self.products.sum(b, 2, |b, add| {
+            stream(b, [&values], 1, [block * steps, steps.into()], |b, step, [values]| {
+                add(b, [panel.skipping(step * terms), values]);
+            });
         });
         for (row, (sums, added)) in sums.rows.iter().zip(&added.rows).enumerate() {
             for (&sum, &added) in sums.iter().zip(added) {
                 let (so_far, factor, added) = (b.get(sum), b.lane(factors, row), b.get(added));
+                let added = scaled(b, added, 1);
                 let next = b.fma(so_far, factor, added);
                 b.set(sum, next);
             }
         }
+    }
+
+    /// What takes weights into float16's range, and what takes their sums back.
+    fn half_scales(&self, b: &mut Builder) -> [Value; 2] {
+        let (own, wanted) = (self.results.attention.greatest_weight(b), b.constant(GREATEST_HALF_WEIGHT));
+        [b.binary(BinaryOp::Div, wanted, own), b.binary(BinaryOp::Div, own, wanted)]
     }
 
     /// Turns each row's quad of scores into weights. Also gives what rescales each row's earlier sums. The team shares
@@ -196,16 +228,25 @@ impl<'a> Tile<'a> {
         let read_query = |b: &mut Builder, row: &[Expr], channel: &[Expr]| {
             attention.scaled_query(b, &self.results.index(self.head, row, channel[0]), &Guard::ALWAYS)
         };
-        let read_key = |b: &mut Builder, at: &[Expr], channel: &[Expr]| self.read_shared(b, key, at[0], channel[0]);
+        // Rounding a wide key would move large scores too far, so matrices take it as the sum of two float16.
+        let is_cut = self.method.0.is_some() && key.dtype == DType::F32;
+        let read_key = [0, 1].map(|part| {
+            move |b: &mut Builder, at: &[Expr], channel: &[Expr]| {
+                let whole = self.read_shared(b, key, at[0], channel[0]);
+                if is_cut { in_two_halves(b, whole)[part] } else { whole }
+            }
+        });
         let depth = query.shape[3];
         let queries = operand(&self.results.row_extents, depth, &read_query);
         let queries = self.feed(b, 0, queries, self.place[0], has_channels_innermost(query));
-        let keys = self.feed(b, 1, operand(&key.shape[2..3], depth, &read_key), block, has_channels_innermost(key));
-        let products = Sums::new(b, DType::F32, [self.sides[0], self.sides[1]], self.own_quads());
-        stream(b, [&queries, &keys], 1, [Expr::ZERO, depth.ceil_div(STEP)], |b, _, panels| {
-            products.add_panels(b, panels, STEP, Multiply::Elements);
-        });
-        products
+        let panel = self.panel(b, 1, self.method.step(), has_channels_innermost(key));
+        let steps = [Expr::ZERO, depth.ceil_div(self.method.step())];
+        self.products.sum(b, 1, |b, add| {
+            for read in &read_key[..=usize::from(is_cut)] {
+                let keys = Feed::new(b, operand(&key.shape[2..3], depth, read), panel, block, self.threads());
+                stream(b, [&queries, &keys], 1, steps, |b, _, panels| add(b, panels));
+            }
+        })
     }
 
     /// Reads the key or the value.
@@ -246,9 +287,21 @@ fn operand<'a>(positions: &[Expr], depth: Expr, read: &'a Read<'a>) -> Operand<'
         positions: Span::new(positions.into(), true),
         depth: Span::new(vec![depth], true),
         packs_bytes: false,
+        flips_signs: false,
         read,
         load: None,
     }
+}
+
+/// A float32's first 11 digits, and the rest.
+fn in_two_halves(b: &mut Builder, whole: Value) -> [Value; 2] {
+    let (bits, kept) = (b.bitcast(whole, DType::I32), b.constant(-1 << 13));
+    let high = b.binary(BinaryOp::And, bits, kept);
+    let high = b.bitcast(high, DType::F32);
+    // An infinity has no rest.
+    let (is_whole, zero) = (b.compare(CompareOp::Equal, high, whole), b.constant(0f32));
+    let rest = b.binary(BinaryOp::Sub, whole, high);
+    [high, b.select(is_whole, zero, rest)]
 }
 
 fn has_channels_innermost(view: &View) -> bool {

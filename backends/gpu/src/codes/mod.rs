@@ -149,10 +149,7 @@ impl Coded<'_> {
         let body = Body::build(|b| {
             let term = self.term(b, program);
             let sum = sum(self, b, term);
-            b.rewrite(&self.stage.body, |b, node, dtype| match node {
-                Node::Reduce { .. } => sum,
-                _ => b.node(node, dtype),
-            })
+            b.with_reduction(&self.stage.body, sum)
         });
         let mut stage = Stage { body, ..self.stage.clone() };
         stage.merge_indices();
@@ -196,20 +193,22 @@ impl Coded<'_> {
         sum_of_products(b, &self.terms.all(), [input, weight])
     }
 
-    /// A field is left where it lies in half a word, and given the exponent at which its lowest bit is worth 1. That
-    /// float is a power of two plus the code, so a weight takes one bitwise instruction, a subtraction and a multiply-add.
+    /// Half a word gets all of a float's exponent bits set. One mask then keeps a field where it lies, and the exponent
+    /// at which its lowest bit is worth 1. That float is a power of two plus the code, so a weight takes the mask, a
+    /// subtraction and a multiply-add.
     /// The fields' loop is unrolled, which makes all masks constants.
     fn in_runs(&self, b: &mut Nodes, Term { input, word, zero_point, scale }: Term) -> NodeId {
         let (Terms { block, run, word: in_run, field }, bits) = (self.terms, self.formula.bits);
         let lowest_bit = Expr::from(field) * bits;
         let (half, shift) = (lowest_bit / (WORD_BITS / 2) * (WORD_BITS / 2), lowest_bit % (WORD_BITS / 2));
         let [half, place, exponent] = [half, shift, Expr::from(WHOLE_EXPONENT) - shift].map(|own| number(b, own));
-        let [mask, fraction_bits] = [(1 << bits) - 1, FRACTION_BITS].map(|own| number(b, own.into()));
+        let [mask, fraction_bits, all_exponents] =
+            [(1 << bits) - 1, FRACTION_BITS, 0xff << FRACTION_BITS].map(|own| number(b, own.into()));
         let mask = b.binary(BinaryOp::ShiftLeft, mask, place);
         let exponent = b.binary(BinaryOp::ShiftLeft, exponent, fraction_bits);
         let half = b.binary(BinaryOp::ShiftRight, word, half);
-        let code = b.binary(BinaryOp::And, half, mask);
-        let raised = b.binary(BinaryOp::Or, code, exponent);
+        let (half, kept) = (b.binary(BinaryOp::Or, half, all_exponents), b.binary(BinaryOp::Or, mask, exponent));
+        let raised = b.binary(BinaryOp::And, half, kept);
         let [raised, power] = [raised, exponent].map(|own| b.node(Node::Bitcast(own), DType::F32));
         let steps = if self.formula.has_whole_offsets {
             let both = b.binary(BinaryOp::Add, power, zero_point);

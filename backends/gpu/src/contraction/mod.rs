@@ -2,12 +2,14 @@
 
 mod problem;
 mod ranges;
+mod signs;
 mod tiling;
 mod weights;
 
 use problem::Method;
 pub(super) use problem::Problem;
 use ranges::Range;
+pub(super) use signs::with_signed_input;
 use tiling::Tiling;
 use tosac_middle::Expr;
 use tosac_middle::kernel::{Builder, Value};
@@ -83,7 +85,14 @@ fn compute_tile(
     let [left, right] = [0, 1].map(|side| {
         let (positions, depth) = (spans[side].clone(), Span::of(stage, depth, true));
         let (read, load) = (&readers[side], &loaders[side]);
-        let operand = Operand { positions, depth, packs_bytes: problem.packs_bytes(), read, load: Some(load) };
+        let operand = Operand {
+            positions,
+            depth,
+            packs_bytes: problem.packs_bytes(),
+            flips_signs: problem.flips_signs[side],
+            read,
+            load: Some(load),
+        };
         let panel = Panel::new(b, tiling.panel(problem, side), tiling.copies);
         Feed::new(b, operand, panel, tile[side], tiling.threads())
     });
@@ -126,7 +135,7 @@ impl Totals {
 
     fn add_panels(&self, b: &mut Builder, panels: [Panel; 2]) {
         match self {
-            Self::Registers(sums, multiply) => sums.add_panels(b, panels, panels[0].shape.depth, *multiply),
+            Self::Registers(sums, multiply) => sums.add_panels(b, panels, *multiply),
             Self::Matrices(fragments) => fragments.add_panels(b, panels),
         }
     }

@@ -6,7 +6,9 @@ use tosac_middle::schedule::{Contraction, ProgramBuilder, Stage, sizes, typical_
 use tosac_middle::{DType, Expr, Index};
 
 use super::Tiling;
+use super::signs::unsigned_byte_of;
 use crate::device::{Device, MatrixUnit};
+use crate::span::Span;
 use crate::tile::Multiply;
 use crate::{QUAD, by_stride};
 
@@ -21,6 +23,8 @@ pub(crate) struct Problem<'a> {
     pub sum: NodeId,
     /// What is fetched for each side. Its panel takes it converted.
     pub factors: [NodeId; 2],
+    /// For each side, whether its panel takes 128 off the bytes.
+    pub flips_signs: [bool; 2],
     pub batch: Vec<Index>,
     /// Rows and columns.
     pub sides: [Vec<Index>; 2],
@@ -45,17 +49,22 @@ impl<'a> Problem<'a> {
             multiply != Multiply::Elements
                 || innermost_stride(stage, whole[side], &depth) < innermost_stride(stage, whole[side], &sides[side])
         });
-        let factors = whole.map(|factor| unwidened(stage, factor));
+        let has_words = multiply != Multiply::Elements && Span::of(stage, &depth, true).lanes == QUAD;
+        let unsigned = whole.map(|factor| unsigned_byte_of(stage, factor).filter(|_| has_words));
+        let factors = [0, 1].map(|side| unwidened(stage, unsigned[side].unwrap_or(whole[side])));
+        let flips_signs = unsigned.map(|own| own.is_some());
         let method = Method::Registers(multiply);
-        let registers = Self { stage, sum, factors, batch, sides, depth, runs_along_depth, method };
+        let registers = Self { stage, sum, factors, flips_signs, batch, sides, depth, runs_along_depth, method };
 
-        // Weights that were left in float32 do not fit a float16.
+        // Weights that were left in another type do not fit a float16.
         let stays_wide = |&factor: &NodeId| {
-            stage.body.dtype(factor) == DType::F32
+            stage.body.dtype(factor) != DType::F16
                 && stage.body.load(factor).is_some_and(|load| program.is_constant(load.source))
         };
         let may_round = registers.dtype() == DType::F32 && !factors.iter().any(stays_wide);
-        let Some(unit) = device.matrices.filter(|_| may_round) else { return registers };
+        let are_signed = multiply == Multiply::Bytes { unsigned: None };
+        let unit = device.matrices.filter(|_| may_round).or(device.byte_matrices.filter(|_| are_signed));
+        let Some(unit) = unit else { return registers };
         let matrices = Self { method: Method::Matrices(unit), ..registers };
         if Tiling::that_fit(&matrices, device).is_empty() { Self { method, ..matrices } } else { matrices }
     }
@@ -65,7 +74,10 @@ impl<'a> Problem<'a> {
     }
 
     pub fn packs_bytes(&self) -> bool {
-        matches!(self.method, Method::Registers(Multiply::Bytes { .. }))
+        matches!(
+            self.method,
+            Method::Registers(Multiply::Bytes { .. }) | Method::Matrices(MatrixUnit { factors: DType::I8, .. })
+        )
     }
 
     /// The depth, as panels count it.

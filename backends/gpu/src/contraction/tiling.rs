@@ -2,8 +2,9 @@
 
 use std::fmt;
 
+use tosac_middle::Expr;
 use tosac_middle::expr::{extents, total_extent};
-use tosac_middle::{DType, Expr};
+use tosac_middle::kernel::takes_blocks;
 
 use super::problem::{Method, Problem};
 use crate::device::{DISPATCH_CYCLES, Device, LANES};
@@ -31,8 +32,11 @@ pub(super) const LEAST_STEPS: i64 = 2;
 
 // A compute unit, as the model takes it. The figures are typical of recent graphics cards.
 const REGISTERS: f64 = 65_536.0;
-/// Those of a thread that hold no sum.
-const OTHER_REGISTERS: f64 = 64.0;
+/// The most that one thread has, on a graphics card and on any other GPU.
+const CARD_REGISTERS: f64 = 255.0;
+const PHONE_REGISTERS: f64 = 128.0;
+/// Those of a thread that hold neither a sum nor a factor.
+const OTHER_REGISTERS: f64 = 48.0;
 const BYTES_PER_CYCLE: f64 = 24.0;
 const MEMORY_CYCLES: f64 = 500.0;
 /// In multiply-adds of one lane: an element read from shared memory, and one brought there.
@@ -84,7 +88,7 @@ impl Tiling {
         let (steps, other_bytes): (&[usize], _) = match problem.method {
             Method::Matrices(unit) => {
                 Fragments::part_of(unit, [rows, columns], threads)?;
-                (&[32], Fragments::bytes(unit, threads))
+                (if problem.packs_bytes() { &[16, 8] } else { &[32] }, Fragments::bytes(unit, threads))
             }
             _ if problem.packs_bytes() || problem.dtype().bytes() > 4 || problem.terms().is_at_most(8) => (&[8], 0),
             _ => (&[16, 8], 0),
@@ -106,9 +110,12 @@ impl Tiling {
     }
 
     pub fn panel(self, problem: &Problem, side: usize) -> PanelShape {
-        let is_for_matrices = matches!(problem.method, Method::Matrices(_));
+        let (dtype, is_for_matrices) = match problem.method {
+            Method::Matrices(unit) => (unit.terms().0, true),
+            Method::Registers(_) => (problem.dtype(), false),
+        };
         PanelShape {
-            dtype: if is_for_matrices { DType::F16 } else { problem.dtype() },
+            dtype,
             width: self.sides[side].width(),
             depth: self.step,
             runs_along_depth: problem.runs_along_depth[side],
@@ -135,6 +142,22 @@ impl Tiling {
         }
     }
 
+    /// Those of one thread, as Mesa's compiler for NVIDIA's Hopper takes them: 144 for 8x8 sums, and 208 if the depth is
+    /// summed in blocks.
+    fn registers(self, problem: &Problem) -> f64 {
+        let [rows, columns] = self.sides.map(|side| side.registers() as f64);
+        let parts = if let Split::Into(parts) = self.split { parts } else { 1 };
+        // The last step lies outside the loop.
+        let in_loop = problem
+            .terms()
+            .upper_bound()
+            .map_or(u64::MAX, |terms| (terms as u64 / parts as u64).saturating_sub(self.step as u64));
+        let has_totals =
+            matches!(problem.method, Method::Registers(_)) && problem.dtype().is_float() && takes_blocks(in_loop);
+        let sums = rows * columns * if has_totals { 2.0 } else { 1.0 };
+        (sums + 2.0 * (rows + columns)) * words_of_a_sum(problem) + OTHER_REGISTERS
+    }
+
     /// The model's estimate for products like `problem`.
     pub fn cycles(self, problem: &Problem, sample: &Sample, device: &Device) -> f64 {
         let (units, threads) = (device.units as f64, self.threads() as f64);
@@ -147,19 +170,24 @@ impl Tiling {
             self.share_depth((tiles as i64).into(), sample.terms.into()).map(|own| own.estimate() as f64);
         let groups = tiles * parts;
 
-        let sums = own[0] * own[1] * (problem.dtype().bytes() as f64 / 4.0).max(1.0);
-        let spilling = if sums > if device.is_discrete { 64.0 } else { 32.0 } { 3.0 } else { 1.0 };
+        let (sums, registers) = (own[0] * own[1] * words_of_a_sum(problem), self.registers(problem));
+        let spilling =
+            if registers > if device.is_discrete { CARD_REGISTERS } else { PHONE_REGISTERS } { 3.0 } else { 1.0 };
         let speed = if matches!(problem.method, Method::Matrices(_)) { MATRIX_SPEED } else { 1.0 };
         let products = threads * (sums * spilling + (own[0] + own[1]) * SHARED_COST) / speed;
         let step = self.step as f64 * (products + (rows + columns) * FETCH_COST) / LANES;
 
         // A unit is either busy, or waits for memory with all the groups that it has room for.
-        let resident = (REGISTERS / (threads * (sums + OTHER_REGISTERS))).floor().max(1.0);
+        let resident = (REGISTERS / (threads * registers)).floor().max(1.0);
         let alone = step * (LANES / threads).max(1.0) + MEMORY_CYCLES;
         let all_groups = ((groups / units).ceil() * step).max((groups / (units * resident)).ceil() * alone);
         let combining = DISPATCH_CYCLES + 8.0 * parts * results / (units * BYTES_PER_CYCLE);
         (steps + 1.0) * all_groups + if self.split == Split::NONE { 0.0 } else { combining }
     }
+}
+
+fn words_of_a_sum(problem: &Problem) -> f64 {
+    (problem.dtype().bytes() as f64 / 4.0).max(1.0)
 }
 
 impl fmt::Display for Tiling {

@@ -2,6 +2,7 @@
 
 use tosac_middle::expr::Guard;
 use tosac_middle::kernel::{Builder, Stmt, Value};
+use tosac_middle::scalar::BinaryOp;
 use tosac_middle::{Expr, Index, Scalar};
 
 use super::{Panel, PanelShape};
@@ -13,6 +14,8 @@ pub(crate) struct Operand<'a> {
     pub depth: Span,
     /// Whether each of the panel's terms is a word of four bytes. Such a panel runs along its depth.
     pub packs_bytes: bool,
+    /// Whether 128 is taken off each of those bytes, by flipping its top bit. The depth must then be whole words.
+    pub flips_signs: bool,
     pub read: &'a Read<'a>,
     /// Makes only the loads of `read`, if that computes too. The builder then shares them with it.
     pub load: Option<&'a Load<'a>>,
@@ -100,7 +103,11 @@ impl<'a> Feed<'a> {
                 let elements = b.join(elements);
                 let is_whole = !exists.mentions(Index::lane(QUAD));
                 if self.operand.packs_bytes && is_whole {
-                    let word = b.pack(elements);
+                    let (mut word, signs) = (b.pack(elements), i32::from_le_bytes([0x80; QUAD]));
+                    if self.operand.flips_signs {
+                        let signs = b.constant(signs);
+                        word = b.binary(BinaryOp::Xor, word, signs);
+                    }
                     return or_zero(b, &exists, word);
                 }
                 let elements = or_zero(b, &exists, elements);

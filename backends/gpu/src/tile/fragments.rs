@@ -42,7 +42,7 @@ impl Fragments {
         let ([rows, columns], grid) = (unit.sides, [0, 1].map(|side| widths[side] / part[side]));
         let at = b.unflatten(b.thread(), &[grid[0], grid[1], unit.subgroup].map(Expr::from));
         let mut declare = |count: usize, role, rows, columns| {
-            let dtype = if role == FragmentRole::Sum { DType::F32 } else { DType::F16 };
+            let dtype = if role == FragmentRole::Sum { unit.sums() } else { unit.factors };
             (0..count).map(|_| b.fragment(Fragment { role, dtype, rows, columns })).collect()
         };
         let counts = [part[0] / rows, part[1] / columns];
@@ -60,11 +60,13 @@ impl Fragments {
         }
     }
 
+    /// The left panel may have more terms than the right one.
     pub fn add_panels(&self, b: &mut Builder, panels: [Panel; 2]) {
-        b.repeat((panels[0].shape.depth / self.unit.depth).into(), |b, step| {
+        let (_, depth) = self.unit.terms();
+        b.repeat((panels[1].shape.depth / depth).into(), |b, step| {
             let load = |b: &mut Builder, side: usize, number: usize| {
                 let position = self.first[side] + number * self.unit.sides[side];
-                let place = panels[side].matrix(side == 0, position, step * self.unit.depth);
+                let place = panels[side].matrix(side == 0, position, step * depth);
                 b.push(Stmt::Matrix(MatrixStep::Load(self.factors[side][number], place)));
             };
             let [lefts, rights] = &self.factors;
@@ -78,11 +80,24 @@ impl Fragments {
         });
     }
 
+    pub fn clear(&self, b: &mut Builder) {
+        self.sums.iter().for_each(|&sum| b.push(Stmt::Matrix(MatrixStep::Clear(sum))));
+    }
+
+    /// Stores the tile's sums in a panel that has a line for each row.
+    pub fn store(&self, b: &mut Builder, tile: Panel) {
+        let ([rows, columns], per_row) = (self.unit.sides, self.factors[1].len());
+        for (number, &sum) in self.sums.iter().enumerate() {
+            let (row, column) = (self.first[0] + number / per_row * rows, self.first[1] + number % per_row * columns);
+            b.push(Stmt::Matrix(MatrixStep::Store(sum, tile.matrix(true, row, column))));
+        }
+    }
+
     /// Runs `build` on the sums, `lanes` at a time, with their row in the tile and their column in units of `lanes`.
     /// No thread knows which elements of a matrix it holds, so each matrix passes through shared memory.
     pub fn each(&self, b: &mut Builder, lanes: usize, build: impl FnOnce(&mut Builder, [Expr; 2], Value)) {
         let ([rows, columns], size) = (self.unit.sides, self.unit.subgroup);
-        let array = b.array(DType::F32, Storage::Shared(self.subgroups * rows * columns));
+        let array = b.array(self.unit.sums(), Storage::Shared(self.subgroups * rows * columns));
         let (offset, items) = (self.subgroup * (rows * columns), rows * columns / lanes);
         let place = MatrixPlace { array, offset, layout: MatrixLayout::RowMajor, stride: columns };
         b.repeat(self.sums.len().into(), |b, pass| {

@@ -28,7 +28,8 @@ impl PanelShape {
 
     /// Where threads read several lines at once, 16 bytes between them put eight lines in different banks.
     fn stride(self) -> usize {
-        self.lines()[1] + if self.is_for_matrices { 2 * QUAD } else { usize::from(self.runs_along_depth) * QUAD }
+        self.lines()[1]
+            + if self.is_for_matrices { 16 / self.dtype.bytes() } else { usize::from(self.runs_along_depth) * QUAD }
     }
 
     fn elements(self) -> usize {
@@ -42,7 +43,7 @@ impl PanelShape {
 
     /// The line of a quad's `k`-th position. Threads with neighbouring quads then read neighbouring lines.
     fn line_of(self, quad: Expr, k: usize) -> Expr {
-        quad + k * (self.width / QUAD)
+        if self.is_for_matrices { quad * QUAD + k } else { quad + k * (self.width / QUAD) }
     }
 
     /// The position whose terms a line holds.
@@ -87,13 +88,19 @@ impl Panel {
         self.store(b, self.shape.line_of(positions, k), terms, value);
     }
 
+    /// The reverse of [`Self::store_terms`].
+    pub fn load_terms(self, b: &mut Builder, positions: Expr, k: usize, terms: Expr) -> Value {
+        b.load(self.array, self.offset(self.shape.line_of(positions, k), terms), &Guard::ALWAYS)
+    }
+
     /// For each of a quad of terms, the vector of a quad of positions.
     pub fn load_block(self, b: &mut Builder, positions: Expr, terms: Expr) -> [Value; QUAD] {
-        let mut load = |line, quad| b.load(self.array, self.offset(line, quad), &Guard::ALWAYS);
         if !self.shape.runs_along_depth {
-            return std::array::from_fn(|k| load(terms * QUAD + k, positions));
+            return std::array::from_fn(|k| {
+                b.load(self.array, self.offset(terms * QUAD + k, positions), &Guard::ALWAYS)
+            });
         }
-        let lines: [Value; QUAD] = std::array::from_fn(|k| load(self.shape.line_of(positions, k), terms));
+        let lines: [Value; QUAD] = std::array::from_fn(|k| self.load_terms(b, positions, k, terms));
         std::array::from_fn(|term| {
             let elements = lines.map(|line| b.lane(line, term));
             b.join(elements.into())

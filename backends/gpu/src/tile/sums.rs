@@ -72,9 +72,9 @@ impl Sums {
         self.first[side] + number.into() * self.sides[side].threads
     }
 
-    /// Adds the product of the first `depth` terms of two panels.
-    pub fn add_panels(&self, b: &mut Builder, [left, right]: [Panel; 2], depth: usize, multiply: Multiply) {
-        b.repeat((depth / QUAD).into(), |b, terms| {
+    /// The left panel may have more terms than the right one.
+    pub fn add_panels(&self, b: &mut Builder, [left, right]: [Panel; 2], multiply: Multiply) {
+        b.repeat((right.shape.depth / QUAD).into(), |b, terms| {
             let columns: Vec<_> =
                 (0..self.sides[1].quads).map(|k| right.load_block(b, self.quad(1, k), terms)).collect();
             for (number, rows) in self.rows.chunks(QUAD).enumerate() {
@@ -88,6 +88,16 @@ impl Sums {
                 }
             }
         });
+    }
+
+    /// Takes the thread's sums from a panel that has a line for each row of the tile.
+    pub fn load(&self, b: &mut Builder, tile: Panel) {
+        for (row, totals) in self.rows.iter().enumerate() {
+            for (number, &total) in totals.iter().enumerate() {
+                let sums = tile.load_terms(b, self.quad(0, row / QUAD), row % QUAD, self.quad(1, number));
+                b.set(total, sums);
+            }
+        }
     }
 
     /// Runs `build` on the sums, `lanes` at a time. It gets which of the thread's rows they are in, that row's place

@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 
 use rspirv::dr::{Instruction, Operand};
 use rspirv::spirv::{
-    BuiltIn, Capability, CooperativeMatrixLayout, CooperativeMatrixUse, GroupOperation, MemoryAccess, Op, Scope,
-    StorageClass, Word,
+    BuiltIn, Capability, CooperativeMatrixLayout, CooperativeMatrixOperands, CooperativeMatrixUse, GroupOperation,
+    MemoryAccess, Op, Scope, StorageClass, Word,
 };
 use tosac_manifest::vulkan::{Feature, MatrixShape};
 use tosac_middle::kernel::{Fragment, FragmentRole, Kernel, MatrixLayout, MatrixStep, Stmt};
@@ -32,7 +32,8 @@ pub(super) fn matrix_shapes(kernel: &Kernel) -> BTreeSet<MatrixShape> {
     let shapes = kernel.statements().filter_map(|stmt| {
         let Stmt::Matrix(MatrixStep::AddProduct { left, right, .. }) = stmt else { return None };
         let [left, right] = [left, right].map(|id| kernel.fragments[id.position()]);
-        Some(MatrixShape { rows: left.rows as u32, columns: right.columns as u32, depth: right.rows as u32 })
+        let [rows, columns, depth] = [left.rows, right.columns, right.rows].map(|side| side as u32);
+        Some(MatrixShape { rows, columns, depth, factors: left.dtype })
     });
     shapes.collect()
 }
@@ -113,8 +114,10 @@ impl Module {
     }
 
     pub fn add_matrix_product(&mut self, [left, right, sum]: [FragmentVariable; 3]) {
-        let operands = [left, right, sum].map(|fragment| self.fragment_value(fragment));
-        let value = self.result(Op::CooperativeMatrixMulAddKHR, sum.ty, operands.into());
+        let mut operands = Vec::from([left, right, sum].map(|fragment| self.fragment_value(fragment)));
+        let all_signed = CooperativeMatrixOperands::all() - CooperativeMatrixOperands::SATURATING_ACCUMULATION_KHR;
+        operands.extend(sum.dtype.is_integer().then_some(all_signed.into()));
+        let value = self.result(Op::CooperativeMatrixMulAddKHR, sum.ty, operands);
         self.statement(Op::Store, [sum.variable, value]);
     }
 }

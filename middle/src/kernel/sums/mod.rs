@@ -25,6 +25,15 @@ const PRODUCTS_PER_BLOCK: u64 = 256;
 /// Up to this many blocks of products, adding them up errs less than each block does, and needs no correction.
 const FEW_BLOCKS: u64 = 64;
 
+/// Whether a sum of so many products is cut into blocks, and so takes a second variable.
+pub fn takes_blocks(products: u64) -> bool {
+    count_blocks(products, PRODUCTS_PER_BLOCK) > 1
+}
+
+fn count_blocks(terms: u64, per_block: u64) -> u64 {
+    terms.saturating_add(per_block / 2 - 1) / per_block
+}
+
 pub fn sum_in_blocks(kernel: &mut Kernel) {
     let last_index = kernel.last_index();
     let (values, variables) = (take(&mut kernel.values), take(&mut kernel.variables));
@@ -80,7 +89,7 @@ impl<'a> Blocking<'a> {
         let sums = RunningSums::of(&body, &self.emitter.borrow().variables);
         let (passes, per_pass) = (most_passes(end - start, index.extent), sums.terms.values().max().unwrap_or(&0));
         let per_block = if sums.has_products { PRODUCTS_PER_BLOCK } else { ELEMENTS_PER_BLOCK };
-        let blocks = passes.saturating_mul(*per_pass).saturating_add(per_block / 2 - 1) / per_block;
+        let blocks = count_blocks(passes.saturating_mul(*per_pass), per_block);
         if blocks < 2 {
             self.block(&mut body, outer);
             return vec![Stmt::For { index, start, end, body }];

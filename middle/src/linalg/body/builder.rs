@@ -186,6 +186,14 @@ impl<S: Copy + Eq + Hash> BodyBuilder<S> {
         copies[body.root().position()]
     }
 
+    /// Copies in a body that has one reduction, with `value` in the place of that, and returns its result.
+    pub fn with_reduction(&mut self, body: &Body<S>, value: NodeId) -> NodeId {
+        self.rewrite(
+            body,
+            |b, node, dtype| if matches!(node, Node::Reduce { .. }) { value } else { b.node(node, dtype) },
+        )
+    }
+
     /// Copies `body` in with indices replaced by `values`, and returns its result.
     pub fn graft<T: Copy + Eq + Hash>(
         &mut self,

@@ -6,7 +6,7 @@ use std::{fmt, fs};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Result, error};
+use crate::{DType, Result, error};
 
 /// The most threads in a workgroup whose subgroups have a fixed size.
 pub const SUBGROUPED_THREADS: u32 = 256;
@@ -31,7 +31,7 @@ pub struct Gpu {
     /// The sizes that a pipeline's subgroups are sure to have, and to be full at, if it asks.
     #[serde(default)]
     pub subgroup_sizes: BTreeSet<u32>,
-    /// The products of float16 matrices, with float32 sums, that a subgroup computes as one.
+    /// The products of matrices that a subgroup computes as one.
     #[serde(default)]
     pub matrices: BTreeSet<MatrixShape>,
     /// The count of iterations in one thread at which the driver silently ends loops, if it does.
@@ -61,11 +61,18 @@ pub struct MatrixShape {
     pub rows: u32,
     pub columns: u32,
     pub depth: u32,
+    /// `f16`, with sums of `f32`; or `i8`, with sums of `i32`.
+    #[serde(default = "float16")]
+    pub factors: DType,
+}
+
+fn float16() -> DType {
+    DType::F16
 }
 
 impl fmt::Display for MatrixShape {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}x{}x{}", self.rows, self.columns, self.depth)
+        write!(f, "{}x{}x{} {}", self.rows, self.columns, self.depth, self.factors)
     }
 }
 
@@ -208,9 +215,9 @@ mod tests {
         let mut larger = Gpu::baseline();
         larger.include(&needs);
         assert_eq!(larger.shortfall(&needs), None);
-        let matrices = [MatrixShape { rows: 16, columns: 8, depth: 16 }].into();
+        let matrices = [MatrixShape { rows: 16, columns: 8, depth: 16, factors: DType::I8 }].into();
         let needs = Gpu { subgroup_sizes: [32].into(), matrices, ..Gpu::default() };
-        assert_eq!(larger.shortfall(&needs).unwrap(), "subgroups of 32, 16x8x16 cooperative matrices");
+        assert_eq!(larger.shortfall(&needs).unwrap(), "subgroups of 32, 16x8x16 i8 cooperative matrices");
     }
 
     #[test]
