@@ -61,7 +61,8 @@ bool tosac_vk_reset(tosac_vk_model *model);
 /* Starts the sequence of random numbers anew from this seed, which a reset keeps. Like a reset, it submits. */
 bool tosac_vk_set_seed(tosac_vk_model *model, uint64_t seed);
 
-/* Whether the host must read a value between dispatches. Such a model can be run, but not recorded. */
+/* Whether the host must read a value, or change a size in a loop, between dispatches. Such a model
+ * can be run, but not recorded. */
 bool tosac_vk_needs_host(const tosac_vk_model *model);
 
 #ifdef VK_VERSION_1_1

@@ -1,5 +1,7 @@
 //! What a call costs the host: recordings, barriers, submissions and waits, on a driver that counts them.
 
+use std::time::Duration;
+
 use tempfile::TempDir;
 use tosac::{ImportOptions, Module, Name, Target, Tensor, Tolerance};
 use tosac_middle::kernel::{self, Access};
@@ -102,6 +104,10 @@ fn an_lstm_of_any_length_waits_once() {
     assert_eq!([200, 1, 30].map(|steps| call(steps).waits), [1; 3]);
     assert_eq!(call(31), STEADY);
     assert!(!checked.model.needs_host());
+    // Timing waits at each turn, since the turns share their timestamps.
+    let (inputs, mut times) = (floats(&[&[9, 1, 6]]), [Duration::ZERO; 64]);
+    assert_eq!(counts(|| checked.model.run_timed(&[tosac::view(&inputs[0])], &mut times).unwrap()).waits, 9);
+    assert!(times.iter().any(|time| !time.is_zero()));
 }
 
 #[test]

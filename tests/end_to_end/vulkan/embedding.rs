@@ -17,6 +17,7 @@ use tempfile::TempDir;
 use tosac::{Compiler, ImportOptions, Name, Tensor, Tolerance};
 use tosac_middle::kernel::Access;
 use tosac_middle::program::{Role, Step};
+use tosac_middle::scalar::BinaryOp;
 use tosac_middle::{DType, Expr, Symbol};
 use tosac_vulkan::ash::{self, ext, vk};
 use tosac_vulkan::{ApplicationDevice, BufferRange, Instance, Model};
@@ -164,6 +165,35 @@ fn a_size_that_is_set_from_a_formula_needs_no_host() {
             application.frame(|commands| model.record(&call, commands, &[from], &[to])).unwrap();
             let expected = vector(0..call.output_shapes()[0][0] as i32);
             assert!([5, 500].contains(&expected.len()) && (*got).starts_with(expected.bytes()));
+        }
+    });
+}
+
+#[test]
+fn a_loop_whose_turns_are_known_is_recorded() {
+    // Doubles each element once for each element.
+    let (mut sketch, n) = (Sketch::default(), Symbol::new("n", 0, Some(8.into())));
+    let input = sketch.buffer(DType::I32, n, Role::Input);
+    let (condition, value) = (
+        sketch.map(input, DType::I32, Role::Temporary, |_, _, x| x),
+        sketch.map(input, DType::I32, Role::Output, |_, _, x| x),
+    );
+    let double = sketch.dispatch(n, [(value, Access::ReadWrite)], |b, [value]| {
+        let before = b.load(value, b.group(), ALWAYS);
+        let after = b.binary(BinaryOp::Add, before, before);
+        b.store(value, b.group(), ALWAYS, after);
+    });
+    sketch.program.steps.push(Step::While { test: Vec::new(), condition, body: vec![double], turns: Some(n.into()) });
+    let folder = sketch.compile();
+    // SAFETY: the calls outlive their frames, and the buffers are touched only between frames.
+    with_instance(|instance| unsafe {
+        let (mut application, mut model) = Application::new(&SYSTEM, instance, folder.path()).unwrap();
+        let ((from, given), (to, got)) = (application.buffer(20).unwrap(), application.buffer(20).unwrap());
+        (*given).copy_from_slice(vector(1..6).bytes());
+        for (length, expected) in [(5, vector([32, 64, 96, 128, 160])), (2, vector([4, 8]))] {
+            let call = model.prepare(&[&[length]]).unwrap();
+            application.frame(|commands| model.record(&call, commands, &[from], &[to])).unwrap();
+            assert!((*got).starts_with(expected.bytes()));
         }
     });
 }
