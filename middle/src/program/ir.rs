@@ -114,7 +114,7 @@ pub enum Step {
         test: Vec<Step>,
         condition: BufferId,
         body: Vec<Step>,
-        /// How often `body` runs, if that follows from the sizes as the loop starts. A driver may then leave `test` out.
+        /// How often `body` runs, if that follows from the sizes as the loop starts. Then `test` need not run.
         turns: Option<Expr>,
     },
 }

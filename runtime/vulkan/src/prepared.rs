@@ -63,7 +63,8 @@ impl PreparedCall {
 
 impl Model {
     /// Whether the host must read a value between dispatches: a branch's or a loop's condition, or a size that
-    /// depends on data; or must change a size in a loop. Such a model cannot be recorded, and runs only through [`Instance::run`](crate::Instance::run).
+    /// depends on data; or must change a size in a loop. Such a model cannot be recorded, and runs only
+    /// through [`Instance::run`](crate::Instance::run).
     pub fn needs_host(&self) -> bool {
         !can_follow(&self.executor.program.plan.steps, false)
     }
@@ -72,8 +73,8 @@ impl Model {
     /// number of times, unless the model has a state that grows: then it serves for the next call only.
     pub fn prepare(&mut self, input_shapes: &[&[usize]]) -> Result<PreparedCall> {
         if self.needs_host() {
-            bail!(Input: "the model has a branch, a loop or a size that changes as it runs, so the host must act between \
-                 its dispatches: it can be run, but not recorded");
+            bail!(Input: "the model has a branch, a loop or a size that changes as it runs, so the host must act \
+                 between its dispatches: it can be run, but not recorded");
         }
         let first_sizes = self.manifest.solve_shapes(input_shapes, &self.carried)?;
         self.executor.prepare_arena(&first_sizes)?;

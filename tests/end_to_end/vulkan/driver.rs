@@ -180,7 +180,8 @@ fn pass_on(ranges: &[vk::MappedMemoryRange], copy: impl Fn(*mut u8, &mut Vec<u8>
 wrap! {
     real;
     fn vkGetDeviceProcAddr(device: vk::Device, name: *const c_char) -> vk::PFN_vkVoidFunction {
-        let is_watched = CStr::from_ptr(name) != c"vkCreateComputePipelines" || driver(|driver| driver.pipelines.is_some());
+        let builds = CStr::from_ptr(name) == c"vkCreateComputePipelines";
+        let is_watched = !builds || driver(|driver| driver.pipelines.is_some());
         wrapper(CStr::from_ptr(name)).filter(|_| is_watched).or_else(|| real(device, name))
     }
     fn vkGetPhysicalDeviceProperties(device: vk::PhysicalDevice, out: *mut vk::PhysicalDeviceProperties) {

@@ -1,8 +1,8 @@
 //! Which roundings of a kernel matter.
 //!
-//! A driver may fuse and regroup the float operations that are not `NoContraction`. That moves a result by a last place,
-//! which is harmless unless something magnifies it. The mark is dear on MoltenVK, where it makes each sum and product
-//! a call that is not optimised.
+//! A driver may fuse and regroup the float operations that are not `NoContraction`. That moves a result by a last
+//! place, which is harmless unless something magnifies it. The mark is dear on MoltenVK, where it makes each sum and
+//! product a call that is not optimised.
 
 use std::collections::{HashMap, HashSet};
 use std::ops::RangeInclusive;
