@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::tied::{Twins, gather_from_packed_copies};
+use super::tied::{PackedCopy, Twins, gather_from_packed_copies};
 use super::{Decision, Layer, Scheduled, View, Winners};
 use crate::expr::Guard;
 use crate::kernel::{Access, Array, ArrayId, Builder, Kernel, Storage, Value, report_float16_overflow};
@@ -39,6 +39,8 @@ pub struct ProgramBuilder {
     twin_views: HashMap<(Range<*const u8>, TensorType), View>,
     kernel_ids: HashMap<Kernel, KernelId>,
     packed: HashMap<(BufferId, DType, i64, Vec<PackedAxis>, usize), BufferId>,
+    /// Those of constants, by the constant, in words that a schedule has worked out.
+    copies_in_words: Vec<(BufferId, PackedCopy)>,
     narrowest_types: HashMap<BufferId, DType>,
 }
 
@@ -188,6 +190,14 @@ impl ProgramBuilder {
         Some(packed)
     }
 
+    /// Says that the constant `words` holds the bytes of `source` in the order of `axes`, each with some bits `flipped`.
+    /// Gathers may then read those, so that `source` need not be stored.
+    pub fn note_words(&mut self, source: BufferId, words: BufferId, axes: Vec<PackedAxis>, flipped: u8) {
+        let order = |bytes: &Tensor| Weights::Packed { source: bytes.clone(), offset: 0, axes, columns: 1 };
+        let copy = self.as_constant(source).map(order).map(|order| PackedCopy { buffer: words, order, flipped });
+        self.copies_in_words.extend(copy.map(|copy| (source, copy)));
+    }
+
     fn status(&mut self) -> BufferId {
         let status = self.program.status.unwrap_or_else(|| self.buffer(DType::I32, Expr::ONE, Role::Temporary));
         *self.program.status.insert(status)
@@ -271,7 +281,12 @@ impl ProgramBuilder {
     /// Drops the buffers that nothing uses, such as weights that were packed.
     pub(super) fn finish(self) -> Scheduled {
         let mut program = self.program;
-        gather_from_packed_copies(&mut program, self.packed.iter().map(|(&(source, ..), &copy)| (source, copy)));
+        let packed = self.packed.iter().filter_map(|(&(source, ..), &buffer)| {
+            let Role::Constant(order) = &program.buffer(buffer).role else { return None };
+            Some((source, PackedCopy { buffer, order: order.clone(), flipped: 0 }))
+        });
+        let copies = packed.chain(self.copies_in_words).collect();
+        gather_from_packed_copies(&mut program, copies);
         let mut used = vec![false; program.buffers.len()];
         program.visit_buffers(&mut |buffer| used[buffer.position()] = true);
         let renamed: Vec<usize> =

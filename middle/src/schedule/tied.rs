@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use super::View;
 use crate::kernel::{ArrayId, Kernel, only_gathers_from, relocate_loads};
-use crate::program::{BufferId, Dispatch, KernelId, Program, Role, Step, Weights};
+use crate::program::{BufferId, Dispatch, KernelId, Program, Step, Weights};
 use crate::{DType, Tensor};
 
 /// A smaller constant is not worth the search, nor a slower gather.
@@ -57,12 +57,19 @@ fn is_transposed(other: &Tensor, matrix: &Tensor, [rows, columns]: [usize; 2]) -
     (0..rows).step_by(BAND).all(band)
 }
 
+/// A constant's elements in another order, as [`relocate_loads`] can read them.
+pub(super) struct PackedCopy {
+    pub buffer: BufferId,
+    pub order: Weights,
+    pub flipped: u8,
+}
+
 /// Where a constant was packed for a product, and all its other readers gather from it, they read the packed copy.
 /// That is slower, but they read a few rows where the product reads all. `copies` pairs constants with packed ones.
-pub(super) fn gather_from_packed_copies(program: &mut Program, copies: impl Iterator<Item = (BufferId, BufferId)>) {
+pub(super) fn gather_from_packed_copies(program: &mut Program, copies: Vec<(BufferId, PackedCopy)>) {
     let mut only_gathered: HashMap<BufferId, bool> = HashMap::new();
-    let mut replacements: BTreeMap<BufferId, Vec<BufferId>> = BTreeMap::new();
-    copies.for_each(|(source, copy)| replacements.entry(source).or_default().push(copy));
+    let mut replacements: BTreeMap<BufferId, Vec<PackedCopy>> = BTreeMap::new();
+    copies.into_iter().for_each(|(source, copy)| replacements.entry(source).or_default().push(copy));
     for dispatch in program.dispatches() {
         let kernel = program.kernel(dispatch.kernel);
         for (array, buffer) in bound_arrays(kernel, dispatch) {
@@ -70,14 +77,13 @@ pub(super) fn gather_from_packed_copies(program: &mut Program, copies: impl Iter
             *holds = *holds && replacements.contains_key(&buffer) && only_gathers_from(kernel, array);
         }
     }
-    let whole_copy = |(source, copies): (BufferId, Vec<BufferId>)| {
-        let usable = copies.into_iter().filter(|copy| only_gathered.contains_key(copy)).filter_map(|copy| {
-            let Role::Constant(weights) = &program.buffer(copy).role else { return None };
-            let is_worthwhile = only_gathered.get(&source) == Some(&true) && weights.elements() >= LEAST_ELEMENTS;
-            (is_worthwhile && weights.has_each_element_once())
-                .then(|| (copy, program.buffer(copy).dtype, weights.clone()))
-        });
-        Some((source, usable.min_by_key(|&(copy, ..)| copy)?))
+    let whole_copy = |(source, copies): (BufferId, Vec<PackedCopy>)| {
+        let is_usable = |PackedCopy { buffer, order, .. }: &PackedCopy| {
+            let is_worthwhile = only_gathered.get(&source) == Some(&true) && order.elements() >= LEAST_ELEMENTS;
+            is_worthwhile && only_gathered.contains_key(buffer) && order.has_each_element_once()
+        };
+        let copy = copies.into_iter().filter(is_usable).min_by_key(|copy| copy.buffer)?;
+        Some((source, (program.buffer(copy.buffer).dtype, copy)))
     };
     let replacements: HashMap<_, _> = replacements.into_iter().filter_map(whole_copy).collect();
     if !replacements.is_empty() {
@@ -90,15 +96,15 @@ fn bound_arrays(kernel: &Kernel, dispatch: &Dispatch) -> Vec<(ArrayId, BufferId)
 }
 
 /// A kernel may also serve other tables, so each dispatch changes a copy, and equal kernels are shared anew.
-fn redirect(program: &mut Program, replacements: &HashMap<BufferId, (BufferId, DType, Weights)>) {
+fn redirect(program: &mut Program, replacements: &HashMap<BufferId, (DType, PackedCopy)>) {
     let (old, mut kernels, mut ids) = (std::mem::take(&mut program.kernels), Vec::new(), HashMap::new());
     program.visit_mut(&mut |step| {
         let Step::Dispatch(dispatch) = step else { return };
         let mut kernel = old[dispatch.kernel.position()].clone();
         for (position, (array, buffer)) in bound_arrays(&kernel, dispatch).into_iter().enumerate() {
-            if let Some((copy, dtype, weights)) = replacements.get(&buffer) {
-                relocate_loads(&mut kernel, array, *dtype, |offset| weights.place_of(offset));
-                dispatch.arguments[position] = *copy;
+            if let Some((dtype, copy)) = replacements.get(&buffer) {
+                relocate_loads(&mut kernel, array, *dtype, copy.flipped, |offset| copy.order.place_of(offset));
+                dispatch.arguments[position] = copy.buffer;
             }
         }
         dispatch.kernel = *ids.entry(kernel).or_insert_with_key(|kernel| {

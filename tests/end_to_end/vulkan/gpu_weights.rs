@@ -102,6 +102,22 @@ fn signed_codes_that_run_across_columns_are_packed_again() {
 }
 
 #[test]
+fn a_table_of_signed_codes_is_gathered_from_its_words() {
+    let module = module(["n 512", "i32: 5"], |b, [x, tokens]| {
+        let codes = b.constant(random(DType::I8, &[COLUMNS, 512], 1));
+        let (scales, zero) = (b.constant(random(DType::F32, &[COLUMNS, 1], 2)), b.scalar(0));
+        let weights = ops::dequantize(b, codes, scales, zero)?;
+        Ok(vec![ops::dense(b, x, weights, None)?, ops::gather(b, codes, tokens, 0, 0)?])
+    });
+    let calls = [vec![floats(&[&[2, 512]]).remove(0), Tensor::from_vec(vec![5], vec![0, 263, -1, 7, 130]).unwrap()]];
+    for gpu in [card(4), Gpu::baseline()] {
+        let program = check(&gpu, &module, &calls);
+        assert_eq!(packed_matrices(&program), 1);
+        assert!(!program.buffers.iter().any(|own| own.dtype == DType::I8 && matches!(own.role, Role::Constant(_))));
+    }
+}
+
+#[test]
 fn coded_products_take_in_their_norm_and_their_gate() {
     let module = module(["n 512"], |b, [x]| {
         let normed = ops::rms_norm(b, x, &[1], 1e-5)?;

@@ -11,7 +11,7 @@ use std::collections::HashMap;
 use formula::Formula;
 use tosac_middle::expr::{extents, flat_position, total_extent, unflatten};
 use tosac_middle::linalg::{Body, BodyBuilder, Load, Node, NodeId};
-use tosac_middle::program::BufferId;
+use tosac_middle::program::{BufferId, PackedAxis};
 use tosac_middle::scalar::{BinaryOp, ReduceOp};
 use tosac_middle::schedule::{Contraction, Packing, ProgramBuilder, Stage, typical_stride};
 use tosac_middle::{DType, Expr, Index, Tensor};
@@ -65,6 +65,9 @@ impl Store {
         }
         let words = packed(program.as_constant(load.source)?.bytes(), &source, formula.bits);
         let words = program.constant(Tensor::from_vec(vec![words.len()], words).ok()?).buffer;
+        if let Some((axes, flipped)) = as_whole_bytes(&source, formula.bits) {
+            program.note_words(load.source, words, axes, flipped);
+        }
         self.0.borrow_mut().insert(source, words);
         Some(words)
     }
@@ -85,6 +88,24 @@ fn packed(bytes: &[u8], (_, [columns, terms], tables): &Source, bits: usize) -> 
         }
     }
     words
+}
+
+/// If packing only moves bytes, and flips the same bits in each: their order in the words, and those bits.
+fn as_whole_bytes((_, [columns, terms], tables): &Source, bits: usize) -> Option<(Vec<PackedAxis>, u8)> {
+    let fields = terms.get(..8 / bits)?;
+    let packed = |byte: u8| {
+        let placed = |(field, term): (usize, &(i64, i64))| tables[term.1 as usize][usize::from(byte)] << (field * bits);
+        fields.iter().enumerate().map(placed).fold(0, |all, code| all | code)
+    };
+    let (across, along) = (columns.get(1)?.0, terms.get(fields.len())?.0);
+    let is_even = (0..).zip(columns).all(|(column, &own)| own == (column * across, 0))
+        && (0..)
+            .zip(terms.chunks(fields.len()))
+            .all(|(byte, own)| own.iter().copied().eq(fields.iter().map(|field| (byte * along, field.1))))
+        && (0..=u8::MAX).all(|byte| packed(byte) == byte ^ packed(0));
+    let axis = |(extent, stride)| PackedAxis { extent, stride, column_step: 0 };
+    let axes = [(terms.len() * bits / WORD_BITS, 4 * along), (columns.len(), across), (4, along)];
+    is_even.then(|| (axes.map(axis).into(), packed(0)))
 }
 
 /// The depth as blocks that share a scale and a zero point, then runs of words, words, and their fields.
