@@ -103,15 +103,26 @@ pub fn aligned_layers() -> Module {
 
 /// Rescales whose channels' shifts lie ever further apart.
 pub fn uneven_scales() -> Module {
-    module(["i32: 40 8", "i16: 40 8"], |b, [wide, narrow]| {
+    use RescaleRounding::{Double, Single};
+    module(["i32: 40 8", "i16: 4000 8"], |b, [wide, narrow]| {
         let narrow = ops::centered(b, quantized(narrow, 0))?;
         let large = Bounded { value: b.binary_scalar(Binary::Mul, narrow.value, 1000.0)?, magnitude: 32_768_000 };
         let mut results = Vec::new();
-        for (sums, least, step) in [(narrow, 5, 1), (large, 8, 2), (large, 3, 3), (large, 0, 4), (wide.into(), 20, 1)] {
+        for (sums, least, step) in [
+            (narrow, 5, 1),
+            (narrow, 0, 1),
+            (narrow, 7, 0),
+            (large, 8, 2),
+            (large, 3, 3),
+            (large, 0, 4),
+            (wide.into(), 20, 1),
+        ] {
             let multipliers: Vec<_> =
                 (0..8).map(|channel| Multiplier::of(0.77 / f64::from(1 << (least + step * channel)))).collect();
-            for rounding in [RescaleRounding::Double, RescaleRounding::Single] {
-                results.push(ops::rescale(b, sums, &multipliers, rounding, Destination::of(DType::I8, -3))?);
+            let whole = Destination::of(DType::I8, -3);
+            let rectified = Destination { min: Scalar::from_i64(DType::I8, -3), ..whole };
+            for (rounding, to) in [(Double, whole), (Double, rectified), (Single, whole)] {
+                results.push(ops::rescale(b, sums, &multipliers, rounding, to)?);
             }
         }
         Ok(results)

@@ -145,6 +145,14 @@ impl Scaler<'_> {
     fn round_twice(&mut self, x: NodeId) -> Result<NodeId> {
         let Rescale { magnitude, output_zp, min, .. } = *self.how;
         let (left, right) = (|scale: Scale| scale.around(31).0, |scale: Scale| scale.around(31).1);
+        // No clamp that starts at the zero point shows which way a negative tie goes.
+        let shows_ties = min.to_i64() < output_zp && self.scales().any(|scale| right(scale) > 0);
+        if self.lowering.shifts_lanes_alike
+            && !shows_ties
+            && let Some(scaled) = self.round_twice_in_one_shift(x)?
+        {
+            return Ok(scaled);
+        }
         let is_whole = |scale: Scale| scale.multiplier == 1 << 30 && left(scale) > 0;
         let high = if self.scales().all(|scale| is_whole(scale) && magnitude <= LARGEST >> left(scale)) {
             self.apply(ShiftLeft, x, |scale| left(scale) - 1)?
@@ -154,8 +162,8 @@ impl Scaler<'_> {
         };
         let most_left = self.scales().map(left).max().unwrap_or(0);
         let bound = magnitude.min(LARGEST >> most_left) << most_left;
-        // A negative value less 1 rounds its tie away from zero. No clamp that starts at the zero point shows it.
-        let lowered = if min.to_i64() < output_zp && self.scales().any(|scale| right(scale) > 0) {
+        // A negative value less 1 rounds its tie away from zero.
+        let lowered = if shows_ties {
             let sign = sign_mask(&mut self.body, high);
             let sign = self.apply(And, sign, |scale| -i64::from(right(scale) > 0))?;
             self.body.binary(Add, high, sign)
@@ -163,6 +171,22 @@ impl Scaler<'_> {
             high
         };
         self.shift_to_nearest(lowered, right, if magnitude > bound { LARGEST } else { bound })
+    }
+
+    /// With all ties upwards, if `x` has room to be raised to the greatest shift. Two more bits then let one addition
+    /// after the product's high half stand for both roundings.
+    fn round_twice_in_one_shift(&mut self, x: NodeId) -> Result<Option<NodeId>> {
+        let (&Rescale { magnitude, output_zp, .. }, right) = (self.how, |scale: Scale| scale.shift - 31);
+        let most = self.scales().map(right).max().unwrap_or(0);
+        let fits = |scale| right(scale) >= 0 && magnitude <= LARGEST >> (most - right(scale) + 2);
+        if !self.scales().all(fits) || output_zp.abs() + 2 > LARGEST >> (most + 2) {
+            return Ok(None);
+        }
+        let raised = self.apply(Mul, x, |scale| 4 << (most - right(scale)))?;
+        let high = self.apply(MulHigh, raised, |scale| scale.multiplier)?;
+        let addend = |scale| (1 + 2 * (half(right(scale)) + (output_zp << right(scale)))) << (most - right(scale));
+        let nudged = self.apply(Add, high, addend)?;
+        self.apply(ShiftRight, nudged, |_| most + 1).map(Some)
     }
 
     /// `x / 2^right` with ties upwards, plus the zero point. No `x` is further than `bound + 1` from zero.
