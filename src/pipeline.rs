@@ -73,9 +73,17 @@ impl Compiler<'_> {
         self.verified("quantizing", recipe.apply(module, &self.rounding_machine()).map_err(unsupported)?, tosa::verify)
     }
 
+    /// The module as this target computes it. Where a product's input may be rounded to bytes, a GPU leaves it as it is.
+    pub fn with_own_rounding(&self, module: Module) -> Result<Module> {
+        if !self.target.makes_code() || self.backend()?.takes_composites() {
+            return Ok(module);
+        }
+        rounding::without_rounded_inputs(module).map_err(unsupported)
+    }
+
     /// Optimises. With [`crate::Precision::F16`], a processor takes 16 bits for the layers that are faster so.
     fn rounded(&self, backend: &dyn Backend, module: Module) -> Result<Module> {
-        let module = self.optimize(module)?;
+        let module = self.verified("unrounding", self.with_own_rounding(self.optimize(module)?)?, tosa::verify)?;
         let Some(rates) = backend.rates().filter(|rates| self.may_round() && rates.shorts > rates.floats) else {
             return Ok(module);
         };

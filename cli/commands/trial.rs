@@ -49,11 +49,13 @@ impl Trial<'_> {
         self.run(&mut Model::interpret(module.clone())?)
     }
 
-    /// Nothing, if this is no single plain call of an ONNX model, or if it draws random numbers.
+    /// Nothing, if this is no single plain call of an ONNX model, or if it draws random numbers, or rounds inputs
+    /// that tract would not.
     pub fn run_tract(&self) -> Option<Result<Vec<Tensor>>> {
-        let is_plain_call = self.options.bindings.is_empty() && self.options.states.is_empty() && !self.steps;
+        let ImportOptions { bindings, states, last_positions, .. } = &self.options;
+        let is_plain_call = bindings.is_empty() && states.is_empty() && last_positions.is_empty() && !self.steps;
         let is_onnx = ModelFormat::of(self.path) == Ok(ModelFormat::Onnx);
-        (is_onnx && is_plain_call && self.module.seed().is_none())
+        (is_onnx && is_plain_call && self.module.seed().is_none() && !self.module.rounds_inputs())
             .then(|| tract::reference(self.path, &self.inputs, None))
     }
 

@@ -93,6 +93,7 @@ impl<'a> Subject<'a> {
                 (options, module, &mut specialised)
             }
         };
+        let module = session.compiler()?.with_own_rounding(module)?;
         let trial = Trial { path, options, module, inputs, steps, tolerance };
         let got = during("running", || trial.run(model));
         Ok((trial, got))
@@ -190,6 +191,7 @@ impl Verify {
     }
 
     fn compare(&self, trial: &Trial, fixed: &Module, got: &[Tensor]) -> Result<Agreement> {
+        let fixed = &self.session.compiler()?.with_own_rounding(fixed.clone())?;
         let (reference, expected) = self.reference(trial, fixed)?;
         if let Err(doubt) = trial.tolerance.compare(got, &expected)
             && let Some(settlement) = during("running in float64", || trial.settle(fixed, got, &expected))?

@@ -37,7 +37,7 @@ pub trait Backend {
     }
 
     /// Whether its scheduler takes non-maximum suppression and scaled products. Otherwise the first becomes a loop,
-    /// and the second a product of floats.
+    /// and the second a product of floats that are not rounded.
     fn takes_composites(&self) -> bool {
         false
     }

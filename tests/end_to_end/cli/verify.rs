@@ -47,6 +47,17 @@ fn a_size_that_the_model_itself_refuses_is_left_out() {
 }
 
 #[test]
+fn the_reference_rounds_and_cuts_as_the_target_does() {
+    let model = repository_path("tests/cases/onnx/rounded_activations/model.onnx");
+    for (target, reference) in [("c", "the interpreter"), ("vulkan", "tract")] {
+        let text = output_of(Workspace::new().command(&format!("verify --target {target}")).arg(&model));
+        assert!(text.contains(&format!("{target} agrees with {reference}")), "{text}");
+    }
+    let text = Workspace::new().succeed("verify cache.onnx --last present");
+    assert!(text.contains("agrees with the interpreter"), "{text}");
+}
+
+#[test]
 fn what_compile_refuses_is_checked_as_run_builds_it() {
     let output = Workspace::new().command("verify cache.onnx --cpu cortex-m4").output().unwrap();
     let said = String::from_utf8_lossy(&output.stderr);

@@ -1,14 +1,15 @@
 //! Weights that stay narrow on a GPU.
 
-use tosac::{Module, Precision, Tensor, Tolerance};
+use tosac::{Module, Precision, Target, Tensor, Tolerance};
 use tosac_middle::program::{Program, Role};
-use tosac_middle::tosa::{Binary, Builder, Value, ops};
+use tosac_middle::tosa::ops::{self, BlockWeights};
+use tosac_middle::tosa::{Binary, Builder, Value, with_last_position};
 use tosac_middle::{DType, Expr, Result, Scalar};
 use tosac_spirv::{Feature, Gpu};
 
 use super::gpu_grids::{call_at, h100};
 use super::gpu_schedules::{Options, at, check, check_within, schedule};
-use crate::support::{card, floats, module, not_run, random};
+use crate::support::{card, compiler, floats, module, not_run, random};
 
 const COLUMNS: usize = 264;
 
@@ -77,6 +78,29 @@ fn codes_of_each_width_and_block_are_never_expanded() {
         &module,
         &rows_of(512),
     );
+}
+
+#[test]
+fn an_input_that_may_be_rounded_is_not() {
+    let exact = module(["b s 512"], |b, [x]| {
+        let weights = coded(b, [4, 32, 512], ZeroPoints::Uniform, 1)?;
+        let weights = b.transpose(weights, &[1, 0])?;
+        Ok(vec![ops::matmul(b, x, weights)?])
+    });
+    let rounded = module(["b s 512"], |b, [x]| {
+        let codes = b.constant(random(DType::U8, &[COLUMNS, 16, 16], 1));
+        let (scales, zero_point) = (b.constant(random(DType::F32, &[COLUMNS, 16], 7)), b.scalar(8));
+        let weights = BlockWeights::of(b, 4, codes, scales, zero_point)?.unwrap();
+        Ok(vec![ops::rounded_product(b, x, weights)?])
+    });
+    let last = |module: &Module| with_last_position(module.clone(), "y0").unwrap();
+    for (exact, rounded) in [(last(&exact), last(&rounded)), (exact, rounded)] {
+        assert_eq!(call_at(&card(4), &rounded, &[("b", 1), ("s", 1)]).dispatches.len(), 1);
+        let inputs = floats(&[&[2, 3, 512]]);
+        let [got, expected] = [(Target::Vulkan(card(4)), rounded), (Target::Interpreter, exact)]
+            .map(|(target, module)| compiler(target).prepare(module).unwrap().run(&inputs).unwrap());
+        Tolerance { relative_l2: Some(5e-4), ..Tolerance::EXACT }.compare(&got, &expected).unwrap();
+    }
 }
 
 #[test]

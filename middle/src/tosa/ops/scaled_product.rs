@@ -104,7 +104,7 @@ pub fn rounded_product(b: &mut Builder, x: Value, weights: BlockWeights) -> Resu
 }
 
 /// Codes for `[M, B, L]`, and scales `[M, B]`. A block that is not finite gets a scale that is not.
-fn round_blocks(b: &mut Builder, x: Value, dtype: DType) -> Result<(Value, Value)> {
+pub(in crate::tosa) fn round_blocks(b: &mut Builder, x: Value, dtype: DType) -> Result<(Value, Value)> {
     let magnitudes = b.unary(Unary::Abs, x)?;
     let greatest = b.reduce(ReduceOp::Max, magnitudes, &[2], true)?;
     let greatest = b.binary_scalar(Binary::Maximum, greatest, LEAST_MAGNITUDE)?;
@@ -127,14 +127,23 @@ fn round_blocks(b: &mut Builder, x: Value, dtype: DType) -> Result<(Value, Value
     Ok((b.cast(steps, dtype)?, b.squeeze(scales, 2)?))
 }
 
+/// The floats that [`round_blocks`] made these codes of.
+pub(in crate::tosa) fn before_rounding(b: &Builder, codes: Value) -> Option<Value> {
+    let (Op::Cast(_), steps) = b.parts(codes)? else { return None };
+    let (Op::Binary(Binary::Mul), factors) = b.parts(steps[0])? else { return None };
+    factors.into_iter().find(|&own| b.shape(own) == b.shape(codes))
+}
+
 pub(super) fn product_in_floats(b: &mut Builder, operands: &[Value], bits: usize) -> Result<Value> {
-    let mut real = |codes: Value, scales: Value, zero_points: Option<Value>, bits: usize| {
-        let codes = if bits == 16 { codes } else { unpacked(b, codes, bits)? };
-        let (scales, zero_points) = (b.unsqueeze(scales, 2)?, zero_points.map(|own| b.unsqueeze(own, 2)).transpose()?);
-        let zero_points = zero_points.unwrap_or_else(|| b.scalar(0));
-        dequantize_blocks(b, codes, scales, zero_points)
-    };
-    let (left, right) =
-        (real(operands[0], operands[1], None, 16)?, real(operands[2], operands[3], Some(operands[4]), bits)?);
+    let (scales, zero_point) = (b.unsqueeze(operands[1], 2)?, b.scalar(0));
+    let left = dequantize_blocks(b, operands[0], scales, zero_point)?;
+    floats_times_codes(b, left, &operands[2..], bits)
+}
+
+/// `right` has the codes, scales and zero points of a [`Composite::ScaledProduct`].
+pub(in crate::tosa) fn floats_times_codes(b: &mut Builder, left: Value, right: &[Value], bits: usize) -> Result<Value> {
+    let codes = if bits == 16 { right[0] } else { unpacked(b, right[0], bits)? };
+    let (scales, zero_points) = (b.unsqueeze(right[1], 2)?, b.unsqueeze(right[2], 2)?);
+    let right = dequantize_blocks(b, codes, scales, zero_points)?;
     dense(b, left, right, None)
 }

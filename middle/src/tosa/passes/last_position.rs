@@ -77,10 +77,11 @@ impl Runs {
                 let product = b.op(Op::MatMul, &operands)?;
                 b.squeeze(product, 0)
             }
-            Some((op @ Op::Composite(Composite::ScaledProduct { .. }), mut operands)) => {
-                for own in &mut operands[..2] {
-                    *own = self.pick(b, *own, &b.shape(*own)[1..])?;
-                }
+            Some((op @ Op::Composite(Composite::ScaledProduct { .. }), mut operands))
+                if let Some(blocks) = ops::before_rounding(b, operands[0]) =>
+            {
+                let blocks = self.pick(b, blocks, &b.shape(blocks)[1..])?;
+                (operands[0], operands[1]) = ops::round_blocks(b, blocks, b.dtype(operands[0]))?;
                 b.op(op, &operands)
             }
             _ => self.pick(b, value, &[width(b, value)]),

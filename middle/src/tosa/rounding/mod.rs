@@ -14,6 +14,7 @@ mod shorts;
 mod statistics;
 mod survey;
 mod tables;
+mod undo;
 
 pub use caches::with_half_caches;
 pub use cost::Rates;
@@ -22,3 +23,4 @@ pub use recipe::{Bits, Choice, Machine, Recipe, Scales};
 pub use shorts::in_shorts;
 pub use statistics::Statistics;
 pub use survey::{Survey, Surveyed};
+pub use undo::without_rounded_inputs;
