@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use tempfile::TempDir;
 use tosac::{Compiler, Model, Module, Name, Precision, Target, Tensor, Tolerance};
+use tosac_manifest::vulkan::DeviceKind;
 use tosac_middle::kernel::{Inst, Stmt};
 use tosac_middle::program::{Program, Role};
 use tosac_middle::scalar::ReduceOp;
@@ -185,7 +186,10 @@ fn attention_shares_the_keys_of_few_rows_among_groups() {
         let mask = Tensor::from_vec(vec![1, 1, s, t], bias.collect()).unwrap();
         [floats(&[&[1, 4, s, 24], &[1, 2, t, 24], &[1, 2, t, 136]]), vec![mask]].concat()
     };
-    check(&card(8), &module, &[[1, 1], [1, 1100], [8, 130], [9, 130], [33, 64], [3, 0], [0, 3]].map(call));
+    let calls = [[1, 1], [1, 1100], [8, 130], [9, 130], [33, 64], [3, 0], [0, 3]].map(call);
+    for gpu in [card(8), Gpu { kind: DeviceKind::Integrated, ..card(8) }] {
+        check(&gpu, &module, &calls);
+    }
 }
 
 #[test]

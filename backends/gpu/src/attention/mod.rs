@@ -20,7 +20,7 @@ use super::device::Device;
 use super::span::Span;
 use super::team::{Team, TeamShape};
 use super::tile::{Feed, Operand, Panel, Read, Side, Sums, stream};
-use super::{QUAD, accumulate, is_at_most, locate, locate_clamped, only_plan};
+use super::{QUAD, accumulate, is_at_most, locate, locate_clamped};
 
 /// The rows of a tile, where there are few and where there are many.
 const FEW_ROWS: usize = 16;
@@ -48,13 +48,13 @@ pub(super) fn schedule(attention: &Attention, device: &Device, program: &mut Pro
     let problem = format!("attention {outer} over {}", sizes([attention.key.shape[3], results.output.shape[3]]));
     if is_split != Expr::ONE {
         let rows = if results.rows().is_at_most(FEW_ROWS) { FEW_ROWS } else { MANY_ROWS };
-        only_plan(problem.clone(), Plan::new(attention, rows, 1, device), program, |plan, program| {
+        program.choose(&problem, Plan::candidates(attention, rows, 1, device), |plan, program| {
             Tile::dispatch(&results, plan, Expr::ONE - is_split, device, program)
         });
     }
     if is_split != Expr::ZERO {
-        let plan = Plan::new(attention, FEW_ROWS, PARTS, device);
-        only_plan(format!("{problem}, with few rows"), plan, program, |plan, program| {
+        let plans = Plan::candidates(attention, FEW_ROWS, PARTS, device);
+        program.choose(format!("{problem}, with few rows"), plans, |plan, program| {
             let parts = results.in_parts(is_split, program);
             Tile::dispatch(&parts, plan, is_split, device, program);
             parts.merge(plan.sides[1].width(), is_split, program);
@@ -72,7 +72,8 @@ struct Plan {
 }
 
 impl Plan {
-    fn new(attention: &Attention, rows: usize, parts: usize, device: &Device) -> Self {
+    /// Rules rank them, so their costs are equal.
+    fn candidates(attention: &Attention, rows: usize, parts: usize, device: &Device) -> Vec<(Self, f64)> {
         let channels = attention.output.shape[3].typical_count();
         let threads = if channels > 8 * QUAD && device.shared_bytes >= WIDE_TEAM_BYTES { 16 } else { 8 };
         let quads = channels.div_ceil(threads * QUAD).min(2);
@@ -80,7 +81,8 @@ impl Plan {
         // Few rows are bound by their keys and values, not by arithmetic.
         let unit = device.matrices.filter(|_| rows == MANY_ROWS && Expr::ONE.is_at_most(attention.key.shape[3]));
         let matrices = unit.and_then(|unit| Method::with_matrices(unit, sides, device.shared_bytes - TEAM_BYTES));
-        Self { sides, parts, method: matrices.unwrap_or(Method(None)) }
+        let methods = matrices.into_iter().chain(Method::in_registers(device));
+        methods.map(|method| (Self { sides, parts, method }, 0.0)).collect()
     }
 }
 
@@ -88,8 +90,9 @@ impl fmt::Display for Plan {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let ([rows, keys, channels], threads) =
             (self.sides.map(Side::width), self.sides[0].threads * self.sides[1].threads);
-        write!(f, "{rows} rows by {keys} keys by {channels} channels, {threads} threads, split {}", self.parts)?;
-        f.write_str(if self.method.0.is_some() { ", in matrices" } else { "" })
+        write!(f, "{rows} rows by {keys} keys by {channels} channels, {threads} threads, ")?;
+        write!(f, "step {}, split {}", self.method.step, self.parts)?;
+        f.write_str(if self.method.unit.is_some() { ", in matrices" } else { "" })
     }
 }
 
@@ -117,7 +120,7 @@ impl<'a> Tile<'a> {
         let mut b = Builder::new(grid.into_iter().product::<Expr>() * is_used, shape.threads());
         let group = b.group();
         // A kernel has subgroups of one size.
-        let subgroup = device.subgroup.map(|own| method.0.map_or(own, |unit| unit.subgroup));
+        let subgroup = device.subgroup.map(|own| method.unit.map_or(own, |unit| unit.subgroup));
         let (at, team) = (locate(&mut b, group, &grid), Team::new(&mut b, shape, &Device { subgroup, ..*device }));
         let products = Products::new(&mut b, method, sides, [team.number, team.member]);
         let mut tile = Self { results, head: [at[0], at[1]], place: [at[2], at[3]], sides, team, method, products };
@@ -152,7 +155,7 @@ impl<'a> Tile<'a> {
         tile: Expr,
         runs_along_depth: bool,
     ) -> Feed<'b> {
-        let panel = self.panel(b, side, self.method.step(), runs_along_depth);
+        let panel = self.panel(b, side, self.method.step, runs_along_depth);
         Feed::new(b, operand, panel, tile, self.threads())
     }
 
@@ -170,7 +173,7 @@ impl<'a> Tile<'a> {
         let (weights, factors) = self.weigh(b, softmax, scores);
         let (keys, [rows, own_keys]) = (self.sides[1].width(), self.own_quads());
         let panel = self.panel(b, 0, keys, true);
-        let scales = self.method.0.map(|_| self.half_scales(b));
+        let scales = self.method.unit.map(|_| self.half_scales(b));
         let scaled = |b: &mut Builder, value: Value, which: usize| {
             scales.map_or(value, |scales| b.binary(BinaryOp::Mul, value, scales[which]))
         };
@@ -185,7 +188,7 @@ impl<'a> Tile<'a> {
         let values = operand(&value.shape[3..], value.shape[2], &read);
         let values = self.feed(b, 2, values, self.place[1], !has_channels_innermost(value));
         // A block is summed by itself, so that many keys lose few digits.
-        let (terms, steps) = (self.method.step(), keys / self.method.step());
+        let (terms, steps) = (self.method.step, keys / self.method.step);
         let added = self.products.sum(b, 2, |b, add| {
             stream(b, [&values], 1, [block * steps, steps.into()], |b, step, [values]| {
                 add(b, [panel.skipping(step * terms), values]);
@@ -229,7 +232,7 @@ impl<'a> Tile<'a> {
             attention.scaled_query(b, &self.results.index(self.head, row, channel[0]), &Guard::ALWAYS)
         };
         // Rounding a wide key would move large scores too far, so matrices take it as the sum of two float16.
-        let is_cut = self.method.0.is_some() && key.dtype == DType::F32;
+        let is_cut = self.method.unit.is_some() && key.dtype == DType::F32;
         let read_key = [0, 1].map(|part| {
             move |b: &mut Builder, at: &[Expr], channel: &[Expr]| {
                 let whole = self.read_shared(b, key, at[0], channel[0]);
@@ -239,8 +242,8 @@ impl<'a> Tile<'a> {
         let depth = query.shape[3];
         let queries = operand(&self.results.row_extents, depth, &read_query);
         let queries = self.feed(b, 0, queries, self.place[0], has_channels_innermost(query));
-        let panel = self.panel(b, 1, self.method.step(), has_channels_innermost(key));
-        let steps = [Expr::ZERO, depth.ceil_div(self.method.step())];
+        let panel = self.panel(b, 1, self.method.step, has_channels_innermost(key));
+        let steps = [Expr::ZERO, depth.ceil_div(self.method.step)];
         self.products.sum(b, 1, |b, add| {
             for read in &read_key[..=usize::from(is_cut)] {
                 let keys = Feed::new(b, operand(&key.shape[2..3], depth, read), panel, block, self.threads());

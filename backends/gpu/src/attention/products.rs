@@ -6,21 +6,25 @@
 use tosac_middle::kernel::{Builder, Stmt};
 use tosac_middle::{DType, Expr};
 
-use crate::device::MatrixUnit;
+use crate::device::{Device, MatrixUnit};
 use crate::tile::{Fragments, Multiply, Panel, PanelShape, Side, Sums};
 
 #[derive(Clone, Copy)]
-pub(super) struct Method(pub Option<MatrixUnit>);
+pub(super) struct Method {
+    pub unit: Option<MatrixUnit>,
+    /// The terms of either product that pass through shared memory at once.
+    pub step: usize,
+}
 
 impl Method {
-    /// The terms of either product that pass through shared memory at once.
-    pub fn step(self) -> usize {
-        if self.0.is_some() { 32 } else { 16 }
+    /// The likelier first. A longer step passes fewer barriers, but its terms wait in registers, which a phone spills.
+    pub fn in_registers(device: &Device) -> [Self; 2] {
+        if device.is_discrete { [16, 8] } else { [8, 16] }.map(|step| Self { unit: None, step })
     }
 
     pub fn panel(self, side: Side, depth: usize, runs_along_depth: bool) -> PanelShape {
-        let dtype = self.0.map_or(DType::F32, |unit| unit.factors);
-        PanelShape { dtype, width: side.width(), depth, runs_along_depth, is_for_matrices: self.0.is_some() }
+        let dtype = self.unit.map_or(DType::F32, |unit| unit.factors);
+        PanelShape { dtype, width: side.width(), depth, runs_along_depth, is_for_matrices: self.unit.is_some() }
     }
 
     /// Through which both products pass. `sides` are rows, keys and channels.
@@ -31,10 +35,10 @@ impl Method {
 
     /// Matrices, if they make up both products and the group's panels fit in so many bytes.
     pub fn with_matrices(unit: MatrixUnit, sides: [Side; 3], shared_bytes: usize) -> Option<Self> {
-        let method = Self(Some(unit));
+        let method = Self { unit: Some(unit), step: 32 };
         [1, 2].into_iter().try_for_each(|side| part_of(unit, [sides[0], sides[side]]).map(drop))?;
         let larger =
-            |side: Side| [true, false].map(|along| method.panel(side, method.step(), along).bytes()).into_iter().max();
+            |side: Side| [true, false].map(|along| method.panel(side, method.step, along).bytes()).into_iter().max();
         let operands: usize = sides.into_iter().filter_map(larger).sum();
         let weights = method.panel(sides[0], sides[1].width(), true);
         (operands + weights.bytes() + Self::exchange(sides).bytes() <= shared_bytes).then_some(method)
@@ -57,7 +61,7 @@ pub(super) type Add<'a> = &'a dyn Fn(&mut Builder, [Panel; 2]);
 
 impl Products {
     pub fn new(b: &mut Builder, method: Method, sides: [Side; 3], first: [Expr; 2]) -> Self {
-        Self { sides, first, matrices: method.0.map(|unit| (unit, Panel::new(b, Method::exchange(sides), 1))) }
+        Self { sides, first, matrices: method.unit.map(|unit| (unit, Panel::new(b, Method::exchange(sides), 1))) }
     }
 
     /// The thread's sums for the rows and another side, of all that `stream` adds. That must pass a barrier.
