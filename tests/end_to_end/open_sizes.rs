@@ -4,7 +4,7 @@ use tosac::{DType, ImportOptions, Module, Target, Tensor};
 use tosac_middle::Expr;
 use tosac_middle::tosa::{Binary, Coordinates, Interpolation, ResizedAxis, Resizing, ops};
 
-use crate::support::{compiler, compilers, floats, module, repository_path};
+use crate::support::{check_all, compiler, compilers, floats, module, random, repository_path};
 
 /// Calls a model of one vector of bytes on every target. The `long` one must be refused, and the `short` one then gives
 /// `expected`.
@@ -25,6 +25,21 @@ fn a_tensor_past_the_limit_is_refused_though_it_is_never_stored() {
         Ok(vec![ops::arg_max(b, repeated, 0, false)?])
     });
     check_refusal(&module, [3, 46_341], "is too large: the limit is 2147483647 elements", Tensor::scalar(0));
+}
+
+#[test]
+fn an_open_axis_can_be_reversed_after_it_is_merged_with_another() {
+    let tiled = module(["s"], |b, [x]| {
+        let repeated = b.tile(x, &[3.into()])?;
+        Ok(vec![b.reverse(repeated, 0)?])
+    });
+    check_all(&compilers(), &tiled, &[0, 1, 5, 70].map(|s| floats(&[&[s]])));
+    let backwards = module(["2 s 8"], |b, [x]| {
+        let (reversed, weights) = (b.reverse(x, 1)?, b.constant(random(DType::F32, &[8, 5], 1)));
+        let product = ops::matmul(b, reversed, weights)?;
+        Ok(vec![b.reverse(product, 1)?])
+    });
+    check_all(&compilers(), &backwards, &[0, 1, 5, 70].map(|s| floats(&[&[2, s, 8]])));
 }
 
 #[test]

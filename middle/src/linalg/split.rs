@@ -37,9 +37,12 @@ pub(crate) fn find_split(expressions: &[Expr], candidates: &[Index], fresh_id: u
     let divisions = index_divisions(expressions.iter().copied());
     let splits = divisions.iter().flat_map(|&(numerator, divisor)| {
         candidates.iter().filter(move |&&index| numerator.mentions(index)).filter_map(move |&index| {
-            let inner = divisor.exact_div(numerator.stride(index)?)?;
+            let stride = numerator.stride(index)?;
+            let inner = divisor.exact_div(stride)?;
             let outer = index.extent.exact_div(inner)?;
-            let is_proper = inner != Expr::ONE && outer != Expr::ONE && !inner.is_negative();
+            // A divisor is positive, so these two have one sign. An index that runs backwards has no such split.
+            let runs_forwards = stride.is_nonnegative() || inner.is_nonnegative();
+            let is_proper = inner != Expr::ONE && outer != Expr::ONE && runs_forwards;
             is_proper.then(|| Split {
                 index,
                 outer: Index::new(fresh_id, outer),
