@@ -53,6 +53,15 @@ fn arm_cores_differ_by_their_dot_products() {
     check_choices(phones, "arm", &[("cortex-a7", "armv7-a"), ("cortex-a9", "portable")]);
 }
 
+#[test]
+fn variants_for_aarch64_still_build_where_32_bit_arm_takes_their_options() {
+    let folder = Folder::new(crate::integer_schedules::aligned_layers(), "net", "armv8.2-a+dotprod+fp16+i8mm,armv7-a");
+    let variant = &folder.build.variants[0];
+    let mut clang = folder.command("clang");
+    clang.args(["--target=arm-linux-gnueabihf", "-fsyntax-only"]).args(STRICT).args(&variant.flags);
+    output_of(clang.args(variant.sources.iter().map(|source| folder.path.join(source))));
+}
+
 /// With the variant of the other architecture, which is never taken. On x86-64, it comes first.
 fn behind_another() -> Target {
     Target::c(if cfg!(target_arch = "aarch64") { "native,x86-64-v3" } else { "armv8-a,native" }).unwrap()

@@ -9,7 +9,7 @@ TOSAC_INLINE void vi_store(void *p, vi a) { vst1q_u8((uint8_t *)p, vreinterpretq
 #define TOSAC_HAS_LANES
 #define vf_lane vgetq_lane_f32
 #define vi_lane vgetq_lane_s32
-#if defined(__ARM_FEATURE_DOTPROD)
+#if defined(__ARM_FEATURE_DOTPROD) && defined(TOSAC_NEON_64)
 #define vi_dot_i8_lane(a, lane, b, c) vdotq_laneq_s32(c, vreinterpretq_s8_s32(b), vreinterpretq_s8_s32(a), lane)
 #endif
 
@@ -183,13 +183,13 @@ TOSAC_INLINE vi vi_dot_i8_short(vi a, vi b, vi c) {
 }
 TOSAC_INLINE vi vi_dot_i8(vi a, vi b, vi c) {
     const int8x16_t x = vreinterpretq_s8_s32(a), y = vreinterpretq_s8_s32(b);
-#if defined(__ARM_FEATURE_DOTPROD)
+#if defined(__ARM_FEATURE_DOTPROD) && defined(TOSAC_NEON_64)
     return vdotq_s32(c, x, y);
 #else
     return vi_add(vpaddq_s32(vpaddlq_s16(vmull_s8(vget_low_s8(x), vget_low_s8(y))), vpaddlq_s16(vmull_high_s8(x, y))), c);
 #endif
 }
-#if defined(__ARM_FEATURE_MATMUL_INT8)
+#if defined(__ARM_FEATURE_MATMUL_INT8) && defined(TOSAC_NEON_64)
 #define TOSAC_HAS_SQUARES
 TOSAC_INLINE vi vi_dot_i8_square(vi a, vi b, vi c) { return vmmlaq_s32(c, vreinterpretq_s8_s32(a), vreinterpretq_s8_s32(b)); }
 #endif
