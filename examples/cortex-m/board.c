@@ -70,7 +70,9 @@ static uintptr_t open_file(const char *name, size_t length, uintptr_t mode) {
 }
 
 static void transfer(uintptr_t operation, uintptr_t file, const model_tensor *tensor) {
-    const uintptr_t request[] = {file, (uintptr_t)(arena.bytes + tensor->offset), tensor->bytes};
+    size_t bytes = tensor->element_bytes; /* An output that depends on data may not fill its buffer. */
+    for (int axis = 0; axis < tensor->rank; ++axis) bytes *= (size_t)tensor->shape[axis];
+    const uintptr_t request[] = {file, (uintptr_t)(arena.bytes + tensor->offset), bytes};
     if (ask_host(operation, request)) fail(operation == READ ? "cannot read input.bin" : "cannot write output.bin");
 }
 
