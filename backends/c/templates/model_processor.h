@@ -102,13 +102,14 @@ static unsigned processor_features(void) {
 
 static unsigned processor_features(void) {
 #if defined(__wasm_relaxed_simd__)
-    /* An engine may take the second factor's top bit as it likes, and saturate, but must always do the same. */
+    /* An engine may take the second factor's top bit as it likes, and add pairs of products in 16 bits. On Arm, V8 does that
+     * only until it optimises. So the signed variant keeps to weights whose pairs fit, and asks for no more. */
     typedef int32_t words __attribute__((vector_size(16)));
     typedef signed char bytes __attribute__((vector_size(16)));
-    const volatile words first = {-0x7f7f7f80, -0x7f7f7f80, 0x7f7f7f7f, 0x7f7f7f7f}, second = {-1, -0x7f7f7f80, -1, -0x7f7f7f80};
+    const volatile words first = {-0x7f7f7f80, -0x7e7e7e7f, 0x7f7f7f7f, 0x7f7f7f7f}, second = {-1, -0x7f7f7f80, -1, -0x7f7f7f80};
     const words none = {0}, sums = __builtin_wasm_relaxed_dot_i8x16_i7x16_add_s_i32x4((bytes)first, (bytes)second, none);
-    const words of_unsigned = {4 * -128 * 255, 4 * -128 * 128, 4 * 127 * 255, 4 * 127 * 128};
-    const words of_signed = {4 * -128 * -1, 4 * -128 * -128, 4 * 127 * -1, 4 * 127 * -128};
+    const words of_unsigned = {4 * -128 * 255, 4 * -127 * 128, 4 * 127 * 255, 4 * 127 * 128};
+    const words of_signed = {4 * -128 * -1, 4 * -127 * -128, 4 * 127 * -1, 4 * 127 * -128};
     if (!memcmp(&sums, &of_unsigned, sizeof sums)) return FEATURE_SIMD128 | FEATURE_UNSIGNED_DOT;
     if (!memcmp(&sums, &of_signed, sizeof sums)) return FEATURE_SIMD128 | FEATURE_SIGNED_DOT;
 #endif

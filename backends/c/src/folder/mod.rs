@@ -112,11 +112,16 @@ mod tests {
     #[test]
     fn no_name_makes_a_public_symbol_equal_to_a_private_function() {
         let public = [include_str!("../../templates/model.h"), POOL_HEADER].concat();
-        let private = [DRIVER, include_str!("../../templates/model_processor.h"), POOL_SOURCE, shared::SOURCE];
+        let (processor, web) =
+            (include_str!("../../templates/model_processor.h"), include_str!("../../templates/web/web.c"));
+        let private = [DRIVER, processor, POOL_SOURCE, shared::SOURCE, web].concat();
+        let past_attribute = |line: &'_ str| Some(line.strip_prefix("EXPORTED(")?.split_once(')')?.1.to_owned());
+        let declarations =
+            private.lines().filter_map(|line| past_attribute(line).or(line.strip_prefix("static ").map(Into::into)));
         let is_separator = |c: char| !c.is_ascii_alphanumeric() && c != '_';
         let endings: Vec<&str> = public.split(is_separator).filter_map(|word| word.strip_prefix("model_")).collect();
         assert!(endings.contains(&"pool"));
-        for line in private.concat().lines().filter(|line| line.starts_with("static ")) {
+        for line in declarations {
             let function = line.split('(').next().and_then(|start| start.rsplit(is_separator).next()).unwrap();
             assert!(!endings.iter().any(|ending| function.ends_with(&format!("_{ending}"))), "{function}");
         }

@@ -1,5 +1,5 @@
 // Runs the network in a browser or under Node. model.d.mts has its types.
-import { startTeam } from './model_threads.mjs';
+import { countCores, startTeam } from './model_threads.mjs';
 
 const NETWORK = @network;
 const FILES = {
@@ -54,23 +54,25 @@ const describe = (shape) => `[${shape.map((extent) => extent ?? '?').join(', ')}
 
 function tensorFor(port, given) {
   const name = `input ${JSON.stringify(port.name)}`, Elements = ARRAYS[port.dtype] ?? Uint8Array;
-  if (given === undefined) throw new TypeError(`${name} is missing`);
+  if (given === undefined || given === null) throw new TypeError(`${name} is missing`);
   let { data, shape } = ArrayBuffer.isView(given) ? { data: given } : given;
   if (Elements === Uint8Array && data instanceof Uint8ClampedArray) data = new Uint8Array(data.buffer, data.byteOffset, data.length);
   if (!(data instanceof Elements)) throw new TypeError(`${name} takes a ${Elements.name}, or { data, shape } with one`);
   const open = port.shape.filter((extent) => typeof extent !== 'number').length;
   if (!shape && open > 1) throw new TypeError(`${name} has the open shape ${describe(port.shape)}, so give { data, shape }`);
   const rest = data.length / product(port.shape.filter((extent) => typeof extent === 'number'));
+  const elements = `${data.length} elements${shape ? ` in ${describe(Array.from(shape))}` : ''}`;
   shape ??= port.shape.map((extent) => (typeof extent === 'number' ? extent : rest));
-  if (shape.length !== port.shape.length || !shape.every(Number.isInteger) || product(shape) !== data.length) {
-    throw new RangeError(`${name} takes the shape ${describe(port.shape)}, which ${data.length} elements in ${describe(shape)} do not have`);
+  const isExtent = (extent) => Number.isInteger(extent) && extent >= 0;
+  if (shape.length !== port.shape.length || !shape.every(isExtent) || product(shape) !== data.length) {
+    throw new RangeError(`${name} takes the shape ${describe(port.shape)}, which ${elements} do not have`);
   }
   return { bytes: new Uint8Array(data.buffer, data.byteOffset, data.byteLength), shape };
 }
 
 export async function load({ threads, relaxed = true } = {}) {
   const mayShare = globalThis.crossOriginIsolated ?? true;
-  threads = mayShare ? (threads ?? Math.min(globalThis.navigator?.hardwareConcurrency ?? 1, USUAL_THREADS)) : 1;
+  threads = mayShare ? (threads ?? Math.min(await countCores(), USUAL_THREADS)) : 1;
   if (!Number.isInteger(threads) || threads < 1) throw new RangeError('threads must be a whole number from 1');
   relaxed &&= WebAssembly.validate(new Uint8Array(RELAXED_PROBE));
   const compiling = read(relaxed ? FILES.relaxed : FILES.plain).then((bytes) => WebAssembly.compile(bytes));
@@ -94,7 +96,7 @@ export async function load({ threads, relaxed = true } = {}) {
   };
   const weights = at(Uint8Array, exports.reserve(NETWORK.weightsBytes), NETWORK.weightsBytes);
   file.length === weights.length ? weights.set(file) : unpack(file, weights);
-  check(exports.start(weights.byteOffset, threads));
+  check(exports.start(weights.byteOffset, variant, threads));
   const shapes = exports.reserve(8 * Math.max(0, ...NETWORK.inputs.map((port) => port.shape.length)));
   const stacks = Array.from({ length: threads - 1 }, () => at(Uint8Array, exports.reserve(STACK_BYTES)).byteOffset + STACK_BYTES);
   if (threads > 1) team = await startTeam(code, memory, exports.work, stacks);
@@ -103,7 +105,7 @@ export async function load({ threads, relaxed = true } = {}) {
     if (!exports) throw new Error('the network has been closed');
     return exports;
   };
-  function run(inputs, { afterDispatch } = {}) {
+  function run(inputs = {}, { afterDispatch } = {}) {
     const { place, setInput, outputShape, outputData } = open();
     const unknown = Object.keys(inputs).find((name) => !NETWORK.inputs.some((port) => port.name === name));
     if (unknown !== undefined) {
@@ -116,7 +118,13 @@ export async function load({ threads, relaxed = true } = {}) {
       check(setInput(index, bytes.length, shapes, shape.length));
     });
     watch = afterDispatch;
-    check(exports.run(watch ? 1 : 0));
+    // An exception skips the code that would give the stack back.
+    const { __stack_pointer: stack } = exports, top = stack.value;
+    try {
+      check(exports.run(watch ? 1 : 0));
+    } finally {
+      stack.value = top;
+    }
     const result = (port, index) => {
       const shape = Array.from(at(BigInt64Array, outputShape(index), port.shape.length), Number);
       return [port.name, { data: at(ARRAYS[port.dtype] ?? Uint8Array, outputData(index), product(shape)).slice(), shape }];

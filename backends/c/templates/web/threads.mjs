@@ -6,6 +6,10 @@ const [UNTAKEN, UNFINISHED, TASK, ARGUMENT, COUNT, PIECES, HAS_FAILED] = Array(7
 const PIECES_FOR_EACH_THREAD = 4, SPINS_BEFORE_SLEEP = 1 << 18, WORKER_NAME = 'tosac';
 const node = globalThis.process?.versions?.node && (await import(/* webpackIgnore: true */ 'node:worker_threads'));
 
+export async function countCores() {
+  return node ? (await import(/* webpackIgnore: true */ 'node:os')).availableParallelism() : (navigator.hardwareConcurrency ?? 1);
+}
+
 function takePieces(cells, work) {
   for (let untaken; (untaken = Atomics.load(cells, UNTAKEN)) > 0; ) {
     if (Atomics.compareExchange(cells, UNTAKEN, untaken, untaken - 1) !== untaken) continue;

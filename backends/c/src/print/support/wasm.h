@@ -176,9 +176,9 @@ TOSAC_INLINE vi vi_mul_q31(vi a, vi factor) {
 TOSAC_INLINE vi vi_dot_i16(vi a, vi b, vi c) { return vi_add(wasm_i32x4_dot_i16x8(a, b), c); }
 /* Only a variant whose engine has been found to take all 8 bits, with this sign, calls one of these. */
 #if defined(__wasm_relaxed_simd__)
-TOSAC_INLINE vi vi_dot_i8(vi a, vi b, vi c) { return __builtin_wasm_relaxed_dot_i8x16_i7x16_add_s_i32x4((__i8x16)b, (__i8x16)a, c); }
+TOSAC_INLINE vi vi_dot_u8(vi a, vi b, vi c) { return __builtin_wasm_relaxed_dot_i8x16_i7x16_add_s_i32x4((__i8x16)b, (__i8x16)a, c); }
 #else
-TOSAC_INLINE vi vi_dot_i8(vi a, vi b, vi c) { (void)a, (void)b, (void)c, __builtin_trap(); }
+TOSAC_INLINE vi vi_dot_u8(vi a, vi b, vi c) { (void)a, (void)b, (void)c, __builtin_trap(); }
 #endif
-#define vi_dot_u8 vi_dot_i8
+#define vi_dot_i8_short vi_dot_u8
 TOSAC_INLINE vi vi_short_fma(vi a, vi b, vi c) { return vi_dot_i16(a, vi_and(b, vi_splat(0xffff)), c); }
