@@ -86,6 +86,12 @@ const QUIRKS: &[Quirk] = &[
         applies: |own| own.vendor == QUALCOMM,
     },
     Quirk {
+        part: Part::Matrices,
+        flaw: Flaw::Wrong,
+        reason: "cooperative matrices, which crash lavapipe where its subgroups are wider than they are",
+        applies: |own| own.driver == DriverId::MESA_LLVMPIPE && own.least_subgroup_size > 8,
+    },
+    Quirk {
         part: Part::Subgroups,
         flaw: Flaw::Wrong,
         reason: "subgroups, which MoltenVK is trusted with only on Apple's GPUs",
@@ -179,6 +185,8 @@ mod tests {
             (intel(8, DeviceKind::Integrated, windows), "", ""),
             (intel(16, DeviceKind::Discrete, DriverId::INTEL_OPEN_SOURCE_MESA), "", ""),
             (of(QUALCOMM, DriverId::QUALCOMM_PROPRIETARY), matrices, matrices),
+            (Traits { least_subgroup_size: 8, ..of(0, DriverId::MESA_LLVMPIPE) }, "", ""),
+            (Traits { least_subgroup_size: 16, ..of(0, DriverId::MESA_LLVMPIPE) }, matrices, matrices),
             (of(AMD, DriverId::MOLTENVK), "subgroups of 32", "subgroups of 32"),
             (of(APPLE, DriverId::MOLTENVK), "", ""),
             (vivante, "storageBuffer16BitAccess", "storageBuffer16BitAccess"),
