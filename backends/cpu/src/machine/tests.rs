@@ -15,7 +15,7 @@ fn a_list_is_ordered_by_capability() {
 #[test]
 fn an_extension_comes_only_with_its_own_set() {
     let dots: Vec<_> = Cpu::from_name("wasm32").unwrap().variants().iter().map(Cpu::byte_dot).collect();
-    assert_eq!(dots, [None, Some(DotOp::U8), Some(DotOp::I8)]);
+    assert_eq!(dots, [None, Some(DotOp::U8), Some(DotOp::I8Short)]);
     assert!(Cpu::from_name("wasm32-u8").is_err());
 }
 
