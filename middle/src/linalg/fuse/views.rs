@@ -75,10 +75,11 @@ impl Views<'_> {
         if body.as_view().is_some() || body.nodes().len() > MOST_NODES {
             return body;
         }
-        // Integers are padded with their zero point, which a guard does not give for free.
-        let sums_integers =
+        // Both take whole words of their input. Integers are also padded with their zero point, which no guard gives.
+        let sums_integers_or_blocks =
             body.as_product().is_some_and(|product| body.dtype(product.sum).is_integer() || product.total.is_some());
-        let (reduces, contracts) = (body.reductions().next().is_some(), sums_integers || cost::is_contraction(&body));
+        let (reduces, contracts) =
+            (body.reductions().next().is_some(), sums_integers_or_blocks || cost::is_contraction(&body));
         let through_pieces = body.map_loads(|builder, load, dtype| match self.transparent.get(&load.source) {
             Some(Transparent::Assemble(pieces, fill))
                 if load.lookups.is_empty()

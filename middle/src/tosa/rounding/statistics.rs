@@ -1,5 +1,8 @@
 //! What calibration sees of a layer's input, and the scales that lose least of it.
 
+use std::ops::Range;
+use std::slice::Chunks;
+
 use super::{Scales, Surveyed};
 use crate::{Result, ensure};
 
@@ -76,14 +79,12 @@ impl Statistics {
     /// Those with which the `layers` that read this tensor err least, by an estimate of their rounding and clipping.
     pub fn scales(&self, layers: &[&Surveyed]) -> Scales {
         let mut importance = vec![0.0; self.low.len()];
-        layers.iter().for_each(|layer| {
-            layer.each_row(|first, row| {
-                importance[first..]
-                    .iter_mut()
-                    .zip(row)
-                    .for_each(|(total, &weight)| *total += f64::from(weight * weight));
-            })
-        });
+        for (channels, taps) in layers.iter().flat_map(|layer| layer.by_output()) {
+            for tap in taps {
+                let totals = importance[channels.clone()].iter_mut();
+                totals.zip(tap).for_each(|(total, &weight)| *total += f64::from(weight * weight));
+            }
+        }
         let reaches: Vec<f32> = self.low.iter().zip(&self.high).map(|(low, high)| high.max(-low)).collect();
         let widest = reaches.iter().copied().fold(LEAST_STEP, f32::max);
         let candidates = SMOOTHINGS.into_iter().flat_map(|smoothing| {
@@ -124,25 +125,23 @@ impl Statistics {
             .zip(shares)
             .map(|((square, mean), share)| (square - mean * mean).max(0.0) / (share * share))
             .collect();
-        let (width, depth) = (layer.channels / layer.groups, layer.matrix.len() / layer.outputs);
-        let of_output = |(output, row): (usize, &[f32])| {
-            let first = output / (layer.outputs / layer.groups) * width;
-            let scaled = row
-                .chunks(width)
-                .flat_map(|tap| tap.iter().zip(&shares[first..]).map(|(weight, share)| (weight * share).abs()));
+        let of_output = |(channels, taps): (Range<usize>, Chunks<f32>)| {
+            let (count, shares) = (taps.len(), &shares[channels.clone()]);
+            let scaled = taps.flat_map(|tap| tap.iter().zip(shares).map(|(weight, share)| (weight * share).abs()));
             let step = f64::from(scaled.fold(0.0, f32::max)) / 127.0;
-            step * step / 12.0 * f64::from(spreads[first..first + width].iter().sum::<f32>()) * (depth / width) as f64
+            step * step / 12.0 * f64::from(spreads[channels].iter().sum::<f32>()) * count as f64
         };
-        layer.matrix.chunks(depth.max(1)).enumerate().map(of_output).sum()
+        layer.by_output().map(of_output).sum()
     }
 }
 
 impl Surveyed {
-    /// Gives each output's weights for each tap, with the first channel that they meet.
-    fn each_row(&self, mut take: impl FnMut(usize, &[f32])) {
+    /// For each output, the channels that it reads, and its weights for each tap.
+    fn by_output(&self) -> impl Iterator<Item = (Range<usize>, Chunks<'_, f32>)> {
         let (width, depth) = (self.channels / self.groups, self.matrix.len() / self.outputs);
-        for (output, row) in self.matrix.chunks(depth.max(1)).enumerate() {
-            row.chunks(width).for_each(|tap| take(output / (self.outputs / self.groups) * width, tap));
-        }
+        self.matrix.chunks(depth.max(1)).enumerate().map(move |(output, row)| {
+            let first = output / (self.outputs / self.groups) * width;
+            (first..first + width, row.chunks(width))
+        })
     }
 }
