@@ -115,8 +115,8 @@ impl Scheduler for Cpu {
         scan::schedule(scan, self, program);
     }
 
-    fn scatter(&self, scatter: &Scatter, program: &mut ProgramBuilder) {
-        scatter::schedule(scatter, self, program);
+    fn scatter(&self, scatters: &[Scatter], program: &mut ProgramBuilder) {
+        scatters.iter().for_each(|scatter| scatter::schedule(scatter, self, program));
     }
 
     fn suppress(&self, suppression: &Suppression, program: &mut ProgramBuilder) -> Result<()> {

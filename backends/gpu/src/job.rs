@@ -5,6 +5,9 @@ use tosac_middle::expr::Guard;
 use tosac_middle::kernel::Builder;
 use tosac_middle::schedule::ProgramBuilder;
 
+/// Each has code of its own, which the driver must compile.
+pub(super) const MOST_IN_A_DISPATCH: usize = 4;
+
 /// Gets the group's number within the job.
 type Build<'a> = Box<dyn FnOnce(&mut Builder, Expr) + 'a>;
 

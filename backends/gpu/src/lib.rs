@@ -173,6 +173,10 @@ impl Scheduler for GpuScheduler {
         self.neighbours(layers, program)
     }
 
+    fn shares_dispatches(&self) -> bool {
+        self.software.is_none()
+    }
+
     fn attention(&self, attention: &Attention, program: &mut ProgramBuilder) -> Result<()> {
         attention::schedule(attention, &self.device, program);
         Ok(())
@@ -200,11 +204,14 @@ impl Scheduler for GpuScheduler {
         }
     }
 
-    fn scatter(&self, scatter: &Scatter, program: &mut ProgramBuilder) {
-        match self.software {
-            Some(_) => scatter.channel_by_channel(Expr::ONE, program),
-            None => scatter::schedule(scatter, &self.device, program),
+    fn scatter(&self, scatters: &[Scatter], program: &mut ProgramBuilder) {
+        if self.software.is_some() {
+            return scatters.iter().for_each(|scatter| scatter.channel_by_channel(program));
         }
+        // Each binds three buffers, and they share the status.
+        let needs_windows = scatters.iter().flat_map(Scatter::buffers).any(|own| self.is_too_large(own, program));
+        let most = if needs_windows { 1 } else { ((self.bindings - 1) / 3).clamp(1, job::MOST_IN_A_DISPATCH) };
+        scatters.chunks(most).for_each(|together| scatter::schedule(together, &self.device, program));
     }
 }
 

@@ -8,14 +8,13 @@ use std::ops::Range;
 
 use tosac_middle::Expr;
 use tosac_middle::expr::total_extent;
-use tosac_middle::schedule::{Contraction, Layer, ProgramBuilder, Stage};
+use tosac_middle::schedule::{Contraction, Layer, ProgramBuilder, Scheduler, Stage};
 
 use crate::contraction::{self, Problem};
+use crate::job::MOST_IN_A_DISPATCH;
 use crate::rows::{self, Use};
 use crate::{GpuScheduler, LEAST_TILED_EXTENT, Prepared, outer_reductions};
 
-/// Each has code of its own, which the driver must compile.
-const MOST_LAYERS: usize = 4;
 /// The most that computing a layer again may cost, as a share of the dispatch that it saves.
 const RECOMPUTED_SHARE: f64 = 0.5;
 
@@ -31,8 +30,8 @@ impl GpuScheduler {
     pub(super) fn neighbours(&self, layers: &[Layer], program: &mut ProgramBuilder) -> Option<usize> {
         // A bad index is reported under the names of all the kernel's layers.
         let may_join = |layer: &&Layer| layer.stage.gathers().is_empty() && self.fits_bindings(&layer.stage, program);
-        let layers = &layers[..layers.iter().take(MOST_LAYERS + 1).take_while(may_join).count()];
-        if layers.len() < 2 || self.software.is_some() {
+        let layers = &layers[..layers.iter().take(MOST_IN_A_DISPATCH + 1).take_while(may_join).count()];
+        if layers.len() < 2 || !self.shares_dispatches() {
             return None;
         }
         if let Some(run) = self.run_with_prologue(layers, program) {
@@ -53,7 +52,7 @@ impl GpuScheduler {
     /// The longest run that starts with the first layer.
     fn run(&self, layers: &[Layer], program: &mut ProgramBuilder) -> Run {
         let mut run = Run { layers: Vec::new(), untiled: Vec::new() };
-        for (position, layer) in layers.iter().enumerate().take(MOST_LAYERS) {
+        for (position, layer) in layers.iter().enumerate().take(MOST_IN_A_DISPATCH) {
             let own = self.prepare(&layer.stage, program);
             let class = |own: &Prepared| (Contraction::of(&own.tiled).is_some(), own.is_tiled);
             if run.layers.first().is_some_and(|first| class(first) != class(&own)) {

@@ -40,7 +40,7 @@ impl GpuScheduler {
         self.reaches(stage, program).is_empty()
     }
 
-    fn is_too_large(&self, buffer: BufferId, program: &ProgramBuilder) -> bool {
+    pub(super) fn is_too_large(&self, buffer: BufferId, program: &ProgramBuilder) -> bool {
         program.bytes(buffer).lower_bound().is_some_and(|bytes| bytes > self.binding_bytes)
     }
 

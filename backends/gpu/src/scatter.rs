@@ -8,27 +8,50 @@ use tosac_middle::schedule::{ProgramBuilder, Scatter, Sort, View, sizes};
 use tosac_middle::{DType, Expr, TensorType};
 
 use super::device::Device;
-use super::{is_at_most, only_plan};
+use super::job::{self, Job};
+use super::{THREADS, is_at_most, locate, only_plan};
 
 /// A thread applies this many updates in about the time of the sort's dispatches.
 const FEW_UPDATES: i64 = 128;
 
-pub(super) fn schedule(scatter: &Scatter, device: &Device, program: &mut ProgramBuilder) {
-    let [batches, count, channels] = scatter.extents();
-    let is_idle = is_at_most(batches * channels, device.enough_threads());
-    let is_sorted = is_idle.minimum(Expr::ONE - is_at_most(count, FEW_UPDATES));
-    if is_sorted != Expr::ONE {
-        scatter.channel_by_channel(Expr::ONE - is_sorted, program);
-    }
-    if batches * channels * is_sorted != Expr::ZERO {
-        only_plan(format!("scatter {}", sizes(scatter.extents())), "sorted by row", program, |_, program| {
-            Sorted::new(scatter, batches * is_sorted, program).apply(program)
-        });
+/// Those of few updates share a dispatch.
+pub(super) fn schedule(scatters: &[Scatter], device: &Device, program: &mut ProgramBuilder) {
+    let jobs = scatters.iter().filter_map(|scatter| by_channels(scatter, Expr::ONE - is_sorted(scatter, device)));
+    job::dispatch(jobs.collect(), THREADS, Expr::ONE, program);
+    for scatter in scatters {
+        let [batches, _, channels] = scatter.extents();
+        let batches = batches * is_sorted(scatter, device);
+        if batches * channels != Expr::ZERO {
+            only_plan(format!("scatter {}", sizes(scatter.extents())), "sorted by row", program, |_, program| {
+                Sorted::new(scatter, batches, program).apply(program)
+            });
+        }
     }
 }
 
+/// 1 or 0.
+fn is_sorted(scatter: &Scatter, device: &Device) -> Expr {
+    let [batches, count, channels] = scatter.extents();
+    is_at_most(batches * channels, device.enough_threads()).minimum(Expr::ONE - is_at_most(count, FEW_UPDATES))
+}
+
+/// One thread takes all the updates of a channel. `is_used` is 1, or 0 at sizes where they are sorted.
+fn by_channels(scatter: &Scatter, is_used: Expr) -> Option<Job<'_>> {
+    let [batches, _, channels] = scatter.extents();
+    let lines = batches * channels * is_used;
+    (lines != Expr::ZERO).then(|| {
+        Job::new(lines.ceil_div(THREADS), move |b, group| {
+            let line = group * THREADS + b.thread();
+            b.when(&Guard::below(line, lines), |b| {
+                let at = locate(b, line, &[batches, channels]);
+                scatter.apply_to_channel(b, at[0], at[1]);
+            });
+        })
+    })
+}
+
 struct Sorted<'a> {
-    scatter: &'a Scatter<'a>,
+    scatter: &'a Scatter,
     /// For each batch, its updates in the order of their rows.
     order: View,
 }

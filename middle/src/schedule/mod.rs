@@ -41,7 +41,7 @@ pub use tiling::{Tile, Tiling};
 pub use view::View;
 
 use crate::tosa::BoxForm;
-use crate::{Expr, Result, bail};
+use crate::{Result, bail};
 
 /// As [`crate::tosa::Suppression`], with its tensors in their places.
 pub struct Suppression {
@@ -96,6 +96,12 @@ pub trait Scheduler {
         None
     }
 
+    /// Whether independent work can run side by side. The copies and fills of a concatenation or a pad are then
+    /// among the layers that [`Self::together`] is offered.
+    fn shares_dispatches(&self) -> bool {
+        false
+    }
+
     /// Adds the dispatches that compute attention.
     fn attention(&self, attention: &Attention, program: &mut ProgramBuilder) -> Result<()>;
 
@@ -115,8 +121,9 @@ pub trait Scheduler {
         scan.line_by_line(program);
     }
 
-    fn scatter(&self, scatter: &Scatter, program: &mut ProgramBuilder) {
-        scatter.channel_by_channel(Expr::ONE, program);
+    /// The scatters are independent. There is one, unless the target [shares dispatches](Self::shares_dispatches).
+    fn scatter(&self, scatters: &[Scatter], program: &mut ProgramBuilder) {
+        scatters.iter().for_each(|scatter| scatter.channel_by_channel(program));
     }
 
     /// For a target that [has it](crate::Backend::takes_composites).

@@ -4,22 +4,23 @@ use super::{Fault, ProgramBuilder, View};
 use crate::Expr;
 use crate::expr::Guard;
 use crate::kernel::{Access, Builder};
+use crate::program::BufferId;
 use crate::scalar::ReduceOp;
 
 /// As [`crate::tosa::Op::Scatter`], where the output already holds the initial values.
-pub struct Scatter<'a> {
-    pub output: &'a View,
-    pub indices: &'a View,
-    pub updates: &'a View,
+pub struct Scatter {
+    pub output: View,
+    pub indices: View,
+    pub updates: View,
     pub combine: Option<ReduceOp>,
     fault: Fault,
 }
 
-impl<'a> Scatter<'a> {
+impl Scatter {
     pub(super) fn new(
-        output: &'a View,
-        indices: &'a View,
-        updates: &'a View,
+        output: View,
+        indices: View,
+        updates: View,
         combine: Option<ReduceOp>,
         program: &mut ProgramBuilder,
     ) -> Self {
@@ -49,14 +50,25 @@ impl<'a> Scatter<'a> {
         b.store(array, offset, guard, value);
     }
 
-    /// One thread takes all the updates of a channel. `is_used` is 1, or 0 at sizes where other kernels do the work.
-    pub fn channel_by_channel(&self, is_used: Expr, program: &mut ProgramBuilder) {
-        let [batches, count, channels] = self.extents();
-        program.for_each(&[batches * is_used, channels], |b, line| {
-            b.repeat(count, |b, update| {
-                let (row, inside) = self.row(b, line[0], update);
-                b.when(&inside, |b| self.apply(b, [line[0], update, line[1]], row, &Guard::ALWAYS));
-            });
+    pub fn apply_to_channel(&self, b: &mut Builder, batch: Expr, channel: Expr) {
+        b.repeat(self.extents()[1], |b, update| {
+            let (row, inside) = self.row(b, batch, update);
+            b.when(&inside, |b| self.apply(b, [batch, update, channel], row, &Guard::ALWAYS));
         });
+    }
+
+    /// One thread takes all the updates of a channel.
+    pub fn channel_by_channel(&self, program: &mut ProgramBuilder) {
+        let [batches, _, channels] = self.extents();
+        program.for_each(&[batches, channels], |b, line| self.apply_to_channel(b, line[0], line[1]));
+    }
+
+    pub fn buffers(&self) -> [BufferId; 3] {
+        [&self.output, &self.indices, &self.updates].map(|view| view.buffer)
+    }
+
+    /// Whether one of the two may reach what the other writes.
+    pub(super) fn conflicts_with(&self, other: &Self) -> bool {
+        self.buffers().contains(&other.output.buffer) || other.buffers().contains(&self.output.buffer)
     }
 }

@@ -33,6 +33,11 @@ pub(super) fn resolve(body: &Body, locate: impl Fn(TensorId, &[Expr]) -> (Buffer
     })
 }
 
+/// As [`resolve`], where each tensor has a view.
+pub(super) fn resolve_in(body: &Body, views: &HashMap<TensorId, View>) -> Body<BufferId> {
+    resolve(body, |tensor, index| (views[&tensor].buffer, views[&tensor].offset_of(index)))
+}
+
 impl Stage {
     /// Splits indices where that removes a division, and merges those that every access takes as one.
     pub fn new(body: Body<BufferId>, output: &View) -> Self {

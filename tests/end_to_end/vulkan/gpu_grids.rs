@@ -6,7 +6,7 @@ use tosac::inspect::CallSummary;
 use tosac::{Module, Target, Tolerance};
 use tosac_middle::scalar::ReduceOp;
 use tosac_middle::tosa::{Builder, Unary, Value, ops};
-use tosac_middle::{DType, Result};
+use tosac_middle::{DType, Expr, Result};
 use tosac_spirv::Gpu;
 
 use super::gpu_schedules::{Options, check, check_within, schedule, whole};
@@ -120,4 +120,16 @@ fn independent_layers_share_a_dispatch() {
     });
     let calls = [[5, 40], [0, 1], [2, 0]].map(|[n, m]| floats(&[&[n, 300], &[m, 7], &[3000]]));
     assert!(check(&card(4), &module, &calls).dispatches().count() < 3);
+}
+
+#[test]
+fn the_parts_of_a_concatenation_and_a_pad_share_dispatches() {
+    let module = module(["n 5", "m 5"], |b, [first, second]| {
+        let joined = b.concat(&[first, second, first], 0)?;
+        Ok(vec![joined, b.pad(second, &[[1, 2].map(Expr::from), [3, 3].map(Expr::from)], 7f32.into())?])
+    });
+    assert_eq!(call_at(&card(4), &module, &[("n", 3), ("m", 4)]).dispatches.len(), 2);
+    let calls = [[3, 4], [0, 1], [200, 0]].map(|[n, m]| floats(&[&[n, 5], &[m, 5]]));
+    check(&card(4), &module, &calls);
+    check(&Gpu::baseline(), &module, &calls);
 }

@@ -3,11 +3,11 @@
 use tosac::{Module, Target, Tensor, Tolerance};
 use tosac_middle::DType;
 use tosac_middle::scalar::ReduceOp;
-use tosac_middle::tosa::{Extension, Op, ops};
+use tosac_middle::tosa::{Extension, Op, Unary, ops};
 use tosac_spirv::Gpu;
 
 use super::gpu_grids::{call_at, h100};
-use super::gpu_schedules::{Options, check_within, whole};
+use super::gpu_schedules::{Options, check, check_within, whole};
 use crate::support::{card, compiler, module, random};
 
 fn check_exactly(gpu: &Gpu, module: &Module, calls: &[Vec<Tensor>]) {
@@ -48,6 +48,25 @@ fn sorted_updates_apply_in_their_own_order() {
         check_exactly(&card(8), &scatter(combine), &[0, 128, 129, 700].map(scatter_inputs));
     }
     check_exactly(&Gpu::baseline(), &scatter(Some(ReduceOp::Sum)), &[scatter_inputs(300)]);
+}
+
+#[test]
+fn only_independent_scatters_share_a_dispatch() {
+    let twice = |is_chained: bool| {
+        module(["2 50 3", "i32: 2 n", "2 n 3"], |b, [x, rows, updates]| {
+            let (negated, squared) = (b.unary(Unary::Negate, x)?, b.mul(x, x)?);
+            let first = b.op(Op::Scatter { combine: None }, &[negated, rows, updates])?;
+            let initial = if is_chained { first } else { squared };
+            let second = b.op(Op::Scatter { combine: Some(ReduceOp::Sum) }, &[initial, rows, updates])?;
+            Ok(vec![if is_chained { b.add(second, squared)? } else { b.add(second, first)? }])
+        })
+    };
+    for (is_chained, dispatches) in [(false, 3), (true, 4)] {
+        assert_eq!(call_at(&card(8), &twice(is_chained), &[("n", 5)]).dispatches.len(), dispatches);
+        for gpu in [card(8), Gpu::baseline()] {
+            check(&gpu, &twice(is_chained), &[0, 5, 129].map(scatter_inputs));
+        }
+    }
 }
 
 #[test]

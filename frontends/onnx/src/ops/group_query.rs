@@ -40,8 +40,10 @@ fn group_query(b: &mut Builder, n: &Node) -> Result<Vec<Value>> {
         true => Cache::sliding(b, n, [starts, ends], length, window)?,
         false => Cache { starts, ends, used: require_size(b, total, "total_sequence_length")?, kept: None },
     };
-    let ([key, present_key], [value, present_value]) =
-        (cache.write(b, n.optional(3), key)?, cache.write(b, n.optional(4), value)?);
+    // The scatters come last, so that a GPU can run them side by side.
+    let (keys, values) = (cache.operands(b, n.optional(3), key)?, cache.operands(b, n.optional(4), value)?);
+    let (keys, values) = (b.op(Op::Scatter { combine: None }, &keys)?, b.op(Op::Scatter { combine: None }, &values)?);
+    let ([key, present_key], [value, present_value]) = (cache.results(b, keys, key)?, cache.results(b, values, value)?);
 
     let mut attention = Attention::new(b, [query, key, value], n.get("scale")?)?;
     attention.softcap = n.or("softcap", 0.0)?;
@@ -119,8 +121,8 @@ impl Cache {
         Ok(Self { starts: b.sub(starts, before)?, ends: b.sub(ends, before)?, used: capacity + length, kept })
     }
 
-    /// Gives the entries that attention looks at, and the cache for the next call.
-    fn write(&self, b: &mut Builder, past: Option<Value>, new: Value) -> Result<[Value; 2]> {
+    /// Those of the scatter that writes the new entries.
+    fn operands(&self, b: &mut Builder, past: Option<Value>, new: Value) -> Result<[Value; 3]> {
         let [batch, groups, length, size] = dims(b, new)?;
         let cache = match past {
             Some(past) => {
@@ -136,13 +138,17 @@ impl Cache {
         let (capacity, places) = (b.dim(cache, 2), runs_from(b, self.starts, length)?);
         let places = b.unsqueeze(places, 1)?;
         let places = b.broadcast_to(places, &[batch, groups, length])?;
-        let operands = [
+        Ok([
             b.reshape(cache, &[batch * groups, capacity, size])?,
             b.reshape(places, &[batch * groups, length])?,
             b.reshape(new, &[batch * groups, length, size])?,
-        ];
-        let written = b.op(Op::Scatter { combine: None }, &operands)?;
-        let written = b.reshape(written, &[batch, groups, capacity, size])?;
+        ])
+    }
+
+    /// From that scatter: the entries that attention looks at, and the cache for the next call.
+    fn results(&self, b: &mut Builder, written: Value, new: Value) -> Result<[Value; 2]> {
+        let [batch, groups, _, size] = dims(b, new)?;
+        let written = b.reshape(written, &[batch, groups, b.dim(written, 1), size])?;
         let next = self.kept.map_or(Ok(written), |rows| ops::gather(b, written, rows, 2, 1))?;
         Ok([b.slice_axis(written, 2, Expr::ZERO, self.used)?, next])
     }

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use super::{Destination, Placer, movable_results};
 use crate::linalg::{Block, Body, Op, OpKind, Piece, TensorId};
-use crate::schedule::{Stage, View};
+use crate::schedule::View;
 use crate::{Expr, Index, Result, Scalar};
 
 /// With fewer channels, a convolution reads a picture as well in any order.
@@ -73,16 +73,17 @@ impl Placer<'_> {
         self.disposable.extend(self.padded_states.take(&result));
         for piece in pieces {
             let source = self.function.ty(piece.source);
-            self.copy(&self.views[&piece.source].clone(), &whole.piece(piece, source))?;
+            self.copy_part(piece.source, result, whole.piece(piece, source))?;
             if let Some(fill) = fill {
-                self.fill_around(&whole, &piece.offset, &piece.extents(source), fill)?;
+                self.fill_around(result, &piece.offset, &piece.extents(source), fill)?;
             }
         }
         Ok(())
     }
 
     /// Fills the slabs on both sides of a box, axis by axis from the outermost.
-    fn fill_around(&mut self, whole: &View, start: &[Expr], extents: &[Expr], fill: Scalar) -> Result<()> {
+    fn fill_around(&mut self, tensor: TensorId, start: &[Expr], extents: &[Expr], fill: Scalar) -> Result<()> {
+        let whole = self.views[&tensor].clone();
         let (mut corner, mut shape) = (vec![Expr::ZERO; start.len()], whole.shape.clone());
         for axis in whole.order() {
             let end = start[axis] + extents[axis];
@@ -98,7 +99,9 @@ impl Placer<'_> {
                 slabs[0].shape.push(2.into());
                 slabs[0].strides.push(distance);
             }
-            slabs.iter().try_for_each(|slab| self.stage(slab, |slab| Stage::fill(fill, slab)))?;
+            for slab in slabs {
+                self.compute_part(Body::build(|body| body.constant(fill)), tensor, slab)?;
+            }
             (corner[axis], shape[axis]) = (start[axis], extents[axis]);
         }
         Ok(())

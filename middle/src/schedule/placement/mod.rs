@@ -10,8 +10,11 @@ mod indexed;
 mod interface;
 mod regions;
 mod turns;
+mod waiting;
 
 use std::collections::{HashMap, HashSet};
+
+use waiting::Waiting;
 
 use super::{
     Layer, ProgramBuilder, Scan, Scatter, Scheduled, Scheduler, Sort, Stage, Suppression, View, Winners, layout, stage,
@@ -56,8 +59,7 @@ struct Placer<'a> {
     disposable: HashSet<TensorId>,
     /// Padded states, in their homes, whose old entries nothing else reads.
     padded_states: HashSet<TensorId>,
-    /// The generic ops since the last op of another kind. A target may run neighbours together.
-    waiting: Vec<Layer>,
+    waiting: Waiting,
     producers: HashMap<TensorId, &'a Op>,
     /// The sizes to set before a tensor is computed.
     sizes_before: HashMap<TensorId, Vec<(Symbol, Expr)>>,
@@ -131,7 +133,7 @@ impl<'a> Placer<'a> {
         self.place_scatters(block);
         let outer = std::mem::replace(&mut self.disposable, disposable.iter().copied().collect());
         for op in &block.ops {
-            if !matches!(op.kind, OpKind::Constant(_) | OpKind::Generic(_)) {
+            if !self.may_wait_for(op) {
                 self.schedule_waiting()?;
             }
             self.lay_out_for_gathers(op)?;
@@ -143,32 +145,6 @@ impl<'a> Placer<'a> {
         }
         self.disposable = outer;
         self.schedule_waiting()
-    }
-
-    fn schedule_waiting(&mut self) -> Result<()> {
-        let layers = std::mem::take(&mut self.waiting);
-        let mut rest = &layers[..];
-        while let Some(first) = rest.first() {
-            self.program.origins.clone_from(&first.origins);
-            let count = self.schedule_first(rest).map_err(|error| error.in_nodes(&first.origins))?;
-            self.program.size.check()?;
-            rest = &rest[count..];
-        }
-        Ok(())
-    }
-
-    /// Schedules the first layer, with any that the target joins to it. Says how many that makes.
-    fn schedule_first(&mut self, layers: &[Layer]) -> Result<usize> {
-        let Some(count) = self.scheduler.together(layers, &mut self.program) else {
-            return self.scheduler.generic(layers[0].stage.clone(), &mut self.program).map(|()| 1);
-        };
-        let first = self.program.origins.clone();
-        self.program.attribute_to(&layers[..count]);
-        let all = std::mem::replace(&mut self.program.origins, first);
-        if let Some(Step::Dispatch(dispatch)) = self.program.program.steps.last_mut() {
-            dispatch.origins = all;
-        }
-        Ok(count)
     }
 
     fn op(&mut self, op: &Op) -> Result<()> {
@@ -184,10 +160,10 @@ impl<'a> Placer<'a> {
                     self.disposable.insert(result);
                 }
                 let output = self.place(result, Some(from.order()));
-                self.copy(&from, &output)?;
-                let (indices, updates) = (&self.views[&indices], &self.views[&updates]);
-                self.scheduler
-                    .scatter(&Scatter::new(&output, indices, updates, combine, &mut self.program), &mut self.program);
+                self.copy_part(initial, result, output.clone())?;
+                let [indices, updates] = [indices, updates].map(|operand| self.views[&operand].clone());
+                let scatter = Scatter::new(output, indices, updates, combine, &mut self.program);
+                self.add_scatter(scatter)?;
             }
             &OpKind::Scan { source, op: reduction, axis } => {
                 let source = self.views[&source].clone();
@@ -257,8 +233,7 @@ impl<'a> Placer<'a> {
         let gathers = body.loads().any(|(_, load)| indexed::is_gather(load));
         let view_of = |tensor| self.gathered.get(&tensor).filter(|_| gathers).unwrap_or(&self.views[&tensor]).clone();
         let operands: HashMap<_, _> = body.loads().map(|(_, load)| (load.source, view_of(load.source))).collect();
-        let locate = |tensor, index: &[Expr]| (operands[&tensor].buffer, operands[&tensor].offset_of(index));
-        let (ty, resolved) = (self.function.ty(result), stage::resolve(body, locate));
+        let (ty, resolved) = (self.function.ty(result), stage::resolve_in(body, &operands));
         if let (Some(load), Some(flat)) = (body.as_view(), resolved.as_view())
             && !self.destinations.contains_key(&result)
             && let Some(alias) = View::from_offset(flat.source, ty, flat.index[0])
@@ -283,7 +258,7 @@ impl<'a> Placer<'a> {
         if !is_there && !output.shape.contains(&Expr::ZERO) {
             let (stage, uses) = (Stage::new(resolved, &output), self.uses[result.position()]);
             let origins = self.program.origins.clone();
-            self.waiting.push(Layer { stage, output, body: body.clone(), result, operands, uses, origins });
+            self.waiting.layers.push(Layer { stage, output, body: body.clone(), result, operands, uses, origins });
         }
     }
 
