@@ -17,7 +17,7 @@ pub struct TensorView<'a> {
 pub trait Instance {
     fn manifest(&self) -> &Manifest;
 
-    /// Which of the variants in the manifest's `build` it runs, if there is one.
+    /// Which of the folder's variants it runs, counted from 0.
     fn variant(&self) -> usize {
         self.manifest().build.as_ref().and_then(|build| build.variants.iter().position(processor::runs)).unwrap_or(0)
     }

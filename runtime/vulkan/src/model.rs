@@ -214,6 +214,10 @@ impl Instance for Model {
         &self.manifest
     }
 
+    fn variant(&self) -> usize {
+        self.variant
+    }
+
     fn run(&mut self, inputs: &[TensorView]) -> Result<()> {
         self.has_outputs = false;
         self.solve(inputs)?;

@@ -120,3 +120,18 @@ fn a_saved_description_stands_for_its_device() {
     assert_eq!(plan("described"), plan("native"));
     workspace.refuse("compile shapes.onnx --target vulkan --gpu shapes.onnx -o out", "does not describe a GPU");
 }
+
+#[test]
+fn a_folders_profile_is_that_of_the_variant_which_runs() {
+    let workspace = Workspace::new();
+    let [alone, second] = ["native", "baseline,native"].map(|gpus| {
+        workspace.succeed(&format!("compile shapes.onnx --target vulkan --gpu {gpus} -o net"));
+        let report = workspace.succeed("bench net --input triangle.npy --profile --seconds 0 --json");
+        let report: Value = serde_json::from_str(&report).unwrap();
+        let dispatches = report["dispatches"].as_array().unwrap().iter();
+        dispatches.map(|own| (own["kernel"].as_u64().unwrap(), own["nodes"].clone())).unzip::<_, _, Vec<_>, Vec<_>>()
+    });
+    // A variant's kernels are numbered after those of the one before.
+    assert!(alone.0.contains(&0) && !second.0.contains(&0), "{second:?}");
+    assert_eq!(alone.1, second.1);
+}
