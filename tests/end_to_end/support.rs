@@ -8,7 +8,7 @@ use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
 use tosac::{Compiler, Cpu, DType, Model, Module, Name, Target, Tensor, Tolerance};
 use tosac_cpu::InstructionSet;
-use tosac_middle::tosa::{Builder, DeclaredDim, DeclaredInput, ImportOptions, Value, ops};
+use tosac_middle::tosa::{Builder, DeclaredDim, DeclaredInput, ImportOptions, NanRows, Value, ops};
 use tosac_middle::{Result, Scalar};
 use tosac_spirv::{DeviceKind, Gpu};
 
@@ -76,6 +76,30 @@ fn build_kernels(compiler: &Compiler, cpu: &Cpu, module: &Module) -> Result<()> 
 /// The device at hand, taken for a graphics card of this many compute units.
 pub fn card(units: u32) -> Gpu {
     Gpu { kind: DeviceKind::Discrete, compute_units: Some(units), ..tosac_vulkan::native_gpu().unwrap() }
+}
+
+/// Attention over a cache that is kept as state, of two heads of this width. `entries` makes what the input adds to it.
+pub fn cached_attention(
+    width: usize,
+    scale: f64,
+    entries: impl FnOnce(&mut Builder, Value) -> Result<Value>,
+) -> Module {
+    let input = |name: &str, length: &str| {
+        let shape = [
+            DeclaredDim::Fixed(1),
+            DeclaredDim::Fixed(2),
+            DeclaredDim::Named(length.into()),
+            DeclaredDim::Fixed(width),
+        ];
+        DeclaredInput { name: name.into(), dtype: DType::F32, shape: Some(shape.into()) }
+    };
+    let options = ImportOptions { states: vec![("present".into(), "past".into())], ..ImportOptions::default() };
+    let mut b = Builder::new();
+    let inputs = b.declare_inputs(&[input("new", "s"), input("past", "p")], &options).unwrap();
+    let added = entries(&mut b, inputs[0]).unwrap();
+    let present = b.concat(&[inputs[1], added], 2).unwrap();
+    let attended = ops::attention(&mut b, [inputs[0], present, present], scale, &[], NanRows::Keep).unwrap();
+    b.finish(vec![("y".into(), attended), ("present".into(), present)]).unwrap()
 }
 
 /// Floats lie in [-2, 2), and integers in [-100, 100) or, if unsigned, in [0, 200).

@@ -140,7 +140,7 @@ fn oriented(stage: &Stage, found: Contraction, cpu: &Cpu, program: &ProgramBuild
     if total.is_some() && !integers.as_ref().is_some_and(Operands::is_constant) {
         return None;
     }
-    let plain = |node: NodeId| plain_load(stage, node);
+    let plain = |node: NodeId| stage.body.plain_load(node);
     let right = formula.as_ref().map_or_else(|| plain(found.right), |formula| formula.codes(stage))?.clone();
     let (left_offset, right_offset) = (plain(left)?.index[0], right.index[0]);
     let right_offsets = formula.as_ref().map_or(vec![right_offset], |formula| formula.offsets(stage));
@@ -197,12 +197,6 @@ fn oriented(stage: &Stage, found: Contraction, cpu: &Cpu, program: &ProgramBuild
         integers,
         formula,
     })
-}
-
-/// That of a factor, if it has no guard and no lookup.
-pub fn plain_load(stage: &Stage, factor: NodeId) -> Option<&Load<BufferId>> {
-    let load = stage.body.load(stage.body.factor(factor)?.load)?;
-    (load.guard.is_always() && load.lookups.is_empty()).then_some(load)
 }
 
 /// A point with a flat position spread over several indices.

@@ -5,6 +5,8 @@ use tosac_middle::expr::Guard;
 use tosac_middle::kernel::Builder;
 use tosac_middle::schedule::ProgramBuilder;
 
+use super::span::Span;
+
 /// Each has code of its own, which the driver must compile.
 pub(super) const MOST_IN_A_DISPATCH: usize = 4;
 
@@ -19,6 +21,13 @@ pub(super) struct Job<'a> {
 impl<'a> Job<'a> {
     pub fn new(groups: Expr, build: impl FnOnce(&mut Builder, Expr) + 'a) -> Self {
         Self { groups, build: Box::new(build) }
+    }
+
+    /// A thread for each position, in groups of `threads`.
+    pub fn for_each(span: Span, threads: usize, build: impl FnOnce(&mut Builder, Vec<Expr>) + 'a) -> Self {
+        Self::new(span.positions().ceil_div(threads), move |b, group| {
+            span.when_inside(b, group * threads + b.thread(), build)
+        })
     }
 }
 

@@ -110,8 +110,10 @@ impl GpuScheduler {
         let [tiled, untiled] = coded.unwrap_or_else(|| {
             let signed =
                 self.software.is_none().then(|| contraction::with_signed_input(stage, &self.device, program)).flatten();
-            [signed.as_ref().unwrap_or(stage), stage]
-                .map(|own| contraction::pack_weights(own, &self.device, program).unwrap_or_else(|| own.clone()))
+            let mut packed =
+                |own: &Stage| contraction::pack_weights(own, &self.device, program).unwrap_or_else(|| own.clone());
+            let (signed, plain) = (signed.as_ref().map(&mut packed), packed(stage));
+            [signed.unwrap_or_else(|| plain.clone()), plain]
         });
         let is_tiled = Contraction::of(&tiled).map_or(Expr::ZERO, |Contraction { rows, columns, depth, .. }| {
             let is_long = |indices: Vec<Index>| (total_extent(&indices) + 1 - LEAST_TILED_EXTENT).maximum(0).minimum(1);

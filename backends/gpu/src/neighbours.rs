@@ -28,10 +28,13 @@ struct Run {
 impl GpuScheduler {
     /// Dispatches the first few layers if they can share dispatches, and says how many it took.
     pub(super) fn neighbours(&self, layers: &[Layer], program: &mut ProgramBuilder) -> Option<usize> {
+        if !self.shares_dispatches() {
+            return None;
+        }
         // A bad index is reported under the names of all the kernel's layers.
         let may_join = |layer: &&Layer| layer.stage.gathers().is_empty() && self.fits_bindings(&layer.stage, program);
         let layers = &layers[..layers.iter().take(MOST_IN_A_DISPATCH + 1).take_while(may_join).count()];
-        if layers.len() < 2 || !self.shares_dispatches() {
+        if layers.len() < 2 {
             return None;
         }
         if let Some(run) = self.run_with_prologue(layers, program) {

@@ -59,17 +59,16 @@ impl<'a> Partials<'a> {
         let Self { stage, reduction, op, .. } = *self;
         let (emitter, span) =
             (Emitter::new(stage, ReductionStyle::PLAIN, program), Span::of(stage, &stage.iterators, true));
-        Job::new(span.positions().ceil_div(THREADS), move |b, group| {
-            span.when_inside(b, group * THREADS + b.thread(), |b, at| {
-                let mut point = Point::default().with_all(&stage.iterators, &at);
-                let total = b.splat_variable(op.identity(self.view.dtype), span.lanes);
-                b.repeat(self.view.shape[0], |b, part| {
-                    let partial = self.view.load(b, &self.index(part, &point), &Guard::ALWAYS);
-                    accumulate(b, op, total, partial);
-                });
-                point.set(reduction, b.get(total));
-                emitter.store(b, &mut [point]);
+        let lanes = span.lanes;
+        Job::for_each(span, THREADS, move |b, at| {
+            let mut point = Point::default().with_all(&stage.iterators, &at);
+            let total = b.splat_variable(op.identity(self.view.dtype), lanes);
+            b.repeat(self.view.shape[0], |b, part| {
+                let partial = self.view.load(b, &self.index(part, &point), &Guard::ALWAYS);
+                accumulate(b, op, total, partial);
             });
+            point.set(reduction, b.get(total));
+            emitter.store(b, &mut [point]);
         })
     }
 }

@@ -130,7 +130,7 @@ fn walk(load: &Load<BufferId>) -> Option<Vec<(Index, PackedAxis)>> {
     };
     let mut axes: Vec<_> = offset.indices().into_iter().map(axis).collect::<Option<_>>()?;
     axes.sort_by_key(|(_, axis)| -axis.stride.abs());
-    (load.guard.is_always() && load.lookups.is_empty() && offset.symbols().is_empty()).then_some(axes)
+    (load.is_plain() && offset.symbols().is_empty()).then_some(axes)
 }
 
 fn dense_load(source: BufferId, indices: &[Index]) -> Load<BufferId> {

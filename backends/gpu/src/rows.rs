@@ -283,19 +283,17 @@ impl<'a> Rows<'a> {
 
         let style = self.style(if self.has_windows() { WINDOWS } else { ReductionStyle::PLAIN });
         let emitter = Emitter::new(self.stage, style, program);
-        Job::new(span.positions().ceil_div(threads), move |b, group| {
-            span.when_inside(b, group * threads + b.thread(), |b, at| {
-                let point = |window: usize| {
-                    let mut at = at.clone();
-                    axis.into_iter().for_each(|axis| at[axis] = at[axis] * windows + window);
-                    Point::default().with_all(&self.indices, &at)
-                };
-                if self.within.is_empty() {
-                    emitter.store(b, &mut (0..windows).map(point).collect::<Vec<_>>());
-                } else {
-                    self.store(b, &emitter, Share { first: Expr::ZERO, among: 1 }, point(0));
-                }
-            });
+        Job::for_each(span, threads, move |b, at| {
+            let point = |window: usize| {
+                let mut at = at.clone();
+                axis.into_iter().for_each(|axis| at[axis] = at[axis] * windows + window);
+                Point::default().with_all(&self.indices, &at)
+            };
+            if self.within.is_empty() {
+                emitter.store(b, &mut (0..windows).map(point).collect::<Vec<_>>());
+            } else {
+                self.store(b, &emitter, Share { first: Expr::ZERO, among: 1 }, point(0));
+            }
         })
     }
 

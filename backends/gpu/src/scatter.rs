@@ -9,7 +9,8 @@ use tosac_middle::{DType, Expr, TensorType};
 
 use super::device::Device;
 use super::job::{self, Job};
-use super::{THREADS, is_at_most, locate, only_plan};
+use super::span::Span;
+use super::{THREADS, is_at_most, only_plan};
 
 /// A thread applies this many updates in about the time of the sort's dispatches.
 const FEW_UPDATES: i64 = 128;
@@ -38,16 +39,9 @@ fn is_sorted(scatter: &Scatter, device: &Device) -> Expr {
 /// One thread takes all the updates of a channel. `is_used` is 1, or 0 at sizes where they are sorted.
 fn by_channels(scatter: &Scatter, is_used: Expr) -> Option<Job<'_>> {
     let [batches, _, channels] = scatter.extents();
-    let lines = batches * channels * is_used;
-    (lines != Expr::ZERO).then(|| {
-        Job::new(lines.ceil_div(THREADS), move |b, group| {
-            let line = group * THREADS + b.thread();
-            b.when(&Guard::below(line, lines), |b| {
-                let at = locate(b, line, &[batches, channels]);
-                scatter.apply_to_channel(b, at[0], at[1]);
-            });
-        })
-    })
+    let lines = Span::new(vec![batches * is_used, channels], false);
+    (lines.positions() != Expr::ZERO)
+        .then(|| Job::for_each(lines, THREADS, |b, at| scatter.apply_to_channel(b, at[0], at[1])))
 }
 
 struct Sorted<'a> {

@@ -33,7 +33,7 @@ fn split(body: Body, result: TensorId, types: &mut Vec<TensorType>) -> Option<(B
     let pixels = total_extent(binders);
     let reads_all_once = indices.len() == image.index.iter().filter(|&&at| at != Expr::ZERO).count()
         && types[image.source.position()].elements() == types[result.position()].elements() * pixels;
-    let is_plain = image.guard.is_always() && image.lookups.is_empty();
+    let is_plain = image.is_plain();
     if binders.len() < 2 || pixels.estimate() < FEWEST_PIXELS || !reads_all_once || !is_plain {
         return None;
     }

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use super::{Body, Function, Node, NodeId, OpKind, TensorId};
+use super::{Body, BodyBuilder, Function, Node, NodeId, OpKind, TensorId};
 use crate::DType;
 use crate::range::Range;
 use crate::scalar::BinaryOp;
@@ -30,7 +30,7 @@ pub fn quantize_to(function: &mut Function, wanted: DType) {
         }
         if let Some(float) = rounded_float(body).filter(|_| flipped.contains(&op.results[0])) {
             *body = Body::build(|b| {
-                let float = b.rewrite(&body.part(float), |b, node, dtype| b.node(node, dtype));
+                let float = b.graft(&body.part(float), &[], &mut BodyBuilder::load);
                 let (wide, moved) = (b.convert(float, DType::I32), b.constant(moved));
                 let sum = b.binary(BinaryOp::Add, wide, moved);
                 b.convert(sum, wanted)

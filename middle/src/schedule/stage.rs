@@ -141,10 +141,9 @@ impl Stage {
     /// The stage with all that it reads of `producer`'s result computed in its place. The result must fill its buffer,
     /// and be read without guards.
     pub fn absorbing(&self, producer: &Self) -> Option<Self> {
-        let is_plain = |load: &Load<BufferId>| load.guard.is_always() && load.lookups.is_empty();
         if producer.output_offset != flat_position(&producer.iterators)
             || producer.body.loads().any(|(_, load)| !load.lookups.is_empty())
-            || self.body.loads().any(|(_, load)| load.source == producer.output && !is_plain(load))
+            || self.body.loads().any(|(_, load)| load.source == producer.output && !load.is_plain())
         {
             return None;
         }

@@ -1,11 +1,11 @@
 //! The precision f16 on processors, which must be as accurate as float16 at any magnitude.
 
-use tosac::{Compiler, DType, ImportOptions, Module, Precision, Stage, Tensor};
-use tosac_middle::tosa::{Builder, DeclaredDim, DeclaredInput, NanRows, Padding, Unary, ops};
+use tosac::{Compiler, DType, Module, Precision, Stage, Tensor};
+use tosac_middle::tosa::{NanRows, Padding, Unary, ops};
 
 use super::{changed, check_rows};
 use crate::cpu_schedules::convolve;
-use crate::support::{compiler, floats, module, processor, random};
+use crate::support::{cached_attention, compiler, floats, module, processor, random};
 
 /// Of a row's largest number. A product of float16 operands errs as much.
 const SHARE: f64 = 1e-3;
@@ -104,19 +104,7 @@ fn the_short_activations_have_the_digits_of_a_float16() {
 
 #[test]
 fn a_cache_of_keys_and_values_takes_half_the_memory() {
-    let input = |name: &str, length: &str| {
-        let shape =
-            [DeclaredDim::Fixed(1), DeclaredDim::Fixed(2), DeclaredDim::Named(length.into()), DeclaredDim::Fixed(64)];
-        DeclaredInput { name: name.into(), dtype: DType::F32, shape: Some(shape.into()) }
-    };
-    let options = ImportOptions { states: vec![("present".into(), "past".into())], ..ImportOptions::default() };
-    let mut b = Builder::new();
-    let [new, past] = b.declare_inputs(&[input("new", "s"), input("past", "p")], &options).unwrap()[..] else {
-        panic!()
-    };
-    let present = b.concat(&[past, new], 2).unwrap();
-    let attended = ops::attention(&mut b, [new, present, present], 0.03, &[], NanRows::Keep).unwrap();
-    let module = b.finish(vec![("y".into(), attended), ("present".into(), present)]).unwrap();
+    let module = cached_attention(64, 0.03, |_, new| Ok(new));
     for compiler in compilers() {
         let program = compiler.program(module.clone()).unwrap();
         assert_eq!(program.buffer(program.states[0].buffer).dtype, DType::F16);

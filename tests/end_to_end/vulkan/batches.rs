@@ -3,11 +3,11 @@
 use std::time::Duration;
 
 use tempfile::TempDir;
-use tosac::{ImportOptions, Module, Name, Target, Tensor, Tolerance};
+use tosac::{Module, Name, Target, Tensor, Tolerance};
 use tosac_middle::kernel::{self, Access};
 use tosac_middle::program::Role;
 use tosac_middle::scalar::{BinaryOp, CompareOp, ReduceOp};
-use tosac_middle::tosa::{Binary, Builder, DeclaredDim, DeclaredInput, Loop, NanRows, Step, Unary, Value, ops};
+use tosac_middle::tosa::{Binary, Builder, Loop, Step, Unary, Value, ops};
 use tosac_middle::{DType, Expr, Result, Symbol};
 use tosac_vulkan::ash::vk;
 use tosac_vulkan::{Instance, Model};
@@ -15,7 +15,7 @@ use tosac_vulkan::{Instance, Model};
 use super::driver::{Counts, counts, driver, load};
 use super::harness::{ALWAYS, Sketch, run, vector};
 use super::runtime::log;
-use crate::support::{card, compiler, floats, module, random};
+use crate::support::{cached_attention, card, compiler, floats, module, random};
 
 /// A model on the counting driver, beside the interpreter.
 struct Checked {
@@ -41,19 +41,10 @@ const STEADY: Counts = Counts { submissions: 1, waits: 1, recordings: 0, barrier
 
 #[test]
 fn a_steady_decode_step_records_nothing() {
-    let input = |name: &str, length: &str| {
-        let shape =
-            [DeclaredDim::Fixed(1), DeclaredDim::Fixed(2), DeclaredDim::Named(length.into()), DeclaredDim::Fixed(16)];
-        DeclaredInput { name: name.into(), dtype: DType::F32, shape: Some(shape.into()) }
-    };
-    let options = ImportOptions { states: vec![("present".into(), "past".into())], ..ImportOptions::default() };
-    let mut b = Builder::new();
-    let inputs = b.declare_inputs(&[input("new", "s"), input("past", "p")], &options).unwrap();
-    let weights = b.constant(random(DType::F32, &[16, 16], 1));
-    let projected = ops::matmul(&mut b, inputs[0], weights).unwrap();
-    let present = b.concat(&[inputs[1], projected], 2).unwrap();
-    let attended = ops::attention(&mut b, [inputs[0], present, present], 0.05, &[], NanRows::Keep).unwrap();
-    let mut checked = Checked::new(b.finish(vec![("y".into(), attended), ("present".into(), present)]).unwrap());
+    let mut checked = Checked::new(cached_attention(16, 0.05, |b, new| {
+        let weights = b.constant(random(DType::F32, &[16, 16], 1));
+        ops::matmul(b, new, weights)
+    }));
     let mut call = |tokens: usize, seed| checked.call(&[random(DType::F32, &[1, 2, tokens, 16], seed)]);
     assert!([call(9, 0), call(1, 1)].iter().all(|counts| counts.descriptor_updates > 0));
     assert_eq!((2..100).map(|seed| call(1, seed)).collect::<Vec<_>>(), [STEADY; 98]);

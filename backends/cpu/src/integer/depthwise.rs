@@ -11,7 +11,7 @@ use tosac_middle::schedule::{
 use tosac_middle::{DType, Expr, Index};
 
 use super::{Depth, Operands, WordSums, weights};
-use crate::contraction::{Product, plain_load, spread};
+use crate::contraction::{Product, spread};
 use crate::grid::{self, ENOUGH_GROUPS};
 use crate::microkernel::{Place, Problem};
 use crate::{Cpu, Header, balanced_tile};
@@ -38,7 +38,7 @@ impl<'a> Depthwise<'a> {
         let Contraction { sum, left, right, batch, mut rows, columns, mut depth, total } =
             Contraction::of(stage).filter(|_| cpu.isa.zips)?;
         let (&[channel], line) = (&batch[..], rows.pop()?) else { return None };
-        let weights = plain_load(stage, left).and(plain_load(stage, right))?;
+        let weights = stage.body.plain_load(left).and(stage.body.plain_load(right))?;
         let operands = Operands::of(stage, sum, [left, right], program)?;
         let input = operands.left;
         let suits = operands.is_constant

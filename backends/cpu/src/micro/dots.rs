@@ -59,8 +59,8 @@ impl Dots {
         let (&column, outer) = stage.iterators.split_last()?;
         let product = if found.columns.contains(&column) { found } else { found.transposed() };
         let &Node::Convert(element) = body.node(product.left) else { return None };
-        let (dtype, is_narrow) =
-            (body.dtype(element), matches!(body.dtype(element), DType::I8 | DType::U8 | DType::I16));
+        let dtype = body.dtype(element);
+        let is_narrow = matches!(dtype, DType::I8 | DType::U8 | DType::I16);
         if !product.columns.contains(&column) || !is_narrow || body.dtype(product.sum) != DType::I32 {
             return None;
         }
@@ -81,7 +81,7 @@ impl Dots {
             Panels::pack(stage, Columns { sum: product.sum, lines: &lines, width, together: lanes, words }, program)?;
 
         let mut scratch = |dtype: DType, length: usize| program.temporary(&TensorType::new(dtype, [length])).buffer;
-        let in_place = body.load(element).filter(|load| load.guard.is_always() && load.lookups.is_empty());
+        let in_place = body.load(element).filter(|load| load.is_plain());
         let rows = match (in_place, &product.depth[..]) {
             (Some(load), &[only]) if depth == terms && load.index[0].stride(only) == Some(Expr::ONE) => {
                 Rows::InPlace(load.source, load.index[0] - only)

@@ -9,7 +9,6 @@ use tosac_middle::schedule::{Point, ProgramBuilder, Stage};
 use tosac_middle::{DType, Expr, Index, Tensor};
 
 use crate::column_constants::{bias, of_lines};
-use crate::contraction::plain_load;
 
 /// A product's constant factor, as it is stored.
 pub struct Weights {
@@ -28,7 +27,7 @@ impl Weights {
         depth: &[Index],
         program: &ProgramBuilder,
     ) -> Option<Self> {
-        let (load, zero_point) = (plain_load(stage, factor)?, stage.body.factor(factor)?.zero_point);
+        let (load, zero_point) = (stage.body.plain_load(factor)?, stage.body.factor(factor)?.zero_point);
         let (source, offset) = (program.as_constant(load.source)?, load.index[0]);
         let origin = offset.at_origin(&[lines, depth].concat()).as_constant()?;
         let (firsts, terms) = (offset.offsets(lines)?, offset.offsets(depth)?);

@@ -31,9 +31,7 @@ impl Formula {
         let Node::Binary(BinaryOp::Mul, a, b) = *body.node(factor) else { return None };
         let (free, ranges) = (body.free_indices(), body.ranges());
         let loads: Vec<_> = body.loads_beneath(factor).collect();
-        let are_plain = loads.iter().all(|(_, load)| {
-            load.guard.is_always() && load.lookups.is_empty() && program.as_constant(load.source).is_some()
-        });
+        let are_plain = loads.iter().all(|(_, load)| load.is_plain() && program.as_constant(load.source).is_some());
         let of_bytes = loads.iter().filter(|(id, _)| matches!(body.dtype(*id), DType::U8 | DType::I8));
         let &(bytes, _) = of_bytes.max_by_key(|(_, load)| program.bytes(load.source).estimate())?;
         if !are_plain || body.dtype(factor) != DType::F32 {

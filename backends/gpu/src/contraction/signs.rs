@@ -2,7 +2,7 @@
 //! input, and 128 times the sum of a column's weights is added back.
 
 use tosac_middle::expr::flat_position;
-use tosac_middle::linalg::{Body, Node, NodeId};
+use tosac_middle::linalg::{Body, BodyBuilder, Node, NodeId};
 use tosac_middle::scalar::BinaryOp;
 use tosac_middle::schedule::{Contraction, ProgramBuilder, Stage};
 use tosac_middle::{DType, Tensor};
@@ -23,7 +23,7 @@ pub(crate) fn with_signed_input(stage: &Stage, device: &Device, program: &mut Pr
     let Contraction { sum, left, right, batch, columns, depth, .. } =
         if side == 0 { contraction } else { contraction.transposed() };
     let (factor, outer) = (stage.body.factor(right)?, [batch, columns].concat());
-    let load = stage.body.load(factor.load).filter(|load| load.guard.is_always() && load.lookups.is_empty())?;
+    let load = stage.body.plain_load(right)?;
     let (weights, offset) = (program.as_constant(load.source)?, load.index[0]);
     let (start, terms) = (offset.at_origin(&[&outer[..], &depth].concat()).as_constant()?, offset.offsets(&depth)?);
     let correction = |column: i64| {
@@ -36,8 +36,7 @@ pub(crate) fn with_signed_input(stage: &Stage, device: &Device, program: &mut Pr
 
     let Node::Reduce { op, ref binders, .. } = *stage.body.node(sum) else { return None };
     let body = Body::build(|b| {
-        let [input, weight] =
-            [left, right].map(|own| b.rewrite(&stage.body.part(own), |b, node, dtype| b.node(node, dtype)));
+        let [input, weight] = [left, right].map(|own| b.graft(&stage.body.part(own), &[], &mut BodyBuilder::load));
         let middle = b.constant(MIDDLE);
         let signed = b.binary(BinaryOp::Sub, input, middle);
         let product = b.binary(BinaryOp::Mul, signed, weight);

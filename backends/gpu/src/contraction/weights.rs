@@ -15,11 +15,8 @@ use crate::{LEAST_TILED_EXTENT, QUAD};
 /// The stage with its weights packed, if they need it.
 pub(crate) fn pack_weights(stage: &Stage, device: &Device, program: &mut ProgramBuilder) -> Option<Stage> {
     let contraction = Contraction::of(stage)?;
-    let constant_load = |factor: NodeId| {
-        let load = stage.body.load(stage.body.factor(factor)?.load)?;
-        (load.guard.is_always() && load.lookups.is_empty() && program.as_constant(load.source).is_some())
-            .then_some(load)
-    };
+    let constant_load =
+        |factor: NodeId| stage.body.plain_load(factor).filter(|load| program.as_constant(load.source).is_some());
     let contraction = if constant_load(contraction.right).is_some() { contraction } else { contraction.transposed() };
     let load = constant_load(contraction.right)?;
     let order = wanted_order(stage, contraction, load.index[0], device)?;

@@ -57,6 +57,13 @@ pub struct Load<Source = TensorId> {
     pub lookups: Vec<(Index, NodeId)>,
 }
 
+impl<S> Load<S> {
+    /// Whether it has no guard and no lookup.
+    pub fn is_plain(&self) -> bool {
+        self.guard.is_always() && self.lookups.is_empty()
+    }
+}
+
 /// A sum of products.
 #[derive(Clone, Debug)]
 pub struct Product {
@@ -187,7 +194,7 @@ impl<S: Copy + Eq + Hash> Body<S> {
 
     /// The load, if the body only moves elements: a reshape, transpose, slice or broadcast.
     pub fn as_view(&self) -> Option<&Load<S>> {
-        self.load(self.root()).filter(|load| load.guard.is_always() && load.lookups.is_empty())
+        self.load(self.root()).filter(|load| load.is_plain())
     }
 
     /// The body's one reduction, if it is a sum of products, or a sum of scaled blocks of integers or of float16.
@@ -222,6 +229,11 @@ impl<S: Copy + Eq + Hash> Body<S> {
         };
         let load = if let Node::Convert(load) = *self.node(converted) { load } else { converted };
         self.load(load).map(|_| Factor { load, zero_point })
+    }
+
+    /// The load of a [factor](Self::factor), if it is [plain](Load::is_plain).
+    pub fn plain_load(&self, factor: NodeId) -> Option<&Load<S>> {
+        self.load(self.factor(factor)?.load).filter(|load| load.is_plain())
     }
 
     /// The factors of the body's sum of products, each as its load where it is a [`Factor`].

@@ -93,7 +93,7 @@ impl<'a> Counting<'a> {
         match *body.node(id) {
             _ if self.visits > MOST_VISITS => None,
             Node::Const(value) => Some(Source::Constant(value)),
-            Node::Load(ref load) if load.guard.is_always() && load.lookups.is_empty() => self.tensor(load.source),
+            Node::Load(ref load) if load.is_plain() => self.tensor(load.source),
             Node::Convert(from)
                 if matches!(
                     (body.dtype(from), body.dtype(id)),

@@ -85,11 +85,9 @@ impl Placer<'_> {
         let Some(count) = self.scheduler.together(layers, &mut self.program) else {
             return self.scheduler.generic(layers[0].stage.clone(), &mut self.program).map(|()| 1);
         };
-        let first = self.program.origins.clone();
         self.program.attribute_to(&layers[..count]);
-        let all = std::mem::replace(&mut self.program.origins, first);
         if let Some(Step::Dispatch(dispatch)) = self.program.program.steps.last_mut() {
-            dispatch.origins = all;
+            dispatch.origins.clone_from(&self.program.origins);
         }
         Ok(count)
     }
