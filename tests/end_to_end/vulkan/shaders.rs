@@ -163,6 +163,31 @@ fn lanes_are_masked_one_by_one() {
     assert_eq!(run(&mut sketch.load(), &[vector(1..7)]).unwrap(), [vector((1..7).rev()), vector([10, 11])]);
 }
 
+/// SwiftShader takes twice as long to build a loop for each selection in it that has two branches.
+#[test]
+fn each_selection_has_one_branch() {
+    let mut sketch = Sketch::default();
+    let (input, output) = (sketch.buffer(DType::I32, 4, Role::Input), sketch.buffer(DType::I32, 2, Role::Output));
+    let step = sketch.dispatch(2, [(input, Access::Read), (output, Access::Write)], |b, [input, output]| {
+        let is_first = Guard::below(b.group(), Expr::ONE);
+        let quad = b.load(input, Index::lane(4).into(), &is_first);
+        let sum = b.horizontal(ReduceOp::Sum, quad);
+        b.when_else(&is_first, |b, holds| {
+            let addend = b.constant(if holds { 100 } else { 200 });
+            let result = b.binary(BinaryOp::Add, sum, addend);
+            b.store(output, b.group(), ALWAYS, result);
+        });
+    });
+    sketch.program.steps.push(step);
+    assert_eq!(run(&mut sketch.load(), &[vector(1..5)]).unwrap(), [vector([110, 200])]);
+
+    let text = disassemble(sketch.compile().path()).concat();
+    let lines: Vec<Vec<&str>> = text.lines().map(|line| line.split_whitespace().collect()).collect();
+    let selections = lines.windows(2).filter(|pair| pair[0].first() == Some(&"OpSelectionMerge"));
+    let else_is_merge: Vec<bool> = selections.map(|pair| pair[1][3] == pair[0][1]).collect();
+    assert_eq!(else_is_merge, [true; 3], "{text}");
+}
+
 #[test]
 fn a_long_loop_finishes_unless_the_driver_is_known_to_cut_it() {
     let (mut sketch, n) = (Sketch::default(), open_size());

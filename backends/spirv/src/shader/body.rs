@@ -120,17 +120,27 @@ impl<'a> Body<'a> {
                 self.module.end_loop(open);
             }
             Stmt::If { condition, then_body, else_body } => {
-                let selection = self.module.begin_if(self.scalar(*condition));
-                self.block(then_body)?;
-                self.module.begin_else(&selection);
-                self.block(else_body)?;
-                self.module.end_else(selection);
+                let holds = self.scalar(*condition);
+                if !then_body.is_empty() {
+                    self.block_if(holds, then_body)?;
+                }
+                if !else_body.is_empty() {
+                    let fails = self.module.op(Op::LogicalNot, DType::Bool, [holds]);
+                    self.block_if(fails, else_body)?;
+                }
             }
             Stmt::Barrier => self.barrier(),
             Stmt::Matrix(step) => self.matrix_step(*step)?,
             Stmt::Prefetch(..) => {}
             Stmt::Transpose(_) => bail!("shaders do not transpose arrays"),
         }
+        Ok(())
+    }
+
+    pub fn block_if(&mut self, condition: Word, block: &[Stmt]) -> Result<()> {
+        let selection = self.module.begin_if(condition);
+        self.block(block)?;
+        self.module.end_if(selection);
         Ok(())
     }
 

@@ -6,10 +6,12 @@ use tosac_middle::DType;
 
 use super::module::{BLOCK_IS_OPEN, Level, Module};
 
-/// A selection whose first branch has begun.
+/// A selection whose branch has begun.
+///
+/// It has no second one, not even an empty one: each such selection in a loop doubles the time and the memory that
+/// SwiftShader takes to build the shader.
 #[must_use]
 pub(super) struct Selection {
-    otherwise: Word,
     merge: Word,
 }
 
@@ -41,43 +43,28 @@ impl Module {
     }
 
     pub fn begin_if(&mut self, condition: Word) -> Selection {
-        let (otherwise, merge) = (self.builder.id(), self.builder.id());
+        let merge = self.builder.id();
         self.push(Instruction::new(
             Op::SelectionMerge,
             None,
             None,
             vec![Operand::IdRef(merge), SelectionControl::NONE.into()],
         ));
-        self.enter_if(condition, otherwise);
-        Selection { otherwise, merge }
+        self.enter_if(condition, merge);
+        Selection { merge }
     }
 
-    /// Ends the first branch and begins the second.
-    pub fn begin_else(&mut self, selection: &Selection) {
+    pub fn end_if(&mut self, Selection { merge }: Selection) {
         self.levels.pop();
-        self.branch(selection.merge, selection.otherwise);
-        self.levels.push(Level::default());
-    }
-
-    /// Ends the second branch.
-    pub fn end_else(&mut self, selection: Selection) {
-        self.levels.pop();
-        self.branch(selection.merge, selection.merge);
-    }
-
-    /// Ends a selection that has only its first branch.
-    pub fn end_if(&mut self, selection: Selection) {
-        self.begin_else(&selection);
-        self.end_else(selection);
+        self.branch(merge, merge);
     }
 
     /// What `build` gives where the condition holds, and zeros elsewhere.
     pub fn or_zeros(&mut self, condition: Word, ty: Word, build: impl FnOnce(&mut Self) -> Word) -> Word {
+        let zeros = (self.zeros(ty), self.label);
         let selection = self.begin_if(condition);
         let built = (build(self), self.label);
-        self.begin_else(&selection);
-        let zeros = (self.zeros(ty), self.label);
-        self.end_else(selection);
+        self.end_if(selection);
         self.builder.phi(ty, None, [built, zeros]).expect(BLOCK_IS_OPEN)
     }
 

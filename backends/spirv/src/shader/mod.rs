@@ -106,8 +106,5 @@ fn build_entry(body: &mut Body, kernel: &Kernel, folds: bool) -> Result<()> {
     body.indices.define_index(kernel.group, group);
     let groups = body.indices.exact(&mut body.module, kernel.group.extent)?;
     let is_used = body.module.op(Op::ULessThan, DType::Bool, [group, groups]);
-    let selection = body.module.begin_if(is_used);
-    body.block(&kernel.body)?;
-    body.module.end_if(selection);
-    Ok(())
+    body.block_if(is_used, &kernel.body)
 }
