@@ -15,7 +15,7 @@ const COLUMNS: usize = 264;
 
 #[derive(Clone, Copy, Debug)]
 enum ZeroPoints {
-    Uniform,
+    Uniform(i32),
     Whole,
     Fractional,
 }
@@ -26,7 +26,7 @@ fn coded(b: &mut Builder, [bits, block, depth]: [usize; 3], zero_points: ZeroPoi
     let bytes = b.constant(random(DType::U8, &[COLUMNS, blocks, block * bits / 8], seed));
     let (codes, scales) = (ops::unpacked(b, bytes, bits)?, b.constant(random(DType::F32, &[COLUMNS, blocks, 1], 7)));
     let zero_points = match zero_points {
-        ZeroPoints::Uniform => b.scalar(1 << (bits - 1)),
+        ZeroPoints::Uniform(all) => b.scalar(all),
         ZeroPoints::Whole => b.constant(random(DType::U8, &[COLUMNS, blocks, 1], 8)),
         ZeroPoints::Fractional => b.constant(random(DType::F32, &[COLUMNS, blocks, 1], 9)),
     };
@@ -59,10 +59,10 @@ fn packed_matrices(program: &Program) -> usize {
 #[test]
 fn codes_of_each_width_and_block_are_never_expanded() {
     let forms = [
-        ([4, 32, 512], ZeroPoints::Uniform),
+        ([4, 32, 512], ZeroPoints::Uniform(8)),
         ([4, 16, 528], ZeroPoints::Whole),
         ([4, 128, 576], ZeroPoints::Fractional),
-        ([2, 64, 1024], ZeroPoints::Uniform),
+        ([2, 64, 1024], ZeroPoints::Uniform(2)),
         ([8, 32, 288], ZeroPoints::Whole),
     ];
     for (form, zero_points) in forms {
@@ -81,9 +81,25 @@ fn codes_of_each_width_and_block_are_never_expanded() {
 }
 
 #[test]
+fn each_field_of_a_word_is_decoded_exactly() {
+    let one_hot = |term: usize| {
+        vec![Tensor::from_vec(vec![1, 512], (0..512).map(|own| f32::from(own == term)).collect()).unwrap()]
+    };
+    let calls: Vec<Vec<Tensor>> = (0..16).map(one_hot).collect();
+    for (bits, zero_point) in [(2, 500), (2, -500), (2, 1001), (4, 8), (8, 128)] {
+        let module = module(["1 512"], |b, [x]| {
+            let weights = coded(b, [bits, 64, 512], ZeroPoints::Uniform(zero_point), 1)?;
+            Ok(vec![ops::dense(b, x, weights, None)?])
+        });
+        let program = check_within(Tolerance::EXACT, &card(4), &at(Precision::F32), &module, &calls).program;
+        assert_eq!(packed_matrices(&program), 1);
+    }
+}
+
+#[test]
 fn an_input_that_may_be_rounded_is_not() {
     let exact = module(["b s 512"], |b, [x]| {
-        let weights = coded(b, [4, 32, 512], ZeroPoints::Uniform, 1)?;
+        let weights = coded(b, [4, 32, 512], ZeroPoints::Uniform(8), 1)?;
         let weights = b.transpose(weights, &[1, 0])?;
         Ok(vec![ops::matmul(b, x, weights)?])
     });
@@ -146,7 +162,7 @@ fn coded_products_take_in_their_norm_and_their_gate() {
     let module = module(["n 512"], |b, [x]| {
         let normed = ops::rms_norm(b, x, &[1], 1e-5)?;
         let mut product = |seed| {
-            let weights = coded(b, [4, 32, 512], ZeroPoints::Uniform, seed)?;
+            let weights = coded(b, [4, 32, 512], ZeroPoints::Uniform(8), seed)?;
             ops::dense(b, normed, weights, None)
         };
         let (gate, up) = (product(1)?, product(2)?);

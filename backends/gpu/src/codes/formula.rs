@@ -8,8 +8,8 @@ use tosac_middle::scalar::{BinaryOp, CompareOp};
 use tosac_middle::schedule::ProgramBuilder;
 use tosac_middle::{DType, Index, Scalar};
 
-/// Sums of such whole numbers and a code are exact in a float32, beside 2^22 too.
-const GREATEST_OFFSET: f64 = 65_536.0;
+/// A field's float may be near 513 with a last place of 2^-14, which it keeps only below 1,024.
+const GREATEST_ZERO_POINT: f64 = 500.0;
 
 pub(super) struct Formula {
     /// The load of the bytes.
@@ -20,6 +20,7 @@ pub(super) struct Formula {
     pub bits: usize,
     /// What is added to the code or subtracted from it, in order.
     pub offsets: Vec<(BinaryOp, NodeId)>,
+    /// Whether those and `least` add up to a small whole number.
     pub has_whole_offsets: bool,
     pub scale: NodeId,
     /// The indices that choose a byte's field.
@@ -60,7 +61,8 @@ impl Formula {
         let mut selectors: Vec<Index> = others.flat_map(|(id, _)| free[id.position()].clone()).collect();
         selectors.sort();
         selectors.dedup();
-        let has_whole_offsets = offsets.iter().all(|&(_, offset)| is_small_and_whole(body, &ranges, offset, program));
+        let magnitudes = offsets.iter().map(|&(_, offset)| whole_magnitude(body, &ranges, offset, program));
+        let has_whole_offsets = magnitudes.sum::<f64>() + low.abs() as f64 <= GREATEST_ZERO_POINT;
         let formula = Self { bytes, code, least: low as i64, bits, offsets, has_whole_offsets, scale, selectors };
         total_extent(&formula.selectors).is_at_most(8).then_some(formula)
     }
@@ -86,17 +88,20 @@ impl Formula {
     }
 }
 
-fn is_small_and_whole(body: &Body<BufferId>, ranges: &[Range], node: NodeId, program: &ProgramBuilder) -> bool {
-    let suits = |value: f64| value.fract() == 0.0 && value.abs() <= GREATEST_OFFSET;
+/// A bound on a node's magnitude, which is infinite unless all its values are whole.
+fn whole_magnitude(body: &Body<BufferId>, ranges: &[Range], node: NodeId, program: &ProgramBuilder) -> f64 {
+    let of = |value: Scalar| if value.to_f64().fract() == 0.0 { value.to_f64().abs() } else { f64::INFINITY };
     let Range { low, high } = ranges[node.position()];
-    match body.node(node) {
-        _ if body.dtype(node).is_integer() && suits(low as f64) && suits(high as f64) => true,
-        Node::Const(value) => suits(value.to_f64()),
-        Node::Load(load) => {
-            program.as_constant(load.source).is_some_and(|all| all.scalars().all(|value| suits(value.to_f64())))
+    let by_range = if body.dtype(node).is_integer() { low.abs().max(high.abs()) as f64 } else { f64::INFINITY };
+    match *body.node(node) {
+        _ if by_range <= f64::from(u8::MAX) => by_range,
+        Node::Const(value) => of(value),
+        Node::Load(ref load) => {
+            program.as_constant(load.source).map_or(by_range, |all| all.scalars().map(of).fold(0.0, f64::max))
         }
-        &Node::Convert(source) => is_small_and_whole(body, ranges, source, program),
-        _ => false,
+        // A conversion to an unsigned type may wrap.
+        Node::Convert(source) if body.dtype(node).is_float() => whole_magnitude(body, ranges, source, program),
+        _ => by_range,
     }
 }
 

@@ -214,28 +214,29 @@ impl Coded<'_> {
         sum_of_products(b, &self.terms.all(), [input, weight])
     }
 
-    /// Half a word gets all of a float's exponent bits set. One mask then keeps a field where it lies, and the exponent
-    /// at which its lowest bit is worth 1. That float is a power of two plus the code, so a weight takes the mask, a
-    /// subtraction and a multiply-add.
+    /// One `or` makes a float of a field, where it lies in half a word: it sets that half's other bits, and the exponent
+    /// at which the field's lowest bit is worth 1. That float is the mask's own plus the code, so a weight takes the
+    /// `or`, a subtraction and a multiply-add.
     /// The fields' loop is unrolled, which makes all masks constants.
     fn in_runs(&self, b: &mut Nodes, Term { input, word, zero_point, scale }: Term) -> NodeId {
         let (Terms { block, run, word: in_run, field }, bits) = (self.terms, self.formula.bits);
         let lowest_bit = Expr::from(field) * bits;
         let (half, shift) = (lowest_bit / (WORD_BITS / 2) * (WORD_BITS / 2), lowest_bit % (WORD_BITS / 2));
         let [half, place, exponent] = [half, shift, Expr::from(WHOLE_EXPONENT) - shift].map(|own| number(b, own));
-        let [mask, fraction_bits, all_exponents] =
-            [(1 << bits) - 1, FRACTION_BITS, 0xff << FRACTION_BITS].map(|own| number(b, own.into()));
-        let mask = b.binary(BinaryOp::ShiftLeft, mask, place);
+        let [own_bits, fraction_bits, low_half] =
+            [(1 << bits) - 1, FRACTION_BITS, u16::MAX.into()].map(|own| number(b, own.into()));
+        let own_bits = b.binary(BinaryOp::ShiftLeft, own_bits, place);
+        let other_bits = b.binary(BinaryOp::Xor, low_half, own_bits);
         let exponent = b.binary(BinaryOp::ShiftLeft, exponent, fraction_bits);
         let half = b.binary(BinaryOp::ShiftRight, word, half);
-        let (half, kept) = (b.binary(BinaryOp::Or, half, all_exponents), b.binary(BinaryOp::Or, mask, exponent));
-        let raised = b.binary(BinaryOp::And, half, kept);
-        let [raised, power] = [raised, exponent].map(|own| b.node(Node::Bitcast(own), DType::F32));
+        let (half, mask) = (b.binary(BinaryOp::And, half, low_half), b.binary(BinaryOp::Or, other_bits, exponent));
+        let raised = b.binary(BinaryOp::Or, half, mask);
+        let [raised, base] = [raised, mask].map(|own| b.node(Node::Bitcast(own), DType::F32));
         let steps = if self.formula.has_whole_offsets {
-            let both = b.binary(BinaryOp::Add, power, zero_point);
+            let both = b.binary(BinaryOp::Add, base, zero_point);
             b.binary(BinaryOp::Sub, raised, both)
         } else {
-            let code = b.binary(BinaryOp::Sub, raised, power);
+            let code = b.binary(BinaryOp::Sub, raised, base);
             b.binary(BinaryOp::Sub, code, zero_point)
         };
         let unscaled = sum_of_products(b, &[in_run, field], [input, steps]);
