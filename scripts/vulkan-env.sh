@@ -24,6 +24,12 @@ if [[ -x $tosac_vulkan/bin/spirv-val ]]; then
   if [[ ! -x $tosac_vulkan/selected/spirv-dis ]]; then
     ln -sf ../bin/spirv-val ../bin/spirv-dis "$tosac_vulkan/selected/"
   fi
+  # Another driver may load the system's C++ library, which is too old for the layer. The loader would then go on without it.
+  if [[ -n ${VK_ICD_FILENAMES:-} && $VK_ICD_FILENAMES != "$tosac_vulkan"/* ]]; then
+    mkdir -p "$tosac_vulkan/cxx"
+    [[ -e $tosac_vulkan/cxx/libstdc++.so.6 ]] || ln -sf ../lib/libstdc++.so.6 ../lib/libgcc_s.so.1 "$tosac_vulkan/cxx/"
+    export LD_LIBRARY_PATH=$tosac_vulkan/cxx${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
+  fi
   export PATH=$tosac_vulkan/selected:$PATH:$tosac_vulkan/bin
   export LD_LIBRARY_PATH=$tosac_vulkan/selected${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
   export VK_LAYER_PATH=$tosac_vulkan/selected

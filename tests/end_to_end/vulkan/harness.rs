@@ -15,9 +15,11 @@ use tosac_middle::{Backend, DType, Expr, Result, Tensor, TensorType};
 use tosac_spirv::{Gpu, Vulkan};
 use tosac_vulkan::Model;
 
-use crate::support::output_of;
+use crate::support::{not_run, output_of};
 
 pub const ALWAYS: &Guard = &Guard::ALWAYS;
+/// What Debian 12's validator says of `CooperativeMatrixKHR`.
+const UNKNOWN_MATRICES: &str = "Invalid capability operand: 6022";
 
 #[derive(Default)]
 pub struct Sketch {
@@ -106,7 +108,12 @@ pub fn validate_shaders(folder: &Path) {
     for shader in fs::read_dir(folder.join(SHADER_FOLDER)).unwrap() {
         let report = Command::new("spirv-val").args(["--target-env", "vulkan1.1"]).arg(shader.unwrap().path()).output();
         let report = report.expect("spirv-val is installed, as scripts/vulkan-env.sh does it");
-        assert!(report.status.success(), "{}", String::from_utf8_lossy(&report.stderr));
+        let findings = String::from_utf8_lossy(&report.stderr);
+        if findings.contains(UNKNOWN_MATRICES) {
+            not_run("this spirv-val is older than cooperative matrices");
+        } else {
+            assert!(report.status.success(), "{findings}");
+        }
     }
 }
 
