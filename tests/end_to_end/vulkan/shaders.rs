@@ -179,9 +179,10 @@ fn each_selection_has_one_branch() {
         });
     });
     sketch.program.steps.push(step);
-    assert_eq!(run(&mut sketch.load(), &[vector(1..5)]).unwrap(), [vector([110, 200])]);
+    let folder = sketch.compile();
+    assert_eq!(run(&mut Model::load(folder.path()).unwrap(), &[vector(1..5)]).unwrap(), [vector([110, 200])]);
 
-    let text = disassemble(sketch.compile().path()).concat();
+    let text = disassemble(folder.path()).concat();
     let lines: Vec<Vec<&str>> = text.lines().map(|line| line.split_whitespace().collect()).collect();
     let selections = lines.windows(2).filter(|pair| pair[0].first() == Some(&"OpSelectionMerge"));
     let else_is_merge: Vec<bool> = selections.map(|pair| pair[1][3] == pair[0][1]).collect();

@@ -8,8 +8,8 @@ use super::module::{BLOCK_IS_OPEN, Level, Module};
 
 /// A selection whose branch has begun.
 ///
-/// It has no second one, not even an empty one: each such selection in a loop doubles the time and the memory that
-/// SwiftShader takes to build the shader.
+/// It has no second one, not even an empty one: each selection with two branches in a loop doubles the time and the
+/// memory that SwiftShader takes to build the shader.
 #[must_use]
 pub(super) struct Selection {
     merge: Word,
